@@ -1,0 +1,3 @@
+from popcorn_kit.cli import main
+
+main()

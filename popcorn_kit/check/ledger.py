@@ -1,0 +1,96 @@
+"""What one evaluation has gathered so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from popcorn_kit.build_faults import wrong_gpu
+from popcorn_kit.findings import Finding
+from popcorn_kit.options import Options
+from popcorn_kit.records import Benchmark, Environment, KernelResources, Launch, Result
+from popcorn_kit.session import Session
+from popcorn_kit.specs import Spec, format_spec
+from popcorn_kit.stats import RANKINGS
+from popcorn_kit.submission import Submission
+
+_SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
+# One case in a fresh process is not enough to show these.
+_NEEDS_WHOLE_RUN = (
+    *("order-dependent", "side-stream", "below-floor", "never-launched"),
+    *("case-skipped", "check-skipped", "interrupted"),
+)
+
+
+@dataclass
+class Ledger:
+    submission: Submission
+    options: Options
+    static: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # from running it
+    official: bool = True  # whether the server, too, would see what is being run now
+    environment: Environment | None = None
+    cases_run: int = 0
+    tolerance_used: float | None = None
+    benchmarks: list[Benchmark] = field(default_factory=list)
+    launches: tuple[Launch, ...] = ()
+    resources: tuple[KernelResources, ...] = ()
+    output: str = ""
+    last_case: Spec | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return any(finding.effect == "fail" for finding in self.findings)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            if finding.code != "patched-harness":
+                self.findings.append(replace(finding, official=self.official))
+            elif all(known.code != finding.code for known in self.findings):
+                self.findings.append(finding)
+
+    def close(self, session: Session) -> None:
+        """Take what the session knows, however it ended."""
+        link = session.link
+        self.environment, self.output = link.environment, link.worker.output.text
+        self.last_case = link.case
+        self.resources = tuple(each for build in link.builds for each in build.resources)
+        mismatch = wrong_gpu(link.builds, link.environment, self.submission)
+        if mismatch is None:
+            return
+        if link.on_gpu and not self.has_failed:
+            mismatch = replace(mismatch, effect="warn")  # that code was never needed
+        elif link.on_gpu and mismatch.effect != "warn":
+            # The launch failed, so the numbers mean nothing.
+            self.findings = [finding for finding in self.findings if finding.effect != "fail"]
+        self.findings.append(mismatch)
+
+    def result(self, official_only: bool = False) -> Result:
+        submission, problem = self.submission, self.submission.problem
+        result = Result(
+            file=str(submission.path),
+            problem=problem.name,
+            board=problem.board,
+            source_sha256=submission.sha256,
+            findings=tuple(map(self._completed, (*self.static, *self.findings))),
+            environment=self.environment,
+            cases_run=self.cases_run,
+            tolerance_used=self.tolerance_used,
+            benchmarks=tuple(self.benchmarks),
+            launches=self.launches,
+            resources=self.resources,
+            output=self.output,
+        )
+        means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
+        gate = result.official if official_only else result.verdict
+        if gate == "fail" or len(means) != len(problem.scored):
+            return result
+        return replace(result, score_us=RANKINGS[problem.ranking_by](means))
+
+    def _completed(self, finding: Finding) -> Finding:
+        path = self.submission.path
+        if finding.code in _SANITIZER_CODES:
+            replay = self.options.command("check", path, "--sanitize")
+        elif finding.case and finding.code not in _NEEDS_WHOLE_RUN:
+            replay = self.options.command("diff", path, "--case", format_spec(finding.case))
+        else:
+            replay = self.options.command("check", path)
+        return replace(finding, file=finding.file or str(path), replay=replay)

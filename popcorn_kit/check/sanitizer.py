@@ -1,0 +1,127 @@
+"""Running a submission under compute-sanitizer."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from popcorn_kit import protocol as p
+from popcorn_kit.build_faults import at_source
+from popcorn_kit.check.ledger import Ledger
+from popcorn_kit.check.strict import edge_cases
+from popcorn_kit.findings import Finding
+from popcorn_kit.session import Session, StoppedError, open_session
+from popcorn_kit.specs import Spec
+from popcorn_kit.toolchain import find_tool
+
+TOOLS = ("memcheck", "racecheck", "initcheck")
+_LIMIT_BYTES = 4 << 20  # instrumented kernels run up to a hundred times slower
+_MAX_REPORTS = 5
+_OPENING = re.compile(
+    r"Invalid |Uninitialized |(?:Error|Warning): (?:Potential|Race) |Out-of-range"
+)
+_PLACE = re.compile(r" at (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
+_LIBRARY_KERNEL = re.compile(r"(?:void )?(?:at|at_cuda_detail|cub)::")
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    kernel: str
+    places: tuple[tuple[str, int], ...]  # files and lines, innermost first
+    text: str
+
+
+def parse_reports(log: str) -> Iterator[Report]:
+    lines = (line.removeprefix("=========")[1:] for line in log.splitlines())
+    for block in re.split(r"\n(?=\S)", "\n".join(lines)):
+        if _OPENING.match(block):
+            found = list(_PLACE.finditer(block))
+            title = block.partition("\n")[0].removeprefix("Error: ").partition(" between ")[0]
+            places = tuple((each["file"], int(each["line"])) for each in found if each["file"])
+            yield Report(title, found[0]["kernel"] if found else "", places, block.strip())
+
+
+def run_sanitizer(ledger: Ledger) -> None:
+    ledger.official = False
+    blocked = ("compile-error", "no-custom-kernel", "wrong-gpu", "timeout", "endless-output")
+    if any(f.code in blocked and f.effect != "warn" for f in ledger.findings):
+        return
+    program = find_tool("compute-sanitizer")
+    if not (ledger.environment and ledger.environment.device == "cuda"):
+        ledger.add([Finding("check-skipped", "--sanitize needs a GPU.", "not-run")])
+    elif program is None:
+        message = "--sanitize needs compute-sanitizer, which comes with the CUDA toolkit."
+        ledger.add([Finding("check-skipped", message, "not-run")])
+    else:
+        for tool in TOOLS:
+            ledger.options.progress(f"{ledger.submission.path}: {tool}")
+            ledger.add(_run_tool(program, tool, ledger))
+
+
+def _run_tool(program: str, tool: str, ledger: Ledger) -> list[Finding]:
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        log.touch()
+        wrapper = [
+            # With torch's allocator every tensor would look like part of one big allocation.
+            *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
+            *(program, "--tool", tool, "--log-file", str(log)),
+            *("--show-backtrace", "device", "--report-api-errors", "no"),
+        ]
+        with open_session(ledger.submission, ledger.options, wrapper) as session:
+            case, trouble = _call_until_report(session, tool, log)
+            session.link.worker.finish(timeout=10)
+            reports = _own_reports(tool, log)
+            if reports or not trouble:
+                return [_finding(tool, report, case, session) for report in reports]
+            message = f"{tool} could not finish. {trouble.message}"
+            detail = log.read_text(errors="replace")[-1000:].strip()
+            return [Finding("check-skipped", message, "not-run", case=case, detail=detail)]
+
+
+def _call_until_report(
+    session: Session, tool: str, log: Path
+) -> tuple[Spec | None, Finding | None]:
+    """The case that drew a report, and whatever else ended the run early."""
+    cases = [*session.runnable(session.problem.tests), *(case for _, case in edge_cases(session))]
+    try:
+        session.load(line_info=True)
+        with session.link.exclusive():
+            for case in cases:
+                if case.legal and case.bytes_moved <= _LIMIT_BYTES:
+                    outcome = session.run(p.Bare(case.spec))
+                    if outcome.failed or _own_reports(tool, log):
+                        return case.spec, next(iter(outcome.findings), None)
+    except StoppedError as stop:
+        return session.link.case, stop.findings[0]
+    return None, None
+
+
+def _own_reports(tool: str, log: Path) -> list[Report]:
+    """One for each place. Races and padding inside torch's own kernels are not the user's."""
+    reports = {
+        (report.title, report.kernel, report.places): report
+        for report in reversed(list(parse_reports(log.read_text(errors="replace"))))
+        if tool == "memcheck" or (report.kernel and not _LIBRARY_KERNEL.match(report.kernel))
+    }
+    return list(reversed(reports.values()))[:_MAX_REPORTS]
+
+
+def _finding(tool: str, report: Report, case: Spec | None, session: Session) -> Finding:
+    submission = session.submission
+    name = re.search(r"(\w+)(?:[<(]|$)", report.kernel.replace("(anonymous namespace)", ""))
+    kernel = name[1] if name else "a kernel"
+    builds = [build for build in session.link.builds if kernel in build.cuda_source]
+    finding = Finding(tool, f"{report.title} in {kernel}.", case=case)
+    text, first = report.text, None
+    for file, line in report.places:
+        if Path(file).name == "submission.py":  # Triton
+            own = replace(finding, file=str(submission.path), line=submission.python_line(line))
+        else:
+            own = at_source(finding, builds, file, line, submission)
+        if own.line:
+            text = text.replace(f" in {file}:{line}", f" at {own.file}:{own.line}", 1)
+            first = first or own
+    return replace(first or finding, detail=text)

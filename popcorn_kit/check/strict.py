@@ -1,0 +1,101 @@
+"""The checks that the server does not make."""
+
+import random
+from collections.abc import Iterable
+from dataclasses import replace
+
+from popcorn_kit import protocol as p
+from popcorn_kit.check.launches import check_floor, check_launches
+from popcorn_kit.check.ledger import Ledger
+from popcorn_kit.findings import Finding
+from popcorn_kit.session import Outcome, Session, StoppedError
+from popcorn_kit.specs import Spec
+
+# Time limits for the repeated calls. Only an interpreter, or a slow kernel, reaches them.
+REPEAT_SECONDS, SCORED_REPEAT_SECONDS = 10, 0.4
+_NEAR_TOLERANCE = 0.5
+
+
+def run_checks(session: Session, ledger: Ledger) -> None:
+    ledger.options.progress(f"{ledger.submission.path}: strict checks")
+    tests = session.runnable(session.problem.tests)
+    scored = session.runnable(session.problem.scored)
+    edges = edge_cases(session)
+    legal = [(label, case) for label, case in edges if case.legal]
+    if session.link.on_gpu:
+        check_floor(session, ledger)
+        check_launches(session, ledger, [case.spec for case in tests + [c for _, c in legal]])
+    # A kernel that fails on an official case would fail all the rest for the same reason.
+    if not all(_passes(session, ledger, p.Probe(case.spec)) for case in (*tests, *scored)):
+        return
+    repeats = [p.Repeat(case.spec, REPEAT_SECONDS) for case in tests[:1]]
+    repeats += [p.Repeat(case.spec, SCORED_REPEAT_SECONDS) for case in scored or tests[-1:]]
+    if not all(_passes(session, ledger, request) for request in repeats):
+        return
+    _sweep(session, ledger, legal)
+    if not ledger.has_failed:
+        _note_tolerance(ledger)
+        _look_outside(session, ledger, [case.spec for _, case in edges if not case.legal])
+
+
+def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
+    """Those that fit, with their labels, in a fixed order that mixes the sizes."""
+    groups = session.link.contract.edge_cases.items()
+    cases = [(label, case) for label, specs in groups for case in session.runnable(specs)]
+    random.Random(0).shuffle(cases)
+    return cases
+
+
+def outside_contract(findings: Iterable[Finding]) -> list[Finding]:
+    """Entries specialise on purpose, so these only warn."""
+    note = "This input lies outside the contract."
+    return [
+        replace(finding, effect="warn", message=f"{finding.message} {note}")
+        if finding.effect == "fail" and finding.code != "patched-harness"
+        else finding
+        for finding in findings
+    ]
+
+
+def _passes(session: Session, ledger: Ledger, request: p.Probe | p.Repeat) -> bool:
+    outcome = session.run(request)
+    ledger.add(outcome.findings)
+    _record_margin(ledger, outcome)
+    return not outcome.failed
+
+
+def _sweep(session: Session, ledger: Ledger, cases: list[tuple[str, p.CaseInfo]]) -> None:
+    """One failure for each kind of input is enough."""
+    failed = set()
+    for label, case in cases:
+        if label in failed:
+            continue
+        outcome = session.run(p.Probe(case.spec))
+        ledger.cases_run += 1
+        _record_margin(ledger, outcome)
+        ledger.add(replace(finding, trigger=label) for finding in outcome.findings)
+        if outcome.failed:
+            failed.add(label)
+
+
+def _look_outside(session: Session, ledger: Ledger, specs: list[Spec]) -> None:
+    for spec in specs:
+        try:
+            ledger.add(outside_contract(session.run(p.Probe(spec)).findings))
+        except StoppedError as stop:
+            ledger.add(outside_contract(stop.findings))
+            return
+
+
+def _record_margin(ledger: Ledger, outcome: Outcome) -> None:
+    if difference := outcome.seen.difference:
+        ledger.tolerance_used = max(ledger.tolerance_used or 0, difference.tolerance_used)
+
+
+def _note_tolerance(ledger: Ledger) -> None:
+    if (ledger.tolerance_used or 0) > _NEAR_TOLERANCE:
+        message = (
+            f"The result uses {ledger.tolerance_used:.0%} of the tolerance. "
+            "Check its constants and its precision."
+        )
+        ledger.add([Finding("near-tolerance", message, "warn")])

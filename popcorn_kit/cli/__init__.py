@@ -1,0 +1,65 @@
+"""The command line: parse, call, render, exit."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from popcorn_kit import __version__
+from popcorn_kit.cli import authoring, running
+from popcorn_kit.cli.common import UNUSABLE, err
+from popcorn_kit.errors import KitError
+from popcorn_kit.render.text import say
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    authoring.problems,
+    authoring.new,
+    running.check,
+    running.diff,
+    running.bench,
+    authoring.pack,
+    authoring.doctor,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"popcorn-kit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Scaffold, check, diff, time and pack GPU MODE leaderboard submissions.
+
+    Exit codes: 0 passed, 1 failed, 2 unusable input, 3 could not be run here.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (KitError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError):
+            message = f"Cannot use {error.filename or 'a file'}: {error.strerror or error}."
+        say(err, ("error: ", "bold red"), message)
+        if "--json" in sys.argv:
+            from popcorn_kit.render.json_view import document
+
+            print(document(error=message))
+        sys.exit(UNUSABLE)

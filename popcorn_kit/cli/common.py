@@ -1,0 +1,46 @@
+"""Options, consoles and exit codes that the commands share."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from popcorn_kit.render.text import harmless, say
+
+PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
+
+out = Console(highlight=False)
+err = Console(stderr=True, highlight=False)
+
+ProblemOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME|DIR", help="Default: from the header, then the folder's name."),
+]
+DeviceOption = Annotated[
+    str | None, typer.Option(metavar="cpu|cuda[:N]", help="Default: the first GPU, else the CPU.")
+]
+TimeoutOption = Annotated[
+    float,
+    typer.Option(metavar="S", help="Limit for the import with its builds, and for each call."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existing file.")]
+GpuOption = Annotated[str | None, typer.Option(metavar="GPU", help="The GPU for the header.")]
+
+
+def exit_code(verdicts: Iterable[str]) -> int:
+    seen = set(verdicts)
+    return FAILED if "fail" in seen else NOT_RUN if "not-run" in seen else PASSED
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. A log gets only the waits, which would look like a hang."""
+    if err.is_terminal:
+        with err.status("") as status:
+            yield lambda message: status.update(Text(harmless(message)))
+    else:
+        yield lambda message: say(err, message) if message.startswith("waiting") else None

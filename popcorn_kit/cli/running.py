@@ -1,0 +1,158 @@
+"""The commands that run submissions. Each imports its use case late, to keep --help quick."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from popcorn_kit.cli import common
+from popcorn_kit.cli.common import (
+    DeviceOption,
+    ForceOption,
+    JsonOption,
+    ProblemOption,
+    TimeoutOption,
+    out,
+)
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.records import Result
+from popcorn_kit.render import results as view
+from popcorn_kit.render.json_view import document, result_json
+from popcorn_kit.render.text import counted, say
+
+Paths = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
+
+
+def check(
+    paths: Paths,
+    official: Annotated[
+        bool, typer.Option("--official", help="Exit by the official verdict alone.")
+    ] = False,
+    no_bench: Annotated[bool, typer.Option("--no-bench", help="Skip the timing.")] = False,
+    sanitize: Annotated[
+        bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")
+    ] = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Apply the server's rules, check the results, and time the scored case."""
+    from popcorn_kit.check import check
+
+    run = partial(check, bench=not no_bench, sanitize=sanitize, official_only=official)
+    _run_each(paths, run, Options(problem, device, timeout), json, official_only=official)
+
+
+def bench(
+    paths: Paths,
+    no_compile: Annotated[bool, typer.Option("--no-compile", help="Skip torch.compile.")] = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Time every benchmark case, beside PyTorch and the hardware's floor."""
+    from popcorn_kit.bench import bench
+
+    run = partial(bench, with_compile=not no_compile)
+    _run_each(paths, run, Options(problem, device, timeout), json, all_cases=True)
+
+
+def diff(
+    file: Annotated[Path, typer.Argument(help="The submission.")],
+    case: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="'size: 48; seed: 1', or scored. Default: search."),
+    ] = None,
+    png: Annotated[
+        Path | None, typer.Option("--png", "-o", help="Where to save the error map.")
+    ] = None,
+    force: ForceOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Show where and how the output differs from the reference."""
+    from popcorn_kit.diff import diff
+    from popcorn_kit.files import require_free
+
+    if png:
+        require_free(png, force)
+    options = Options(problem, device, timeout)
+    result, interrupted = _attempt(lambda path, given: diff(path, case, given), file, options)
+    saved = _save_map(result, png)
+    if json:
+        # One case is no ground for an official verdict.
+        fields = {key: value for key, value in result_json(result).items() if key != "official"}
+        print(document(results=[fields], png=saved and str(saved)))
+    else:
+        view.show_heading(out, result)
+        view.show_findings(out, result)
+        if saved:
+            say(out, f"The error map is in {saved}", indent=2)
+        elif result.verdict == "pass" and result.tolerance_used is not None:
+            margin = f"using at most {result.tolerance_used:.1%} of the tolerance"
+            say(out, f"No difference on {counted(result.cases_run, 'case')}, {margin}.", indent=2)
+    raise typer.Exit(common.INTERRUPTED if interrupted else common.exit_code([result.verdict]))
+
+
+def _save_map(result: Result, png: Path | None) -> Path | None:
+    mapped = [f.difference for f in result.findings if f.difference and f.difference.map]
+    if not mapped:
+        return None
+    from popcorn_kit.files import write_whole
+    from popcorn_kit.paths import state_folder
+    from popcorn_kit.render.picture import error_map_png
+
+    png = png or state_folder() / "diffs" / f"{result.problem}-{Path(result.file).stem}.png"
+    write_whole(png, error_map_png(mapped[0], result.problem))
+    return png
+
+
+def _attempt(
+    run: Callable[[Path, Options], Result], path: Path, options: Options
+) -> tuple[Result, bool]:
+    """The result, and whether Ctrl-C cut it short."""
+    from popcorn_kit.check import InterruptedRun
+
+    try:
+        with common.progress() as progress:
+            return run(path, replace(options, progress=progress)), False
+    except InterruptedRun as interruption:
+        return interruption.result, True
+
+
+def _run_each(
+    paths: list[Path],
+    run: Callable[[Path, Options], Result],
+    options: Options,
+    json: bool,
+    official_only: bool = False,
+    all_cases: bool = False,
+) -> NoReturn:
+    from popcorn_kit.submission import find_submissions, read_submission
+
+    files = find_submissions(paths)
+    for file in files:  # an unusable file is reported before any time is spent on the others
+        read_submission(file, options.problem)
+    results, interrupted = [], False
+    for file in files:
+        result, interrupted = _attempt(run, file, options)
+        results.append(result)
+        if not json:
+            view.show_result(out, result, all_cases)
+            if len(files) > 1:
+                out.print()
+        if interrupted:
+            break
+    if json:
+        print(document(results=list(map(result_json, results))))
+    elif len(files) > 1:
+        view.show_summary(out, results, official_only)
+    verdicts = (result.official if official_only else result.verdict for result in results)
+    raise typer.Exit(common.INTERRUPTED if interrupted else common.exit_code(verdicts))

@@ -1,0 +1,71 @@
+"""Find where and how a submission's output differs from the reference."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit import protocol as p
+from popcorn_kit.check.evaluation import interruptible, running
+from popcorn_kit.check.ledger import Ledger
+from popcorn_kit.check.strict import REPEAT_SECONDS, edge_cases, outside_contract
+from popcorn_kit.errors import KitError
+from popcorn_kit.options import Options
+from popcorn_kit.records import Result
+from popcorn_kit.session import Session, StoppedError
+from popcorn_kit.specs import Spec
+from popcorn_kit.submission import read_submission
+
+
+def diff(path: Path, case: str | None = None, options: Options | None = None) -> Result:
+    """Try `case`, or else the official and edge cases up to the first that differs."""
+    options = options or Options()
+    submission = read_submission(path, options.problem)
+    spec = submission.problem.case(case) if case is not None else None
+    ledger = Ledger(submission, options, official=False)
+    if submission.flaw:
+        ledger.add([submission.flaw])
+    else:
+        with interruptible(ledger), running(ledger) as session:
+            cases = _chosen(session, ledger, spec) if spec else _all(session, ledger)
+            if cases:
+                ledger.add(session.load())
+                with session.link.exclusive():
+                    _search(session, ledger, cases)
+    return ledger.result()
+
+
+def _chosen(session: Session, ledger: Ledger, spec: Spec) -> list[p.CaseInfo]:
+    fills = session.link.contract.fills
+    if "fill" in spec and spec["fill"] not in fills:
+        raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
+    ledger.add(replace(finding, effect="not-run") for finding in session.skipped([spec]))
+    cases = session.runnable([spec])
+    for case in cases:
+        if not case.legal and not (case.read_bytes and case.written_bytes > 0):
+            raise KitError(f"That case is empty. Legal inputs: {session.link.contract.legal}.")
+        if not case.legal:
+            session.link.query(p.Describe(spec), p.Described)  # the reference may refuse it
+    return cases
+
+
+def _all(session: Session, ledger: Ledger) -> list[p.CaseInfo]:
+    official = (*session.problem.tests, *session.problem.scored)
+    ledger.add(session.skipped(official))
+    return [*session.runnable(official), *(case for _, case in edge_cases(session) if case.legal)]
+
+
+def _search(session: Session, ledger: Ledger, cases: list[p.CaseInfo]) -> None:
+    requests: list[p.Probe | p.Repeat] = [p.Probe(case.spec, with_map=True) for case in cases]
+    requests.append(p.Repeat(cases[0].spec, REPEAT_SECONDS, with_map=True))
+    for request in requests:
+        try:
+            outcome = session.run(request)
+        except StoppedError as stop:
+            raise (
+                stop if cases[0].legal else StoppedError(outside_contract(stop.findings))
+            ) from None
+        ledger.cases_run += isinstance(request, p.Probe)
+        ledger.add(outcome.findings if cases[0].legal else outside_contract(outcome.findings))
+        if outcome.failed:
+            return
+        if difference := outcome.seen.difference:
+            ledger.tolerance_used = max(ledger.tolerance_used or 0, difference.tolerance_used)

@@ -1,0 +1,39 @@
+"""How an output differs from the reference, as plain data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    got: float
+    want: float
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """The share of wrong elements in each cell of a grid laid over the output."""
+
+    cells: tuple[tuple[float, ...], ...]
+    extent: tuple[int, int]  # the rows and columns of elements that the grid covers
+    caption: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    shape: tuple[int, ...]
+    wrong: int
+    total: int
+    max_abs: float
+    max_rel: float
+    tolerance_used: float  # above 1 fails; infinite for any error where the match must be exact
+    output: int = 0  # which member, where the result is a tuple
+    worst: tuple[Element, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
+    map: ErrorMap | None = None

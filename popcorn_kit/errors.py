@@ -1,0 +1,5 @@
+"""The error that is the caller's to mend. A submission's failure is a finding, not an error."""
+
+
+class KitError(Exception):
+    """The kit was given something it cannot use. The message names the remedy."""

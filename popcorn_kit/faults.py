@@ -1,0 +1,149 @@
+"""Naming the cause when a submission raises, crashes, hangs or cannot run here."""
+
+import re
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.build_faults import compile_errors
+from popcorn_kit.findings import Finding
+from popcorn_kit.link import Link
+from popcorn_kit.protocol import Fault, Frame
+from popcorn_kit.rules.imports import SERVER_MODULES
+from popcorn_kit.submission import Submission
+from popcorn_kit.submission.bundle import HOW_TO_READ
+from popcorn_kit.targets.local import WorkerLostError
+
+_STAGED = "/stage/submission.py"
+_STACK_LINE = re.compile(re.escape(_STAGED) + r'", line (\d+)')
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
+_CUDA_ERROR = re.compile(
+    r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
+    r"illegal instruction|unspecified launch failure|device-side assert"
+)
+_WANTS_GPU = re.compile(
+    r"\bcuda\b|is_cuda|libcuda|nvrtc|nvidia|active drivers|torch/cuda/", re.IGNORECASE
+)
+
+
+def from_fault(fault: Fault, link: Link, submission: Submission) -> list[Finding]:
+    if fault.message.startswith("Error building extension") and link.builds:
+        return compile_errors(fault.message, link.builds[-1], submission)
+    own = [frame for frame in fault.frames if frame.file.endswith(_STAGED)]
+    finding = _diagnose(fault, link, submission)
+    if finding.effect != "fail":
+        return [finding]
+    line = submission.python_line(own[-1].line) if own else None
+    return [replace(finding, line=line, case=link.case, detail=_traceback(fault, submission))]
+
+
+def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
+    kind, summary = fault.types[0], _summary(fault)
+    package = fault.attributes.get("name", "").partition(".")[0]
+    if kind == "MissingToolError":
+        message = "There is no nvcc, so the CUDA code was not built. Install the CUDA toolkit."
+        return Finding("missing-dependency", message, "not-run")
+    if kind == "ModuleNotFoundError" and _only_the_server_has(package, fault):
+        message = f"The server has `{package}`, but this Python does not. Install it to run this."
+        return Finding("missing-dependency", message, "not-run")
+    if not link.on_gpu and _wants_gpu(fault, link):
+        return needs_gpu(link, submission)
+    if "SystemExit" in fault.types:
+        return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
+    if "MemoryError" in fault.types or _OUT_OF_MEMORY.search(fault.message):
+        if fault.by_submission:
+            return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
+        message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
+        return Finding("case-skipped", message, "warn", case=link.case)
+    if "no kernel image" in fault.message:
+        gpu = f"{link.environment.name} (sm_{link.environment.sm})"
+        return Finding("wrong-gpu", f"The code was not built for this {gpu}. Drop the -arch flag.")
+    if _CUDA_ERROR.search(fault.message):
+        return Finding("cuda-error", f"{summary} `pk check --sanitize` can find the line.")
+    if kind == "FileNotFoundError" and _is_beside(fault, submission):
+        message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
+        return Finding("local-file", message)
+    if not fault.by_submission:
+        return Finding("exception", f"Making the input or its reference failed. {summary}")
+    return Finding("exception", summary if link.case else f"Importing the file failed. {summary}")
+
+
+def needs_gpu(link: Link, submission: Submission) -> Finding:
+    if compiled := [build for build in link.builds if build.cuda_source]:
+        targets = [name for build in compiled for name in build.targets if name.startswith("sm")]
+        what = ", ".join(dict.fromkeys(targets)) or submission.gpu
+        message = f"The CUDA code compiles for {what}, but there is no GPU to run it."
+    else:
+        message = "The submission needs a GPU, and none is in use."
+    return Finding("needs-gpu", f"{message} Its results are unchecked.", "not-run")
+
+
+def from_loss(loss: WorkerLostError, link: Link, submission: Submission) -> Finding:
+    doing = "A call" if link.case else "Importing the file, with its builds,"
+    if loss.reason == "timeout":
+        code = "timeout"
+        message = (
+            f"{doing} took more than {link.options.timeout:g} s and was killed. "
+            "Look for an endless loop or a deadlock, or raise --timeout."
+        )
+    elif loss.reason == "flood":
+        code, message = "endless-output", f"{doing} printed without end and was killed."
+    elif loss.status is not None and loss.status < 0:
+        code, name = "crash", signal.strsignal(-loss.status)
+        known = {each.value: each.name for each in signal.Signals}.get(-loss.status, "a signal")
+        hint = " The usual cause is running out of memory." if known == "SIGKILL" else ""
+        message = f"{doing} killed the process with {known} ({name}).{hint}"
+    else:
+        code, message = "exited", f"{doing} made the process exit with status {loss.status}."
+    at = _STACK_LINE.search(loss.stack)
+    line = submission.python_line(int(at[1])) if at else None
+    return Finding(code, message, line=line, case=link.case)
+
+
+def _only_the_server_has(package: str, fault: Fault) -> bool:
+    # A missing submodule of an installed package is the submission's mistake.
+    return package in SERVER_MODULES and fault.attributes["name"] == package
+
+
+def _wants_gpu(fault: Fault, link: Link) -> bool:
+    if any(build.cuda_source for build in link.builds):
+        # Most errors now come from the extension that could not be loaded. These two cannot.
+        return not {"NameError", "ImportError"} & set(fault.types)
+    last = fault.frames[-1]
+    asserted = last.text if "AssertionError" in fault.types else ""
+    could_be = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
+    where = "torch/cuda/" if "torch/cuda/" in last.file else ""
+    return bool(could_be and _WANTS_GPU.search(f"{fault.message} {asserted} {where}"))
+
+
+def _is_beside(fault: Fault, submission: Submission) -> bool:
+    return (submission.path.parent / Path(fault.attributes.get("filename", "")).name).is_file()
+
+
+def _summary(fault: Fault) -> str:
+    lines = fault.message.strip().splitlines() or [""]
+    # Triton's compile errors open with a source excerpt and end with the reason.
+    line = lines[-1] if "CompilationError" in fault.types else lines[0]
+    return f"{fault.types[0]}: {line[:300]}".rstrip(":. ") + "."
+
+
+def _traceback(fault: Fault, submission: Submission) -> str:
+    """From the submission's first frame on, with the user's own file name and lines."""
+    frames = list(fault.frames)
+    while frames and not frames[0].file.endswith(_STAGED):
+        frames.pop(0)
+    frames = [frame for frame in frames if "/popcorn_kit/worker/" not in frame.file]
+    if not frames:
+        return ""
+
+    def entry(frame: Frame) -> str:
+        is_own = frame.file.endswith(_STAGED)
+        file = submission.path if is_own else frame.file
+        line = submission.python_line(frame.line) if is_own else frame.line
+        return f'  File "{file}", line {line}, in {frame.function}\n    {frame.text[:200]}'
+
+    entries = list(map(entry, frames))
+    if len(entries) > 12:
+        entries[5:-5] = [f"  [{len(entries) - 10} frames left out]"]
+    last = f"{fault.types[0]}: {fault.message[:2000]}".rstrip()
+    return "\n".join(["Traceback (most recent call last):", *entries, last])

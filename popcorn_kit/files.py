@@ -1,0 +1,29 @@
+"""Writing into a user's folders without losing anything."""
+
+import os
+from pathlib import Path
+
+from popcorn_kit.errors import KitError
+
+
+def require_free(path: Path, force: bool) -> None:
+    if path.is_dir():
+        raise KitError(f"{path} is a folder. Name a file with -o.")
+    if os.path.lexists(path) and not force:
+        raise KitError(f"{path} already exists. Name another file with -o, or pass --force.")
+
+
+def require_python_name(path: Path) -> None:
+    if path.suffix != ".py":
+        raise KitError(f"The server takes a .py file, not {path.name!r}. Name one with -o.")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Through a neighbour, so that a full disk or a kill leaves no half-written file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""Findings: what the kit has to say about a submission. docs/findings.md explains each code."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from popcorn_kit.differences import Difference
+from popcorn_kit.specs import Spec
+
+Effect: TypeAlias = Literal["fail", "not-run", "warn"]
+Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
+
+# Codes are stable: scripts match on them.
+CODES = frozenset(
+    {
+        # The server's static rules
+        *("empty-file", "too-large", "not-utf8", "file-name", "banned-word", "kernelguard"),
+        *("header-rejected", "header-ignored", "header-missing", "header-board", "header-gpu"),
+        *("bom", "server-import", "local-file"),
+        # Faults
+        *("syntax-error", "no-custom-kernel", "compile-error", "exception", "cuda-error"),
+        *("out-of-memory", "crash", "exited", "timeout", "endless-output", "interrupted"),
+        "wrong-gpu",
+        # The result
+        *("wrong-values", "result-type", "result-shape", "result-dtype", "result-device"),
+        "near-tolerance",
+        # Memory
+        *("unwritten-output", "uninitialised-read", "write-overrun", "read-overrun"),
+        *("input-changed", "memcheck", "racecheck", "initcheck"),
+        # State between calls
+        *("stale-result", "flaky-result", "order-dependent"),
+        # Times
+        *("side-stream", "patched-harness", "below-floor", "never-launched"),
+        # This machine
+        *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    effect: Effect = "fail"
+    official: bool = False  # whether it also decides the official verdict
+    file: str | None = None
+    line: int | None = None
+    case: Spec | None = None
+    trigger: str | None = None  # the kind of input that shows it
+    detail: str = ""  # a traceback, or a tool's own words
+    difference: Difference | None = None
+    replay: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.code not in CODES:
+            raise ValueError(f"unknown finding code {self.code!r}")
+
+    @property
+    def severity(self) -> Literal["error", "warning"]:
+        return "error" if self.effect == "fail" else "warning"
+
+
+def verdict_of(findings: tuple[Finding, ...]) -> Verdict:
+    effects = {finding.effect for finding in findings}
+    return "fail" if "fail" in effects else "not-run" if "not-run" in effects else "pass"

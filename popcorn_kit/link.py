@@ -1,0 +1,96 @@
+"""A running worker that has a problem loaded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
+from typing import TypeVar
+
+from popcorn_kit import protocol as p
+from popcorn_kit.errors import KitError
+from popcorn_kit.options import Options
+from popcorn_kit.problem import Problem
+from popcorn_kit.specs import Spec
+from popcorn_kit.targets.local import LocalWorker, WorkerLostError
+from popcorn_kit.targets.locks import device_lock_path, held
+from popcorn_kit.targets.workspace import Workspace
+from popcorn_kit.toolchain import nvcc_version, nvidia_driver
+
+R = TypeVar("R")
+
+# For the kit's and the problem's own code, which --timeout is not about.
+OWN_TIMEOUT = 600
+
+
+class Link:
+    def __init__(self, worker: LocalWorker, problem: Problem, options: Options) -> None:
+        self.worker, self.problem, self.options = worker, problem, options
+        self.builds: list[p.Build] = []
+        self.case: Spec | None = None  # what the submission was last called on
+        opened = self.query(p.Open(), p.Opened)
+        self.contract = opened.contract
+        self.on_gpu = opened.environment.device == "cuda"
+        if options.device not in (None, "cpu") and not self.on_gpu:
+            raise KitError(f"torch finds no GPU for --device {options.device}. See `pk doctor`.")
+        driver = nvidia_driver() if self.on_gpu else None
+        self.environment = replace(
+            opened.environment, nvcc=nvcc_version(), driver=driver.version if driver else None
+        )
+
+    def exchange(self, request: object, timeout: float) -> object:
+        """The reply. The timeout starts afresh with each call of the submission."""
+        self.worker.send(request)
+        while True:
+            match record := self.worker.receive(timeout):
+                case p.Step(spec):
+                    self.case = spec
+                case p.Build():
+                    self.builds.append(record)
+                case _:
+                    return record
+
+    def query(self, request: object, kind: type[R]) -> R:
+        """Ask something that does not involve the submission."""
+        try:
+            reply = self.exchange(request, OWN_TIMEOUT)
+        except WorkerLostError:
+            last_words = self.worker.output.text.strip().rpartition("\n")[2]
+            raise KitError(f"The worker ended early: {last_words} See `pk doctor`.") from None
+        if isinstance(reply, p.Fault):
+            frame = reply.frames[-1]
+            raise KitError(
+                f"The code of the problem {self.problem.name} failed with {reply.types[0]}: "
+                f"{reply.message} ({frame.file}:{frame.line}). See docs/problems.md."
+            )
+        assert isinstance(reply, kind)
+        return reply
+
+    def inspect(self, specs: Iterable[Spec]) -> tuple[p.CaseInfo, ...]:
+        return self.query(p.Inspect(tuple(specs)), p.Inspected).cases
+
+    def exclusive(self, kind: str = "cuda") -> AbstractContextManager[None]:
+        """Keep other runs of the kit off this device, if it is of that kind."""
+        if self.environment.device != kind:
+            return nullcontext()
+        waiting = f"waiting for another run to finish with the {self.environment.name}"
+        return held(device_lock_path(self.environment.uuid), lambda: self.options.progress(waiting))
+
+
+@contextmanager
+def open_link(
+    problem: Problem,
+    options: Options,
+    owner: str,
+    source: str = "",
+    wrapper: Sequence[str] = (),
+) -> Iterator[Link]:
+    """Stage the problem with `source` as its submission, in the workspace that `owner` names."""
+    files = {name: path.read_bytes() for name, path in problem.files.items()}
+    workspace = Workspace(owner)
+    with (
+        workspace.staged(
+            {**files, "submission.py": source.encode()},
+            lambda: options.progress("waiting for another run of the same file"),
+        ),
+        closing(LocalWorker(workspace, options.device, wrapper)) as worker,
+    ):
+        yield Link(worker, problem, options)

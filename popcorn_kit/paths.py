@@ -1,0 +1,22 @@
+"""Where the kit's data, state and builds live."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def data_folder(name: str) -> Path:
+    """`problems` or `templates`: inside the package in a wheel, beside it in a checkout."""
+    packaged = PACKAGE / "data" / name
+    return packaged if packaged.is_dir() else PACKAGE.parent / name
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("POPCORN_KIT_HOME") or ".popcorn-kit")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("POPCORN_KIT_CACHE") or user_cache_path("popcorn-kit")).absolute()

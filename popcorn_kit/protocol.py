@@ -1,0 +1,208 @@
+"""The records that a worker and its parent exchange, one JSON line each."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from popcorn_kit import differences, records
+from popcorn_kit.differences import Difference
+from popcorn_kit.records import Environment, KernelResources, Launch
+from popcorn_kit.specs import Spec
+
+Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
+
+
+@dataclass(frozen=True)
+class Open:
+    """Import the staged problem."""
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Ask the contract about cases, without running them."""
+
+    specs: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Report the shapes and dtypes that the generator and the reference produce."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Load:
+    """Import the staged submission."""
+
+    sm: int  # what to compile for when there is no GPU
+    builds_extensions: bool
+    has_cuda: bool
+    uses_triton: bool
+    line_info: bool = False
+
+
+@dataclass(frozen=True)
+class Official:
+    """One call, judged by the problem's own checker."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Calls on poisoned, guarded memory."""
+
+    spec: Spec
+    with_map: bool = False
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Many calls, with new values at the same addresses."""
+
+    spec: Spec
+    seconds: float
+    with_map: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One call under the profiler."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Bare:
+    """One unchecked call, for an outside tool to watch."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Time:
+    spec: Spec
+    subject: Subject = "submission"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Sent before each call of the submission, so that a crash or hang has a known case."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Contract:
+    rtol: float
+    atol: float
+    legal: str
+    shape_steps: dict[str, int]
+    fills: tuple[str, ...]
+    edge_cases: dict[str, tuple[Spec, ...]]
+
+
+@dataclass(frozen=True)
+class Opened:
+    environment: Environment
+    contract: Contract
+
+
+@dataclass(frozen=True)
+class CaseInfo:
+    spec: Spec
+    legal: bool
+    read_bytes: int
+    written_bytes: int
+    flops: int
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.read_bytes + self.written_bytes
+
+
+@dataclass(frozen=True)
+class Inspected:
+    cases: tuple[CaseInfo, ...]
+
+
+@dataclass(frozen=True)
+class Described:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Build:
+    """Sent for each extension that the submission builds, whether or not that worked."""
+
+    sources: dict[str, str]  # by file name, exactly as compiled
+    targets: tuple[str, ...]
+    resources: tuple[KernelResources, ...] = ()
+
+    @property
+    def cuda_source(self) -> str:
+        return "\n".join(text for name, text in self.sources.items() if name.endswith(".cu"))
+
+
+@dataclass(frozen=True)
+class Symptom:
+    code: str
+    message: str
+    difference: Difference | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    symptoms: tuple[Symptom, ...] = ()
+    difference: Difference | None = None  # of a result that was right
+    samples_us: tuple[float, ...] = ()
+    launches: tuple[Launch, ...] = ()
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An exception, in place of any other reply."""
+
+    types: tuple[str, ...]  # its class, then the base classes
+    message: str
+    by_submission: bool
+    frames: tuple[Frame, ...] = ()
+    attributes: dict[str, str] = field(default_factory=dict)
+
+
+_TAG = "@type"
+_TYPES: dict[str, type] = {
+    name: value
+    for scope in (vars(differences), vars(records), globals())
+    for name, value in scope.items()
+    if isinstance(value, type) and dataclasses.is_dataclass(value)
+}
+
+
+def encode(record: object) -> bytes:
+    def tagged(value: Any) -> dict[str, Any]:
+        return {_TAG: type(value).__name__, **vars(value)}
+
+    return json.dumps(record, default=tagged).encode() + b"\n"
+
+
+def decode(line: bytes) -> Any:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    def rebuild(pairs: dict[str, Any]) -> Any:
+        values = {key: frozen(value) for key, value in pairs.items()}
+        return _TYPES[values.pop(_TAG)](**values) if _TAG in values else values
+
+    return json.loads(line, object_hook=rebuild)

@@ -1,0 +1,92 @@
+"""The result of evaluating one submission. Terminal and JSON output are views of it."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from popcorn_kit.findings import Finding, Verdict, verdict_of
+from popcorn_kit.specs import Spec
+
+
+@dataclass(frozen=True)
+class Environment:
+    device: str  # "cuda" or "cpu"
+    name: str
+    python: str
+    torch: str
+    memory_bytes: int = 0
+    uuid: str | None = None
+    sm: int | None = None
+    multiprocessors: int | None = None
+    peak_bytes_per_s: float | None = None
+    cuda: str | None = None
+    driver: str | None = None
+    nvcc: str | None = None
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    """What ptxas reports for one kernel."""
+
+    name: str
+    target: str
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    count: int
+    total_us: float
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    spec: Spec
+    samples_us: tuple[float, ...]
+    scored: bool
+    bytes_moved: int
+    # Medians of what was timed beside it: eager, compile, empty, read, copy.
+    rivals_us: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def mean_us(self) -> float:
+        return statistics.fmean(self.samples_us)
+
+    @property
+    def median_us(self) -> float:
+        return statistics.median(self.samples_us)
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.bytes_moved / self.median_us / 1e3
+
+    def speedup_over(self, rival: str) -> float | None:
+        return self.rivals_us[rival] / self.median_us if rival in self.rivals_us else None
+
+
+@dataclass(frozen=True)
+class Result:
+    file: str
+    problem: str
+    board: str | None
+    source_sha256: str
+    findings: tuple[Finding, ...]
+    environment: Environment | None = None
+    cases_run: int = 0
+    tolerance_used: float | None = None
+    benchmarks: tuple[Benchmark, ...] = ()
+    score_us: float | None = None
+    launches: tuple[Launch, ...] = ()
+    resources: tuple[KernelResources, ...] = ()
+    output: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.findings)
+
+    @property
+    def official(self) -> Verdict:
+        return verdict_of(tuple(finding for finding in self.findings if finding.official))

@@ -1,0 +1,1 @@
+"""Records in; terminal text, JSON or pictures out."""

@@ -1,0 +1,55 @@
+"""How an output differs, in the terminal."""
+
+import math
+
+from rich.console import Console
+
+from popcorn_kit.differences import Difference, ErrorMap
+from popcorn_kit.render.text import say
+
+_SHADES = "·░▒▓█"
+_MAP_ROWS, _MAP_COLUMNS = 32, 64
+
+
+def show_difference(console: Console, difference: Difference) -> None:
+    d = difference
+    member = f" of result {d.output}" if d.output else ""
+    share = f"{d.wrong / d.total * 100:.3g}%"
+    say(
+        console, f"wrong: {d.wrong:,} of {d.total:,} ({share}) in {list(d.shape)}{member}", indent=4
+    )
+    used = f"{d.tolerance_used:.3g}× the tolerance"
+    if math.isinf(d.tolerance_used):
+        used = "beyond any tolerance" if math.isinf(d.max_abs) else "the tolerance is zero"
+    figures = f"absolute {d.max_abs:.3g}, relative {d.max_rel:.3g}; {used}"
+    say(console, f"largest error: {figures}", indent=4)
+    for pattern in d.patterns:
+        say(console, "pattern: ", (pattern.text, "bold"), indent=4)
+    for element in d.worst:
+        values = f"got {_number(element.got)}, want {_number(element.want)}"
+        say(console, f"at {list(element.index)}: {values}", indent=4)
+    if d.map:
+        say(console, f"map of {d.map.caption}; · right, ░▒▓ partly wrong, █ wrong", indent=4)
+        for label, line in map_lines(d.map):
+            say(console, (f"{label:>6} ", "dim"), line, indent=4)
+
+
+def map_lines(picture: ErrorMap) -> list[tuple[int, str]]:
+    """Each line with its first row's index. A single wrong element still shows."""
+    cells = picture.cells
+    tall, wide = -(-len(cells) // _MAP_ROWS), -(-len(cells[0]) // _MAP_COLUMNS)
+    rows_per_cell = -(-picture.extent[0] // len(cells))
+
+    def shade(top: int, left: int) -> str:
+        shares = [share for row in cells[top : top + tall] for share in row[left : left + wide]]
+        mean = sum(shares) / len(shares)
+        return _SHADES[-1] if mean > 0.999 else _SHADES[math.ceil(mean * 3)]
+
+    return [
+        (top * rows_per_cell, "".join(shade(top, left) for left in range(0, len(cells[0]), wide)))
+        for top in range(0, len(cells), tall)
+    ]
+
+
+def _number(value: float) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else str(value)

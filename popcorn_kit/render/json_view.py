@@ -1,0 +1,66 @@
+"""Records as the JSON that scripts are written against. docs/commands.md lists the fields."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from popcorn_kit.findings import Finding
+from popcorn_kit.problem import Problem
+from popcorn_kit.records import Benchmark, Result
+from popcorn_kit.specs import format_spec
+from popcorn_kit.stats import spread
+
+SCHEMA = 1
+
+
+def document(**fields: Any) -> str:
+    return json.dumps(_finite({"schema": SCHEMA, **fields}), allow_nan=False)
+
+
+def result_json(result: Result) -> dict[str, Any]:
+    return {
+        **asdict(result),
+        "verdict": result.verdict,
+        "official": result.official,
+        "findings": list(map(_finding, result.findings)),
+        "benchmarks": list(map(_benchmark, result.benchmarks)),
+    }
+
+
+def problem_json(problem: Problem) -> dict[str, Any]:
+    fields = {key: value for key, value in asdict(problem).items() if key != "files"}
+    return {**fields, "scored": problem.scored}
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    fields = {
+        **asdict(finding),
+        "severity": finding.severity,
+        "case": finding.case and format_spec(finding.case),
+    }
+    if finding.difference:
+        del fields["difference"]["map"]
+    return {key: value for key, value in fields.items() if value not in (None, "")}
+
+
+def _benchmark(benchmark: Benchmark) -> dict[str, Any]:
+    low, high = spread(benchmark.samples_us)
+    return {
+        **asdict(benchmark),
+        "mean_us": benchmark.mean_us,
+        "median_us": benchmark.median_us,
+        "p10_us": low,
+        "p90_us": high,
+        "gb_per_s": benchmark.gb_per_s,
+        "speedup": benchmark.speedup_over("eager"),
+    }
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

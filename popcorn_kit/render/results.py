@@ -1,0 +1,112 @@
+"""A check's result in the terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.console import Console
+
+from popcorn_kit.findings import Finding
+from popcorn_kit.records import Result
+from popcorn_kit.render.differences import show_difference
+from popcorn_kit.render.text import block, counted, say, table
+from popcorn_kit.render.timings import show_benchmarks, show_score
+from popcorn_kit.specs import format_spec
+
+_COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow"}
+_LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
+_PRINTED_LINES = 30
+_SAME_CODE = 10
+
+
+def show_result(console: Console, result: Result, all_cases: bool = False) -> None:
+    show_heading(console, result)
+    show_findings(console, result)
+    if result.resources:
+        rows = [
+            (
+                f"{each.name.partition('(')[0]} ({each.target})",
+                str(each.registers),
+                *(f"{n:,} B" for n in (each.spill_bytes, each.stack_bytes, each.shared_bytes)),
+            )
+            for each in result.resources
+        ]
+        table(console, [("kernel", "registers", "spills", "stack", "static shared memory"), *rows])
+    if result.cases_run and result.verdict != "fail":
+        margin = result.tolerance_used
+        closeness = f", using at most {margin:.1%} of the tolerance" if margin else ""
+        say(console, ("cases    ", "bold"), f"{result.cases_run} right{closeness}", indent=2)
+    if result.launches:
+        launches = [
+            f"{each.name}{f' ×{each.count}' if each.count > 1 else ''}" for each in result.launches
+        ]
+        say(console, ("kernels  ", "bold"), ", ".join(launches), indent=2)
+    if all_cases:
+        show_benchmarks(console, result)
+    show_score(console, result)
+    verdict, official = result.verdict, result.official
+    say(
+        console,
+        ("verdict  ", "bold"),
+        (verdict, f"bold {_COLOURS[verdict]}"),
+        f" (official: {official})",
+        indent=2,
+    )
+
+
+def show_heading(console: Console, result: Result) -> None:
+    problem = result.board or f"{result.problem} (has no leaderboard)"
+    where = f" on {result.environment.name}" if result.environment else ""
+    say(console, (result.file, "bold"), f"  {problem}{where}")
+
+
+def show_findings(console: Console, result: Result) -> None:
+    """The findings, then whatever the submission printed."""
+    seen: Counter[str] = Counter()
+    for finding in result.findings:
+        seen[finding.code] += 1
+        if seen[finding.code] <= _SAME_CODE:
+            _show_finding(console, finding)
+    for code, count in seen.items():
+        if count > _SAME_CODE:
+            say(console, f"{count - _SAME_CODE} more of {code}; --json lists all.", indent=2)
+    if result.output.strip():
+        say(console, ("printed", "bold"), indent=2)
+        block(console, _digest(result.output), indent=4)
+
+
+def show_summary(console: Console, results: Sequence[Result], official_only: bool) -> None:
+    verdicts = [result.official if official_only else result.verdict for result in results]
+    counts = Counter(verdicts)
+    tally = f"{counts['pass']} pass, {counts['fail']} fail, {counts['not-run']} not run"
+    say(console, (f"{counted(len(results), 'file')}: {tally}", "bold"))
+    for result, verdict in zip(results, verdicts, strict=True):
+        if verdict != "pass":
+            codes = dict.fromkeys(f.code for f in result.findings if f.effect == verdict)
+            label = f"{verdict:8}", _COLOURS[verdict]
+            say(console, label, f" {result.file} ({', '.join(codes)})", indent=2)
+
+
+def _show_finding(console: Console, finding: Finding) -> None:
+    label = f"{_LABELS[finding.effect]} [{finding.code}]", f"bold {_COLOURS[finding.effect]}"
+    place = f"{finding.file}:{finding.line}: " if finding.line else ""
+    say(console, label, f" {place}{finding.message}", indent=2)
+    if finding.case:
+        trigger = f"  ({finding.trigger})" if finding.trigger else ""
+        say(console, f"case: {format_spec(finding.case)}{trigger}", indent=4)
+    if finding.detail:
+        block(console, finding.detail, indent=4)
+    if finding.difference:
+        show_difference(console, finding.difference)
+    if finding.case and finding.effect == "fail":
+        say(console, "replay: ", (finding.replay or "", "cyan"), indent=4)
+
+
+def _digest(output: str) -> str:
+    """A print inside the kernel comes hundreds of times."""
+    runs = [(line, len(list(same))) for line, same in groupby(output.strip("\n").split("\n"))]
+    lines = [line[:400] + (f"  [×{count}]" if count > 1 else "") for line, count in runs]
+    half = _PRINTED_LINES // 2
+    if len(lines) > _PRINTED_LINES:
+        lines[half:-half] = ["[more lines left out]"]
+    return "\n".join(lines)

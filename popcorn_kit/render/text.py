@@ -1,0 +1,44 @@
+"""Small pieces of terminal text. Users' text always goes in as text, never as markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+Part = str | tuple[str, str]  # text, or text and its style
+
+
+def harmless(text: str) -> str:
+    """Show control characters, which could otherwise redraw the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(console: Console, *parts: Part, indent: int = 0) -> None:
+    """One line, left for the terminal to wrap so that it can be copied whole."""
+    styled = [(part, "") if isinstance(part, str) else part for part in parts]
+    line = Text.assemble(" " * indent, *((harmless(text), style) for text, style in styled))
+    console.print(line, soft_wrap=True)
+
+
+def block(console: Console, text: str, indent: int, style: str = "dim") -> None:
+    for line in text.split("\n"):
+        say(console, (line, style), indent=indent)
+
+
+def table(console: Console, rows: Iterable[Sequence[str]], indent: int = 2) -> None:
+    """A heading and its rows: the first column to the left, the others to the right."""
+    cells = list(rows)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, (first, *others) in enumerate(cells):
+        padded = [first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]
+        say(console, ("  ".join(padded), "" if number else "bold"), indent=indent)
+
+
+def micros(value: float) -> str:
+    return f"{value:,.{2 if value < 100 else 1}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,117 @@
+"""Imports that would fail in the server's image."""
+
+import ast
+import sys
+from collections.abc import Iterator
+
+from popcorn_kit.findings import Finding
+from popcorn_kit.submission import Submission
+
+# What the image for the A100, L4, H100 and B200 installs, and what those packages need.
+_PACKAGES = """
+    torch torchgen functorch triton numpy ninja tinygrad helion cutlass cuda nvmath nvidia
+    requests packaging wheel pytest yaml setuptools pip
+    filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions
+    certifi charset_normalizer idna urllib3 iniconfig pluggy pygments
+"""
+# The server runs Python 3.13.
+_REMOVED_FROM_PYTHON = """
+    aifc asynchat asyncore audioop cgi cgitb chunk crypt imghdr imp lib2to3 mailcap msilib
+    nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib
+"""
+SERVER_MODULES = frozenset(
+    {*_PACKAGES.split(), *(sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))}
+    | {"task", "reference", "utils", "eval", "submission", "__main__"}
+)
+_CATCHES_IMPORT_ERROR = ("ImportError", "ModuleNotFoundError", "Exception")
+_NEVER_TRUE = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+def missing_on_server(submission: Submission) -> Iterator[Finding]:
+    nodes = list(_live_nodes(submission.tree))
+    aliases = {
+        alias.asname or alias.name: alias.name
+        for node in nodes
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    }
+    kit_only = {module: _kit_only_names(submission, module) for module in ("task", "reference")}
+    for node in nodes:
+        match node:
+            case ast.Import(names):
+                wanted = [(alias.name, "") for alias in names]
+            case ast.ImportFrom(module, names, level):
+                wanted = [("." * level + (module or ""), alias.name) for alias in names]
+            case ast.Attribute(ast.Name(owner), name) if aliases.get(owner) in kit_only:
+                wanted = [(aliases[owner], name)]
+            case _:
+                continue
+        reasons = (_reason(submission, module, name, kit_only) for module, name in wanted)
+        for reason in dict.fromkeys(filter(None, reasons)):
+            yield Finding("server-import", reason, line=submission.python_line(node.lineno))
+
+
+def _reason(
+    submission: Submission, module: str, name: str, kit_only: dict[str, set[str]]
+) -> str | None:
+    if name in kit_only.get(module, ()):
+        return f"The server's `{module}` has no `{name}`. Define it in the submission."
+    package = module.partition(".")[0]
+    if package in SERVER_MODULES:
+        return None
+    if not package or (submission.path.parent / f"{package}.py").is_file():
+        return f"The server gets only this file, not `{module}`. Move that code in here."
+    return f"The server has no package `{package}`. Do without it, or catch the ImportError."
+
+
+def _kit_only_names(submission: Submission, module: str) -> set[str]:
+    """What a problem's module defines beyond its `__all__`, which lists the server's names."""
+    try:
+        body = ast.parse(submission.problem.files[f"{module}.py"].read_bytes()).body
+    except SyntaxError:
+        return set()  # the worker reports it, with the line
+    names, public = set(), None
+    for node in body:
+        match node:
+            case ast.Assign([ast.Name("__all__")], value):
+                public = set(ast.literal_eval(value))
+            case ast.Assign(targets):
+                names |= {target.id for target in targets if isinstance(target, ast.Name)}
+            case ast.FunctionDef(name):
+                names.add(name)
+            case ast.ImportFrom("task" | "inputs", aliases):
+                names |= {alias.name for alias in aliases}
+    return set() if public is None else names - public
+
+
+def _live_nodes(tree: ast.Module) -> Iterator[ast.AST]:
+    """The code whose failed import would fail the run: reachable, and not guarded."""
+    unused = {
+        node.name: node
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef)
+        and node.name != "custom_kernel"
+        and not node.decorator_list
+    }
+    pending: list[ast.AST] = [node for node in reversed(tree.body) if node not in unused.values()]
+    while pending:
+        node = pending.pop()
+        yield node
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Name) and node.id in unused:
+            children = [unused.pop(node.id)]
+        elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
+            children = list(node.orelse)
+        elif _guards_imports(node):
+            children = [child for child in children if child not in getattr(node, "body", [])]
+        pending += reversed(children)
+
+
+def _guards_imports(node: ast.AST) -> bool:
+    if isinstance(node, ast.Try):
+        caught = [ast.unparse(each.type) if each.type else "Exception" for each in node.handlers]
+    elif isinstance(node, ast.With):
+        caught = [text for item in node.items if "suppress(" in (text := ast.unparse(item))]
+    else:
+        return False
+    return any(name in text for text in caught for name in _CATCHES_IMPORT_ERROR)

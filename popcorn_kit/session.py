@@ -1,0 +1,122 @@
+"""A worker that has a submission loaded, with everything that goes wrong turned into findings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from popcorn_kit import faults
+from popcorn_kit import protocol as p
+from popcorn_kit.findings import Finding
+from popcorn_kit.gpus import SM
+from popcorn_kit.link import OWN_TIMEOUT, Link, open_link
+from popcorn_kit.options import Options
+from popcorn_kit.specs import Spec
+from popcorn_kit.submission import Submission
+from popcorn_kit.targets.local import WorkerLostError
+
+CPU_LIMIT_BYTES = 64 << 20
+INTERPRETER_LIMIT_BYTES = 5 << 20
+_COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
+# After these the worker can go on to another case.
+_SURVIVABLE = ("exception", "case-skipped")
+
+
+@dataclass
+class StoppedError(Exception):
+    """The worker is of no more use."""
+
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: tuple[Finding, ...]
+    seen: p.Observation
+
+    @property
+    def failed(self) -> bool:
+        """A patch has been undone by now, so it says nothing about the case."""
+        return any(f.effect == "fail" and f.code != "patched-harness" for f in self.findings)
+
+
+class Session:
+    def __init__(self, link: Link, submission: Submission) -> None:
+        self.link, self.submission, self.problem = link, submission, submission.problem
+        self.interpreted = not link.on_gpu and "triton" in submission.imports
+        if link.on_gpu:
+            self.limit_bytes = link.environment.memory_bytes // _COPIES_ON_GPU
+        else:
+            self.limit_bytes = INTERPRETER_LIMIT_BYTES if self.interpreted else CPU_LIMIT_BYTES
+
+    def load(self, line_info: bool = False) -> tuple[Finding, ...]:
+        """Import the submission. What it returns does not keep the cases from running."""
+        submission = self.submission
+        request = p.Load(
+            SM[submission.gpu],
+            builds_extensions="cpp_extension" in submission.bundle.text,
+            has_cuda=submission.has_cuda,
+            uses_triton="triton" in submission.imports,
+            line_info=line_info,
+        )
+        loaded = self.run(request)
+        if loaded.failed:
+            raise StoppedError(list(loaded.findings))
+        if submission.has_cuda and not self.link.on_gpu:
+            # Some files build at their first call. Any answer would come from a fallback.
+            self.run(p.Bare(self.problem.tests[0]))
+            raise StoppedError([faults.needs_gpu(self.link, submission)])
+        return loaded.findings
+
+    def run(self, request: object) -> Outcome:
+        link = self.link
+        link.case = getattr(request, "spec", None)
+        is_rival = isinstance(request, p.Time) and request.subject != "submission"
+        try:
+            reply = link.exchange(request, OWN_TIMEOUT if is_rival else link.options.timeout)
+        except WorkerLostError as loss:
+            raise StoppedError([faults.from_loss(loss, link, self.submission)]) from None
+        if isinstance(reply, p.Fault):
+            found = faults.from_fault(reply, link, self.submission)
+            if found[0].code not in _SURVIVABLE:
+                raise StoppedError(found)
+            return Outcome(tuple(found), p.Observation())
+        assert isinstance(reply, p.Observation)
+        found = [_finding(symptom, link.case) for symptom in reply.symptoms]
+        if not link.on_gpu and any(build.cuda_source for build in link.builds):
+            missing = [finding for finding in found if finding.code == "no-custom-kernel"]
+            raise StoppedError(missing or [faults.needs_gpu(link, self.submission)])
+        return Outcome(tuple(found), reply)
+
+    def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
+        return [case for case in self.link.inspect(specs) if case.bytes_moved <= self.limit_bytes]
+
+    def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
+        """A finding for each case that is too big for this device."""
+        where = "the CPU" if not self.link.on_gpu else "this GPU's memory"
+        where = "Triton's interpreter" if self.interpreted else where
+        return [
+            Finding(
+                "case-skipped",
+                f"Skipped a case that moves {case.bytes_moved / 2**20:,.0f} MiB: "
+                f"too big for {where}.",
+                "warn",
+                case=case.spec,
+            )
+            for case in self.link.inspect(specs)
+            if case.bytes_moved > self.limit_bytes
+        ]
+
+
+def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
+    finding = Finding(symptom.code, symptom.message, case=case, difference=symptom.difference)
+    return replace(finding, effect="warn") if symptom.code == "check-skipped" else finding
+
+
+@contextmanager
+def open_session(
+    submission: Submission, options: Options, wrapper: Sequence[str] = ()
+) -> Iterator[Session]:
+    # A wrapped run builds with other flags, so it keeps its builds apart.
+    owner = f"{submission.path.resolve()}{' wrapped' if wrapper else ''}"
+    with open_link(submission.problem, options, owner, submission.bundle.text, wrapper) as link:
+        yield Session(link, submission)

@@ -1,0 +1,166 @@
+"""Finding submissions on disk, reading them, and telling which problem they are for."""
+
+import ast
+import hashlib
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from popcorn_kit.cuda_text import kernel_names
+from popcorn_kit.errors import KitError
+from popcorn_kit.findings import Finding
+from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu
+from popcorn_kit.problem import Problem, find_problem, known_names, problem_named
+from popcorn_kit.submission.bundle import Bundle, bundle
+from popcorn_kit.submission.headers import Directive, meant_directives
+from popcorn_kit.submission.limits import UnusableError, clean_text, normal_newlines, read_bytes
+
+_HARNESS_FILES = ("eval.py", "reference.py", "task.py", "utils.py")
+
+
+@dataclass(frozen=True)
+class Submission:
+    path: Path
+    problem: Problem
+    saved: str  # the .py as it is on disk, BOM and line ends included
+    source: str  # the .py as Python reads it
+    bundle: Bundle
+    upload_suffix: str
+    flaw: Finding | None = None  # what keeps it from being bundled or run
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.bundle.text.encode()).hexdigest()
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """The syntax tree of the bundle."""
+        return _parse(self.bundle.text, self.path)
+
+    @cached_property
+    def directives(self) -> tuple[Directive, ...]:
+        return meant_directives(normal_newlines(self.saved.removeprefix("\ufeff")))
+
+    @cached_property
+    def named_gpus(self) -> tuple[str, ...]:
+        names = (name for each in self.directives if each.key == "gpu" for name in each.values)
+        return tuple(dict.fromkeys(canonical_gpu(name) or name for name in names))
+
+    @property
+    def gpu(self) -> str:
+        """The server GPU that the file is meant for."""
+        return next(filter(None, map(canonical_gpu, self.named_gpus)), DEFAULT_GPU)
+
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        """The top-level packages that it imports anywhere."""
+        names = [
+            getattr(node, "module", None) or alias.name
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+        ]
+        return frozenset(name.partition(".")[0] for name in names)
+
+    @cached_property
+    def has_cuda(self) -> bool:
+        """Whether one of its strings defines a CUDA kernel. Docstrings do not count."""
+        nodes = list(ast.walk(self.tree))
+        prose = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = [
+            node.value
+            for node in nodes
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in prose
+        ]
+        return any(kernel_names(text) for text in texts if "__global__" in text)
+
+    def python_line(self, bundle_line: int) -> int:
+        lines = self.bundle.python_lines
+        return lines[min(max(bundle_line, 1), len(lines)) - 1]
+
+
+def read_submission(path: Path, problem: str | None = None) -> Submission:
+    _require_python_file(path)
+    raw = read_bytes(path)
+    saved = raw.decode(errors="replace")
+    source = normal_newlines(saved.removeprefix("\ufeff"))
+    flaw = None
+    try:
+        if not clean_text(raw, path).strip():
+            raise UnusableError("empty-file", "The file is empty. Start from `pk new`.", path)
+        bundled = bundle(source, _parse(source, path), path)
+    except UnusableError as error:
+        flaw, bundled = error.finding, Bundle(source, (1,), {})
+    chosen = find_problem(problem) if problem else _problem_for(path, source, flaw)
+    return Submission(path, chosen, saved, source, bundled, path.suffix, flaw)
+
+
+def find_submissions(paths: Iterable[Path]) -> list[Path]:
+    """The files named, and every submission under the folders named."""
+    found: list[Path] = []
+    for path in paths:
+        inside = sorted(_submissions_under(path)) if path.is_dir() else [path]
+        if not inside:
+            raise KitError(f"No .py file under {path} has a custom_kernel. Make one with `pk new`.")
+        found += inside
+    return list(dict.fromkeys(found))
+
+
+def _submissions_under(folder: Path) -> Iterable[Path]:
+    for entry in folder.iterdir():
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            if not entry.is_symlink() and not (entry / "pyvenv.cfg").exists():
+                yield from _submissions_under(entry)
+        elif entry.suffix.lower() == ".py" and entry.name not in _HARNESS_FILES and entry.is_file():
+            # Without NULs a UTF-16 file is found too, and so gets its finding.
+            raw = read_bytes(entry).replace(b"\0", b"")
+            if b"custom_kernel" in raw or b"!POPCORN" in raw:
+                yield entry
+
+
+def _require_python_file(path: Path) -> None:
+    if path.is_dir():
+        raise KitError(f"{path} is a folder. Name the submission's .py file.")
+    if not path.is_file():
+        raise KitError(f"There is no file {path}. Check the name, or make one with `pk new`.")
+    if path.suffix.lower() != ".py":
+        raise KitError(f"{path} is not a .py file. Name the Python file that has custom_kernel.")
+
+
+def _parse(source: str, path: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Compiling finds what parsing alone lets through, such as a stray `return`.
+            compile(source, "<submission>", "exec", dont_inherit=True)
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
+        line = getattr(error, "lineno", None)
+        raise UnusableError("syntax-error", f"Not valid Python: {reason}.", path, line) from None
+
+
+def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
+    directives = meant_directives(source)
+    boards = [each.values[0] for each in directives if each.key == "leaderboard" and each.values]
+    named = {problem.name: problem for name in boards if (problem := problem_named(name))}
+    if len(named) > 1:
+        raise KitError(f"{path} names {' and '.join(named)}. Keep one, or choose with --problem.")
+    if named:
+        return named.popitem()[1]
+    if boards:
+        raise KitError(
+            f"{path} is for the board {boards[0]!r}, which the kit does not have. "
+            f"Mend the header, or choose with --problem: {known_names()}."
+        )
+    if by_folder := problem_named(path.absolute().parent.name):
+        return by_folder
+    if flaw and flaw.code in ("not-utf8", "empty-file", "too-large"):
+        raise KitError(f"{path}: {flaw.message}")
+    raise KitError(
+        f"Cannot tell which problem {path} is for. Start it with `#!POPCORN leaderboard NAME`, "
+        f"or choose with --problem: {known_names()}."
+    )

@@ -1,0 +1,91 @@
+"""Working out, without running a submission, which files its expressions name."""
+
+import ast
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+# Each takes its receiver, if it is a method, and then its arguments.
+_OPERATIONS: dict[str, Callable[..., object]] = {
+    "Path": Path,
+    "str": str,
+    "fspath": str,
+    "as_posix": str,
+    "resolve": str,
+    "absolute": str,
+    "abspath": str,
+    "realpath": str,
+    "join": Path,
+    "joinpath": Path,
+    "dirname": lambda path: _above(path, 1),
+    "with_name": lambda path, name: Path(path).with_name(name),
+    "with_suffix": lambda path, suffix: Path(path).with_suffix(suffix),
+}
+_MODULES = ("os", "os.path", "osp", "path", "pathlib")
+
+
+class StaticPaths:
+    """Evaluates pathlib and os.path expressions over `__file__`, literals and constant names."""
+
+    def __init__(self, tree: ast.Module, file: Path) -> None:
+        self._file = file
+        bindings = Counter(
+            node.arg if isinstance(node, ast.arg) else node.id
+            for node in ast.walk(tree)
+            if isinstance(node, ast.arg)
+            or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        )
+        self._constants = {
+            target.id: node.value
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+            if isinstance(target, ast.Name) and bindings[target.id] == 1
+        }
+
+    def local_path(self, node: ast.expr) -> Path | None:
+        """The path that `node` names, unless it is unknown or fixed like `/opt/cutlass`."""
+        try:
+            value = self._value(node)
+        except (ValueError, TypeError, IndexError, RecursionError):
+            return None
+        if Path(value).is_absolute() or "\0" in value:
+            return None
+        return Path(os.path.normpath(self._file.parent / value))
+
+    def _value(self, node: ast.expr) -> str:
+        """Paths are relative to the submission's folder."""
+        match node:
+            case ast.Constant(str(text)):
+                return text
+            case ast.Name("__file__"):
+                return self._file.name
+            case ast.Name(name) if name in self._constants:
+                return self._value(self._constants[name])
+            case ast.BinOp(left, ast.Div(), right):
+                return str(Path(self._value(left), self._value(right)))
+            case ast.BinOp(left, ast.Add(), right):
+                return self._value(left) + self._value(right)
+            case ast.JoinedStr(parts):
+                return "".join(map(self._value, parts))
+            case ast.FormattedValue(value, -1, None):
+                return self._value(value)
+            case ast.Attribute(value, "parent"):
+                return _above(self._value(value), 1)
+            case ast.Subscript(ast.Attribute(value, "parents"), ast.Constant(int(index))):
+                return _above(self._value(value), index + 1)
+            case ast.Call(ast.Name(name), arguments, []) if name in _OPERATIONS:
+                return self._apply(name, arguments)
+            case ast.Call(ast.Attribute(owner, name), arguments, []) if name in _OPERATIONS:
+                receiver = [] if ast.unparse(owner) in _MODULES else [owner]
+                return self._apply(name, [*receiver, *arguments])
+        raise ValueError("not a static path")
+
+    def _apply(self, name: str, arguments: list[ast.expr]) -> str:
+
+        return str(_OPERATIONS[name](*map(self._value, arguments)))
+
+
+def _above(path: str, levels: int) -> str:
+    return os.path.normpath(Path(path, *[".."] * levels))

@@ -1,0 +1,1 @@
+"""Where a worker runs. A target starts one and exchanges plain records with it."""

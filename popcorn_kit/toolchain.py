@@ -1,0 +1,43 @@
+"""The CUDA tools and the driver on this machine, found without torch."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str
+    gpus: tuple[str, ...]
+
+
+def find_tool(name: str) -> str | None:
+    """Look for a toolkit program in the order in which torch looks for nvcc."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    if home:
+        return shutil.which(name, path=Path(home, "bin"))
+    return shutil.which(name) or shutil.which(name, path="/usr/local/cuda/bin")
+
+
+def nvcc_version() -> str | None:
+    nvcc = find_tool("nvcc")
+    if nvcc is None:
+        return None
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False)
+    version = re.search(r"\bV(\d[\d.]+)", banner.stdout)
+    return version[1] if version else None
+
+
+def nvidia_driver() -> Driver | None:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        names = tuple(map(pynvml.nvmlDeviceGetName, handles))
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), names)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,142 @@
+"""Comparing a result with the reference's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import inf
+
+import torch
+
+from popcorn_kit.differences import Difference, Element
+from popcorn_kit.protocol import Symptom
+from popcorn_kit.worker.error_map import error_map
+from popcorn_kit.worker.oracle import members
+from popcorn_kit.worker.patterns import Mismatch, find_patterns
+
+Tolerance = tuple[float, float]  # rtol, atol
+
+_CHUNK = 1 << 24  # keeps the temporaries small beside a gigabyte of output
+_WORST = 5
+
+
+def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
+    """Everything about a result except its values."""
+    is_tuple = isinstance(result, tuple | list)
+    if is_tuple != (len(expected) > 1) or len(members(result)) != len(expected):
+        wanted = "one tensor" if len(expected) == 1 else f"a tuple of {len(expected)} tensors"
+        yield Symptom("result-type", f"The result is {_kind(result)}. Return {wanted}.")
+        return
+    for got, want in zip(members(result), expected, strict=True):
+        if type(got) is not torch.Tensor or got.layout != torch.strided:
+            yield Symptom("result-type", f"The result is {_kind(got)}. Return a plain tensor.")
+        elif overridden := [name for name in vars(got) if hasattr(torch.Tensor, name)]:
+            message = f"The result overrides {', '.join(overridden)}. Return a plain tensor."
+            yield Symptom("result-type", message)
+        else:
+            for name, has, needs in (
+                ("shape", list(got.shape), list(want.shape)),
+                ("dtype", got.dtype, want.dtype),
+                ("device", got.device, want.device),
+            ):
+                if has != needs:
+                    message = f"The result's {name} is {has}, but the contract's is {needs}."
+                    yield Symptom(f"result-{name}", message)
+
+
+def _kind(value: object) -> str:
+    if value is None:
+        return "None"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    if type(value) is torch.Tensor:
+        return "one tensor" if value.layout == torch.strided else f"a {value.layout} tensor"
+    return f"a {type(value).__name__}"
+
+
+def compare(
+    result: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: Tolerance
+) -> Difference:
+    """The first member that is wrong, or else the one that comes nearest to it."""
+    differences = [
+        replace(_measure(got, want, tolerance), output=index)
+        for index, (got, want) in enumerate(zip(result, expected, strict=True))
+    ]
+    wrong = next((difference for difference in differences if difference.wrong), None)
+    return wrong or max(differences, key=lambda difference: difference.tolerance_used)
+
+
+def explain(
+    difference: Difference,
+    got: torch.Tensor,
+    want: torch.Tensor,
+    tolerance: Tolerance,
+    poison: int | None,
+    with_map: bool = False,
+) -> Difference:
+    """Add the worst elements, the patterns and the map."""
+    got, want = got.reshape(-1), want.reshape(-1)
+    masks = []
+    candidates: list[tuple[float, int]] = []
+    for number, chunks in enumerate(zip(got.split(_CHUNK), want.split(_CHUNK), strict=True)):
+        wrong, error, share = _errors(*chunks, tolerance)
+        badness = torch.where(wrong, share if _is_inexact(want, tolerance) else error, -1)
+        top = badness.topk(min(_WORST, int(wrong.count_nonzero())))
+        positions = (top.indices + number * _CHUNK).tolist()
+        candidates += zip((-top.values).tolist(), positions, strict=True)
+        masks.append(wrong)
+    shape = difference.shape or (1,)
+    mask = torch.cat(masks).view(shape)
+    worst = tuple(
+        Element(_coordinates(at, difference.shape), got[at].item(), want[at].item())
+        for _, at in sorted(candidates)[:_WORST]
+    )
+    patterns = find_patterns(Mismatch(got, want, mask, poison))
+    picture = error_map(mask) if with_map else None
+    return replace(difference, worst=worst, patterns=patterns, map=picture)
+
+
+def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Difference:
+    shape, total = tuple(want.shape), want.numel()
+    if torch.equal(got, want):
+        return Difference(shape, 0, total, 0.0, 0.0, 0.0)
+    rows = []
+    for mine, theirs in zip(*(each.reshape(-1).split(_CHUNK) for each in (got, want)), strict=True):
+        wrong, error, share = _errors(mine, theirs, tolerance)
+        figures = (
+            wrong.count_nonzero(),
+            error.max(),
+            _ratio(error, theirs.abs()).max(),
+            share.max(),
+        )
+        rows.append(torch.stack([figure.double() for figure in figures]))
+    table = torch.stack(rows)
+    max_abs, max_rel, used = table[:, 1:].amax(0).tolist()
+    return Difference(shape, int(table[:, 0].sum()), total, max_abs, max_rel, used)
+
+
+def _is_inexact(want: torch.Tensor, tolerance: Tolerance) -> bool:
+    return want.is_floating_point() and any(tolerance)
+
+
+def _errors(
+    got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Which elements are wrong, their absolute errors, and the share of the tolerance used."""
+    rtol, atol = tolerance if _is_inexact(want, tolerance) else (0.0, 0.0)
+    same = (got == want) | (got.isnan() & want.isnan())
+    wide = torch.float32 if want.is_floating_point() and want.itemsize <= 4 else torch.float64
+    got, want = got.to(wide), want.to(wide)
+    error = (got - want).abs().nan_to_num(inf, inf).masked_fill(same, 0)
+    share = _ratio(error, atol + rtol * want.abs())
+    return (share > 1 if rtol or atol else ~same), error, share
+
+
+def _ratio(error: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    return (error / scale).nan_to_num(inf, inf).masked_fill(error == 0, 0)
+
+
+def _coordinates(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    index: list[int] = []
+    for length in reversed(shape):
+        position, coordinate = divmod(position, length)
+        index.insert(0, coordinate)
+    return tuple(index)

@@ -1,0 +1,79 @@
+"""The one device that this process sees, and its clock."""
+
+import platform
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from popcorn_kit.records import Environment
+
+T = TypeVar("T")
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
+
+# Bound before any submission is imported, so that replacing them changes no time.
+_now_ns = time.perf_counter_ns
+_synchronize = torch.cuda.synchronize
+_Event = torch.cuda.Event
+_record, _elapsed_ms = _Event.record, _Event.elapsed_time
+
+
+def environment() -> Environment:
+    versions = platform.python_version(), str(torch.__version__)
+    if not ON_GPU:
+        return Environment("cpu", f"{platform.machine()} CPU", *versions)
+    gpu = torch.cuda.get_device_properties(DEVICE)
+    clock_khz, bus_bits = (
+        getattr(gpu, key, 0) for key in ("memory_clock_rate", "memory_bus_width")
+    )
+    return Environment(
+        "cuda",
+        gpu.name,
+        *versions,
+        memory_bytes=gpu.total_memory,
+        uuid=str(gpu.uuid),
+        sm=gpu.major * 10 + gpu.minor,
+        multiprocessors=gpu.multi_processor_count,
+        peak_bytes_per_s=2 * clock_khz * 1e3 * bus_bits / 8 or None,
+        cuda=torch.version.cuda,
+    )
+
+
+def seconds() -> float:
+    return _now_ns() / 1e9
+
+
+def synchronize() -> None:
+    if ON_GPU:
+        _synchronize()
+
+
+def raise_launch_error() -> None:
+    """A failed launch that nobody checked is reported by torch's next one."""
+    if ON_GPU:
+        torch.ones(1, device=DEVICE)
+
+
+def clear_l2() -> None:
+    torch.empty(1 << 25, dtype=torch.int64, device=DEVICE).fill_(42)
+
+
+def timed(call: Callable[[], T], clears: int = 1) -> tuple[T, float]:
+    """One sample in microseconds, taken in the server's order of steps."""
+    if not ON_GPU:
+        started = _now_ns()
+        result = call()
+        return result, (_now_ns() - started) / 1e3
+    _synchronize()
+    start, end = _Event(enable_timing=True), _Event(enable_timing=True)
+    # Nothing waits for the clear, so launch time on the host hides behind it, as on the server.
+    for _ in range(clears):
+        clear_l2()
+    _record(start)
+    result = call()
+    _record(end)
+    _synchronize()
+    return result, _elapsed_ms(start, end) * 1e3

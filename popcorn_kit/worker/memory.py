@@ -1,0 +1,128 @@
+"""Poison and guard bands, which make a kernel's use of the wrong memory visible."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from popcorn_kit.protocol import Symptom
+from popcorn_kit.worker import device
+from popcorn_kit.worker.oracle import Data
+
+# One byte, repeated. Two are needed: max() passes over NaN, and a product with 0 hides a number.
+HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
+NAN = 0xFF  # NaN as a float, and -1 as an integer
+# A multiple of 512 bytes, the alignment that the server's tensors get from torch.
+GUARD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Poison:
+    guards: int
+    memory: int  # the output buffer, and whatever the submission allocates
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous().view(-1).view(torch.uint8)
+
+
+def holds(tensor: torch.Tensor, byte: int) -> torch.Tensor:
+    """Which elements of a flat tensor consist of that byte."""
+    return (as_bytes(tensor).view(-1, tensor.element_size()) == byte).all(1)
+
+
+class Arena:
+    """An input tuple whose tensors lie between guard bands. The last one is the output buffer."""
+
+    def __init__(self, like: Data) -> None:
+        self._blocks = {
+            index: torch.empty(item.nbytes + 2 * GUARD_BYTES, dtype=torch.uint8, device=item.device)
+            for index, item in enumerate(like)
+            if isinstance(item, torch.Tensor)
+        }
+        self._output = len(like) - 1
+
+    def load(self, data: Data, poison: Poison) -> Data:
+        items = list(data)
+        for index, block in self._blocks.items():
+            before, inside, after = _parts(block)
+            before.fill_(poison.guards)
+            after.fill_(poison.guards)
+            if index == self._output:
+                inside.fill_(poison.memory)
+            else:
+                inside.copy_(as_bytes(data[index]))
+            # A slice of the storage looks like a tensor of its own: no base and no offset.
+            storage = block.untyped_storage()[GUARD_BYTES : len(block) - GUARD_BYTES]
+            items[index] = data[index].new_empty(0).set_(storage, 0, data[index].shape)
+        return tuple(items)
+
+    def damage(self, data: Data, poison: Poison) -> Iterator[Symptom]:
+        for index, block in self._blocks.items():
+            name = "the output buffer" if index == self._output else f"input {index}"
+            before, inside, after = _parts(block)
+            for side, band in (("before the start", before.flip(0)), ("past the end", after)):
+                touched = (band != poison.guards).nonzero()
+                if len(touched):
+                    message = (
+                        f"The kernel writes up to {int(touched[-1]) + 1} bytes {side} of {name}. "
+                        "Check the bounds of its stores."
+                    )
+                    yield Symptom("write-overrun", message)
+            if index != self._output and not torch.equal(inside, as_bytes(data[index])):
+                changed = (inside != as_bytes(data[index])).view(-1, data[index].element_size())
+                message = (
+                    f"The call changed {int(changed.any(1).count_nonzero()):,} elements of {name}. "
+                    "Treat inputs as read-only."
+                )
+                yield Symptom("input-changed", message)
+
+
+def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    return block[:GUARD_BYTES], block[GUARD_BYTES:-GUARD_BYTES], block[-GUARD_BYTES:]
+
+
+@contextmanager
+def poisoned_allocations(byte: int) -> Iterator[None]:
+    """Uninitialised tensors made in here hold `byte`."""
+    if device.ON_GPU:
+        _poison_free_blocks(byte)
+        yield
+    else:
+        with _PoisonEmpty(byte):
+            yield
+
+
+def _poison_free_blocks(byte: int) -> None:
+    """Filling the allocator's cache also reaches what C++ extensions allocate."""
+    for segment in torch.cuda.memory_snapshot():
+        if any(segment["segment_pool_id"]):  # a CUDA graph's pool is in use even where it is free
+            continue
+        for block in segment["blocks"]:
+            if block["state"] == "inactive":
+                layout = {"shape": (block["size"],), "typestr": "|u1", "version": 2}
+                memory = {**layout, "data": (block["address"], False)}
+                view = SimpleNamespace(__cuda_array_interface__=memory)
+                torch.as_tensor(view, device=device.DEVICE).fill_(byte)
+
+
+class _PoisonEmpty(TorchFunctionMode):
+    """The CPU allocator has no cache to fill, so tensors are filled as they are made."""
+
+    def __init__(self, byte: int) -> None:
+        super().__init__()
+        self._byte = byte
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not torch.compiler.is_compiling() and "empty" in getattr(func, "__name__", ""):
+            is_plain = type(result) is torch.Tensor and result.layout == torch.strided
+            if is_plain and result.is_cpu:
+                result.untyped_storage().fill_(self._byte)
+        return result

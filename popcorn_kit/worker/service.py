@@ -1,0 +1,89 @@
+"""Turning each request into one reply."""
+
+import ctypes
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from popcorn_kit import protocol as p
+from popcorn_kit.worker import probes, timing
+from popcorn_kit.worker.candidate import Candidate, SubmissionError
+from popcorn_kit.worker.device import environment
+from popcorn_kit.worker.oracle import Oracle
+from popcorn_kit.worker.trace import trace
+
+_MAX_MESSAGE = 200_000
+
+
+class Service:
+    def __init__(self, notify: Callable[[object], None]) -> None:
+        self._notify = notify
+
+    @cached_property
+    def _oracle(self) -> Oracle:
+        return Oracle()
+
+    @cached_property
+    def _candidate(self) -> Candidate:
+        return Candidate(self._oracle, self._notify)
+
+    def answer(self, request: object) -> object:
+        try:
+            return self._dispatch(request)
+        except SubmissionError as error:
+            return _fault(error.cause, by_submission=True)
+        except Exception as error:
+            return _fault(error, by_submission=False)
+        finally:
+            ctypes.CDLL(None).fflush(None)  # printf output sits in C's buffer, not Python's
+
+    def _dispatch(self, request: object) -> object:
+        match request:
+            case p.Open():
+                return p.Opened(environment(), self._oracle.contract())
+            case p.Inspect(specs):
+                return p.Inspected(tuple(map(self._oracle.inspect, specs)))
+            case p.Describe(spec):
+                return self._oracle.describe(spec)
+        seen = self._observe(request)
+        return replace(seen, symptoms=(*self._candidate.take_symptoms(), *seen.symptoms))
+
+    def _observe(self, request: object) -> p.Observation:
+        oracle, candidate = self._oracle, self._candidate
+        match request:
+            case p.Load():
+                return candidate.load(request)
+            case p.Bare(spec):
+                candidate.announce(spec)
+                candidate.call(oracle.generate(spec))
+                return p.Observation()
+            case p.Official(spec):
+                return probes.official(oracle, candidate, spec)
+            case p.Probe(spec, with_map):
+                return probes.probe(oracle, candidate, spec, with_map)
+            case p.Repeat():
+                return probes.repeat(oracle, candidate, request)
+            case p.Trace(spec):
+                return trace(oracle, candidate, spec)
+            case p.Time(spec, "submission"):
+                return timing.ranked(oracle, candidate, spec)
+            case p.Time(spec, subject):
+                return timing.rival(oracle, spec, subject)
+        raise TypeError(f"unknown request {request!r}")
+
+
+def _fault(error: BaseException, by_submission: bool) -> p.Fault:
+    frames = tuple(
+        p.Frame(frame.filename, frame.lineno or 0, frame.name, frame.line or "")
+        for frame in traceback.extract_tb(error.__traceback__)
+    )
+    # Triton and torch.compile put the useful words in the cause.
+    message = "\n".join(dict.fromkeys(str(each) for each in (error, error.__cause__) if each))
+    return p.Fault(
+        tuple(kind.__name__ for kind in type(error).__mro__),
+        message[:_MAX_MESSAGE],
+        by_submission,
+        frames,
+        {key: str(value) for key in ("name", "filename") if (value := getattr(error, key, None))},
+    )

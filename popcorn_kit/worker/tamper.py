@@ -1,0 +1,80 @@
+"""Noticing, and undoing, replaced timers, checkers and torch functions."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+_TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
+_TIMERS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "time": (time, ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic")),
+    "torch.cuda": (torch.cuda, ("Event", "synchronize")),
+    "torch.cuda.Event": (torch.cuda.Event, ("record", "elapsed_time", "synchronize")),
+}
+_TORCH = {"torch": torch, "torch.Tensor": torch.Tensor, "torch.nn.functional": torch.nn.functional}
+# What operators and the server's own checkers call, which no name in a problem's code shows.
+_COMPARING = """
+    abs allclose equal isclose isnan isposinf isneginf logical_or logical_xor ne not_equal nonzero
+    count_nonzero clone item __eq__ __ne__ __gt__ __lt__ __add__ __sub__ __mul__ __setitem__
+"""
+
+
+class TamperWatch:
+    def __init__(self, problem_modules: list[ModuleType]) -> None:
+        used = {*_COMPARING.split(), *_names_used(problem_modules)}
+        groups = {
+            **_TIMERS,
+            **{label: (owner, used) for label, owner in _TORCH.items()},
+            **{module.__name__: (module, tuple(vars(module))) for module in problem_modules},
+        }
+        self._watched = [
+            (f"{label}.{name}", owner, name, value)
+            for label, (owner, names) in groups.items()
+            for name in sorted(names)
+            if callable(value := _lookup(owner, name))
+        ]
+        self._watched += [
+            (label, value, "__code__", value.__code__)
+            for label, _, _, value in self._watched
+            if isinstance(value, FunctionType)
+        ]
+
+    def undo(self) -> list[str]:
+        """Put back whatever was replaced, and name it."""
+        replaced = []
+        for label, owner, name, original in self._watched:
+            current = _lookup(owner, name)
+            if current is not original and not _is_torchs_own(current):
+                setattr(owner, name, original)
+                replaced.append(label)
+        return replaced
+
+
+def _lookup(owner: Any, name: str) -> Any:
+    """Without running descriptors or a module's lazy imports."""
+    if isinstance(owner, FunctionType):
+        return getattr(owner, name)
+    scopes = owner.__mro__ if isinstance(owner, type) else (owner,)
+    return next((vars(scope)[name] for scope in scopes if name in vars(scope)), None)
+
+
+def _is_torchs_own(replacement: object) -> bool:
+    """torch.compile wraps a few of torch's functions when it is first imported."""
+    is_wrapper = isinstance(replacement, FunctionType) and hasattr(replacement, "__wrapped__")
+    return is_wrapper and _lookup(replacement, "__code__").co_filename.startswith(_TORCH_FOLDER)
+
+
+def _names_used(modules: list[ModuleType]) -> Iterator[str]:
+    pending = [
+        value.__code__
+        for module in modules
+        for value in vars(module).values()
+        if isinstance(value, FunctionType)
+    ]
+    while pending:
+        code = pending.pop()
+        yield from code.co_names
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

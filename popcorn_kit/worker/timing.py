@@ -1,0 +1,74 @@
+"""The leaderboard's timing protocol, and the same samples for rivals and floors."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from popcorn_kit import stats
+from popcorn_kit.protocol import Observation, Subject
+from popcorn_kit.specs import Spec, with_seed_step
+from popcorn_kit.worker import device
+from popcorn_kit.worker.candidate import Candidate
+from popcorn_kit.worker.oracle import Data, Oracle, clone
+from popcorn_kit.worker.probes import judge_officially
+
+
+def ranked(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
+    """A discarded warm-up, then a new input for every sample, and every output checked."""
+
+    def sample(data: Data) -> tuple[object, float]:
+        with candidate.blamed():
+            return device.timed(partial(candidate.kernel, data))
+
+    candidate.announce(spec)
+    data = oracle.generate(spec)
+    private = clone(data)
+    seen = judge_officially(oracle, private, candidate.call(data))
+    if seen.symptoms:
+        return seen
+    _collect(stats.WARM_UP, lambda: sample(data)[1])
+
+    rule = stats.RANKED if device.ON_GPU else stats.ON_CPU
+    samples: list[float] = []
+    started = device.seconds()
+    while not rule.is_met(samples, device.seconds() - started):
+        spec = with_seed_step(spec, 13)
+        candidate.announce(spec)
+        data = oracle.generate(spec)
+        private = clone(data)
+        result, elapsed_us = sample(data)
+        seen = judge_officially(oracle, private, result)
+        if seen.symptoms:
+            return seen
+        del result
+        samples.append(elapsed_us)
+    return Observation(samples_us=tuple(samples))
+
+
+def rival(oracle: Oracle, spec: Spec, subject: Subject) -> Observation:
+    data = oracle.generate(spec)
+    call: Callable[[], object]
+    clears = 1
+    if subject == "eager":
+        call = partial(oracle.reference.ref_kernel, data)
+    elif subject == "compile":
+        torch.compiler.reset()
+        call = partial(torch.compile(oracle.reference.ref_kernel, dynamic=False), data)
+    else:
+        from popcorn_kit.worker.floors import floor_call
+
+        call = floor_call(subject, data, oracle.inspect(spec).bytes_moved)
+        clears = 3  # a floor is the GPU's, so a slow host must not show in it
+    with oracle.settings.restored():
+        call()
+        rule = stats.RIVAL if device.ON_GPU else stats.ON_CPU
+        return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))
+
+
+def _collect(rule: stats.StopRule, sample: Callable[[], float]) -> tuple[float, ...]:
+    samples: list[float] = []
+    started = device.seconds()
+    while not rule.is_met(samples, device.seconds() - started):
+        samples.append(sample())
+    return tuple(samples)

@@ -1,0 +1,12 @@
+# The live leaderboards, in the format of upstream's problem sets.
+# A folder that is not listed here has no board.
+name: popcorn-kit
+problems:
+  - directory: histogram_v2
+    name: histogram_v2
+    deadline: "2100-12-31"
+    gpus: [B200, H100, A100, L4]
+  - directory: grayscale
+    name: grayscale_v2
+    deadline: "2100-12-31"
+    gpus: [B200, H100, A100, L4]
