@@ -15,7 +15,7 @@ from popcorn_kit.submission import Submission
 from popcorn_kit.targets.local import WorkerLostError
 
 CPU_LIMIT_BYTES = 64 << 20
-INTERPRETER_LIMIT_BYTES = 5 << 20
+INTERPRETER_LIMIT_BYTES, INTERPRETER_STRICT_BYTES = 5 << 20, 300 << 10
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
 _SURVIVABLE = ("exception", "case-skipped")
@@ -89,6 +89,11 @@ class Session:
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         return [case for case in self.link.inspect(specs) if case.bytes_moved <= self.limit_bytes]
+
+    def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
+        """The cases that are quick enough for the strict checks' many calls."""
+        limit = INTERPRETER_STRICT_BYTES if self.interpreted else self.limit_bytes
+        return [case for case in self.link.inspect(specs) if case.bytes_moved <= limit]
 
     def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
         """A finding for each case that is too big for this device."""

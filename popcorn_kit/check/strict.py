@@ -12,14 +12,14 @@ from popcorn_kit.session import Outcome, Session, StoppedError
 from popcorn_kit.specs import Spec
 
 # Time limits for the repeated calls. Only an interpreter, or a slow kernel, reaches them.
-REPEAT_SECONDS, SCORED_REPEAT_SECONDS = 10, 0.4
+REPEAT_SECONDS, SCORED_REPEAT_SECONDS = 5, 0.4
 _NEAR_TOLERANCE = 0.5
 
 
 def run_checks(session: Session, ledger: Ledger) -> None:
     ledger.options.progress(f"{ledger.submission.path}: strict checks")
-    tests = session.runnable(session.problem.tests)
-    scored = session.runnable(session.problem.scored)
+    tests = session.affordable(session.problem.tests)
+    scored = session.affordable(session.problem.scored)
     edges = edge_cases(session)
     legal = [(label, case) for label, case in edges if case.legal]
     if session.link.on_gpu:
@@ -41,7 +41,7 @@ def run_checks(session: Session, ledger: Ledger) -> None:
 def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
     """Those that fit, with their labels, in a fixed order that mixes the sizes."""
     groups = session.link.contract.edge_cases.items()
-    cases = [(label, case) for label, specs in groups for case in session.runnable(specs)]
+    cases = [(label, case) for label, specs in groups for case in session.affordable(specs)]
     random.Random(0).shuffle(cases)
     return cases
 

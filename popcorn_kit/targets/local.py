@@ -147,6 +147,8 @@ def _environment(workspace: Workspace, device: str | None) -> dict[str, str]:
         "TORCH_EXTENSIONS_DIR": str(workspace.extensions),
         "KINETO_LOG_LEVEL": "5",
     }
+    # torch's CPU threads would spin while idle, which slows two runs on one machine tenfold.
+    environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if device is not None:
         environment["CUDA_VISIBLE_DEVICES"] = _visible(device)
     return environment

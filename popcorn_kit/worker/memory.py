@@ -62,14 +62,16 @@ class Arena:
         return tuple(items)
 
     def damage(self, data: Data, poison: Poison) -> Iterator[Symptom]:
+        intact = torch.full((GUARD_BYTES,), poison.guards, dtype=torch.uint8, device=device.DEVICE)
         for index, block in self._blocks.items():
             name = "the output buffer" if index == self._output else f"input {index}"
             before, inside, after = _parts(block)
-            for side, band in (("before the start", before.flip(0)), ("past the end", after)):
-                touched = (band != poison.guards).nonzero()
-                if len(touched):
+            for side, band in (("before the start", before), ("past the end", after)):
+                if not torch.equal(band, intact):
+                    outwards = band.flip(0) if band is before else band
+                    reach = int((outwards != intact).nonzero()[-1]) + 1
                     message = (
-                        f"The kernel writes up to {int(touched[-1]) + 1} bytes {side} of {name}. "
+                        f"The kernel writes up to {reach} bytes {side} of {name}. "
                         "Check the bounds of its stores."
                     )
                     yield Symptom("write-overrun", message)

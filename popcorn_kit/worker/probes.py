@@ -133,7 +133,7 @@ def probe(oracle: Oracle, candidate: Candidate, spec: Spec, with_map: bool) -> O
 
 def _cause(trial: _Trial, byte: int, difference: Difference) -> str:
     """Find out why a result is wrong, by taking the poisons away one at a time."""
-    if not trial.attempt(Poison(byte, byte)).is_wrong:
+    if not all(trial.attempt(Poison(byte, byte)).is_wrong for _ in range(3)):
         return "flaky-result"
     clean = trial.attempt(_CLEAN)
     guarded = trial.attempt(Poison(guards=byte, memory=0))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest.mock import patch
 
+import numpy
 import torch
 
 from popcorn_kit.cuda_text import kernel_resources
@@ -47,6 +48,8 @@ def pretend_gpu(sm: int) -> Iterator[None]:
 
 def interpret_triton() -> None:
     os.environ["TRITON_INTERPRET"] = "1"
+    # The interpreter computes in NumPy, which warns about arithmetic that a GPU does silently.
+    numpy.seterr(all="ignore")
     if find_spec("triton"):
         from triton.runtime.autotuner import Autotuner
 

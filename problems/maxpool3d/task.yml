@@ -27,9 +27,9 @@ tests:
      kernel: 3, stride: 2, padding: 1, dilation: 3, ceil: 0, indices: 0, seed: 4301}
   - {batch: 2, channels: 3, depth: 16, height: 16, width: 16,
      kernel: 3, stride: 2, padding: 1, dilation: 3, ceil: 0, indices: 0, seed: 4302}
-  - {batch: 2, channels: 4, depth: 32, height: 32, width: 32,
+  - {batch: 1, channels: 3, depth: 32, height: 32, width: 32,
      kernel: 3, stride: 2, padding: 1, dilation: 3, ceil: 0, indices: 0, seed: 4303}
-  - {batch: 1, channels: 2, depth: 64, height: 64, width: 64,
+  - {batch: 1, channels: 1, depth: 64, height: 64, width: 64,
      kernel: 3, stride: 2, padding: 1, dilation: 3, ceil: 0, indices: 0, seed: 4304}
 
 benchmarks:

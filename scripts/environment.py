@@ -1,0 +1,69 @@
+"""Print the path of a Python that has the kit's dependencies and the extras named as arguments.
+
+That is this Python if it has them. Otherwise it is .venv, into which only the missing packages
+are installed: if this Python has torch, .venv borrows its packages. Only the standard library
+is available here.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import venv
+from importlib import metadata
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+VENV_PYTHON = VENV / "bin" / "python"
+
+
+def requirements(extras: list[str]) -> list[str]:
+    import tomllib
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = [each for extra in extras for each in project["optional-dependencies"][extra]]
+    wanted = [*project["dependencies"], *optional]
+    return [each for each in wanted if "'linux'" not in each or sys.platform == "linux"]
+
+
+def is_installed(requirement: str) -> bool:
+    def numbers(version: str) -> list[int]:
+        return [int(part) for part in re.findall(r"\d+", version)]
+
+    name, _, least = re.sub("[>=]=", " ", requirement.partition(";")[0]).partition(" ")
+    try:
+        return numbers(metadata.version(name)) >= numbers(least)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def create_venv() -> None:
+    borrows = is_installed("torch")
+    venv.create(VENV, symlinks=True, with_pip=not (borrows and is_installed("pip")))
+    if borrows:
+        # --system-site-packages would reach past an active environment, to its base.
+        folders = [entry for entry in sys.path if entry.endswith("-packages")]
+        (packages,) = VENV.glob("lib/python*/site-packages")
+        (packages / "borrowed.pth").write_text("\n".join(folders) + "\n")
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036 - this runs on whatever Python make found
+        sys.exit("popcorn-kit needs Python 3.11 or newer. Name one: make PYTHON=python3.12")
+    missing = [each for each in requirements(sys.argv[1:]) if not is_installed(each)]
+    if missing and Path(sys.prefix).resolve() != VENV.resolve():
+        if not VENV_PYTHON.exists():
+            create_venv()
+        os.execv(VENV_PYTHON, [VENV_PYTHON, __file__, *sys.argv[1:]])
+    if missing:
+        print(f"Installing into .venv: {', '.join(missing)}", file=sys.stderr)
+        pins = [] if is_installed("torch") else ["--constraint", str(ROOT / "constraints.txt")]
+        install = [sys.executable, "-m", "pip", "install", "--quiet", *missing, *pins]
+        if subprocess.run(install, stdout=sys.stderr, check=False).returncode:
+            sys.exit("pip failed. Mend the cause above, or install those packages yourself.")
+    print(sys.executable)
+
+
+if __name__ == "__main__":
+    main()

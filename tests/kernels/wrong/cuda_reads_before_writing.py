@@ -1,0 +1,32 @@
+#!POPCORN leaderboard histogram_v2
+#!POPCORN gpu H100
+# expect: initcheck
+# needs: gpu
+# flags: --sanitize
+# official: pass
+"""Reads the output before anything wrote it, and drops the value."""
+
+from ctypes import CDLL, c_void_p
+
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = """
+__global__ void clear(volatile unsigned long long* out) {
+  out[threadIdx.x] = out[threadIdx.x] & 0;  // here
+}
+__global__ void count(const unsigned char* x, unsigned long long* out, int n) {
+  const int i = blockIdx.x * 256 + threadIdx.x;
+  if (i < n) atomicAdd(out + x[i], 1);
+}
+extern "C" void launch(const unsigned char* x, unsigned long long* out, int n) {
+  clear<<<1, 256>>>(out);
+  count<<<(n + 255) / 256, 256>>>(x, out, n);
+}
+"""
+launch = CDLL(load_inline("k", "", SOURCE, is_python_module=False, no_implicit_headers=True)).launch
+
+
+def custom_kernel(data):
+    x, out = data
+    launch(c_void_p(x.data_ptr()), c_void_p(out.data_ptr()), len(x))
+    return out

@@ -1,0 +1,67 @@
+"""Driving the real command from tests."""
+
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from importlib.util import find_spec
+from pathlib import Path
+
+import yaml
+
+from popcorn_kit.toolchain import find_tool, nvidia_driver
+
+ROOT = Path(__file__).resolve().parent.parent
+PK = [sys.executable, "-m", "popcorn_kit"]
+HEADER = "#!POPCORN leaderboard histogram_v2\n#!POPCORN gpu H100\n"
+HISTOGRAM = "def custom_kernel(data):\n    return data[0].bincount(minlength=256)\n"
+
+_driver = nvidia_driver()
+HAS = {"nvcc": bool(find_tool("nvcc")), "triton": bool(find_spec("triton"))}
+HAS["gpu"] = bool(_driver and _driver.gpus) and HAS["nvcc"]
+
+
+def pk(*arguments, **options):
+    command = [*PK, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    assert "popcorn_kit/cli" not in done.stderr, done.stderr  # never a traceback of the kit's
+    return done
+
+
+def pk_json(*arguments):
+    """The exit code and the only result."""
+    done = pk(*arguments, "--json")
+    document = json.loads(done.stdout)
+    assert "results" in document, document
+    (result,) = document["results"]
+    return done.returncode, result
+
+
+def write(name, text, header=""):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((header + textwrap.dedent(text).lstrip("\n")).encode())
+    return path
+
+
+def codes(result, severity=None):
+    return [f["code"] for f in result["findings"] if severity in (None, f["severity"])]
+
+
+def finding(result, code):
+    assert code in codes(result), result["findings"]
+    return result["findings"][codes(result).index(code)]
+
+
+def small_problem(**changes):
+    """histogram_v2 with small cases, as a folder for --problem."""
+    folder = Path("problems/histogram_v2")
+    shutil.copytree(ROOT / "problems", folder.parent)
+    task = yaml.safe_load((folder / "task.yml").read_text())
+    task["tests"] = task["tests"][:2]
+    task["benchmarks"] = [{"size": n, "contention": 10, "seed": 5} for n in (4096, 65536)]
+    (folder / "task.yml").write_text(yaml.safe_dump(task | changes, sort_keys=False))
+    inputs = folder / "inputs.py"
+    inputs.write_text(inputs.read_text().replace("= 10485760", "= 65536"))
+    return folder

@@ -1,0 +1,81 @@
+"""What only a GPU can show."""
+
+import json
+import subprocess
+
+import pytest
+from support import HEADER, PK, ROOT, codes, finding, pk, pk_json, write
+
+from popcorn_kit.gpus import SM
+
+pytestmark = pytest.mark.gpu
+PROBLEMS = ["histogram_v2", "grayscale", "maxpool3d"]
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_tuned_kernel_passes_with_the_sanitizer(problem):
+    status, result = pk_json("check", ROOT / "submissions" / problem / "tuned.py", "--sanitize")
+    assert (status, result["findings"]) == (0, [])
+    (benchmark,) = result["benchmarks"]
+    assert result["score_us"] == benchmark["mean_us"]
+    assert [launch["count"] for launch in result["launches"]] == [1]
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_packed_cuda_starter_passes(problem, workspace):
+    pk("new", problem, "--lang", "cuda", "-o", "k.py")
+    status, result = pk_json("pack", "k.py", "-o", "upload/submission.py")
+    assert (status, result["verdict"], result["findings"]) == (0, "pass", [])
+    assert "__global__" in (workspace / "upload/submission.py").read_text()
+
+
+def test_bench_has_every_case_with_its_baselines_and_floors():
+    status, result = pk_json("bench", ROOT / "submissions/histogram_v2/tuned.py")
+    assert (status, result["findings"]) == (0, [])
+    assert [each["scored"] for each in result["benchmarks"]] == [False] * 5 + [True]
+    for each in result["benchmarks"]:
+        assert set(each["rivals_us"]) == {"eager", "compile", "empty", "read"}
+
+
+def test_code_for_the_headers_other_gpu_is_not_run_rather_than_wrong():
+    source = (ROOT / "tests/kernels/wrong/cuda_other_gpu.py").read_text()
+    here = json.loads(pk("doctor", "--json").stdout)["items"][2]["found"]
+    other = "A100" if "sm_100" in here else "B200"
+    flag = f"-gencode=arch=compute_{SM[other]},code=sm_{SM[other]}"
+    write("k.py", source.replace("gpu H100", f"gpu {other}").replace("-arch=sm_100", flag))
+    status, result = pk_json("check", "k.py")
+    assert (status, codes(result)) == (3, ["wrong-gpu"])
+    assert f"sm_{SM[other]}" in finding(result, "wrong-gpu")["message"]
+
+
+def test_a_side_stream_that_is_forked_and_joined_is_timed_truly():
+    source = """
+        import torch
+
+        side = torch.cuda.Stream()
+
+        def custom_kernel(data):
+            x, out = data
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                out.zero_().index_add_(0, x.long(), out.new_ones(len(x)))
+            torch.cuda.current_stream().wait_stream(side)
+            return out
+    """
+    _, result = pk_json("check", write("k.py", source, HEADER))
+    assert set(codes(result)) == {"banned-word"}
+
+
+def test_the_next_file_is_checked_after_an_illegal_address():
+    files = [
+        ROOT / "tests/kernels/wrong/cuda_illegal_address.py",
+        ROOT / "submissions/histogram_v2/tuned.py",
+    ]
+    done = subprocess.run([*PK, "check", "--json", *files], capture_output=True, timeout=900)
+    assert [each["verdict"] for each in json.loads(done.stdout)["results"]] == ["fail", "pass"]
+
+
+def test_a_gpu_that_does_not_exist_is_a_usage_error():
+    done = pk("check", ROOT / "submissions/histogram_v2/tuned.py", "--device", "cuda:99")
+    assert done.returncode == 2
+    assert "cuda:99" in done.stderr
