@@ -52,12 +52,14 @@ class Problem:
         if text.strip().lower() == "scored":
             return self.scored[-1]
         given, keys = parse_spec(text), self.tests[0].keys()
-        for key, value in given.items():
-            if key != "fill" and key not in keys:
-                raise KitError(f"{self.name} has no case key {key!r}. Use: {', '.join(keys)}.")
-            if key != "fill" and not (isinstance(value, int) and 0 <= value < 2**62):
-                raise KitError(f"{key} must be an integer from 0 to 2^62, not {value!r}.")
         official = (*self.tests, *self.benchmarks)
+        for key in given.keys() - {"fill"}:
+            if key not in keys:
+                raise KitError(f"{self.name} has no case key {key!r}. Use: {', '.join(keys)}.")
+            numbers = [value for case in official if isinstance(value := case.get(key), int)]
+            limit = 2**62 if key == "seed" else 64 * max([4, *numbers])
+            if numbers and not (isinstance(value := given[key], int) and 0 <= value <= limit):
+                raise KitError(f"{key} must be an integer from 0 to {limit}, not {given[key]!r}.")
         matching = (case for case in official if given.items() <= case.items())
         return {**next(matching, self.tests[0]), **given}
 
