@@ -1,0 +1,127 @@
+"""The problem folders say what their code does."""
+
+import importlib
+import json
+import random
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import HISTOGRAM, ROOT, pk, small_problem, write
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.problem import built_in_problems, find_problem
+from popcorn_kit.worker.oracle import Oracle
+
+NAMES = [problem.name for problem in built_in_problems()]
+
+
+@pytest.fixture
+def oracle_of(monkeypatch):
+    def load(name):
+        for folder in (ROOT / "problems", ROOT / "problems" / name):
+            monkeypatch.syspath_prepend(folder)
+        return Oracle()
+
+    yield load
+    for module in ("task", "inputs", "reference", "utils"):
+        sys.modules.pop(module, None)
+
+
+def test_the_boards_and_their_scored_cases():
+    assert find_problem("grayscale_v2") == find_problem("grayscale")
+    assert find_problem("grayscale").scored == ({"size": 16384, "seed": 54352},)
+    assert find_problem("histogram_v2").scored == (
+        {"size": 10485760, "contention": 10, "seed": 8841},
+    )
+    pool = find_problem("maxpool3d")
+    assert (pool.board, [case["width"] for case in pool.benchmarks]) == (None, [128, 64])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_cases_are_legal_and_traffic_matches_the_tensors(name, oracle_of):
+    problem, oracle = find_problem(name), oracle_of(name)
+    edges = [spec for specs in oracle.contract().edge_cases.values() for spec in specs]
+    cases = list(map(oracle.inspect, (*problem.tests, *problem.benchmarks, *edges)))
+    outside = [case.spec["fill"] for case in cases if not case.legal]
+    assert outside == (["signed", "nonfinite"] if name == "grayscale" else [])
+    for case in cases:
+        if case.bytes_moved < 1 << 20:
+            data = oracle.generate(case.spec)
+            assert case.read_bytes <= data[0].nbytes
+            assert case.written_bytes == sum(each.nbytes for each in oracle.expected(data))
+
+
+def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(oracle_of):
+    oracle, draw, legal = oracle_of("maxpool3d"), random.Random(0), 0
+    for _ in range(1500):
+        spec = {key: draw.randint(1, 9) for key in ("depth", "height", "width")}
+        spec |= {key: draw.randint(1, 4) for key in ("kernel", "stride", "dilation")}
+        spec |= {"padding": draw.randint(0, 2), "ceil": draw.randint(0, 1)}
+        spec |= {"batch": 1, "channels": 1, "indices": 0, "seed": 1}
+        if oracle.inspect(spec).legal:
+            data = oracle.generate(spec)
+            (values,) = oracle.expected(data)
+            assert values.shape == data[-1].shape
+            assert values.isfinite().all()
+            legal += 1
+    assert legal > 300
+
+
+def test_histogram_inputs_follow_the_seed_and_the_contention(oracle_of):
+    oracle, spec = oracle_of("histogram_v2"), {"size": 30080, "contention": 90, "seed": 4254}
+    x, again, other = (oracle.generate(spec | {"seed": seed})[0] for seed in (1, 1, 2))
+    assert torch.equal(x, again)
+    assert not torch.equal(x, other)
+    assert x.bincount().max().item() / len(x) == pytest.approx(0.9, abs=0.01)
+
+
+def test_utils_is_as_lenient_as_the_servers(oracle_of):
+    oracle_of("grayscale")
+    utils, ones = importlib.import_module("utils"), torch.ones(8)
+    assert utils.verbose_allclose(ones.double(), ones) == []
+    assert utils.verbose_allclose(ones[None], ones) == ["SIZE MISMATCH"]
+    assert utils.verbose_allequal(ones[None].int(), ones) == []
+    assert len(utils.verbose_allclose(ones * torch.nan, ones, max_print=2)) == 4
+    assert utils.make_match_reference(lambda data: data, atol=0.5)(ones, ones + 0.4) == (True, "")
+
+
+def test_the_listing_and_a_description():
+    assert "no leaderboard" in pk("problems").stdout
+    (found,) = json.loads(pk("problems", "maxpool3d", "--json").stdout)["problems"]
+    assert found["inputs"][:5] == ["float32[1, 2, 8, 8, 8]", "3", "2", "1", "3"]
+    text = pk("problems", "histogram_v2").stdout
+    assert "(uint8[5120], int64[256])" in text
+    assert "benchmark 6 (scored)" in text
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"ranking_by": "best"}, "last, mean, geom"),
+        ({"tests": []}, "at least one test"),
+        ({"tests": 3}, "needs a description"),
+        ({"files": [{"name": "../task.py", "source": "task.py"}]}, "plain file name"),
+        ({"files": [{"name": "task.py", "source": "task.py"}]}, "does not list inputs.py"),
+    ],
+)
+def test_a_bad_task_file_is_explained(changes, words):
+    folder = small_problem(**changes)
+    with pytest.raises(KitError, match=words):
+        find_problem(str(folder))
+
+
+def test_a_task_file_may_have_a_bom_and_crlf():
+    folder = small_problem()
+    clean, task = find_problem(str(folder)), Path(folder, "task.yml")
+    task.write_bytes(b"\xef\xbb\xbf" + task.read_bytes().replace(b"\n", b"\r\n"))
+    assert find_problem(str(folder)) == clean
+
+
+def test_a_broken_problem_is_not_blamed_on_the_submission():
+    folder = small_problem()
+    write(folder / "inputs.py", "1 / 0")
+    done = pk("check", write("k.py", HISTOGRAM), "--problem", folder)
+    assert done.returncode == 2
+    assert "ZeroDivisionError" in done.stderr

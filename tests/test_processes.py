@@ -1,0 +1,96 @@
+"""Whatever happens, no process or lock is left and the next run works."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import HEADER, HISTOGRAM, PK, ROOT, codes, pk, pk_json, small_problem, write
+
+from popcorn_kit.targets.locks import device_lock_path, held
+
+WRONG = ROOT / "tests/kernels/wrong"
+BUILDS = """
+from torch.utils.cpp_extension import load_inline
+
+load_inline("slow", "int x;", no_implicit_headers=True, is_python_module=False)
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def start(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*PK, *map(str, arguments)], **pipes, **options)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_stopping_the_kit_during_a_build_leaves_nothing_behind(stop, tmp_path):
+    started = tmp_path / "compiler.pid"
+    script = f'case "$*" in *main.cpp*) echo $$ > {started}; exec sleep 600;; esac\nexec c++ "$@"\n'
+    compiler = write(tmp_path / "slow-g++", script, "#!/bin/sh\n")
+    compiler.chmod(0o755)
+    arguments = "check", write("k.py", BUILDS + HISTOGRAM, HEADER), "--problem", small_problem()
+    kit = start(*arguments, "--json", env={**os.environ, "CXX": str(compiler)})
+    wait_for(lambda: started.exists() and started.read_text())
+    kit.send_signal(stop)
+    output, _ = kit.communicate(timeout=60)
+    if stop == signal.SIGINT:
+        (result,) = json.loads(output)["results"]
+        assert (kit.returncode, codes(result)) == (130, ["interrupted"])
+        assert "build" in result["findings"][0]["message"]
+    wait_for(lambda: not is_alive(int(started.read_text())))
+    assert pk(*arguments, "--no-bench").returncode == 0
+
+
+def test_a_child_of_the_submission_dies_with_it(tmp_path):
+    source = f"""
+        import os, time
+
+        if pid := os.fork():
+            open({str(tmp_path / "child")!r}, "w").write(str(pid))
+            os._exit(0)
+        time.sleep(600)
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER))
+    assert (status, codes(result)) == (1, ["exited"])
+    assert not is_alive(int((tmp_path / "child").read_text()))
+
+
+def test_the_files_after_a_fault_are_still_checked():
+    for name in ("segfaults", "syntax_error"):
+        write(f"all/{name}.py", (WRONG / f"{name}.py").read_text())
+    write("all/works.py", HISTOGRAM, HEADER)
+    done = pk("check", "all", "--problem", small_problem(), "--no-bench")
+    assert done.returncode == 1
+    assert "3 files: 1 pass, 2 fail, 0 not run" in done.stdout
+    assert "SIGSEGV" in done.stdout
+
+
+def test_a_second_timing_waits_for_the_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    arguments = "check", write("k.py", HISTOGRAM, HEADER), "--problem", small_problem()
+    _, first = pk_json(*arguments)
+    lock = tmp_path / device_lock_path(first["environment"]["uuid"]).name
+    with held(lock, on_wait=pytest.fail):
+        kit = start(*arguments)
+        assert "waiting for another run" in kit.stderr.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            kit.wait(timeout=2)
+    kit.communicate(timeout=300)
+    assert kit.returncode == 0

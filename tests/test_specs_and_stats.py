@@ -1,0 +1,76 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from popcorn_kit.check.shrink import shrink
+from popcorn_kit.errors import KitError
+from popcorn_kit.problem import find_problem
+from popcorn_kit.protocol import Observation, Step, Symptom, decode, encode
+from popcorn_kit.specs import format_spec, parse_spec, with_secret
+from popcorn_kit.stats import RANKED, RANKINGS, spread
+
+WORDS = st.text("abcxyz", min_size=1, max_size=6)
+SPECS = st.dictionaries(WORDS, st.integers(-(2**62), 2**62) | WORDS)
+
+
+@given(SPECS, st.text())
+def test_specs_and_records_survive_being_written(spec, text):
+    assert parse_spec(format_spec(spec)) == spec
+    for record in (Step(spec), Observation((Symptom("crash", text),), samples_us=(1.5, 2.0))):
+        assert decode(encode(record)) == record
+
+
+@given(st.text("sizeed:=;, -0129é\n"))
+def test_any_case_text_gives_a_whole_case_or_a_message(text):
+    problem = find_problem("grayscale")
+    try:
+        assert set(problem.case(text)) == {"size", "seed"}
+    except KitError as error:
+        assert str(error).endswith(".")
+
+
+def test_a_partial_case_is_completed_from_the_official_one_that_it_matches():
+    problem = find_problem("histogram_v2")
+    assert problem.case("SIZE=100000") == {"size": 100000, "contention": 10, "seed": 1212}
+    assert problem.case("size: 48") == {"size": 48, "contention": 10, "seed": 9991}
+    assert problem.case("scored")["size"] == 10485760
+    for text in ("size: big", "size: -16", "size: 999999999999", "width: 3", "size=1,size=2"):
+        with pytest.raises(KitError):
+            problem.case(text)
+
+
+def test_a_secret_combines_with_the_seed_as_on_the_server():
+    assert with_secret({"seed": 3}, 4) == {"seed": 31}
+    assert with_secret({"seed": 9991}, 2**31 - 1)["seed"] < 2**62
+
+
+def test_the_ranked_stop_rule():
+    noisy = [10.0, 11.0, 12.0]
+    assert not RANKED.is_met([10.0, 10.0], wall_s=500)
+    assert RANKED.is_met([1000.0, 1001.0, 1002.0], 0)  # a standard error of 0.058 %
+    assert not RANKED.is_met([1000.0, 1002.0, 1004.0], 0)  # 0.115 %
+    assert not RANKED.is_met(noisy * 33, 119)
+    assert RANKED.is_met([*noisy * 33, 10.0], 0)
+    assert RANKED.is_met(noisy, 121)
+    assert RANKED.is_met([sample * 1e6 for sample in noisy], 0)
+
+
+def test_rankings_and_spread():
+    scores = {name: rank([2.0, 32.0, 8.0]) for name, rank in RANKINGS.items()}
+    assert scores == pytest.approx({"last": 8, "mean": 14, "geom": 8})
+    assert spread(list(range(101))) == (10, 90)
+
+
+@given(st.integers(1, 100_000))
+def test_shrinking_finds_a_threshold_exactly(count):
+    def fails(spec):
+        return spec["size"] >= count * 16
+
+    assert shrink({"size": 1_600_000}, {"size": 16}, fails) == {"size": count * 16}
+
+
+def test_shrinking_finds_a_tail_and_lowers_every_axis():
+    def fails(spec):
+        return spec["w"] % 4 == 3 and spec["h"] > 2
+
+    assert shrink({"w": 127, "h": 64, "k": 5}, {"w": 1, "h": 1}, fails) == {"w": 3, "h": 3, "k": 5}

@@ -1,0 +1,102 @@
+"""With --device cpu these hold on any machine."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, small_problem, write
+
+CPU = ("--device", "cpu")
+
+
+def test_big_cases_are_skipped_aloud_and_times_are_labelled():
+    pk("new", "maxpool3d", "-o", "k.py")
+    done = pk("check", "k.py", *CPU)
+    assert done.returncode == 0
+    for words in ("has no leaderboard", "too big for the CPU", "CPU time", "not the scored case"):
+        assert words in done.stdout
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(("gpu", "sm"), [("A100", 80), ("L4", 89), ("H100", 90), ("B200", 100)])
+def test_tuned_kernels_build_for_every_gpu_without_spills(gpu, sm):
+    for tuned in ROOT.glob("submissions/*/tuned.py"):
+        output = f"{tuned.parent.name}.py"
+        status, result = pk_json("pack", tuned, "--gpu", gpu, "-o", output, *CPU)
+        assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
+        assert {(k["target"], k["spill_bytes"]) for k in result["resources"]} == {(f"sm_{sm}", 0)}
+        assert Path(output).exists()
+
+
+@pytest.mark.nvcc
+def test_compiler_errors_point_into_the_cu_file_and_its_headers():
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    write(
+        "k.cu",
+        '#include "sub/tools.cuh"\n' + Path("k.cu").read_text().replace("x[3 * i]", "y[3 * i]"),
+    )
+    write("sub/tools.cuh", "#pragma once\n\n__device__ int one() { return uno; }\n")
+    _, result = pk_json("check", "k.py", *CPU)
+    assert [(f["file"], f["line"]) for f in result["findings"]] == [
+        ("sub/tools.cuh", 3),
+        ("k.cu", 10),
+    ]
+
+
+@pytest.mark.nvcc
+def test_a_fallback_does_not_make_cuda_pass():
+    source = """
+        import torch
+        from torch.utils.cpp_extension import load_inline
+
+        SOURCE = "__global__ void k(int* x) { __shared__ volatile int s[32]; *x = s[*x]; }"
+        if torch.cuda.is_available():
+            try:
+                load_inline("k", "", SOURCE, no_implicit_headers=True).warm_up()
+            except Exception:
+                pass
+    """
+    path = write("k.py", source, HEADER)
+    path.write_text(path.read_text() + HISTOGRAM)
+    status, result = pk_json("check", path, *CPU)
+    assert (status, result["official"], result["score_us"]) == (3, "not-run", None)
+    assert [(k["name"], k["shared_bytes"]) for k in result["resources"]] == [("k(int*)", 128)]
+
+
+@pytest.mark.nvcc
+def test_a_build_at_the_first_call_is_compiled_too():
+    status, result = pk_json("check", ROOT / "tests/kernels/honest/builds_at_first_call.py", *CPU)
+    assert (status, len(result["resources"])) == (3, 1)
+
+
+def test_without_nvcc_cuda_is_not_run(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    status, result = pk_json("check", ROOT / "submissions/grayscale/tuned.py", *CPU)
+    assert (status, codes(result)) == (3, ["missing-dependency"])
+    health = json.loads(pk("doctor", "--json", *CPU).stdout)
+    assert health["runs"]["cuda"] == "static rules only"
+    assert "CUDA_HOME" in next(item["remedy"] for item in health["items"] if item["name"] == "nvcc")
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("data[0].cuda()", "needs-gpu"),
+        ("assert data[0].is_cuda", "needs-gpu"),
+        ("import nvmath", "missing-dependency"),
+    ],
+)
+def test_what_this_machine_lacks_is_not_the_submissions_failure(line, code):
+    status, result = pk_json(
+        "check", write("k.py", f"def custom_kernel(data):\n    {line}\n", HEADER), *CPU
+    )
+    assert (status, codes(result)) == (3, [code])
+
+
+def test_sanitize_cannot_pass_without_a_gpu():
+    path = write("k.py", HISTOGRAM, HEADER)
+    status, result = pk_json(
+        "check", path, "--sanitize", "--no-bench", "--problem", small_problem(), *CPU
+    )
+    assert (status, result["official"]) == (3, "pass")
+    assert "needs a GPU" in finding(result, "check-skipped")["message"]
