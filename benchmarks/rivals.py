@@ -60,7 +60,7 @@ def race(name: str, label: str, rival: Rival) -> None:
     tuned = runpy.run_path(str(HERE.parent / "submissions" / name / "tuned.py"))["custom_kernel"]
     # Both get the very same tensors: where they lie in memory moves a time by a tenth of a percent.
     data = oracle.generate(problem.scored[-1])
-    calls = {"tuned": partial(tuned, data), label: rival(data)}
+    calls: dict[str, Callable[[], Any]] = {"tuned": partial(tuned, data), label: rival(data)}
     for who, call in calls.items():
         data[-1].fill_(-1)
         if complaint := oracle.complaint(clone(data), call()):

@@ -53,6 +53,16 @@ def compile_errors(log: str, build: Build, submission: Submission) -> list[Findi
     return [replace(first, detail=words.strip()), *rest]
 
 
+def swallowed_errors(builds: Sequence[Build], submission: Submission) -> list[Finding]:
+    """Failed builds whose exception the submission caught, as the server would let it."""
+    return [
+        replace(finding, effect="warn", message=f"{finding.message} (the file caught this error)")
+        for build in builds
+        if build.error
+        for finding in compile_errors(build.error, build, submission)
+    ]
+
+
 def at_source(
     finding: Finding, builds: Sequence[Build], file: str, line: int, submission: Submission
 ) -> Finding:

@@ -25,11 +25,13 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
         ledger.add([submission.flaw])
     else:
         with interruptible(ledger), running(ledger) as session:
-            cases = _chosen(session, ledger, spec) if spec else _all(session, ledger)
+            cases = _chosen(session, ledger, spec) if spec else _all(session)
             if cases:
                 ledger.add(session.load())
                 with session.link.exclusive():
                     _search(session, ledger, cases)
+            if spec is None and not ledger.findings:
+                ledger.add(session.skipped((*session.problem.tests, *session.problem.scored)))
     return ledger.result()
 
 
@@ -47,15 +49,14 @@ def _chosen(session: Session, ledger: Ledger, spec: Spec) -> list[p.CaseInfo]:
     return cases
 
 
-def _all(session: Session, ledger: Ledger) -> list[p.CaseInfo]:
+def _all(session: Session) -> list[p.CaseInfo]:
     official = (*session.problem.tests, *session.problem.scored)
-    ledger.add(session.skipped(official))
     return [*session.runnable(official), *(case for _, case in edge_cases(session) if case.legal)]
 
 
 def _search(session: Session, ledger: Ledger, cases: list[p.CaseInfo]) -> None:
-    requests: list[p.Probe | p.Repeat] = [p.Probe(case.spec, with_map=True) for case in cases]
-    requests.append(p.Repeat(cases[0].spec, REPEAT_SECONDS, with_map=True))
+    requests: list[object] = [p.Probe(case.spec, with_map=True) for case in cases]
+    requests += [p.Repeat(cases[0].spec, REPEAT_SECONDS, with_map=True), p.Official(cases[0].spec)]
     for request in requests:
         try:
             outcome = session.run(request)

@@ -23,6 +23,7 @@ class ErrorMap:
     cells: tuple[tuple[float, ...], ...]
     extent: tuple[int, int]  # the rows and columns of elements that the grid covers
     caption: str
+    row_step: int = 1  # how far the index advances from row to row
 
 
 @dataclass(frozen=True)

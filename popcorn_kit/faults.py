@@ -21,6 +21,8 @@ _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
     r"illegal instruction|unspecified launch failure|device-side assert"
 )
+_BEYOND_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor|gluon")
+_GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
 _WANTS_GPU = re.compile(
     r"\bcuda\b|is_cuda|libcuda|nvrtc|nvidia|active drivers|torch/cuda/", re.IGNORECASE
 )
@@ -46,7 +48,7 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if kind == "ModuleNotFoundError" and _only_the_server_has(package, fault):
         message = f"The server has `{package}`, but this Python does not. Install it to run this."
         return Finding("missing-dependency", message, "not-run")
-    if not link.on_gpu and _wants_gpu(fault, link):
+    if not link.on_gpu and _wants_gpu(fault, link, submission):
         return needs_gpu(link, submission)
     if "SystemExit" in fault.types:
         return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
@@ -63,13 +65,17 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if kind == "FileNotFoundError" and _is_beside(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
+    if kind == "AttributeError" and (
+        symbol := re.search(r"undefined symbol: (\w+)", fault.message)
+    ):
+        return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
     if not fault.by_submission:
         return Finding("exception", f"Making the input or its reference failed. {summary}")
     return Finding("exception", summary if link.case else f"Importing the file failed. {summary}")
 
 
 def needs_gpu(link: Link, submission: Submission) -> Finding:
-    if compiled := [build for build in link.builds if build.cuda_source]:
+    if compiled := [build for build in link.builds if build.cuda_source and not build.error]:
         targets = [name for build in compiled for name in build.targets if name.startswith("sm")]
         what = ", ".join(dict.fromkeys(targets)) or submission.gpu
         message = f"The CUDA code compiles for {what}, but there is no GPU to run it."
@@ -79,6 +85,8 @@ def needs_gpu(link: Link, submission: Submission) -> Finding:
 
 
 def from_loss(loss: WorkerLostError, link: Link, submission: Submission) -> Finding:
+    if loss.reason == "ended" and not link.on_gpu and _runs_cuda(link, submission):
+        return needs_gpu(link, submission)  # many error checks in C++ exit or abort
     doing = "A call" if link.case else "Importing the file, with its builds,"
     if loss.reason == "timeout":
         code = "timeout"
@@ -105,11 +113,25 @@ def _only_the_server_has(package: str, fault: Fault) -> bool:
     return package in SERVER_MODULES and fault.attributes["name"] == package
 
 
-def _wants_gpu(fault: Fault, link: Link) -> bool:
-    if any(build.cuda_source for build in link.builds):
-        # Most errors now come from the extension that could not be loaded. These two cannot.
-        return not {"NameError", "ImportError"} & set(fault.types)
+def _runs_cuda(link: Link, submission: Submission) -> bool:
+    return submission.has_cuda or any(build.cuda_source for build in link.builds)
+
+
+def _wants_gpu(fault: Fault, link: Link, submission: Submission) -> bool:
+    if _runs_cuda(link, submission):
+        # CUDA calls fail in all sorts of ways now. A name that does not exist is none of them.
+        is_misnamed = {"NameError", "ImportError", "AttributeError"} & set(fault.types)
+        return not is_misnamed or bool(_GPU_NAME.search(fault.message))
+    if "InterpreterError" in fault.types:
+        beyond = _BEYOND_INTERPRETER.search(submission.bundle.text)
+        return bool(beyond) or "NotImplementedError" in fault.message
     last = fault.frames[-1]
+    if (
+        link.has_answered
+        and last.file.endswith(_STAGED)
+        and last.text.startswith(("assert", "raise"))
+    ):
+        return False  # other cases got past this very check
     asserted = last.text if "AssertionError" in fault.types else ""
     could_be = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
     where = "torch/cuda/" if "torch/cuda/" in last.file else ""

@@ -26,6 +26,7 @@ class Link:
         self.worker, self.problem, self.options = worker, problem, options
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
+        self.has_answered = False  # whether any call of it has returned
         opened = self.query(p.Open(), p.Opened)
         self.contract = opened.contract
         self.on_gpu = opened.environment.device == "cuda"

@@ -14,7 +14,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.records import Result
 from popcorn_kit.rules import apply_rules
 from popcorn_kit.submission import Submission, read_submission
-from popcorn_kit.submission.headers import meant_directives, read_as_cli
+from popcorn_kit.submission.headers import meant_directives
 from popcorn_kit.submission.limits import MAX_BYTES, read_bytes, too_large
 
 # The seal shows that a packed file has not been edited since, so that it is safe to replace.
@@ -72,11 +72,6 @@ def mended(submission: Submission, gpu: str) -> Submission:
     text += f"# Packed by popcorn-kit ({_digest(text)}).\n"
     origins = (1, 1, *(origin for _, origin in body))
     flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else None
-    if stray := read_as_cli(text).directives[2:]:
-        raise KitError(
-            f"{submission.path}:{origins[stray[0].line - 1]} looks like a directive inside an "
-            "f-string, and popcorn-cli would obey it. Indent it or remove it."
-        )
     bundle = replace(submission.bundle, text=text, python_lines=origins)
     return replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
 

@@ -141,6 +141,7 @@ class Build:
     sources: dict[str, str]  # by file name, exactly as compiled
     targets: tuple[str, ...]
     resources: tuple[KernelResources, ...] = ()
+    error: str | None = None
 
     @property
     def cuda_source(self) -> str:

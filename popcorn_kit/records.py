@@ -76,6 +76,7 @@ class Result:
     findings: tuple[Finding, ...]
     environment: Environment | None = None
     cases_run: int = 0
+    cases_skipped: int = 0
     tolerance_used: float | None = None
     benchmarks: tuple[Benchmark, ...] = ()
     score_us: float | None = None

@@ -42,7 +42,7 @@ class Outcome:
 class Session:
     def __init__(self, link: Link, submission: Submission) -> None:
         self.link, self.submission, self.problem = link, submission, submission.problem
-        self.interpreted = not link.on_gpu and "triton" in submission.imports
+        self.interpreted = not link.on_gpu and bool(submission.triton_kernels)
         if link.on_gpu:
             self.limit_bytes = link.environment.memory_bytes // _COPIES_ON_GPU
         else:
@@ -63,8 +63,9 @@ class Session:
             raise StoppedError(list(loaded.findings))
         if submission.has_cuda and not self.link.on_gpu:
             # Some files build at their first call. Any answer would come from a fallback.
-            self.run(p.Bare(self.problem.tests[0]))
-            raise StoppedError([faults.needs_gpu(self.link, submission)])
+            called = self.run(p.Bare(self.problem.tests[0]))
+            unchecked = [faults.needs_gpu(self.link, submission)]
+            raise StoppedError(list(called.findings) if called.failed else unchecked)
         return loaded.findings
 
     def run(self, request: object) -> Outcome:
@@ -81,6 +82,7 @@ class Session:
                 raise StoppedError(found)
             return Outcome(tuple(found), p.Observation())
         assert isinstance(reply, p.Observation)
+        link.has_answered |= link.case is not None
         found = [_finding(symptom, link.case) for symptom in reply.symptoms]
         if not link.on_gpu and any(build.cuda_source for build in link.builds):
             missing = [finding for finding in found if finding.code == "no-custom-kernel"]

@@ -55,7 +55,7 @@ def main() -> None:
     if missing and Path(sys.prefix).resolve() != VENV.resolve():
         if not VENV_PYTHON.exists():
             create_venv()
-        os.execv(VENV_PYTHON, [VENV_PYTHON, __file__, *sys.argv[1:]])
+        os.execv(VENV_PYTHON, [str(VENV_PYTHON), __file__, *sys.argv[1:]])
     if missing:
         print(f"Installing into .venv: {', '.join(missing)}", file=sys.stderr)
         pins = [] if is_installed("torch") else ["--constraint", str(ROOT / "constraints.txt")]

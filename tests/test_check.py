@@ -163,14 +163,20 @@ def test_tracebacks_and_prints_are_shown_as_text():
         (["check", "k.py", "--timeout", "0"], "positive"),
         (["diff", "k.py", "--case", "size"], "Write it like"),
         (["diff", "k.py", "--case", "fill=odd"], "zeros, highest"),
-        (["diff", "k.py", "--png", "k.cu"], "--force"),
+        (["diff", "k.py", "--png", "k.cu"], "must end in .png"),
+        (["diff", "k.py", "--png", "old.png"], "--force"),
         (["new", "grayscale", "--lang", "rust"], "torch, triton, cuda"),
         (["new", "grayscale", "--lang", "cuda", "-o", "other.py", "--gpu", "T4"], "B200, H100"),
         (["new", "grayscale", "-o", "k.py/x.py"], "Cannot use"),
     ],
 )
 def test_unusable_input_gives_exit_code_2_and_the_remedy(arguments, words):
-    write("k.py", HISTOGRAM, HEADER), write("k.cu", "int a;"), Path("empty").mkdir()
+    (
+        write("k.py", HISTOGRAM, HEADER),
+        write("k.cu", "int a;"),
+        write("old.png", ""),
+        Path("empty").mkdir(),
+    )
     done = pk(*arguments, "--json")
     assert done.returncode == 2
     assert words in done.stderr
@@ -183,3 +189,11 @@ def test_the_command_never_imports_torch():
         "popcorn_kit.render.reference; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_file_for_an_unknown_board_does_not_hold_up_its_folder():
+    write("all/a.py", HISTOGRAM, "#!POPCORN leaderboard sort_v2\n")
+    write("all/b.py", "def custom_kernel(", HEADER)
+    document = json.loads(pk("check", "all", "--json").stdout)
+    assert [result["file"] for result in document["results"]] == ["all/b.py"]
+    assert "sort_v2" in document["errors"][0]

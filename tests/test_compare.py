@@ -48,6 +48,7 @@ def poison():
             ["zero", "border"],
         ),
         ((64, 64), lambda w: changed(w, slice(3, None, 4)), ["every-nth"]),
+        ((64, 64), lambda w: torch.nn.functional.pad(w[1:-1, 1:-1], (1,) * 4), ["zero", "border"]),
         ((64, 64), lambda w: w.T, ["transposed"]),
         ((2, 8, 8, 8), lambda w: w.transpose(1, 3), ["transposed"]),
         ((64, 64), lambda w: w.roll(1, 1), ["shifted"]),
@@ -108,3 +109,14 @@ def test_the_form_of_a_result():
     ]:
         assert [symptom.code for symptom in form_faults(result, [want])] == [code]
     assert not list(form_faults([want, want[:]], [want, want]))
+
+
+def test_a_huge_error_is_still_a_number():
+    want = reference(4)
+    assert math.isfinite(explained(changed(want, 0, poison()), want).tolerance_used)
+
+
+def test_the_rows_of_a_one_dimensional_map_carry_indices():
+    want = reference(256)
+    lines = map_lines(explained(changed(want, 227), want).map)
+    assert [(row, text.index("█")) for row, text in lines if "█" in text] == [(224, 3)]

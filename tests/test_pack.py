@@ -49,7 +49,9 @@ def test_a_literal_is_exact_and_holds_no_directive(text):
         'SOURCE = open(os.path.dirname(__file__) + "/k.cu", "r").read()',
         'with open("k.cu") as file:\n    SOURCE = file.read()',
         'def read():\n    with Path("k.cu").open() as f:\n        return f.read()\nSOURCE = read()',
-        'def read(name):\n    return (Path(__file__).parent / name).read_text()\nSOURCE = read("k.cu")',
+        'def read(name):\n    return Path(name).read_text()\nSOURCE = read("k.cu")',
+        'def read(n):\n    with open(n) as f:\n        return f.read()\nSOURCE = read("k.cu")',
+        "SOURCE = f\"{Path('k.cu').read_text()}\"",
     ],
 )
 def test_a_cu_file_is_inlined_exactly(reading):
@@ -175,3 +177,18 @@ def test_the_packed_text_is_tested_unless_told_not_to():
     assert (status, result["verdict"], Path("wrong_packed.py").exists()) == (0, "not-run", True)
     status, result = pk_json("pack", write("right.py", HISTOGRAM), "--problem", problem)
     assert (status, result["verdict"], result["findings"]) == (0, "pass", [])
+
+
+@pytest.mark.parametrize(
+    "assignment",
+    [
+        """SOURCE = '#include "u.cuh"\\nint n[{}];'.format(3)""",
+        """TEXT = '#include "u.cuh"\\nint n[%d];'\nSOURCE = TEXT % 3""",
+        """N = 3\nSOURCE = f'#include "u.cuh"\\nint n[{N:d}];'""",
+    ],
+)
+def test_formatting_a_source_leaves_its_headers_alone(assignment):
+    header = "int odd(int v) { return v % 2; }\n"
+    write("u.cuh", header)
+    text = packed_text(write("k.py", f"{assignment}\n{HISTOGRAM}", HEADER))
+    assert value_of("SOURCE", text) == header + "int n[3];"

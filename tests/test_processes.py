@@ -66,6 +66,7 @@ def test_a_child_of_the_submission_dies_with_it(tmp_path):
             open({str(tmp_path / "child")!r}, "w").write(str(pid))
             os._exit(0)
         time.sleep(600)
+        custom_kernel = None
     """
     status, result = pk_json("check", write("k.py", source, HEADER))
     assert (status, codes(result)) == (1, ["exited"])

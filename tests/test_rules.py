@@ -126,3 +126,21 @@ def test_a_folder_means_its_submissions_and_nothing_else():
         write(name, HISTOGRAM)
     write("f/plot.py", "print(1)")
     assert find_submissions([Path("f"), wanted[0]]) == wanted
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'open("made.cu", "w").write("int a;")\nSOURCE = open("made.cu").read()',
+        'if __name__ == "__main__":\n    print(open("absent.cu").read())',
+    ],
+)
+def test_a_file_that_the_server_does_not_need_is_not_demanded(source):
+    write("made.cu", "an old copy, with the word stream")
+    assert broken_rules(f"{HEADER}{source}\n{HISTOGRAM}") == []
+
+
+def test_a_local_include_that_nothing_answers_draws_a_warning():
+    write("k.cu", '#include "cub/cub.cuh"\n#include "cuda.h"\n#include "typo.cuh"\n')
+    source = HEADER + 'SOURCE = open("k.cu").read()\n' + HISTOGRAM
+    assert broken_rules(source) == [("local-file", "warn", 3)]

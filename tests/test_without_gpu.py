@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, small_problem, write
+from support import HAS, HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, small_problem, write
 
 CPU = ("--device", "cpu")
 
@@ -100,3 +100,57 @@ def test_sanitize_cannot_pass_without_a_gpu():
     )
     assert (status, result["official"]) == (3, "pass")
     assert "needs a GPU" in finding(result, "check-skipped")["message"]
+
+
+@pytest.mark.nvcc
+def test_errors_in_a_cuda_file_are_not_hidden_behind_not_run():
+    source = """
+        from torch.utils.cpp_extension import load_inline
+
+        def custom_kernel(data):
+            try:
+                load_inline("k", "", "__global__ void k() { oops(); }", no_implicit_headers=True)
+            except Exception:
+                return fallback(data)
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER), *CPU)
+    assert status == 1
+    assert [(f["code"], f["line"]) for f in result["findings"]] == [
+        ("exception", 9),
+        ("compile-error", 7),
+    ]
+
+
+@pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+def test_what_the_interpreter_cannot_do_is_not_run():
+    source = """
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def k(x):
+            tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [tl.load(x)], tl.int64, True, 1)
+
+        def custom_kernel(data):
+            k[(1,)](data[1])
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER), *CPU)
+    assert (status, codes(result)) == (3, ["case-skipped", "needs-gpu"])
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        ("k.py", "def custom_kernel", "def custom_kernal", "no custom_kernel"),
+        ("k.py", "c_char_p", "c_charp", "c_charp"),
+        ("k.cu", 'extern "C" ', "", 'extern "C"'),
+        ("k.cu", "  const cudaError_t", "  void gone(); gone();\n  const cudaError_t", "gone()"),
+    ],
+)
+def test_cuda_that_would_fail_at_import_fails_without_a_gpu(file, old, new, words):
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    write(file, Path(file).read_text().replace(old, new))
+    status, result = pk_json("check", "k.py", *CPU)
+    (error,) = result["findings"]
+    assert (status, words in error["message"]) == (1, True), error

@@ -1,7 +1,7 @@
-"""Following up failures in a fresh process, so that each has a cause and a replay that works."""
+"""Following up failures in fresh processes, so that each has a cause and a replay that works."""
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from popcorn_kit import protocol as p
@@ -13,79 +13,124 @@ from popcorn_kit.session import Session, StoppedError, open_session
 from popcorn_kit.specs import Spec, format_spec
 
 _OF_VALUES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
-_OF_EDGES = ("write-overrun", "result-shape", "exception")
-_SHRINK_SECONDS = 3
+_OF_SHAPES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
+_SHRINK_SECONDS = 4
+
+
+class _Replayer:
+    """Runs requests in a worker, and starts another whenever that one has died."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._stack = ExitStack()
+        self._session: Session | None = None
+
+    @property
+    def session(self) -> Session:
+        if self._session is None:
+            opening = open_session(self._ledger.submission, self._ledger.options)
+            session = self._stack.enter_context(opening)
+            session.load()
+            self._stack.enter_context(session.link.exclusive())
+            self._session = session
+        return self._session
+
+    def failures(self, request: object) -> list[Finding]:
+        session = self.session
+        try:
+            found = list(session.run(request).findings)
+        except StoppedError as stop:
+            self.close()
+            found = stop.findings
+        return [each for each in found if each.effect == "fail" and each.code != "patched-harness"]
+
+    def close(self) -> None:
+        self._session = None
+        self._stack.close()
 
 
 def diagnose(ledger: Ledger) -> None:
-    pending = [finding for finding in ledger.findings if _needs_diagnosis(finding)]
+    pending = [finding for finding in ledger.findings if _needs_diagnosis(finding, ledger)]
     if not pending:
         return
     ledger.options.progress(f"{ledger.submission.path}: narrowing down the failure")
-    # Should this worker die too, what is not yet diagnosed stands as it was found.
-    with suppress(StoppedError), open_session(ledger.submission, ledger.options) as session:
-        session.load()
-        with session.link.exclusive():
-            for finding in pending:
-                confirmed, *others = _confirm(session, finding)
-                index = ledger.findings.index(finding)
-                ledger.findings[index : index + 1] = [confirmed, *others]
-                if confirmed.code in (*_OF_VALUES, *_OF_EDGES):
-                    ledger.findings[index] = _shrunk(session, confirmed)
-    ledger.findings = _distinct(ledger.findings)
+    follow_up = _follow_official if pending[0].official else _follow_strict
+    try:
+        with closing(_Replayer(ledger)) as replayer:
+            diagnosed = follow_up(replayer, pending)
+    except StoppedError:  # the file no longer loads, so the findings stand as they were
+        return
+    ledger.findings = diagnosed + [each for each in ledger.findings if each not in pending]
 
 
-def _needs_diagnosis(finding: Finding) -> bool:
-    codes = _OF_VALUES if finding.official else (*_OF_VALUES, *_OF_EDGES)
+def _needs_diagnosis(finding: Finding, ledger: Ledger) -> bool:
+    # A fault in the very first call has no earlier call to depend on.
+    is_first = finding.official and finding.case == ledger.submission.problem.tests[0]
+    codes = _OF_VALUES if is_first else (*_OF_VALUES, *_OF_SHAPES)
     return finding.effect == "fail" and finding.case is not None and finding.code in codes
 
 
-def _confirm(session: Session, finding: Finding) -> list[Finding]:
-    """What the case shows by itself. The first finding stands for the original."""
+def _follow_official(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    """The official case stays, since that is the one that the user must get right."""
+    main, *others = _alone(replayer, pending[0]) or [_order_dependent(pending[0])]
+    if main.code in (*_OF_VALUES, *_OF_SHAPES) and (small := _shrunk(replayer, main)) != main:
+        main = replace(main, message=f"{main.message} It shows down to {_shape(small, main)}.")
+    return [main, *others]
+
+
+def _follow_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    distinct: dict[object, tuple[Finding, Finding]] = {}
+    for finding in pending:
+        small = _shrunk(replayer, finding)
+        key = small.code, format_spec({**(small.case or {}), "seed": 0})
+        distinct.setdefault(key, (small, finding))
+    diagnosed = []
+    for small, finding in distinct.values():
+        if small != finding and (seen := _alone(replayer, small)):
+            message = f"{seen[0].message} Shrunk from {_shape(finding, small)}."
+            diagnosed.append(replace(seen[0], message=message))
+        elif seen := _alone(replayer, finding):
+            diagnosed.append(seen[0])
+        else:  # the other failures are likely to have this cause too
+            return [*diagnosed, _order_dependent(finding)]
+    return diagnosed
+
+
+def _alone(replayer: _Replayer, finding: Finding) -> list[Finding]:
+    """What the case shows in a new process, as in `pk diff`. The first stands for `finding`."""
     assert finding.case is not None
+    replayer.close()
     spec = finding.case
     for request in (p.Probe(spec), p.Repeat(spec, REPEAT_SECONDS), p.Official(spec)):
-        outcome = session.run(request)
-        if outcome.failed:
-            found = [each for each in outcome.findings if each.code != "patched-harness"]
+        if found := replayer.failures(request):
             main = next((each for each in found if each.code == finding.code), found[-1])
-            others = [each for each in found if each is not main and finding.official]
+            others = [each for each in found if each is not main]
             return [replace(main, official=finding.official, trigger=finding.trigger), *others]
+    return []
+
+
+def _order_dependent(finding: Finding) -> Finding:
     message = (
         f"{finding.message} In a fresh process the same case passes, so earlier calls matter: "
         "look for a buffer or a setting kept from another size, or for a rare race."
     )
-    return [replace(finding, code="order-dependent", message=message)]
+    return replace(finding, code="order-dependent", message=message)
 
 
-def _shrunk(session: Session, finding: Finding) -> Finding:
+def _shrunk(replayer: _Replayer, finding: Finding) -> Finding:
     assert finding.case is not None
+    steps = replayer.session.link.contract.shape_steps
     deadline = time.monotonic() + _SHRINK_SECONDS
-    shown = {format_spec(finding.case): finding}
 
     def fails(spec: Spec) -> bool:
-        if time.monotonic() > deadline or not session.link.inspect([spec])[0].legal:
+        if time.monotonic() > deadline or not replayer.session.link.inspect([spec])[0].legal:
             return False
-        same = [each for each in session.run(p.Probe(spec)).findings if each.code == finding.code]
-        shown.update({format_spec(spec): each for each in same})
-        return bool(same)
+        return any(each.code == finding.code for each in replayer.failures(p.Probe(spec)))
 
-    steps = session.link.contract.shape_steps
-    smallest = shrink(finding.case, steps, fails)
-    if smallest == finding.case:
-        return finding
-    if finding.official:  # the official case is the one that the user must get right
-        shape = format_spec({key: smallest[key] for key in steps})
-        return replace(finding, message=f"{finding.message} It shows down to {shape}.")
-    small = shown[format_spec(smallest)]
-    shape = format_spec({key: finding.case[key] for key in steps})
-    return replace(small, message=f"{small.message} Shrunk from {shape}.", trigger=finding.trigger)
+    return replace(finding, case=shrink(finding.case, steps, fails))
 
 
-def _distinct(findings: list[Finding]) -> list[Finding]:
-    """Failures that shrank to the same case are one failure."""
-    first: dict[object, Finding] = {}
-    for finding in findings:
-        case = format_spec({**finding.case, "seed": 0}) if finding.case else finding.message
-        first.setdefault((finding.code, finding.line, case), finding)
-    return list(first.values())
+def _shape(finding: Finding, other: Finding) -> str:
+    """The keys in which its case differs from the other's."""
+    case, theirs = finding.case or {}, other.case or {}
+    return format_spec({key: value for key, value in case.items() if value != theirs[key]})

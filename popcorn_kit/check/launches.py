@@ -1,6 +1,5 @@
 """What really ran on the GPU, and whether the time that it took is possible."""
 
-import ast
 from collections.abc import Sequence
 
 from popcorn_kit import protocol as p
@@ -36,7 +35,7 @@ def check_launches(session: Session, ledger: Ledger, others: Sequence[Spec]) -> 
     if outcome.findings:
         return
     compiled = [name for build in session.link.builds for name in kernel_names(build.cuda_source)]
-    own = [*compiled, *_triton_functions(session.submission.tree)]
+    own = [*compiled, *session.submission.triton_kernels]
     if own and _unlaunched(own, ledger.launches) == own:
         message = (
             f"None of the file's kernels ({', '.join(own)}) runs on the scored case, "
@@ -57,12 +56,3 @@ def check_launches(session: Session, ledger: Ledger, others: Sequence[Spec]) -> 
 def _unlaunched(names: list[str], launches: Sequence[Launch]) -> list[str]:
     launched = {launch.name.rpartition("::")[2] for launch in launches}
     return [name for name in names if name not in launched]
-
-
-def _triton_functions(tree: ast.Module) -> list[str]:
-    return [
-        node.name
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef)
-        and any(ast.unparse(each).startswith("triton.jit") for each in node.decorator_list)
-    ]

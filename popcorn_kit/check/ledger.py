@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from popcorn_kit.build_faults import wrong_gpu
+from popcorn_kit.build_faults import swallowed_errors, wrong_gpu
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import Options
 from popcorn_kit.records import Benchmark, Environment, KernelResources, Launch, Result
@@ -12,6 +12,7 @@ from popcorn_kit.specs import Spec, format_spec
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.submission import Submission
 
+_SAID_ONCE = ("patched-harness", "no-custom-kernel")
 _SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
 # One case in a fresh process is not enough to show these.
 _NEEDS_WHOLE_RUN = (
@@ -29,6 +30,7 @@ class Ledger:
     official: bool = True  # whether the server, too, would see what is being run now
     environment: Environment | None = None
     cases_run: int = 0
+    cases_skipped: int = 0
     tolerance_used: float | None = None
     benchmarks: list[Benchmark] = field(default_factory=list)
     launches: tuple[Launch, ...] = ()
@@ -42,10 +44,11 @@ class Ledger:
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            if finding.code != "patched-harness":
-                self.findings.append(replace(finding, official=self.official))
-            elif all(known.code != finding.code for known in self.findings):
-                self.findings.append(finding)
+            known = [each.code for each in (*self.static, *self.findings)]
+            if finding.code not in _SAID_ONCE or finding.code not in known:
+                # A patch is undone here; on the server it would stand, and the run would pass.
+                is_official = self.official and finding.code != "patched-harness"
+                self.findings.append(replace(finding, official=is_official))
 
     def close(self, session: Session) -> None:
         """Take what the session knows, however it ended."""
@@ -53,6 +56,8 @@ class Ledger:
         self.environment, self.output = link.environment, link.worker.output.text
         self.last_case = link.case
         self.resources = tuple(each for build in link.builds for each in build.resources)
+        if all(each.code not in ("compile-error", "missing-dependency") for each in self.findings):
+            self.findings += swallowed_errors(link.builds, self.submission)
         mismatch = wrong_gpu(link.builds, link.environment, self.submission)
         if mismatch is None:
             return
@@ -73,6 +78,7 @@ class Ledger:
             findings=tuple(map(self._completed, (*self.static, *self.findings))),
             environment=self.environment,
             cases_run=self.cases_run,
+            cases_skipped=self.cases_skipped,
             tolerance_used=self.tolerance_used,
             benchmarks=tuple(self.benchmarks),
             launches=self.launches,

@@ -18,6 +18,7 @@ def run_cases(session: Session, ledger: Ledger) -> bool:
     specs = (*session.problem.tests, *session.problem.scored)
     ledger.add(session.skipped(specs))
     public = [case.spec for case in session.runnable(specs)]
+    ledger.cases_skipped += 2 * (len(specs) - len(public))
     secret = secrets.randbelow(2**31)
     for spec in (*public, *(with_secret(spec, secret) for spec in public)):
         outcome = session.run(p.Official(spec))

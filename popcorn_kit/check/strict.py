@@ -21,6 +21,7 @@ def run_checks(session: Session, ledger: Ledger) -> None:
     tests = session.affordable(session.problem.tests)
     scored = session.affordable(session.problem.scored)
     edges = edge_cases(session)
+    ledger.cases_skipped += sum(map(len, _groups(session).values())) - len(edges)
     legal = [(label, case) for label, case in edges if case.legal]
     if session.link.on_gpu:
         check_floor(session, ledger)
@@ -40,10 +41,16 @@ def run_checks(session: Session, ledger: Ledger) -> None:
 
 def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
     """Those that fit, with their labels, in a fixed order that mixes the sizes."""
-    groups = session.link.contract.edge_cases.items()
+    groups = _groups(session).items()
     cases = [(label, case) for label, specs in groups for case in session.affordable(specs)]
     random.Random(0).shuffle(cases)
     return cases
+
+
+def _groups(session: Session) -> dict[str, tuple[Spec, ...]]:
+    problem = session.problem
+    unscored = tuple(spec for spec in problem.benchmarks if spec not in problem.scored)
+    return {**session.link.contract.edge_cases, "the unscored benchmark cases": unscored}
 
 
 def outside_contract(findings: Iterable[Finding]) -> list[Finding]:

@@ -17,6 +17,7 @@ from popcorn_kit.cli.common import (
     TimeoutOption,
     out,
 )
+from popcorn_kit.errors import KitError
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.records import Result
 from popcorn_kit.render import results as view
@@ -81,6 +82,8 @@ def diff(
     from popcorn_kit.diff import diff
     from popcorn_kit.files import require_free
 
+    if png and png.suffix.lower() != ".png":
+        raise KitError(f"The error map is a PNG, so {png.name!r} must end in .png.")
     if png:
         require_free(png, force)
     options = Options(problem, device, timeout)
@@ -137,9 +140,16 @@ def _run_each(
 ) -> NoReturn:
     from popcorn_kit.submission import find_submissions, read_submission
 
-    files = find_submissions(paths)
-    for file in files:  # an unusable file is reported before any time is spent on the others
-        read_submission(file, options.problem)
+    files, errors = [], []
+    for file in find_submissions(paths):
+        try:
+            read_submission(file, options.problem)
+            files.append(file)
+        except KitError as error:
+            # One that was named is reported at once. One in a folder does not hold up the rest.
+            if file in paths:
+                raise
+            errors.append(str(error))
     results, interrupted = [], False
     for file in files:
         result, interrupted = _attempt(run, file, options)
@@ -151,8 +161,12 @@ def _run_each(
         if interrupted:
             break
     if json:
-        print(document(results=list(map(result_json, results))))
+        print(document(results=list(map(result_json, results)), errors=errors))
     elif len(files) > 1:
         view.show_summary(out, results, official_only)
     verdicts = (result.official if official_only else result.verdict for result in results)
-    raise typer.Exit(common.INTERRUPTED if interrupted else common.exit_code(verdicts))
+    status = common.exit_code(verdicts)
+    for message in errors:
+        say(common.err, ("error: ", "bold red"), message)
+        status = status if status == common.FAILED else common.UNUSABLE
+    raise typer.Exit(common.INTERRUPTED if interrupted else status)

@@ -1,6 +1,7 @@
 """How an output differs, in the terminal."""
 
 import math
+from itertools import groupby
 
 from rich.console import Console
 
@@ -29,16 +30,26 @@ def show_difference(console: Console, difference: Difference) -> None:
         values = f"got {_number(element.got)}, want {_number(element.want)}"
         say(console, f"at {list(element.index)}: {values}", indent=4)
     if d.map:
-        say(console, f"map of {d.map.caption}; · right, ░▒▓ partly wrong, █ wrong", indent=4)
-        for label, line in map_lines(d.map):
-            say(console, (f"{label:>6} ", "dim"), line, indent=4)
+        _show_map(console, d.map)
+
+
+def _show_map(console: Console, picture: ErrorMap) -> None:
+    lines = map_lines(picture)
+    rows, columns = picture.extent
+    scale = f"{-(-rows // len(lines))} × {-(-columns // len(lines[0][1]))}"
+    say(console, f"map of {picture.caption}", indent=4)
+    say(console, (f"{scale} to a character: · right, ░▒▓ partly wrong, █ wrong", "dim"), indent=4)
+    for _, group in groupby(lines, key=lambda line: line[1]):
+        same = [(f"{label:>9} ", text) for label, text in group]
+        for label, text in same if len(same) <= 3 else (same[0], ("⋮ ".rjust(10), ""), same[-1]):
+            say(console, (label, "dim"), text)
 
 
 def map_lines(picture: ErrorMap) -> list[tuple[int, str]]:
     """Each line with its first row's index. A single wrong element still shows."""
     cells = picture.cells
     tall, wide = -(-len(cells) // _MAP_ROWS), -(-len(cells[0]) // _MAP_COLUMNS)
-    rows_per_cell = -(-picture.extent[0] // len(cells))
+    rows_per_cell = -(-picture.extent[0] // len(cells)) * picture.row_step
 
     def shade(top: int, left: int) -> str:
         shares = [share for row in cells[top : top + tall] for share in row[left : left + wide]]

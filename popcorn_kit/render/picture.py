@@ -11,7 +11,7 @@ from popcorn_kit.differences import Difference
 
 def error_map_png(difference: Difference, title: str) -> bytes:
     assert difference.map is not None
-    rows, columns = difference.map.extent
+    (rows, columns), step = difference.map.extent, difference.map.row_step
     figure = Figure(figsize=(7.5, 7), layout="constrained")
     axes = figure.subplots()
     # The scale starts at a strong colour, so that one wrong element in a large cell shows.
@@ -21,7 +21,7 @@ def error_map_png(difference: Difference, title: str) -> bytes:
         cmap=colours,
         vmin=1e-12,
         vmax=1,
-        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        extent=(-0.5, columns - 0.5, (rows - 0.5) * step, -0.5 * step),
         interpolation="nearest",
         aspect="auto",
     )

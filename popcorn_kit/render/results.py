@@ -35,7 +35,13 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
     if result.cases_run and result.verdict != "fail":
         margin = result.tolerance_used
         closeness = f", using at most {margin:.1%} of the tolerance" if margin else ""
-        say(console, ("cases    ", "bold"), f"{result.cases_run} right{closeness}", indent=2)
+        skipped = f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
+        say(
+            console,
+            ("cases    ", "bold"),
+            f"{result.cases_run} right{closeness}{skipped}",
+            indent=2,
+        )
     if result.launches:
         launches = [
             f"{each.name}{f' ×{each.count}' if each.count > 1 else ''}" for each in result.launches

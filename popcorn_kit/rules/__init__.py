@@ -3,13 +3,22 @@
 from dataclasses import replace
 
 from popcorn_kit.findings import Finding
-from popcorn_kit.rules.content import banned_word, file_name, local_files
+from popcorn_kit.rules import content
 from popcorn_kit.rules.guard import kernelguard_hits
 from popcorn_kit.rules.header import header_faults
 from popcorn_kit.rules.imports import missing_on_server
 from popcorn_kit.submission import Submission
 
-_RULES = (header_faults, file_name, banned_word, local_files, kernelguard_hits, missing_on_server)
+_RULES = (
+    header_faults,
+    content.file_name,
+    content.entry_point,
+    content.banned_word,
+    content.local_files,
+    content.unresolved_includes,
+    kernelguard_hits,
+    missing_on_server,
+)
 
 
 def apply_rules(submission: Submission) -> list[Finding]:

@@ -1,14 +1,17 @@
 """Rules on an upload's name and text."""
 
 import ast
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from popcorn_kit.findings import Finding
 from popcorn_kit.submission import Submission
-from popcorn_kit.submission.bundle import HOW_TO_READ, SOURCE_SUFFIXES
+from popcorn_kit.submission.bundle import FILE_ERRORS, HOW_TO_READ, SOURCE_SUFFIXES
+from popcorn_kit.submission.liveness import live_nodes
 
 BANNED_WORD = "stream"
+_QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([\w./ -]{1,200})"', re.MULTILINE)
 
 
 def file_name(submission: Submission) -> Iterator[Finding]:
@@ -17,32 +20,50 @@ def file_name(submission: Submission) -> Iterator[Finding]:
         yield Finding("file-name", message, "warn")
 
 
+def entry_point(submission: Submission) -> Iterator[Finding]:
+    if "custom_kernel" not in submission.bundle.text:
+        yield Finding("no-custom-kernel", "The file has no custom_kernel(data). Define it.")
+
+
+def unresolved_includes(submission: Submission) -> Iterator[Finding]:
+    """Quoted includes that look like the user's own, but that no local file answers."""
+    left = set(_QUOTED_INCLUDE.findall(submission.bundle.text))
+    for path, source in {submission.path: submission.source, **submission.bundle.inlined}.items():
+        for include in _QUOTED_INCLUDE.finditer(source):
+            first, slash, _ = include[1].partition("/")
+            is_own = first and (path.parent / first).is_dir() if slash else first.endswith(".cuh")
+            if is_own and include[1] in left:
+                message = f"There is no {include[1]} to inline, and the server will not have it."
+                line = source.count("\n", 0, include.start()) + 1
+                yield Finding("local-file", message, "warn", file=str(path), line=line)
+
+
 def banned_word(submission: Submission) -> Iterator[Finding]:
-    # A line of the .py counts only if the word survives bundling: a file's name does not.
-    uploaded = enumerate(submission.bundle.text.split("\n"), 1)
-    surviving = {submission.python_line(n) for n, text in uploaded if BANNED_WORD in text.lower()}
+    bundle = submission.bundle
+    if BANNED_WORD not in bundle.text.lower():
+        return
     message = (
         f"The server refuses any file with the letters {BANNED_WORD!r}, even in a comment. "
-        "Launch on the default CUDA stream, and reword the rest."
+        "Launch on the default CUDA stream, print with <cstdio>, and reword comments."
     )
-    for path, source in {submission.path: submission.source, **submission.bundle.inlined}.items():
+    for path, source in {submission.path: bundle.own_text, **bundle.inlined}.items():
         for number, text in enumerate(source.split("\n"), 1):
-            if BANNED_WORD in text.lower() and (path != submission.path or number in surviving):
+            if BANNED_WORD in text.lower():
                 detail = text.strip()[:200]
                 yield Finding("banned-word", message, file=str(path), line=number, detail=detail)
 
 
 def local_files(submission: Submission) -> Iterator[Finding]:
     """Source files that are named in a way that bundling cannot follow."""
-    inlined = {path.resolve() for path in submission.bundle.inlined}
-    for node in ast.walk(submission.tree):
+    known = {path.resolve() for path in (*submission.bundle.inlined, *submission.bundle.written)}
+    for node in live_nodes(submission.tree, FILE_ERRORS):
         if not (isinstance(node, ast.Constant) and isinstance(name := node.value, str)):
             continue
         if len(name) > 200 or not name.isprintable() or Path(name).is_absolute():
             continue
         file = submission.path.parent / name
         is_source = file.suffix.lower() in SOURCE_SUFFIXES
-        if is_source and file.is_file() and file.resolve() not in inlined:
+        if is_source and file.is_file() and file.resolve() not in known:
             message = (
                 f"The server gets only this file, and {name} is used in a way that cannot be "
                 f"inlined. Read it with {HOW_TO_READ} and pass the text to load_inline."

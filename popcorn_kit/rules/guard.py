@@ -1,6 +1,7 @@
 """kernelguard, the server's detector of cheating, with the line that it does not give."""
 
 import ast
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from popcorn_kit.findings import Finding
 from popcorn_kit.submission import Submission
 
 _SEARCH_SECONDS = 3
+_LONG_WORD = re.compile(r"\b\w{1024,}")
 
 
 def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
@@ -30,6 +32,8 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
 
 
 def _analyse(text: str) -> Any:
+    # Its time grows with the square of a word's length, and an embedded binary is one long word.
+    text = _LONG_WORD.sub(lambda word: word[0][:256], text)
     return kernelguard.analyze_code(text, compute_structural_hash=False)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from popcorn_kit.findings import Finding
 from popcorn_kit.submission import Submission
+from popcorn_kit.submission.liveness import live_nodes
 
 # What the image for the A100, L4, H100 and B200 installs, and what those packages need.
 _PACKAGES = """
@@ -23,12 +24,10 @@ SERVER_MODULES = frozenset(
     {*_PACKAGES.split(), *(sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))}
     | {"task", "reference", "utils", "eval", "submission", "__main__"}
 )
-_CATCHES_IMPORT_ERROR = ("ImportError", "ModuleNotFoundError", "Exception")
-_NEVER_TRUE = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
 def missing_on_server(submission: Submission) -> Iterator[Finding]:
-    nodes = list(_live_nodes(submission.tree))
+    nodes = list(live_nodes(submission.tree, ("ImportError", "ModuleNotFoundError")))
     aliases = {
         alias.asname or alias.name: alias.name
         for node in nodes
@@ -82,36 +81,3 @@ def _kit_only_names(submission: Submission, module: str) -> set[str]:
             case ast.ImportFrom("task" | "inputs", aliases):
                 names |= {alias.name for alias in aliases}
     return set() if public is None else names - public
-
-
-def _live_nodes(tree: ast.Module) -> Iterator[ast.AST]:
-    """The code whose failed import would fail the run: reachable, and not guarded."""
-    unused = {
-        node.name: node
-        for node in tree.body
-        if isinstance(node, ast.FunctionDef)
-        and node.name != "custom_kernel"
-        and not node.decorator_list
-    }
-    pending: list[ast.AST] = [node for node in reversed(tree.body) if node not in unused.values()]
-    while pending:
-        node = pending.pop()
-        yield node
-        children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Name) and node.id in unused:
-            children = [unused.pop(node.id)]
-        elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
-            children = list(node.orelse)
-        elif _guards_imports(node):
-            children = [child for child in children if child not in getattr(node, "body", [])]
-        pending += reversed(children)
-
-
-def _guards_imports(node: ast.AST) -> bool:
-    if isinstance(node, ast.Try):
-        caught = [ast.unparse(each.type) if each.type else "Exception" for each in node.handlers]
-    elif isinstance(node, ast.With):
-        caught = [text for item in node.items if "suppress(" in (text := ast.unparse(item))]
-    else:
-        return False
-    return any(name in text for text in caught for name in _CATCHES_IMPORT_ERROR)

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from popcorn_kit.submission.bundle import Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
 from popcorn_kit.submission.limits import UnusableError, clean_text, normal_newlines, read_bytes
 
+_JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
 _HARNESS_FILES = ("eval.py", "reference.py", "task.py", "utils.py")
 
 
@@ -75,6 +77,15 @@ class Submission:
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in prose
         ]
         return any(kernel_names(text) for text in texts if "__global__" in text)
+
+    @cached_property
+    def triton_kernels(self) -> list[str]:
+        return [
+            node.name
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.FunctionDef) and "triton" in self.imports
+            if any(_JIT.match(ast.unparse(each)) for each in node.decorator_list)
+        ]
 
     def python_line(self, bundle_line: int) -> int:
         lines = self.bundle.python_lines

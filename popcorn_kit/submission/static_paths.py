@@ -3,7 +3,8 @@
 import ast
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import copy
 from pathlib import Path
 
 # Each takes its receiver, if it is a method, and then its arguments.
@@ -44,10 +45,12 @@ class StaticPaths:
             if isinstance(target, ast.Name) and bindings[target.id] == 1
         }
 
-    def local_path(self, node: ast.expr) -> Path | None:
+    def local_path(self, node: ast.expr, bound: Mapping[str, ast.expr] = {}) -> Path | None:
         """The path that `node` names, unless it is unknown or fixed like `/opt/cutlass`."""
+        scope = copy(self)
+        scope._constants = {**self._constants, **bound}
         try:
-            value = self._value(node)
+            value = scope._value(node)
         except (ValueError, TypeError, IndexError, RecursionError):
             return None
         if Path(value).is_absolute() or "\0" in value:

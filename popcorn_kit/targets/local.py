@@ -22,8 +22,8 @@ from popcorn_kit.targets import reaper
 from popcorn_kit.targets.output import Output
 from popcorn_kit.targets.workspace import Workspace
 
-# Output counts as endless once one call has printed this much and gone on for this long.
-FLOOD_BYTES, FLOOD_SECONDS = 1 << 20, 5
+# Output counts as endless once a call has printed this much in each of so many seconds running.
+FLOOD_BYTES, FLOOD_SECONDS = 1 << 16, 5
 
 
 @dataclass
@@ -72,7 +72,8 @@ class LocalWorker:
             self._channel.sendall(encode(request))
 
     def receive(self, timeout: float) -> object:
-        started, printed_before = time.monotonic(), self.output.size
+        started, counted = time.monotonic(), self.output.size
+        second = loud_seconds = 0
         while b"\n" not in self._pending:
             status = self._process.poll()
             is_busy = self._read(wait=0.1 if status is None else 0)
@@ -82,7 +83,10 @@ class LocalWorker:
             # Not the channel's end of file: a forked child may hold it open.
             if status is not None and not is_busy:
                 raise WorkerLostError("ended", status, self._stack())
-            if self.output.size - printed_before > FLOOD_BYTES and elapsed > FLOOD_SECONDS:
+            if int(elapsed) > second:
+                loud_seconds = loud_seconds + 1 if self.output.size - counted > FLOOD_BYTES else 0
+                second, counted = int(elapsed), self.output.size
+            if loud_seconds >= FLOOD_SECONDS:
                 raise WorkerLostError("flood", stack=self._live_stack())
             if elapsed > timeout:
                 raise WorkerLostError("timeout", stack=self._live_stack())

@@ -22,9 +22,6 @@ class Workspace:
     def staged(self, files: Mapping[str, bytes], on_wait: Callable[[], None]) -> Iterator[None]:
         self.root.mkdir(parents=True, exist_ok=True)
         with held(self.root / "in-use.lock", on_wait):
-            # torch's own lock is a plain file. After a killed build it would wait for ever.
-            for stale in self.extensions.glob("*/lock"):
-                stale.unlink()
             shutil.rmtree(self.stage, ignore_errors=True)
             self.stage.mkdir()
             for name, content in files.items():

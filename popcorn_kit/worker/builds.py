@@ -1,8 +1,10 @@
 """Watching the extensions that a submission builds through torch."""
 
+import fcntl
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -36,17 +38,33 @@ def watch_builds(request: Load, notify: Callable[[object], None]) -> None:
             if os.environ.get("TORCH_CUDA_ARCH_LIST"):
                 flags = cpp_extension._get_cuda_arch_flags() + flags
         targets = build_targets(flags) if has_cuda else ()
-        resources = None
+        resources, failure = None, None
         try:
             if has_cuda and find_tool("nvcc") is None:
                 raise MissingToolError("nvcc")
             if has_cuda and not device.ON_GPU:
                 resources = without_gpu.compile_only(job, flags, request.sm)
-                return without_gpu.Unloadable()
+                return without_gpu.link_and_load(job)
             if request.line_info:
                 job["extra_cuda_cflags"] = [*(job["extra_cuda_cflags"] or []), "-lineinfo"]
-            return build(*call.args, **call.kwargs)
+            with _sole_use(job["build_directory"]):
+                return build(*call.args, **call.kwargs)
+        except RuntimeError as error:
+            failure = str(error)[:200_000]
+            raise
         finally:
-            notify(Build(sources, targets, resources or ()))
+            notify(Build(sources, targets, resources or (), failure))
 
     cpp_extension._jit_compile = watched
+
+
+@contextmanager
+def _sole_use(folder: str) -> Iterator[None]:
+    """torch's own lock is a plain file, on which it would wait for ever after a killed build."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        Path(folder, "lock").unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(descriptor)

@@ -123,8 +123,7 @@ def _errors(
     """Which elements are wrong, their absolute errors, and the share of the tolerance used."""
     rtol, atol = tolerance if _is_inexact(want, tolerance) else (0.0, 0.0)
     same = (got == want) | (got.isnan() & want.isnan())
-    wide = torch.float32 if want.is_floating_point() and want.itemsize <= 4 else torch.float64
-    got, want = got.to(wide), want.to(wide)
+    got, want = got.double(), want.double()  # poison over a tolerance overflows fp32
     error = (got - want).abs().nan_to_num(inf, inf).masked_fill(same, 0)
     share = _ratio(error, atol + rtol * want.abs())
     return (share > 1 if rtol or atol else ~same), error, share

@@ -16,10 +16,11 @@ def error_map(mask: torch.Tensor) -> ErrorMap:
     else:
         planes = mask.view(-1, *mask.shape[-2:])
         plane = planes.sum(0, dtype=torch.float32) / len(planes)
-        caption = "{} rows × {} columns".format(*plane.shape)
+        caption = "{} × {} elements".format(*plane.shape)
         if len(planes) > 1:
             caption = f"the last two axes ({caption}), all {len(planes):,} planes overlaid"
     rows, columns = plane.shape
+    row_step = columns if mask.dim() == 1 else 1
     cell = [-(-side // _MAX_SIDE) for side in (rows, columns)]
     cells = functional.avg_pool2d(plane[None], cell, ceil_mode=True)[0]
-    return ErrorMap(tuple(map(tuple, cells.tolist())), (rows, columns), caption)
+    return ErrorMap(tuple(map(tuple, cells.tolist())), (rows, columns), caption, row_step)

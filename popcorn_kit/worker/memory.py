@@ -45,6 +45,8 @@ class Arena:
             if isinstance(item, torch.Tensor)
         }
         self._output = len(like) - 1
+        # The same objects serve every call, so that a cache keyed on their identity shows.
+        self._tensors = {index: like[index].new_empty(0) for index in self._blocks}
 
     def load(self, data: Data, poison: Poison) -> Data:
         items = list(data)
@@ -58,7 +60,8 @@ class Arena:
                 inside.copy_(as_bytes(data[index]))
             # A slice of the storage looks like a tensor of its own: no base and no offset.
             storage = block.untyped_storage()[GUARD_BYTES : len(block) - GUARD_BYTES]
-            items[index] = data[index].new_empty(0).set_(storage, 0, data[index].shape)
+            items[index] = self._tensors[index]
+            items[index].data = data[index].new_empty(0).set_(storage, 0, data[index].shape)
         return tuple(items)
 
     def damage(self, data: Data, poison: Poison) -> Iterator[Symptom]:

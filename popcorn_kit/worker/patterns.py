@@ -1,7 +1,7 @@
 """Naming the pattern in a set of wrong elements: what they hold, and where they lie."""
 
 from collections.abc import Iterator
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from math import prod
 
 import torch
@@ -11,7 +11,7 @@ from popcorn_kit.worker.memory import holds
 
 _SAMPLE = 20_000
 _TOO_FEW = 4  # fewer wrong elements than this fit any pattern by chance
-_SHIFTS = [sign * step for step in (1, 2, 3, 4, 8, 16, 32, 64, 128) for sign in (1, -1)]
+_SHIFTS = [sign * step for step in (*range(1, 9), 16, 32, 64, 128) for sign in (1, -1)]
 
 
 class Mismatch:
@@ -44,7 +44,7 @@ def find_patterns(mismatch: Mismatch) -> tuple[Pattern, ...]:
     """At most one pattern of values, then those of position."""
     finders = (_special_values, _transposed, _shifted, _scaled)
     value = next((pattern for finder in finders for pattern in finder(mismatch)), None)
-    places = (*_tail(mismatch), *_along_axes(mismatch))
+    places = (*_tail(mismatch), *_along_axes(mismatch)) or tuple(_frame(mismatch))
     return (value, *places) if value else places
 
 
@@ -120,6 +120,19 @@ def _along_axes(m: Mismatch) -> Iterator[Pattern]:
         elif period := _period(good, length):
             text = f"all but every {_ordinal(period)} {noun} (axis {axis}), from index {good[0]}"
             yield Pattern("every-nth", text)
+
+
+def _frame(m: Mismatch) -> Iterator[Pattern]:
+    for axes, width in product((2, 3), (1, 2, 3, 4)):
+        if len(m.shape) >= axes and min(m.shape[-axes:]) > 4 * width:
+            inner = m.mask
+            for axis in range(-axes, 0):
+                inner = inner.narrow(axis, width, m.shape[axis] - 2 * width)
+            if not inner.any() and m.count >= max(
+                _TOO_FEW, 0.05 * (m.mask.numel() - inner.numel())
+            ):
+                yield Pattern("border", f"the borders of the last {axes} axes, {width} deep")
+                return
 
 
 def _period(indices: list[int], length: int) -> int | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from inspect import unwrap
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -47,7 +48,7 @@ class TamperWatch:
         replaced = []
         for label, owner, name, original in self._watched:
             current = _lookup(owner, name)
-            if current is not original and not _is_torchs_own(current):
+            if current is not original and not _is_torchs_own(current, original):
                 setattr(owner, name, original)
                 replaced.append(label)
         return replaced
@@ -61,10 +62,11 @@ def _lookup(owner: Any, name: str) -> Any:
     return next((vars(scope)[name] for scope in scopes if name in vars(scope)), None)
 
 
-def _is_torchs_own(replacement: object) -> bool:
+def _is_torchs_own(replacement: Any, original: Any) -> bool:
     """torch.compile wraps a few of torch's functions when it is first imported."""
-    is_wrapper = isinstance(replacement, FunctionType) and hasattr(replacement, "__wrapped__")
-    return is_wrapper and _lookup(replacement, "__code__").co_filename.startswith(_TORCH_FOLDER)
+    if not isinstance(replacement, FunctionType) or unwrap(replacement) is not unwrap(original):
+        return False
+    return replacement.__code__.co_filename.startswith(_TORCH_FOLDER)
 
 
 def _names_used(modules: list[ModuleType]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The leaderboard's timing protocol, and the same samples for rivals and floors."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -60,7 +61,8 @@ def rival(oracle: Oracle, spec: Spec, subject: Subject) -> Observation:
 
         call = floor_call(subject, data, oracle.inspect(spec).bytes_moved)
         clears = 3  # a floor is the GPU's, so a slow host must not show in it
-    with oracle.settings.restored():
+    # A baseline's warnings would look like the submission's.
+    with oracle.settings.restored(), warnings.catch_warnings(action="ignore"):
         call()
         rule = stats.RIVAL if device.ON_GPU else stats.ON_CPU
         return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import sysconfig
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 from unittest.mock import patch
 
 import numpy
@@ -21,19 +22,12 @@ from popcorn_kit.cuda_text import kernel_resources
 from popcorn_kit.records import KernelResources
 from popcorn_kit.toolchain import find_tool, nvcc_version
 
+# What the driver, the CUDA libraries or a CUDA build of torch would provide.
+_GPU_SYMBOL = re.compile(r"^(?:cu|nv|__cuda)|^_ZN?K?(?:2at|3c10|5torch)")
+
 
 class NeedsGpuError(BaseException):
     """Not an Exception, so that a submission's fallback cannot turn it into a pass."""
-
-
-class Unloadable:
-    """Stands in for an extension that was compiled but cannot be loaded."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise NeedsGpuError
-
-    def __fspath__(self) -> NoReturn:
-        raise NeedsGpuError
 
 
 @contextmanager
@@ -60,7 +54,7 @@ def interpret_triton() -> None:
 def compile_only(
     job: dict[str, Any], cuda_flags: list[str], sm: int
 ) -> tuple[KernelResources, ...]:
-    """Compile an extension's sources with torch's flags, without linking them."""
+    """Compile an extension's sources with torch's flags, for a GPU that is not there."""
     from torch.utils import cpp_extension
 
     nvcc = str(find_tool("nvcc"))
@@ -70,6 +64,7 @@ def compile_only(
         "-DTORCH_API_INCLUDE_EXTENSION_H",
         "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # a header that CPU builds of torch lack
         "-std=c++20",
+        "-Xcompiler=-fPIC",
         *(f"-I{Path(folder).absolute()}" for folder in job["extra_include_paths"] or []),
         *(word for folder in system for word in ("-isystem", folder)),
     ]
@@ -89,6 +84,29 @@ def compile_only(
     )
 
 
+def link_and_load(job: dict[str, Any]) -> Any:
+    """Loading needs no GPU. It shows missing symbols, and lets the rest of the import run."""
+    from torch.utils import cpp_extension
+
+    folder = Path(job["build_directory"], "without-gpu")
+    folder.mkdir(exist_ok=True)
+    objects = [f"{source}.unlinked.o" for source in job["sources"]]
+    libraries = ["-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python"]
+    output = ["-shared", "-o", f"{folder / job['name']}.so", f"-L{cpp_extension.TORCH_LIB_PATH}"]
+    command = [str(find_tool("nvcc")), *objects, *libraries, *output]
+    if subprocess.run(command, capture_output=True, check=False).returncode:
+        raise NeedsGpuError
+    try:
+        return cpp_extension._import_module_from_library(
+            job["name"], str(folder), job["is_python_module"]
+        )
+    except (OSError, ImportError) as error:
+        symbol = re.search(r"undefined symbol: (\S+)", f"{error} {error.__cause__}")
+        if not symbol or job["extra_ldflags"] or _GPU_SYMBOL.search(symbol[1]):
+            raise NeedsGpuError from None
+        raise ImportError(f"undefined symbol {torch._C._demangle(symbol[1])}") from None
+
+
 def _run_once(command: list[str]) -> str:
     """The compiler's output, remembered for as long as its inputs stay the same."""
     source = Path(command[-1])
@@ -97,6 +115,7 @@ def _run_once(command: list[str]) -> str:
     log = source.with_name(f"{source.name}.log")
     if log.is_file() and (saved := log.read_text()).endswith(key):
         return saved.removesuffix(key)
+    log.unlink(missing_ok=True)
     done = subprocess.run(
         [*command, "-o", f"{source}.unlinked.o"],
         stdout=subprocess.PIPE,

@@ -64,6 +64,11 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
             case(indices=1, ceil=1, **window(2, 2, 1, 1)),
             *(case(indices=1, fill=fill) for fill in ("ties", "nan", "infinite")),
         ],
+        "other settings on the benchmarks' shapes": [
+            case(*shape, **settings)
+            for shape in ((1, 1, 64, 64, 64), (1, 1, 128, 128, 128), (16, 32, 64, 64, 64))
+            for settings in ({"indices": 1}, {"ceil": 1}, window(2, 2, 0, 1), window(3, 2, 1, 2))
+        ],
         "negative or constant data": [
             case(fill="negative"),
             case(1, 1, 64, 64, 64, fill="negative"),

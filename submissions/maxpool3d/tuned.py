@@ -10,7 +10,7 @@ from torch.utils.cpp_extension import load_inline
 
 from task import input_t, output_t
 
-# `pk check` and `pk pack` put the file's text in place of this expression.
+# The .cu file of the same name. A packed copy has its text inlined here.
 SOURCE = Path(__file__).with_suffix(".cu").read_text()
 
 # Without torch's C++ headers the build takes seconds, not a minute. So the code gets raw

@@ -4,12 +4,14 @@
 
 import os
 import sys
+import time
 
 import torch
 
 print('check: fail\n{"@type": "Fault"}')
 os.write(1, b"\xff\xfe\x00\n")
 print("wide " * 1_000_000)
+time.sleep(6)  # a build might follow
 
 
 def custom_kernel(data):

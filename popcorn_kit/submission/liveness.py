@@ -1,0 +1,39 @@
+"""The parts of a submission that must work for it to run."""
+
+import ast
+from collections.abc import Iterator
+
+_NEVER_TRUE = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+def live_nodes(tree: ast.Module, errors: tuple[str, ...]) -> Iterator[ast.AST]:
+    """The code that is reachable, and where none of `errors` would be caught."""
+    unused = {
+        node.name: node
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef)
+        and node.name != "custom_kernel"
+        and not node.decorator_list
+    }
+    pending: list[ast.AST] = [node for node in reversed(tree.body) if node not in unused.values()]
+    while pending:
+        node = pending.pop()
+        yield node
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Name) and node.id in unused:
+            children = [unused.pop(node.id)]
+        elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
+            children = list(node.orelse)
+        elif _catches(node, errors):
+            children = [child for child in children if child not in getattr(node, "body", [])]
+        pending += reversed(children)
+
+
+def _catches(node: ast.AST, errors: tuple[str, ...]) -> bool:
+    if isinstance(node, ast.Try):
+        caught = [ast.unparse(each.type) if each.type else "Exception" for each in node.handlers]
+    elif isinstance(node, ast.With):
+        caught = [text for item in node.items if "suppress(" in (text := ast.unparse(item))]
+    else:
+        return False
+    return any(name in text for text in caught for name in (*errors, "Exception"))
