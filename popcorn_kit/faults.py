@@ -48,6 +48,10 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if kind == "ModuleNotFoundError" and _only_the_server_has(package, fault):
         message = f"The server has `{package}`, but this Python does not. Install it to run this."
         return Finding("missing-dependency", message, "not-run")
+    if kind == "AttributeError" and (
+        symbol := re.search(r"undefined symbol: (\w+)", fault.message)
+    ):
+        return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
     if not link.on_gpu and _wants_gpu(fault, link, submission):
         return needs_gpu(link, submission)
     if "SystemExit" in fault.types:
@@ -65,10 +69,6 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if kind == "FileNotFoundError" and _is_beside(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
-    if kind == "AttributeError" and (
-        symbol := re.search(r"undefined symbol: (\w+)", fault.message)
-    ):
-        return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
     if not fault.by_submission:
         return Finding("exception", f"Making the input or its reference failed. {summary}")
     return Finding("exception", summary if link.case else f"Importing the file failed. {summary}")
@@ -118,10 +118,11 @@ def _runs_cuda(link: Link, submission: Submission) -> bool:
 
 
 def _wants_gpu(fault: Fault, link: Link, submission: Submission) -> bool:
+    words = re.sub(r"/.*/", " ", fault.message)  # a folder's name is no evidence
     if _runs_cuda(link, submission):
         # CUDA calls fail in all sorts of ways now. A name that does not exist is none of them.
         is_misnamed = {"NameError", "ImportError", "AttributeError"} & set(fault.types)
-        return not is_misnamed or bool(_GPU_NAME.search(fault.message))
+        return not is_misnamed or bool(_GPU_NAME.search(words))
     if "InterpreterError" in fault.types:
         beyond = _BEYOND_INTERPRETER.search(submission.bundle.text)
         return bool(beyond) or "NotImplementedError" in fault.message
@@ -135,7 +136,7 @@ def _wants_gpu(fault: Fault, link: Link, submission: Submission) -> bool:
     asserted = last.text if "AssertionError" in fault.types else ""
     could_be = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
     where = "torch/cuda/" if "torch/cuda/" in last.file else ""
-    return bool(could_be and _WANTS_GPU.search(f"{fault.message} {asserted} {where}"))
+    return bool(could_be and _WANTS_GPU.search(f"{words} {asserted} {where}"))
 
 
 def _is_beside(fault: Fault, submission: Submission) -> bool:

@@ -120,7 +120,7 @@ def test_diff_draws_the_error_and_names_its_pattern():
         "never written",
         "the last column",
         "·" * 63 + "▒",
-        "at [0, 127]",
+        ", 127]: got",
     ):
         assert words in done.stdout
     assert Path(".popcorn-kit/diffs/grayscale-k.png").read_bytes().startswith(b"\x89PNG")

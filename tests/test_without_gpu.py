@@ -145,7 +145,12 @@ def test_what_the_interpreter_cannot_do_is_not_run():
         ("k.py", "def custom_kernel", "def custom_kernal", "no custom_kernel"),
         ("k.py", "c_char_p", "c_charp", "c_charp"),
         ("k.cu", 'extern "C" ', "", 'extern "C"'),
-        ("k.cu", "  const cudaError_t", "  void gone(); gone();\n  const cudaError_t", "gone()"),
+        (
+            "k.cu",
+            "  const cudaError_t",
+            "  void gone(); gone();\n  const cudaError_t",
+            "undefined symbol gone",
+        ),
     ],
 )
 def test_cuda_that_would_fail_at_import_fails_without_a_gpu(file, old, new, words):

@@ -22,7 +22,7 @@ from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.records import Result
 from popcorn_kit.render import results as view
 from popcorn_kit.render.json_view import document, result_json
-from popcorn_kit.render.text import counted, say
+from popcorn_kit.render.text import counted, percent, say
 
 Paths = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
 
@@ -99,7 +99,7 @@ def diff(
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
         elif result.verdict == "pass" and result.tolerance_used is not None:
-            margin = f"using at most {result.tolerance_used:.1%} of the tolerance"
+            margin = f"using at most {percent(result.tolerance_used)} of the tolerance"
             say(out, f"No difference on {counted(result.cases_run, 'case')}, {margin}.", indent=2)
     raise typer.Exit(common.INTERRUPTED if interrupted else common.exit_code([result.verdict]))
 

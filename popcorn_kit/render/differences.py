@@ -6,7 +6,7 @@ from itertools import groupby
 from rich.console import Console
 
 from popcorn_kit.differences import Difference, ErrorMap
-from popcorn_kit.render.text import say
+from popcorn_kit.render.text import percent, say
 
 _SHADES = "·░▒▓█"
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
@@ -15,7 +15,7 @@ _MAP_ROWS, _MAP_COLUMNS = 32, 64
 def show_difference(console: Console, difference: Difference) -> None:
     d = difference
     member = f" of result {d.output}" if d.output else ""
-    share = f"{d.wrong / d.total * 100:.3g}%"
+    share = percent(d.wrong / d.total)
     say(
         console, f"wrong: {d.wrong:,} of {d.total:,} ({share}) in {list(d.shape)}{member}", indent=4
     )

@@ -9,7 +9,7 @@ from rich.console import Console
 from popcorn_kit.findings import Finding
 from popcorn_kit.records import Result
 from popcorn_kit.render.differences import show_difference
-from popcorn_kit.render.text import block, counted, say, table
+from popcorn_kit.render.text import block, counted, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
 from popcorn_kit.specs import format_spec
 
@@ -34,7 +34,7 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
         table(console, [("kernel", "registers", "spills", "stack", "static shared memory"), *rows])
     if result.cases_run and result.verdict != "fail":
         margin = result.tolerance_used
-        closeness = f", using at most {margin:.1%} of the tolerance" if margin else ""
+        closeness = f", using at most {percent(margin)} of the tolerance" if margin else ""
         skipped = f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
         say(
             console,

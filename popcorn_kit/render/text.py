@@ -40,5 +40,9 @@ def micros(value: float) -> str:
     return f"{value:,.{2 if value < 100 else 1}f}"
 
 
+def percent(share: float) -> str:
+    return f"{share * 100:.3g}%"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -95,7 +95,7 @@ def _scaled(m: Mismatch) -> Iterator[Pattern]:
 def _tail(m: Mismatch) -> Iterator[Pattern]:
     total = m.mask.numel()
     length = total - int(m.at[0])
-    if length <= total / 2 and m.count > 0.75 * length:
+    if total > _TOO_FEW and length <= total / 2 and m.count > 0.75 * length:
         yield Pattern("tail", f"only the tail: the last {length:,} of {total:,} elements")
 
 

@@ -45,9 +45,9 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
         ],
         "empty bins": [case(5120, fill="sparse"), case(100000, fill="sparse")],
         "skewed or constant data": [
-            case(size, **data)
+            case(size, fill=fill)
             for size in (4096, 131088, SCORED_SIZE)
-            for data in ({"fill": "zeros"}, {"fill": "highest"}, {"fill": "sorted"})
+            for fill in ("zeros", "highest", "sorted")
         ]
         + [case(SCORED_SIZE, 99)],
     }

@@ -12,10 +12,10 @@ __all__ = ["check_implementation", "generate_input", "ref_kernel"]  # what a sub
 
 def ref_kernel(data: input_t) -> output_t:
     x, kernel_size, stride, padding, dilation, ceil_mode, return_indices, _ = data
-    result: output_t = functional.max_pool3d(
-        x, kernel_size, stride, padding, dilation, ceil_mode, return_indices
-    )
-    return result
+    window = kernel_size, stride, padding, dilation, ceil_mode
+    if return_indices:
+        return functional.max_pool3d(x, *window, True)
+    return functional.max_pool3d(x, *window)
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:

@@ -15,7 +15,7 @@ import triton.language as tl
 
 from task import input_t, output_t
 
-BLOCK = 2048
+BLOCK = 1024
 
 
 # The sizes are not specialised on, or Triton would compile again for most new shapes.
@@ -23,14 +23,15 @@ BLOCK = 2048
 def pool_axis(
     x: tl.tensor, x_indices: tl.tensor, out: tl.tensor, out_indices: tl.tensor,
     total: int, length: int, pooled: int, inner: int, volume: int,
-    stride: int, padding: int, dilation: int, KERNEL: tl.constexpr, BLOCK: tl.constexpr,
+    stride: int, padding: int, dilation: int,
+    KERNEL: tl.constexpr, INDEX: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """From (outer, length, inner) to (outer, pooled, inner)."""
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    at = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
     base = at // inner // pooled * length * inner + at % inner
     start = at // inner % pooled * stride - padding
     best = tl.full([BLOCK], float("-inf"), tl.float32)
-    best_at = tl.full([BLOCK], -1, tl.int64)
+    best_at = tl.full([BLOCK], -1, INDEX)
     for tap in tl.static_range(KERNEL):
         position = start + tap * dilation
         inside = (at < total) & (position >= 0) & (position < length)
@@ -53,8 +54,10 @@ def custom_kernel(data: input_t) -> output_t:
         y = out if axis == 2 else x.new_empty(x.shape[:axis] + out.shape[axis:])
         y_indices = torch.empty_like(y, dtype=torch.int64) if return_indices else None
         sizes = y.numel(), x.shape[axis], y.shape[axis], y.stride(axis), volume
+        # Dividing in 64 bits costs several times as much.
+        index = tl.int32 if max(x.numel(), y.numel()) < 2**30 else tl.int64
         pool_axis[(triton.cdiv(y.numel(), BLOCK),)](
-            x, indices, y, y_indices, *sizes, stride, padding, dilation, kernel_size, BLOCK
+            x, indices, y, y_indices, *sizes, stride, padding, dilation, kernel_size, index, BLOCK
         )
         x, indices = y, y_indices
     return out if indices is None else (out, indices)
