@@ -1,8 +1,8 @@
 """Print the path of a Python that has the kit's dependencies and the extras named as arguments.
 
 That is this Python if it has them. Otherwise it is .venv, into which only the missing packages
-are installed: if this Python has torch, .venv borrows its packages. Only the standard library
-is available here.
+are installed: if this Python has torch, .venv borrows its packages. An extra written as +NAME is
+installed only along with something else. Only the standard library is available here.
 """
 
 import os
@@ -51,7 +51,10 @@ def create_venv() -> None:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this runs on whatever Python make found
         sys.exit("popcorn-kit needs Python 3.11 or newer. Name one: make PYTHON=python3.12")
-    missing = [each for each in requirements(sys.argv[1:]) if not is_installed(each)]
+    needed = requirements([extra for extra in sys.argv[1:] if not extra.startswith("+")])
+    wanted = requirements([extra.removeprefix("+") for extra in sys.argv[1:]])
+    is_ready = all(map(is_installed, needed))
+    missing = [] if is_ready else [each for each in wanted if not is_installed(each)]
     if missing and Path(sys.prefix).resolve() != VENV.resolve():
         if not VENV_PYTHON.exists():
             create_venv()

@@ -16,6 +16,7 @@ def make_check(file):
         "-C",
         ROOT,
         "check",
+        "ARGS=",
         f"FILE={Path(file).absolute()}",
         f"PYTHON={sys.executable}",
     ]
@@ -24,7 +25,7 @@ def make_check(file):
     )
 
 
-@pytest.mark.skipif(not HAS["triton"], reason="make check would install triton")
+@pytest.mark.nvcc
 def test_make_check_fails_only_if_something_failed():
     failing = make_check(write("it's $(wrong) `too`.py", "def custom_kernel(", HEADER))
     assert failing.returncode != 0
@@ -35,6 +36,7 @@ def test_make_check_fails_only_if_something_failed():
 
 
 def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
+    pytest.importorskip("hatchling")
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
         cwd=ROOT,

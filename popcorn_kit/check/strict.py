@@ -11,8 +11,8 @@ from popcorn_kit.findings import Finding
 from popcorn_kit.session import Outcome, Session, StoppedError
 from popcorn_kit.specs import Spec
 
-# Time limits for the repeated calls. Only an interpreter, or a slow kernel, reaches them.
-REPEAT_SECONDS, SCORED_REPEAT_SECONDS = 5, 0.4
+# Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
+REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
 _NEAR_TOLERANCE = 0.5
 
 
@@ -30,7 +30,8 @@ def run_checks(session: Session, ledger: Ledger) -> None:
     if not all(_passes(session, ledger, p.Probe(case.spec)) for case in (*tests, *scored)):
         return
     repeats = [p.Repeat(case.spec, REPEAT_SECONDS) for case in tests[:1]]
-    repeats += [p.Repeat(case.spec, SCORED_REPEAT_SECONDS) for case in scored or tests[-1:]]
+    seconds = REPEAT_SECONDS if session.link.on_gpu else LARGE_ON_CPU_SECONDS
+    repeats += [p.Repeat(case.spec, seconds) for case in scored or tests[-1:]]
     if not all(_passes(session, ledger, request) for request in repeats):
         return
     _sweep(session, ledger, legal)

@@ -28,7 +28,9 @@ TimeoutOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existing file.")]
-GpuOption = Annotated[str | None, typer.Option(metavar="GPU", help="The GPU for the header.")]
+GpuOption = Annotated[
+    str | None, typer.Option("--gpu", metavar="GPU", help="The GPU for the header.")
+]
 
 
 def exit_code(verdicts: Iterable[str]) -> int:

@@ -75,7 +75,7 @@ class _Attempt:
         return all(torch.equal(as_bytes(mine), as_bytes(theirs)) for mine, theirs in pairs)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trial:
     """One input and its answer, ready to be tried any number of times."""
 
@@ -85,6 +85,7 @@ class _Trial:
     arena: Arena
     data: Data
     expected: tuple[torch.Tensor, ...]
+    right: _Attempt | None = None  # the latest right answer
 
     def attempt(self, poison: Poison) -> _Attempt:
         self.candidate.announce(self.spec)
@@ -95,8 +96,14 @@ class _Trial:
         # Copied at once: the buffer is reused, and work that is still going on must not count.
         got = () if misshapen else tuple(member.detach().clone() for member in members(result))
         faults = (*self.arena.damage(self.data, poison), *misshapen)
-        difference = compare(got, self.expected, self.oracle.tolerance) if got else None
-        return _Attempt(faults, got, difference)
+        attempt = _Attempt(faults, got)
+        if not got:
+            return attempt
+        if self.right and attempt.same_as(self.right):  # many times quicker than measuring again
+            return replace(attempt, difference=self.right.difference)
+        attempt = replace(attempt, difference=compare(got, self.expected, self.oracle.tolerance))
+        self.right = self.right if attempt.is_wrong else attempt
+        return attempt
 
     def explained(self, attempt: _Attempt, poison: int, with_map: bool = False) -> Difference:
         assert attempt.difference is not None
