@@ -11,7 +11,7 @@ from popcorn_kit.worker.device import DEVICE
 from popcorn_kit.worker.memory import as_bytes
 from popcorn_kit.worker.oracle import Data
 
-_WORDS = 4096
+_WORDS = 2048
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -24,7 +24,8 @@ def _read(source: tl.tensor, sink: tl.tensor, count: int, block: tl.constexpr) -
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     words = tl.load(source + at, at < count, 0, eviction_policy="evict_first")
     # The store all but never happens, yet it keeps the compiler from dropping the loads.
-    tl.store(sink + at * 0, words, words == 0x7FC12345)
+    digest = tl.xor_sum(words, 0)
+    tl.store(sink, digest, digest == 0x7FC12345)
 
 
 def floor_call(subject: Subject, data: Data, bytes_moved: int) -> Callable[[], object]:

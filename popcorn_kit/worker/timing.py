@@ -14,6 +14,8 @@ from popcorn_kit.worker.candidate import Candidate
 from popcorn_kit.worker.oracle import Data, Oracle, clone
 from popcorn_kit.worker.probes import judge_officially
 
+_RIVAL_WARM_UPS = 3
+
 
 def ranked(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
     """A discarded warm-up, then a new input for every sample, and every output checked."""
@@ -63,7 +65,8 @@ def rival(oracle: Oracle, spec: Spec, subject: Subject) -> Observation:
         clears = 3  # a floor is the GPU's, so a slow host must not show in it
     # A baseline's warnings would look like the submission's.
     with oracle.settings.restored(), warnings.catch_warnings(action="ignore"):
-        call()
+        for _ in range(_RIVAL_WARM_UPS):
+            call()
         rule = stats.RIVAL if device.ON_GPU else stats.ON_CPU
         return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))
 

@@ -20,7 +20,9 @@ __all__ = [  # what the server's module also has
 
 def ref_kernel(data: input_t) -> output_t:
     x, out = data
-    return out.copy_(torch.bincount(x, minlength=BINS))
+    # Two statements: torch.compile breaks its graph here, and cannot carry `out.copy_` across.
+    counts = torch.bincount(x, minlength=BINS)
+    return out.copy_(counts)
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
