@@ -7,7 +7,7 @@ ARGS ?=
 override FILE := $(value FILE)
 export FILE
 
-with = python="$$($(PYTHON) scripts/environment.py $(1))" && "$$python"
+with = python="$$("$(PYTHON)" scripts/environment.py $(1))" && "$$python"
 
 .PHONY: check test lint
 

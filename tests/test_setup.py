@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import HAS, HEADER, ROOT, write
+from support import HAS, HEADER, HISTOGRAM, ROOT, pk, small_problem, write
 
 
 def make_check(file):
@@ -48,3 +49,21 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "site"), *others]))
     for arguments in (["new", "maxpool3d"], ["check", "maxpool3d_torch.py", "--no-bench"]):
         assert subprocess.run([sys.executable, "-m", "popcorn_kit", *arguments]).returncode == 0
+
+
+@pytest.mark.parametrize("spaced", ["torch", "cache"])
+def test_extensions_build_under_paths_with_spaces(spaced, workspace, monkeypatch):
+    if spaced == "torch":
+        Path("torch").symlink_to(Path(find_spec("torch").origin).parent)
+        monkeypatch.setenv("PYTHONPATH", str(workspace), prepend=os.pathsep)
+    elif " " in find_spec("torch").origin:
+        pytest.skip("torch's alias needs a cache folder without spaces")
+    else:
+        monkeypatch.setenv("POPCORN_KIT_CACHE", str(workspace / "my cache"))
+    source = (
+        "from torch.utils.cpp_extension import load_inline\n"
+        'load_inline("k", "int x;", no_implicit_headers=True, is_python_module=False)\n'
+    )
+    path = write("k.py", source + HISTOGRAM, HEADER)
+    done = pk("check", path, "--problem", small_problem(), "--no-bench")
+    assert done.returncode == 0, done.stdout

@@ -12,6 +12,7 @@ import sysconfig
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -142,6 +143,7 @@ def _environment(workspace: Workspace, device: str | None) -> dict[str, str]:
     python_path = [str(Path(entry).absolute()) for entry in inherited]
     if str(PACKAGE.parent) != sysconfig.get_path("purelib"):
         python_path.append(str(PACKAGE.parent))
+    python_path[:0] = _torch_without_spaces(workspace)
     environment |= {
         "PYTHONPATH": os.pathsep.join(python_path),
         "PYTHONUNBUFFERED": "1",
@@ -156,6 +158,18 @@ def _environment(workspace: Workspace, device: str | None) -> dict[str, str]:
     if device is not None:
         environment["CUDA_VISIBLE_DEVICES"] = _visible(device)
     return environment
+
+
+def _torch_without_spaces(workspace: Workspace) -> list[str]:
+    """torch gives the linker its own folder unquoted, so one with a space needs another name."""
+    spec = find_spec("torch")
+    if not (spec and spec.origin and " " in spec.origin):
+        return []
+    alias = workspace.root / "packages" / "torch"
+    alias.parent.mkdir(exist_ok=True)
+    alias.unlink(missing_ok=True)
+    alias.symlink_to(Path(spec.origin).parent)
+    return [str(alias.parent)]
 
 
 def _visible(device: str) -> str:
