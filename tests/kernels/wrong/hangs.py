@@ -6,7 +6,8 @@
 # case: size: 5120;
 """Never returns."""
 
+from threading import Event
+
 
 def custom_kernel(data):
-    while True:  # here
-        pass
+    Event().wait()  # here
