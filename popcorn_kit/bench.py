@@ -22,7 +22,7 @@ def bench(path: Path, options: Options | None = None, *, with_compile: bool = Tr
 
 def _time_all(session: Session, ledger: Ledger, with_compile: bool) -> bool:
     problem = session.problem
-    ledger.add(session.skipped(spec for spec in problem.benchmarks if spec not in problem.scored))
+    ledger.add(session.skipped(problem.unscored))
     cases = session.runnable(problem.benchmarks) or stand_in(session)
     # The scored cases first: they alone bear on the official verdict.
     for case in sorted(cases, key=lambda case: case.spec not in problem.scored):

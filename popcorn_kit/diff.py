@@ -6,7 +6,7 @@ from pathlib import Path
 from popcorn_kit import protocol as p
 from popcorn_kit.check.evaluation import interruptible, running
 from popcorn_kit.check.ledger import Ledger
-from popcorn_kit.check.strict import REPEAT_SECONDS, edge_cases, outside_contract
+from popcorn_kit.check.strict import edge_cases, outside_contract, replay_requests
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
@@ -31,7 +31,7 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
                 with session.link.exclusive():
                     _search(session, ledger, cases)
             if spec is None and not ledger.findings:
-                ledger.add(session.skipped((*session.problem.tests, *session.problem.scored)))
+                ledger.add(session.skipped(session.problem.judged))
     return ledger.result()
 
 
@@ -50,14 +50,12 @@ def _chosen(session: Session, ledger: Ledger, spec: Spec) -> list[p.CaseInfo]:
 
 
 def _all(session: Session) -> list[p.CaseInfo]:
-    official = (*session.problem.tests, *session.problem.scored)
-    return [*session.runnable(official), *(case for _, case in edge_cases(session) if case.legal)]
+    official = session.runnable(session.problem.judged)
+    return [*official, *(case for _, case in edge_cases(session) if case.legal)]
 
 
 def _search(session: Session, ledger: Ledger, cases: list[p.CaseInfo]) -> None:
-    requests: list[object] = [p.Probe(case.spec, with_map=True) for case in cases]
-    requests += [p.Repeat(cases[0].spec, REPEAT_SECONDS, with_map=True), p.Official(cases[0].spec)]
-    for request in requests:
+    for request in replay_requests([case.spec for case in cases], with_map=True):
         try:
             outcome = session.run(request)
         except StoppedError as stop:
@@ -68,5 +66,4 @@ def _search(session: Session, ledger: Ledger, cases: list[p.CaseInfo]) -> None:
         ledger.add(outcome.findings if cases[0].legal else outside_contract(outcome.findings))
         if outcome.failed:
             return
-        if difference := outcome.seen.difference:
-            ledger.tolerance_used = max(ledger.tolerance_used or 0, difference.tolerance_used)
+        ledger.record_margin(outcome)

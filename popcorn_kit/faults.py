@@ -114,7 +114,7 @@ def _only_the_server_has(package: str, fault: Fault) -> bool:
 
 
 def _runs_cuda(link: Link, submission: Submission) -> bool:
-    return submission.has_cuda or any(build.cuda_source for build in link.builds)
+    return submission.has_cuda or link.has_cuda_build
 
 
 def _wants_gpu(fault: Fault, link: Link, submission: Submission) -> bool:

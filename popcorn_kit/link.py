@@ -37,6 +37,10 @@ class Link:
             opened.environment, nvcc=nvcc_version(), driver=driver.version if driver else None
         )
 
+    @property
+    def has_cuda_build(self) -> bool:
+        return any(build.cuda_source for build in self.builds)
+
     def exchange(self, request: object, timeout: float) -> object:
         """The reply. The timeout starts afresh with each call of the submission."""
         self.worker.send(request)

@@ -34,6 +34,15 @@ class Problem:
     def scored(self) -> tuple[Spec, ...]:
         return self.benchmarks[-1:] if self.ranking_by == "last" else self.benchmarks
 
+    @property
+    def unscored(self) -> tuple[Spec, ...]:
+        return tuple(spec for spec in self.benchmarks if spec not in self.scored)
+
+    @property
+    def judged(self) -> tuple[Spec, ...]:
+        """The cases that the server runs."""
+        return (*self.tests, *self.scored)
+
     def answers_to(self, name: str) -> bool:
         return name.lower() in (self.name.lower(), self.header_name.lower())
 

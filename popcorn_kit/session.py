@@ -84,17 +84,20 @@ class Session:
         assert isinstance(reply, p.Observation)
         link.has_answered |= link.case is not None
         found = [_finding(symptom, link.case) for symptom in reply.symptoms]
-        if not link.on_gpu and any(build.cuda_source for build in link.builds):
+        if not link.on_gpu and link.has_cuda_build:
             missing = [finding for finding in found if finding.code == "no-custom-kernel"]
             raise StoppedError(missing or [faults.needs_gpu(link, self.submission)])
         return Outcome(tuple(found), reply)
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
-        return [case for case in self.link.inspect(specs) if case.bytes_moved <= self.limit_bytes]
+        return self._within(specs, self.limit_bytes)
 
     def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are quick enough for the strict checks' many calls."""
         limit = INTERPRETER_STRICT_BYTES if self.interpreted else self.limit_bytes
+        return self._within(specs, limit)
+
+    def _within(self, specs: Iterable[Spec], limit: int) -> list[p.CaseInfo]:
         return [case for case in self.link.inspect(specs) if case.bytes_moved <= limit]
 
     def skipped(self, specs: Iterable[Spec]) -> list[Finding]:

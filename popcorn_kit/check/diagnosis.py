@@ -7,7 +7,7 @@ from dataclasses import replace
 from popcorn_kit import protocol as p
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.check.shrink import shrink
-from popcorn_kit.check.strict import REPEAT_SECONDS
+from popcorn_kit.check.strict import replay_requests
 from popcorn_kit.findings import Finding
 from popcorn_kit.session import Session, StoppedError, open_session
 from popcorn_kit.specs import Spec, format_spec
@@ -100,8 +100,7 @@ def _alone(replayer: _Replayer, finding: Finding) -> list[Finding]:
     """What the case shows in a new process, as in `pk diff`. The first stands for `finding`."""
     assert finding.case is not None
     replayer.close()
-    spec = finding.case
-    for request in (p.Probe(spec), p.Repeat(spec, REPEAT_SECONDS), p.Official(spec)):
+    for request in replay_requests([finding.case]):
         if found := replayer.failures(request):
             main = next((each for each in found if each.code == finding.code), found[-1])
             others = [each for each in found if each is not main]

@@ -7,7 +7,7 @@ from popcorn_kit.build_faults import swallowed_errors, wrong_gpu
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import Options
 from popcorn_kit.records import Benchmark, Environment, KernelResources, Launch, Result
-from popcorn_kit.session import Session
+from popcorn_kit.session import Outcome, Session
 from popcorn_kit.specs import Spec, format_spec
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.submission import Submission
@@ -49,6 +49,10 @@ class Ledger:
                 # A patch is undone here; on the server it would stand, and the run would pass.
                 is_official = self.official and finding.code != "patched-harness"
                 self.findings.append(replace(finding, official=is_official))
+
+    def record_margin(self, outcome: Outcome) -> None:
+        if difference := outcome.seen.difference:
+            self.tolerance_used = max(self.tolerance_used or 0, difference.tolerance_used)
 
     def close(self, session: Session) -> None:
         """Take what the session knows, however it ended."""

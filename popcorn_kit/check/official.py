@@ -15,7 +15,7 @@ from popcorn_kit.specs import with_secret
 def run_cases(session: Session, ledger: Ledger) -> bool:
     """The tests and the scored cases, with their public seeds and then with secret ones."""
     ledger.options.progress(f"{ledger.submission.path}: official cases")
-    specs = (*session.problem.tests, *session.problem.scored)
+    specs = session.problem.judged
     ledger.add(session.skipped(specs))
     public = [case.spec for case in session.runnable(specs)]
     ledger.cases_skipped += 2 * (len(specs) - len(public))

@@ -1,14 +1,14 @@
 """The checks that the server does not make."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from popcorn_kit import protocol as p
 from popcorn_kit.check.launches import check_floor, check_launches
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.findings import Finding
-from popcorn_kit.session import Outcome, Session, StoppedError
+from popcorn_kit.session import Session, StoppedError
 from popcorn_kit.specs import Spec
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
@@ -49,9 +49,14 @@ def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
 
 
 def _groups(session: Session) -> dict[str, tuple[Spec, ...]]:
-    problem = session.problem
-    unscored = tuple(spec for spec in problem.benchmarks if spec not in problem.scored)
+    unscored = session.problem.unscored
     return {**session.link.contract.edge_cases, "the unscored benchmark cases": unscored}
+
+
+def replay_requests(specs: Sequence[Spec], with_map: bool = False) -> list[object]:
+    """What `pk diff` tries. A diagnosis tries the same, so that its replay command works."""
+    probes = [p.Probe(spec, with_map) for spec in specs]
+    return [*probes, p.Repeat(specs[0], REPEAT_SECONDS, with_map), p.Official(specs[0])]
 
 
 def outside_contract(findings: Iterable[Finding]) -> list[Finding]:
@@ -68,7 +73,7 @@ def outside_contract(findings: Iterable[Finding]) -> list[Finding]:
 def _passes(session: Session, ledger: Ledger, request: p.Probe | p.Repeat) -> bool:
     outcome = session.run(request)
     ledger.add(outcome.findings)
-    _record_margin(ledger, outcome)
+    ledger.record_margin(outcome)
     return not outcome.failed
 
 
@@ -80,7 +85,7 @@ def _sweep(session: Session, ledger: Ledger, cases: list[tuple[str, p.CaseInfo]]
             continue
         outcome = session.run(p.Probe(case.spec))
         ledger.cases_run += 1
-        _record_margin(ledger, outcome)
+        ledger.record_margin(outcome)
         ledger.add(replace(finding, trigger=label) for finding in outcome.findings)
         if outcome.failed:
             failed.add(label)
@@ -93,11 +98,6 @@ def _look_outside(session: Session, ledger: Ledger, specs: list[Spec]) -> None:
         except StoppedError as stop:
             ledger.add(outside_contract(stop.findings))
             return
-
-
-def _record_margin(ledger: Ledger, outcome: Outcome) -> None:
-    if difference := outcome.seen.difference:
-        ledger.tolerance_used = max(ledger.tolerance_used or 0, difference.tolerance_used)
 
 
 def _note_tolerance(ledger: Ledger) -> None:

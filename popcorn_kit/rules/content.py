@@ -28,7 +28,7 @@ def entry_point(submission: Submission) -> Iterator[Finding]:
 def unresolved_includes(submission: Submission) -> Iterator[Finding]:
     """Quoted includes that look like the user's own, but that no local file answers."""
     left = set(_QUOTED_INCLUDE.findall(submission.bundle.text))
-    for path, source in {submission.path: submission.source, **submission.bundle.inlined}.items():
+    for path, source in submission.sources.items():
         for include in _QUOTED_INCLUDE.finditer(source):
             first, slash, _ = include[1].partition("/")
             is_own = first and (path.parent / first).is_dir() if slash else first.endswith(".cuh")

@@ -20,7 +20,7 @@ def locate(submission: Submission, generated: str, line: int) -> tuple[Path, int
         if 0 <= line - 1 + offset < len(compiled) and compiled[line - 1 + offset]
     }
     best, best_score = None, 1.0
-    for path, source in {submission.path: submission.source, **submission.bundle.inlined}.items():
+    for path, source in submission.sources.items():
         written = [text.strip() for text in source.split("\n")]
         for index in range(len(written)):
             score = sum(

@@ -36,6 +36,11 @@ class Submission:
     def sha256(self) -> str:
         return hashlib.sha256(self.bundle.text.encode()).hexdigest()
 
+    @property
+    def sources(self) -> dict[Path, str]:
+        """The text of every file that the user wrote, the .py first."""
+        return {self.path: self.source, **self.bundle.inlined}
+
     @cached_property
     def tree(self) -> ast.Module:
         """The syntax tree of the bundle."""
