@@ -38,6 +38,12 @@ def kernel_names(source: str) -> list[str]:
     return list(dict.fromkeys(_KERNEL.findall(_ATTRIBUTE.sub(" ", code))))
 
 
+def short_name(kernel: str) -> str:
+    """A demangled name without its types."""
+    name = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", kernel).removeprefix("void ")
+    return name.partition("<")[0].partition("(")[0].strip() or name
+
+
 def compiler_errors(log: str) -> list[CompilerError]:
     errors = (
         CompilerError(match["file"], int(match["nvcc"] or match["gcc"]), match["text"].strip())

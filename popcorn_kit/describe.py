@@ -17,7 +17,7 @@ class Description:
 
 
 def describe(problem: Problem) -> Description:
-    with open_link(problem, Options(device="cpu"), f"problem {problem.name}") as link:
+    with open_link(problem, Options(device="cpu")) as link:
         shapes = link.query(p.Describe(problem.tests[0]), p.Described)
         cases = link.inspect((*problem.tests, *problem.benchmarks))
         return Description(problem, link.contract, shapes, cases)

@@ -36,9 +36,7 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
 
 
 def _chosen(session: Session, ledger: Ledger, spec: Spec) -> list[p.CaseInfo]:
-    fills = session.link.contract.fills
-    if "fill" in spec and spec["fill"] not in fills:
-        raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
+    session.case(spec)
     ledger.add(replace(finding, effect="not-run") for finding in session.skipped([spec]))
     cases = session.runnable([spec])
     for case in cases:

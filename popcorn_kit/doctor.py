@@ -14,7 +14,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.paths import cache_folder
 from popcorn_kit.problem import built_in_problems
 from popcorn_kit.records import Environment
-from popcorn_kit.toolchain import find_tool, nvcc_version, nvidia_driver
+from popcorn_kit.toolchain import find_ncu, find_tool, nvcc_version, nvidia_driver
 
 _SERVER = "the server has"
 
@@ -39,7 +39,7 @@ class Health:
 
 def examine(device: str | None = None) -> Health:
     try:
-        with open_link(built_in_problems()[0], Options(device=device), "doctor") as link:
+        with open_link(built_in_problems()[0], Options(device=device)) as link:
             here = link.environment
     except (KitError, OSError) as error:
         if device is not None:
@@ -73,6 +73,7 @@ def _items(here: Environment) -> Iterator[Item]:
     yield _item("Python.h", str(header) if header.exists() else None, remedy)
     remedy = "Install the full CUDA toolkit to use --sanitize."
     yield _item("compute-sanitizer", find_tool("compute-sanitizer"), remedy)
+    yield _item("ncu", find_ncu(), "Install Nsight Compute for the counters in `pk profile`.")
     yield Item("builds", str(cache_folder()))
 
 

@@ -29,7 +29,9 @@ CODES = frozenset(
         # State between calls
         *("stale-result", "flaky-result", "order-dependent"),
         # Times
-        *("side-stream", "patched-harness", "below-floor", "never-launched"),
+        *("side-stream", "patched-harness", "below-floor", "never-launched", "slow-build"),
+        # Comparing and profiling
+        *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
     }

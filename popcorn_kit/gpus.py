@@ -38,6 +38,16 @@ def build_targets(flags: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(targets))
 
 
+def without_targets(flags: Iterable[str]) -> list[str]:
+    kept, words = [], iter(flags)
+    for word in words:
+        if _FLAG.fullmatch(f"{word} value"):
+            next(words, None)
+        elif not _FLAG.fullmatch(word):
+            kept.append(word)
+    return kept
+
+
 def runs_on(targets: Iterable[str], sm: int) -> bool:
     def fits(kind: str, number: str, suffix: str) -> bool:
         built = int(number)

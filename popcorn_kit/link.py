@@ -1,5 +1,7 @@
 """A running worker that has a problem loaded."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
@@ -12,7 +14,6 @@ from popcorn_kit.problem import Problem
 from popcorn_kit.specs import Spec
 from popcorn_kit.targets.local import LocalWorker, WorkerLostError
 from popcorn_kit.targets.locks import device_lock_path, held
-from popcorn_kit.targets.workspace import Workspace
 from popcorn_kit.toolchain import nvcc_version, nvidia_driver
 
 R = TypeVar("R")
@@ -27,6 +28,7 @@ class Link:
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
         self.has_answered = False  # whether any call of it has returned
+        self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
         opened = self.query(p.Open(), p.Opened)
         self.contract = opened.contract
         self.on_gpu = opened.environment.device == "cuda"
@@ -43,14 +45,18 @@ class Link:
 
     def exchange(self, request: object, timeout: float) -> object:
         """The reply. The timeout starts afresh with each call of the submission."""
+        started = time.monotonic()
         self.worker.send(request)
         while True:
-            match record := self.worker.receive(timeout):
+            match record := self.worker.receive(timeout, self.options.checkpoint):
                 case p.Step(spec):
                     self.case = spec
                 case p.Build():
                     self.builds.append(record)
+                case p.Notice(message):
+                    self.options.progress(message)
                 case _:
+                    self.seconds[type(request)] += time.monotonic() - started
                     return record
 
     def query(self, request: object, kind: type[R]) -> R:
@@ -77,25 +83,21 @@ class Link:
         if self.environment.device != kind:
             return nullcontext()
         waiting = f"waiting for another run to finish with the {self.environment.name}"
-        return held(device_lock_path(self.environment.uuid), lambda: self.options.progress(waiting))
+        options, path = self.options, device_lock_path(self.environment.uuid)
+        return held(path, lambda: options.progress(waiting), options.checkpoint)
 
 
 @contextmanager
 def open_link(
-    problem: Problem,
-    options: Options,
-    owner: str,
-    source: str = "",
-    wrapper: Sequence[str] = (),
+    problem: Problem, options: Options, source: str = "", wrapper: Sequence[str] = ()
 ) -> Iterator[Link]:
-    """Stage the problem with `source` as its submission, in the workspace that `owner` names."""
+    """Stage the problem in a new worker, with `source` as its submission."""
     files = {name: path.read_bytes() for name, path in problem.files.items()}
-    workspace = Workspace(owner)
-    with (
-        workspace.staged(
-            {**files, "submission.py": source.encode()},
-            lambda: options.progress("waiting for another run of the same file"),
-        ),
-        closing(LocalWorker(workspace, options.device, wrapper)) as worker,
-    ):
+    cold = options.build == "exact"
+    if options.spares and not (wrapper or cold):
+        worker = options.spares.take()
+    else:
+        worker = LocalWorker(options.device, wrapper, cold)
+    with closing(worker):
+        worker.workspace.put({**files, "submission.py": source.encode()})
         yield Link(worker, problem, options)

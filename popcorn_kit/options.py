@@ -5,12 +5,20 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from popcorn_kit.errors import KitError
 
+if TYPE_CHECKING:
+    from popcorn_kit.targets.spares import Spares
+
+# With the cache and every safe shortcut; with the cache alone; as the server does, from nothing.
+BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
+
 DEFAULT_TIMEOUT = 180.0
+DEFAULT_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -19,16 +27,25 @@ class Options:
     device: str | None = None  # None takes the first GPU, or else the CPU
     timeout: float = DEFAULT_TIMEOUT  # for the import with its builds, and for each call
     progress: Callable[[str], None] = lambda message: None
+    build: BuildMode = "quick"
+    checkpoint: Callable[[], None] = lambda: None  # called during waits; raises to abandon the run
+    spares: "Spares | None" = None
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:
             raise KitError(f"--timeout must be a positive number of seconds, not {self.timeout}.")
+
+    @property
+    def for_follow_up(self) -> "Options":
+        """One cold build is proof enough. Further processes may keep the ordinary build."""
+        return replace(self, build="ordinary") if self.build == "exact" else self
 
     def command(self, verb: str, file: Path, *arguments: str) -> str:
         """A shell command that does `verb` on `file` with these options."""
         timeout = f"{self.timeout:g}" if self.timeout != DEFAULT_TIMEOUT else None
         flags = {"--problem": self.problem, "--device": self.device, "--timeout": timeout}
         given = [word for flag, value in flags.items() if value for word in (flag, value)]
+        given += ["--exact"] if self.build != "quick" else []
         name = f"./{file}" if str(file).startswith("-") else str(file)
         return shlex.join([*program(), verb, name, *arguments, *given])
 

@@ -39,7 +39,7 @@ def pack(
     check: bool = True,
     force: bool = False,
 ) -> Packed:
-    options = options or Options()
+    options = replace(options or Options(), build="exact")
     submission = read_submission(path, options.problem)
     target = output or path.with_name(f"{path.stem}_packed.py")
     require_python_name(target)

@@ -1,9 +1,12 @@
 """Where the kit's data, state and builds live."""
 
 import os
+import re
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from popcorn_kit.errors import KitError
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -20,3 +23,10 @@ def state_folder() -> Path:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("POPCORN_KIT_CACHE") or user_cache_path("popcorn-kit")).absolute()
+
+
+def cache_limit_bytes() -> int:
+    megabytes = os.environ.get("POPCORN_KIT_CACHE_MB") or "1000"
+    if not re.fullmatch(r"[0-9]{1,9}", megabytes.strip()):
+        raise KitError(f"POPCORN_KIT_CACHE_MB must be a whole number, not {megabytes!r}.")
+    return int(megabytes) * 10**6

@@ -25,6 +25,7 @@ class Problem:
     tests: tuple[Spec, ...]
     benchmarks: tuple[Spec, ...]
     ranking_by: str
+    test_timeout: float = 180  # the server's limit for all the test cases, in seconds
 
     @property
     def header_name(self) -> str:
@@ -91,6 +92,7 @@ def load_problem(folder: Path) -> Problem:
             tests=tuple(map(dict, task["tests"])),
             benchmarks=tuple(map(dict, task["benchmarks"])),
             ranking_by=str(task.get("ranking_by", "last")),
+            test_timeout=float(task.get("test_timeout", Problem.test_timeout)),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise KitError(

@@ -7,10 +7,16 @@ from typing import Any, Literal, TypeAlias
 
 from popcorn_kit import differences, records
 from popcorn_kit.differences import Difference
-from popcorn_kit.records import Environment, KernelResources, Launch
+from popcorn_kit.options import BuildMode
+from popcorn_kit.records import BuildStep, Environment, KernelResources, Launch, Span
 from popcorn_kit.specs import Spec
 
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Create the CUDA context now. There is no reply."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,10 @@ class Load:
     """Import the staged submission."""
 
     sm: int  # what to compile for when there is no GPU
-    builds_extensions: bool
+    build: BuildMode
     has_cuda: bool
     uses_triton: bool
-    line_info: bool = False
+    line_info: bool = False  # and ptxas's report
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,35 @@ class Bare:
 class Time:
     spec: Spec
     subject: Subject = "submission"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A few of the ranked protocol's samples, with the seeds that follow the case's."""
+
+    spec: Spec
+    count: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Timed calls under the profiler."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One call between the marks at which Nsight Compute starts and stops."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Sent for a wait that the user should know the reason of."""
+
+    message: str
 
 
 @dataclass(frozen=True)
@@ -142,6 +177,7 @@ class Build:
     targets: tuple[str, ...]
     resources: tuple[KernelResources, ...] = ()
     error: str | None = None
+    steps: tuple[BuildStep, ...] = ()
 
     @property
     def cuda_source(self) -> str:
@@ -161,6 +197,8 @@ class Observation:
     difference: Difference | None = None  # of a result that was right
     samples_us: tuple[float, ...] = ()
     launches: tuple[Launch, ...] = ()
+    timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call
+    trace: str = ""  # in Chrome's format
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Environment:
     cuda: str | None = None
     driver: str | None = None
     nvcc: str | None = None
+    l2_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,25 @@ class KernelResources:
     spill_bytes: int
     stack_bytes: int
     shared_bytes: int
+
+
+@dataclass(frozen=True)
+class BuildStep:
+    """How one source file of an extension became an object."""
+
+    source: str
+    cached: bool
+    shortcuts: tuple[str, ...]  # no-headers, slim-headers, one-architecture, side-by-side
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Span:
+    """A kernel or a copy. Its start counts from the moment when the timer would start."""
+
+    name: str
+    start_us: float
+    duration_us: float
 
 
 @dataclass(frozen=True)
@@ -83,6 +103,8 @@ class Result:
     launches: tuple[Launch, ...] = ()
     resources: tuple[KernelResources, ...] = ()
     output: str = ""
+    builds: tuple[BuildStep, ...] = ()
+    cold_import_s: float | None = None  # from the start of Python, when built as on the server
 
     @property
     def verdict(self) -> Verdict:

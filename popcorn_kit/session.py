@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from popcorn_kit import faults
 from popcorn_kit import protocol as p
+from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import SM
 from popcorn_kit.link import OWN_TIMEOUT, Link, open_link
@@ -53,7 +54,7 @@ class Session:
         submission = self.submission
         request = p.Load(
             SM[submission.gpu],
-            builds_extensions="cpp_extension" in submission.bundle.text,
+            self.link.options.build,
             has_cuda=submission.has_cuda,
             uses_triton="triton" in submission.imports,
             line_info=line_info,
@@ -88,6 +89,13 @@ class Session:
             missing = [finding for finding in found if finding.code == "no-custom-kernel"]
             raise StoppedError(missing or [faults.needs_gpu(link, self.submission)])
         return Outcome(tuple(found), reply)
+
+    def case(self, spec: Spec) -> p.CaseInfo:
+        """One that the user has named."""
+        fills = self.link.contract.fills
+        if "fill" in spec and spec["fill"] not in fills:
+            raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
+        return self.link.inspect([spec])[0]
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         return self._within(specs, self.limit_bytes)
@@ -126,7 +134,5 @@ def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
 def open_session(
     submission: Submission, options: Options, wrapper: Sequence[str] = ()
 ) -> Iterator[Session]:
-    # A wrapped run builds with other flags, so it keeps its builds apart.
-    owner = f"{submission.path.resolve()}{' wrapped' if wrapper else ''}"
-    with open_link(submission.problem, options, owner, submission.bundle.text, wrapper) as link:
+    with open_link(submission.problem, options, submission.bundle.text, wrapper) as link:
         yield Session(link, submission)

@@ -29,6 +29,7 @@ class StopRule:
         )
 
 
+SEED_STEP = 13  # from one ranked sample to the next
 RANKED = StopRule(100, 30)
 WARM_UP = StopRule(100, 0.01)
 RIVAL = StopRule(30, 0.1)

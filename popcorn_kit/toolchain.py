@@ -22,6 +22,12 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path="/usr/local/cuda/bin")
 
 
+def find_ncu() -> str | None:
+    """Nsight Compute is often installed apart from the toolkit."""
+    apart = sorted(Path("/opt/nvidia/nsight-compute").glob("*/ncu"), reverse=True)
+    return shutil.which("ncu") or find_tool("ncu") or next(map(str, apart), None)
+
+
 def nvcc_version() -> str | None:
     nvcc = find_tool("nvcc")
     if nvcc is None:

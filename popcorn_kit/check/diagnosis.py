@@ -28,7 +28,7 @@ class _Replayer:
     @property
     def session(self) -> Session:
         if self._session is None:
-            opening = open_session(self._ledger.submission, self._ledger.options)
+            opening = open_session(self._ledger.submission, self._ledger.options.for_follow_up)
             session = self._stack.enter_context(opening)
             session.load()
             self._stack.enter_context(session.link.exclusive())

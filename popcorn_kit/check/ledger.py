@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from popcorn_kit.build_faults import swallowed_errors, wrong_gpu
+from popcorn_kit.check.cold_build import import_seconds, slow_build
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import Options
-from popcorn_kit.records import Benchmark, Environment, KernelResources, Launch, Result
+from popcorn_kit.records import Benchmark, BuildStep, Environment, KernelResources, Launch, Result
 from popcorn_kit.session import Outcome, Session
 from popcorn_kit.specs import Spec, format_spec
 from popcorn_kit.stats import RANKINGS
@@ -36,6 +37,8 @@ class Ledger:
     launches: tuple[Launch, ...] = ()
     resources: tuple[KernelResources, ...] = ()
     output: str = ""
+    builds: tuple[BuildStep, ...] = ()
+    cold_import_s: float | None = None
     last_case: Spec | None = None
 
     @property
@@ -60,6 +63,9 @@ class Ledger:
         self.environment, self.output = link.environment, link.worker.output.text
         self.last_case = link.case
         self.resources = tuple(each for build in link.builds for each in build.resources)
+        self.builds = tuple(step for build in link.builds for step in build.steps)
+        self.cold_import_s = import_seconds(link)
+        self.findings += slow_build(link)
         if all(each.code not in ("compile-error", "missing-dependency") for each in self.findings):
             self.findings += swallowed_errors(link.builds, self.submission)
         mismatch = wrong_gpu(link.builds, link.environment, self.submission)
@@ -88,6 +94,8 @@ class Ledger:
             launches=self.launches,
             resources=self.resources,
             output=self.output,
+            builds=self.builds,
+            cold_import_s=self.cold_import_s,
         )
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
         gate = result.official if official_only else result.verdict

@@ -32,8 +32,11 @@ def run_cases(session: Session, ledger: Ledger) -> bool:
 
 
 def time_scored(session: Session, ledger: Ledger) -> bool:
-    cases = session.runnable(session.problem.scored) or stand_in(session)
-    return all(time_case(session, ledger, case, ["eager"]) for case in cases)
+    return all(time_case(session, ledger, case, ["eager"]) for case in timed_cases(session))
+
+
+def timed_cases(session: Session) -> list[p.CaseInfo]:
+    return session.runnable(session.problem.scored) or stand_in(session)
 
 
 def stand_in(session: Session) -> list[p.CaseInfo]:

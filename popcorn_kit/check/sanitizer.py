@@ -70,7 +70,7 @@ def _run_tool(program: str, tool: str, ledger: Ledger) -> list[Finding]:
             *(program, "--tool", tool, "--log-file", str(log)),
             *("--show-backtrace", "device", "--report-api-errors", "no"),
         ]
-        with open_session(ledger.submission, ledger.options, wrapper) as session:
+        with open_session(ledger.submission, ledger.options.for_follow_up, wrapper) as session:
             case, trouble = _call_until_report(session, tool, log)
             session.link.worker.finish(timeout=10)
             reports = _own_reports(tool, log)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit import __version__
-from popcorn_kit.cli import authoring, running
+from popcorn_kit.cli import authoring, measuring, running
 from popcorn_kit.cli.common import UNUSABLE, err
 from popcorn_kit.errors import KitError
 from popcorn_kit.render.text import say
@@ -24,6 +24,8 @@ for command in (
     running.check,
     running.diff,
     running.bench,
+    measuring.compare,
+    measuring.profile,
     authoring.pack,
     authoring.doctor,
 ):

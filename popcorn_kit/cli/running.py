@@ -21,10 +21,13 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.records import Result
 from popcorn_kit.render import results as view
-from popcorn_kit.render.json_view import document, result_json
+from popcorn_kit.render.json_view import document, partial_result_json, result_json
 from popcorn_kit.render.text import counted, percent, say
 
 Paths = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
+ExactOption = Annotated[
+    bool, typer.Option("--exact", help="Build as the server does: no cache and no shortcuts.")
+]
 
 
 def check(
@@ -36,6 +39,8 @@ def check(
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")
     ] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Check again on every save.")] = False,
+    exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
@@ -45,12 +50,20 @@ def check(
     from popcorn_kit.check import check
 
     run = partial(check, bench=not no_bench, sanitize=sanitize, official_only=official)
-    _run_each(paths, run, Options(problem, device, timeout), json, official_only=official)
+    options = Options(problem, device, timeout, build="exact" if exact else "quick")
+    if watch:
+        from popcorn_kit.cli.watching import watch_until_stopped
+        from popcorn_kit.submission import find_submissions
+
+        _usable(paths, problem)  # a named file must be usable; one in a folder may become so
+        watch_until_stopped(find_submissions(paths), run, options, json)
+    _run_each(paths, run, options, json, official_only=official)
 
 
 def bench(
     paths: Paths,
     no_compile: Annotated[bool, typer.Option("--no-compile", help="Skip torch.compile.")] = False,
+    exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
@@ -60,7 +73,13 @@ def bench(
     from popcorn_kit.bench import bench
 
     run = partial(bench, with_compile=not no_compile)
-    _run_each(paths, run, Options(problem, device, timeout), json, all_cases=True)
+    _run_each(
+        paths,
+        run,
+        Options(problem, device, timeout, build="exact" if exact else "quick"),
+        json,
+        all_cases=True,
+    )
 
 
 def diff(
@@ -73,6 +92,7 @@ def diff(
         Path | None, typer.Option("--png", "-o", help="Where to save the error map.")
     ] = None,
     force: ForceOption = False,
+    exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
@@ -86,13 +106,11 @@ def diff(
         raise KitError(f"The error map is a PNG, so {png.name!r} must end in .png.")
     if png:
         require_free(png, force)
-    options = Options(problem, device, timeout)
+    options = Options(problem, device, timeout, build="exact" if exact else "quick")
     result, interrupted = _attempt(lambda path, given: diff(path, case, given), file, options)
     saved = _save_map(result, png)
     if json:
-        # One case is no ground for an official verdict.
-        fields = {key: value for key, value in result_json(result).items() if key != "official"}
-        print(document(results=[fields], png=saved and str(saved)))
+        print(document(results=[partial_result_json(result)], png=saved and str(saved)))
     else:
         view.show_heading(out, result)
         view.show_findings(out, result)
@@ -130,6 +148,23 @@ def _attempt(
         return interruption.result, True
 
 
+def _usable(paths: list[Path], problem: str | None) -> tuple[list[Path], list[str]]:
+    """The submissions that can be checked, and what is wrong with the others."""
+    from popcorn_kit.submission import find_submissions, read_submission
+
+    files, errors = [], []
+    for file in find_submissions(paths):
+        try:
+            read_submission(file, problem)
+            files.append(file)
+        except KitError as error:
+            # One that was named is reported at once. One in a folder does not hold up the rest.
+            if file in paths:
+                raise
+            errors.append(str(error))
+    return files, errors
+
+
 def _run_each(
     paths: list[Path],
     run: Callable[[Path, Options], Result],
@@ -138,18 +173,7 @@ def _run_each(
     official_only: bool = False,
     all_cases: bool = False,
 ) -> NoReturn:
-    from popcorn_kit.submission import find_submissions, read_submission
-
-    files, errors = [], []
-    for file in find_submissions(paths):
-        try:
-            read_submission(file, options.problem)
-            files.append(file)
-        except KitError as error:
-            # One that was named is reported at once. One in a folder does not hold up the rest.
-            if file in paths:
-                raise
-            errors.append(str(error))
+    files, errors = _usable(paths, options.problem)
     results, interrupted = [], False
     for file in files:
         result, interrupted = _attempt(run, file, options)

@@ -5,8 +5,10 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from popcorn_kit.comparisons import Comparison, Speedup
 from popcorn_kit.findings import Finding
 from popcorn_kit.problem import Problem
+from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Benchmark, Result
 from popcorn_kit.specs import format_spec
 from popcorn_kit.stats import spread
@@ -28,9 +30,37 @@ def result_json(result: Result) -> dict[str, Any]:
     }
 
 
+def partial_result_json(result: Result) -> dict[str, Any]:
+    """For a run of one case, which is no ground for an official verdict."""
+    return {key: value for key, value in result_json(result).items() if key != "official"}
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    return {
+        **_speedup(comparison.speedup),
+        "cases": [{**asdict(case), **_speedup(case.speedup)} for case in comparison.cases],
+        "findings": list(map(_finding, comparison.findings)),
+        "results": list(map(result_json, comparison.results)),
+    }
+
+
+def profile_json(profile: Profile) -> dict[str, Any]:
+    fields = {key: value for key, value in asdict(profile).items() if key != "result"}
+    return {**fields, "results": [partial_result_json(profile.result)]}
+
+
 def problem_json(problem: Problem) -> dict[str, Any]:
     fields = {key: value for key, value in asdict(problem).items() if key != "files"}
     return {**fields, "scored": problem.scored}
+
+
+def _speedup(speedup: Speedup | None) -> dict[str, Any]:
+    return {
+        "verdict": speedup and speedup.verdict,
+        "speedup": speedup and speedup.value,
+        "interval": speedup and speedup.interval,
+        "detectable": speedup and speedup.detectable,
+    }
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.console import Console
 
 from popcorn_kit.findings import Finding
-from popcorn_kit.records import Result
+from popcorn_kit.records import BuildStep, Result
 from popcorn_kit.render.differences import show_difference
 from popcorn_kit.render.text import block, counted, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
@@ -22,16 +22,8 @@ _SAME_CODE = 10
 def show_result(console: Console, result: Result, all_cases: bool = False) -> None:
     show_heading(console, result)
     show_findings(console, result)
-    if result.resources:
-        rows = [
-            (
-                f"{each.name.partition('(')[0]} ({each.target})",
-                str(each.registers),
-                *(f"{n:,} B" for n in (each.spill_bytes, each.stack_bytes, each.shared_bytes)),
-            )
-            for each in result.resources
-        ]
-        table(console, [("kernel", "registers", "spills", "stack", "static shared memory"), *rows])
+    show_resources(console, result)
+    _show_builds(console, result)
     if result.cases_run and result.verdict != "fail":
         margin = result.tolerance_used
         closeness = f", using at most {percent(margin)} of the tolerance" if margin else ""
@@ -50,6 +42,35 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
     if all_cases:
         show_benchmarks(console, result)
     show_score(console, result)
+    show_verdict(console, result)
+
+
+def show_resources(console: Console, result: Result) -> None:
+    rows = [
+        (
+            f"{each.name.partition('(')[0]} ({each.target})",
+            str(each.registers),
+            *(f"{n:,} B" for n in (each.spill_bytes, each.stack_bytes, each.shared_bytes)),
+        )
+        for each in result.resources
+    ]
+    if rows:
+        table(console, [("kernel", "registers", "spills", "stack", "static shared memory"), *rows])
+
+
+def _show_builds(console: Console, result: Result) -> None:
+    def words(step: BuildStep) -> str:
+        told = [name.replace("-", " ") for name in step.shortcuts if name != "side-by-side"]
+        return f"{step.source} {step.seconds:.1f} s" + (f" ({', '.join(told)})" if told else "")
+
+    made = [words(step) for step in result.builds if not step.cached]
+    if result.cold_import_s is not None:
+        made = [f"as on the server: {result.cold_import_s:.1f} s to import from cold"]
+    if made:
+        say(console, ("build    ", "bold"), ", ".join(made), indent=2)
+
+
+def show_verdict(console: Console, result: Result) -> None:
     verdict, official = result.verdict, result.official
     say(
         console,
@@ -60,10 +81,10 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
     )
 
 
-def show_heading(console: Console, result: Result) -> None:
+def show_heading(console: Console, result: Result, label: str = "") -> None:
     problem = result.board or f"{result.problem} (has no leaderboard)"
     where = f" on {result.environment.name}" if result.environment else ""
-    say(console, (result.file, "bold"), f"  {problem}{where}")
+    say(console, (label + result.file, "bold"), f"  {problem}{where}")
 
 
 def show_findings(console: Console, result: Result) -> None:
@@ -72,7 +93,7 @@ def show_findings(console: Console, result: Result) -> None:
     for finding in result.findings:
         seen[finding.code] += 1
         if seen[finding.code] <= _SAME_CODE:
-            _show_finding(console, finding)
+            show_finding(console, finding)
     for code, count in seen.items():
         if count > _SAME_CODE:
             say(console, f"{count - _SAME_CODE} more of {code}; --json lists all.", indent=2)
@@ -93,7 +114,7 @@ def show_summary(console: Console, results: Sequence[Result], official_only: boo
             say(console, label, f" {result.file} ({', '.join(codes)})", indent=2)
 
 
-def _show_finding(console: Console, finding: Finding) -> None:
+def show_finding(console: Console, finding: Finding) -> None:
     label = f"{_LABELS[finding.effect]} [{finding.code}]", f"bold {_COLOURS[finding.effect]}"
     place = f"{finding.file}:{finding.line}: " if finding.line else ""
     say(console, label, f" {place}{finding.message}", indent=2)

@@ -2,29 +2,24 @@
 
 import contextlib
 import os
-import re
 import selectors
 import signal
 import socket
-import subprocess
-import sys
-import sysconfig
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Literal
 
-from popcorn_kit.errors import KitError
-from popcorn_kit.paths import PACKAGE
+from popcorn_kit.keeper import kill_session
 from popcorn_kit.protocol import decode, encode
-from popcorn_kit.targets import reaper
+from popcorn_kit.targets.environment import worker_environment
+from popcorn_kit.targets.launch import FORK_SERVER, Ends, spawn
 from popcorn_kit.targets.output import Output
 from popcorn_kit.targets.workspace import Workspace
 
 # Output counts as endless once a call has printed this much in each of so many seconds running.
 FLOOD_BYTES, FLOOD_SECONDS = 1 << 16, 5
+_TICK_SECONDS, _CLOSE_SECONDS = 0.02, 15
 
 
 @dataclass
@@ -35,49 +30,41 @@ class WorkerLostError(Exception):
 
 
 class LocalWorker:
-    def __init__(
-        self, workspace: Workspace, device: str | None, wrapper: Sequence[str] = ()
-    ) -> None:
-        self.output = Output()
-        self._stacks = workspace.stacks
-        self._pending = b""
-        environment = _environment(workspace, device)
-        self._channel, theirs = socket.socketpair()
-        arguments = [str(theirs.fileno()), str(workspace.stacks)]
-        with theirs:
-            self._process = subprocess.Popen(
-                [*wrapper, sys.executable, "-m", "popcorn_kit.worker", *arguments],
-                cwd=workspace.stage,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__, str(self._process.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        assert self._process.stdout is not None
-        self._printed = self._process.stdout
+    """A fork of the warm process, unless it runs under a `wrapper` or must start `cold`."""
+
+    def __init__(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> None:
+        environment = worker_environment(device)
+        self.workspace, self.output = Workspace(), Output()
+        pairs = [socket.socketpair(), socket.socketpair()]
+        (self._channel, _), (self._keeper, _) = pairs
+        self._printed, writable = os.pipe()
+        ends = Ends(pairs[0][1].detach(), writable, pairs[1][1].detach())
+        root, own = self.workspace.root, self.workspace.variables(cold)
+        self._process = None
+        try:
+            if wrapper or cold:
+                self._process = spawn(root, environment | own, ends, wrapper)
+            else:
+                FORK_SERVER.fork(root, environment, own, ends)
+        finally:
+            for descriptor in ends:
+                os.close(descriptor)
+        self._pending = self._from_keeper = b""
         self._ready = selectors.DefaultSelector()
-        self._ready.register(self._channel, selectors.EVENT_READ)
-        self._ready.register(self._printed, selectors.EVENT_READ)
+        for source in (self._channel, self._printed, self._keeper):
+            self._ready.register(source, selectors.EVENT_READ)
 
     def send(self, request: object) -> None:
         with contextlib.suppress(OSError):  # the next receive says how the worker ended
             self._channel.sendall(encode(request))
 
-    def receive(self, timeout: float) -> object:
+    def receive(self, timeout: float, checkpoint: Callable[[], None] = lambda: None) -> object:
         started, counted = time.monotonic(), self.output.size
         second = loud_seconds = 0
         while b"\n" not in self._pending:
-            status = self._process.poll()
-            is_busy = self._read(wait=0.1 if status is None else 0)
+            checkpoint()
+            status = self._status
+            is_busy = self._read(wait=_TICK_SECONDS if status is None else 0)
             elapsed = time.monotonic() - started
             if b"\n" in self._pending:
                 break
@@ -94,6 +81,11 @@ class LocalWorker:
         line, _, self._pending = self._pending.partition(b"\n")
         return decode(line)
 
+    def is_alive(self) -> bool:
+        for _ in range(4):
+            self._read(wait=0)
+        return self._status is None
+
     def finish(self, timeout: float) -> None:
         """Let the worker exit by itself, for a wrapper that reports at the end."""
         self._channel.shutdown(socket.SHUT_WR)
@@ -101,14 +93,33 @@ class LocalWorker:
             self.receive(timeout)
 
     def close(self) -> None:
-        reaper.kill_session(self._process.pid)
-        self._reaper.kill()
-        self._reaper.communicate()
-        self._process.wait()
+        if self._pid:  # the keeper does this too, but the submission may have killed it
+            kill_session(self._pid)
+        self._keeper.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while self._pid and self._has_keeper and time.monotonic() < deadline:
+            self._read(wait=_TICK_SECONDS)
         for _ in range(16):  # bounded, in case a daemon has escaped with the pipe
             self._read(wait=0)
-        for resource in (self._ready, self._channel, self._printed):
+        if self._process:
+            self._process.wait()
+        for resource in (self._ready, self._channel, self._keeper):
             resource.close()
+        os.close(self._printed)
+        self.workspace.remove()
+
+    @property
+    def _has_keeper(self) -> bool:
+        return self._keeper in self._ready.get_map()
+
+    @property
+    def _pid(self) -> int | None:
+        return next(map(int, self._from_keeper.split()), None)
+
+    @property
+    def _status(self) -> int | None:
+        told = self._from_keeper.split()[1:]
+        return int(told[0]) if told else None if self._has_keeper else -signal.SIGKILL
 
     def _read(self, wait: float) -> bool:
         events = self._ready.select(wait)
@@ -121,63 +132,19 @@ class LocalWorker:
                 self._ready.unregister(key.fileobj)
             elif key.fileobj is self._channel:
                 self._pending += chunk
+            elif key.fileobj is self._keeper:
+                self._from_keeper += chunk
             else:
                 self.output.add(chunk)
         return bool(events)
 
     def _live_stack(self) -> str:
-        self._process.send_signal(signal.SIGUSR1)
-        time.sleep(0.2)
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGUSR1)
+            time.sleep(0.2)
         return self._stack()
 
     def _stack(self) -> str:
-        return self._stacks.read_text(errors="replace") if self._stacks.exists() else ""
-
-
-def _environment(workspace: Workspace, device: str | None) -> dict[str, str]:
-    environment = dict(os.environ)
-    # The server sets neither, and each changes what a submission builds or runs.
-    for name in ("TORCH_CUDA_ARCH_LIST", "TRITON_INTERPRET"):
-        environment.pop(name, None)
-    inherited = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
-    python_path = [str(Path(entry).absolute()) for entry in inherited]
-    if str(PACKAGE.parent) != sysconfig.get_path("purelib"):
-        python_path.append(str(PACKAGE.parent))
-    python_path[:0] = _torch_without_spaces(workspace)
-    environment |= {
-        "PYTHONPATH": os.pathsep.join(python_path),
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONIOENCODING": "utf-8:backslashreplace",
-        # ninja lives beside the interpreter, and its environment may not be activated.
-        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")]),
-        "TORCH_EXTENSIONS_DIR": str(workspace.extensions),
-        "KINETO_LOG_LEVEL": "5",
-    }
-    # torch's CPU threads would spin while idle, which slows two runs on one machine tenfold.
-    environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    if device is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = _visible(device)
-    return environment
-
-
-def _torch_without_spaces(workspace: Workspace) -> list[str]:
-    """torch gives the linker its own folder unquoted, so one with a space needs another name."""
-    spec = find_spec("torch")
-    if not (spec and spec.origin and " " in spec.origin):
-        return []
-    alias = workspace.root / "packages" / "torch"
-    alias.parent.mkdir(exist_ok=True)
-    alias.unlink(missing_ok=True)
-    alias.symlink_to(Path(spec.origin).parent)
-    return [str(alias.parent)]
-
-
-def _visible(device: str) -> str:
-    """The worker sees one GPU, so that a submission's plain "cuda" is the chosen one."""
-    if device == "cpu":
-        return ""
-    chosen = re.fullmatch(r"cuda(?::([0-9]{1,3}))?", device)
-    if not chosen:
-        raise KitError(f"Unknown device {device!r}. Use cpu, cuda or cuda:N.")
-    index, visible = int(chosen[1] or 0), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])
+        stacks = self.workspace.stacks
+        return stacks.read_text(errors="replace") if stacks.exists() else ""

@@ -9,17 +9,26 @@ from filelock import FileLock, Timeout
 
 
 @contextmanager
-def held(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+def held(
+    path: Path, on_wait: Callable[[], None], checkpoint: Callable[[], None] = lambda: None
+) -> Iterator[None]:
     lock = FileLock(path, mode=0o666)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
+    if not _acquired(lock, 0):
         on_wait()
-        lock.acquire()
+        while not _acquired(lock, 0.05):
+            checkpoint()
     try:
         yield
     finally:
         lock.release()
+
+
+def _acquired(lock: FileLock, timeout: float) -> bool:
+    try:
+        lock.acquire(timeout=timeout)
+    except Timeout:
+        return False
+    return True
 
 
 def device_lock_path(uuid: str | None) -> Path:

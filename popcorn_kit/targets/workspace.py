@@ -1,29 +1,50 @@
-"""A submission's own folder: the staged files and everything built from them."""
+"""One worker's own folder: the staged files and everything built from them."""
 
-import hashlib
+import contextlib
 import shutil
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from filelock import FileLock
 
 from popcorn_kit.paths import cache_folder
-from popcorn_kit.targets.locks import held
+
+_PREFIX = "popcorn-kit-run-"
 
 
 class Workspace:
-    def __init__(self, owner: str) -> None:
-        key = hashlib.sha256(ascii((owner, sys.prefix)).encode()).hexdigest()[:16]
-        self.root = cache_folder() / "builds" / key
+    """It is locked while in use, so that the next run can remove one whose kit was killed."""
+
+    def __init__(self) -> None:
+        runs = cache_folder() / "runs"
+        runs.mkdir(parents=True, exist_ok=True)
+        with FileLock(runs / "lock"):
+            _remove_abandoned(runs)
+            self.root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=runs))
+            self._lock = FileLock(self.root / "lock")
+            self._lock.acquire()
         self.stage = self.root / "stage"
-        self.extensions = self.root / "extensions"
+        self.stage.mkdir()
         self.stacks = self.root / "stacks.txt"
 
-    @contextmanager
-    def staged(self, files: Mapping[str, bytes], on_wait: Callable[[], None]) -> Iterator[None]:
-        self.root.mkdir(parents=True, exist_ok=True)
-        with held(self.root / "in-use.lock", on_wait):
-            shutil.rmtree(self.stage, ignore_errors=True)
-            self.stage.mkdir()
-            for name, content in files.items():
-                (self.stage / name).write_bytes(content)
-            yield
+    def variables(self, cold: bool) -> dict[str, str]:
+        """What sends a worker's files here. With `cold`, Triton and torch.compile start empty."""
+        folders = {"TORCH_EXTENSIONS_DIR": "extensions"}
+        if cold:
+            folders |= {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
+        return {name: str(self.root / folder) for name, folder in folders.items()}
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            (self.stage / name).write_bytes(content)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+        self._lock.release()
+
+
+def _remove_abandoned(runs: Path) -> None:
+    for folder in runs.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), FileLock(folder / "lock", blocking=False):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -28,8 +28,7 @@ class Candidate:
         self._replaced: list[str] = []
 
     def load(self, request: Load) -> Observation:
-        if request.builds_extensions:
-            builds.watch_builds(request, self._notify)
+        builds.watch_builds(request, self._notify)
         if request.uses_triton and not device.ON_GPU:
             without_gpu.interpret_triton()
         path = Path("submission.py").absolute()

@@ -3,6 +3,7 @@
 import platform
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import torch
@@ -38,8 +39,15 @@ def environment() -> Environment:
         sm=gpu.major * 10 + gpu.minor,
         multiprocessors=gpu.multi_processor_count,
         peak_bytes_per_s=2 * clock_khz * 1e3 * bus_bits / 8 or None,
+        l2_bytes=gpu.L2_cache_size,
         cuda=torch.version.cuda,
     )
+
+
+def create_context() -> None:
+    """A GPU that cannot give one now will say so again, when the answer has somewhere to go."""
+    with suppress(RuntimeError):
+        raise_launch_error()
 
 
 def seconds() -> float:

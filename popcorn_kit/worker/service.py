@@ -1,17 +1,19 @@
 """Turning each request into one reply."""
 
 import ctypes
+import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from popcorn_kit import protocol as p
 from popcorn_kit.worker import probes, timing
 from popcorn_kit.worker.candidate import Candidate, SubmissionError
-from popcorn_kit.worker.device import environment
+from popcorn_kit.worker.device import create_context, environment
 from popcorn_kit.worker.oracle import Oracle
-from popcorn_kit.worker.trace import trace
+from popcorn_kit.worker.trace import counted, timeline, trace
 
 _MAX_MESSAGE = 200_000
 
@@ -22,6 +24,7 @@ class Service:
 
     @cached_property
     def _oracle(self) -> Oracle:
+        sys.path.insert(0, str(Path.cwd()))  # only now are the staged files there
         return Oracle()
 
     @cached_property
@@ -29,6 +32,9 @@ class Service:
         return Candidate(self._oracle, self._notify)
 
     def answer(self, request: object) -> object:
+        if isinstance(request, p.Prepare):
+            create_context()
+            return None
         try:
             return self._dispatch(request)
         except SubmissionError as error:
@@ -66,6 +72,12 @@ class Service:
                 return probes.repeat(oracle, candidate, request)
             case p.Trace(spec):
                 return trace(oracle, candidate, spec)
+            case p.Timeline(spec):
+                return timeline(oracle, candidate, spec)
+            case p.Counted(spec):
+                return counted(oracle, candidate, spec)
+            case p.Sample(spec, count):
+                return timing.some(oracle, candidate, spec, count)
             case p.Time(spec, "submission"):
                 return timing.ranked(oracle, candidate, spec)
             case p.Time(spec, subject):

@@ -19,34 +19,44 @@ _RIVAL_WARM_UPS = 3
 
 def ranked(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
     """A discarded warm-up, then a new input for every sample, and every output checked."""
-
-    def sample(data: Data) -> tuple[object, float]:
-        with candidate.blamed():
-            return device.timed(partial(candidate.kernel, data))
-
     candidate.announce(spec)
     data = oracle.generate(spec)
     private = clone(data)
     seen = judge_officially(oracle, private, candidate.call(data))
     if seen.symptoms:
         return seen
-    _collect(stats.WARM_UP, lambda: sample(data)[1])
+    _collect(stats.WARM_UP, lambda: _sample(candidate, data)[1])
+    rule, started = stats.RANKED if device.ON_GPU else stats.ON_CPU, device.seconds()
+    return _checked_samples(
+        oracle, candidate, spec, lambda samples: rule.is_met(samples, device.seconds() - started)
+    )
 
-    rule = stats.RANKED if device.ON_GPU else stats.ON_CPU
+
+def some(oracle: Oracle, candidate: Candidate, spec: Spec, count: int) -> Observation:
+    return _checked_samples(oracle, candidate, spec, lambda samples: len(samples) >= count)
+
+
+def _checked_samples(
+    oracle: Oracle, candidate: Candidate, spec: Spec, is_done: Callable[[list[float]], bool]
+) -> Observation:
     samples: list[float] = []
-    started = device.seconds()
-    while not rule.is_met(samples, device.seconds() - started):
-        spec = with_seed_step(spec, 13)
+    while not is_done(samples):
+        spec = with_seed_step(spec, stats.SEED_STEP)
         candidate.announce(spec)
         data = oracle.generate(spec)
         private = clone(data)
-        result, elapsed_us = sample(data)
+        result, elapsed_us = _sample(candidate, data)
         seen = judge_officially(oracle, private, result)
         if seen.symptoms:
             return seen
         del result
         samples.append(elapsed_us)
     return Observation(samples_us=tuple(samples))
+
+
+def _sample(candidate: Candidate, data: Data) -> tuple[object, float]:
+    with candidate.blamed():
+        return device.timed(partial(candidate.kernel, data))
 
 
 def rival(oracle: Oracle, spec: Spec, subject: Subject) -> Observation:

@@ -1,0 +1,108 @@
+"""What was made from sources, kept for as long as everything that went into it is unchanged."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from popcorn_kit.builds.store import Store, key_of
+from popcorn_kit.builds.units import CommandError, Unit, run
+
+# To be raised whenever an entry's meaning changes, or a shortcut's conditions become stricter.
+_FORMAT = 1
+_VARIABLES = (
+    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
+    *("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),
+)
+# A file's time stamp can be one tick of the kernel's clock behind.
+_TICK_NS = 20_000_000
+Made = tuple[Any, bytes]
+
+
+class Cache:
+    """For one extension. Its folder and the worker's are new on every run, so keys omit both."""
+
+    def __init__(self, store: Store, own_folders: Sequence[Path], sm: int) -> None:
+        self._store, self._sm = store, sm
+        self._aliases = {str(folder): f"<{n}>" for n, folder in enumerate(own_folders)}
+
+    def key(self, unit: Unit, command: Sequence[str], *rest: object) -> str:
+        words = list(map(self._portable, command))
+        # A new header can hide the one that was read, with no change to that one.
+        listings = [_names_in(folder) for folder in unit.folders("-I")]
+        variables = [os.environ.get(name) for name in _VARIABLES]
+        native = (self._sm, os.uname().nodename) if "native" in " ".join(words) else None
+        return key_of(_FORMAT, words, listings, variables, native, _toolchain(command), *rest)
+
+    def get(self, key: str) -> Made | None:
+        if found := self._store.get(key):
+            (digests, notes), content = found
+            if all(_digest(self._local(name)) == digest for name, digest in digests.items()):
+                return notes, content
+        return None
+
+    def get_or_make(self, key: str, make: Callable[[], tuple[Made, Iterable[Path]]]) -> Made:
+        """`make` also names the files that it read."""
+        with self._store.turn(key):
+            if found := self.get(key):
+                return found
+            started = time.time_ns() - _TICK_NS
+            (notes, content), inputs = make()
+            paths = {self._portable(str(path)): str(path) for path in inputs}
+            digests = {name: _digest(path) for name, path in paths.items()}
+            # A header that was saved during the build may not be the one that was compiled.
+            outside = [path for name, path in paths.items() if name == path]
+            if all(digests.values()) and not any(_changed_since(p, started) for p in outside):
+                self._store.put(key, (digests, notes), content)
+            return notes, content
+
+    def _portable(self, text: str) -> str:
+        for folder, alias in self._aliases.items():
+            text = text.replace(folder, alias)
+        return text
+
+    def _local(self, name: str) -> str:
+        for folder, alias in self._aliases.items():
+            name = name.replace(alias, folder)
+        return name
+
+
+def _digest(path: str) -> str | None:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
+    except OSError:
+        return None
+
+
+def _changed_since(path: str, moment_ns: int) -> bool:
+    try:
+        return Path(path).stat().st_ctime_ns >= moment_ns
+    except OSError:
+        return True
+
+
+def _names_in(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("*") if path.suffix not in (".o", ".d", ".so"))
+
+
+def _toolchain(command: Sequence[str]) -> list[object]:
+    """The compiler, and the host compiler that nvcc would call."""
+    named = [after for word, after in pairwise(command) if word == "-ccbin"]
+    programs = [word for word in command[:2] if not word.startswith("-")]
+    return [_identity(shutil.which(name)) for name in (*programs, *(named or ["gcc"]))]
+
+
+@cache
+def _identity(program: str | None) -> object:
+    if program is None:
+        return None
+    status, version = Path(program).stat(), None
+    with contextlib.suppress(CommandError):  # a wrapper script stays the same across upgrades
+        version = run([program, "--version"], Path("/"))
+    return str(Path(program).resolve()), status.st_size, status.st_mtime_ns, version

@@ -1,0 +1,83 @@
+"""Smaller stand-ins for torch's umbrella headers, which take nearly all of a build's time."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from popcorn_kit.builds.names import directives, words
+from popcorn_kit.builds.units import Unit
+
+UMBRELLAS = (
+    *("torch/extension.h", "torch/types.h", "torch/torch.h", "torch/all.h", "torch/python.h"),
+    *("ATen/ATen.h", "ATen/Functions.h"),
+)
+_UMBRELLA = re.compile(rf"(?m)^[ \t]*#[ \t]*include[ \t]*[<\"](?:{'|'.join(UMBRELLAS)})[>\"]")
+_USES_TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\b(?:TORCH|AT|C10|PYBIND11)_")
+# What sources get from torch's headers without asking, by a word that shows the need.
+_STANDARD = {
+    "": "cassert cfloat climits cstdint cstdio",
+    "std": "algorithm array limits stdexcept string type_traits utility vector",
+    r"(?:__)?half2?|__\w*2half\w*": "cuda_fp16.h",
+    r"(?:__)?nv_bfloat162?|__\w*2bfloat16\w*": "cuda_bf16.h",
+}
+_TENSORS = {
+    "": "ATen/core/Tensor.h ATen/DeviceGuard.h ATen/ops/empty_like.h ATen/TensorOperators.h",
+    r"AT_DISPATCH\w*": "ATen/Dispatch.h",
+    r"TORCH_LIBRARY\w*": "torch/library.h",
+    r"PYBIND11_\w+|pybind11|py": "torch/csrc/Exceptions.h torch/csrc/utils/pybind.h",
+}
+
+
+@dataclass(frozen=True)
+class StandIn:
+    name: str
+    text: str
+
+    def install(self, unit: Unit) -> str:
+        """The flag that makes the compiler find it first. The source stays as it is."""
+        folder = unit.folder / f"{unit.source.name}.{self.name}.d"
+        for umbrella in UMBRELLAS:
+            (folder / umbrella).parent.mkdir(parents=True, exist_ok=True)
+            (folder / umbrella).write_text('#include "../stand-in.h"\n')
+        (folder / "stand-in.h").write_text(f"#pragma once\n{self.text}")
+        return f"-I{folder}"
+
+
+def stand_ins(unit: Unit) -> Iterator[StandIn]:
+    """Those that may be enough for the source, the smallest first."""
+    umbrellas = list(_UMBRELLA.finditer(unit.code))
+    # A macro or a declaration ahead of torch's headers could break them, unseen by a stand-in.
+    if not umbrellas or re.search(
+        r"(?m)^(?!\s*#\s*include\b)\s*\S", unit.code[: umbrellas[-1].end()]
+    ):
+        return
+    used = words(unit.code)
+    # Only nvcc's own first header fixes what `abs` and its like mean.
+    if unit.is_cuda and not _USES_TORCH.search(unit.code):
+        yield StandIn("no-headers", _includes(_STANDARD, used))
+    types = _find(unit, "torch/types.h")
+    aliases = types and re.search(r"(?ms)^namespace torch \{.*^\}", types.read_text())
+    if aliases:
+        called = sorted(set(re.findall(r"\b(?:torch|at)\s*::\s*([a-z_]\w*)", unit.code)))
+        operators = [header for name in called if _find(unit, header := f"ATen/ops/{name}.h")]
+        text = _includes(_TENSORS | {"torch|at": " ".join(operators)}, used)
+        yield StandIn("slim-headers", f"{text}{aliases[0]}\n")
+
+
+def included(unit: Unit) -> str:
+    return "".join(f"{line}\n" for line in directives(unit.code) if re.match(r"#\s*include", line))
+
+
+def _includes(table: dict[str, str], used: frozenset[str]) -> str:
+    return "".join(
+        f"#include <{header}>\n"
+        for need, headers in table.items()
+        if not need or any(re.fullmatch(need, word) for word in used)
+        for header in headers.split()
+    )
+
+
+def _find(unit: Unit, header: str) -> Path | None:
+    paths = (folder / header for folder in unit.folders("-isystem"))
+    return next((path for path in paths if path.is_file()), None)

@@ -1,0 +1,90 @@
+"""The names that C++ text declares, found by its braces. It errs towards finding too many."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+GLOBAL = ""
+_LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n]){1,10}'""")
+_DIRECTIVE = re.compile(r"(?m)^[ \t]*#(?:.*\\\n)*.*")
+_MACRO = re.compile(r"(?m)^[ \t]*#[ \t]*(define|undef)[ \t]+(\w+)")
+_NAMESPACE = re.compile(r"(\binline\s+)?\bnamespace\b\s*([\w:]*)[^;=]*$")
+# What these braces hold belongs to the scope around them.
+_SEE_THROUGH = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[^;()]*$')
+_IMPORTED = re.compile(r"\busing\s+[\w:]*::(\w+)\s*;|\(\s*\*\s*(\w+)\s*\)")
+_BRACKETS = re.compile(r"\([^()]*\)"), re.compile(r"<[^<>;]*>")
+_DECLARED = re.compile(r"(?<![\w:])([A-Za-z_]\w*)\s*(?=[@=;,\[{}]|:(?!:)|__)")
+_KEYWORDS = """
+    alignas auto bool char const constexpr decltype double extern false float inline int long
+    namespace noexcept operator short signed static static_assert struct template true typedef
+    union unsigned using void volatile enum class final
+"""
+
+
+@dataclass(frozen=True)
+class Names:
+    macros: frozenset[str]
+    scopes: dict[str, frozenset[str]]  # by namespace, such as "torch::nn"
+    balanced: bool = True  # if not, `#if` has confused the scopes
+
+    def within(self, namespaces: Iterable[str]) -> frozenset[str]:
+        """The names in those namespaces, and in the ones nested in them."""
+        chosen = set(namespaces)
+        found = (names for path, names in self.scopes.items() if chosen & set(path.split("::")))
+        return frozenset().union(*found)
+
+
+def words(code: str) -> frozenset[str]:
+    """The identifiers outside of string literals."""
+    return frozenset(re.findall(r"\b[A-Za-z_]\w*", _LITERAL.sub(" ", code)))
+
+
+def without_directives(code: str) -> str:
+    return _DIRECTIVE.sub("", code)
+
+
+def directives(code: str) -> list[str]:
+    return [line.strip() for line in _DIRECTIVE.findall(code)]
+
+
+def scan(code: str) -> Names:
+    """`code` has no comments."""
+    last_word = {name: verb for verb, name in _MACRO.findall(code)}
+    texts: dict[str, list[str]] = defaultdict(list)
+    stack: list[str | None] = [GLOBAL]  # None stands for a function's or a class's body
+    pieces = re.split(r"([{}])", _LITERAL.sub('""', without_directives(code)))
+    balanced = True
+    for text, brace in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
+        scope = stack[-1]
+        if scope is not None:
+            texts[scope].append(text + brace + ";")
+        if brace == "{":
+            stack.append(None if scope is None else _scope_after(text.rpartition(";")[2], scope))
+        elif brace and len(stack) > 1:
+            stack.pop()
+        elif brace:
+            balanced = False
+    return Names(
+        frozenset(name for name, verb in last_word.items() if verb == "define"),
+        {scope: _declared("".join(parts)) for scope, parts in texts.items()},
+        balanced and len(stack) == 1,
+    )
+
+
+def _scope_after(head: str, outer: str) -> str | None:
+    if namespace := _NAMESPACE.search(head):
+        name = "" if namespace[1] or namespace[2].startswith("__attribute") else namespace[2]
+        return "::".join(filter(None, (outer, name)))
+    return outer if _SEE_THROUGH.search(head) else None
+
+
+def _declared(text: str) -> frozenset[str]:
+    text = re.sub(r"\busing\s+namespace\b[^;]*|(?<=\bnamespace )(\w+)::[\w:]*", r"\1", text)
+    text = _IMPORTED.sub(r" \1\2;", text)
+    for brackets, mark in zip(_BRACKETS, "@ ", strict=True):
+        count = 1
+        while count:
+            text, count = brackets.subn(mark, text)
+    text = re.sub(r"=[^;,]*", "=", text)
+    return frozenset(_DECLARED.findall(text)) - set(_KEYWORDS.split())

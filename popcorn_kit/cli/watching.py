@@ -1,0 +1,61 @@
+"""`pk check --watch` in the terminal."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from popcorn_kit.cli import common
+from popcorn_kit.cli.common import err, out
+from popcorn_kit.errors import KitError
+from popcorn_kit.options import Options
+from popcorn_kit.records import Result
+from popcorn_kit.render.json_view import document, result_json
+from popcorn_kit.render.results import show_result
+from popcorn_kit.render.text import say
+from popcorn_kit.watch import Idle, watch
+
+_NAMED_FILES = 4
+
+
+def watch_until_stopped(
+    files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options, json: bool
+) -> NoReturn:
+    started = time.monotonic()
+
+    def with_progress(path: Path, given: Options) -> Result:
+        nonlocal started
+        started = time.monotonic()
+        with common.progress() as progress:
+            return run(path, replace(given, progress=progress))
+
+    options = replace(options, progress=lambda message: say(err, (message, "dim")))
+    try:
+        with closing(watch(files, with_progress, options)) as events:
+            for event in events:
+                _show(event, time.monotonic() - started, json)
+    except KeyboardInterrupt:
+        pass
+    raise typer.Exit(common.INTERRUPTED)
+
+
+def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
+    match event:
+        case Result() if json:
+            print(document(results=[result_json(event)], errors=[]), flush=True)
+        case Result():
+            show_result(out, event)
+            say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)
+        case KitError():
+            say(err, ("error: ", "bold red"), str(event))
+            if json:
+                print(document(error=str(event)), flush=True)
+        case Idle(files):
+            names = ", ".join(map(os.path.relpath, files[:_NAMED_FILES]))
+            more = f" and {len(files) - _NAMED_FILES} more" if len(files) > _NAMED_FILES else ""
+            say(err, (f"watching {names}{more}; Ctrl-C ends", "dim"))

@@ -1,0 +1,108 @@
+"""One sentence on what limits a call, and on how far the floor is."""
+
+from collections.abc import Sequence
+
+from popcorn_kit.profiles import Counters, Floor, Stage
+from popcorn_kit.protocol import CaseInfo
+from popcorn_kit.records import Benchmark, Environment
+
+_AT_FLOOR, _MUCH, _BUSY = 1.1, 0.25, 0.6
+_STALLS = {
+    "long_scoreboard": "waiting for global memory (keep more loads in flight)",
+    "short_scoreboard": "waiting for shared memory or special functions",
+    "mio_throttle": "queueing for shared memory (make fewer, wider accesses)",
+    "lg_throttle": "queueing for global memory (make fewer, wider accesses)",
+    "barrier": "waiting at barriers (even out the warps' work)",
+    "membar": "waiting at memory fences",
+    "math_pipe_throttle": "queueing for one arithmetic unit",
+    "wait": "waiting for their own last result (give each thread independent work)",
+    "no_instruction": "waiting for instructions (unroll less)",
+    "imc_miss": "waiting for constants and arguments, as short kernels do",
+    "drain": "waiting for their stores to land",
+}
+
+
+def floor_of(benchmark: Benchmark, case: CaseInfo, gpu: Environment) -> Floor | None:
+    """The highest of the bounds that nothing can beat. A copy is none: kernels do beat it."""
+    names = {"empty": "an empty launch", "read": "a plain read of the input"}
+    floors = [Floor(names[key], us) for key, us in benchmark.rivals_us.items() if key in names]
+    if gpu.peak_bytes_per_s:
+        # What is written may stay in L2 until the timer has stopped.
+        crossing = case.read_bytes + max(0, case.written_bytes - gpu.l2_bytes)
+        floors.append(
+            Floor("its bytes at the memory's peak rate", crossing / gpu.peak_bytes_per_s * 1e6)
+        )
+    return max(floors, key=lambda floor: floor.us, default=None)
+
+
+def conclude(
+    benchmark: Benchmark,
+    floor: Floor | None,
+    stages: Sequence[Stage],
+    counters: Sequence[Counters],
+    gpu: Environment,
+) -> str:
+    time = benchmark.median_us
+    if floor is None:
+        return f"{_limit(benchmark, stages, counters, gpu)}."
+    if time <= _AT_FLOOR * floor.us:
+        bound = "the cost of a launch" if "launch" in floor.name else "memory bandwidth"
+        limit = f"The call is limited by {bound}"
+    else:
+        limit = _limit(benchmark, stages, counters, gpu)
+    return (
+        f"{limit}; at {time:,.1f} µs it takes {time / floor.us:.2f}× the floor, "
+        f"which is {floor.us:,.1f} µs for {floor.name}."
+    )
+
+
+def _limit(
+    benchmark: Benchmark, stages: Sequence[Stage], counters: Sequence[Counters], gpu: Environment
+) -> str:
+    idle = sum(stage.gap_us for stage in stages)
+    total = idle + sum(stage.duration_us for stage in stages)
+    # Every call has a gap before its first kernel. Only a long one is the host's doing.
+    usual = min(stages[0].gap_us, benchmark.rivals_us.get("empty", 0)) if stages else 0
+    if total and idle - usual > _MUCH * total:
+        remedy = "fuse them, and never wait for the GPU" if len(stages) > 1 else "do less in Python"
+        launches = f"its {len(stages)} launches" if len(stages) > 1 else "its launch"
+        return (
+            f"The call is limited by the gaps before {launches}, in which the GPU is idle "
+            f"{idle / total:.0%} of the time ({remedy})"
+        )
+    if counters:
+        kernel = max(counters, key=lambda each: each.duration_us)
+        return f"{kernel.name} is limited by {_cause(kernel, benchmark.bytes_moved, gpu)}"
+    if not stages:
+        return "Nothing shows what limits the call"
+    longest = max(stages, key=lambda stage: stage.duration_us)
+    return (
+        f"The call is limited by {longest.name}, which takes {longest.duration_us / total:.0%} "
+        "of it, and only counters can tell why"
+    )
+
+
+def _cause(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
+    shares = {
+        "DRAM bandwidth": kernel.dram_share,
+        "L2 bandwidth": kernel.l2_share,
+        "L1 and shared memory": kernel.l1_share,
+        "instruction throughput": kernel.compute_share,
+    }
+    unit = max(shares, key=lambda name: shares[name])
+    if 2 * kernel.blocks <= (gpu.multiprocessors or 0):
+        return f"its small grid, which gives work to {kernel.blocks} of {gpu.multiprocessors} SMs"
+    if kernel.local_requests * 32 > needed_bytes * _MUCH:
+        return "local memory (spills, or an array indexed at run time)"
+    if kernel.bank_conflicts > _MUCH * kernel.shared_passes and kernel.l1_share >= _BUSY:
+        wasted = kernel.bank_conflicts / kernel.shared_passes
+        return f"bank conflicts, which cause {wasted:.0%} of its passes through shared memory"
+    if shares[unit] >= _BUSY:
+        excess = kernel.dram_bytes / needed_bytes
+        waste = f", moving {excess:.1f}× the bytes that it must" if excess > 1 + _MUCH else ""
+        return f"{unit} ({shares[unit]:.0%} of the peak{waste})"
+    cause = f"latency: no unit is over {shares[unit]:.0%} busy"
+    for reason, share in list(kernel.stalls.items())[:1]:
+        doing = _STALLS.get(reason, f"stalled on {reason}")
+        cause += f", and its warps spend {share:.0%} of their time {doing}"
+    return cause

@@ -1,0 +1,52 @@
+"""A comparison in the terminal."""
+
+from rich.console import Console
+
+from popcorn_kit.compare.speedup import CONFIDENCE
+from popcorn_kit.comparisons import Comparison, Speedup
+from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
+from popcorn_kit.render.text import micros, say, table
+from popcorn_kit.specs import format_spec
+
+_COLOURS = {"faster": "green", "slower": "red", "no-difference": "yellow"}
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    for letter, result in zip("AB", comparison.results, strict=True):
+        show_heading(console, result, f"{letter}  ")
+        show_findings(console, result)
+        if result.verdict != "pass":
+            show_verdict(console, result)
+    if comparison.cases:
+        rows = [
+            [
+                format_spec(case.spec) + ("" if case.scored else " (not scored)"),
+                *map(micros, case.medians_us),
+                f"{case.speedup.value:.4f}",
+            ]
+            for case in comparison.cases
+        ]
+        console.print()
+        table(console, [["case", "A µs", "B µs", "speedup"], *rows])
+        rounds = comparison.cases[0].a_us
+        note = f"Medians of {sum(map(len, rounds)):,} samples of each, in {len(rounds)} processes."
+        here = comparison.results[0].environment
+        note += " CPU times say nothing about the leaderboard." * (not here or here.device == "cpu")
+        say(console, (note, "dim"), indent=2)
+    for finding in comparison.findings:
+        show_finding(console, finding)
+    if speedup := comparison.speedup:
+        verdict = speedup.verdict, f"bold {_COLOURS[speedup.verdict]}"
+        say(console, verdict, f": {sentence(speedup)}")
+    else:
+        say(console, ("Nothing was compared.", "bold red"), " Both files must pass and be timed.")
+
+
+def sentence(speedup: Speedup) -> str:
+    low, high = speedup.interval
+    interval = f"{CONFIDENCE:.0%} interval {low:.4f} to {high:.4f}"
+    figures = f"B is {speedup.value:.4f}× as fast as A ({interval})."
+    if speedup.verdict != "no-difference":
+        return figures
+    change = f"{speedup.detectable:.2%}"
+    return f"{figures} A change of {change} would have shown; more --rounds show a smaller one."

@@ -1,0 +1,87 @@
+"""A profile in the terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from popcorn_kit.cuda_text import short_name
+from popcorn_kit.profiles import Counters, Profile, Stage
+from popcorn_kit.records import KernelResources
+from popcorn_kit.render.results import show_findings, show_heading, show_resources
+from popcorn_kit.render.text import micros, say, table
+from popcorn_kit.specs import format_spec
+
+_MAX_STAGES, _MAX_KERNELS, _NAME_WIDTH = 30, 3, 60
+
+
+def show_profile(console: Console, profile: Profile) -> None:
+    result = profile.result
+    show_heading(console, result)
+    show_findings(console, result)
+    for benchmark in result.benchmarks:
+        figures = f"{micros(benchmark.median_us)} µs, {benchmark.gb_per_s:,.0f} GB/s"
+        say(console, ("median   ", "bold"), f"{figures}  {format_spec(benchmark.spec)}", indent=2)
+    if profile.stages:
+        console.print()
+        table(console, stage_rows(profile.stages))
+    longest = sorted(profile.counters, key=lambda kernel: -kernel.duration_us)
+    for kernel in longest[:_MAX_KERNELS]:
+        console.print()
+        say(console, (kernel.name, "bold"), indent=2)
+        for label, text in counter_facts(kernel, result.resources).items():
+            say(console, (f"{label:16}", "bold"), text, indent=4)
+    if len(longest) > _MAX_KERNELS:
+        say(console, (f"The report has {len(longest) - _MAX_KERNELS} more.", "dim"), indent=2)
+    if result.resources and not profile.counters:
+        console.print()
+        show_resources(console, result)
+    if not profile.conclusion:
+        say(console, ("Nothing was profiled.", "bold red"))
+        return
+    console.print()
+    for kind, file in profile.files.items():
+        viewer = "Perfetto or chrome://tracing" if kind == "trace" else "ncu-ui"
+        say(console, (f"{kind:9}", "bold"), file, (f"  for {viewer}", "dim"), indent=2)
+    say(console, (profile.conclusion, "bold"))
+
+
+def stage_rows(stages: Sequence[Stage]) -> list[list[str]]:
+    def row(name: str, part: Sequence[Stage]) -> list[str]:
+        gap, busy = sum(each.gap_us for each in part), sum(each.duration_us for each in part)
+        return [name[:_NAME_WIDTH], micros(gap), micros(busy)]
+
+    rows = [row(stage.name, [stage]) for stage in stages[:_MAX_STAGES]]
+    if rest := stages[_MAX_STAGES:]:
+        rows.append(row(f"{len(rest)} more", rest))
+    if len(stages) > 1:
+        rows.append(row("in all", stages))
+    return [["launch", "gap before, µs", "time, µs"], *rows]
+
+
+def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dict[str, str]:
+    rate = kernel.dram_bytes / kernel.duration_us / 1e3 if kernel.duration_us else 0
+    # Templates' instances share a short name, and the launch's registers tell them apart.
+    spills = {
+        each.spill_bytes
+        for each in resources
+        if (short_name(each.name), each.registers) == (kernel.name, kernel.registers)
+    }
+    spilled = f"{spills.pop():,} B a thread; " if len(spills) == 1 else ""
+    passes = kernel.shared_passes
+    return {
+        "bandwidth": f"{rate:,.0f} GB/s of DRAM, {kernel.dram_share:.0%} of the peak",
+        "other units": (
+            f"L2 {kernel.l2_share:.0%}, L1 and shared memory {kernel.l1_share:.0%}, "
+            f"instructions {kernel.compute_share:.0%}"
+        ),
+        "occupancy": (
+            f"{kernel.occupancy:.0%}, of the {kernel.possible_occupancy:.0%} set by "
+            f"{kernel.occupancy_limiter}; {kernel.blocks:,} blocks of {kernel.threads}"
+        ),
+        "registers": str(kernel.registers),
+        "spills": f"{spilled}{kernel.local_requests:,} requests to local memory",
+        "bank conflicts": (
+            f"{kernel.bank_conflicts:,} of {passes:,} passes" if passes else "no shared memory used"
+        ),
+        "stalls": ", ".join(f"{name} {share:.0%}" for name, share in kernel.stalls.items()),
+    }

@@ -1,0 +1,96 @@
+"""Which submission to run next, and when to give up on the one that is running."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.options import Options
+from popcorn_kit.records import Result
+from popcorn_kit.submission import read_submission
+from popcorn_kit.submission.bundle import SOURCE_SUFFIXES
+from popcorn_kit.targets.spares import Spares
+from popcorn_kit.watch.saves import Saves
+
+
+@dataclass(frozen=True)
+class Idle:
+    """Everything is checked. The next event comes with a save of one of `files`."""
+
+    files: tuple[Path, ...]
+
+
+class _SupersededError(Exception):
+    pass
+
+
+def watch(
+    files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options
+) -> Generator[Result | KitError | Idle, None, None]:
+    """Run each file now, and again when it or a file that it reads is saved. It never ends."""
+    with Saves() as saves, Spares(options.device) as spares:
+        agenda = _Agenda(files, options.problem, saves)
+
+        def checkpoint() -> None:
+            if agenda.update(wait=False):
+                raise _SupersededError
+
+        while True:
+            while agenda.pending:
+                file = agenda.pending[0]
+                try:
+                    yield run(file, replace(options, checkpoint=checkpoint, spares=spares))
+                except _SupersededError:
+                    options.progress(f"cancelled the check of {file}: there is a newer save")
+                    continue
+                except KitError as error:
+                    yield error
+                agenda.pending.remove(file)
+                agenda.update(wait=False)
+            # Not during a run, where creating a context would disturb the samples.
+            spares.stock(options.build != "exact")
+            yield Idle(agenda.sources)
+            while not agenda.update(wait=True):
+                pass
+
+
+class _Agenda:
+    def __init__(self, files: Sequence[Path], problem: str | None, saves: Saves) -> None:
+        self.pending = list(files)
+        self._problem, self._saves = problem, saves
+        self._reads = {file: self._read(file, (file,)) for file in files}
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(path for read in self._reads.values() for path in read))
+
+    def update(self, wait: bool) -> bool:
+        """Put the submissions that new saves affect first, and say whether there are any."""
+        saved, affected = self._saves.take(wait), []
+        # A new header, or a file that was missing, is not among the sources yet.
+        may_be_new = any(path.suffix.lower() in SOURCE_SUFFIXES for path in saved)
+        for file, before in self._reads.items() if saved else ():
+            if may_be_new or saved & _locations(before):
+                self._reads[file] = self._read(file, before)
+                affected += [file] if saved & _locations((*before, *self._reads[file])) else []
+        self.pending = list(dict.fromkeys((*affected, *self.pending)))
+        return bool(affected)
+
+    def _read(self, file: Path, before: tuple[Path, ...]) -> tuple[Path, ...]:
+        """The files that it reads. While it is broken, those that it read last still count."""
+        sources = before
+        with suppress(KitError, OSError):
+            submission = read_submission(file, self._problem)
+            if submission.flaw:
+                blamed = Path(submission.flaw.file or file)
+                sources = tuple(dict.fromkeys((*before, blamed)))
+            else:
+                sources = tuple(submission.sources)
+        self._saves.follow({path.parent for path in _locations(sources)})
+        return sources
+
+
+def _locations(paths: Sequence[Path]) -> set[Path]:
+    """A link can be saved itself, or through its target."""
+    return {each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())}
