@@ -22,6 +22,15 @@ R = TypeVar("R")
 OWN_TIMEOUT = 600
 
 
+class EarlyEndError(KitError):
+    """The worker ended in the kit's own code."""
+
+    def __init__(self, printed: str) -> None:
+        last_words = printed.strip().rpartition("\n")[2]
+        super().__init__(f"The worker ended early: {last_words} See `pk doctor`.")
+        self.printed = printed
+
+
 class Link:
     def __init__(self, worker: LocalWorker, problem: Problem, options: Options) -> None:
         self.worker, self.problem, self.options = worker, problem, options
@@ -64,8 +73,7 @@ class Link:
         try:
             reply = self.exchange(request, OWN_TIMEOUT)
         except WorkerLostError:
-            last_words = self.worker.output.text.strip().rpartition("\n")[2]
-            raise KitError(f"The worker ended early: {last_words} See `pk doctor`.") from None
+            raise EarlyEndError(self.worker.output.text) from None
         if isinstance(reply, p.Fault):
             frame = reply.frames[-1]
             raise KitError(

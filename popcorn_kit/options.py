@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
 
 DEFAULT_TIMEOUT = 180.0
-DEFAULT_ROUNDS = 6
+DEFAULT_ROUNDS = 8
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,20 @@
 """Driving the real command from tests."""
 
+import io
 import json
 import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 import yaml
 
+from popcorn_kit.cli import main
 from popcorn_kit.toolchain import find_tool, nvidia_driver
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -23,10 +28,42 @@ HAS["gpu"] = bool(_driver and _driver.gpus) and HAS["nvcc"]
 
 
 def pk(*arguments, **options):
+    """In this process, whose fork server saves each test an import of torch.
+
+    With `options` for subprocess.run, it is a program of its own.
+    """
     command = [*PK, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
-    assert "popcorn_kit/cli" not in done.stderr, done.stderr  # never a traceback of the kit's
-    return done
+    if options:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+        assert "popcorn_kit/cli" not in done.stderr, done.stderr  # never a traceback of the kit's
+        return done
+    stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in "12")
+    with (
+        patch.multiple(sys, argv=command[2:], stdout=stdout, stderr=stderr),
+        pytest.raises(SystemExit) as end,
+    ):
+        main()
+    printed = (each.buffer.getvalue().decode() for each in (stdout, stderr))
+    return subprocess.CompletedProcess(command, end.value.code or 0, *printed)
+
+
+def start(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*PK, *map(str, arguments)], **pipes, **options)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
 
 
 def pk_json(*arguments):

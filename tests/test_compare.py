@@ -1,122 +1,173 @@
-"""The figures, patterns and map of a difference."""
+"""`pk compare`: its statistics on simulated clocks, and its handling of real files."""
 
-import math
+import json
+import random
+from collections import Counter
+from types import SimpleNamespace
 
+import pynvml
 import pytest
-import torch
+from support import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, write
 
-from popcorn_kit.render.differences import map_lines
-from popcorn_kit.worker.compare import compare, explain, form_faults
-from popcorn_kit.worker.memory import HUGE
-
-TOLERANCE = (1e-4, 1e-4)
-
-
-def reference(*shape):
-    return torch.rand(shape, generator=torch.Generator().manual_seed(1)) + 0.5
-
-
-def explained(got, want, tolerance=TOLERANCE):
-    return explain(compare([got], [want], tolerance), got, want, tolerance, HUGE, with_map=True)
-
-
-def changed(want, where, value=None):
-    got = want.clone()
-    noise = torch.rand(got[where].shape, generator=torch.Generator().manual_seed(2))
-    got[where] = 5 + noise if value is None else value
-    return got
-
-
-def poison():
-    return torch.full((4,), HUGE, dtype=torch.uint8).view(torch.float32).item()
+from popcorn_kit.compare import comparing, rounds
+from popcorn_kit.compare.conditions import Conditions
+from popcorn_kit.compare.speedup import estimate, t_quantile, typical
+from popcorn_kit.options import DEFAULT_ROUNDS
 
 
 @pytest.mark.parametrize(
-    ("shape", "spoil", "patterns"),
+    ("probability", "freedom", "value"),
     [
-        ((64, 64), lambda w: changed(w, ..., poison()), ["never-written"]),
-        ((256,), lambda w: changed(w, slice(250, None), poison()), ["never-written", "tail"]),
-        (
-            (64, 64),
-            lambda w: changed(w.view(-1), slice(-100, None)).view(64, 64),
-            ["tail", "border"],
-        ),
-        ((64, 64), lambda w: changed(w, (..., -1)), ["border"]),
-        (
-            (2, 3, 9, 9, 9),
-            lambda w: changed(w, (slice(None), slice(None), 0), 0),
-            ["zero", "border"],
-        ),
-        ((64, 64), lambda w: changed(w, slice(3, None, 4)), ["every-nth"]),
-        ((64, 64), lambda w: torch.nn.functional.pad(w[1:-1, 1:-1], (1,) * 4), ["zero", "border"]),
-        ((64, 64), lambda w: w.T, ["transposed"]),
-        ((2, 8, 8, 8), lambda w: w.transpose(1, 3), ["transposed"]),
-        ((64, 64), lambda w: w.roll(1, 1), ["shifted"]),
-        ((256,), lambda w: w.roll(-5), ["shifted"]),
-        ((64, 64), lambda w: w * 1.01, ["scaled"]),
-        ((64, 64), lambda w: w + 1, ["offset"]),
-        ((64, 64), lambda w: changed(w, w > 1.4, math.nan), ["nan"]),
-        ((64, 64), lambda w: changed(w, w > 1.4), []),
-        ((64, 64), lambda w: changed(w, (0, 7)), []),
+        (0.995, 2, 9.925),
+        (0.995, 7, 3.499),
+        (0.975, 1, 12.706),
+        (0.9, 10, 1.372),
+        (0.995, 199, 2.601),
     ],
 )
-def test_patterns(shape, spoil, patterns):
-    want = reference(*shape)
-    assert [pattern.name for pattern in explained(spoil(want), want).patterns] == patterns
+def test_t_quantiles_match_the_tables(probability, freedom, value):
+    assert t_quantile(probability, freedom) == pytest.approx(value, abs=1e-3)
 
 
-def test_the_figures_of_a_difference():
-    want = torch.tensor([[1.0, 100.0], [3.0, 4.0]])
-    got = torch.tensor([[1.5, 102.0], [3.0, 4.0001]])
-    difference = explained(got, want)
-    assert (difference.wrong, difference.max_abs, difference.max_rel) == (2, 2.0, 0.5)
-    assert difference.tolerance_used == pytest.approx(2500)
-    assert [(e.index, e.got, e.want) for e in difference.worst] == [
-        ((0, 0), 1.5, 1.0),
-        ((0, 1), 102.0, 100.0),
-    ]
+def simulated(gain, chance):
+    """As on an H100: a bias for each process, ticks of 32 ns, and rare long samples."""
+
+    def process(time):
+        time *= chance.gauss(1, 0.008)
+        noisy = (chance.gauss(time, 0.3) + 30 * (chance.random() < 0.02) for _ in range(80))
+        return typical([round(sample / 0.032) * 0.032 for sample in noisy])
+
+    return estimate(*([process(t) for _ in range(DEFAULT_ROUNDS)] for t in (10 * gain, 10)))
 
 
-def test_special_values_must_be_in_the_same_places():
-    values = [math.nan, math.inf, -math.inf, 1.0]
-    for i, got in enumerate(values):
-        for j, want in enumerate(values):
-            pair = [torch.tensor([got])], [torch.tensor([want])]
-            assert compare(*pair, TOLERANCE).wrong == (i != j)
+def test_the_interval_and_the_detectable_change_mean_what_they_say():
+    chance = random.Random(4)
+    same = [simulated(1, chance) for _ in range(300)]
+    assert Counter(each.verdict for each in same)["no-difference"] >= 292
+    detectable = sum(each.detectable for each in same) / len(same)
+    found = Counter(simulated(1 + detectable, chance).verdict for _ in range(300))
+    assert 255 <= found["faster"] <= 290
+    assert simulated(0.95, chance).verdict == "slower"
 
 
-def test_integers_get_no_tolerance():
-    want = torch.tensor([2**60, 1_000_000])
-    assert compare([want + 1], [want], TOLERANCE).wrong == 2
+def compare(*arguments, problem=None):
+    done = pk(
+        "compare", *arguments, "--rounds", 3, "--json", "--problem", problem or small_problem()
+    )
+    return done.returncode, json.loads(done.stdout)
 
 
-def test_one_wrong_element_shows_in_the_map_of_a_large_output():
-    want = reference(1024, 1024)
-    lines = map_lines(explained(changed(want, (700, 1023)), want).map)
-    assert [(row, text) for row, text in lines if set(text) != {"·"}] == [(672, "·" * 63 + "░")]
+def test_samples_take_turns_on_the_same_inputs_in_fresh_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds, "MAX_TURNS", 2)
+    source = """
+        import os
+
+        def custom_kernel(data):
+            with open({log!r}, "a") as log:
+                print({side!r}, os.getpid(), int(data[0].sum()), file=log)
+            return data[0].bincount(minlength=256)
+    """
+    log = tmp_path / "calls"
+    files = [write(f"{s}.py", source.format(log=str(log), side=s), HEADER) for s in "AB"]
+    status, found = compare(*files)
+    low, high = found["interval"]
+    assert (status, low <= found["speedup"] <= high) == (0, True)
+    (case,) = found["cases"]
+    assert [list(map(len, case[side])) for side in ("a_us", "b_us")] == [[10] * 3] * 2
+    calls = [line.split() for line in log.read_text().splitlines()][-90:]
+    assert "".join(side for side, _, _ in calls[::5]) == "ABABBA" + "BABAAB" + "ABABBA"
+    assert len({pid for _, pid, _ in calls}) == 6
+    inputs = [[total for side, _, total in calls if side == letter] for letter in "AB"]
+    assert inputs[0] == inputs[1]
+    assert len(set(inputs[0])) == 45
 
 
-def test_the_form_of_a_result():
-    want = torch.zeros(3)
-    patched = want.clone()
-    patched.item = lambda: 0
-    for result, code in [
-        (want.to("meta"), "result-device"),
-        (want.to_sparse(), "result-type"),
-        (want.numpy(), "result-type"),
-        ((want,), "result-type"),
-        (patched, "result-type"),
-    ]:
-        assert [symptom.code for symptom in form_faults(result, [want])] == [code]
-    assert not list(form_faults([want, want[:]], [want, want]))
+@pytest.mark.parametrize(
+    ("b_us", "verdict", "warnings"),
+    [
+        ([8.0] * 8, "faster", []),
+        ([12.0] * 8, "slower", []),
+        ([9.0] * 7 + [90], "faster", ["uneven-times"]),
+    ],
+)
+def test_the_verdict_is_of_b_against_a(b_us, verdict, warnings, monkeypatch):
+    def fake_round(pair, options, number, conditions):
+        return [rounds.Sampled(pair[0].problem.scored[0], ([10 + number / 100] * 8, b_us))]
+
+    monkeypatch.setattr(comparing, "run_round", fake_round)
+    path, problem = write("k.py", HISTOGRAM, HEADER), small_problem()
+    status, found = compare(path, path, problem=problem)
+    about_files = [code for code in codes(found) if not code.startswith("gpu-")]
+    assert (status, found["verdict"], about_files) == (0, verdict, warnings)
+    assert f"{verdict}: B is " in pk("compare", path, path, "--problem", problem).stdout
 
 
-def test_a_huge_error_is_still_a_number():
-    want = reference(4)
-    assert math.isfinite(explained(changed(want, 0, poison()), want).tolerance_used)
+def test_a_wrong_file_is_not_compared_unless_the_official_check_is_enough():
+    good, problem = write("k.py", HISTOGRAM, HEADER), small_problem()
+    bad = ROOT / "tests/kernels/wrong/returns_int32.py"
+    status, found = compare(good, bad, problem=problem)
+    assert (status, found["verdict"], found["speedup"]) == (1, None, None)
+    assert [each["verdict"] for each in found["results"]] == ["pass", "fail"]
+    assert compare(good, bad, "--official", problem=problem)[0] == 0
 
 
-def test_the_rows_of_a_one_dimensional_map_carry_indices():
-    want = reference(256)
-    lines = map_lines(explained(changed(want, 227), want).map)
-    assert [(row, text.index("█")) for row, text in lines if "█" in text] == [(224, 3)]
+@pytest.mark.parametrize(("fault", "code"), [("os._exit(3)", "exited"), ("x += 1", "wrong-values")])
+def test_a_file_that_fails_only_in_a_later_process_is_blamed(fault, code, tmp_path):
+    source = f"""
+        import os
+
+        is_later = os.path.exists({str(tmp_path / "ran")!r})
+        open({str(tmp_path / "ran")!r}, "w").close()
+
+        def custom_kernel(data):
+            x = data[0].bincount(minlength=256)
+            if is_later:
+                {fault}
+            return x
+    """
+    status, found = compare(write("a.py", source, HEADER), write("b.py", HISTOGRAM, HEADER))
+    assert (status, found["verdict"]) == (1, None)
+    assert [codes(each) for each in found["results"]] == [[code], []]
+
+
+@pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+def test_what_cannot_be_timed_here_is_not_run():
+    example = ROOT / "submissions/histogram_v2/triton_example.py"
+    status, found = compare(example, write("k.py", HISTOGRAM, HEADER), "--device", "cpu")
+    assert (status, found["verdict"], codes(found)) == (3, None, ["needs-gpu"])
+
+
+def test_unlike_problems_and_silly_rounds_are_refused():
+    tuned = [ROOT / "submissions" / name / "tuned.py" for name in ("grayscale", "maxpool3d")]
+    for arguments, words in ((tuned, "one problem"), ([*tuned, "--rounds", 1], "--rounds")):
+        done = pk("compare", *arguments)
+        assert (done.returncode, words in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("reasons", "strangers", "used", "expected"),
+    [
+        (0x1, 0, 1 << 20, {}),
+        (0x4, 0, 0, {"gpu-throttled": "power cap, and ran at 1500"}),
+        (0x20, 2, 0, {"gpu-throttled": "heat", "gpu-shared": "2 other processes"}),
+        (0, 0, 1 << 30, {"gpu-shared": "1,024 MiB"}),
+    ],
+)
+def test_throttling_and_other_users_are_noticed(reasons, strangers, used, expected, monkeypatch):
+    answers = {
+        "nvmlInit": None,
+        "nvmlDeviceGetHandleByUUID": "handle",
+        "nvmlDeviceGetCurrentClocksThrottleReasons": reasons,
+        "nvmlDeviceGetClockInfo": 1500,
+        "nvmlDeviceGetMemoryInfo": SimpleNamespace(used=used),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
+    conditions = Conditions("uuid")
+    for own in (0, 2):
+        listed = [None] * (own + strangers)
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _, x=listed: x)
+        conditions.observe(own)
+    found = {finding.code: finding.message for finding in conditions.findings()}
+    assert found.keys() == expected.keys()
+    assert all(words in found[code] for code, words in expected.items())

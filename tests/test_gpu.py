@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support import HEADER, PK, ROOT, codes, finding, pk, pk_json, write
@@ -79,3 +81,32 @@ def test_a_gpu_that_does_not_exist_is_a_usage_error():
     done = pk("check", ROOT / "submissions/histogram_v2/tuned.py", "--device", "cuda:99")
     assert done.returncode == 2
     assert "cuda:99" in done.stderr
+
+
+def test_a_profile_has_the_timeline_the_counters_and_the_files():
+    pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
+    done = pk("profile", "k.py", "--json", "-o", "my profiles")
+    found = json.loads(done.stdout)
+    assert (done.returncode, [each["name"] for each in found["stages"]]) == (
+        0,
+        ["Memset", "count_bytes"],
+    )
+    assert json.loads(Path(found["files"]["trace"]).read_text())["traceEvents"]
+    assert "the floor" in found["conclusion"]
+    if "no-counters" in codes(found["results"][0]):
+        pytest.skip("needs Nsight Compute, and permission for counters")
+    (kernel,) = found["counters"]
+    assert (kernel["name"], kernel["blocks"], kernel["threads"]) == ("count_bytes", 640, 256)
+    assert kernel["dram_bytes"] >= 10_485_760
+    assert kernel["bank_conflicts"] > 0
+    assert Path(found["files"]["report"]).stat().st_size
+
+
+def test_compare_notices_another_user_of_the_gpu():
+    hold = "import torch; x = torch.ones(1, device='cuda'); print(flush=True); input()"
+    tuned = ROOT / "submissions/histogram_v2/tuned.py"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", hold], **pipes) as other:
+        other.stdout.readline()
+        done = pk("compare", tuned, tuned, "--rounds", 3, "--json")
+    assert (done.returncode, "gpu-shared" in codes(json.loads(done.stdout))) == (0, True)

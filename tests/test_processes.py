@@ -4,12 +4,23 @@ import json
 import os
 import signal
 import subprocess
-import time
-from pathlib import Path
 
 import pytest
-from support import HEADER, HISTOGRAM, PK, ROOT, codes, pk, pk_json, small_problem, write
+from support import (
+    HEADER,
+    HISTOGRAM,
+    ROOT,
+    codes,
+    is_alive,
+    pk,
+    pk_json,
+    small_problem,
+    start,
+    wait_for,
+    write,
+)
 
+from popcorn_kit.targets.launch import FORK_SERVER
 from popcorn_kit.targets.locks import device_lock_path, held
 
 WRONG = ROOT / "tests/kernels/wrong"
@@ -18,25 +29,6 @@ from torch.utils.cpp_extension import load_inline
 
 load_inline("slow", "int x;", no_implicit_headers=True, is_python_module=False)
 """
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
-
-
-def start(*arguments, **options):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*PK, *map(str, arguments)], **pipes, **options)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -56,6 +48,7 @@ def test_stopping_the_kit_during_a_build_leaves_nothing_behind(stop, tmp_path):
         assert "build" in result["findings"][0]["message"]
     wait_for(lambda: not is_alive(int(started.read_text())))
     assert pk(*arguments, "--no-bench").returncode == 0
+    assert [path.name for path in (tmp_path / "cache/runs").iterdir()] == ["lock"]
 
 
 def test_a_child_of_the_submission_dies_with_it(tmp_path):
@@ -95,3 +88,39 @@ def test_a_second_timing_waits_for_the_first(tmp_path, monkeypatch):
             kit.wait(timeout=2)
     kit.communicate(timeout=300)
     assert kit.returncode == 0
+
+
+def test_a_submission_that_kills_its_keeper_is_stopped_too(tmp_path):
+    source = f"""
+        import os, time
+
+        open({str(tmp_path / "pid")!r}, "w").write(str(os.getpid()))
+        os.kill(os.getppid(), 9)
+        time.sleep(600)
+        custom_kernel = None
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER))
+    assert (status, codes(result)) == (1, ["crash"])
+    assert not is_alive(int((tmp_path / "pid").read_text()))
+
+
+def test_a_dead_fork_server_is_replaced():
+    arguments = "check", write("k.py", HISTOGRAM, HEADER), "--problem", small_problem()
+    assert pk(*arguments, "--no-bench").returncode == 0
+    server, _ = FORK_SERVER._running
+    server.kill()
+    server.wait()
+    assert pk(*arguments, "--no-bench").returncode == 0
+
+
+def test_a_torch_that_does_not_import_is_named(workspace, monkeypatch):
+    write("broken/torch/__init__.py", "raise ImportError('libtorch is missing')")
+    monkeypatch.setenv("PYTHONPATH", str(workspace / "broken"), prepend=os.pathsep)
+    done = pk("check", write("k.py", HISTOGRAM, HEADER))
+    assert (done.returncode, "libtorch is missing" in done.stderr) == (2, True)
+
+
+def test_the_warm_process_does_not_supply_an_import_that_the_file_lacks():
+    source = "import torch\ntorch.utils.cpp_extension.load_inline\n" + HISTOGRAM
+    status, result = pk_json("check", write("k.py", source, HEADER))
+    assert (status, codes(result)) == (1, ["exception"])

@@ -21,9 +21,8 @@ def make_check(file):
         f"FILE={Path(file).absolute()}",
         f"PYTHON={sys.executable}",
     ]
-    return subprocess.run(
-        command, capture_output=True, text=True, env={**os.environ, "PIP_NO_INDEX": "1"}
-    )
+    variables = {"PIP_NO_INDEX": "1", "POPCORN_KIT_HOME": str(Path("state").absolute())}
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
 
 @pytest.mark.nvcc
@@ -65,5 +64,5 @@ def test_extensions_build_under_paths_with_spaces(spaced, workspace, monkeypatch
         'load_inline("k", "int x;", no_implicit_headers=True, is_python_module=False)\n'
     )
     path = write("k.py", source + HISTOGRAM, HEADER)
-    done = pk("check", path, "--problem", small_problem(), "--no-bench")
+    done = pk("check", path, "--problem", small_problem(), "--no-bench", cwd=workspace)
     assert done.returncode == 0, done.stdout

@@ -26,8 +26,11 @@ _HARMLESS = re.compile(
     | --?(maxrregcount|ftz|fmad|prec-div|prec-sqrt|threads|t|diag-suppress)(=\S+|\d+)?
     | -f(PIC|fast-math|unroll-loops|openmp|no-strict-aliasing) | -m(arch|tune)=\S+"""
 )
-# torch:: wraps these to set requires_grad, and does nothing else that at:: does not.
-_FACTORY = re.compile(r"(?:empty|zeros|ones|full|rand[n]?|randint)(?:_like)?|arange|empty_strided")
+# torch:: has its own of these. They are at::'s, except that the functions also set requires_grad.
+_SAME_IN_AT = re.compile(
+    r"Tensor|DeviceType|MemoryFormat|arange|empty_strided"
+    r"|(empty|zeros|ones|full|rand(n|int)?)(_like)?"
+)
 _NONE: frozenset[str] = frozenset()
 _TORCH = {"torch", "at", "c10"}
 
@@ -60,7 +63,7 @@ class Judge:
             or self._own_globals & (real.scopes[GLOBAL] - small.scopes[GLOBAL])
             or self._used & (real.within(opened) - small.within(opened))
             or self._used & (small.within(small.scopes) - real.within(real.scopes))
-            or any(not _FACTORY.fullmatch(name) for name in qualified & wrapped)
+            or any(not _SAME_IN_AT.fullmatch(name) for name in qualified & wrapped)
         )
 
     @cached_property

@@ -58,14 +58,14 @@ def ninja_units(folder: Path, host_flags: Sequence[str], cuda_flags: Sequence[st
     """What the build.ninja that torch has written would compile."""
     units = []
     for entry in _ninja_commands(folder, "compile", "cuda_compile"):
-        words, command = iter(shell_words([entry["command"]], folder)), []
+        words, command = iter(_shell_words(entry["command"], folder)), []
         for word in words:
             if word in _WITH_FILE:
                 next(words)
             elif word not in _DEPENDENCIES:
                 command.append(word)
         source = folder / entry["file"]
-        own = shell_words(cuda_flags if source.suffix == ".cu" else host_flags, folder)
+        own = own_words(cuda_flags if source.suffix == ".cu" else host_flags, folder)
         units.append(Unit(source, folder / entry["output"], tuple(command), own))
     return units
 
@@ -79,9 +79,13 @@ def _ninja_commands(folder: Path, *rules: str) -> list[dict[str, str]]:
     return list(json.loads(run(["ninja", "-t", "compdb", *rules], folder)))
 
 
-def shell_words(flags: Iterable[str], folder: Path) -> tuple[str, ...]:
-    """torch hands flags to a shell, so they may hold quotes and `$(pkg-config ...)`."""
-    printed = run(["sh", "-c", f"printf '%s\\0' - {' '.join(flags)}"], folder)
+def own_words(flags: Iterable[str], folder: Path) -> tuple[str, ...]:
+    """A submission's flags pass through ninja and a shell: they may hold `$$(pkg-config ...)`."""
+    return _shell_words(" ".join(flags).replace("$$", "$"), folder)
+
+
+def _shell_words(text: str, folder: Path) -> tuple[str, ...]:
+    printed = run(["sh", "-c", f"printf '%s\\0' - {text}"], folder)
     return tuple(printed.split("\0")[1:-1])
 
 

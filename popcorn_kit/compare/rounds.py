@@ -19,7 +19,7 @@ from popcorn_kit.stats import SEED_STEP
 from popcorn_kit.submission import Submission
 
 # For each file and case: samples in one turn, turns at the least and most, and time for more.
-TURN_SAMPLES, MIN_TURNS, MAX_TURNS, CASE_SECONDS = 5, 2, 30, 1
+TURN_SAMPLES, MIN_TURNS, MAX_TURNS, CASE_SECONDS = 5, 2, 16, 1
 
 
 @dataclass
@@ -77,7 +77,7 @@ def _sample_case(
         # A B B A, so that a steady drift favours neither.
         for side in order if index % 2 == 0 else reversed(order):
             sampled.sides_us[side].extend(turn(side, index))
-        if index % 10 == 1:
+        if index % 4 == 1:
             conditions.observe(own_processes=2)
     return sampled
 

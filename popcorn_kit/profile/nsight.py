@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from popcorn_kit import protocol as p
-from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
+from popcorn_kit.link import EarlyEndError
 from popcorn_kit.options import Options
 from popcorn_kit.profile.counters import LOCAL_METRICS, parse_counters
 from popcorn_kit.profiles import Counters
@@ -80,8 +80,8 @@ def _run(submission: Submission, options: Options, spec: Spec, wrapper: list[str
                 worker.finish(_FINISH_SECONDS)
             except StoppedError as stop:
                 trouble = stop.findings
-    except KitError as error:  # the worker did not even start under it
-        return str(error)
+    except EarlyEndError as error:
+        return error.printed
     return "\n".join([worker.output.text, *(finding.message for finding in trouble)])
 
 

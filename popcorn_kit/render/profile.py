@@ -8,7 +8,7 @@ from popcorn_kit.cuda_text import short_name
 from popcorn_kit.profiles import Counters, Profile, Stage
 from popcorn_kit.records import KernelResources
 from popcorn_kit.render.results import show_findings, show_heading, show_resources
-from popcorn_kit.render.text import micros, say, table
+from popcorn_kit.render.text import counted, micros, say, table
 from popcorn_kit.specs import format_spec
 
 _MAX_STAGES, _MAX_KERNELS, _NAME_WIDTH = 30, 3, 60
@@ -64,7 +64,7 @@ def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dic
     spills = {
         each.spill_bytes
         for each in resources
-        if (short_name(each.name), each.registers) == (kernel.name, kernel.registers)
+        if short_name(each.name).endswith(kernel.name) and each.registers == kernel.registers
     }
     spilled = f"{spills.pop():,} B a thread; " if len(spills) == 1 else ""
     passes = kernel.shared_passes
@@ -76,7 +76,7 @@ def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dic
         ),
         "occupancy": (
             f"{kernel.occupancy:.0%}, of the {kernel.possible_occupancy:.0%} set by "
-            f"{kernel.occupancy_limiter}; {kernel.blocks:,} blocks of {kernel.threads}"
+            f"{kernel.occupancy_limiter}; {counted(kernel.blocks, 'block')} of {kernel.threads}"
         ),
         "registers": str(kernel.registers),
         "spills": f"{spilled}{kernel.local_requests:,} requests to local memory",

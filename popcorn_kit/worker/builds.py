@@ -78,7 +78,8 @@ class _Extension:
                 raise MissingToolError("nvcc")
             with _sole_use(self._folder):
                 if self._has_cuda and not device.ON_GPU:
-                    units = without_gpu.units(self._job, flags, self._request.sm)
+                    with _as_torchs_error(self._job["name"]):
+                        units = without_gpu.units(self._job, flags, self._request.sm)
                     build = partial(self._compile, units)
                     build()
                     return self._loaded(partial(without_gpu.link_and_load, self._job, units), build)

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy
 import torch
 
-from popcorn_kit.builds.units import Unit, shell_words
+from popcorn_kit.builds.units import Unit, own_words
 from popcorn_kit.toolchain import find_tool
 
 # What the driver, the CUDA libraries or a CUDA build of torch would provide.
@@ -63,10 +63,10 @@ def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
     ]
     folder = Path(job["build_directory"]).absolute()
     # `native` would ask the GPU that is not there.
-    own = shell_words((flag.replace("=native", f"=sm_{sm}") for flag in cuda_flags), folder)
+    own = own_words((flag.replace("=native", f"=sm_{sm}") for flag in cuda_flags), folder)
     cuda = (*cpp_extension.COMMON_NVCC_FLAGS, *own, "-Xptxas=-v")
     # Through nvcc, host code finds the toolkit's headers wherever they are installed.
-    own_host = shell_words(job["extra_cflags"] or [], folder)
+    own_host = own_words(job["extra_cflags"] or [], folder)
     host = tuple(f"-Xcompiler={flag}" for flag in own_host)
 
     def unit(source: Path) -> Unit:

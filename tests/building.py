@@ -1,0 +1,28 @@
+"""Compiling single sources as the worker does, each in a new folder."""
+
+import ctypes
+import subprocess
+import tempfile
+from pathlib import Path
+
+from popcorn_kit.builds.cache import Cache
+from popcorn_kit.builds.compiler import Compiler
+from popcorn_kit.builds.store import Store
+from popcorn_kit.builds.units import Unit
+
+
+def new_unit(name, source, *flags, program="c++", torchs=("-fPIC",)):
+    folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
+    (folder / name).write_text(source)
+    return Unit(folder / name, folder / "out.o", (program, *torchs, *flags), flags)
+
+
+def compiler(unit, quick=True, say=print, objects="objects"):
+    cache = Cache(Store(Path(objects).absolute(), 1 << 28), [unit.folder], 90)
+    return Compiler(cache, 90, quick, say)
+
+
+def value_of(unit):
+    library = unit.folder / "out.so"
+    subprocess.run([unit.command[0], "-shared", unit.output, "-o", library], check=True)
+    return ctypes.CDLL(library).value()

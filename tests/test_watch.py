@@ -1,0 +1,86 @@
+"""`pk check --watch`, driven as an editor and an agent would."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from support import HEADER, HISTOGRAM, codes, is_alive, small_problem, start, wait_for, write
+
+READS = """
+from pathlib import Path
+import sys, torch
+
+print(Path(__file__).with_name("kernel.cu").read_text().strip(), hasattr(torch, "left_over"))
+torch.left_over = True
+"""
+
+
+@contextmanager
+def watching(*paths):
+    """Gives a function that waits for the next JSON object."""
+    kit = start("check", *paths, "--watch", "--json", "--no-bench", "--problem", small_problem())
+
+    def answer():
+        signal.alarm(300)  # rather than hang for ever on a missed save
+        document = json.loads(kit.stdout.readline())
+        signal.alarm(0)
+        return document["results"][0] if "results" in document else document
+
+    try:
+        yield answer
+        kit.send_signal(signal.SIGINT)
+        rest, errors = kit.communicate(timeout=60)
+        assert (kit.returncode, rest, "Traceback" in errors) == (130, "", False)
+    finally:
+        kit.kill()
+
+
+def test_every_kind_of_save_is_checked_in_a_clean_process(tmp_path):
+    path = write("my kernels/k.py", READS + HISTOGRAM, HEADER)
+    kernel = write("my kernels/kernel.cu", "one")
+    with watching(path) as answer:
+        assert answer()["output"] == "one False\n"
+        kernel.write_text("two")
+        assert answer()["output"] == "two False\n"
+        write("my kernels/unrelated.cu", "no check follows")
+        write("headers/new.cuh", "three")
+        write("draft", '#include "../headers/new.cuh"').replace(kernel)  # as vim saves
+        assert answer()["output"] == "three False\n"
+        write("headers/new.cuh", "four")
+        assert answer()["output"] == "four False\n"
+        kernel.unlink()
+        assert codes(answer()) == ["local-file"]
+        kernel.write_text("five")
+        assert answer()["verdict"] == "pass"
+        path.unlink()
+        assert "There is no file" in answer()["error"]
+        write(path, HISTOGRAM.replace("256)", "256) + 1"), HEADER)
+        assert codes(answer()) == ["wrong-values"]
+    assert [each.name for each in (tmp_path / "cache/runs").iterdir()] == ["lock"]
+
+
+def test_a_save_cancels_the_run_and_only_its_own_file_is_checked_again(tmp_path):
+    pid = tmp_path / "pid"
+    hang = f"import os, time\nopen({str(pid)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)\n"
+    write("all/a.py", HISTOGRAM, HEADER)
+    real = write("elsewhere/real.py", hang + HISTOGRAM, HEADER)
+    Path("all/b.py").symlink_to(real.absolute())
+    with watching("all") as answer:
+        assert answer()["file"] == "all/a.py"
+        wait_for(lambda: pid.exists() and pid.read_text())
+        write(real, HISTOGRAM, HEADER)
+        result = answer()
+        assert (result["file"], result["verdict"]) == ("all/b.py", "pass")
+        assert not is_alive(int(pid.read_text()))
+
+
+@pytest.mark.parametrize("command", [[], ["check"], ["compare"], ["profile"]])
+def test_help_does_not_import_torch(command):
+    program = [sys.executable, "-X", "importtime", "-m", "popcorn_kit", *command, "--help"]
+    imports = subprocess.run(program, capture_output=True, text=True, check=True).stderr.split()
+    assert "typer" in imports
+    assert not {"torch", "numpy", "matplotlib"} & set(imports)
