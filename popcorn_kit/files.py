@@ -6,11 +6,11 @@ from pathlib import Path
 from popcorn_kit.errors import KitError
 
 
-def require_free(path: Path, force: bool) -> None:
+def require_free(path: Path, force: bool, remedy: str = "Name another file with -o") -> None:
     if path.is_dir():
-        raise KitError(f"{path} is a folder. Name a file with -o.")
+        raise KitError(f"{path} is a folder. {remedy}.")
     if os.path.lexists(path) and not force:
-        raise KitError(f"{path} already exists. Name another file with -o, or pass --force.")
+        raise KitError(f"{path} already exists. {remedy}, or pass --force.")
 
 
 def require_python_name(path: Path) -> None:

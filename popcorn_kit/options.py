@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
 
 DEFAULT_TIMEOUT = 180.0
-DEFAULT_ROUNDS = 8
+DEFAULT_ROUNDS = 8  # of a comparison
+DEFAULT_ENTRIES = 30  # ranked in one table of the report
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -19,6 +20,14 @@ def data_folder(name: str) -> Path:
 
 def state_folder() -> Path:
     return Path(os.environ.get("POPCORN_KIT_HOME") or ".popcorn-kit")
+
+
+def make_state_folder() -> Path:
+    folder = state_folder()
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        (folder / ".gitignore").write_text("*\n")  # it often lies in the user's repository
+    return folder
 
 
 def cache_folder() -> Path:

@@ -9,7 +9,7 @@ import yaml
 from popcorn_kit.errors import KitError
 from popcorn_kit.gpus import SM, canonical_gpu
 from popcorn_kit.paths import data_folder
-from popcorn_kit.specs import Spec, parse_spec
+from popcorn_kit.specs import Spec, format_spec, parse_spec
 from popcorn_kit.stats import RANKINGS
 
 MODULES = ("task.py", "inputs.py", "reference.py")
@@ -34,6 +34,12 @@ class Problem:
     @property
     def scored(self) -> tuple[Spec, ...]:
         return self.benchmarks[-1:] if self.ranking_by == "last" else self.benchmarks
+
+    @property
+    def scoring(self) -> str:
+        """Scores can be ranked together only if this is the same."""
+        cases = " | ".join(format_spec(dict(sorted(spec.items()))) for spec in self.scored)
+        return f"{self.ranking_by} of {cases}"
 
     @property
     def unscored(self) -> tuple[Spec, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from popcorn_kit.records import Result
+from popcorn_kit.records import Floor, Result
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,6 @@ class Counters:
     bank_conflicts: int  # the passes through shared memory beyond the ideal
     shared_passes: int
     stalls: dict[str, float]  # the largest reasons, as shares of a warp's time
-
-
-@dataclass(frozen=True)
-class Floor:
-    name: str
-    us: float
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The records that a worker and its parent exchange, one JSON line each."""
 
-import dataclasses
-import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -10,6 +8,7 @@ from popcorn_kit.differences import Difference
 from popcorn_kit.options import BuildMode
 from popcorn_kit.records import BuildStep, Environment, KernelResources, Launch, Span
 from popcorn_kit.specs import Spec
+from popcorn_kit.tagged import Codec
 
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
 
@@ -220,28 +219,12 @@ class Fault:
     attributes: dict[str, str] = field(default_factory=dict)
 
 
-_TAG = "@type"
-_TYPES: dict[str, type] = {
-    name: value
-    for scope in (vars(differences), vars(records), globals())
-    for name, value in scope.items()
-    if isinstance(value, type) and dataclasses.is_dataclass(value)
-}
+_CODEC = Codec(vars(differences), vars(records), globals())
 
 
 def encode(record: object) -> bytes:
-    def tagged(value: Any) -> dict[str, Any]:
-        return {_TAG: type(value).__name__, **vars(value)}
-
-    return json.dumps(record, default=tagged).encode() + b"\n"
+    return _CODEC.dumps(record).encode() + b"\n"
 
 
 def decode(line: bytes) -> Any:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
-    def rebuild(pairs: dict[str, Any]) -> Any:
-        values = {key: frozen(value) for key, value in pairs.items()}
-        return _TYPES[values.pop(_TAG)](**values) if _TAG in values else values
-
-    return json.loads(line, object_hook=rebuild)
+    return _CODEC.loads(line)

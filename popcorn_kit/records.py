@@ -63,6 +63,18 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Floor:
+    name: str
+    us: float
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: dict[str, str]  # by their paths below a common folder, the .py first
+    bundle: str  # the one text that ran
+
+
+@dataclass(frozen=True)
 class Benchmark:
     spec: Spec
     samples_us: tuple[float, ...]
@@ -70,6 +82,7 @@ class Benchmark:
     bytes_moved: int
     # Medians of what was timed beside it: eager, compile, empty, read, copy.
     rivals_us: dict[str, float] = field(default_factory=dict)
+    floor: Floor | None = None
 
     @property
     def mean_us(self) -> float:
@@ -105,6 +118,9 @@ class Result:
     output: str = ""
     builds: tuple[BuildStep, ...] = ()
     cold_import_s: float | None = None  # from the start of Python, when built as on the server
+    largest_difference: float | None = None  # from the reference, over right and wrong results
+    scoring: str = ""  # the problem's scored cases, and how they combine
+    sources: Sources | None = None  # None if they cannot be kept whole
 
     @property
     def verdict(self) -> Verdict:

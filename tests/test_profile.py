@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from rich.console import Console
 from support import HEADER, HISTOGRAM, ROOT, codes, pk, pk_json, write
 
+from popcorn_kit.floors import floor_of
 from popcorn_kit.options import Options
 from popcorn_kit.profile import nsight
-from popcorn_kit.profile.conclusion import conclude, floor_of
+from popcorn_kit.profile.conclusion import conclude
 from popcorn_kit.profile.counters import parse_counters
 from popcorn_kit.profile.timeline import typical_call
 from popcorn_kit.profiles import Profile, Stage
@@ -57,15 +58,14 @@ def test_the_timeline_takes_medians_of_the_usual_sequence():
     assert stages == (Stage("a", 1, 4), Stage("side", 0, 1), Stage("b", 3, 2))
 
 
-def benchmark(time):
-    return Benchmark({"size": SIZE}, (time,), True, SIZE, {"empty": 3, "read": 8.5})
+RIVALS = {"empty": 3, "read": 8.5, "copy": 12}
 
 
 def test_the_floor_is_the_highest_true_bound():
     reads, writes = (CaseInfo({}, True, SIZE, written, 0) for written in (0, 10 * SIZE))
-    assert floor_of(benchmark(20), reads, H100).us == 8.5
-    assert floor_of(benchmark(50), writes, H100).us == pytest.approx(34.4, abs=0.1)
-    assert floor_of(benchmark(50), writes, replace(H100, l2_bytes=10 * SIZE)).us == 8.5
+    assert floor_of(RIVALS, reads, H100).us == 8.5
+    assert floor_of(RIVALS, writes, H100).us == pytest.approx(34.4, abs=0.1)
+    assert floor_of(RIVALS, writes, replace(H100, l2_bytes=10 * SIZE)).us == 8.5
 
 
 CALM = {"l1_share": 0.2, "compute_share": 0.2, "bank_conflicts": 0}
@@ -87,9 +87,10 @@ CALM = {"l1_share": 0.2, "compute_share": 0.2, "bank_conflicts": 0}
 )
 def test_the_last_line_names_the_limit_and_the_distance(time, gap, changes, words):
     counters = () if changes is None else (replace(parse_counters(TABLE)[-1], **changes),)
-    stages, timed = (Stage("fill", 1, 1), Stage("k", gap, 57)), benchmark(time)
-    floor = floor_of(timed, CaseInfo({}, True, SIZE, 0, 0), H100)
-    conclusion = conclude(timed, floor, stages, counters, H100)
+    stages = Stage("fill", 1, 1), Stage("k", gap, 57)
+    floor = floor_of(RIVALS, CaseInfo({}, True, SIZE, 0, 0), H100)
+    timed = Benchmark({"size": SIZE}, (time,), True, SIZE, RIVALS, floor)
+    conclusion = conclude(timed, stages, counters, H100)
     result = Result("k.py", "histogram_v2", None, "", (), H100, benchmarks=(timed,))
     console = Console(file=io.StringIO())
     show_profile(console, Profile(result, stages, counters, floor, conclusion))

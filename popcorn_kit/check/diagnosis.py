@@ -100,7 +100,7 @@ def _alone(replayer: _Replayer, finding: Finding) -> list[Finding]:
     """What the case shows in a new process, as in `pk diff`. The first stands for `finding`."""
     assert finding.case is not None
     replayer.close()
-    for request in replay_requests([finding.case]):
+    for request in replay_requests([finding.case], with_map=True):
         if found := replayer.failures(request):
             main = next((each for each in found if each.code == finding.code), found[-1])
             others = [each for each in found if each is not main]

@@ -33,6 +33,7 @@ class Ledger:
     cases_run: int = 0
     cases_skipped: int = 0
     tolerance_used: float | None = None
+    largest_right: float | None = None  # the largest difference within the tolerance
     benchmarks: list[Benchmark] = field(default_factory=list)
     launches: tuple[Launch, ...] = ()
     resources: tuple[KernelResources, ...] = ()
@@ -56,6 +57,7 @@ class Ledger:
     def record_margin(self, outcome: Outcome) -> None:
         if difference := outcome.seen.difference:
             self.tolerance_used = max(self.tolerance_used or 0, difference.tolerance_used)
+            self.largest_right = max(self.largest_right or 0, difference.max_abs)
 
     def close(self, session: Session) -> None:
         """Take what the session knows, however it ended."""
@@ -80,6 +82,7 @@ class Ledger:
 
     def result(self, official_only: bool = False) -> Result:
         submission, problem = self.submission, self.submission.problem
+        wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
         result = Result(
             file=str(submission.path),
             problem=problem.name,
@@ -96,6 +99,9 @@ class Ledger:
             output=self.output,
             builds=self.builds,
             cold_import_s=self.cold_import_s,
+            largest_difference=max(wrong, default=self.largest_right),
+            scoring=problem.scoring,
+            sources=submission.kept_sources,
         )
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
         gate = result.official if official_only else result.verdict

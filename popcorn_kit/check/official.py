@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from popcorn_kit import protocol as p
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.findings import Finding
+from popcorn_kit.floors import floor_of
 from popcorn_kit.records import Benchmark
 from popcorn_kit.session import Session
 from popcorn_kit.specs import with_secret
@@ -64,6 +65,8 @@ def time_case(
             message = f"Could not time the {subject} baseline. {rival.findings[-1].message}"
             ledger.add([Finding("check-skipped", message, "warn", case=case.spec)])
     is_scored = case.spec in session.problem.scored
-    samples = outcome.seen.samples_us
-    ledger.benchmarks.append(Benchmark(case.spec, samples, is_scored, case.bytes_moved, rivals_us))
+    samples, floor = outcome.seen.samples_us, floor_of(rivals_us, case, session.link.environment)
+    ledger.benchmarks.append(
+        Benchmark(case.spec, samples, is_scored, case.bytes_moved, rivals_us, floor)
+    )
     return True

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit import __version__
-from popcorn_kit.cli import authoring, measuring, running
+from popcorn_kit.cli import authoring, history, measuring, running
 from popcorn_kit.cli.common import UNUSABLE, err
 from popcorn_kit.errors import KitError
 from popcorn_kit.render.text import say
@@ -27,9 +27,11 @@ for command in (
     measuring.compare,
     measuring.profile,
     authoring.pack,
+    history.report,
     authoring.doctor,
 ):
     app.command()(command)
+app.add_typer(history.app, name="history")
 
 
 def _show_version(asked: bool) -> None:

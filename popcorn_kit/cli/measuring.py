@@ -34,14 +34,16 @@ def compare(
     json: JsonOption = False,
 ) -> None:
     """Say whether B is faster than A on the scored cases."""
+    from popcorn_kit.cli.remembering import remember
     from popcorn_kit.compare import compare
     from popcorn_kit.render.comparison import show_comparison
 
     with common.progress() as progress:
         options = Options(problem, device, timeout, progress)
         comparison = compare(a, b, options, rounds=rounds, official_only=official)
+    runs = [each.run.id for each in remember("compare", comparison)]
     if json:
-        print(document(**comparison_json(comparison)))
+        print(document(**comparison_json(comparison), runs=runs))
     else:
         show_comparison(out, comparison)
     verdicts = [*(each.verdict for each in comparison.results), verdict_of(comparison.findings)]
@@ -65,6 +67,7 @@ def profile(
     json: JsonOption = False,
 ) -> None:
     """Show the kernels that run, and what limits them."""
+    from popcorn_kit.cli.remembering import remember
     from popcorn_kit.profile import profile
     from popcorn_kit.render.profile import show_profile
 
@@ -73,8 +76,9 @@ def profile(
         found = profile(
             file, options, case=case, folder=output, force=force, with_counters=not no_ncu
         )
+    runs = [each.run.id for each in remember("profile", found)]
     if json:
-        print(document(**profile_json(found)))
+        print(document(**profile_json(found), runs=runs))
     else:
         show_profile(out, found)
     raise typer.Exit(common.exit_code([found.result.verdict]))

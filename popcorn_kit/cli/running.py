@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -18,10 +18,11 @@ from popcorn_kit.cli.common import (
     out,
 )
 from popcorn_kit.errors import KitError
+from popcorn_kit.files import require_free, write_whole
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.records import Result
 from popcorn_kit.render import results as view
-from popcorn_kit.render.json_view import document, partial_result_json, result_json
+from popcorn_kit.render.json_view import document, partial_result_json
 from popcorn_kit.render.text import counted, percent, say
 
 Paths = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
@@ -57,12 +58,17 @@ def check(
 
         _usable(paths, problem)  # a named file must be usable; one in a folder may become so
         watch_until_stopped(find_submissions(paths), run, options, json)
-    _run_each(paths, run, options, json, official_only=official)
+    raise typer.Exit(_run_each("check", paths, run, options, json, official))
 
 
 def bench(
     paths: Paths,
     no_compile: Annotated[bool, typer.Option("--no-compile", help="Skip torch.compile.")] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write CSV.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write Markdown.")
+    ] = None,
+    force: ForceOption = False,
     exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
@@ -71,15 +77,22 @@ def bench(
 ) -> None:
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
     from popcorn_kit.bench import bench
+    from popcorn_kit.render.export import as_csv, as_markdown
 
+    exports = [(path, make) for path, make in ((csv, as_csv), (markdown, as_markdown)) if path]
+    if csv and markdown and csv.resolve() == markdown.resolve():
+        raise KitError(f"--csv and --markdown both name {csv}. Name two files.")
+    for path, _ in exports:
+        require_free(path, force, "Name another file")
     run = partial(bench, with_compile=not no_compile)
-    _run_each(
-        paths,
-        run,
-        Options(problem, device, timeout, build="exact" if exact else "quick"),
-        json,
-        all_cases=True,
-    )
+    options = Options(problem, device, timeout, build="exact" if exact else "quick")
+
+    def export(results: list[Result]) -> None:
+        for path, make in exports:
+            write_whole(path, make(results).encode())
+            say(common.err, f"Wrote {path}.")
+
+    raise typer.Exit(_run_each("bench", paths, run, options, json, finish=export))
 
 
 def diff(
@@ -100,7 +113,6 @@ def diff(
 ) -> None:
     """Show where and how the output differs from the reference."""
     from popcorn_kit.diff import diff
-    from popcorn_kit.files import require_free
 
     if png and png.suffix.lower() != ".png":
         raise KitError(f"The error map is a PNG, so {png.name!r} must end in .png.")
@@ -113,7 +125,7 @@ def diff(
         print(document(results=[partial_result_json(result)], png=saved and str(saved)))
     else:
         view.show_heading(out, result)
-        view.show_findings(out, result)
+        view.show_findings(out, result, with_maps=True)
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
         elif result.verdict == "pass" and result.tolerance_used is not None:
@@ -126,11 +138,10 @@ def _save_map(result: Result, png: Path | None) -> Path | None:
     mapped = [f.difference for f in result.findings if f.difference and f.difference.map]
     if not mapped:
         return None
-    from popcorn_kit.files import write_whole
-    from popcorn_kit.paths import state_folder
+    from popcorn_kit.paths import make_state_folder
     from popcorn_kit.render.picture import error_map_png
 
-    png = png or state_folder() / "diffs" / f"{result.problem}-{Path(result.file).stem}.png"
+    png = png or make_state_folder() / "diffs" / f"{result.problem}-{Path(result.file).stem}.png"
     write_whole(png, error_map_png(mapped[0], result.problem))
     return png
 
@@ -166,26 +177,30 @@ def _usable(paths: list[Path], problem: str | None) -> tuple[list[Path], list[st
 
 
 def _run_each(
+    kind: str,
     paths: list[Path],
     run: Callable[[Path, Options], Result],
     options: Options,
     json: bool,
     official_only: bool = False,
-    all_cases: bool = False,
-) -> NoReturn:
+    finish: Callable[[list[Result]], None] = lambda results: None,
+) -> int:
+    """Returns the exit code."""
+    from popcorn_kit.cli.remembering import conclude
+
     files, errors = _usable(paths, options.problem)
-    results, interrupted = [], False
+    results, objects, interrupted = [], [], False
     for file in files:
         result, interrupted = _attempt(run, file, options)
         results.append(result)
-        if not json:
-            view.show_result(out, result, all_cases)
-            if len(files) > 1:
-                out.print()
+        objects.append(conclude(kind, result, json, is_complete=not interrupted))
+        if len(files) > 1 and not json:
+            out.print()
         if interrupted:
             break
+    finish(results)
     if json:
-        print(document(results=list(map(result_json, results)), errors=errors))
+        print(document(results=objects, errors=errors))
     elif len(files) > 1:
         view.show_summary(out, results, official_only)
     verdicts = (result.official if official_only else result.verdict for result in results)
@@ -193,4 +208,4 @@ def _run_each(
     for message in errors:
         say(common.err, ("error: ", "bold red"), message)
         status = status if status == common.FAILED else common.UNUSABLE
-    raise typer.Exit(common.INTERRUPTED if interrupted else status)
+    return common.INTERRUPTED if interrupted else status

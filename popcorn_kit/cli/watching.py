@@ -12,11 +12,11 @@ import typer
 
 from popcorn_kit.cli import common
 from popcorn_kit.cli.common import err, out
+from popcorn_kit.cli.remembering import conclude
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
-from popcorn_kit.render.json_view import document, result_json
-from popcorn_kit.render.results import show_result
+from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import say
 from popcorn_kit.watch import Idle, watch
 
@@ -47,9 +47,9 @@ def watch_until_stopped(
 def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
     match event:
         case Result() if json:
-            print(document(results=[result_json(event)], errors=[]), flush=True)
+            print(document(results=[conclude("check", event, json)], errors=[]), flush=True)
         case Result():
-            show_result(out, event)
+            conclude("check", event, json)
             say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)
         case KitError():
             say(err, ("error: ", "bold red"), str(event))

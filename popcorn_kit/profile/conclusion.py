@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from popcorn_kit.profiles import Counters, Floor, Stage
-from popcorn_kit.protocol import CaseInfo
+from popcorn_kit.profiles import Counters, Stage
 from popcorn_kit.records import Benchmark, Environment
 
 _AT_FLOOR, _MUCH, _BUSY = 1.1, 0.25, 0.6
@@ -22,27 +21,13 @@ _STALLS = {
 }
 
 
-def floor_of(benchmark: Benchmark, case: CaseInfo, gpu: Environment) -> Floor | None:
-    """The highest of the bounds that nothing can beat. A copy is none: kernels do beat it."""
-    names = {"empty": "an empty launch", "read": "a plain read of the input"}
-    floors = [Floor(names[key], us) for key, us in benchmark.rivals_us.items() if key in names]
-    if gpu.peak_bytes_per_s:
-        # What is written may stay in L2 until the timer has stopped.
-        crossing = case.read_bytes + max(0, case.written_bytes - gpu.l2_bytes)
-        floors.append(
-            Floor("its bytes at the memory's peak rate", crossing / gpu.peak_bytes_per_s * 1e6)
-        )
-    return max(floors, key=lambda floor: floor.us, default=None)
-
-
 def conclude(
     benchmark: Benchmark,
-    floor: Floor | None,
     stages: Sequence[Stage],
     counters: Sequence[Counters],
     gpu: Environment,
 ) -> str:
-    time = benchmark.median_us
+    time, floor = benchmark.median_us, benchmark.floor
     if floor is None:
         return f"{_limit(benchmark, stages, counters, gpu)}."
     if time <= _AT_FLOOR * floor.us:

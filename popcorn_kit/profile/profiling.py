@@ -11,9 +11,9 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.files import require_free, write_whole
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import Options
-from popcorn_kit.paths import state_folder
+from popcorn_kit.paths import make_state_folder, state_folder
 from popcorn_kit.profile import nsight
-from popcorn_kit.profile.conclusion import conclude, floor_of
+from popcorn_kit.profile.conclusion import conclude
 from popcorn_kit.profile.timeline import typical_call
 from popcorn_kit.profiles import Profile
 from popcorn_kit.session import Session
@@ -52,15 +52,17 @@ def profile(
     result = replace(ledger.result(), score_us=None)  # one case's check is no ground for a score
     if not (traced and result.environment):
         return Profile(result)
-    (info, seen), (benchmark,) = traced, result.benchmarks
+    (benchmark,) = result.benchmarks
     files = {}
-    for kind, content in (("trace", seen.trace.encode()), ("report", counted.report)):
+    if folder is None:
+        make_state_folder()
+    for kind, content in (("trace", traced.trace.encode()), ("report", counted.report)):
         if content:
             write_whole(targets[kind], content)
             files[kind] = str(targets[kind])
-    stages, floor = typical_call(seen.timelines), floor_of(benchmark, info, result.environment)
-    conclusion = conclude(benchmark, floor, stages, counted.counters, result.environment)
-    return Profile(result, stages, counted.counters, floor, conclusion, files)
+    stages = typical_call(traced.timelines)
+    conclusion = conclude(benchmark, stages, counted.counters, result.environment)
+    return Profile(result, stages, counted.counters, benchmark.floor, conclusion, files)
 
 
 def _targets(submission: Submission, folder: Path | None, force: bool) -> dict[str, Path]:
@@ -74,7 +76,7 @@ def _targets(submission: Submission, folder: Path | None, force: bool) -> dict[s
     return targets
 
 
-def _trace(session: Session, ledger: Ledger, spec: Spec) -> tuple[p.CaseInfo, p.Observation] | None:
+def _trace(session: Session, ledger: Ledger, spec: Spec) -> p.Observation | None:
     case = session.case(spec)
     if not case.legal:
         raise KitError(f"That case is not legal. Legal inputs: {session.link.contract.legal}.")
@@ -94,4 +96,4 @@ def _trace(session: Session, ledger: Ledger, spec: Spec) -> tuple[p.CaseInfo, p.
     if not any(outcome.seen.timelines):
         message = "The profiler sees no GPU activity, so there is no timeline."
         ledger.add([Finding("check-skipped", message, "warn")])
-    return case, outcome.seen
+    return outcome.seen

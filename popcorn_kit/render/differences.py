@@ -12,7 +12,7 @@ _SHADES = "·░▒▓█"
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 
 
-def show_difference(console: Console, difference: Difference) -> None:
+def show_difference(console: Console, difference: Difference, with_map: bool = True) -> None:
     d = difference
     member = f" of result {d.output}" if d.output else ""
     share = percent(d.wrong / d.total)
@@ -29,7 +29,7 @@ def show_difference(console: Console, difference: Difference) -> None:
     for element in d.worst:
         values = f"got {_number(element.got)}, want {_number(element.want)}"
         say(console, f"at {list(element.index)}: {values}", indent=4)
-    if d.map:
+    if d.map and with_map:
         _show_map(console, d.map)
 
 

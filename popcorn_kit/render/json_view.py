@@ -22,7 +22,7 @@ def document(**fields: Any) -> str:
 
 def result_json(result: Result) -> dict[str, Any]:
     return {
-        **asdict(result),
+        **{key: value for key, value in asdict(result).items() if key != "sources"},
         "verdict": result.verdict,
         "official": result.official,
         "findings": list(map(_finding, result.findings)),

@@ -87,13 +87,13 @@ def show_heading(console: Console, result: Result, label: str = "") -> None:
     say(console, (label + result.file, "bold"), f"  {problem}{where}")
 
 
-def show_findings(console: Console, result: Result) -> None:
+def show_findings(console: Console, result: Result, with_maps: bool = False) -> None:
     """The findings, then whatever the submission printed."""
     seen: Counter[str] = Counter()
     for finding in result.findings:
         seen[finding.code] += 1
         if seen[finding.code] <= _SAME_CODE:
-            show_finding(console, finding)
+            show_finding(console, finding, with_maps)
     for code, count in seen.items():
         if count > _SAME_CODE:
             say(console, f"{count - _SAME_CODE} more of {code}; --json lists all.", indent=2)
@@ -114,7 +114,7 @@ def show_summary(console: Console, results: Sequence[Result], official_only: boo
             say(console, label, f" {result.file} ({', '.join(codes)})", indent=2)
 
 
-def show_finding(console: Console, finding: Finding) -> None:
+def show_finding(console: Console, finding: Finding, with_map: bool = False) -> None:
     label = f"{_LABELS[finding.effect]} [{finding.code}]", f"bold {_COLOURS[finding.effect]}"
     place = f"{finding.file}:{finding.line}: " if finding.line else ""
     say(console, label, f" {place}{finding.message}", indent=2)
@@ -124,7 +124,7 @@ def show_finding(console: Console, finding: Finding) -> None:
     if finding.detail:
         block(console, finding.detail, indent=4)
     if finding.difference:
-        show_difference(console, finding.difference)
+        show_difference(console, finding.difference, with_map)
     if finding.case and finding.effect == "fail":
         say(console, "replay: ", (finding.replay or "", "cyan"), indent=4)
 

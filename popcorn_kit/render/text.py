@@ -1,7 +1,7 @@
 """Small pieces of terminal text. Users' text always goes in as text, never as markup."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -27,13 +27,22 @@ def block(console: Console, text: str, indent: int, style: str = "dim") -> None:
         say(console, (line, style), indent=indent)
 
 
-def table(console: Console, rows: Iterable[Sequence[str]], indent: int = 2) -> None:
-    """A heading and its rows: the first column to the left, the others to the right."""
-    cells = list(rows)
+def table(
+    console: Console, rows: Iterable[Sequence[str]], indent: int = 2, left: Container[int] = (0,)
+) -> None:
+    """A heading and its rows. The columns in `left` are aligned to the left."""
+    cells = [[_one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, (first, *others) in enumerate(cells):
-        padded = [first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]
-        say(console, ("  ".join(padded), "" if number else "bold"), indent=indent)
+    layout = "  ".join(f"{{:{'<' if n in left else '>'}{width}}}" for n, width in enumerate(widths))
+    heading, *lines = (" " * indent + layout.format(*row).rstrip() for row in cells)
+    say(console, (heading, "bold"))
+    # Past rich, which takes seconds over a long list.
+    console.file.write("".join(f"{line}\n" for line in lines))
+    console.file.flush()
+
+
+def _one_line(text: str) -> str:
+    return text if text.isprintable() else harmless(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def micros(value: float) -> str:

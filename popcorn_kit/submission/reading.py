@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import re
 import warnings
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu
 from popcorn_kit.problem import Problem, find_problem, known_names, problem_named
+from popcorn_kit.records import Sources
 from popcorn_kit.submission.bundle import Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
 from popcorn_kit.submission.limits import UnusableError, clean_text, normal_newlines, read_bytes
@@ -40,6 +42,17 @@ class Submission:
     def sources(self) -> dict[Path, str]:
         """The text of every file that the user wrote, the .py first."""
         return {self.path: self.source, **self.bundle.inlined}
+
+    @property
+    def kept_sources(self) -> Sources | None:
+        """For the history. A text that was cut short or misread would restore as another."""
+        if self.flaw and self.flaw.code in ("too-large", "not-utf8"):
+            return None
+        texts = {os.path.abspath(path): text for path, text in self.sources.items()}  # noqa: PTH100
+        texts[next(iter(texts))] = self.saved
+        root = os.path.commonpath([Path(path).parent for path in texts])
+        files = {os.path.relpath(path, root): text for path, text in texts.items()}
+        return Sources(files, self.bundle.text)
 
     @cached_property
     def tree(self) -> ast.Module:

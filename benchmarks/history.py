@@ -1,0 +1,85 @@
+"""How the history's commands scale: `python -m benchmarks.history`.
+
+The store is filled with copies of one real check, each with a source and a score of its own.
+"""
+
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from popcorn_kit.check import check
+from popcorn_kit.history import record
+from popcorn_kit.history.database import store_path, writing
+from popcorn_kit.history.recording import insert
+from popcorn_kit.problem import find_problem
+from popcorn_kit.records import Result, Sources
+from popcorn_kit.scaffold import scaffold
+
+SIZES, REPEATS = (5_000, 50_000), 5
+COMMANDS = (
+    "--version",
+    "history",
+    "history --verdict fail --file kernel_7",
+    "history --best",
+    "history show 77",
+    "history --limit 0",
+    "history --json",
+    "report",
+)
+
+
+def variant(real: Result, number: int) -> Result:
+    assert real.sources is not None
+    chance, text = random.Random(number), f"{real.sources.bundle}# {number}\n"
+    samples = tuple(chance.gauss(12, 0.3) for _ in range(100))
+    return replace(
+        real,
+        file=f"kernel_{number % 100}.py",
+        source_sha256=f"{number:064x}",
+        sources=Sources({"kernel.py": text}, text),
+        benchmarks=tuple(replace(each, samples_us=samples) for each in real.benchmarks),
+        score_us=statistics.fmean(samples),
+    )
+
+
+def median_seconds(action: Callable[[], object]) -> float:
+    times = []
+    for _ in range(REPEATS):
+        started = time.monotonic()
+        action()
+        times.append(time.monotonic() - started)
+    return statistics.median(times)
+
+
+def pk(command: str) -> None:
+    program = [sys.executable, "-m", "popcorn_kit", *command.split()]
+    subprocess.run(program, stdout=subprocess.DEVNULL, check=True)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["POPCORN_KIT_HOME"] = folder
+        real = check(scaffold(find_problem("histogram_v2"), "torch", Path(folder, "kernel.py"))[0])
+        actions: dict[str, Callable[[], object]] = {
+            f"pk {command}": partial(pk, command) for command in COMMANDS
+        }
+        actions["Recording a run"] = partial(record, "check", variant(real, 0))
+        for start, size in zip((0, *SIZES), SIZES, strict=False):
+            with writing() as database:
+                for number in range(start, size):
+                    insert(database, "check", variant(real, number))
+            print(f"{size:,} runs, {store_path().stat().st_size / 1e6:.0f} MB")
+            for name, action in actions.items():
+                print(f"  {name:45} {median_seconds(action):.3f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""The commands about past runs. Each imports its use case late, to keep --help quick."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.common import ForceOption, JsonOption, out
+from popcorn_kit.errors import KitError
+from popcorn_kit.options import DEFAULT_ENTRIES, Options
+from popcorn_kit.render.json_view import comparison_json, document, profile_json, result_json
+from popcorn_kit.render.text import counted, say
+
+app = typer.Typer(rich_markup_mode=None)
+RunArgument = Annotated[int, typer.Argument(help="A run's number, from `pk history`.")]
+ProblemFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this problem.")]
+GpuFilter = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Only GPUs with this in their name.")
+]
+_LISTED = 20
+
+
+@app.callback(invoke_without_command=True)
+def history(
+    context: typer.Context,
+    problem: ProblemFilter = None,
+    gpu: GpuFilter = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only files with this in their path.")
+    ] = None,
+    verdict: Annotated[str | None, typer.Option(metavar="pass|fail|not-run")] = None,
+    command: Annotated[str | None, typer.Option(metavar="check|bench|compare|profile")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="2026-01-31, or '2026-01-31 14:00'.")
+    ] = None,
+    best: Annotated[bool, typer.Option("--best", help="The best of each problem and GPU.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=10**9, help="Default: 20, or all with --json."),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """List past runs, the newest first; or show, diff or restore them."""
+    if context.invoked_subcommand:
+        context.obj = json  # it may stand before the subcommand
+        return
+    from popcorn_kit.history import Filter, open_history
+    from popcorn_kit.history.runs import KINDS
+    from popcorn_kit.render.history import show_runs
+
+    verdict = _choice("--verdict", verdict, ("pass", "fail", "not-run"))
+    kind = _choice("--command", command, KINDS)
+    chosen = Filter(_problem_name(problem), gpu, file, verdict, kind, since and _utc(since))
+    with open_history() as past:
+        if best:
+            runs = list({run.arena: run for run in reversed(past.ranking(chosen))}.values())[::-1]
+        else:
+            runs = past.runs(chosen, _LISTED if limit is None and not json else limit)
+        total = len(runs) if best else past.count(chosen)
+    if json:
+        print(document(runs=[run._asdict() for run in runs], total=total))
+    elif runs:
+        show_runs(out, runs, total)
+    else:
+        say(out, "No run matches. `pk check`, `bench`, `compare` and `profile` record them.")
+
+
+@app.command()
+def show(context: typer.Context, run: RunArgument, json: JsonOption = False) -> None:
+    """Show one run as it was, with its machine."""
+    from popcorn_kit.history import open_history
+    from popcorn_kit.render.history import show_run
+
+    with open_history() as past:
+        found = past.run(run)
+    if not (json or context.obj):
+        show_run(out, found)
+        return
+    fields = {
+        **found.summary._asdict(),
+        "result": result_json(found.result),
+        "sources": found.result.sources and found.result.sources.files,
+        "comparison": found.comparison and comparison_json(found.comparison),
+        "profile": found.profile and profile_json(found.profile),
+    }
+    print(document(runs=[fields]))
+
+
+@app.command()
+def diff(
+    context: typer.Context, old: RunArgument, new: RunArgument, json: JsonOption = False
+) -> None:
+    """Show how the source changed from one run to another."""
+    from popcorn_kit.history import open_history
+    from popcorn_kit.history.sources import source_diff
+    from popcorn_kit.render.history import show_diff
+
+    with open_history() as past:
+        text = source_diff(past.run(old), past.run(new))
+    if json or context.obj:
+        print(document(diff=text))
+    elif text:
+        show_diff(out, text)
+    else:
+        say(out, f"Runs {old} and {new} have the same source.")
+
+
+@app.command()
+def restore(
+    context: typer.Context,
+    run: RunArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .py file, or a folder for the files as they were."),
+    ] = None,
+    force: ForceOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Write a run's source to a new file."""
+    from popcorn_kit.history import open_history
+    from popcorn_kit.history.sources import restore
+
+    with open_history() as past:
+        found = past.run(run)
+    files = restore(found, output, force)
+    if json or context.obj:
+        print(document(files=list(map(str, files))))
+        return
+    say(out, f"Wrote {', '.join(map(str, files))}.")
+    say(out, "Next: ", (Options(found.summary.problem).command("check", files[0]), "cyan"))
+
+
+def report(
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Default: report.html in the state folder."),
+    ] = None,
+    problem: ProblemFilter = None,
+    gpu: GpuFilter = None,
+    entries: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1000, help="The most to rank in one table.")
+    ] = DEFAULT_ENTRIES,
+    force: ForceOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Write one HTML page of where you stand."""
+    from popcorn_kit.history import Filter
+    from popcorn_kit.render.page import write_report
+
+    path, boards = write_report(output, Filter(_problem_name(problem), gpu), entries, force)
+    if json:
+        print(document(output=str(path), boards=boards))
+    else:
+        say(out, f"Wrote {path}, with {counted(boards, 'leaderboard')}.")
+
+
+def _problem_name(given: str | None) -> str | None:
+    """A board's name and a problem's folder are taken too, as everywhere."""
+    if given is None:
+        return None
+    from popcorn_kit.problem import problem_named
+
+    known = problem_named(given)
+    return known.name if known else Path(given).name or given
+
+
+def _choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:
+    if given and given.lower() not in choices:
+        raise KitError(f"{option} must be one of {', '.join(choices)}, not {given!r}.")
+    return given and given.lower()
+
+
+def _utc(local: str) -> str:
+    try:
+        return datetime.fromisoformat(local.strip()).astimezone(UTC).isoformat(timespec="seconds")
+    except (ValueError, OverflowError):
+        raise KitError(
+            f"Write --since like 2026-01-31 or '2026-01-31 14:00', not {local!r}."
+        ) from None

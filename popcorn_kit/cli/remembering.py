@@ -1,0 +1,31 @@
+"""Recording what a command has found. Trouble with the history never costs a verdict."""
+
+from typing import Any
+
+from popcorn_kit.cli.common import err, out
+from popcorn_kit.history import Recorded, StoreError, record
+from popcorn_kit.history.runs import Outcome
+from popcorn_kit.records import Result
+from popcorn_kit.render.history import show_standing
+from popcorn_kit.render.json_view import result_json
+from popcorn_kit.render.results import show_result
+from popcorn_kit.render.text import say
+
+
+def remember(kind: str, outcome: Outcome) -> list[Recorded]:
+    try:
+        return record(kind, outcome)
+    except StoreError as error:
+        say(err, ("warning: ", "bold yellow"), f"This run was not recorded. {error}")
+        return []
+
+
+def conclude(kind: str, result: Result, json: bool, is_complete: bool = True) -> dict[str, Any]:
+    """Show and record one check. Returns its JSON."""
+    if not json:
+        show_result(out, result, all_cases=kind == "bench")
+    recorded = next(iter(remember(kind, result)), None) if is_complete else None
+    if recorded and not json:
+        show_standing(out, recorded)
+    best = recorded and recorded.best and recorded.best._asdict()
+    return {**result_json(result), "run": recorded and recorded.run.id, "best": best}

@@ -1,0 +1,122 @@
+"""Opening the store, and leaving alone one that is not fit to use."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.paths import make_state_folder, state_folder
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"PKIT")
+BUSY_SECONDS = 20
+# A smaller store is read whole before each write. In a larger one, damage shows where it is met.
+_VERIFIED_BYTES = 32 << 20
+_SCHEMA = (
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, time TEXT NOT NULL, kind TEXT NOT NULL,
+        file TEXT NOT NULL, problem TEXT NOT NULL, scoring TEXT NOT NULL, gpu TEXT,
+        verdict TEXT NOT NULL, score_us REAL, source_sha256 TEXT NOT NULL,
+        is_wrong INTEGER NOT NULL, outcome INTEGER NOT NULL REFERENCES outcomes,
+        side INTEGER NOT NULL
+    )""",
+    "CREATE INDEX by_score ON runs (problem, scoring, gpu, score_us)",
+    "CREATE INDEX wrong_sources ON runs (source_sha256) WHERE is_wrong",
+    # Apart from `runs`, so that a list never reads them.
+    "CREATE TABLE outcomes (id INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+    "CREATE TABLE texts (sha256 TEXT PRIMARY KEY, text TEXT NOT NULL)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {VERSION}",
+)
+_OF_THE_DISK = tuple(f"SQLITE_{name}" for name in ("CANTOPEN", "READONLY", "FULL", "IOERR", "PERM"))
+_ASIDE = "Move it aside to start a new history, or name another folder in POPCORN_KIT_HOME."
+
+
+class StoreError(KitError):
+    """The history cannot be used. Nothing in it has been changed."""
+
+
+def store_path() -> Path:
+    return state_folder() / "history.db"
+
+
+def damaged(reason: object) -> StoreError:
+    return StoreError(f"{store_path()} is damaged ({reason}), and was left as it is. {_ASIDE}")
+
+
+@contextmanager
+def reading() -> Iterator[sqlite3.Connection]:
+    """Where there is no store yet, an empty one that is never saved."""
+    with _explained():
+        if store_path().exists():
+            # Not read-only: after a killed write, SQLite must be able to roll back.
+            with closing(_connect("rw")) as database:
+                if not _is_empty(database):
+                    yield database
+                    return
+        with closing(sqlite3.connect(":memory:")) as database:
+            _create(database)
+            yield database
+
+
+@contextmanager
+def writing() -> Iterator[sqlite3.Connection]:
+    """One transaction. The journal is SQLite's default one, which works on network drives."""
+    with _explained():
+        make_state_folder()
+        with closing(_connect("rwc")) as database:
+            database.execute("BEGIN IMMEDIATE")
+            if _is_empty(database):
+                _create(database)
+            elif store_path().stat().st_size < _VERIFIED_BYTES:
+                (report,) = database.execute("PRAGMA quick_check(1)").fetchone()
+                if report != "ok":
+                    raise damaged(report.rpartition("\n")[2])
+            yield database
+            database.execute("COMMIT")
+
+
+def _connect(mode: str) -> sqlite3.Connection:
+    address = f"{store_path().absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+
+
+def _is_empty(database: sqlite3.Connection) -> bool:
+    """Otherwise it is a history of this version, or an error."""
+    owner, version, tables = database.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if (owner, version, tables) == (0, 0, 0):
+        return True
+    if owner != APPLICATION_ID:
+        raise StoreError(f"{store_path()} is another program's, and was left as it is. {_ASIDE}")
+    if version > VERSION:
+        raise StoreError(
+            f"{store_path()} has format {version}, from a newer popcorn-kit; this one knows "
+            f"{VERSION}. It was left as it is. Upgrade, or name another folder in POPCORN_KIT_HOME."
+        )
+    return False
+
+
+def _create(database: sqlite3.Connection) -> None:
+    for statement in _SCHEMA:
+        database.execute(statement)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith("SQLITE_BUSY"):
+            message = f"Another program has kept {store_path()} locked for {BUSY_SECONDS} s."
+            raise StoreError(f"{message} Close it, and try again.") from None
+        if isinstance(error, sqlite3.Error) and not code.startswith(_OF_THE_DISK):
+            raise damaged(error) from None
+        raise StoreError(
+            f"Cannot use {store_path()}: {getattr(error, 'strerror', None) or error}. "
+            "Make room or mend the permissions, or name another folder in POPCORN_KIT_HOME."
+        ) from None

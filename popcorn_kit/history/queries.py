@@ -1,0 +1,108 @@
+"""Questions to the history."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from popcorn_kit.comparisons import Comparison
+from popcorn_kit.errors import KitError
+from popcorn_kit.history import outcomes
+from popcorn_kit.history.database import reading
+from popcorn_kit.history.runs import Run, Summary
+from popcorn_kit.profiles import Profile
+
+_COLUMNS = ", ".join(Summary._fields)
+# A source that has been wrong once stays wrong, even if a rare race lets another run of it pass.
+_RANKS = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
+    SELECT 1 FROM runs AS other INDEXED BY wrong_sources
+    WHERE other.is_wrong AND other.source_sha256 = runs.source_sha256
+    AND (other.problem, other.scoring, other.gpu) = (runs.problem, runs.scoring, runs.gpu))"""
+_CONDITIONS = {
+    "problem": "problem = :problem COLLATE NOCASE",
+    "gpu": "instr(lower(gpu), lower(:gpu))",
+    "file": "instr(lower(file), lower(:file))",
+    "verdict": "verdict = :verdict",
+    "kind": "kind = :kind",
+    "since": "time >= :since",
+}
+
+
+@dataclass(frozen=True)
+class Filter:
+    problem: str | None = None
+    gpu: str | None = None  # a part of its name
+    file: str | None = None  # a part of its path
+    verdict: str | None = None
+    kind: str | None = None
+    since: str | None = None  # UTC, in ISO 8601
+
+
+class History:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def runs(self, chosen: Filter | None = None, limit: int | None = None) -> list[Summary]:
+        """The newest first."""
+        where, values = _where(chosen)
+        return self._select(f"{where} ORDER BY id DESC LIMIT {int(limit or -1)}", values)
+
+    def count(self, chosen: Filter | None = None) -> int:
+        where, values = _where(chosen)
+        return int(
+            self._database.execute(f"SELECT count(*) FROM runs {where}", values).fetchone()[0]
+        )
+
+    def ranking(self, chosen: Filter | None = None) -> list[Summary]:
+        """The runs that count for a rank, the fastest first within each problem and GPU."""
+        where, values = _where(chosen)
+        order = "ORDER BY problem, scoring, gpu, score_us, id"
+        return self._select(f"{where} AND {_RANKS} {order}", values)
+
+    def best_before(self, run: Summary) -> Summary | None:
+        """Among the earlier runs that it can be ranked with."""
+        same = "WHERE problem = :problem AND scoring = :scoring AND gpu = :gpu AND id < :id"
+        found = self._select(f"{same} AND {_RANKS} ORDER BY score_us, id LIMIT 1", run._asdict())
+        return next(iter(found), None)
+
+    def first_wrong(self, run: Summary) -> Summary | None:
+        """The run, if any, that keeps this one's source from ranking."""
+        same = "(problem, scoring, gpu) = (:problem, :scoring, :gpu)"
+        clauses = (
+            f"INDEXED BY wrong_sources WHERE is_wrong AND source_sha256 = :source_sha256 AND {same}"
+        )
+        return next(iter(self._select(f"{clauses} ORDER BY id LIMIT 1", run._asdict())), None)
+
+    def run(self, number: int) -> Run:
+        query = f"SELECT {_COLUMNS}, outcome, side FROM runs WHERE id = ?"
+        row = self._database.execute(query, (number,)).fetchone() if 0 < number < 2**63 else None
+        if row is None:
+            raise KitError(f"There is no run {number}. `pk history` lists the runs.")
+        outcome = outcomes.load(self._database, row[-2])
+        return Run(
+            Summary(*row[:-2]),
+            outcomes.results_of(outcome)[row[-1]],
+            outcome if isinstance(outcome, Comparison) else None,
+            outcome if isinstance(outcome, Profile) else None,
+        )
+
+    def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:
+        rows = self._database.execute(f"SELECT {_COLUMNS} FROM runs {clauses}", values)
+        return list(map(Summary._make, rows))
+
+
+@contextmanager
+def open_history() -> Iterator[History]:
+    with reading() as database:
+        yield History(database)
+
+
+def storable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which SQLite refuses."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _where(chosen: Filter | None) -> tuple[str, dict[str, object]]:
+    given = asdict(chosen or Filter()).items()
+    values: dict[str, object] = {name: storable(value) for name, value in given if value}
+    return " AND ".join(["WHERE 1", *(_CONDITIONS[name] for name in values)]), values

@@ -1,0 +1,74 @@
+"""The sources of past runs: how two differ, and writing one out again."""
+
+import difflib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.files import require_free, write_whole
+from popcorn_kit.history.database import damaged
+from popcorn_kit.history.runs import Run
+from popcorn_kit.records import Sources
+from popcorn_kit.submission.limits import normal_newlines
+
+
+def source_diff(old: Run, new: Run) -> str:
+    """A unified diff. `a.py` with `a.cu` lines up with `b.py` and `b.cu`."""
+    before, after = (_by_role(_sources(run)) for run in (old, new))
+    lines: list[str] = []
+    for role in dict.fromkeys([*before, *after]):
+        (old_name, old_text), (new_name, new_text) = (
+            side.get(role, ("/dev/null", "")) for side in (before, after)
+        )
+        labels = f"run {old.summary.id}", f"run {new.summary.id}"
+        lines += difflib.unified_diff(
+            _lines(old_text), _lines(new_text), old_name, new_name, *labels, lineterm=""
+        )
+    return "\n".join(lines)
+
+
+def restore(run: Run, output: Path | None = None, force: bool = False) -> list[Path]:
+    """One self-contained file if `output` ends in .py; else a folder of the files as they were."""
+    sources = _sources(run)
+    main = PurePosixPath(next(iter(sources.files)))
+    output = output or Path(f"{main.stem}_run{run.summary.id}.py")
+    if output.suffix.lower() == ".py":
+        files = {output: sources.bundle if len(sources.files) > 1 else sources.files[str(main)]}
+    elif output.exists() and not output.is_dir():
+        raise KitError(f"{output} is a file. Name a .py file or a folder with -o.")
+    else:
+        files = dict(_inside(output, sources))
+    for path in files:
+        require_free(path, force)
+    for path, text in files.items():
+        write_whole(path, text.encode())
+    return list(files)
+
+
+def _sources(run: Run) -> Sources:
+    if run.result.sources is None:
+        raise KitError(f"Run {run.summary.id} has no source: it was too large, or not UTF-8.")
+    return run.result.sources
+
+
+def _inside(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
+    for name, text in sources.files.items():
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise damaged(f"it names the file {name!r}")
+        yield folder / name, text
+
+
+def _by_role(sources: Sources) -> dict[str, tuple[str, str]]:
+    main, roles = PurePosixPath(next(iter(sources.files))), {}
+    for name, text in sources.files.items():
+        path = PurePosixPath(name)
+        roles[path.suffix.lower() if path.with_suffix("") == main.with_suffix("") else name] = (
+            name,
+            text,
+        )
+    return roles
+
+
+def _lines(text: str) -> list[str]:
+    text = normal_newlines(text.removeprefix("\ufeff"))
+    return text.removesuffix("\n").split("\n") if text else []

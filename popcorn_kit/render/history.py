@@ -1,0 +1,88 @@
+"""Past runs in the terminal."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import Console
+
+from popcorn_kit.history import Recorded, Run, Summary
+from popcorn_kit.records import Environment
+from popcorn_kit.render.comparison import show_comparison
+from popcorn_kit.render.profile import show_profile
+from popcorn_kit.render.results import show_result
+from popcorn_kit.render.text import micros, say, table
+
+# Two checks of one file differ by about this much.
+_NOISE = 0.03
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def show_runs(console: Console, runs: Sequence[Summary], total: int) -> None:
+    def row(run: Summary) -> list[str]:
+        score = micros(run.score_us) if run.score_us is not None else "-"
+        words = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
+        return [str(run.id), *words, score, run.file]
+
+    heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs", "file"]
+    table(console, [heading, *map(row, runs)], indent=0, left=(1, 2, 3, 4, 5, 7))
+    if total > len(runs):
+        say(console, (f"The newest {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
+
+
+def show_run(console: Console, run: Run) -> None:
+    summary, result = run.summary, run.result
+    say(console, (f"run {summary.id}", "bold"), f"  pk {summary.kind}, {local_time(summary.time)}")
+    if run.comparison:
+        show_comparison(console, run.comparison)
+    elif run.profile:
+        show_profile(console, run.profile)
+    else:
+        show_result(console, result, all_cases=summary.kind == "bench")
+    if result.environment:
+        say(console, ("machine  ", "bold"), machine(result.environment), indent=2)
+    files = ", ".join(result.sources.files) if result.sources else "not kept"
+    say(console, ("source   ", "bold"), f"{files} ({summary.source_sha256[:12]})", indent=2)
+
+
+def show_standing(console: Console, recorded: Recorded) -> None:
+    say(console, ("history  ", "bold"), f"run {recorded.run.id}{_standing(recorded)}", indent=2)
+
+
+def show_diff(console: Console, diff: str) -> None:
+    for line in diff.split("\n"):
+        is_heading = line.startswith(("+++ ", "--- "))
+        say(console, (line, "bold" if is_heading else _DIFF_STYLES.get(line[:1], "")))
+
+
+def local_time(time: str) -> str:
+    return datetime.fromisoformat(time).astimezone().isoformat(" ", "minutes")[:16]
+
+
+def machine(here: Environment) -> str:
+    versions = {
+        "driver": here.driver,
+        "torch": here.torch,
+        "nvcc": here.nvcc,
+        "Python": here.python,
+    }
+    size = [f"{here.multiprocessors} SMs"] if here.multiprocessors else []
+    known = [f"{name} {version}" for name, version in versions.items() if version]
+    return ", ".join([here.name, *size, *known])
+
+
+def _standing(recorded: Recorded) -> str:
+    run, best = recorded.run, recorded.best
+    if run.verdict != "pass" or run.score_us is None:
+        return ""
+    if recorded.wrong:
+        return f", which does not rank: the same source failed in run {recorded.wrong.id}"
+    if best is None or best.score_us is None:
+        return ", the first score on this device, and so the best"
+    rival = f"{micros(best.score_us)} µs in run {best.id} ({best.file})"
+    change = run.score_us / best.score_us - 1
+    if best.source_sha256 == run.source_sha256:
+        return f", the same source as the best so far: {rival}"
+    doubt = "; `pk compare` can tell if that is real" if abs(change) < _NOISE else ""
+    if change < 0:
+        return f", a new best: {-change:.1%} less than {rival}{doubt}"
+    return f", {change:.1%} more than the best, {rival}{doubt}"

@@ -1,0 +1,58 @@
+"""Filling the report's template. Whatever is not marked as Markup is escaped."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from popcorn_kit import __version__
+from popcorn_kit.errors import KitError
+from popcorn_kit.files import require_free, write_whole
+from popcorn_kit.history import Filter, open_history
+from popcorn_kit.paths import data_folder, make_state_folder
+from popcorn_kit.render import history, profile, text
+from popcorn_kit.render.page import charts, highlight
+from popcorn_kit.report import boards
+from popcorn_kit.specs import format_spec
+
+
+def write_report(output: Path | None, chosen: Filter, limit: int, force: bool) -> tuple[Path, int]:
+    """The file, and the number of boards in it."""
+    if output and output.suffix.lower() not in (".html", ".htm"):
+        raise KitError(f"The report is a web page, so {output.name!r} must end in .html.")
+    if output:
+        require_free(output, force)
+    with open_history() as past:
+        found = boards(past, chosen, limit)
+    now = history.local_time(datetime.now(UTC).isoformat())
+    page = (
+        _renderer().get_template("page.html.j2").render(boards=found, now=now, version=__version__)
+    )
+    output = output or make_state_folder() / "report.html"
+    write_whole(output, text.harmless(page).encode())
+    return output, len(found)
+
+
+def _renderer() -> jinja2.Environment:
+    renderer = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(data_folder("templates") / "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    renderer.filters |= {
+        "micros": text.micros,
+        "percent": text.percent,
+        "counted": text.counted,
+        "spec": format_spec,
+        "local_time": history.local_time,
+        "machine": history.machine,
+    }
+    renderer.globals |= {
+        "charts": charts,
+        "highlight": highlight,
+        "stage_rows": profile.stage_rows,
+        "counter_facts": profile.counter_facts,
+    }
+    return renderer

@@ -1,0 +1,155 @@
+"""The report: what is ranked, and the page as Chromium lays it out."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from results import WRONG, add
+from support import ROOT, pk, small_problem, write
+
+from popcorn_kit.findings import Finding
+from popcorn_kit.history import Filter, open_history
+from popcorn_kit.records import Sources
+from popcorn_kit.render.page import highlight
+from popcorn_kit.report import boards
+from popcorn_kit.report.ranks import tied_ranks
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+HOSTILE = "</pre></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7 * 7 }}$x^{$"
+
+
+def tables(limit=30):
+    with open_history() as past:
+        return boards(past, Filter(), limit)
+
+
+def test_ties_are_with_a_groups_first_and_skip_ranks():
+    scores = [10, 10.02, 10.04, 10.06, 11]
+    assert tied_ranks([(score, 0.001) for score in scores]) == [1, 1, 3, 3, 5]
+    assert tied_ranks([(10, 0.5), (12, 0.5)]) == [1, 2]
+
+
+def test_each_gpu_ranks_its_own_right_sources_once_each():
+    add(12, "a", file="a.py")
+    add(10, "b", file="b.py")
+    add(11, "a", file="a.py")
+    add(10.001, "c", file="a.py")
+    add(1, "flaky")
+    add(source="flaky", findings=[WRONG])
+    add(source="typo", gpu=None, findings=[Finding("syntax-error", "")], benchmarks=())
+    add(5, "a", gpu="B200")
+    b200, h100 = tables()
+    assert [(e.rank, e.run.summary.id) for e in b200.entries] == [(1, 8)]
+    ranks = [(e.rank, e.run.summary.id, e.runs) for e in h100.entries]
+    assert ranks == [(1, 2, 1), (1, 4, 1), (3, 3, 2), (None, 7, 1), (None, 6, 2)]
+    assert [run.id for run in h100.scores] == [1, 2, 3, 4]
+    assert h100.entries[1].diff.endswith("-a\n+c")
+    assert (h100.yardsticks.compile_us, h100.yardsticks.floor.us) == (100, 8)
+    assert tables(limit=1)[1].entries_left_out == 3
+
+
+def test_a_users_file_is_not_overwritten_and_an_empty_history_gives_a_page():
+    mine = write("mine.html", "mine")
+    assert (pk("report", "-o", mine).returncode, mine.read_text()) == (2, "mine")
+    assert pk("report", "-o", "k.py").returncode == 2
+    assert pk("report", "-o", mine, "--force").returncode == 0
+    assert "No runs yet" in mine.read_text()
+
+
+def test_highlighting_keeps_the_text_and_knows_cuda_inside_python():
+    text = (ROOT / "benchmarks/tensor_typed.py").read_text() + HOSTILE
+    marked = highlight.source("k.py", text.replace("\n", "\r\n"))
+    assert html.unescape(re.sub("<[^>]*>", "", str(marked).replace("</span>", "\n"))) == text + "\n"
+    assert '<i class="k">unsigned</i>' in marked
+
+
+# The report runs no script, so a page around it looks inside.
+INSPECTOR = """
+<script>
+const facts = [];
+function inspect(frame) {
+  const page = frame.contentDocument, view = frame.contentWindow;
+  page.querySelectorAll("details").forEach(each => each.open = true);
+  const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(v => v / 255)
+    .map(v => v <= 0.04 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, v, n) => sum + v * [0.2126, 0.7152, 0.0722][n], 0.05);
+  const behind = each => {
+    const colour = view.getComputedStyle(each).backgroundColor;
+    return colour == "rgba(0, 0, 0, 0)" ? behind(each.parentElement) : colour;
+  };
+  const texts = [...page.body.querySelectorAll("*")]
+    .filter(each => [...each.childNodes].some(node => node.nodeType == 3 && node.data.trim()));
+  const contrast = each => {
+    const style = view.getComputedStyle(each);
+    const ratio = light(each.closest("svg") ? style.fill : style.color) / light(behind(each));
+    return Math.max(ratio, 1 / ratio);
+  };
+  facts.push({
+    name: frame.name,
+    dark: light(behind(page.body)) < 0.2,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    contrast: Math.min(...texts.map(contrast)),
+    foreign: page.querySelectorAll("script, img, link, [src], [href]:not([href^='#'])").length,
+    charts: [...page.querySelectorAll("svg")].filter(each => each.clientHeight > 150)
+      .map(each => each.ariaLabel),
+    rows: [...page.querySelectorAll(".board tbody tr")]
+      .map(row => [...row.cells].map(cell => cell.textContent.trim())),
+    text: page.body.innerText,
+  });
+  document.querySelector("output").textContent = JSON.stringify(facts);
+}
+</script>
+<output></output>
+"""
+WINDOWS = {"light": 1280, "dark": 1280, "light narrow": 340, "dark narrow": 340}
+
+
+def in_chromium(page):
+    frames = "".join(
+        f'<iframe name="{name}" src="{page}" onload="inspect(this)" '
+        f'style="width: {width}px; color-scheme: {name.split()[0]}"></iframe>'
+        for name, width in WINDOWS.items()
+    )
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-background-networking --disable-component-update --no-proxy-server"
+    flags += " --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
+    command = [
+        *(CHROMIUM, *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND"),
+        f"--user-data-dir={Path('browser').absolute()}",
+        write("inspector.html", INSPECTOR + frames).absolute().as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    return json.loads(html.unescape(re.search("<output>(.*)</output>", dom)[1]))
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+def test_the_page_reads_well_in_every_window_and_keeps_text_as_text():
+    wrong = ROOT / "tests/kernels/wrong/merges_top_bins.py"
+    assert pk("check", wrong, "--problem", small_problem()).returncode == 1
+    add(20, file="long_" * 40 + ".py", largest_difference=2.5e-7)
+    sources = Sources({"k.py": HOSTILE, f"{HOSTILE}.cu": HOSTILE + "x" * 500}, HOSTILE)
+    warning = Finding("near-tolerance", HOSTILE, "warn", file=HOSTILE, line=1, detail=HOSTILE)
+    add(10, file=HOSTILE, sources=sources, findings=[warning], score_us=10)
+    add(problem=HOSTILE, gpu=HOSTILE)
+    assert pk("report", "-o", "report.html").returncode == 0
+    windows = in_chromium("report.html")
+    assert sorted(each["name"] for each in windows) == sorted(WINDOWS)
+    for each in windows:
+        assert (each["dark"], each["overflow"], each["foreign"]) == ("dark" in each["name"], 0, 0)
+        assert each["contrast"] >= 4.5
+        assert each["charts"][-4:] == [
+            "Score over time",
+            "Bandwidth against input size",
+            "Distribution of samples",
+            "Map of the wrong elements",
+        ]
+        first, second, failed = each["rows"][1:]
+        assert first[:2] == ["1", f"{HOSTILE} run\xa03"]
+        assert second[2:] == ["20.00", "10.00×", "5.00×", "2.50×", "yes", "2.5e-07"]
+        assert (failed[0], failed[6]) == ("–", "no")
+        assert each["text"].count(HOSTILE) >= 10
