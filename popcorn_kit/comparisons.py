@@ -1,6 +1,5 @@
 """The result of comparing two submissions."""
 
-import statistics
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -32,11 +31,6 @@ class ComparedCase:
     a_us: Rounds
     b_us: Rounds
     speedup: Speedup
-
-    @property
-    def medians_us(self) -> tuple[float, float]:
-        a, b = (statistics.median(sum(rounds, ())) for rounds in (self.a_us, self.b_us))
-        return a, b
 
 
 @dataclass(frozen=True)

@@ -3,3 +3,7 @@
 
 class KitError(Exception):
     """The kit was given something it cannot use. The message names the remedy."""
+
+
+def unusable(error: OSError) -> KitError:
+    return KitError(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.")

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TypeVar
@@ -38,6 +38,7 @@ class Link:
         self.case: Spec | None = None  # what the submission was last called on
         self.has_answered = False  # whether any call of it has returned
         self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
+        self.on_suspicion: Callable[[p.Suspicion], None] = lambda suspicion: None
         opened = self.query(p.Open(), p.Opened)
         self.contract = opened.contract
         self.on_gpu = opened.environment.device == "cuda"
@@ -62,8 +63,8 @@ class Link:
                     self.case = spec
                 case p.Build():
                     self.builds.append(record)
-                case p.Notice(message):
-                    self.options.progress(message)
+                case p.Suspicion():
+                    self.on_suspicion(record)
                 case _:
                     self.seconds[type(request)] += time.monotonic() - started
                     return record

@@ -115,10 +115,12 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class Notice:
-    """Sent for a wait that the user should know the reason of."""
+class Suspicion:
+    """Sent for an error in a quick build, while the ordinary one is still to confirm it."""
 
     message: str
+    source: str  # as compiled; empty if the error lies in a header
+    line: int
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from popcorn_kit.link import OWN_TIMEOUT, Link, open_link
 from popcorn_kit.options import Options
 from popcorn_kit.specs import Spec
 from popcorn_kit.submission import Submission
+from popcorn_kit.submission.locate import locate
 from popcorn_kit.targets.local import WorkerLostError
 
 CPU_LIMIT_BYTES = 64 << 20
@@ -43,6 +44,7 @@ class Outcome:
 class Session:
     def __init__(self, link: Link, submission: Submission) -> None:
         self.link, self.submission, self.problem = link, submission, submission.problem
+        link.on_suspicion = self._tell
         self.interpreted = not link.on_gpu and bool(submission.triton_kernels)
         if link.on_gpu:
             self.limit_bytes = link.environment.memory_bytes // _COPIES_ON_GPU
@@ -104,6 +106,12 @@ class Session:
         """The cases that are quick enough for the strict checks' many calls."""
         limit = INTERPRETER_STRICT_BYTES if self.interpreted else self.limit_bytes
         return self._within(specs, limit)
+
+    def _tell(self, suspicion: p.Suspicion) -> None:
+        place = locate(self.submission, suspicion.source, suspicion.line)
+        error = "{}:{}: ".format(*place) if place else ""
+        words = f"waiting for the ordinary build to confirm this: {error}{suspicion.message}"
+        self.link.options.progress(words)
 
     def _within(self, specs: Iterable[Spec], limit: int) -> list[p.CaseInfo]:
         return [case for case in self.link.inspect(specs) if case.bytes_moved <= limit]

@@ -17,9 +17,9 @@ def new_unit(name, source, *flags, program="c++", torchs=("-fPIC",)):
     return Unit(folder / name, folder / "out.o", (program, *torchs, *flags), flags)
 
 
-def compiler(unit, quick=True, say=print, objects="objects"):
+def compiler(unit, quick=True, suspect=print, objects="objects"):
     cache = Cache(Store(Path(objects).absolute(), 1 << 28), [unit.folder], 90)
-    return Compiler(cache, 90, quick, say)
+    return Compiler(cache, 90, quick, suspect)
 
 
 def value_of(unit):

@@ -50,6 +50,18 @@ def test_source_flags_and_headers_are_all_in_the_key():
     assert build() == (False, 3)
 
 
+def test_a_hiding_header_in_a_subfolder_and_a_file_of_flags_count_too():
+    source = SOURCE.replace("value.h", "sub/value.h")
+    header(1, "my headers/sub/value.h")
+    write("first/sub/other.h", "")
+    flags = [f"@{write('../flags.txt', '-DEXTRA=0').resolve()}"]
+    assert [build(source, flags), build(source, flags)] == [(False, 1), (True, 1)]
+    header(2, "first/sub/value.h")
+    assert build(source, flags) == (False, 2)
+    write("../flags.txt", "-DEXTRA=1")
+    assert build(source, flags) == (False, 3)
+
+
 def test_the_toolchain_is_in_the_key(monkeypatch):
     header(1)
     assert [build(), build(program=script(""))] == [(False, 1), (False, 1)]

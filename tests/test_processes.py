@@ -51,6 +51,16 @@ def test_stopping_the_kit_during_a_build_leaves_nothing_behind(stop, tmp_path):
     assert [path.name for path in (tmp_path / "cache/runs").iterdir()] == ["lock"]
 
 
+@pytest.mark.parametrize("command", [["compare", "k.py"], ["profile"]])
+def test_ctrl_c_still_gives_one_json_object(command, tmp_path):
+    source = f"import time\nopen({str(tmp_path / 'started')!r}, 'w')\ntime.sleep(600)\n"
+    kit = start(*command, write("k.py", source + HISTOGRAM, HEADER), "--json")
+    wait_for((tmp_path / "started").exists)
+    kit.send_signal(signal.SIGINT)
+    output, _ = kit.communicate(timeout=60)
+    assert (kit.returncode, "Ctrl-C" in json.loads(output)["error"]) == (130, True)
+
+
 def test_a_child_of_the_submission_dies_with_it(tmp_path):
     source = f"""
         import os, time

@@ -76,7 +76,7 @@ CALM = {"l1_share": 0.2, "compute_share": 0.2, "bank_conflicts": 0}
     [
         (9, 1, {}, "memory bandwidth; at 9.0 µs it takes 1.06× the floor"),
         (100, 60, {}, "gaps before its 2 launches"),
-        (100, 1, None, "limited by k, which takes 95%"),
+        (100, 1, None, "Histogram1D, which takes 95%"),
         (100, 1, {}, "bank conflicts, which cause 40%"),
         (100, 1, {"blocks": 8}, "8 of 132 SMs"),
         (100, 1, {"local_requests": 10**6}, "local memory"),
@@ -87,7 +87,7 @@ CALM = {"l1_share": 0.2, "compute_share": 0.2, "bank_conflicts": 0}
 )
 def test_the_last_line_names_the_limit_and_the_distance(time, gap, changes, words):
     counters = () if changes is None else (replace(parse_counters(TABLE)[-1], **changes),)
-    stages = Stage("fill", 1, 1), Stage("k", gap, 57)
+    stages = Stage("fill", 1, 1), Stage("at::cuda::kernelHistogram1D", gap, 57)
     floor = floor_of(RIVALS, CaseInfo({}, True, SIZE, 0, 0), H100)
     timed = Benchmark({"size": SIZE}, (time,), True, SIZE, RIVALS, floor)
     conclusion = conclude(timed, stages, counters, H100)
@@ -97,6 +97,15 @@ def test_the_last_line_names_the_limit_and_the_distance(time, gap, changes, word
     last = console.file.getvalue().splitlines()[-1]
     assert words in last
     assert last.endswith("8.5 µs for a plain read of the input.")
+
+
+def test_a_tiny_case_and_a_long_copy_are_not_blamed_on_a_kernel():
+    rivals, case = {"empty": 3, "read": 3.5}, CaseInfo({}, True, 4096, 0, 0)
+    tiny = Benchmark({}, (3.7,), True, 4096, rivals, floor_of(rivals, case, H100))
+    assert "the cost of a launch" in conclude(tiny, (), (), H100)
+    stages = Stage("Memcpy DtoD", 1, 100), Stage("at::cuda::kernelHistogram1D", 1, 2)
+    slow = replace(tiny, samples_us=(104,))
+    assert "limited by Memcpy DtoD" in conclude(slow, stages, parse_counters(TABLE), H100)
 
 
 @pytest.mark.parametrize(

@@ -22,15 +22,18 @@ TINY_TORCH = {
     "ATen/TensorOperators.h": "",
     "ATen/ops/empty_like.h": "",
     "ATen/ops/zeros.h": "namespace at { inline Tensor zeros(int size) { return {size}; } }",
+    "ATen/ops/twice.h": "namespace at { inline int twice(Tensor x) { return 1; } }",
     "ATen/ops/tensor.h": "namespace at { inline Tensor tensor() { return {1}; } }",
     "ATen/ATen.h": """
         #include <ATen/core/Tensor.h>
         #include <ATen/ops/zeros.h>
         #include <ATen/ops/tensor.h>
+        #include <ATen/ops/twice.h>
         #define LOG(x) 100
         extern "C" { int pipe(int ends[2]); enum { kReady }; }
         namespace at {
         template <int N> struct Array {};
+        inline int helper(Tensor x) { return 1; }
         inline Tensor tile() { return {0}; }
         namespace native { inline int answer() { return 42; } }
         }""",
@@ -98,6 +101,21 @@ CASES = {
         None,
         False,
     ),
+    "a call also finds an operator": (
+        returning("twice(at::Tensor{1})", "int twice(at::Tensor x) { return 2; }"),
+        [],
+        None,
+        False,
+    ),
+    "a call also finds a helper": (
+        returning("helper(at::Tensor{1})", "int helper(at::Tensor x) { return 2; }"),
+        [],
+        None,
+        False,
+    ),
+    "an operator's name, not called": (returning("6", "int twice(at::Tensor x);"), [], 6, True),
+    "a harmless macro ahead": ("#define BLOCK 7\n" + returning("BLOCK", INCLUDE), [], 7, True),
+    "a namespace of its own": (returning("8", "namespace native { int types; }"), [], 8, True),
     "a typo": (returning("oops"), [], None, False),
 }
 
@@ -114,7 +132,8 @@ def test_slim_headers_change_nothing(tiny, source, flags, value, is_slim):
 @pytest.mark.nvcc
 def test_cuda_without_tensors_gets_no_headers_unless_a_name_collides(tiny):
     kernel = "namespace { __global__ void k(float* x) { *x = 1; } }\nvoid go() { k<<<1, 1>>>(0); }"
-    plain = outcome(tiny, "cuda.cu", returning("7", kernel), [], quick=True)
+    flags = ["-O3", "-Xcompiler", "-O3", "-Xptxas", "-O3", "-D", "WIDE=1"]
+    plain = outcome(tiny, "cuda.cu", returning("7", kernel), flags, quick=True)
     assert plain == (7, ("no-headers", "side-by-side"))
     colliding = returning("7", "__device__ int pipe;")
     assert outcome(tiny, "cuda.cu", colliding, [], quick=True) == (None, ())
@@ -158,6 +177,10 @@ KERNEL = "__global__ void k(int* x) { __syncthreads(); atomicAdd(x, 1); }\n"
         (KERNEL.replace("int", "float4"), gencodes(80, 90), "sm_80 sm_90"),
         (KERNEL.replace("threads", "_other"), gencodes(80, 90), "sm_80 sm_90"),
         ("#if __CUDA_ARCH__ < 900\n#error\n#endif\n", gencodes(80, 90), "sm_80 sm_90"),
+        ("__shared__ float s[16384];", gencodes(80, "90a"), "sm_80 sm_90a"),
+        ("void __launch_bounds__(256, 2) k();", gencodes(80, "90a"), "sm_90a"),
+        ("void __launch_bounds__(256, 2, 4) k();", gencodes(80, 90), "sm_80 sm_90"),
+        (KERNEL, [*gencodes(86, 90), "-Xptxas=-Werror"], "sm_86 sm_90"),
         ("#include <mma.h>\n" + KERNEL, gencodes(80, 90), "sm_80 sm_90"),
     ],
 )
@@ -177,8 +200,8 @@ def test_an_architecture_that_nvcc_does_not_know_still_fails(tiny):
 def test_a_typo_is_told_before_the_ordinary_build_confirms_it(tiny):
     unit, said = new_unit("main.cpp", returning("oops"), torchs=("-isystem", str(tiny))), []
     with pytest.raises(CommandError):
-        compiler(unit, say=said.append).build([unit])
-    assert ["oops" in message for message in said] == [True]
+        compiler(unit, suspect=lambda unit, error: said.append(error)).build([unit])
+    assert [(error.line, "oops" in error.text) for error in said] == [(3, True)]
 
 
 @pytest.mark.nvcc
@@ -217,9 +240,9 @@ def test_every_declared_name_is_found_in_its_namespace(declarations, namespace):
     found = names.scan(f"namespace {namespace} {{\n{code}\n}}")
     assert found.balanced
     assert found.scopes[namespace] >= {f"name{n}" for n in range(len(declarations))}
-    assert "local" not in found.within(found.scopes)
+    assert "local" not in found.everything
 
 
 @given(st.text("{}()<>;=\"'\\#\n a:,", max_size=60))
 def test_any_text_can_be_scanned(text):
-    assert all(re.fullmatch(r"\w+", name) for name in names.scan(text).scopes[names.GLOBAL])
+    assert all(re.fullmatch(r"\w+(\(\))?", name) for name in names.scan(text).scopes[names.GLOBAL])

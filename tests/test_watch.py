@@ -1,6 +1,7 @@
 """`pk check --watch`, driven as an editor and an agent would."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -60,6 +61,12 @@ def test_every_kind_of_save_is_checked_in_a_clean_process(tmp_path):
         assert "There is no file" in answer()["error"]
         write(path, HISTOGRAM.replace("256)", "256) + 1"), HEADER)
         assert codes(answer()) == ["wrong-values"]
+        shutil.rmtree(path.parent)
+        assert "There is no file" in answer()["error"]
+        write("staged/k.py", HISTOGRAM, HEADER).parent.rename(path.parent)
+        assert answer()["verdict"] == "pass"
+        write(path, "print('again')\n" + HISTOGRAM, HEADER)
+        assert answer()["output"] == "again\n"
     assert [each.name for each in (tmp_path / "cache/runs").iterdir()] == ["lock"]
 
 

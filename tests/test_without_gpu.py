@@ -159,3 +159,10 @@ def test_cuda_that_would_fail_at_import_fails_without_a_gpu(file, old, new, word
     status, result = pk_json("check", "k.py", *CPU)
     (error,) = result["findings"]
     assert (status, words in error["message"]) == (1, True), error
+
+
+@pytest.mark.nvcc
+def test_a_typo_is_located_before_the_ordinary_build_confirms_it():
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    write("k.cu", Path("k.cu").read_text().replace("x[3 * i]", "y[3 * i]"))
+    assert 'confirm this: k.cu:9: identifier "y"' in pk("check", "k.py", *CPU).stderr

@@ -2,7 +2,7 @@
 
 import re
 
-from popcorn_kit.builds.names import directives, words
+from popcorn_kit.builds.names import includes, words
 from popcorn_kit.builds.units import Unit
 from popcorn_kit.gpus import build_targets, runs_on
 
@@ -29,7 +29,12 @@ def for_one_architecture(unit: Unit, sm: int) -> tuple[str, ...]:
     options = list(_GENCODE.finditer(command))
     kept = {each.group(1, 2) for each in options if _is_code_for(each[0], sm)}
     dropped = [each for each in options if each.group(1, 2) not in kept]
-    if not (kept and dropped and _is_portable(unit) and all(int(d[1]) >= _OLDEST for d in dropped)):
+    if not (
+        kept
+        and dropped
+        and _is_portable(unit, any(suffix for _, suffix in kept))
+        and all(int(d[1]) >= _OLDEST for d in dropped)
+    ):
         return unit.command
     return tuple(_GENCODE.sub(lambda m: m[0] * (m.group(1, 2) in kept), command).split("\0"))
 
@@ -39,14 +44,17 @@ def _is_code_for(option: str, sm: int) -> bool:
     return bool(machine_code) and runs_on(machine_code, sm)
 
 
-def _is_portable(unit: Unit) -> bool:
+def _is_portable(unit: Unit, has_suffix: bool) -> bool:
     used = words(unit.code)
-    includes = [line for line in directives(unit.code) if re.match(r"#\s*include", line)]
     has_atomics = any(word.startswith("atomic") for word in used)
     return (
-        all(map(_HEADER.fullmatch, includes))
+        all(map(_HEADER.fullmatch, includes(unit.code)))
         and all(_BUILT_IN.fullmatch(word) for word in used if word.startswith("__"))
         and not any(map(_UNEVEN.fullmatch, used))
+        # sm_90a and its like allow more static shared memory, and a third bound is a cluster's.
+        and not (has_suffix and "__shared__" in used)
+        and not re.search(r"__launch_bounds__\s*\([^(),]*(?:\(|,[^(),]*[(,])", unit.code)
+        and not re.search(r"Werror|as-error", " ".join(unit.own_flags))
         # Atomics on vectors came with Hopper.
         and not (has_atomics and {"float2", "float4"} & used)
         and not ({"atomicCAS", "atomicExch"} & used)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,13 +16,14 @@ from popcorn_kit.builds.store import Store, key_of
 from popcorn_kit.builds.units import CommandError, Unit, run
 
 # To be raised whenever an entry's meaning changes, or a shortcut's conditions become stricter.
-_FORMAT = 1
+_FORMAT = 2
 _VARIABLES = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
     *("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),
 )
 # A file's time stamp can be one tick of the kernel's clock behind.
 _TICK_NS = 20_000_000
+_DEPTH = 5  # of the name in an #include line
 Made = tuple[Any, bytes]
 
 
@@ -34,20 +36,24 @@ class Cache:
 
     def key(self, unit: Unit, command: Sequence[str], *rest: object) -> str:
         words = list(map(self._portable, command))
-        # A new header can hide the one that was read, with no change to that one.
-        listings = [_names_in(folder) for folder in unit.folders("-I")]
+        named = re.findall(
+            r"(?:(?<![^ ,=])@|(?:--options-file|-optf)[ =])([^ ,]+)", " ".join(command)
+        )
+        option_files = [_digest(str(unit.folder / name)) for name in named]
         variables = [os.environ.get(name) for name in _VARIABLES]
         native = (self._sm, os.uname().nodename) if "native" in " ".join(words) else None
-        return key_of(_FORMAT, words, listings, variables, native, _toolchain(command), *rest)
+        return key_of(_FORMAT, words, option_files, variables, native, _toolchain(command), *rest)
 
     def get(self, key: str) -> Made | None:
         if found := self._store.get(key):
             (digests, notes), content = found
-            if all(_digest(self._local(name)) == digest for name, digest in digests.items()):
+            if all(_is_as_before(self._local(name), digest) for name, digest in digests.items()):
                 return notes, content
         return None
 
-    def get_or_make(self, key: str, make: Callable[[], tuple[Made, Iterable[Path]]]) -> Made:
+    def get_or_make(
+        self, unit: Unit, key: str, make: Callable[[], tuple[Made, Iterable[Path]]]
+    ) -> Made:
         """`make` also names the files that it read."""
         with self._store.turn(key):
             if found := self.get(key):
@@ -59,7 +65,8 @@ class Cache:
             # A header that was saved during the build may not be the one that was compiled.
             outside = [path for name, path in paths.items() if name == path]
             if all(digests.values()) and not any(_changed_since(p, started) for p in outside):
-                self._store.put(key, (digests, notes), content)
+                absent = map(self._portable, _hiding_places(unit.folders("-I"), paths.values()))
+                self._store.put(key, (digests | dict.fromkeys(absent), notes), content)
             return notes, content
 
     def _portable(self, text: str) -> str:
@@ -87,8 +94,19 @@ def _changed_since(path: str, moment_ns: int) -> bool:
         return True
 
 
-def _names_in(folder: Path) -> list[str]:
-    return sorted(path.name for path in folder.glob("*") if path.suffix not in (".o", ".d", ".so"))
+def _is_as_before(path: str, digest: str | None) -> bool:
+    return _digest(path) == digest if digest else not Path(path).exists()
+
+
+def _hiding_places(folders: Sequence[Path], headers: Iterable[str]) -> set[str]:
+    """What does not exist yet, and could hide one of the headers if it did."""
+    tails = {Path(header).parts[-n:] for header in headers if folders for n in range(1, _DEPTH + 1)}
+    places = set()
+    for folder in folders:
+        for tail in tails:
+            steps = (folder.joinpath(*tail[:n]) for n in range(len(tail) + 1))
+            places.add(next((str(step) for step in steps if not step.exists()), ""))
+    return places - {""}
 
 
 def _toolchain(command: Sequence[str]) -> list[object]:

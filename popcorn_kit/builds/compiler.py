@@ -14,7 +14,7 @@ from popcorn_kit.builds.equivalence import Judge
 from popcorn_kit.builds.headers import StandIn, stand_ins
 from popcorn_kit.builds.phases import compile_in_phases
 from popcorn_kit.builds.units import CommandError, Compiled, Unit, compile_plainly, run
-from popcorn_kit.cuda_text import compiler_errors
+from popcorn_kit.cuda_text import CompilerError, compiler_errors
 from popcorn_kit.gpus import build_targets
 from popcorn_kit.records import BuildStep
 
@@ -32,7 +32,7 @@ class Compiler:
     cache: Cache | None
     sm: int
     takes_shortcuts: bool
-    say: Callable[[str], None]
+    suspect: Callable[[Unit, CompilerError], None]  # told of an error that is yet to be confirmed
 
     def build(self, units: Sequence[Unit]) -> tuple[tuple[BuildStep, ...], str]:
         """How each object was made, and what the compilers printed."""
@@ -63,7 +63,8 @@ class Compiler:
             except CommandError as error:
                 # The verdict is the ordinary build's, but a typo need not wait for that.
                 for first in compiler_errors(str(error))[:1]:
-                    self.say(f"waiting for the ordinary build to confirm an error: {first.text}")
+                    if not (way.stand_in and judge.explains(first.text, way.stand_in)):
+                        self.suspect(unit, first)
                 if way.stand_in is None or way.stand_in.name == "slim-headers":
                     break
         return ordinary, False, _make(unit, ordinary, self.cache)
@@ -95,7 +96,7 @@ def _make(unit: Unit, way: _Way, cache: Cache) -> str:
         compiled = way.compile(unit, way.command)
         return (compiled.log, unit.output.read_bytes()), list(compiled.inputs)
 
-    return _unpack(cache.get_or_make(_key(unit, way, cache), make), unit)
+    return _unpack(cache.get_or_make(unit, _key(unit, way, cache), make), unit)
 
 
 def _unpack(made: Made, unit: Unit) -> str:

@@ -12,18 +12,19 @@ from pathlib import Path
 
 from popcorn_kit.builds import names
 from popcorn_kit.builds.cache import Cache, Made
-from popcorn_kit.builds.headers import StandIn, included
+from popcorn_kit.builds.headers import StandIn, preamble
 from popcorn_kit.builds.names import GLOBAL, Names
 from popcorn_kit.builds.units import Unit, listed_inputs, run
 from popcorn_kit.gpus import without_targets
 
 # Flags under which torch's headers compile as they do without them.
 _HARMLESS = re.compile(
-    r"""(?x) -O\w* | -[gGw] | -I.+ | -W(?!error)\S+ | --?std=c\+\+(17|20)
+    r"""(?x) -O\w* | -[gGw] | -[IlL].+ | -W(?!error)\S+ | --?std=c\+\+(17|20)
     | -D(?!TORCH|AT_|C10|USE_|_GLIBCXX)\w+(=.*)? | -U__CUDA_NO_\w+
     | --?(lineinfo|generate-line-info|use_fast_math|expt-[a-z-]+|extended-lambda|restrict)
     | --?(extra-device-vectorization|res-usage|resource-usage|allow-unsupported-compiler)
-    | --?(maxrregcount|ftz|fmad|prec-div|prec-sqrt|threads|t|diag-suppress)(=\S+|\d+)?
+    | --?(maxrregcount|ftz|fmad|prec-div|prec-sqrt|threads|t|diag-suppress|rdc)(=\S+|\d+)?
+    | --relocatable-device-code=\w+ | -ftemplate-\S+
     | -f(PIC|fast-math|unroll-loops|openmp|no-strict-aliasing) | -m(arch|tune)=\S+"""
 )
 # torch:: has its own of these. They are at::'s, except that the functions also set requires_grad.
@@ -31,7 +32,6 @@ _SAME_IN_AT = re.compile(
     r"Tensor|DeviceType|MemoryFormat|arange|empty_strided"
     r"|(empty|zeros|ones|full|rand(n|int)?)(_like)?"
 )
-_NONE: frozenset[str] = frozenset()
 _TORCH = {"torch", "at", "c10"}
 
 
@@ -44,34 +44,50 @@ class _Headers:
 class Judge:
     def __init__(self, unit: Unit, cache: Cache) -> None:
         self._unit, self._cache = unit, cache
-        self._flags = _unwrapped(without_targets(unit.own_flags))
+        early = re.findall(r"#\s*define\s+(\w+)", preamble(unit) or "")
+        self._flags = [*_unwrapped(unit.own_flags), *(f"-D{name}" for name in early)]
         self._used = names.words(unit.code)
 
     def allows(self, stand_in: StandIn) -> bool:
         if not all(map(_HARMLESS.fullmatch, self._flags)) or "requires_grad" in self._used:
             return False
-        real, small = self._real.names, self._read(stand_in).names
+        real, small, code = self._real.names, self._read(stand_in).names, self._unit.code
         defined = {match[1] for flag in self._flags if (match := re.match(r"-D(\w+)", flag))}
         # The source may open a namespace, or use one, and so meet its names as well.
-        opened = set(re.findall(r"\bnamespace\s+(?:::)?(\w+)", self._unit.code))
+        opened = set(re.findall(r"\bnamespace\s+(?:::)?(\w+)", code))
         opened |= _TORCH if opened & _TORCH else set()
-        qualified = set(re.findall(r"\btorch\s*::\s*(\w+)", self._unit.code))
-        wrapped = real.scopes.get("torch", _NONE) - small.scopes.get("torch", _NONE)
+        # So does a call whose arguments' types live there.
+        reached = [*(_TORCH if "at" in small.scopes else ()), *({"std"} & self._used)]
+        called = {f"{name}()" for name in names.unqualified_calls(code)}
+        qualified = set(re.findall(r"\b(?:torch|at|c10)\s*::\s*(\w+)", code))
+        of_torch = set(re.findall(r"\btorch\s*::\s*(\w+)", code))
         return not (
             defined & (self._real.words | real.macros)
             or self._used & (real.macros ^ small.macros)
-            or self._own_globals & (real.scopes[GLOBAL] - small.scopes[GLOBAL])
+            or (self._own_globals - (opened & real.scopes.keys()))
+            & (real.of(GLOBAL) - small.of(GLOBAL))
             or self._used & (real.within(opened) - small.within(opened))
-            or self._used & (small.within(small.scopes) - real.within(real.scopes))
-            or any(not _SAME_IN_AT.fullmatch(name) for name in qualified & wrapped)
+            or called & (real.of(*reached) - small.of(*reached))
+            or qualified & (real.of(*_TORCH) - small.of(*_TORCH))
+            or self._used & (small.everything - real.everything)
+            or not all(
+                map(_SAME_IN_AT.fullmatch, of_torch & (real.of("torch") - small.of("torch")))
+            )
+        )
+
+    def explains(self, error: str, stand_in: StandIn) -> bool:
+        """Whether the error names something that only the real headers have."""
+        hidden = self._real.names.everything - self._read(stand_in).names.everything
+        return bool(
+            hidden.intersection(re.findall(r"[\"'\u2018](?:\w+::)*(\w+)[\"'\u2019]", error))
         )
 
     @cached_property
     def _own_globals(self) -> frozenset[str]:
         own = names.scan(self._unit.code)
-        declared = own.within(own.scopes)
-        is_unclear = not own.balanced or declared & own.macros  # a macro may declare anything
-        return self._used if is_unclear else declared
+        # A macro may declare anything.
+        is_unclear = not own.balanced or own.everything & own.macros
+        return self._used if is_unclear else own.everything
 
     @cached_property
     def _real(self) -> _Headers:
@@ -79,17 +95,19 @@ class Judge:
 
     def _read(self, stand_in: StandIn | None) -> _Headers:
         """What the source's #include lines bring. Read once for each set of them."""
-        unit, lines = self._unit, included(self._unit)
+        unit, lines = self._unit, "\n".join([*names.includes(self._unit.code), ""])
         # Without what changes from build to build. `allows` sees to the macros.
         dropped = {flag for flag in self._flags if flag.startswith(("-D", "-O"))}
         command = [
             word
-            for word in without_targets(unit.command)
+            for word in _joined(unit.command)
             if word.removeprefix("-Xcompiler=") not in dropped and "EXTENSION_NAME" not in word
         ]
         command += [stand_in.install(unit)] if stand_in else []
         key = self._cache.key(unit, command, "names", lines, unit.source.suffix, stand_in)
-        (macros, scopes), text = self._cache.get_or_make(key, lambda: _scan(unit, command, lines))
+        (macros, scopes), text = self._cache.get_or_make(
+            unit, key, lambda: _scan(unit, command, lines)
+        )
         found = Names(frozenset(macros), {path: frozenset(each) for path, each in scopes.items()})
         return _Headers(found, frozenset(text.decode().split()))
 
@@ -115,10 +133,22 @@ def _scan(unit: Unit, command: Sequence[str], lines: str) -> tuple[Made, list[Pa
     return (notes, vocabulary), inputs
 
 
+def _joined(flags: Sequence[str]) -> list[str]:
+    """Without the architectures, and with each option that passes one on as a single word."""
+    text = "\0".join(without_targets(flags))
+    text = re.sub(r"(?:-Xcompiler|--compiler-options)[=\0]", "-Xcompiler=", text)
+    text = re.sub(r"(?:-Xptxas|--ptxas-options)[=\0]", "-Xptxas=", text)
+    return re.sub(r"(?<![^\0])-D\0", "-D", text).split("\0")
+
+
 def _unwrapped(flags: Sequence[str]) -> list[str]:
-    """Each option as one word, with those that nvcc passes to the host compiler taken out."""
-    text = re.sub(r"(?:-Xptxas|--ptxas-options)[= ]\S+", "", " ".join(flags))
-    text = re.sub(
-        r"(?:-Xcompiler|--compiler-options)[= ](\S+)", lambda m: m[1].replace(",", " "), text
-    )
-    return re.sub(r" (?=[^- ])", "=", text).split()
+    """Those that bear on the headers, each as one word."""
+    words = [
+        part
+        for word in _joined(flags)
+        if not word.startswith("-Xptxas=")
+        for part in (
+            word.partition("=")[2].split(",") if word.startswith("-Xcompiler=") else [word]
+        )
+    ]
+    return re.sub(r" (?=[^- ])", "=", " ".join(words)).split()

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from popcorn_kit.builds.names import directives, words
+from popcorn_kit.builds.names import unqualified_calls, words
 from popcorn_kit.builds.units import Unit
 
 UMBRELLAS = (
     *("torch/extension.h", "torch/types.h", "torch/torch.h", "torch/all.h", "torch/python.h"),
     *("ATen/ATen.h", "ATen/Functions.h"),
 )
-_UMBRELLA = re.compile(rf"(?m)^[ \t]*#[ \t]*include[ \t]*[<\"](?:{'|'.join(UMBRELLAS)})[>\"]")
+_UMBRELLA = re.compile(rf"(?m)^[ \t]*#[ \t]*include[ \t]*[<\"]({'|'.join(UMBRELLAS)})[>\"]")
+_PLAIN_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(?:include|define|pragma once)\b(?:.*\\\n)*.*")
 _USES_TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\b(?:TORCH|AT|C10|PYBIND11)_")
 # What sources get from torch's headers without asking, by a word that shows the need.
 _STANDARD = {
@@ -46,11 +47,9 @@ class StandIn:
 
 def stand_ins(unit: Unit) -> Iterator[StandIn]:
     """Those that may be enough for the source, the smallest first."""
-    umbrellas = list(_UMBRELLA.finditer(unit.code))
-    # A macro or a declaration ahead of torch's headers could break them, unseen by a stand-in.
-    if not umbrellas or re.search(
-        r"(?m)^(?!\s*#\s*include\b)\s*\S", unit.code[: umbrellas[-1].end()]
-    ):
+    ahead = preamble(unit)
+    # A declaration ahead of torch's headers could break them, unseen by a stand-in.
+    if ahead is None or _PLAIN_DIRECTIVE.sub("", ahead).strip():
         return
     used = words(unit.code)
     # Only nvcc's own first header fixes what `abs` and its like mean.
@@ -59,14 +58,20 @@ def stand_ins(unit: Unit) -> Iterator[StandIn]:
     types = _find(unit, "torch/types.h")
     aliases = types and re.search(r"(?ms)^namespace torch \{.*^\}", types.read_text())
     if aliases:
-        called = sorted(set(re.findall(r"\b(?:torch|at)\s*::\s*([a-z_]\w*)", unit.code)))
+        qualified = re.findall(r"\b(?:torch|at)\s*::\s*([a-z_]\w*)", unit.code)
+        # With a tensor among its arguments, a plain `sum(x)` finds at::sum too.
+        called = sorted({*qualified, *unqualified_calls(unit.code)})
         operators = [header for name in called if _find(unit, header := f"ATen/ops/{name}.h")]
-        text = _includes(_TENSORS | {"torch|at": " ".join(operators)}, used)
+        text = _includes(_TENSORS, used) + _includes({"": " ".join(operators)}, used)
         yield StandIn("slim-headers", f"{text}{aliases[0]}\n")
 
 
-def included(unit: Unit) -> str:
-    return "".join(f"{line}\n" for line in directives(unit.code) if re.match(r"#\s*include", line))
+def preamble(unit: Unit) -> str | None:
+    """What precedes the last umbrella that is not a repeat. None if the source has none."""
+    firsts: dict[str, int] = {}
+    for umbrella in _UMBRELLA.finditer(unit.code):
+        firsts.setdefault(umbrella[1], umbrella.start())
+    return unit.code[: max(firsts.values())] if firsts else None
 
 
 def _includes(table: dict[str, str], used: frozenset[str]) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container
 from dataclasses import dataclass
 
 GLOBAL = ""
 _LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n]){1,10}'""")
 _DIRECTIVE = re.compile(r"(?m)^[ \t]*#(?:.*\\\n)*.*")
+_INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include\b.*")
 _MACRO = re.compile(r"(?m)^[ \t]*#[ \t]*(define|undef)[ \t]+(\w+)")
 _NAMESPACE = re.compile(r"(\binline\s+)?\bnamespace\b\s*([\w:]*)[^;=]*$")
 # What these braces hold belongs to the scope around them.
@@ -15,37 +16,49 @@ _SEE_THROUGH = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[
 _IMPORTED = re.compile(r"\busing\s+[\w:]*::(\w+)\s*;|\(\s*\*\s*(\w+)\s*\)")
 _BRACKETS = re.compile(r"\([^()]*\)"), re.compile(r"<[^<>;]*>")
 _DECLARED = re.compile(r"(?<![\w:])([A-Za-z_]\w*)\s*(?=[@=;,\[{}]|:(?!:)|__)")
-_KEYWORDS = """
+_KEYWORD_LIST = """
     alignas auto bool char const constexpr decltype double extern false float inline int long
     namespace noexcept operator short signed static static_assert struct template true typedef
     union unsigned using void volatile enum class final
 """
+_KEYWORDS = {word + end for word in _KEYWORD_LIST.split() for end in ("", "()")}
 
 
 @dataclass(frozen=True)
 class Names:
     macros: frozenset[str]
-    scopes: dict[str, frozenset[str]]  # by namespace, such as "torch::nn"
+    scopes: dict[str, frozenset[str]]  # by namespace. A function is there as `f` and as `f()`
     balanced: bool = True  # if not, `#if` has confused the scopes
 
-    def within(self, namespaces: Iterable[str]) -> frozenset[str]:
+    @property
+    def everything(self) -> frozenset[str]:
+        return frozenset().union(*self.scopes.values())
+
+    def of(self, *paths: str) -> frozenset[str]:
+        return frozenset().union(*(self.scopes.get(path, ()) for path in paths))
+
+    def within(self, outermost: Container[str]) -> frozenset[str]:
         """The names in those namespaces, and in the ones nested in them."""
-        chosen = set(namespaces)
-        found = (names for path, names in self.scopes.items() if chosen & set(path.split("::")))
-        return frozenset().union(*found)
+        return self.of(*(path for path in self.scopes if path.partition("::")[0] in outermost))
 
 
 def words(code: str) -> frozenset[str]:
-    """The identifiers outside of string literals."""
-    return frozenset(re.findall(r"\b[A-Za-z_]\w*", _LITERAL.sub(" ", code)))
+    """The identifiers outside of string literals and #include lines."""
+    return frozenset(re.findall(r"\b[A-Za-z_]\w*", _INCLUDE.sub("", _LITERAL.sub(" ", code))))
+
+
+def unqualified_calls(code: str) -> frozenset[str]:
+    """The functions that are also looked for in their arguments' namespaces."""
+    calls = re.findall(r"(::|\.|->)?\s*\b([A-Za-z_]\w*)\s*(?:<[^<>;()]*>\s*)?\(", code)
+    return frozenset(name for owner, name in calls if not owner)
+
+
+def includes(code: str) -> list[str]:
+    return [line.strip() for line in _INCLUDE.findall(code)]
 
 
 def without_directives(code: str) -> str:
     return _DIRECTIVE.sub("", code)
-
-
-def directives(code: str) -> list[str]:
-    return [line.strip() for line in _DIRECTIVE.findall(code)]
 
 
 def scan(code: str) -> Names:
@@ -87,4 +100,5 @@ def _declared(text: str) -> frozenset[str]:
         while count:
             text, count = brackets.subn(mark, text)
     text = re.sub(r"=[^;,]*", "=", text)
-    return frozenset(_DECLARED.findall(text)) - set(_KEYWORDS.split())
+    functions = (f"{name}()" for name in re.findall(r"(?<![\w:])(\w+)\s*@", text))
+    return frozenset((*_DECLARED.findall(text), *functions)) - _KEYWORDS

@@ -8,7 +8,7 @@ import typer
 from popcorn_kit import __version__
 from popcorn_kit.cli import authoring, history, measuring, running
 from popcorn_kit.cli.common import UNUSABLE, err
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.render.text import say
 
 app = typer.Typer(
@@ -58,9 +58,7 @@ def main() -> None:
     try:
         app()
     except (KitError, OSError) as error:
-        message = str(error)
-        if isinstance(error, OSError):
-            message = f"Cannot use {error.filename or 'a file'}: {error.strerror or error}."
+        message = str(unusable(error) if isinstance(error, OSError) else error)
         say(err, ("error: ", "bold red"), message)
         if "--json" in sys.argv:
             from popcorn_kit.render.json_view import document

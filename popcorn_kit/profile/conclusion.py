@@ -1,5 +1,6 @@
 """One sentence on what limits a call, and on how far the floor is."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from popcorn_kit.profiles import Counters, Stage
@@ -31,7 +32,8 @@ def conclude(
     if floor is None:
         return f"{_limit(benchmark, stages, counters, gpu)}."
     if time <= _AT_FLOOR * floor.us:
-        bound = "the cost of a launch" if "launch" in floor.name else "memory bandwidth"
+        is_tiny = 2 * benchmark.rivals_us.get("empty", 0) > floor.us
+        bound = "the cost of a launch" if is_tiny else "memory bandwidth"
         limit = f"The call is limited by {bound}"
     else:
         limit = _limit(benchmark, stages, counters, gpu)
@@ -55,16 +57,21 @@ def _limit(
             f"The call is limited by the gaps before {launches}, in which the GPU is idle "
             f"{idle / total:.0%} of the time ({remedy})"
         )
-    if counters:
-        kernel = max(counters, key=lambda each: each.duration_us)
+    busy: dict[str, float] = defaultdict(float)
+    for stage in stages:
+        busy[stage.name] += stage.duration_us
+    longest = max(busy, key=lambda name: busy[name], default="")
+    # Nsight Compute drops outer namespaces, and sees neither copies nor the later launches.
+    counted = [
+        each for each in counters if not longest or f"::{longest}".endswith(f"::{each.name}")
+    ]
+    if counted:
+        kernel = max(counted, key=lambda each: each.duration_us)
         return f"{kernel.name} is limited by {_cause(kernel, benchmark.bytes_moved, gpu)}"
-    if not stages:
+    if not total:
         return "Nothing shows what limits the call"
-    longest = max(stages, key=lambda stage: stage.duration_us)
-    return (
-        f"The call is limited by {longest.name}, which takes {longest.duration_us / total:.0%} "
-        "of it, and only counters can tell why"
-    )
+    doubt = "" if longest.startswith(("Memcpy", "Memset")) else ", and only counters can tell why"
+    return f"The call is limited by {longest}, which takes {busy[longest] / total:.0%} of it{doubt}"
 
 
 def _cause(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
@@ -75,7 +82,8 @@ def _cause(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
         "instruction throughput": kernel.compute_share,
     }
     unit = max(shares, key=lambda name: shares[name])
-    if 2 * kernel.blocks <= (gpu.multiprocessors or 0):
+    # Too few bytes to keep more SMs busy are no fault of the grid's.
+    if 2 * kernel.blocks <= (gpu.multiprocessors or 0) and needed_bytes > kernel.blocks << 14:
         return f"its small grid, which gives work to {kernel.blocks} of {gpu.multiprocessors} SMs"
     if kernel.local_requests * 32 > needed_bytes * _MUCH:
         return "local memory (spills, or an array indexed at run time)"

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from popcorn_kit import protocol as p
@@ -54,8 +54,8 @@ def count(submission: Submission, options: Options, spec: Spec) -> Counted:
         if "ERR_NVGPUCTRPERM" in printed:
             return _without(_NO_PERMISSION)
         if not report.is_file():
-            reason = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
-            words = reason[1] if reason else printed.strip().rpartition("\n")[2]
+            said = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
+            words = said[1] if said else printed.strip().rpartition("\n")[2]
             return _without(f"Nsight Compute made no report. {words}")
         table = subprocess.run(
             [ncu, "--import", report, "--page", "raw", "--csv", "--print-units", "base"],
@@ -65,7 +65,10 @@ def count(submission: Submission, options: Options, spec: Spec) -> Counted:
             errors="replace",
             check=False,
         )
-        return Counted(parse_counters(table.stdout), report.read_bytes())
+        if counters := parse_counters(table.stdout):
+            return Counted(counters, report.read_bytes())
+        reason = f"Nsight Compute cannot print its report. {(table.stderr or table.stdout)[-300:]}"
+        return replace(_without(reason.strip()), report=report.read_bytes())
 
 
 def _run(submission: Submission, options: Options, spec: Spec, wrapper: list[str]) -> str:

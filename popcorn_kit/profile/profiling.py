@@ -36,7 +36,9 @@ def profile(
     options = options or Options()
     submission = read_submission(path, options.problem)
     spec = submission.problem.case(case)
-    targets = _targets(submission, folder, force)
+    targets = _targets(submission, folder)
+    for kind in ("trace", "report")[: 1 + with_counters]:
+        require_free(targets[kind], force or folder is None, "Name another folder with -o")
     ledger = Ledger(submission, options, official=False)
     if submission.flaw:
         ledger.add([submission.flaw])
@@ -65,15 +67,12 @@ def profile(
     return Profile(result, stages, counted.counters, benchmark.floor, conclusion, files)
 
 
-def _targets(submission: Submission, folder: Path | None, force: bool) -> dict[str, Path]:
+def _targets(submission: Submission, folder: Path | None) -> dict[str, Path]:
     if folder and folder.exists() and not folder.is_dir():
         raise KitError(f"{folder} is a file. Name a folder with -o.")
     stem = submission.path.stem if folder else f"{submission.path.stem}-{submission.sha256[:8]}"
     chosen = folder or state_folder() / "profiles"
-    targets = {kind: chosen / f"{stem}{suffix}" for kind, suffix in _SUFFIXES.items()}
-    for target in targets.values():
-        require_free(target, force or folder is None)
-    return targets
+    return {kind: chosen / f"{stem}{suffix}" for kind, suffix in _SUFFIXES.items()}
 
 
 def _trace(session: Session, ledger: Ledger, spec: Spec) -> p.Observation | None:

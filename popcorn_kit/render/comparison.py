@@ -1,8 +1,10 @@
 """A comparison in the terminal."""
 
+from statistics import geometric_mean
+
 from rich.console import Console
 
-from popcorn_kit.compare.speedup import CONFIDENCE
+from popcorn_kit.compare.speedup import CONFIDENCE, typical
 from popcorn_kit.comparisons import Comparison, Speedup
 from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
 from popcorn_kit.render.text import micros, say, table
@@ -21,7 +23,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         rows = [
             [
                 format_spec(case.spec) + ("" if case.scored else " (not scored)"),
-                *map(micros, case.medians_us),
+                *(micros(geometric_mean(map(typical, side))) for side in (case.a_us, case.b_us)),
                 f"{case.speedup.value:.4f}",
             ]
             for case in comparison.cases
@@ -29,7 +31,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         console.print()
         table(console, [["case", "A µs", "B µs", "speedup"], *rows])
         rounds = comparison.cases[0].a_us
-        note = f"Medians of {sum(map(len, rounds)):,} samples of each, in {len(rounds)} processes."
+        note = f"Typical of {sum(map(len, rounds)):,} samples of each, in {len(rounds)} processes."
         here = comparison.results[0].environment
         note += " CPU times say nothing about the leaderboard." * (not here or here.device == "cpu")
         say(console, (note, "dim"), indent=2)

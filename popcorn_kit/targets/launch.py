@@ -1,6 +1,5 @@
 """The two ways to start a worker under its keeper: as a new Python, or as a fork of a warm one."""
 
-import atexit
 import json
 import socket
 import subprocess
@@ -41,13 +40,15 @@ def spawn(
 
 
 class ForkServer:
-    """A process that has imported torch, and has touched neither a GPU nor a submission."""
+    """A process that has imported torch, and has touched neither a GPU nor a submission.
+
+    It ends when its socket closes, and so with the kit.
+    """
 
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._started_with: dict[str, str] = {}
         self._turn = threading.Lock()
-        atexit.register(self._stop)
 
     def fork(self, root: Path, base: dict[str, str], own: dict[str, str], ends: Ends) -> None:
         """Returns at once: the request waits in the socket if torch is still being imported."""

@@ -1,11 +1,10 @@
 """Which submission to run next, and when to give up on the one that is running."""
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
 from popcorn_kit.submission import read_submission
@@ -46,6 +45,8 @@ def watch(
                     continue
                 except KitError as error:
                     yield error
+                except OSError as error:  # an editor may remove the file just as it is read
+                    yield unusable(error)
                 agenda.pending.remove(file)
                 agenda.update(wait=False)
             # Not during a run, where creating a context would disturb the samples.
@@ -60,6 +61,7 @@ class _Agenda:
         self.pending = list(files)
         self._problem, self._saves = problem, saves
         self._reads = {file: self._read(file, (file,)) for file in files}
+        self._follow()
 
     @property
     def sources(self) -> tuple[Path, ...]:
@@ -68,27 +70,37 @@ class _Agenda:
     def update(self, wait: bool) -> bool:
         """Put the submissions that new saves affect first, and say whether there are any."""
         saved, affected = self._saves.take(wait), []
+        if not saved:
+            return False
+        # A switch of branches can replace a whole folder, which ends the watch on it.
+        if any(saved.intersection(path.parents) for path in _locations(self.sources)):
+            self._follow(anew=True)
         # A new header, or a file that was missing, is not among the sources yet.
         may_be_new = any(path.suffix.lower() in SOURCE_SUFFIXES for path in saved)
-        for file, before in self._reads.items() if saved else ():
-            if may_be_new or saved & _locations(before):
+        for file, before in self._reads.items():
+            if may_be_new or _touches(saved, before):
                 self._reads[file] = self._read(file, before)
-                affected += [file] if saved & _locations((*before, *self._reads[file])) else []
+                affected += [file] if _touches(saved, (*before, *self._reads[file])) else []
+        self._follow()
         self.pending = list(dict.fromkeys((*affected, *self.pending)))
         return bool(affected)
 
     def _read(self, file: Path, before: tuple[Path, ...]) -> tuple[Path, ...]:
         """The files that it reads. While it is broken, those that it read last still count."""
-        sources = before
-        with suppress(KitError, OSError):
+        try:
             submission = read_submission(file, self._problem)
-            if submission.flaw:
-                blamed = Path(submission.flaw.file or file)
-                sources = tuple(dict.fromkeys((*before, blamed)))
-            else:
-                sources = tuple(submission.sources)
-        self._saves.follow({path.parent for path in _locations(sources)})
-        return sources
+        except (KitError, OSError):
+            return before
+        if submission.flaw:
+            return tuple(dict.fromkeys((*before, Path(submission.flaw.file or file))))
+        return tuple(submission.sources)
+
+    def _follow(self, anew: bool = False) -> None:
+        self._saves.follow({path.parent for path in _locations(self.sources)}, anew)
+
+
+def _touches(saved: set[Path], paths: Sequence[Path]) -> bool:
+    return any(saved.intersection((path, *path.parents)) for path in _locations(paths))
 
 
 def _locations(paths: Sequence[Path]) -> set[Path]:

@@ -18,26 +18,34 @@ class Saves(AbstractContextManager["Saves"]):
     def __init__(self) -> None:
         self._batches: SimpleQueue[set[Path]] = SimpleQueue()
         self._folders: set[Path] = set()
-        self._threads: list[threading.Thread] = []
-        self._stop = threading.Event()
+        self._watcher: tuple[threading.Thread, threading.Event] | None = None
 
-    def follow(self, folders: set[Path]) -> None:
-        """No save after this call is missed."""
-        if new := {folder for folder in folders - self._folders if folder.is_dir()}:
-            self._folders |= new
-            changes = watchfiles.watch(
-                *new,
-                watch_filter=None,
-                step=_QUIET_MS,
-                debounce=200,
-                stop_event=self._stop,
-                rust_timeout=_QUIET_MS,
-                yield_on_timeout=True,
-                recursive=False,
-            )
+    def follow(self, folders: set[Path], anew: bool = False) -> None:
+        """No save after this call is missed. For a missing folder, its return is waited for."""
+        present = {
+            next(each for each in (path, *path.parents) if each.is_dir()) for path in folders
+        }
+        if present == self._folders and not anew:
+            return None
+        stop = threading.Event()
+        changes = watchfiles.watch(
+            *present,
+            watch_filter=_is_news,
+            step=_QUIET_MS,
+            debounce=200,
+            stop_event=stop,
+            rust_timeout=_QUIET_MS,
+            yield_on_timeout=True,
+            recursive=False,
+        )
+        try:
             self._put(next(changes))  # it starts watching at its first step
-            self._threads.append(threading.Thread(target=self._collect, args=[changes]))
-            self._threads[-1].start()
+        except FileNotFoundError:  # a folder has just gone
+            return self.follow(folders, anew=True)
+        self._stop()
+        thread = threading.Thread(target=self._collect, args=[changes], daemon=True)
+        self._folders, self._watcher = present, (thread, stop)
+        return thread.start()
 
     def take(self, wait: bool) -> set[Path]:
         saved = self._batches.get() if wait else set()
@@ -55,7 +63,15 @@ class Saves(AbstractContextManager["Saves"]):
         if batch:
             self._batches.put({Path(name) for _, name in batch})
 
-    def __exit__(self, *error: object) -> None:
-        self._stop.set()
-        for thread in self._threads:
+    def _stop(self) -> None:
+        if self._watcher:
+            thread, stop = self._watcher
+            stop.set()
             thread.join()
+
+    def __exit__(self, *error: object) -> None:
+        self._stop()
+
+
+def _is_news(change: watchfiles.Change, name: str) -> bool:
+    return change != watchfiles.Change.modified or not Path(name).is_dir()

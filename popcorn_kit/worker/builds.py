@@ -19,10 +19,10 @@ from popcorn_kit.builds.cache import Cache
 from popcorn_kit.builds.compiler import Compiler
 from popcorn_kit.builds.store import Store
 from popcorn_kit.builds.units import CommandError, Unit, ninja_link, ninja_units
-from popcorn_kit.cuda_text import kernel_resources
+from popcorn_kit.cuda_text import CompilerError, kernel_resources
 from popcorn_kit.gpus import build_targets
 from popcorn_kit.paths import cache_folder, cache_limit_bytes
-from popcorn_kit.protocol import Build, Load, Notice
+from popcorn_kit.protocol import Build, Load, Suspicion
 from popcorn_kit.records import BuildStep
 from popcorn_kit.toolchain import find_tool
 from popcorn_kit.worker import device, without_gpu
@@ -69,7 +69,7 @@ class _Extension:
         sm = device.environment().sm or request.sm
         store = Store(cache_folder() / "objects", cache_limit_bytes())
         cache = None if request.build == "exact" else Cache(store, [self._folder, root], sm)
-        self._compiler = Compiler(cache, sm, request.build == "quick", lambda m: notify(Notice(m)))
+        self._compiler = Compiler(cache, sm, request.build == "quick", self._suspect)
 
     def load(self, through_torch: Callable[[], Any]) -> Any:
         flags, failure = self._cuda_flags(), None
@@ -93,6 +93,10 @@ class _Extension:
             resources = tuple(replace(k, name=torch._C._demangle(k.name)) for k in kernels)
             targets = build_targets(flags) if self._has_cuda else ()
             self._notify(Build(self._sources, targets, resources, failure, self._steps))
+
+    def _suspect(self, unit: Unit, error: CompilerError) -> None:
+        source = self._sources[unit.source.name] if error.file.endswith(unit.source.name) else ""
+        self._notify(Suspicion(error.text, source, error.line))
 
     def _cuda_flags(self) -> list[str]:
         """The submission's, with the architectures that torch would add."""
