@@ -20,6 +20,7 @@ def require_python_name(path: Path) -> None:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Through a neighbour, so that a full disk or a kill leaves no half-written file."""
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:

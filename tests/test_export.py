@@ -5,6 +5,7 @@ import io
 import re
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -35,10 +36,26 @@ def test_both_files_have_every_case_and_no_file_is_overwritten():
     assert (again.returncode, Path("t.md").read_text()) == (2, before)
 
 
+@pytest.mark.parametrize(
+    ("name", "words"), [("k.py", "must end in .csv"), ("k.py/t.csv", "Cannot write")]
+)
+def test_a_bad_name_is_refused_before_the_run(name, words):
+    path = write("k.py", HISTOGRAM, HEADER)
+    done = pk("bench", path, "--csv", name, "--force")
+    assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
+
+
+def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_verdict(workspace):
+    source = f"open({str(workspace / 't.csv')!r}, 'w').write('mine')\n" + HISTOGRAM
+    flags = "--no-compile", "--problem", small_problem(), "--csv", "t.csv"
+    status, checked = pk_json("bench", write("k.py", source, HEADER), *flags)
+    assert (status, checked["verdict"], Path("t.csv").read_text()) == (2, "pass", "mine")
+
+
 @given(NAMES)
 def test_no_name_becomes_a_formula_whatever_the_separator(name):
     text = as_csv([result(file=name), result(benchmarks=())])
-    assert {len(row) for row in csv.reader(io.StringIO(text))} == {17}
+    assert {len(row) for row in csv.reader(io.StringIO(text))} == {18}
     for separator in ",;\t":
         cells = [cell for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
         assert not any(re.match(r"\s*[=+\-@]", cell) for cell in cells)

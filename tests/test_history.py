@@ -76,7 +76,7 @@ def test_filters():
         [],
     )
     assert listed("--best") == [4, 2, 1]
-    assert "The newest 2 of 5" in pk("history", "--limit", 2).stdout
+    assert "Showing 2 of 5" in pk("history", "--limit", 2).stdout
 
 
 def test_a_standing_is_only_against_right_runs_of_the_same_cases_on_the_same_gpu():
@@ -87,8 +87,10 @@ def test_a_standing_is_only_against_right_runs_of_the_same_cases_on_the_same_gpu
     assert "first score" in _standing(add(10))
     assert "20.0% more than the best, 10.00 µs in run 5" in _standing(add(12))
     assert "new best: 1.0% less than 10.00 µs in run 5 (k.py); `pk compare`" in _standing(add(9.9))
+    assert "10.1× the best" in _standing(add(100))
+    assert "level with the best, 9.90 µs in run 7 (the same source)" in _standing(add(9.9))
     add(source="flaky", findings=[WRONG])
-    assert "failed in run 8" in _standing(add(5, "flaky"))
+    assert "failed in run 10" in _standing(add(5, "flaky"))
     add(source="slow machine", findings=[Finding("timeout", "", case={"size": 1})])
     assert "new best: 9.1% less than 9.90" in _standing(add(9, "slow machine"))
 
@@ -102,6 +104,8 @@ def test_a_standing_is_only_against_right_runs_of_the_same_cases_on_the_same_gpu
         (["restore", 1, "-o", "mine.py"], "--force"),
         (["restore", 1, "-o", "notes.txt"], "is a file"),
         (["restore", 3, "-o", "out"], "damaged"),
+        (["restore", 1, "-o", "out.cu"], ".py file"),
+        (["--gpu", "A100", "show", 1], "filters"),
         (["--verdict", "good"], "pass, fail"),
         (["--since", "01/02/2026"], "2026-01-31"),
     ],
@@ -121,6 +125,7 @@ def test_odd_file_names_stay_text_on_one_line():
     add(file=os.fsdecode(b"\xff[bold]\x1b[2J\n.py"))
     (_, row) = pk("history").stdout.splitlines()
     assert row.endswith(r"\udcff[bold]\x1b[2J\n.py")
+    assert r"[2J\n.py  histogram_v2" in pk("history", "show", 1).stdout
 
 
 def test_reading_makes_no_store():

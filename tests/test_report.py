@@ -50,7 +50,25 @@ def test_each_gpu_ranks_its_own_right_sources_once_each():
     assert [run.id for run in h100.scores] == [1, 2, 3, 4]
     assert h100.entries[1].diff.endswith("-a\n+c")
     assert (h100.yardsticks.compile_us, h100.yardsticks.floor.us) == (100, 8)
-    assert tables(limit=1)[1].entries_left_out == 3
+    add(50, "latest")
+    assert [(e.rank, e.run.summary.id) for e in tables(limit=1)[0].entries] == [
+        (1, 2),
+        (4, 9),
+        (None, 7),
+    ]
+
+
+def test_entries_without_a_score_are_shown_for_what_they_are():
+    add(source="untimed", score_us=None, benchmarks=())
+    add(source="wrong", findings=[WRONG])
+    add(source="wrong", gpu=None, findings=[Finding("needs-gpu", "", "not-run")])
+    assert [(e.rank, e.run.summary.verdict) for e in tables()[0].entries] == [
+        (None, "fail"),
+        (None, "pass"),
+    ]
+    assert pk("report", "-o", "page.html").returncode == 0
+    assert ">no score<" in Path("page.html").read_text()
+    assert pk("report", "--gpu", "B200").returncode == 2
 
 
 def test_a_users_file_is_not_overwritten_and_an_empty_history_gives_a_page():

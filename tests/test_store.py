@@ -1,5 +1,6 @@
 """The history's file: versions, damage, many writers and killed ones."""
 
+import io
 import json
 import random
 import sqlite3
@@ -12,11 +13,15 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from results import add, result
+from results import WRONG, add, result
+from rich.console import Console
 from support import HEADER, HISTOGRAM, ROOT, pk, small_problem, write
 
+from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
-from popcorn_kit.history import StoreError, database, open_history, record
+from popcorn_kit.history import Filter, StoreError, database, open_history, record
+from popcorn_kit.render.history import show_runs
+from popcorn_kit.report import boards
 
 STORE = Path(".popcorn-kit/history.db")
 
@@ -38,6 +43,10 @@ SPOILERS = {
     "not a database": (lambda: STORE.write_text("id,file\n" * 99), "damaged"),
     "cut short": (lambda: STORE.write_bytes(STORE.read_bytes()[:9000]), "damaged"),
     "a bad page": (lambda: overwrite(4096, b"\xff" * 4096), "damaged"),
+    "one byte": (lambda: STORE.write_text("x"), "damaged"),
+    "no format": (lambda: execute("PRAGMA user_version = 0"), "damaged"),
+    "a bad time": (lambda: execute("UPDATE runs SET time = 'x'"), "run 1"),
+    "a bad score": (lambda: execute("UPDATE runs SET score_us = 0"), "run 1"),
     "a lost table": (lambda: execute("DROP TABLE runs"), "damaged"),
 }
 
@@ -75,11 +84,42 @@ def test_one_damaged_run_does_not_hide_the_others():
     add(2)
     execute("UPDATE outcomes SET json = '{' WHERE id = 1")
     assert [pk("history", "show", run).returncode for run in (1, 2)] == [2, 0]
+    assert pk("report", "-o", "page.html").returncode == 0
+    page = Path("page.html").read_text()
+    assert ("run 1: its record is missing or altered" in page, 'id="run-2"' in page) == (True, True)
+
+
+def test_a_run_is_not_recorded_onto_a_damaged_copy_of_its_source():
+    add(source="b")
+    execute("UPDATE texts SET text = 'altered'")
+    with pytest.raises(StoreError, match="damaged"):
+        add(source="b")
+
+
+def test_no_flipped_bit_gives_a_traceback():
+    add(1)
+    add(2, findings=[WRONG])
+    whole, chance = STORE.read_bytes(), random.Random(1)
+    used = [at for at, byte in enumerate(whole) if byte]
+    outcomes = set()
+    for at in chance.sample(used, 300):
+        STORE.write_bytes(whole)
+        overwrite(at, bytes([whole[at] ^ 1 << chance.randrange(8)]))
+        try:
+            with open_history() as past:
+                show_runs(Console(file=io.StringIO()), past.runs(), 2)
+                boards(past, Filter(), 5)
+            add(3)
+            outcomes.add("survived")
+        except KitError:
+            outcomes.add("named")
+    assert outcomes == {"survived", "named"}
 
 
 WRITER = """
 import sys
-from results import add
+from rich.console import Console
+from results import WRONG, add
 
 for n in range(int(sys.argv[2])):
     source = f"{sys.argv[1]} {n}"

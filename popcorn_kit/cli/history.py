@@ -43,6 +43,10 @@ def history(
 ) -> None:
     """List past runs, the newest first; or show, diff or restore them."""
     if context.invoked_subcommand:
+        if any((problem, gpu, file, verdict, command, since, best, limit is not None)):
+            raise KitError(
+                f"The filters are for the list. `{context.invoked_subcommand}` takes none."
+            )
         context.obj = json  # it may stand before the subcommand
         return
     from popcorn_kit.history import Filter, open_history
@@ -55,9 +59,10 @@ def history(
     with open_history() as past:
         if best:
             runs = list({run.arena: run for run in reversed(past.ranking(chosen))}.values())[::-1]
+            runs, total = runs[: limit or None], len(runs)
         else:
             runs = past.runs(chosen, _LISTED if limit is None and not json else limit)
-        total = len(runs) if best else past.count(chosen)
+            total = past.count(chosen)
     if json:
         print(document(runs=[run._asdict() for run in runs], total=total))
     elif runs:

@@ -37,14 +37,14 @@ def compare(
     json: JsonOption = False,
 ) -> None:
     """Say whether B is faster than A on the scored cases."""
-    from popcorn_kit.cli.remembering import remember
+    from popcorn_kit.cli.remembering import numbers_of
     from popcorn_kit.compare import compare
     from popcorn_kit.render.comparison import show_comparison
 
     with _interruptible(json), common.progress() as progress:
         options = Options(problem, device, timeout, progress)
         comparison = compare(a, b, options, rounds=rounds, official_only=official)
-    runs = [each.run.id for each in remember("compare", comparison)]
+    runs = numbers_of("compare", comparison, json)
     if json:
         print(document(**comparison_json(comparison), runs=runs))
     else:
@@ -70,7 +70,7 @@ def profile(
     json: JsonOption = False,
 ) -> None:
     """Show the kernels that run, and what limits them."""
-    from popcorn_kit.cli.remembering import remember
+    from popcorn_kit.cli.remembering import numbers_of
     from popcorn_kit.profile import profile
     from popcorn_kit.render.profile import show_profile
 
@@ -79,7 +79,7 @@ def profile(
         found = profile(
             file, options, case=case, folder=output, force=force, with_counters=not no_ncu
         )
-    runs = [each.run.id for each in remember("profile", found)]
+    runs = numbers_of("profile", found, json)
     if json:
         print(document(**profile_json(found), runs=runs))
     else:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from popcorn_kit.cli.common import err, out
-from popcorn_kit.history import Recorded, StoreError, record
+from popcorn_kit.history import Recorded, record
 from popcorn_kit.history.runs import Outcome
 from popcorn_kit.records import Result
 from popcorn_kit.render.history import show_standing
@@ -15,9 +15,17 @@ from popcorn_kit.render.text import say
 def remember(kind: str, outcome: Outcome) -> list[Recorded]:
     try:
         return record(kind, outcome)
-    except StoreError as error:
+    except Exception as error:  # damage can take any form
         say(err, ("warning: ", "bold yellow"), f"This run was not recorded. {error}")
         return []
+
+
+def numbers_of(kind: str, outcome: Outcome, json: bool) -> list[int]:
+    """Record an outcome that has no standing of its own to show."""
+    runs = [each.run.id for each in remember(kind, outcome)]
+    if runs and not json:
+        say(err, (f"Recorded as {' and '.join(f'run {run}' for run in runs)}.", "dim"))
+    return runs
 
 
 def conclude(kind: str, result: Result, json: bool, is_complete: bool = True) -> dict[str, Any]:

@@ -77,22 +77,12 @@ def bench(
 ) -> None:
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
     from popcorn_kit.bench import bench
-    from popcorn_kit.render.export import as_csv, as_markdown
+    from popcorn_kit.cli.exporting import Exports
 
-    exports = [(path, make) for path, make in ((csv, as_csv), (markdown, as_markdown)) if path]
-    if csv and markdown and csv.resolve() == markdown.resolve():
-        raise KitError(f"--csv and --markdown both name {csv}. Name two files.")
-    for path, _ in exports:
-        require_free(path, force, "Name another file")
+    exports = Exports(csv, markdown, force)
     run = partial(bench, with_compile=not no_compile)
     options = Options(problem, device, timeout, build="exact" if exact else "quick")
-
-    def export(results: list[Result]) -> None:
-        for path, make in exports:
-            write_whole(path, make(results).encode())
-            say(common.err, f"Wrote {path}.")
-
-    raise typer.Exit(_run_each("bench", paths, run, options, json, finish=export))
+    raise typer.Exit(_run_each("bench", paths, run, options, json, export=exports.write))
 
 
 def diff(
@@ -183,7 +173,7 @@ def _run_each(
     options: Options,
     json: bool,
     official_only: bool = False,
-    finish: Callable[[list[Result]], None] = lambda results: None,
+    export: Callable[[list[Result]], list[str]] = lambda results: [],
 ) -> int:
     """Returns the exit code."""
     from popcorn_kit.cli.remembering import conclude
@@ -198,7 +188,7 @@ def _run_each(
             out.print()
         if interrupted:
             break
-    finish(results)
+    errors += export(results)
     if json:
         print(document(results=objects, errors=errors))
     elif len(files) > 1:

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.history.runs import COLUMNS, DamageError, summary_of
 from popcorn_kit.paths import make_state_folder, state_folder
 
 VERSION = 1
@@ -24,7 +25,7 @@ _SCHEMA = (
     "CREATE INDEX by_score ON runs (problem, scoring, gpu, score_us)",
     "CREATE INDEX wrong_sources ON runs (source_sha256) WHERE is_wrong",
     # Apart from `runs`, so that a list never reads them.
-    "CREATE TABLE outcomes (id INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+    "CREATE TABLE outcomes (id INTEGER PRIMARY KEY, sha256 TEXT NOT NULL, json TEXT NOT NULL)",
     "CREATE TABLE texts (sha256 TEXT PRIMARY KEY, text TEXT NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
@@ -70,14 +71,14 @@ def writing() -> Iterator[sqlite3.Connection]:
             if _is_empty(database):
                 _create(database)
             elif store_path().stat().st_size < _VERIFIED_BYTES:
-                (report,) = database.execute("PRAGMA quick_check(1)").fetchone()
-                if report != "ok":
-                    raise damaged(report.rpartition("\n")[2])
+                _verify(database)
             yield database
             database.execute("COMMIT")
 
 
 def _connect(mode: str) -> sqlite3.Connection:
+    if store_path().is_file() and store_path().stat().st_size == 1:
+        raise DamageError("it has one byte")  # which SQLite takes for an empty file
     address = f"{store_path().absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
 
@@ -97,7 +98,17 @@ def _is_empty(database: sqlite3.Connection) -> bool:
             f"{store_path()} has format {version}, from a newer popcorn-kit; this one knows "
             f"{VERSION}. It was left as it is. Upgrade, or name another folder in POPCORN_KIT_HOME."
         )
+    if version != VERSION:
+        raise DamageError(f"it claims format {version}")
     return False
+
+
+def _verify(database: sqlite3.Connection) -> None:
+    (report,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    if report != "ok":
+        raise DamageError(report.rpartition("\n")[2])
+    for row in database.execute(f"SELECT {COLUMNS} FROM runs"):
+        summary_of(row)
 
 
 def _create(database: sqlite3.Connection) -> None:
@@ -109,6 +120,8 @@ def _create(database: sqlite3.Connection) -> None:
 def _explained() -> Iterator[None]:
     try:
         yield
+    except (DamageError, UnicodeDecodeError) as error:
+        raise damaged(error) from None
     except (sqlite3.Error, OSError) as error:
         code = getattr(error, "sqlite_errorname", "")
         if code.startswith("SQLITE_BUSY"):

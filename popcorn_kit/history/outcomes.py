@@ -4,10 +4,11 @@ import hashlib
 import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from popcorn_kit.comparisons import Comparison
-from popcorn_kit.history.database import StoreError, damaged, store_path
-from popcorn_kit.history.runs import CODEC, Outcome
+from popcorn_kit.history.database import StoreError, store_path
+from popcorn_kit.history.runs import CODEC, DamageError, Outcome
 from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Result, Sources
 
@@ -20,29 +21,43 @@ def results_of(outcome: Outcome) -> tuple[Result, ...]:
 
 def save(database: sqlite3.Connection, outcome: Outcome) -> int:
     def stored(text: str) -> str:
-        digest = hashlib.sha256(text.encode()).hexdigest()
+        digest = _digest(text)
         database.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (digest, text))
+        _text(database, digest)  # the copy that was there already must be whole
         return digest
 
     json = CODEC.dumps(_with_texts(outcome, stored))
-    return database.execute("INSERT INTO outcomes (json) VALUES (?)", (json,)).lastrowid or 0
+    added = database.execute("INSERT INTO outcomes VALUES (NULL, ?, ?)", (_digest(json), json))
+    return added.lastrowid or 0
 
 
 def load(database: sqlite3.Connection, number: int) -> Outcome:
-    def text_of(digest: str) -> str:
-        row = database.execute("SELECT text FROM texts WHERE sha256 = ?", (digest,)).fetchone()
-        if row is None or hashlib.sha256(row[0].encode()).hexdigest() != digest:
-            raise damaged("a source is missing or altered")
-        return str(row[0])
-
-    row = database.execute("SELECT json FROM outcomes WHERE id = ?", (number,)).fetchone()
+    row = database.execute("SELECT sha256, json FROM outcomes WHERE id = ?", (number,)).fetchone()
+    json = _verified(row, "its record")
     try:
-        return _with_texts(CODEC.loads(row[0]), text_of)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise StoreError(
-            f"A run in {store_path()} is damaged, or is from a newer popcorn-kit ({error}). "
-            "The store was left as it is, and its other runs may still open."
-        ) from None
+        outcome = CODEC.loads(json)
+    except (KeyError, TypeError, ValueError) as error:
+        message = (
+            f"{store_path()} has a run from a newer popcorn-kit ({error}). Upgrade to read it."
+        )
+        raise StoreError(message) from None
+    return _with_texts(outcome, partial(_text, database))
+
+
+def _text(database: sqlite3.Connection, digest: str) -> str:
+    row = database.execute("SELECT sha256, text FROM texts WHERE sha256 = ?", (digest,)).fetchone()
+    return _verified(row, "a source")
+
+
+def _verified(row: tuple[object, object] | None, what: str) -> str:
+    digest, text = row or (None, None)
+    if not isinstance(text, str) or _digest(text) != digest:
+        raise DamageError(f"{what} is missing or altered")
+    return text
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _with_texts(outcome: Outcome, swap: Callable[[str], str]) -> Outcome:

@@ -8,11 +8,10 @@ from dataclasses import asdict, dataclass
 from popcorn_kit.comparisons import Comparison
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import outcomes
-from popcorn_kit.history.database import reading
-from popcorn_kit.history.runs import Run, Summary
+from popcorn_kit.history.database import damaged, reading
+from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Summary, summary_of
 from popcorn_kit.profiles import Profile
 
-_COLUMNS = ", ".join(Summary._fields)
 # A source that has been wrong once stays wrong, even if a rare race lets another run of it pass.
 _RANKS = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
     SELECT 1 FROM runs AS other INDEXED BY wrong_sources
@@ -74,21 +73,29 @@ class History:
         return next(iter(self._select(f"{clauses} ORDER BY id LIMIT 1", run._asdict())), None)
 
     def run(self, number: int) -> Run:
-        query = f"SELECT {_COLUMNS}, outcome, side FROM runs WHERE id = ?"
+        query = f"SELECT {COLUMNS}, outcome, side FROM runs WHERE id = ?"
         row = self._database.execute(query, (number,)).fetchone() if 0 < number < 2**63 else None
         if row is None:
             raise KitError(f"There is no run {number}. `pk history` lists the runs.")
-        outcome = outcomes.load(self._database, row[-2])
+        try:
+            outcome = outcomes.load(self._database, row[-2])
+            result = dict(enumerate(outcomes.results_of(outcome))).get(row[-1])
+            summary = summary_of(row[:-2])
+            facts = summary.source_sha256, summary.verdict, summary.score_us
+            if result is None or facts != (result.source_sha256, result.verdict, result.score_us):
+                raise DamageError("it disagrees with its record")
+        except DamageError as error:
+            raise damaged(f"run {number}: {error}") from None
         return Run(
-            Summary(*row[:-2]),
-            outcomes.results_of(outcome)[row[-1]],
+            summary,
+            result,
             outcome if isinstance(outcome, Comparison) else None,
             outcome if isinstance(outcome, Profile) else None,
         )
 
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:
-        rows = self._database.execute(f"SELECT {_COLUMNS} FROM runs {clauses}", values)
-        return list(map(Summary._make, rows))
+        rows = self._database.execute(f"SELECT {COLUMNS} FROM runs {clauses}", values)
+        return list(map(summary_of, rows))
 
 
 @contextmanager

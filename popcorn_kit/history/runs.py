@@ -1,18 +1,27 @@
 """A run as the history keeps it."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from popcorn_kit import comparisons, differences, findings, profiles, records
 from popcorn_kit.comparisons import Comparison
 from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Result
+from popcorn_kit.stats import RANKINGS
 from popcorn_kit.tagged import Codec
 
 KINDS = ("check", "bench", "compare", "profile")
 # The names of these classes and of their fields are part of the stored format.
 CODEC = Codec(*map(vars, (comparisons, differences, findings, profiles, records)))
+_TIME = re.compile(r"[12].{18}\+00:00")
 Outcome = Result | Comparison | Profile
+
+
+class DamageError(Exception):
+    """The message says what is wrong in the store."""
 
 
 class Summary(NamedTuple):
@@ -33,6 +42,28 @@ class Summary(NamedTuple):
     def arena(self) -> tuple[str, str, str | None]:
         """Only runs that share this can be ranked together."""
         return self.problem, self.scoring, self.gpu
+
+
+COLUMNS = ", ".join(Summary._fields)
+
+
+def summary_of(row: Sequence[Any]) -> Summary:
+    """SQLite notices no damage inside a value, so this does."""
+    run = Summary._make(row)
+    texts = run.time, run.kind, run.file, run.problem, run.scoring, run.gpu or "", run.source_sha256
+    if not (
+        set(map(type, texts)) == {str}
+        and _TIME.fullmatch(run.time)
+        and run.verdict in ("pass", "fail", "not-run")
+        and run.scoring.partition(" ")[0] in RANKINGS
+        and (run.score_us is None or (type(run.score_us) is float and 0 < run.score_us < 1e15))
+    ):
+        raise DamageError(f"run {run.id} has an impossible value")
+    try:
+        datetime.fromisoformat(run.time)
+    except ValueError:
+        raise DamageError(f"run {run.id} has an impossible time") from None
+    return run
 
 
 @dataclass(frozen=True)

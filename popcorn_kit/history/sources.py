@@ -1,14 +1,16 @@
 """The sources of past runs: how two differ, and writing one out again."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.files import require_free, write_whole
+from popcorn_kit.files import require_free, require_python_name, write_whole
 from popcorn_kit.history.database import damaged
 from popcorn_kit.history.runs import Run
 from popcorn_kit.records import Sources
+from popcorn_kit.submission.bundle import SOURCE_SUFFIXES
 from popcorn_kit.submission.limits import normal_newlines
 
 
@@ -27,12 +29,20 @@ def source_diff(old: Run, new: Run) -> str:
     return "\n".join(lines)
 
 
+def marked_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Each line with its kind: hunk (for all headings), added, removed, or nothing."""
+    for line in diff.split("\n"):
+        is_heading = re.fullmatch(r"(?:---|\+\+\+) .*\trun \d+|@@.*", line)
+        yield "hunk" if is_heading else {"+": "added", "-": "removed"}.get(line[:1], ""), line
+
+
 def restore(run: Run, output: Path | None = None, force: bool = False) -> list[Path]:
     """One self-contained file if `output` ends in .py; else a folder of the files as they were."""
     sources = _sources(run)
     main = PurePosixPath(next(iter(sources.files)))
     output = output or Path(f"{main.stem}_run{run.summary.id}.py")
-    if output.suffix.lower() == ".py":
+    if output.suffix.lower() in (".py", *SOURCE_SUFFIXES):
+        require_python_name(output)
         files = {output: sources.bundle if len(sources.files) > 1 else sources.files[str(main)]}
     elif output.exists() and not output.is_dir():
         raise KitError(f"{output} is a file. Name a .py file or a folder with -o.")

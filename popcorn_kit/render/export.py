@@ -19,7 +19,17 @@ _TIMES = (
     "gb_per_s",
     *(f"{name}_us" for name in _RIVALS),
 )
-_COLUMNS = ("file", "problem", "device", "verdict", "case", "scored", "samples", *_TIMES)
+_COLUMNS = (
+    "file",
+    "problem",
+    "device",
+    "verdict",
+    "findings",
+    "case",
+    "scored",
+    "samples",
+    *_TIMES,
+)
 Cell = str | int | float | None
 
 
@@ -42,16 +52,19 @@ def as_markdown(results: Sequence[Result]) -> str:
             return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?! )|(?<=www)\.", r"\\\g<0>", text)
         return "" if value is None else micros(value) if isinstance(value, float) else str(value)
 
-    heading = [name.replace("_us", ", µs").replace("gb_per_s", "GB/s") for name in _COLUMNS]
-    rule = ["---:" if name in ("samples", *_TIMES) else "---" for name in _COLUMNS]
-    lines = [heading, rule, *(list(map(cell, row)) for row in _rows(results))]
+    rows = [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(results)]
+    names = [name for name in _COLUMNS if not rows or any(row[name] is not None for row in rows)]
+    heading = [name.replace("_us", ", µs").replace("gb_per_s", "GB/s") for name in names]
+    rule = ["---:" if name in ("samples", *_TIMES) else "---" for name in names]
+    lines = [heading, rule, *([cell(row[name]) for name in names] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def _rows(results: Sequence[Result]) -> Iterator[list[Cell]]:
     for result in results:
         device = result.environment.name if result.environment else None
-        about: list[Cell] = [result.file, result.problem, device, result.verdict]
+        codes = " ".join(dict.fromkeys(finding.code for finding in result.findings)) or None
+        about: list[Cell] = [result.file, result.problem, device, result.verdict, codes]
         if not result.benchmarks:
             yield [*about, *[None] * (len(_COLUMNS) - len(about))]
         for each in result.benchmarks:

@@ -6,15 +6,16 @@ from datetime import datetime
 from rich.console import Console
 
 from popcorn_kit.history import Recorded, Run, Summary
+from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.records import Environment
 from popcorn_kit.render.comparison import show_comparison
 from popcorn_kit.render.profile import show_profile
 from popcorn_kit.render.results import show_result
-from popcorn_kit.render.text import micros, say, table
+from popcorn_kit.render.text import micros, one_line, say, table
 
 # Two checks of one file differ by about this much.
 _NOISE = 0.03
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_DIFF_STYLES = {"added": "green", "removed": "red", "hunk": "cyan"}
 
 
 def show_runs(console: Console, runs: Sequence[Summary], total: int) -> None:
@@ -26,7 +27,7 @@ def show_runs(console: Console, runs: Sequence[Summary], total: int) -> None:
     heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs", "file"]
     table(console, [heading, *map(row, runs)], indent=0, left=(1, 2, 3, 4, 5, 7))
     if total > len(runs):
-        say(console, (f"The newest {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
+        say(console, (f"Showing {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
 
 
 def show_run(console: Console, run: Run) -> None:
@@ -41,7 +42,12 @@ def show_run(console: Console, run: Run) -> None:
     if result.environment:
         say(console, ("machine  ", "bold"), machine(result.environment), indent=2)
     files = ", ".join(result.sources.files) if result.sources else "not kept"
-    say(console, ("source   ", "bold"), f"{files} ({summary.source_sha256[:12]})", indent=2)
+    say(
+        console,
+        ("source   ", "bold"),
+        f"{one_line(files)} ({summary.source_sha256[:12]})",
+        indent=2,
+    )
 
 
 def show_standing(console: Console, recorded: Recorded) -> None:
@@ -49,9 +55,8 @@ def show_standing(console: Console, recorded: Recorded) -> None:
 
 
 def show_diff(console: Console, diff: str) -> None:
-    for line in diff.split("\n"):
-        is_heading = line.startswith(("+++ ", "--- "))
-        say(console, (line, "bold" if is_heading else _DIFF_STYLES.get(line[:1], "")))
+    for kind, line in marked_lines(diff):
+        say(console, (line, _DIFF_STYLES.get(kind, "")))
 
 
 def local_time(time: str) -> str:
@@ -78,11 +83,15 @@ def _standing(recorded: Recorded) -> str:
         return f", which does not rank: the same source failed in run {recorded.wrong.id}"
     if best is None or best.score_us is None:
         return ", the first score on this device, and so the best"
-    rival = f"{micros(best.score_us)} µs in run {best.id} ({best.file})"
-    change = run.score_us / best.score_us - 1
-    if best.source_sha256 == run.source_sha256:
-        return f", the same source as the best so far: {rival}"
-    doubt = "; `pk compare` can tell if that is real" if abs(change) < _NOISE else ""
-    if change < 0:
-        return f", a new best: {-change:.1%} less than {rival}{doubt}"
-    return f", {change:.1%} more than the best, {rival}{doubt}"
+    is_same = best.source_sha256 == run.source_sha256
+    origin = "the same source" if is_same else one_line(best.file)
+    rival = f"{micros(best.score_us)} µs in run {best.id} ({origin})"
+    ratio = run.score_us / best.score_us
+    if abs(ratio - 1) < _NOISE and not is_same:
+        rival += "; `pk compare` can tell if that is real"
+    if round(ratio, 3) == 1:
+        return f", level with the best, {rival}"
+    if ratio < 1:
+        return f", a new best: {1 - ratio:.1%} less than {rival}"
+    change = f"{ratio - 1:.1%} more than" if ratio < 2 else f"{ratio:.1f}×"
+    return f", {change} the best, {rival}"

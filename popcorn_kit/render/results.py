@@ -9,7 +9,7 @@ from rich.console import Console
 from popcorn_kit.findings import Finding
 from popcorn_kit.records import BuildStep, Result
 from popcorn_kit.render.differences import show_difference
-from popcorn_kit.render.text import block, counted, percent, say, table
+from popcorn_kit.render.text import block, counted, one_line, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
 from popcorn_kit.specs import format_spec
 
@@ -84,7 +84,7 @@ def show_verdict(console: Console, result: Result) -> None:
 def show_heading(console: Console, result: Result, label: str = "") -> None:
     problem = result.board or f"{result.problem} (has no leaderboard)"
     where = f" on {result.environment.name}" if result.environment else ""
-    say(console, (label + result.file, "bold"), f"  {problem}{where}")
+    say(console, (label + one_line(result.file), "bold"), f"  {problem}{where}")
 
 
 def show_findings(console: Console, result: Result, with_maps: bool = False) -> None:
@@ -111,12 +111,12 @@ def show_summary(console: Console, results: Sequence[Result], official_only: boo
         if verdict != "pass":
             codes = dict.fromkeys(f.code for f in result.findings if f.effect == verdict)
             label = f"{verdict:8}", _COLOURS[verdict]
-            say(console, label, f" {result.file} ({', '.join(codes)})", indent=2)
+            say(console, label, f" {one_line(result.file)} ({', '.join(codes)})", indent=2)
 
 
 def show_finding(console: Console, finding: Finding, with_map: bool = False) -> None:
     label = f"{_LABELS[finding.effect]} [{finding.code}]", f"bold {_COLOURS[finding.effect]}"
-    place = f"{finding.file}:{finding.line}: " if finding.line else ""
+    place = one_line(f"{finding.file}:{finding.line}: ") if finding.line else ""
     say(console, label, f" {place}{finding.message}", indent=2)
     if finding.case:
         trigger = f"  ({finding.trigger})" if finding.trigger else ""
@@ -126,7 +126,7 @@ def show_finding(console: Console, finding: Finding, with_map: bool = False) -> 
     if finding.difference:
         show_difference(console, finding.difference, with_map)
     if finding.case and finding.effect == "fail":
-        say(console, "replay: ", (finding.replay or "", "cyan"), indent=4)
+        say(console, "replay: ", (one_line(finding.replay or ""), "cyan"), indent=4)
 
 
 def _digest(output: str) -> str:

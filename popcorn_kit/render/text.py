@@ -31,7 +31,7 @@ def table(
     console: Console, rows: Iterable[Sequence[str]], indent: int = 2, left: Container[int] = (0,)
 ) -> None:
     """A heading and its rows. The columns in `left` are aligned to the left."""
-    cells = [[_one_line(cell) for cell in row] for row in rows]
+    cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     layout = "  ".join(f"{{:{'<' if n in left else '>'}{width}}}" for n, width in enumerate(widths))
     heading, *lines = (" " * indent + layout.format(*row).rstrip() for row in cells)
@@ -41,7 +41,7 @@ def table(
     console.file.flush()
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return text if text.isprintable() else harmless(text).replace("\n", "\\n").replace("\t", "\\t")
 
 

@@ -1,16 +1,16 @@
 """Sorting runs into boards and entries. An entry is one source, however often it ran."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
-from popcorn_kit.history import Filter, History, Run, Summary
+from popcorn_kit.history import Filter, History, Run, StoreError, Summary
 from popcorn_kit.history.sources import source_diff
 from popcorn_kit.report.ranks import relative_error, tied_ranks
 from popcorn_kit.report.yardsticks import Yardsticks, yardsticks
 
 _YARDSTICK_RUNS = 10
+Arena = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Entry:
     rank: int | None
     bench: Run | None
     profile: Run | None
-    before: Summary | None  # the entry that it was most likely made from
-    diff: str
+    before: Summary | None = None  # the entry that it was most likely made from
+    diff: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,16 @@ class Board:
     gpu: str | None
     entries: tuple[Entry, ...]  # by rank, and then the unranked ones from the newest on
     entries_left_out: int
+    unreadable: tuple[str, ...]  # why some entries could not be shown
     runs: int
     scores: tuple[Summary, ...]  # of all its runs that rank, the oldest first
     yardsticks: Yardsticks
+
+    @property
+    def ranking(self) -> tuple[str, str]:
+        """How the cases combine, and the cases."""
+        ranking_by, _, cases = self.scoring.partition(" of ")
+        return ranking_by, cases
 
     @property
     def ranked(self) -> tuple[Entry, ...]:
@@ -45,12 +52,12 @@ def boards(history: History, chosen: Filter, limit: int) -> list[Board]:
     ranking = {run.id for run in history.ranking(chosen)}
     arenas = _by_arena(history.runs(chosen)[::-1])
     return [
-        _BoardMaker(history, runs, ranking).make(arena, limit)
+        _BoardMaker(history, arena, runs, ranking).make(limit)
         for arena, runs in sorted(arenas.items(), key=lambda item: -item[1][-1].id)
     ]
 
 
-def _by_arena(runs: Sequence[Summary]) -> dict[tuple[str, str, str | None], list[Summary]]:
+def _by_arena(runs: Sequence[Summary]) -> dict[Arena, list[Summary]]:
     """A run that never reached a device, for a syntax error say, goes with its neighbours."""
     latest = {(run.problem, run.scoring): run.gpu for run in reversed(runs) if run.gpu}
     arenas = defaultdict(list)
@@ -63,60 +70,80 @@ def _by_arena(runs: Sequence[Summary]) -> dict[tuple[str, str, str | None], list
 
 
 class _BoardMaker:
-    def __init__(self, history: History, runs: Sequence[Summary], ranking: set[int]) -> None:
-        self._history, self._runs = history, runs
-        self._load: Callable[[int], Run] = cache(history.run)
+    def __init__(
+        self, history: History, arena: Arena, runs: Sequence[Summary], ranking: set[int]
+    ) -> None:
+        self._history, self._arena, self._runs = history, arena, runs
+        self._loaded: dict[int, Run | StoreError] = {}
         self._scores = tuple(run for run in runs if run.id in ranking)
         self._by_source: dict[str, list[Summary]] = defaultdict(list)
         self._before: dict[str, Summary | None] = {}
         last_of_file: dict[str, Summary] = {}
-        for index, run in enumerate(runs):
-            previous = last_of_file.get(run.file) or (runs[index - 1] if index else None)
-            self._before.setdefault(run.source_sha256, previous)
+        last_passed = None
+        for run in runs:
+            self._before.setdefault(run.source_sha256, last_of_file.get(run.file, last_passed))
             self._by_source[run.source_sha256].append(run)
             last_of_file[run.file] = run
+            last_passed = run if run.verdict == "pass" else last_passed
 
-    def make(self, arena: tuple[str, str, str | None], limit: int) -> Board:
+    def make(self, limit: int) -> Board:
         best: dict[str, Summary] = {}
         for run in sorted(self._scores, key=lambda run: run.score_us or 0):
             best.setdefault(run.source_sha256, run)
-        ranked = [self._entry(run) for run in list(best.values())[:limit]]
-        ranks = tied_ranks(
-            [(e.run.summary.score_us or 0, relative_error(e.run.result)) for e in ranked]
-        )
         others = [runs for source, runs in self._by_source.items() if source not in best]
         others.sort(key=lambda runs: -runs[-1].id)
-        entries = (
-            *(replace(entry, rank=rank) for entry, rank in zip(ranked, ranks, strict=True)),
-            *(self._entry(self._telling(runs)) for runs in others[: (limit + 1) // 2]),
-        )
+        unranked = self._load(map(self._telling, others[: (limit + 1) // 2]))
+        entries = (*self._ranked(list(best.values()), limit), *map(self._entry, unranked))
+        marks = self._yardsticks()
+        errors = tuple(str(each) for each in self._loaded.values() if isinstance(each, StoreError))
         left_out = len(self._by_source) - len(entries)
-        return Board(*arena, entries, left_out, len(self._runs), self._scores, self._yardsticks())
+        return Board(*self._arena, entries, left_out, errors, len(self._runs), self._scores, marks)
+
+    def _ranked(self, best: Sequence[Summary], limit: int) -> Iterator[Entry]:
+        """The first few, and the latest work wherever it stands."""
+        runs = self._load(best[:limit])
+        scores = [(run.summary.score_us or 0, relative_error(run.result)) for run in runs]
+        yield from map(self._entry, runs, tied_ranks(scores))
+        for rank, summary in enumerate(best[limit:], limit + 1):
+            if summary.source_sha256 == self._scores[-1].source_sha256:
+                yield from (self._entry(run, rank) for run in self._load([summary]))
 
     def _telling(self, runs: Sequence[Summary]) -> Summary:
         checks = [run for run in runs if run.kind != "profile"] or runs
-        return self._history.first_wrong(runs[-1]) or checks[-1]
+        return self._history.first_wrong(runs[-1]._replace(gpu=self._arena[2])) or checks[-1]
 
-    def _entry(self, shown: Summary) -> Entry:
-        runs, run = self._by_source[shown.source_sha256], self._load(shown.id)
+    def _entry(self, run: Run, rank: int | None = None) -> Entry:
+        source = run.summary.source_sha256
+        runs = self._by_source[source]
         bench, profile = (
             next(iter(self._latest(runs, kind, 1)), None) for kind in ("bench", "profile")
         )
-        before = self._before[shown.source_sha256]
-        earlier = before and self._load(before.id)
-        has_both = earlier and earlier.result.sources and run.result.sources
-        diff = source_diff(earlier, run) if earlier and has_both else ""
-        return Entry(run, len(runs), None, bench, profile, before if has_both else None, diff)
+        entry = Entry(run, len(runs), rank, bench, profile)
+        for earlier in self._load(filter(None, [self._before[source]])):
+            if earlier.result.sources and run.result.sources:
+                return replace(entry, before=earlier.summary, diff=source_diff(earlier, run))
+        return entry
 
     def _yardsticks(self) -> Yardsticks:
         recent = [
             *self._latest(self._runs, "bench", _YARDSTICK_RUNS),
             *self._latest(self._runs, "profile", _YARDSTICK_RUNS),
-            *(self._load(run.id) for run in self._scores[-_YARDSTICK_RUNS:]),
+            *self._load(self._scores[-_YARDSTICK_RUNS:]),
         ]
         results = {run.summary.id: run.result for run in recent}.values()
         return yardsticks(results, self._runs[0].scoring.partition(" ")[0])
 
     def _latest(self, runs: Sequence[Summary], kind: str, count: int) -> list[Run]:
-        passed = [run for run in runs if (run.kind, run.verdict) == (kind, "pass")]
-        return [self._load(run.id) for run in passed[-count:]]
+        return self._load(
+            [run for run in runs if (run.kind, run.verdict) == (kind, "pass")][-count:]
+        )
+
+    def _load(self, summaries: Iterable[Summary]) -> list[Run]:
+        """One damaged run does not cost the page the others."""
+        numbers = [summary.id for summary in summaries]
+        for number in set(numbers) - self._loaded.keys():
+            try:
+                self._loaded[number] = self._history.run(number)
+            except StoreError as error:
+                self._loaded[number] = error
+        return [run for number in numbers if isinstance(run := self._loaded[number], Run)]

@@ -10,6 +10,7 @@ from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, String, _TokenType, is_token_subtype
 
+from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.submission.limits import normal_newlines
 
 MAX_CHARACTERS, _MAX_LINE = 100_000, 2000
@@ -27,7 +28,6 @@ _CLASSES = {
 }
 _LONG_STRING = re.compile(r"""("{3}|'{3})(.*?)\1""", re.DOTALL)
 _LOOKS_LIKE_CUDA = re.compile(r"__global__|__device__|#include|::")
-_DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 def source(name: str, text: str) -> Markup:
@@ -46,11 +46,8 @@ def source(name: str, text: str) -> Markup:
 
 
 def diff(text: str) -> Markup:
-    def line(words: str) -> Markup:
-        style = "hunk" if words.startswith(("+++ ", "--- ")) else _DIFF_CLASSES.get(words[:1], "")
-        return Markup('<span class="{}">{}</span>').format(style, words)
-
-    return Markup().join(map(line, _shortened(text).split("\n")))
+    line = Markup('<span class="{}">{}</span>')
+    return Markup().join(line.format(*marked) for marked in marked_lines(_shortened(text)))
 
 
 def _shortened(text: str) -> str:

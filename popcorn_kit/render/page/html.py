@@ -24,6 +24,8 @@ def write_report(output: Path | None, chosen: Filter, limit: int, force: bool) -
         require_free(output, force)
     with open_history() as past:
         found = boards(past, chosen, limit)
+    if not found and chosen != Filter():
+        raise KitError("No run matches, so nothing was written. `pk history` lists the runs.")
     now = history.local_time(datetime.now(UTC).isoformat())
     page = (
         _renderer().get_template("page.html.j2").render(boards=found, now=now, version=__version__)
