@@ -1,9 +1,13 @@
 """Made-up results, for tests of what stores and shows them."""
 
 import hashlib
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 from popcorn_kit.findings import Finding
 from popcorn_kit.history import record
+from popcorn_kit.paths import make_state_folder
 from popcorn_kit.records import Benchmark, Environment, Floor, Result, Sources
 
 SPEC = {"size": 1000, "seed": 1}
@@ -30,3 +34,9 @@ def result(score=10.0, source=None, gpu="H100", findings=(), file="k.py", jitter
 def add(*arguments, kind="check", **changes):
     (recorded,) = record(kind, result(*arguments, **changes))
     return recorded
+
+
+def restore_format_1():
+    """Ten real runs on an H100, of every kind."""
+    with closing(sqlite3.connect(make_state_folder() / "history.db")) as store:
+        store.executescript((Path(__file__).parent / "data/history_1.sql").read_text())

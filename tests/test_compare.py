@@ -11,8 +11,8 @@ from support import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, writ
 
 from popcorn_kit.compare import comparing, rounds
 from popcorn_kit.compare.conditions import Conditions
-from popcorn_kit.compare.speedup import estimate, t_quantile, typical
 from popcorn_kit.options import DEFAULT_ROUNDS
+from popcorn_kit.speedup import estimate, t_quantile, typical
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_stopping_the_kit_during_a_build_leaves_nothing_behind(stop, tmp_path):
         assert "build" in result["findings"][0]["message"]
     wait_for(lambda: not is_alive(int(started.read_text())))
     assert pk(*arguments, "--no-bench").returncode == 0
-    assert [path.name for path in (tmp_path / "cache/runs").iterdir()] == ["lock"]
+    assert not list(tmp_path.glob("cache/runs/*/stage"))
 
 
 @pytest.mark.parametrize("command", [["compare", "k.py"], ["profile"]])

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from results import WRONG, add
+from results import WRONG, add, restore_format_1
 from support import ROOT, pk, small_problem, write
 
 from popcorn_kit.findings import Finding
@@ -145,6 +145,26 @@ def in_chromium(page):
     return json.loads(html.unescape(re.search("<output>(.*)</output>", dom)[1]))
 
 
+def well_laid_out():
+    assert pk("report", "-o", "report.html").returncode == 0
+    windows = in_chromium("report.html")
+    assert sorted(each["name"] for each in windows) == sorted(WINDOWS)
+    for each in windows:
+        assert (each["dark"], each["overflow"], each["foreign"]) == ("dark" in each["name"], 0, 0)
+        assert each["contrast"] >= 4.5
+    return windows
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
+def test_the_page_of_real_runs_has_their_ranks_profile_diff_and_source():
+    restore_format_1()
+    for each in well_laid_out():
+        assert each["rows"][0][2:] == ["10.25", "19.58×", "19.99×", "1.18×", "yes", "0"]
+        assert [row[0] for row in each["rows"]] == [*"12345–"]
+        for words in ("long_scoreboard 53%", "Changes since run 5", "__launch_bounds__(THREADS)"):
+            assert words in each["text"]
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 def test_the_page_reads_well_in_every_window_and_keeps_text_as_text():
     wrong = ROOT / "tests/kernels/wrong/merges_top_bins.py"
@@ -154,12 +174,7 @@ def test_the_page_reads_well_in_every_window_and_keeps_text_as_text():
     warning = Finding("near-tolerance", HOSTILE, "warn", file=HOSTILE, line=1, detail=HOSTILE)
     add(10, file=HOSTILE, sources=sources, findings=[warning], score_us=10)
     add(problem=HOSTILE, gpu=HOSTILE)
-    assert pk("report", "-o", "report.html").returncode == 0
-    windows = in_chromium("report.html")
-    assert sorted(each["name"] for each in windows) == sorted(WINDOWS)
-    for each in windows:
-        assert (each["dark"], each["overflow"], each["foreign"]) == ("dark" in each["name"], 0, 0)
-        assert each["contrast"] >= 4.5
+    for each in well_laid_out():
         assert each["charts"][-4:] == [
             "Score over time",
             "Bandwidth against input size",

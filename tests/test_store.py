@@ -13,13 +13,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from results import WRONG, add, result
+from results import WRONG, add, restore_format_1, result
 from rich.console import Console
 from support import HEADER, HISTOGRAM, ROOT, pk, small_problem, write
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.history import Filter, StoreError, database, open_history, record
+from popcorn_kit.problem import find_problem
 from popcorn_kit.render.history import show_runs
 from popcorn_kit.report import boards
 
@@ -114,6 +115,20 @@ def test_no_flipped_bit_gives_a_traceback():
         except KitError:
             outcomes.add("named")
     assert outcomes == {"survived", "named"}
+
+
+def test_format_1_opens_whole_and_takes_new_runs():
+    restore_format_1()
+    shown = {run: pk("history", "show", run).stdout for run in range(1, 11)}
+    assert all("driver 580.178.04, torch 2.11.0+cu130, nvcc 13.0.88" in s for s in shown.values())
+    assert "16 of 256" in shown[5]
+    assert "10.31 µs" in shown[7]
+    assert "0 of 395,264 passes" in shown[8]
+    assert "1.3818× as fast" in shown[10]
+    assert "BINS - 16" in pk("history", "diff", 5, 6).stdout
+    arena = {"gpu": "NVIDIA H100 80GB HBM3", "scoring": find_problem("histogram_v2").scoring}
+    recorded = add(9, **arena)
+    assert (recorded.run.id, recorded.best.id) == (11, 10)
 
 
 WRITER = """

@@ -67,7 +67,7 @@ def test_every_kind_of_save_is_checked_in_a_clean_process(tmp_path):
         assert answer()["verdict"] == "pass"
         write(path, "print('again')\n" + HISTOGRAM, HEADER)
         assert answer()["output"] == "again\n"
-    assert [each.name for each in (tmp_path / "cache/runs").iterdir()] == ["lock"]
+    assert not list(tmp_path.glob("cache/runs/*/stage"))
 
 
 def test_a_save_cancels_the_run_and_only_its_own_file_is_checked_again(tmp_path):

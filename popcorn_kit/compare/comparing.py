@@ -10,12 +10,12 @@ from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.check.official import time_scored
 from popcorn_kit.compare.conditions import Conditions
 from popcorn_kit.compare.rounds import Sampled, SideFailedError, run_round
-from popcorn_kit.compare.speedup import estimate, typical
 from popcorn_kit.comparisons import ComparedCase, Comparison, Speedup
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import DEFAULT_ROUNDS, Options
 from popcorn_kit.problem import Problem
+from popcorn_kit.speedup import estimate, typical
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.submission import Submission, read_submission
 from popcorn_kit.targets.spares import Spares
