@@ -18,7 +18,7 @@ def new_unit(name, source, *flags, program="c++", torchs=("-fPIC",)):
 
 
 def compiler(unit, quick=True, suspect=print, objects="objects"):
-    cache = Cache(Store(Path(objects).absolute(), 1 << 28), [unit.folder], 90)
+    cache = Cache(Store(Path(objects).absolute(), 1 << 28), [unit.folder], 90, "2.13.0")
     return Compiler(cache, 90, quick, suspect)
 
 

@@ -116,6 +116,12 @@ CASES = {
     "an operator's name, not called": (returning("6", "int twice(at::Tensor x);"), [], 6, True),
     "a harmless macro ahead": ("#define BLOCK 7\n" + returning("BLOCK", INCLUDE), [], 7, True),
     "a namespace of its own": (returning("8", "namespace native { int types; }"), [], 8, True),
+    "another system's header": (
+        returning("9", "#ifdef _WIN32\n#include <windows.h>\n#endif"),
+        [],
+        9,
+        False,
+    ),
     "a typo": (returning("oops"), [], None, False),
 }
 

@@ -30,8 +30,8 @@ Made = tuple[Any, bytes]
 class Cache:
     """For one extension. Its folder and the worker's are new on every run, so keys omit both."""
 
-    def __init__(self, store: Store, own_folders: Sequence[Path], sm: int) -> None:
-        self._store, self._sm = store, sm
+    def __init__(self, store: Store, own_folders: Sequence[Path], sm: int, torch: str) -> None:
+        self._store, self._sm, self._torch = store, sm, torch
         self._aliases = {str(folder): f"<{n}>" for n, folder in enumerate(own_folders)}
 
     def key(self, unit: Unit, command: Sequence[str], *rest: object) -> str:
@@ -42,7 +42,8 @@ class Cache:
         option_files = [_digest(str(unit.folder / name)) for name in named]
         variables = [os.environ.get(name) for name in _VARIABLES]
         native = (self._sm, os.uname().nodename) if "native" in " ".join(words) else None
-        return key_of(_FORMAT, words, option_files, variables, native, _toolchain(command), *rest)
+        toolchain = self._torch, _toolchain(command)
+        return key_of(_FORMAT, words, option_files, variables, native, toolchain, *rest)
 
     def get(self, key: str) -> Made | None:
         if found := self._store.get(key):

@@ -5,7 +5,7 @@ the reverse: a name of the source's that collides with one in a header that was 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from popcorn_kit.builds import names
 from popcorn_kit.builds.cache import Cache, Made
 from popcorn_kit.builds.headers import StandIn, preamble
 from popcorn_kit.builds.names import GLOBAL, Names
-from popcorn_kit.builds.units import Unit, listed_inputs, run
+from popcorn_kit.builds.units import CommandError, Unit, listed_inputs, run
 from popcorn_kit.gpus import without_targets
 
 # Flags under which torch's headers compile as they do without them.
@@ -51,36 +51,39 @@ class Judge:
     def allows(self, stand_in: StandIn) -> bool:
         if not all(map(_HARMLESS.fullmatch, self._flags)) or "requires_grad" in self._used:
             return False
-        real, small, code = self._real.names, self._read(stand_in).names, self._unit.code
-        defined = {match[1] for flag in self._flags if (match := re.match(r"-D(\w+)", flag))}
-        # The source may open a namespace, or use one, and so meet its names as well.
-        opened = set(re.findall(r"\bnamespace\s+(?:::)?(\w+)", code))
-        opened |= _TORCH if opened & _TORCH else set()
-        # So does a call whose arguments' types live there.
-        reached = [*(_TORCH if "at" in small.scopes else ()), *({"std"} & self._used)]
-        called = {f"{name}()" for name in names.unqualified_calls(code)}
-        qualified = set(re.findall(r"\b(?:torch|at|c10)\s*::\s*(\w+)", code))
-        of_torch = set(re.findall(r"\btorch\s*::\s*(\w+)", code))
-        return not (
-            defined & (self._real.words | real.macros)
-            or self._used & (real.macros ^ small.macros)
-            or (self._own_globals - (opened & real.scopes.keys()))
-            & (real.of(GLOBAL) - small.of(GLOBAL))
-            or self._used & (real.within(opened) - small.within(opened))
-            or called & (real.of(*reached) - small.of(*reached))
-            or qualified & (real.of(*_TORCH) - small.of(*_TORCH))
-            or self._used & (small.everything - real.everything)
-            or not all(
-                map(_SAME_IN_AT.fullmatch, of_torch & (real.of("torch") - small.of("torch")))
-            )
-        )
+        try:
+            return not any(self._clashes(self._real.names, self._read(stand_in).names))
+        except CommandError:  # an #include that the source's #if skips may not exist
+            return False
 
     def explains(self, error: str, stand_in: StandIn) -> bool:
         """Whether the error names something that only the real headers have."""
+        quoted = re.findall(r"[\"'\u2018](?:\w+::)*(\w+)[\"'\u2019]", error)
         hidden = self._real.names.everything - self._read(stand_in).names.everything
-        return bool(
-            hidden.intersection(re.findall(r"[\"'\u2018](?:\w+::)*(\w+)[\"'\u2019]", error))
-        )
+        return not hidden.isdisjoint(quoted)
+
+    def _clashes(self, real: Names, small: Names) -> Iterator[Set[str]]:
+        """For each way in which the source can meet a name, those in which the headers differ."""
+
+        def hidden(*scopes: str) -> frozenset[str]:
+            return real.of(*scopes) - small.of(*scopes)
+
+        def after(pattern: str) -> set[str]:
+            return set(re.findall(rf"\b{pattern}\s*(\w+)", self._unit.code))
+
+        defined = {match[1] for flag in self._flags if (match := re.match(r"-D(\w+)", flag))}
+        yield defined & (self._real.words | real.macros)
+        yield self._used & (real.macros ^ small.macros)
+        yield self._used & (small.everything - real.everything)
+        opened = after(r"namespace\s+(?:::)?")
+        opened |= _TORCH if opened & _TORCH else set()
+        yield self._used & (real.within(opened) - small.within(opened))
+        yield (self._own_globals - (opened & real.scopes.keys())) & hidden(GLOBAL)
+        # A plain call also looks in the namespaces of its arguments' types.
+        reached = [*(_TORCH if "at" in small.scopes else ()), *({"std"} & self._used)]
+        yield {f"{name}()" for name in names.unqualified_calls(self._unit.code)} & hidden(*reached)
+        yield after(r"(?:torch|at|c10)\s*::") & hidden(*_TORCH)
+        yield {n for n in after(r"torch\s*::") & hidden("torch") if not _SAME_IN_AT.fullmatch(n)}
 
     @cached_property
     def _own_globals(self) -> frozenset[str]:

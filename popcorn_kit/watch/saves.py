@@ -26,7 +26,7 @@ class Saves(AbstractContextManager["Saves"]):
             next(each for each in (path, *path.parents) if each.is_dir()) for path in folders
         }
         if present == self._folders and not anew:
-            return None
+            return
         stop = threading.Event()
         changes = watchfiles.watch(
             *present,
@@ -41,11 +41,12 @@ class Saves(AbstractContextManager["Saves"]):
         try:
             self._put(next(changes))  # it starts watching at its first step
         except FileNotFoundError:  # a folder has just gone
-            return self.follow(folders, anew=True)
+            self.follow(folders, anew=True)
+            return
         self._stop()
         thread = threading.Thread(target=self._collect, args=[changes], daemon=True)
         self._folders, self._watcher = present, (thread, stop)
-        return thread.start()
+        thread.start()
 
     def take(self, wait: bool) -> set[Path]:
         saved = self._batches.get() if wait else set()

@@ -68,7 +68,8 @@ class _Extension:
         self._log = ""
         sm = device.environment().sm or request.sm
         store = Store(cache_folder() / "objects", cache_limit_bytes())
-        cache = None if request.build == "exact" else Cache(store, [self._folder, root], sm)
+        is_cold = request.build == "exact"
+        cache = None if is_cold else Cache(store, [self._folder, root], sm, str(torch.__version__))
         self._compiler = Compiler(cache, sm, request.build == "quick", self._suspect)
 
     def load(self, through_torch: Callable[[], Any]) -> Any:
