@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -49,7 +50,12 @@ def pk(*arguments, **options):
 
 def start(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*PK, *map(str, arguments)], **pipes, **options)
+    # A shell's background job ignores SIGINT, and would pass that on to the kit.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen([*PK, *map(str, arguments)], **pipes, **options)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def wait_for(condition):
