@@ -5,5 +5,7 @@ class KitError(Exception):
     """The kit was given something it cannot use. The message names the remedy."""
 
 
-def unusable(error: OSError) -> KitError:
+def unusable(error: KitError | OSError) -> KitError:
+    if isinstance(error, KitError):
+        return error
     return KitError(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.")

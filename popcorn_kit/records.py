@@ -129,3 +129,7 @@ class Result:
     @property
     def official(self) -> Verdict:
         return verdict_of(tuple(finding for finding in self.findings if finding.official))
+
+    def gate(self, official_only: bool) -> Verdict:
+        """The verdict that decides the score and the exit code."""
+        return self.official if official_only else self.verdict

@@ -104,8 +104,7 @@ class Ledger:
             sources=submission.kept_sources,
         )
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
-        gate = result.official if official_only else result.verdict
-        if gate == "fail" or len(means) != len(problem.scored):
+        if result.gate(official_only) == "fail" or len(means) != len(problem.scored):
             return result
         return replace(result, score_us=RANKINGS[problem.ranking_by](means))
 

@@ -7,9 +7,8 @@ import typer
 
 from popcorn_kit import __version__
 from popcorn_kit.cli import authoring, history, measuring, running
-from popcorn_kit.cli.common import UNUSABLE, err
+from popcorn_kit.cli.common import UNUSABLE, show_error
 from popcorn_kit.errors import KitError, unusable
-from popcorn_kit.render.text import say
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -58,10 +57,5 @@ def main() -> None:
     try:
         app()
     except (KitError, OSError) as error:
-        message = str(unusable(error) if isinstance(error, OSError) else error)
-        say(err, ("error: ", "bold red"), message)
-        if "--json" in sys.argv:
-            from popcorn_kit.render.json_view import document
-
-            print(document(error=message))
+        show_error(unusable(error), "--json" in sys.argv)
         sys.exit(UNUSABLE)

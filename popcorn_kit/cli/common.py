@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import harmless, say
 
 PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
@@ -31,6 +32,12 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existin
 GpuOption = Annotated[
     str | None, typer.Option("--gpu", metavar="GPU", help="The GPU for the header.")
 ]
+
+
+def show_error(error: object, json: bool = False) -> None:
+    say(err, ("error: ", "bold red"), str(error))
+    if json:
+        print(document(error=str(error)), flush=True)
 
 
 def exit_code(verdicts: Iterable[str]) -> int:

@@ -40,5 +40,5 @@ class Exports:
                 write_whole(path, make(results).encode())
                 say(err, f"Wrote {path}.")
             except (KitError, OSError) as error:
-                errors.append(str(unusable(error) if isinstance(error, OSError) else error))
+                errors.append(str(unusable(error)))
         return errors

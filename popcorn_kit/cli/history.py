@@ -50,10 +50,10 @@ def history(
         context.obj = json  # it may stand before the subcommand
         return
     from popcorn_kit.history import Filter, open_history
-    from popcorn_kit.history.runs import KINDS
+    from popcorn_kit.history.runs import KINDS, VERDICTS
     from popcorn_kit.render.history import show_runs
 
-    verdict = _choice("--verdict", verdict, ("pass", "fail", "not-run"))
+    verdict = _choice("--verdict", verdict, VERDICTS)
     kind = _choice("--command", command, KINDS)
     chosen = Filter(_problem_name(problem), gpu, file, verdict, kind, since and _utc(since))
     with open_history() as past:

@@ -28,12 +28,16 @@ def numbers_of(kind: str, outcome: Outcome, json: bool) -> list[int]:
     return runs
 
 
-def conclude(kind: str, result: Result, json: bool, is_complete: bool = True) -> dict[str, Any]:
-    """Show and record one check. Returns its JSON."""
+def conclude(kind: str, result: Result, json: bool, is_complete: bool = True) -> Recorded | None:
+    """Show and record one check."""
     if not json:
         show_result(out, result, all_cases=kind == "bench")
     recorded = next(iter(remember(kind, result)), None) if is_complete else None
     if recorded and not json:
         show_standing(out, recorded)
+    return recorded
+
+
+def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:
     best = recorded and recorded.best and recorded.best._asdict()
     return {**result_json(result), "run": recorded and recorded.run.id, "best": best}

@@ -176,26 +176,26 @@ def _run_each(
     export: Callable[[list[Result]], list[str]] = lambda results: [],
 ) -> int:
     """Returns the exit code."""
-    from popcorn_kit.cli.remembering import conclude
+    from popcorn_kit.cli.remembering import conclude, recorded_json
 
     files, errors = _usable(paths, options.problem)
-    results, objects, interrupted = [], [], False
+    results, recorded, interrupted = [], [], False
     for file in files:
         result, interrupted = _attempt(run, file, options)
         results.append(result)
-        objects.append(conclude(kind, result, json, is_complete=not interrupted))
+        recorded.append(conclude(kind, result, json, is_complete=not interrupted))
         if len(files) > 1 and not json:
             out.print()
         if interrupted:
             break
     errors += export(results)
     if json:
-        print(document(results=objects, errors=errors))
+        print(document(results=list(map(recorded_json, results, recorded)), errors=errors))
     elif len(files) > 1:
         view.show_summary(out, results, official_only)
-    verdicts = (result.official if official_only else result.verdict for result in results)
+    verdicts = (result.gate(official_only) for result in results)
     status = common.exit_code(verdicts)
     for message in errors:
-        say(common.err, ("error: ", "bold red"), message)
+        common.show_error(message)
         status = status if status == common.FAILED else common.UNUSABLE
     return common.INTERRUPTED if interrupted else status

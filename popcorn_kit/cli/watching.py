@@ -12,7 +12,7 @@ import typer
 
 from popcorn_kit.cli import common
 from popcorn_kit.cli.common import err, out
-from popcorn_kit.cli.remembering import conclude
+from popcorn_kit.cli.remembering import conclude, recorded_json
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
@@ -47,14 +47,13 @@ def watch_until_stopped(
 def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
     match event:
         case Result() if json:
-            print(document(results=[conclude("check", event, json)], errors=[]), flush=True)
+            fields = recorded_json(event, conclude("check", event, json))
+            print(document(results=[fields], errors=[]), flush=True)
         case Result():
             conclude("check", event, json)
             say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)
         case KitError():
-            say(err, ("error: ", "bold red"), str(event))
-            if json:
-                print(document(error=str(event)), flush=True)
+            common.show_error(event, json)
         case Idle(files):
             names = ", ".join(map(os.path.relpath, files[:_NAMED_FILES]))
             more = f" and {len(files) - _NAMED_FILES} more" if len(files) > _NAMED_FILES else ""

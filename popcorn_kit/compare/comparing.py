@@ -44,9 +44,7 @@ def compare(
         )
     first, second = (evaluate(s, options, time_scored, official_only=official_only) for s in pair)
     checked = Comparison((first, second))
-    if any(
-        (each.official if official_only else each.verdict) != "pass" for each in checked.results
-    ):
+    if any(each.gate(official_only) != "pass" for each in checked.results):
         return checked
     if not (first.benchmarks and second.benchmarks and first.environment):
         message = "Triton's interpreter has no times to compare. Run this on a GPU."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from popcorn_kit import comparisons, differences, findings, profiles, records
 from popcorn_kit.comparisons import Comparison
@@ -13,6 +13,7 @@ from popcorn_kit.records import Result
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.tagged import Codec
 
+VERDICTS = get_args(findings.Verdict)
 KINDS = ("check", "bench", "compare", "profile")
 # The names of these classes and of their fields are part of the stored format.
 CODEC = Codec(*map(vars, (comparisons, differences, findings, profiles, records)))
@@ -44,6 +45,12 @@ class Summary(NamedTuple):
         return self.problem, self.scoring, self.gpu
 
 
+def split_scoring(scoring: str) -> tuple[str, str]:
+    """How the cases combine, and the cases."""
+    ranking_by, _, cases = scoring.partition(" of ")
+    return ranking_by, cases
+
+
 COLUMNS = ", ".join(Summary._fields)
 
 
@@ -54,8 +61,8 @@ def summary_of(row: Sequence[Any]) -> Summary:
     if not (
         set(map(type, texts)) == {str}
         and _TIME.fullmatch(run.time)
-        and run.verdict in ("pass", "fail", "not-run")
-        and run.scoring.partition(" ")[0] in RANKINGS
+        and run.verdict in VERDICTS
+        and split_scoring(run.scoring)[0] in RANKINGS
         and (run.score_us is None or (type(run.score_us) is float and 0 < run.score_us < 1e15))
     ):
         raise DamageError(f"run {run.id} has an impossible value")

@@ -11,7 +11,7 @@ from popcorn_kit.history.database import damaged
 from popcorn_kit.history.runs import Run
 from popcorn_kit.records import Sources
 from popcorn_kit.submission.bundle import SOURCE_SUFFIXES
-from popcorn_kit.submission.limits import normal_newlines
+from popcorn_kit.submission.limits import as_read
 
 
 def source_diff(old: Run, new: Run) -> str:
@@ -80,5 +80,5 @@ def _by_role(sources: Sources) -> dict[str, tuple[str, str]]:
 
 
 def _lines(text: str) -> list[str]:
-    text = normal_newlines(text.removeprefix("\ufeff"))
+    text = as_read(text)
     return text.removesuffix("\n").split("\n") if text else []

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from popcorn_kit.comparisons import Comparison, Speedup
@@ -21,8 +21,11 @@ def document(**fields: Any) -> str:
 
 
 def result_json(result: Result) -> dict[str, Any]:
+    # asdict copies all that it meets, and an error map has up to 65,536 cells.
+    fields = asdict(replace(result, findings=(), benchmarks=()))
+    del fields["sources"]
     return {
-        **{key: value for key, value in asdict(result).items() if key != "sources"},
+        **fields,
         "verdict": result.verdict,
         "official": result.official,
         "findings": list(map(_finding, result.findings)),

@@ -103,7 +103,7 @@ def show_findings(console: Console, result: Result, with_maps: bool = False) -> 
 
 
 def show_summary(console: Console, results: Sequence[Result], official_only: bool) -> None:
-    verdicts = [result.official if official_only else result.verdict for result in results]
+    verdicts = [result.gate(official_only) for result in results]
     counts = Counter(verdicts)
     tally = f"{counts['pass']} pass, {counts['fail']} fail, {counts['not-run']} not run"
     say(console, (f"{counted(len(results), 'file')}: {tally}", "bold"))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from popcorn_kit.history import Filter, History, Run, StoreError, Summary
+from popcorn_kit.history.runs import split_scoring
 from popcorn_kit.history.sources import source_diff
 from popcorn_kit.report.ranks import relative_error, tied_ranks
 from popcorn_kit.report.yardsticks import Yardsticks, yardsticks
@@ -38,9 +39,7 @@ class Board:
 
     @property
     def ranking(self) -> tuple[str, str]:
-        """How the cases combine, and the cases."""
-        ranking_by, _, cases = self.scoring.partition(" of ")
-        return ranking_by, cases
+        return split_scoring(self.scoring)
 
     @property
     def ranked(self) -> tuple[Entry, ...]:
@@ -131,7 +130,7 @@ class _BoardMaker:
             *self._load(self._scores[-_YARDSTICK_RUNS:]),
         ]
         results = {run.summary.id: run.result for run in recent}.values()
-        return yardsticks(results, self._runs[0].scoring.partition(" ")[0])
+        return yardsticks(results, split_scoring(self._runs[0].scoring)[0])
 
     def _latest(self, runs: Sequence[Summary], kind: str, count: int) -> list[Run]:
         return self._load(

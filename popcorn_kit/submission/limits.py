@@ -40,3 +40,8 @@ def clean_text(raw: bytes, path: Path) -> str:
 
 def normal_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def as_read(saved: str) -> str:
+    """A saved text as Python reads it."""
+    return normal_newlines(saved.removeprefix("\ufeff"))

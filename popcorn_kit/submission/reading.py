@@ -18,7 +18,7 @@ from popcorn_kit.problem import Problem, find_problem, known_names, problem_name
 from popcorn_kit.records import Sources
 from popcorn_kit.submission.bundle import Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
-from popcorn_kit.submission.limits import UnusableError, clean_text, normal_newlines, read_bytes
+from popcorn_kit.submission.limits import UnusableError, as_read, clean_text, read_bytes
 
 _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
 _HARNESS_FILES = ("eval.py", "reference.py", "task.py", "utils.py")
@@ -61,7 +61,7 @@ class Submission:
 
     @cached_property
     def directives(self) -> tuple[Directive, ...]:
-        return meant_directives(normal_newlines(self.saved.removeprefix("\ufeff")))
+        return meant_directives(as_read(self.saved))
 
     @cached_property
     def named_gpus(self) -> tuple[str, ...]:
@@ -114,7 +114,7 @@ def read_submission(path: Path, problem: str | None = None) -> Submission:
     _require_python_file(path)
     raw = read_bytes(path)
     saved = raw.decode(errors="replace")
-    source = normal_newlines(saved.removeprefix("\ufeff"))
+    source = as_read(saved)
     flaw = None
     try:
         if not clean_text(raw, path).strip():

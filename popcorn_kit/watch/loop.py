@@ -43,9 +43,7 @@ def watch(
                 except _SupersededError:
                     options.progress(f"cancelled the check of {file}: there is a newer save")
                     continue
-                except KitError as error:
-                    yield error
-                except OSError as error:  # an editor may remove the file just as it is read
+                except (KitError, OSError) as error:  # an editor may remove a file as it is read
                     yield unusable(error)
                 agenda.pending.remove(file)
                 agenda.update(wait=False)

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
@@ -27,9 +28,7 @@ _WIDE_RANGE = 8  # beyond this ratio an axis of times is logarithmic
 
 
 @drawn("Score over time")
-def scores(board: Board) -> Figure | None:
-    if not board.scores:
-        return None
+def scores(board: Board) -> Figure:
     figure, axes = _figure()
     moments = [
         datetime.fromisoformat(run.time).astimezone().replace(tzinfo=None) for run in board.scores
@@ -52,10 +51,8 @@ def scores(board: Board) -> Figure | None:
 
 
 @drawn("Bandwidth against input size")
-def bandwidth(board: Board) -> Figure | None:
+def bandwidth(board: Board) -> Figure:
     entries = board.ranked[: len(SERIES)]
-    if not entries:
-        return None
     figure, axes = _figure()
     for entry, colour in zip(entries, SERIES, strict=False):
         timed = (entry.bench or entry.run).result.benchmarks
@@ -65,17 +62,14 @@ def bandwidth(board: Board) -> Figure | None:
         axes.plot(*_by_size(floors), "_--", ms=12, lw=1, color=COLOURS["text"], label="floor")
     axes.set(xscale="log", xlabel="bytes read and written", ylabel="GB/s", ylim=(0, None))
     sizes = [case.bytes_moved for case in board.yardsticks.cases] or [1]
-    subs = (1, 2, 5) if max(sizes) < 100 * min(sizes) else (1,)
-    axes.xaxis.set(major_locator=LogLocator(subs=subs), major_formatter=EngFormatter("B"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    _log_ticks(axes.xaxis, sizes)
+    axes.xaxis.set_major_formatter(EngFormatter("B"))
     return _with_legend(figure)
 
 
 @drawn("Distribution of samples")
-def samples(board: Board) -> Figure | None:
+def samples(board: Board) -> Figure:
     entries = board.ranked[:_MAX_ROWS]
-    if not entries:
-        return None
     figure, axes = _figure()
     times = [_last_scored(entry).samples_us for entry in entries]
     for row, each in enumerate(times):
@@ -112,11 +106,15 @@ def _time_axis(axes: Axes, which: str, values: Sequence[float]) -> None:
     axis.set_label_text("µs")
     if max(values) > _WIDE_RANGE * min(values):
         axes.set(**{f"{which}scale": "log"})
-        subs = (1, 2, 5) if max(values) < 100 * min(values) else (1,)
-        axis.set(major_locator=LogLocator(subs=subs), minor_formatter=NullFormatter())
+        _log_ticks(axis, values)
     else:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+
+def _log_ticks(axis: Axis, values: Sequence[float]) -> None:
+    subs = (1, 2, 5) if max(values) < 100 * min(values) else (1,)
+    axis.set(major_locator=LogLocator(subs=subs), minor_formatter=NullFormatter())
 
 
 def _by_size(times: Sequence[tuple[int, float]]) -> tuple[list[int], list[float]]:

@@ -11,7 +11,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, String, _TokenType, is_token_subtype
 
 from popcorn_kit.history.sources import marked_lines
-from popcorn_kit.submission.limits import normal_newlines
+from popcorn_kit.submission.limits import as_read
 
 MAX_CHARACTERS, _MAX_LINE = 100_000, 2000
 # The page's own colours, which follow its light or dark scheme.
@@ -32,7 +32,7 @@ _LOOKS_LIKE_CUDA = re.compile(r"__global__|__device__|#include|::")
 
 def source(name: str, text: str) -> Markup:
     """One element for each line, which the style sheet numbers."""
-    text = _shortened(normal_newlines(text.removeprefix("\ufeff")).removesuffix("\n"))
+    text = _shortened(as_read(text).removesuffix("\n"))
     lines: list[list[Markup]] = [[]]
     for kind, value in _tokens(name, text):
         style = next(

@@ -34,17 +34,16 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def drawn(label: str) -> Callable[[Callable[P, Figure | None]], Callable[P, Markup]]:
-    """Turns a function that makes a figure, or None for want of data, into one that gives SVG."""
+def drawn(label: str) -> Callable[[Callable[P, Figure]], Callable[P, Markup]]:
+    """Turns a function that makes a figure into one that gives SVG."""
 
-    def decorate(draw: Callable[P, Figure | None]) -> Callable[P, Markup]:
+    def decorate(draw: Callable[P, Figure]) -> Callable[P, Markup]:
         @wraps(draw)
         def as_markup(*args: P.args, **kwargs: P.kwargs) -> Markup:
             with matplotlib.rc_context():
                 matplotlib.rcdefaults()  # the user's own matplotlibrc is for other plots
                 matplotlib.rcParams.update(_STYLE)
-                figure = draw(*args, **kwargs)
-                return _inline(figure, label) if figure else Markup()
+                return _inline(draw(*args, **kwargs), label)
 
         return as_markup
 
