@@ -22,12 +22,12 @@ check:
 	exit $$status
 
 test:
-	@$(call with,test +triton +test-tools) -m pytest \
+	@$(call with,test +optuna +triton +test-tools) -m pytest \
 		$$("$$python" -c "import xdist" 2>/dev/null && echo --numprocesses auto --maxprocesses 8) $(ARGS)
 
 # The problems share module names, so mypy takes each with its own submissions.
 lint:
-	@$(call with,lint +triton) -m ruff check . && "$$python" -m ruff format --check . && \
+	@$(call with,lint optuna +triton) -m ruff check . && "$$python" -m ruff format --check . && \
 	"$$python" -m mypy popcorn_kit scripts benchmarks && \
 	for folder in problems/*/; do \
 		MYPYPATH=problems "$$python" -m mypy --cache-dir .mypy_cache/problems --allow-untyped-decorators \

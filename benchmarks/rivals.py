@@ -22,6 +22,8 @@ import torch
 from torch.utils import cpp_extension
 
 from popcorn_kit.problem import find_problem
+from popcorn_kit.specs import format_spec
+from popcorn_kit.stats import RANKINGS
 from popcorn_kit.toolchain import find_tool
 from popcorn_kit.worker.device import timed
 from popcorn_kit.worker.oracle import Data, Oracle, clone
@@ -51,6 +53,30 @@ def sakana_forward(module: Any, data: Data) -> Callable[[], torch.Tensor]:
     return partial(module.forward, x, *window, return_indices, ceil_mode)
 
 
+def graphed_fft(data: Data) -> Callable[[], torch.Tensor]:
+    """At whichever of four lengths is fastest, since cuFFT's speed is erratic in the length."""
+    signal, taps, _ = data
+    n, k = len(signal), len(taps)
+
+    def graphed(size: int) -> Callable[[], torch.Tensor]:
+        def convolve() -> torch.Tensor:
+            spectrum = torch.fft.rfft(signal, size) * torch.fft.rfft(taps.flip(0), size)
+            result: torch.Tensor = torch.fft.irfft(spectrum, size)[k // 2 : k // 2 + n]
+            return result
+
+        def replay() -> torch.Tensor:
+            graph.replay()
+            return result
+
+        convolve()  # cuFFT makes its plans outside the capture
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            result = convolve()
+        return replay
+
+    calls = [graphed(odd << ((n + k) // odd).bit_length()) for odd in (1, 3, 5, 9)]
+    return min(calls, key=lambda call: statistics.median(timed(call)[1] for _ in range(20)))
+
+
 def race(name: str, label: str, rival: Rival) -> None:
     problem = find_problem(name)
     for module in ("task", "inputs", "reference"):
@@ -58,15 +84,23 @@ def race(name: str, label: str, rival: Rival) -> None:
     sys.path[:0] = {str(path.parent) for path in problem.files.values()}
     oracle = Oracle()
     tuned = runpy.run_path(str(HERE.parent / "submissions" / name / "tuned.py"))["custom_kernel"]
-    # Both get the very same tensors: where they lie in memory moves a time by a tenth of a percent.
-    data = oracle.generate(problem.scored[-1])
-    calls: dict[str, Callable[[], Any]] = {"tuned": partial(tuned, data), label: rival(data)}
-    for who, call in calls.items():
-        data[-1].fill_(-1)
-        if complaint := oracle.complaint(clone(data), call()):
-            sys.exit(f"{name}: {who} is wrong. {complaint}")
-    rounds = [[timed(call)[1] for call in calls.values()] for _ in range(SAMPLES)]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    medians = []
+    for spec in problem.scored:
+        # Both get the very same tensors: where they lie moves a time by a tenth of a percent.
+        data = oracle.generate(spec)
+        calls: dict[str, Callable[[], Any]] = {"tuned": partial(tuned, data), label: rival(data)}
+        for who, call in calls.items():
+            data[-1].fill_(-1)
+            if complaint := oracle.complaint(clone(data), call()):
+                sys.exit(f"{name}: {who} is wrong. {complaint}")
+        rounds = [[timed(call)[1] for call in calls.values()] for _ in range(SAMPLES)]
+        medians.append([statistics.median(side) for side in zip(*rounds, strict=True)])
+        if len(problem.scored) > 1:
+            print_row(f"{name}, {format_spec(spec)}", label, *medians[-1])
+    print_row(name, label, *map(RANKINGS[problem.ranking_by], zip(*medians, strict=True)))
+
+
+def print_row(name: str, label: str, ours: float, theirs: float) -> None:
     print(f"| {name} | {ours:.2f} | {label} | {theirs:.2f} | {ours / theirs:.4f} |", flush=True)
 
 
@@ -85,6 +119,7 @@ def main() -> None:
     print("| Problem | Tuned | Rival | Its time | Ratio |\n|---|---|---|---|---|")
     race("histogram_v2", "CUB", partial(cub_histogram, cub))
     race("grayscale", "CUB", partial(cub_grayscale, cub))
+    race("conv1d", "graphed torch.fft", graphed_fft)
     if forward:
         module = cpp_extension.load("maxpool_rival", [str(forward)], extra_cuda_cflags=["-O3"])
         race("maxpool3d", forward.name, partial(sakana_forward, module))

@@ -32,6 +32,11 @@ def without_comments(source: str) -> str:
     return _COMMENT_OR_STRING.sub(blank, source)
 
 
+def comments(source: str) -> list[tuple[int, int]]:
+    """Where each starts and ends."""
+    return [each.span() for each in _COMMENT_OR_STRING.finditer(source) if each[0][0] == "/"]
+
+
 def kernel_names(source: str) -> list[str]:
     """The `__global__` functions, except those that a macro defines under another name."""
     code = re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", without_comments(source))

@@ -1,6 +1,8 @@
 """Writing into a user's folders without losing anything."""
 
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from popcorn_kit.errors import KitError
@@ -11,6 +13,13 @@ def require_free(path: Path, force: bool, remedy: str = "Name another file with 
         raise KitError(f"{path} is a folder. {remedy}.")
     if os.path.lexists(path) and not force:
         raise KitError(f"{path} already exists. {remedy}, or pass --force.")
+
+
+def require_writable(path: Path, force: bool, remedy: str) -> None:
+    require_free(path, force, remedy)
+    folder = next(each for each in path.absolute().parents if each.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise KitError(f"Cannot write {path} under {folder}. {remedy}.")
 
 
 def require_python_name(path: Path) -> None:
@@ -25,6 +34,8 @@ def write_whole(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.write_bytes(content)
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

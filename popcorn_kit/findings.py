@@ -32,6 +32,8 @@ CODES = frozenset(
         *("side-stream", "patched-harness", "below-floor", "never-launched", "slow-build"),
         # Comparing and profiling
         *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
+        # Tuning
+        *("no-gain", "range-edge"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
     }

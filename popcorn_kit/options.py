@@ -19,6 +19,7 @@ BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
 
 DEFAULT_TIMEOUT = 180.0
 DEFAULT_ROUNDS = 8  # of a comparison
+DEFAULT_BUDGET = 300.0  # seconds for a search
 DEFAULT_ENTRIES = 30  # ranked in one table of the report
 
 

@@ -101,6 +101,11 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Release:
+    """Give cached memory back to the GPU, for another worker's turn."""
+
+
+@dataclass(frozen=True)
 class Timeline:
     """Timed calls under the profiler."""
 

@@ -1,5 +1,6 @@
 """A worker that has a submission loaded, with everything that goes wrong turned into findings."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,8 +17,18 @@ from popcorn_kit.submission import Submission
 from popcorn_kit.submission.locate import locate
 from popcorn_kit.targets.local import WorkerLostError
 
-CPU_LIMIT_BYTES = 64 << 20
-INTERPRETER_LIMIT_BYTES, INTERPRETER_STRICT_BYTES = 5 << 20, 300 << 10
+
+@dataclass(frozen=True)
+class Limit:
+    bytes: int
+    flops: float = math.inf
+
+    def admits(self, case: p.CaseInfo) -> bool:
+        return case.bytes_moved <= self.bytes and case.flops <= self.flops
+
+
+_CPU, _CPU_STRICT = Limit(64 << 20, 1.5e9), Limit(64 << 20, 6e8)
+_INTERPRETER, _INTERPRETER_STRICT = Limit(5 << 20, 5e6), Limit(300 << 10, 4e6)
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
 _SURVIVABLE = ("exception", "case-skipped")
@@ -47,9 +58,11 @@ class Session:
         link.on_suspicion = self._tell
         self.interpreted = not link.on_gpu and bool(submission.triton_kernels)
         if link.on_gpu:
-            self.limit_bytes = link.environment.memory_bytes // _COPIES_ON_GPU
+            self.limit = self._strict_limit = Limit(link.environment.memory_bytes // _COPIES_ON_GPU)
+        elif self.interpreted:
+            self.limit, self._strict_limit = _INTERPRETER, _INTERPRETER_STRICT
         else:
-            self.limit_bytes = INTERPRETER_LIMIT_BYTES if self.interpreted else CPU_LIMIT_BYTES
+            self.limit, self._strict_limit = _CPU, _CPU_STRICT
 
     def load(self, line_info: bool = False) -> tuple[Finding, ...]:
         """Import the submission. What it returns does not keep the cases from running."""
@@ -100,12 +113,11 @@ class Session:
         return self.link.inspect([spec])[0]
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
-        return self._within(specs, self.limit_bytes)
+        return list(filter(self.limit.admits, self.link.inspect(specs)))
 
     def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are quick enough for the strict checks' many calls."""
-        limit = INTERPRETER_STRICT_BYTES if self.interpreted else self.limit_bytes
-        return self._within(specs, limit)
+        return list(filter(self._strict_limit.admits, self.link.inspect(specs)))
 
     def _tell(self, suspicion: p.Suspicion) -> None:
         place = locate(self.submission, suspicion.source, suspicion.line)
@@ -113,24 +125,18 @@ class Session:
         words = f"waiting for the ordinary build to confirm this: {error}{suspicion.message}"
         self.link.options.progress(words)
 
-    def _within(self, specs: Iterable[Spec], limit: int) -> list[p.CaseInfo]:
-        return [case for case in self.link.inspect(specs) if case.bytes_moved <= limit]
-
     def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
         """A finding for each case that is too big for this device."""
         where = "the CPU" if not self.link.on_gpu else "this GPU's memory"
         where = "Triton's interpreter" if self.interpreted else where
-        return [
-            Finding(
-                "case-skipped",
-                f"Skipped a case that moves {case.bytes_moved / 2**20:,.0f} MiB: "
-                f"too big for {where}.",
-                "warn",
-                case=case.spec,
-            )
-            for case in self.link.inspect(specs)
-            if case.bytes_moved > self.limit_bytes
-        ]
+
+        def skip(case: p.CaseInfo) -> Finding:
+            size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
+            size = size if case.bytes_moved > self.limit.bytes else f"takes {case.flops:,} FLOPs"
+            message = f"Skipped a case that {size}: too big for {where}."
+            return Finding("case-skipped", message, "warn", case=case.spec)
+
+        return [skip(case) for case in self.link.inspect(specs) if not self.limit.admits(case)]
 
 
 def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 
@@ -30,8 +31,12 @@ def find_ncu() -> str | None:
 
 def nvcc_version() -> str | None:
     nvcc = find_tool("nvcc")
-    if nvcc is None:
-        return None
+    return nvcc and _version_of(nvcc, Path(nvcc).stat().st_mtime_ns)
+
+
+@cache
+def _version_of(nvcc: str, stamp: int) -> str | None:
+    """A search asks once for each variant."""
     banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False)
     version = re.search(r"\bV(\d[\d.]+)", banner.stdout)
     return version[1] if version else None

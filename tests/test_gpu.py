@@ -1,6 +1,7 @@
 """What only a GPU can show."""
 
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -11,15 +12,15 @@ from support import HEADER, PK, ROOT, codes, finding, pk, pk_json, write
 from popcorn_kit.gpus import SM
 
 pytestmark = pytest.mark.gpu
-PROBLEMS = ["histogram_v2", "grayscale", "maxpool3d"]
+PROBLEMS = ["histogram_v2", "grayscale", "maxpool3d", "conv1d"]
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_tuned_kernel_passes_with_the_sanitizer(problem):
     status, result = pk_json("check", ROOT / "submissions" / problem / "tuned.py", "--sanitize")
     assert (status, result["findings"]) == (0, [])
-    (benchmark,) = result["benchmarks"]
-    assert result["score_us"] == benchmark["mean_us"]
+    means = [benchmark["mean_us"] for benchmark in result["benchmarks"]]
+    assert result["score_us"] == pytest.approx(statistics.geometric_mean(means))
     assert [launch["count"] for launch in result["launches"]] == [1]
 
 

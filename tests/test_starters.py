@@ -24,7 +24,9 @@ def test_a_starter_passes_as_generated(problem, lang):
 
 
 @needs_triton
-@pytest.mark.parametrize("problem", NAMES)
+@pytest.mark.parametrize(
+    "problem", sorted(p.parent.name for p in ROOT.glob("submissions/*/triton_example.py"))
+)
 def test_a_triton_example_passes(problem):
     status, result = pk_json(
         "check", ROOT / "submissions" / problem / "triton_example.py", "--no-bench"

@@ -50,13 +50,16 @@ def evaluate(
     *,
     sanitize: bool = False,
     official_only: bool = False,
+    narrow: bool = True,
 ) -> Result:
+    """Without `narrow`, a failure is reported as it was met: not shrunk, and not tried alone."""
     ledger = Ledger(submission, options, static=apply_rules(submission))
     if not submission.flaw:
         with interruptible(ledger):
             with running(ledger) as session:
                 _run_stages(session, ledger, timer)
-            diagnose(ledger)
+            if narrow:
+                diagnose(ledger)
             if sanitize:
                 run_sanitizer(ledger)
     return ledger.result(official_only)

@@ -10,13 +10,14 @@ from popcorn_kit import protocol as p
 from popcorn_kit.build_faults import at_source
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.check.strict import edge_cases
+from popcorn_kit.cuda_text import short_name
 from popcorn_kit.findings import Finding
-from popcorn_kit.session import Session, StoppedError, open_session
+from popcorn_kit.session import Limit, Session, StoppedError, open_session
 from popcorn_kit.specs import Spec
 from popcorn_kit.toolchain import find_tool
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
-_LIMIT_BYTES = 4 << 20  # instrumented kernels run up to a hundred times slower
+_LIMIT = Limit(4 << 20, 2e8)  # instrumented kernels run up to a hundred times slower
 _MAX_REPORTS = 5
 _OPENING = re.compile(
     r"Invalid |Uninitialized |(?:Error|Warning): (?:Potential|Race) |Out-of-range"
@@ -90,7 +91,7 @@ def _call_until_report(
         session.load(line_info=True)
         with session.link.exclusive():
             for case in cases:
-                if case.legal and case.bytes_moved <= _LIMIT_BYTES:
+                if case.legal and _LIMIT.admits(case):
                     outcome = session.run(p.Bare(case.spec))
                     if outcome.failed or _own_reports(tool, log):
                         return case.spec, next(iter(outcome.findings), None)
@@ -111,8 +112,7 @@ def _own_reports(tool: str, log: Path) -> list[Report]:
 
 def _finding(tool: str, report: Report, case: Spec | None, session: Session) -> Finding:
     submission = session.submission
-    name = re.search(r"(\w+)(?:[<(]|$)", report.kernel.replace("(anonymous namespace)", ""))
-    kernel = name[1] if name else "a kernel"
+    kernel = short_name(report.kernel).rpartition("::")[2] or "a kernel"
     builds = [build for build in session.link.builds if kernel in build.cuda_source]
     finding = Finding(tool, f"{report.title} in {kernel}.", case=case)
     text, first = report.text, None

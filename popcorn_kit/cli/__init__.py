@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit import __version__
-from popcorn_kit.cli import authoring, history, measuring, running
+from popcorn_kit.cli import authoring, history, measuring, running, tuning
 from popcorn_kit.cli.common import UNUSABLE, show_error
 from popcorn_kit.errors import KitError, unusable
 
@@ -25,6 +25,7 @@ for command in (
     running.bench,
     measuring.compare,
     measuring.profile,
+    tuning.tune,
     authoring.pack,
     history.report,
     authoring.doctor,
@@ -45,7 +46,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Scaffold, check, diff, time and pack GPU MODE leaderboard submissions.
+    """Scaffold, check, diff, time, tune and pack GPU MODE leaderboard submissions.
 
     Exit codes: 0 passed, 1 failed, 2 unusable input, 3 could not be run here.
     """

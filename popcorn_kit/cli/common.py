@@ -12,6 +12,7 @@ from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import harmless, say
 
 PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
+_LOGGED = ("waiting", "tried")
 
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
@@ -32,6 +33,18 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existin
 GpuOption = Annotated[
     str | None, typer.Option("--gpu", metavar="GPU", help="The GPU for the header.")
 ]
+HeatmapOption = Annotated[
+    str | None,
+    typer.Option(metavar="A,B[,C]", help="Knobs for the rows, the columns, and separate maps."),
+]
+
+
+def listed(words: str | None) -> list[str]:
+    return (words or "").replace(",", " ").split()
+
+
+def warn(message: str) -> None:
+    say(err, ("warning: ", "bold yellow"), message)
 
 
 def show_error(error: object, json: bool = False) -> None:
@@ -47,9 +60,21 @@ def exit_code(verdicts: Iterable[str]) -> int:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal. A log gets only the waits, which would look like a hang."""
+    """A spinner on a terminal. A log gets only what goes on long enough to look like a hang."""
     if err.is_terminal:
         with err.status("") as status:
             yield lambda message: status.update(Text(harmless(message)))
     else:
-        yield lambda message: say(err, message) if message.startswith("waiting") else None
+        yield lambda message: say(err, message) if message.startswith(_LOGGED) else None
+
+
+@contextmanager
+def interruptible(json: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        message = "Interrupted by Ctrl-C, so there is no result."
+        say(err, message)
+        if json:
+            print(document(error=message))
+        raise typer.Exit(INTERRUPTED) from None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from popcorn_kit.cli.common import ForceOption, JsonOption, out
+from popcorn_kit.cli.common import ForceOption, HeatmapOption, JsonOption, listed, out
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import DEFAULT_ENTRIES, Options
 from popcorn_kit.render.json_view import comparison_json, document, profile_json, result_json
@@ -30,7 +30,7 @@ def history(
         str | None, typer.Option(metavar="TEXT", help="Only files with this in their path.")
     ] = None,
     verdict: Annotated[str | None, typer.Option(metavar="pass|fail|not-run")] = None,
-    command: Annotated[str | None, typer.Option(metavar="check|bench|compare|profile")] = None,
+    command: Annotated[str | None, typer.Option(metavar="check|bench|compare|profile|tune")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="DATE", help="2026-01-31, or '2026-01-31 14:00'.")
     ] = None,
@@ -68,19 +68,27 @@ def history(
     elif runs:
         show_runs(out, runs, total)
     else:
-        say(out, "No run matches. `pk check`, `bench`, `compare` and `profile` record them.")
+        say(
+            out, "No run matches. `pk check`, `bench`, `compare`, `profile` and `tune` record them."
+        )
 
 
 @app.command()
-def show(context: typer.Context, run: RunArgument, json: JsonOption = False) -> None:
+def show(
+    context: typer.Context,
+    run: RunArgument,
+    heatmap: HeatmapOption = None,
+    json: JsonOption = False,
+) -> None:
     """Show one run as it was, with its machine."""
     from popcorn_kit.history import open_history
     from popcorn_kit.render.history import show_run
+    from popcorn_kit.render.tuning_data import tuning_json
 
     with open_history() as past:
         found = past.run(run)
     if not (json or context.obj):
-        show_run(out, found)
+        show_run(out, found, listed(heatmap))
         return
     fields = {
         **found.summary._asdict(),
@@ -88,6 +96,7 @@ def show(context: typer.Context, run: RunArgument, json: JsonOption = False) -> 
         "sources": found.result.sources and found.result.sources.files,
         "comparison": found.comparison and comparison_json(found.comparison),
         "profile": found.profile and profile_json(found.profile),
+        "tuning": found.tuning and tuning_json(found.tuning),
     }
     print(document(runs=[fields]))
 
@@ -146,6 +155,7 @@ def report(
     entries: Annotated[
         int, typer.Option(metavar="N", min=1, max=1000, help="The most to rank in one table.")
     ] = DEFAULT_ENTRIES,
+    heatmap: HeatmapOption = None,
     force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
@@ -153,7 +163,9 @@ def report(
     from popcorn_kit.history import Filter
     from popcorn_kit.render.page import write_report
 
-    path, boards = write_report(output, Filter(_problem_name(problem), gpu), entries, force)
+    path, boards = write_report(
+        output, Filter(_problem_name(problem), gpu), entries, force, listed(heatmap)
+    )
     if json:
         print(document(output=str(path), boards=boards))
     else:

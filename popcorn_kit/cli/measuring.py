@@ -1,7 +1,5 @@
 """The commands that explain times. Each imports its use case late, to keep --help quick."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +17,6 @@ from popcorn_kit.cli.common import (
 from popcorn_kit.findings import verdict_of
 from popcorn_kit.options import DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import comparison_json, document, profile_json
-from popcorn_kit.render.text import say
 
 
 def compare(
@@ -41,7 +38,7 @@ def compare(
     from popcorn_kit.compare import compare
     from popcorn_kit.render.comparison import show_comparison
 
-    with _interruptible(json), common.progress() as progress:
+    with common.interruptible(json), common.progress() as progress:
         options = Options(problem, device, timeout, progress)
         comparison = compare(a, b, options, rounds=rounds, official_only=official)
     runs = numbers_of("compare", comparison, json)
@@ -74,7 +71,7 @@ def profile(
     from popcorn_kit.profile import profile
     from popcorn_kit.render.profile import show_profile
 
-    with _interruptible(json), common.progress() as progress:
+    with common.interruptible(json), common.progress() as progress:
         options = Options(problem, device, timeout, progress)
         found = profile(
             file, options, case=case, folder=output, force=force, with_counters=not no_ncu
@@ -85,15 +82,3 @@ def profile(
     else:
         show_profile(out, found)
     raise typer.Exit(common.exit_code([found.result.verdict]))
-
-
-@contextmanager
-def _interruptible(json: bool) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        message = "Interrupted by Ctrl-C, so there is no result."
-        say(common.err, message)
-        if json:
-            print(document(error=message))
-        raise typer.Exit(common.INTERRUPTED) from None

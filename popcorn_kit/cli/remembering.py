@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from popcorn_kit.cli.common import err, out
+from popcorn_kit.cli.common import err, out, warn
 from popcorn_kit.history import Recorded, record
 from popcorn_kit.history.runs import Outcome
 from popcorn_kit.records import Result
@@ -16,7 +16,7 @@ def remember(kind: str, outcome: Outcome) -> list[Recorded]:
     try:
         return record(kind, outcome)
     except Exception as error:  # damage can take any form
-        say(err, ("warning: ", "bold yellow"), f"This run was not recorded. {error}")
+        warn(f"This run was not recorded. {error}")
         return []
 
 

@@ -78,8 +78,9 @@ def bench(
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
     from popcorn_kit.bench import bench
     from popcorn_kit.cli.exporting import Exports
+    from popcorn_kit.render.export import as_csv, as_markdown
 
-    exports = Exports(csv, markdown, force)
+    exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
     run = partial(bench, with_compile=not no_compile)
     options = Options(problem, device, timeout, build="exact" if exact else "quick")
     raise typer.Exit(_run_each("bench", paths, run, options, json, export=exports.write))

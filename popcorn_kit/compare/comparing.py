@@ -9,7 +9,7 @@ from popcorn_kit.check import evaluate
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.check.official import time_scored
 from popcorn_kit.compare.conditions import Conditions
-from popcorn_kit.compare.rounds import Sampled, SideFailedError, run_round
+from popcorn_kit.compare.rounds import Round, Sampled, SideFailedError, sample_rounds
 from popcorn_kit.comparisons import ComparedCase, Comparison, Speedup
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
@@ -18,10 +18,13 @@ from popcorn_kit.problem import Problem
 from popcorn_kit.speedup import estimate, typical
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.submission import Submission, read_submission
-from popcorn_kit.targets.spares import Spares
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 200
-Round = list[Sampled]
+
+
+def require_rounds(rounds: int) -> None:
+    if not MIN_ROUNDS <= rounds <= MAX_ROUNDS:
+        raise KitError(f"--rounds must be from {MIN_ROUNDS} to {MAX_ROUNDS}, not {rounds}.")
 
 
 def compare(
@@ -34,8 +37,7 @@ def compare(
 ) -> Comparison:
     """B against A. With `official_only`, a strict failure does not stop the comparison."""
     options = options or Options()
-    if not MIN_ROUNDS <= rounds <= MAX_ROUNDS:
-        raise KitError(f"--rounds must be from {MIN_ROUNDS} to {MAX_ROUNDS}, not {rounds}.")
+    require_rounds(rounds)
     pair = [read_submission(path, options.problem) for path in (a, b)]
     if pair[0].problem != pair[1].problem:
         raise KitError(
@@ -51,11 +53,7 @@ def compare(
         return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
     conditions = Conditions(first.environment.uuid)
     try:
-        with Spares(options.device) as spares:
-            sampled = []
-            for number in range(rounds):
-                options.progress(f"round {number + 1} of {rounds}")
-                sampled.append(run_round(pair, replace(options, spares=spares), number, conditions))
+        sampled = sample_rounds(pair, options, rounds, conditions)
     except SideFailedError as failure:
         return _with_failure(checked, failure, pair[failure.side], options)
     return _judged(checked, pair[0].problem, sampled, conditions.findings())

@@ -1,4 +1,4 @@
-"""One round: a fresh process for each file, taking turns on the device.
+"""Rounds: in each, a fresh process for every file, and the files take turns on the device.
 
 Two files cannot share a process, since their extensions, operators and settings may collide.
 """
@@ -6,7 +6,7 @@ Two files cannot share a process, since their extensions, operators and settings
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from popcorn_kit import protocol as p
 from popcorn_kit.check.official import timed_cases
@@ -17,9 +17,11 @@ from popcorn_kit.session import Session, StoppedError, open_session
 from popcorn_kit.specs import Spec, with_seed_step
 from popcorn_kit.stats import SEED_STEP
 from popcorn_kit.submission import Submission
+from popcorn_kit.targets.spares import Spares
 
 # For each file and case: samples in one turn, turns at the least and most, and time for more.
 TURN_SAMPLES, MIN_TURNS, MAX_TURNS, CASE_SECONDS = 5, 2, 16, 1
+_CROWDED = 0.75  # of what a single worker may use
 
 
 @dataclass
@@ -31,43 +33,69 @@ class SideFailedError(Exception):
 @dataclass(frozen=True)
 class Sampled:
     spec: Spec
-    sides_us: tuple[list[float], list[float]]
+    sides_us: tuple[list[float], ...]
 
 
-def run_round(
-    pair: Sequence[Submission], options: Options, number: int, conditions: Conditions
-) -> list[Sampled]:
-    conditions.observe(own_processes=0)
-    if options.spares:
-        options.spares.stock(2)
-    # Whoever starts first gets other memory, so that alternates too.
-    order = (0, 1) if number % 2 == 0 else (1, 0)
+Round = list[Sampled]
+
+
+def sample_rounds(
+    sides: Sequence[Submission],
+    options: Options,
+    count: int,
+    conditions: Conditions,
+    specs: Sequence[Spec] = (),
+) -> list[Round]:
+    """Without `specs`, on the scored cases."""
+    rounds = []
+    with Spares(options.device) as spares:
+        for number in range(count):
+            options.progress(f"round {number + 1} of {count}")
+            conditions.observe(own_processes=0)
+            spares.stock(len(sides))
+            rounds.append(_round(sides, replace(options, spares=spares), number, conditions, specs))
+    return rounds
+
+
+def _round(
+    sides: Sequence[Submission],
+    options: Options,
+    number: int,
+    conditions: Conditions,
+    specs: Sequence[Spec],
+) -> Round:
+    # Whoever starts first gets other memory, so that rotates.
+    order = [(number + step) % len(sides) for step in range(len(sides))]
     with ExitStack() as stack:
         sessions = {}
         for side in order:
-            sessions[side] = stack.enter_context(open_session(pair[side], options))
+            sessions[side] = stack.enter_context(open_session(sides[side], options))
             with _blaming(side):
                 sessions[side].load()
         link = sessions[0].link
         with link.exclusive(link.environment.device):
-            specs = [case.spec for case in timed_cases(sessions[0])]
-            return [_sample_case(sessions, spec, number, conditions) for spec in specs]
+            cases = link.inspect(specs) or timed_cases(sessions[0])
+            return [_sample_case(sessions, case, number, conditions) for case in cases]
 
 
 def _sample_case(
-    sessions: dict[int, Session], spec: Spec, number: int, conditions: Conditions
+    sessions: dict[int, Session], case: p.CaseInfo, number: int, conditions: Conditions
 ) -> Sampled:
+    is_crowded = case.bytes_moved * len(sessions) > _CROWDED * sessions[0].limit.bytes
+
     def turn(side: int, index: int) -> tuple[float, ...]:
-        # Both files get the same inputs, and no input comes twice.
+        # All files get the same inputs, and no input comes twice.
         steps = (number * (MAX_TURNS + 1) + index) * TURN_SAMPLES
         with _blaming(side):
-            request = p.Sample(with_seed_step(spec, SEED_STEP * steps), TURN_SAMPLES)
+            request = p.Sample(with_seed_step(case.spec, SEED_STEP * steps), TURN_SAMPLES)
             outcome = sessions[side].run(request)
+            if is_crowded:
+                sessions[side].run(p.Release())
         if not outcome.seen.samples_us:
             raise SideFailedError(side, outcome.findings)
         return outcome.seen.samples_us
 
-    order, sampled = list(sessions), Sampled(spec, ([], []))
+    order, sampled = list(sessions), Sampled(case.spec, tuple([] for _ in sessions))
     for side in order:
         turn(side, MAX_TURNS)  # a warm-up
     deadline = time.monotonic() + CASE_SECONDS
@@ -78,7 +106,7 @@ def _sample_case(
         for side in order if index % 2 == 0 else reversed(order):
             sampled.sides_us[side].extend(turn(side, index))
         if index % 4 == 1:
-            conditions.observe(own_processes=2)
+            conditions.observe(own_processes=len(sessions))
     return sampled
 
 

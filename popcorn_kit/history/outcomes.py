@@ -5,58 +5,62 @@ import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from popcorn_kit.comparisons import Comparison
 from popcorn_kit.history.database import StoreError, store_path
 from popcorn_kit.history.runs import CODEC, DamageError, Outcome
 from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Result, Sources
+from popcorn_kit.tunings import Tuning
 
 
 def results_of(outcome: Outcome) -> tuple[Result, ...]:
     if isinstance(outcome, Comparison):
         return outcome.results
-    return (outcome.result if isinstance(outcome, Profile) else outcome,)
+    return (outcome.result if isinstance(outcome, Profile | Tuning) else outcome,)
 
 
 def save(database: sqlite3.Connection, outcome: Outcome) -> int:
     def stored(text: str) -> str:
-        digest = _digest(text)
+        digest = digest_of(text)
         database.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (digest, text))
         _text(database, digest)  # the copy that was there already must be whole
         return digest
 
     json = CODEC.dumps(_with_texts(outcome, stored))
-    added = database.execute("INSERT INTO outcomes VALUES (NULL, ?, ?)", (_digest(json), json))
+    added = database.execute("INSERT INTO outcomes VALUES (NULL, ?, ?)", (digest_of(json), json))
     return added.lastrowid or 0
 
 
 def load(database: sqlite3.Connection, number: int) -> Outcome:
     row = database.execute("SELECT sha256, json FROM outcomes WHERE id = ?", (number,)).fetchone()
-    json = _verified(row, "its record")
+    return _with_texts(decoded(verified(row, "its record")), partial(_text, database))
+
+
+def decoded(json: str) -> Any:
     try:
-        outcome = CODEC.loads(json)
+        return CODEC.loads(json)
     except (KeyError, TypeError, ValueError) as error:
         message = (
             f"{store_path()} has a run from a newer popcorn-kit ({error}). Upgrade to read it."
         )
         raise StoreError(message) from None
-    return _with_texts(outcome, partial(_text, database))
 
 
 def _text(database: sqlite3.Connection, digest: str) -> str:
     row = database.execute("SELECT sha256, text FROM texts WHERE sha256 = ?", (digest,)).fetchone()
-    return _verified(row, "a source")
+    return verified(row, "a source")
 
 
-def _verified(row: tuple[object, object] | None, what: str) -> str:
+def verified(row: tuple[object, object] | None, what: str) -> str:
     digest, text = row or (None, None)
-    if not isinstance(text, str) or _digest(text) != digest:
+    if not isinstance(text, str) or digest_of(text) != digest:
         raise DamageError(f"{what} is missing or altered")
     return text
 
 
-def _digest(text: str) -> str:
+def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -69,6 +73,6 @@ def _with_texts(outcome: Outcome, swap: Callable[[str], str]) -> Outcome:
 
     if isinstance(outcome, Comparison):
         return replace(outcome, results=(swapped(outcome.results[0]), swapped(outcome.results[1])))
-    if isinstance(outcome, Profile):
+    if isinstance(outcome, Profile | Tuning):
         return replace(outcome, result=swapped(outcome.result))
     return swapped(outcome)

@@ -11,6 +11,7 @@ from popcorn_kit.history import outcomes
 from popcorn_kit.history.database import damaged, reading
 from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Summary, summary_of
 from popcorn_kit.profiles import Profile
+from popcorn_kit.tunings import Tuning
 
 # A source that has been wrong once stays wrong, even if a rare race lets another run of it pass.
 _RANKS = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
@@ -91,6 +92,7 @@ class History:
             result,
             outcome if isinstance(outcome, Comparison) else None,
             outcome if isinstance(outcome, Profile) else None,
+            outcome if isinstance(outcome, Tuning) else None,
         )
 
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:

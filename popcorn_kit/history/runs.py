@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, get_args
 
-from popcorn_kit import comparisons, differences, findings, profiles, records
+from popcorn_kit import comparisons, differences, findings, profiles, records, tunings
 from popcorn_kit.comparisons import Comparison
 from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Result
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.tagged import Codec
+from popcorn_kit.tunings import Tuning
 
 VERDICTS = get_args(findings.Verdict)
-KINDS = ("check", "bench", "compare", "profile")
+KINDS = ("check", "bench", "compare", "profile", "tune")
 # The names of these classes and of their fields are part of the stored format.
-CODEC = Codec(*map(vars, (comparisons, differences, findings, profiles, records)))
+CODEC = Codec(*map(vars, (comparisons, differences, findings, profiles, records, tunings)))
 _TIME = re.compile(r"[12].{18}\+00:00")
-Outcome = Result | Comparison | Profile
+Outcome = Result | Comparison | Profile | Tuning
 
 
 class DamageError(Exception):
@@ -79,3 +80,4 @@ class Run:
     result: Result  # with its sources
     comparison: Comparison | None = None  # in which it was A or B
     profile: Profile | None = None
+    tuning: Tuning | None = None

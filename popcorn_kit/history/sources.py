@@ -37,22 +37,25 @@ def marked_lines(diff: str) -> Iterator[tuple[str, str]]:
 
 
 def restore(run: Run, output: Path | None = None, force: bool = False) -> list[Path]:
-    """One self-contained file if `output` ends in .py; else a folder of the files as they were."""
     sources = _sources(run)
-    main = PurePosixPath(next(iter(sources.files)))
-    output = output or Path(f"{main.stem}_run{run.summary.id}.py")
-    if output.suffix.lower() in (".py", *SOURCE_SUFFIXES):
-        require_python_name(output)
-        files = {output: sources.bundle if len(sources.files) > 1 else sources.files[str(main)]}
-    elif output.exists() and not output.is_dir():
-        raise KitError(f"{output} is a file. Name a .py file or a folder with -o.")
-    else:
-        files = dict(_inside(output, sources))
+    stem = PurePosixPath(next(iter(sources.files))).stem
+    files = planned_files(sources, output or Path(f"{stem}_run{run.summary.id}.py"))
     for path in files:
         require_free(path, force)
     for path, text in files.items():
         write_whole(path, text.encode())
     return list(files)
+
+
+def planned_files(sources: Sources, output: Path) -> dict[Path, str]:
+    """One self-contained file if `output` ends in .py; else a folder of the files as they were."""
+    if output.suffix.lower() in (".py", *SOURCE_SUFFIXES):
+        require_python_name(output)
+        main, *others = sources.files.values()
+        return {output: sources.bundle if others else main}
+    if output.exists() and not output.is_dir():
+        raise KitError(f"{output} is a file. Name a .py file or a folder with -o.")
+    return dict(_inside(output, sources))
 
 
 def _sources(run: Run) -> Sources:

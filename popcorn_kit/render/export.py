@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from popcorn_kit.records import Result
 from popcorn_kit.render.text import harmless, micros
@@ -34,6 +34,10 @@ Cell = str | int | float | None
 
 
 def as_csv(results: Sequence[Result]) -> str:
+    return csv_text([_COLUMNS, *_rows(results)])
+
+
+def csv_text(rows: Iterable[Iterable[Cell]]) -> str:
     def cell(value: Cell) -> Cell:
         if not isinstance(value, str):
             return round(value, 3) if isinstance(value, float) else value
@@ -41,7 +45,7 @@ def as_csv(results: Sequence[Result]) -> str:
         return re.sub(r"(^|[;\t\n])(?=[\s\"]*[=+\-@])", r"\1'", harmless(value))
 
     table = io.StringIO()
-    csv.writer(table).writerows([_COLUMNS, *(map(cell, row) for row in _rows(results))])
+    csv.writer(table).writerows(map(cell, row) for row in rows)
     return table.getvalue()
 
 

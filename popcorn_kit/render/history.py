@@ -30,11 +30,15 @@ def show_runs(console: Console, runs: Sequence[Summary], total: int) -> None:
         say(console, (f"Showing {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
 
 
-def show_run(console: Console, run: Run) -> None:
+def show_run(console: Console, run: Run, heatmap: Sequence[str] = ()) -> None:
     summary, result = run.summary, run.result
     say(console, (f"run {summary.id}", "bold"), f"  pk {summary.kind}, {local_time(summary.time)}")
     if run.comparison:
         show_comparison(console, run.comparison)
+    elif run.tuning:
+        from popcorn_kit.render.tuning import show_tuning  # it loads the whole tuner
+
+        show_tuning(console, run.tuning, heatmap)
     elif run.profile:
         show_profile(console, run.profile)
     else:

@@ -28,7 +28,7 @@ def result_json(result: Result) -> dict[str, Any]:
         **fields,
         "verdict": result.verdict,
         "official": result.official,
-        "findings": list(map(_finding, result.findings)),
+        "findings": list(map(finding_json, result.findings)),
         "benchmarks": list(map(_benchmark, result.benchmarks)),
     }
 
@@ -40,9 +40,9 @@ def partial_result_json(result: Result) -> dict[str, Any]:
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
     return {
-        **_speedup(comparison.speedup),
-        "cases": [{**asdict(case), **_speedup(case.speedup)} for case in comparison.cases],
-        "findings": list(map(_finding, comparison.findings)),
+        **speedup_json(comparison.speedup),
+        "cases": [{**asdict(case), **speedup_json(case.speedup)} for case in comparison.cases],
+        "findings": list(map(finding_json, comparison.findings)),
         "results": list(map(result_json, comparison.results)),
     }
 
@@ -57,7 +57,7 @@ def problem_json(problem: Problem) -> dict[str, Any]:
     return {**fields, "scored": problem.scored}
 
 
-def _speedup(speedup: Speedup | None) -> dict[str, Any]:
+def speedup_json(speedup: Speedup | None) -> dict[str, Any]:
     return {
         "verdict": speedup and speedup.verdict,
         "speedup": speedup and speedup.value,
@@ -66,7 +66,7 @@ def _speedup(speedup: Speedup | None) -> dict[str, Any]:
     }
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def finding_json(finding: Finding) -> dict[str, Any]:
     fields = {
         **asdict(finding),
         "severity": finding.severity,

@@ -10,7 +10,7 @@ from popcorn_kit.history.sources import source_diff
 from popcorn_kit.report.ranks import relative_error, tied_ranks
 from popcorn_kit.report.yardsticks import Yardsticks, yardsticks
 
-_YARDSTICK_RUNS = 10
+_YARDSTICK_RUNS, _SEARCHES = 10, 5
 Arena = tuple[str, str, str | None]
 
 
@@ -36,6 +36,7 @@ class Board:
     runs: int
     scores: tuple[Summary, ...]  # of all its runs that rank, the oldest first
     yardsticks: Yardsticks
+    searches: tuple[Run, ...] = ()  # the latest of each file, the newest first
 
     @property
     def ranking(self) -> tuple[str, str]:
@@ -93,10 +94,12 @@ class _BoardMaker:
         others.sort(key=lambda runs: -runs[-1].id)
         unranked = self._load(map(self._telling, others[: (limit + 1) // 2]))
         entries = (*self._ranked(list(best.values()), limit), *map(self._entry, unranked))
-        marks = self._yardsticks()
+        marks, searches = self._yardsticks(), self._searches()
         errors = tuple(str(each) for each in self._loaded.values() if isinstance(each, StoreError))
         left_out = len(self._by_source) - len(entries)
-        return Board(*self._arena, entries, left_out, errors, len(self._runs), self._scores, marks)
+        return Board(
+            *self._arena, entries, left_out, errors, len(self._runs), self._scores, marks, searches
+        )
 
     def _ranked(self, best: Sequence[Summary], limit: int) -> Iterator[Entry]:
         """The first few, and the latest work wherever it stands."""
@@ -131,6 +134,14 @@ class _BoardMaker:
         ]
         results = {run.summary.id: run.result for run in recent}.values()
         return yardsticks(results, split_scoring(self._runs[0].scoring)[0])
+
+    def _searches(self) -> tuple[Run, ...]:
+        tunes = [run for run in self._runs if run.kind == "tune"][-4 * _SEARCHES :]
+        latest: dict[str, Run] = {}
+        for run in self._load(reversed(tunes)):
+            if run.tuning and run.tuning.trials:
+                latest.setdefault(run.summary.file, run)
+        return tuple(latest.values())[:_SEARCHES]
 
     def _latest(self, runs: Sequence[Summary], kind: str, count: int) -> list[Run]:
         return self._load(

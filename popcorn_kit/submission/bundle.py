@@ -1,7 +1,7 @@
 """Making one text out of a submission and the files that it reads."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from pathlib import Path
@@ -42,8 +42,9 @@ class _Edit:
     is_read: bool = False
 
 
-def bundle(source: str, tree: ast.Module, path: Path) -> Bundle:
-    bundler = _Bundler(source, tree, path)
+def bundle(source: str, tree: ast.Module, path: Path, texts: Mapping[Path, str] = {}) -> Bundle:
+    """`texts` stand in for the files of those names."""
+    bundler = _Bundler(source, tree, path, texts)
     raw, edits = source.encode(), sorted(bundler.edits(tree))
     text, python_lines = _apply(raw, edits)
     if len(text.encode()) > MAX_BYTES:
@@ -59,8 +60,11 @@ def bundle(source: str, tree: ast.Module, path: Path) -> Bundle:
 
 
 class _Bundler:
-    def __init__(self, source: str, tree: ast.Module, path: Path) -> None:
+    def __init__(
+        self, source: str, tree: ast.Module, path: Path, texts: Mapping[Path, str]
+    ) -> None:
         self.inlined: dict[Path, str] = {}
+        self._texts = texts
         self.files = FileUse(tree, path)
         self._path = path
         self._lines = source.split("\n")
@@ -147,7 +151,7 @@ class _Bundler:
 
     def _read(self, file: Path) -> str:
         if file not in self.inlined:
-            self.inlined[file] = clean_text(read_bytes(file), file)
+            self.inlined[file] = self._texts.get(file) or clean_text(read_bytes(file), file)
         return self.inlined[file]
 
     def _start(self, node: ast.expr | ast.stmt) -> int:

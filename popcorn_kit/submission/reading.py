@@ -5,8 +5,9 @@ import hashlib
 import os
 import re
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +15,12 @@ from popcorn_kit.cuda_text import kernel_names
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu
+from popcorn_kit.knobs import Template
+from popcorn_kit.knobs.definitions import BASE
+from popcorn_kit.knobs.edits import Edit, edited
 from popcorn_kit.problem import Problem, find_problem, known_names, problem_named
 from popcorn_kit.records import Sources
-from popcorn_kit.submission.bundle import Bundle, bundle
+from popcorn_kit.submission.bundle import SOURCE_SUFFIXES, Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
 from popcorn_kit.submission.limits import UnusableError, as_read, clean_text, read_bytes
 
@@ -109,21 +113,64 @@ class Submission:
         lines = self.bundle.python_lines
         return lines[min(max(bundle_line, 1), len(lines)) - 1]
 
+    def with_edits(self, edits: Sequence[Edit]) -> "Submission":
+        """From the texts as they were read, whatever has been saved since."""
+        saved = edited(self.path, self.saved, edits)
+        texts = {file: edited(file, text, edits) for file, text in self.bundle.inlined.items()}
+        changed = replace(self, saved=saved, source=(source := as_read(saved)))
+        try:
+            bundled = bundle(source, _parse(source, self.path), self.path, texts)
+        except UnusableError as error:
+            return replace(changed, bundle=Bundle(source, (1,), {}), flaw=error.finding)
+        return replace(changed, bundle=bundled)
+
 
 def read_submission(path: Path, problem: str | None = None) -> Submission:
+    saved, bundled, flaw = _read(path)
+    source = as_read(saved)
+    chosen = find_problem(problem) if problem else _problem_for(path, source, flaw)
+    return Submission(path, chosen, saved, source, bundled, path.suffix, flaw)
+
+
+def read_sources(path: Path) -> dict[Path, str]:
+    """Of a submission for any problem, or of a lone C++ file."""
+    if path.suffix.lower() in SOURCE_SUFFIXES and path.is_file():
+        try:
+            return {path: clean_text(read_bytes(path), path)}
+        except UnusableError as error:
+            raise _refusal(error.finding) from None
+    saved, bundled, flaw = _read(path)
+    if flaw:
+        raise _refusal(flaw)
+    return {path: as_read(saved), **bundled.inlined}
+
+
+def _refusal(flaw: Finding) -> KitError:
+    return KitError(f"{flaw.file}{f':{flaw.line}' if flaw.line else ''}: {flaw.message}")
+
+
+def _read(path: Path) -> tuple[str, Bundle, Finding | None]:
     _require_python_file(path)
     raw = read_bytes(path)
     saved = raw.decode(errors="replace")
     source = as_read(saved)
-    flaw = None
     try:
         if not clean_text(raw, path).strip():
             raise UnusableError("empty-file", "The file is empty. Start from `pk new`.", path)
-        bundled = bundle(source, _parse(source, path), path)
+        return saved, _untuned(source, _parse(source, path), path), None
     except UnusableError as error:
-        flaw, bundled = error.finding, Bundle(source, (1,), {})
-    chosen = find_problem(problem) if problem else _problem_for(path, source, flaw)
-    return Submission(path, chosen, saved, source, bundled, path.suffix, flaw)
+        return saved, Bundle(source, (1,), {}), error.finding
+
+
+def _untuned(source: str, tree: ast.Module, path: Path) -> Bundle:
+    """A .cu file in CCCL's style needs TUNE_BASE until its knobs have values."""
+    bundled = bundle(source, tree, path)
+    if any(BASE in text for text in bundled.inlined.values()):
+        with suppress(KitError):  # a malformed directive is `pk tune`'s to refuse
+            edits = Template({path: source, **bundled.inlined}).base()
+            texts = {file: edited(file, text, edits) for file, text in bundled.inlined.items()}
+            return replace(bundle(source, tree, path, texts), inlined=bundled.inlined)
+    return bundled
 
 
 def find_submissions(paths: Iterable[Path]) -> list[Path]:

@@ -22,7 +22,7 @@ class Workspace:
         with FileLock(runs / "lock"):
             _remove_abandoned(runs)
             self.root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=runs))
-            self._lock = FileLock(self.root / "lock")
+            self._lock = FileLock(self.root / "lock", thread_local=False)
             self._lock.acquire()
         self.stage = self.root / "stage"
         self.stage.mkdir()

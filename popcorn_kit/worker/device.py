@@ -65,6 +65,10 @@ def raise_launch_error() -> None:
         torch.ones(1, device=DEVICE)
 
 
+def release_memory() -> None:
+    torch.cuda.empty_cache()
+
+
 def clear_l2() -> None:
     torch.empty(1 << 25, dtype=torch.int64, device=DEVICE).fill_(42)
 

@@ -9,6 +9,7 @@ import torch
 from popcorn_kit.differences import Difference
 from popcorn_kit.protocol import Observation, Repeat, Symptom
 from popcorn_kit.specs import Spec, with_seed_step
+from popcorn_kit.stats import SEED_STEP
 from popcorn_kit.worker import device
 from popcorn_kit.worker.candidate import Candidate
 from popcorn_kit.worker.compare import compare, explain, form_faults
@@ -160,7 +161,7 @@ def repeat(oracle: Oracle, candidate: Candidate, request: Repeat) -> Observation
     """Call many times, moving between inputs that share their addresses."""
     spec = request.spec
     candidate.announce(spec)
-    first, second = oracle.generate(spec), oracle.generate(with_seed_step(spec, 13))
+    first, second = oracle.generate(spec), oracle.generate(with_seed_step(spec, SEED_STEP))
     inputs = [first, second]
     if first[0].nbytes < _LARGE_BYTES:
         inputs.append(_blend(second, first))

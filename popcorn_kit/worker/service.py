@@ -11,7 +11,7 @@ from pathlib import Path
 from popcorn_kit import protocol as p
 from popcorn_kit.worker import probes, timing
 from popcorn_kit.worker.candidate import Candidate, SubmissionError
-from popcorn_kit.worker.device import create_context, environment
+from popcorn_kit.worker.device import create_context, environment, release_memory
 from popcorn_kit.worker.oracle import Oracle
 from popcorn_kit.worker.trace import counted, timeline, trace
 
@@ -72,6 +72,9 @@ class Service:
                 return probes.repeat(oracle, candidate, request)
             case p.Trace(spec):
                 return trace(oracle, candidate, spec)
+            case p.Release():
+                release_memory()
+                return p.Observation()
             case p.Timeline(spec):
                 return timeline(oracle, candidate, spec)
             case p.Counted(spec):

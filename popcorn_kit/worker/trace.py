@@ -14,7 +14,7 @@ from popcorn_kit.records import Launch, Span
 from popcorn_kit.specs import Spec
 from popcorn_kit.worker import device
 from popcorn_kit.worker.candidate import Candidate
-from popcorn_kit.worker.oracle import Oracle
+from popcorn_kit.worker.oracle import Data, Oracle
 
 _MARKER = "spin_kernel"
 # Several milliseconds: the host has queued the whole call before the opening marker ends.
@@ -25,9 +25,7 @@ _TIMELINE_CALLS, _TIMELINE_SECONDS, _TIMELINE_CLEARS = 21, 1, 2
 
 def trace(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
     """Markers on the timed stream stand where the start and end events would."""
-    candidate.announce(spec)
-    data = oracle.generate(spec)
-    candidate.call(data)  # builds, autotuning and graph capture stay out of the trace
+    data = _warmed_up(oracle, candidate, spec)
     with _profiler() as profile, candidate.blamed():
         torch.cuda._sleep(1)  # a profile's first launch is slow on the host
         torch.cuda._sleep(_HOLD_CYCLES)
@@ -47,9 +45,7 @@ def trace(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
 
 def timeline(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
     """Calls as the server times them. The end of the fill that clears L2 is each one's origin."""
-    candidate.announce(spec)
-    data = oracle.generate(spec)
-    candidate.call(data)
+    data = _warmed_up(oracle, candidate, spec)
     deadline = device.seconds() + _TIMELINE_SECONDS
     with _profiler() as profile, candidate.blamed():
         for call in range(_TIMELINE_CALLS):
@@ -70,13 +66,19 @@ def timeline(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
 
 
 def counted(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
-    candidate.announce(spec)
-    data = oracle.generate(spec)
-    candidate.call(data)
+    data = _warmed_up(oracle, candidate, spec)
     with candidate.blamed(), torch.cuda.profiler.profile():
         candidate.kernel(data)
         device.synchronize()
     return Observation()
+
+
+def _warmed_up(oracle: Oracle, candidate: Candidate, spec: Spec) -> Data:
+    """Builds, autotuning and graph capture stay out of what is profiled."""
+    candidate.announce(spec)
+    data = oracle.generate(spec)
+    candidate.call(data)
+    return data
 
 
 def _profiler() -> Any:

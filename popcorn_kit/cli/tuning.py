@@ -1,0 +1,145 @@
+"""`pk tune`. It imports its use case late, to keep --help quick."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from popcorn_kit.cli import common
+from popcorn_kit.cli.common import (
+    DeviceOption,
+    ForceOption,
+    HeatmapOption,
+    JsonOption,
+    ProblemOption,
+    TimeoutOption,
+    err,
+    out,
+)
+from popcorn_kit.errors import KitError, unusable
+from popcorn_kit.findings import verdict_of
+from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options, program
+from popcorn_kit.render.json_view import document
+from popcorn_kit.render.text import say
+
+if TYPE_CHECKING:
+    from popcorn_kit.tune import Tuned
+    from popcorn_kit.tune.output import Destination
+    from popcorn_kit.tunings import Tuning
+
+
+def tune(
+    file: Annotated[Path, typer.Argument(help="A submission with %RANGE% or %CHOICE% comments.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the knobs and count the variants.")
+    ] = False,
+    budget: Annotated[
+        float, typer.Option(metavar="S", help="Seconds for the search, before the final.")
+    ] = DEFAULT_BUDGET,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="The most variants.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="For the winner: a .py file, or a folder."),
+    ] = None,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Write the winner into the submission.")
+    ] = False,
+    case: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="Tune for this case, or all; may be repeated."),
+    ] = None,
+    weighted: Annotated[
+        bool, typer.Option("--weighted", help="Tune for CCCL's weighted speedup over sizes.")
+    ] = False,
+    heatmap: HeatmapOption = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Every trial.")] = None,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Builds at once.")] = None,
+    rounds: Annotated[int, typer.Option(metavar="N", help="Of the final.")] = DEFAULT_ROUNDS,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no earlier trial.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the order of the trials.")] = 0,
+    official: Annotated[
+        bool, typer.Option("--official", help="Hold variants to the official check alone.")
+    ] = False,
+    force: ForceOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Search a submission's knobs, checking every variant, and write the winner."""
+    if dry_run:
+        _survey(file, json)
+        return
+    from popcorn_kit.cli.exporting import Exports
+    from popcorn_kit.history.journal import Journal
+    from popcorn_kit.render.tuning_data import tuning_csv
+    from popcorn_kit.submission import read_submission
+    from popcorn_kit.tune import InterruptedSearch, Plan, tune
+    from popcorn_kit.tune.output import Destination
+
+    knobs = common.listed(heatmap)
+    plan = Plan(budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs)
+    exports = Exports([(csv, ".csv", tuning_csv)], force)
+    destination = Destination(output, in_place, force)
+    destination.require_usable(read_submission(file, problem))
+    journal = Journal(not fresh, lambda error: common.warn(f"This search cannot resume. {error}"))
+    with common.interruptible(json), common.progress() as progress:
+        try:
+            tuned = tune(file, Options(problem, device, timeout, progress), plan, journal)
+            tuning, status = tuned.tuning, _exit_code(tuned.tuning, official)
+        except InterruptedSearch as interrupted:
+            tuned, tuning, status = None, interrupted.tuning, common.INTERRUPTED
+    files, errors = _write(destination, tuned)
+    errors += exports.write(tuning) if tuning.trials else []
+    _show(tuning, files, errors, json)
+    raise typer.Exit(common.UNUSABLE if errors else status)
+
+
+def _survey(file: Path, json: bool) -> None:
+    from popcorn_kit.render.tuning import show_survey
+    from popcorn_kit.render.tuning_data import survey_json
+    from popcorn_kit.tune import survey
+
+    template = survey(file)
+    if json:
+        print(document(**survey_json(template)))
+    else:
+        show_survey(out, template)
+
+
+def _exit_code(tuning: "Tuning", official_only: bool) -> int:
+    if tuning.best:
+        return common.PASSED
+    verdicts = [tuning.result.gate(official_only), verdict_of(tuning.findings)]
+    verdicts += ["not-run" if trial.status == "not-run" else "fail" for trial in tuning.trials]
+    return common.exit_code(verdicts) or common.FAILED
+
+
+def _write(destination: "Destination", tuned: "Tuned | None") -> tuple[list[Path], list[str]]:
+    """Trouble here must not cost the search's results."""
+    try:
+        return destination.write(tuned) if tuned else [], []
+    except (KitError, OSError) as error:
+        return [], [str(unusable(error))]
+
+
+def _show(tuning: "Tuning", files: list[Path], errors: list[str], json: bool) -> None:
+    from popcorn_kit.cli.remembering import numbers_of
+    from popcorn_kit.render.tuning import show_tuning
+    from popcorn_kit.render.tuning_data import tuning_json
+
+    if not json:
+        show_tuning(out, tuning)
+    runs = numbers_of("tune", tuning, json)
+    for error in errors:
+        common.show_error(error)
+    if json:
+        print(
+            document(**tuning_json(tuning), files=list(map(str, files)), runs=runs, errors=errors)
+        )
+    elif files:
+        say(out, f"Wrote {' and '.join(map(str, files))}.")
+    elif tuning.best and tuning.best.speedup and runs:
+        restore = shlex.join([*program(), "history", "restore", str(runs[0])])
+        say(err, "No file was written. This writes the winner: ", (restore, "cyan"))

@@ -1,0 +1,62 @@
+"""Heatmaps in the terminal, side by side where they fit."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, zip_longest
+
+from rich.console import Console
+from rich.text import Text
+
+from popcorn_kit.render.text import micros, say
+from popcorn_kit.specs import format_spec
+from popcorn_kit.tune.heatmaps import Heatmap, Place
+
+_SHADES = [f"color(16) on color({number})" for number in (77, 149, 186, 222, 215, 209)]
+_GAP = 3
+
+
+def show_heatmaps(console: Console, maps: Sequence[Heatmap]) -> None:
+    for case, same in by_case(maps):
+        console.print()
+        say(console, (case, "bold"), ("  µs; * marks each map's best", "dim"), indent=2)
+        blocks = [list(_lines(each)) for each in same]
+        width = max(line.cell_len for block in blocks for line in block) + _GAP
+        abreast = max(1, (console.width - 2 + _GAP) // width)
+        for first in range(0, len(blocks), abreast):
+            for lines in zip_longest(*blocks[first : first + abreast], fillvalue=Text()):
+                padded = (Text.assemble(line, " " * (width - line.cell_len)) for line in lines)
+                row = Text.assemble("  ", *padded)
+                row.rstrip()
+                console.print(row, soft_wrap=True)
+
+
+def by_case(maps: Iterable[Heatmap]) -> list[tuple[str, list[Heatmap]]]:
+    return [(case, list(same)) for case, same in groupby(maps, lambda m: format_spec(m.case))]
+
+
+def cell_words(heatmap: Heatmap, place: Place) -> str:
+    cell = heatmap.cells.get(place, "·")
+    if isinstance(cell, str):
+        return cell
+    return f"{cell:,.0f}" if cell >= 1000 else micros(cell)
+
+
+def corner(heatmap: Heatmap) -> str:
+    return " \\ ".join(filter(None, heatmap.axes))
+
+
+def _lines(heatmap: Heatmap) -> Iterator[Text]:
+    best = heatmap.best
+    side = max(len(str(word)) for word in (corner(heatmap), *heatmap.rows))
+    words = [*heatmap.columns, *(cell_words(heatmap, place) for place in heatmap.cells)]
+    width = max(len(str(word)) for word in words) + 1
+    if heatmap.algorithm:
+        yield Text(heatmap.algorithm, "bold")
+    heading = "".join(f"{column:>{width}} " for column in heatmap.columns)
+    yield Text(f"{corner(heatmap):>{side}} {heading}", "dim")
+    for row in heatmap.rows:
+        line = Text.assemble((f"{row:>{side}} ", "dim"))
+        for place in ((row, column) for column in heatmap.columns):
+            shade, mark = heatmap.shade(place), "*" if place == best else " "
+            style = "dim" if shade is None else _SHADES[shade] + " bold" * (place == best)
+            line.append(f"{cell_words(heatmap, place):>{width}}{mark}", style)
+        yield line

@@ -1,0 +1,141 @@
+"""A search in the terminal. The report shows the same rows and sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from rich.console import Console
+
+from popcorn_kit.knobs import Template
+from popcorn_kit.render.heatmaps import show_heatmaps
+from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
+from popcorn_kit.render.text import counted, micros, one_line, say, table
+from popcorn_kit.specs import format_spec
+from popcorn_kit.speedup import CONFIDENCE
+from popcorn_kit.tune.heatmaps import heatmaps
+from popcorn_kit.tune.influence import influences
+from popcorn_kit.tunings import Finalist, Knob, Tuning, speedups, variant_name
+
+TOP = 7
+_FAILURES = 5
+_METHODS = {"grid": "in random order", "optuna": "chosen by Optuna", "random": "drawn at random"}
+Rows = list[list[str]]
+
+
+def show_survey(console: Console, template: Template) -> None:
+    space = template.space
+
+    def row(knob: Knob) -> list[str]:
+        default = template.untuned.get(knob.name, "-")
+        how = "passed as a macro" if knob.name in template.macros else f"replaces {default}"
+        values = ":".join(map(str, knob.span)) if knob.span else ",".join(map(str, knob.choices))
+        return [knob.name, knob.label, f"{len(knob.values):,}", values, how]
+
+    heading = ["knob", "label", "count", "values", ""]
+    table(console, [heading, *map(row, space.knobs)], indent=0, left=(0, 1, 3, 4))
+    for requirement in space.requirements:
+        say(console, ("requires ", "bold"), requirement.text)
+    count = ("" if space.is_count_exact else "About ") + counted(space.count, "variant")
+    rest = f", of {space.combinations:,} combinations" if space.requirements else ""
+    say(console, (count, "bold"), f"{rest}.")
+
+
+def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -> None:
+    maps = list(heatmaps(tuning, heatmap))
+    show_heading(console, tuning.result)
+    if tuning.objective:
+        show_heatmaps(console, maps)
+        for rows in (top_rows(tuning), influence_rows(tuning), final_rows(tuning)):
+            if len(rows) > 1:
+                console.print()
+                table(console, rows)
+        console.print()
+        for label, words in facts(tuning):
+            say(console, (f"{label:9}", "bold"), one_line(words), indent=2)
+    show_findings(console, tuning.result)
+    for finding in tuning.findings:
+        show_finding(console, finding)
+    if tuning.best or tuning.result.verdict != "pass":
+        show_verdict(console, tuning.result)
+    if tuning.objective is None:
+        say(
+            console,
+            ("Nothing was tuned.", "bold red"),
+            " The file must pass and be timed as it is.",
+        )
+
+
+def top_rows(tuning: Tuning) -> Rows:
+    rows = [["top variants", "score, µs", "speedup", "min", "mean", "max"]]
+    for trial, speedup in tuning.ranked[:TOP]:
+        gains = speedups(tuning.base_us, trial.times_us)
+        figures = (f"{value:.3f}" for value in (speedup, min(gains), fmean(gains), max(gains)))
+        name = variant_name(tuning.knobs, trial.knobs)
+        rows.append([name, micros(tuning.score_us(trial.times_us)), *figures])
+    return rows
+
+
+def influence_rows(tuning: Tuning) -> Rows:
+    heading = ["knob", "explains", "best value", "worst value", "which at best is"]
+    return [heading] + [
+        [each.knob.label, f"{each.share:.0%}", f"{each.best}", f"{each.worst}", cost]
+        for each in influences(tuning)
+        for cost in [f"{each.cost:.2f}× slower"]
+    ]
+
+
+def final_rows(tuning: Tuning) -> Rows:
+    def row(finalist: Finalist) -> list[str]:
+        score = micros(tuning.score_us(finalist.times_us))
+        if finalist.speedup is None:
+            return ["base", score, "1.000", ""]
+        low, high = finalist.speedup.interval
+        name = variant_name(tuning.knobs, finalist.knobs)
+        return [name, score, f"{finalist.speedup.value:.3f}", f"{low:.3f} to {high:.3f}"]
+
+    heading = ["final", "score, µs", "speedup", f"{CONFIDENCE:.0%} interval"]
+    return [heading, *map(row, tuning.finalists)] if len(tuning.finalists) > 1 else []
+
+
+def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
+    yield "goal", _goal(tuning)
+    yield "coverage", _coverage(tuning)
+    failed = [each for each in tuning.trials if not each.times_us and each.status != "dropped"]
+    for trial in failed[:_FAILURES]:
+        yield "failed", f"{variant_name(tuning.knobs, trial.knobs)}: {trial.message}"
+    if len(failed) > _FAILURES:
+        yield "failed", f"{len(failed) - _FAILURES:,} more; --csv and --json list all"
+    if best := tuning.best:
+        values = ", ".join(f"{name} = {value}" for name, value in best.knobs.items())
+        gain = f"{best.speedup.value:.3f}× as fast as the base" if best.speedup else "the base"
+        yield (
+            "winner",
+            f"{values or 'untuned'}: {micros(tuning.score_us(best.times_us))} µs, {gain}",
+        )
+    elif not tuning.ranked and not tuning.findings:
+        yield "winner", "none, since no variant both built and passed"
+
+
+def _goal(tuning: Tuning) -> str:
+    objective, here = tuning.objective, tuning.result.environment
+    assert objective and here
+    mean = "geometric mean" if objective.ranking_by == "geom" else "mean"
+    goal = f"the {mean} of the times on {len(objective.cases)} cases"
+    if len(objective.cases) == 1:
+        goal = f"the time on {format_spec(objective.cases[0])}"
+    elif objective.weights:
+        goal = f"the mean speedup on {len(objective.cases)} cases, weighted by size as in CCCL"
+    warning = ". CPU times say nothing about the leaderboard" * (here.device == "cpu")
+    return f"{goal}; the base scores {micros(tuning.score_us(tuning.base_us))} µs{warning}"
+
+
+def _coverage(tuning: Tuning) -> str:
+    tried, about = len(tuning.trials), "" if tuning.space_is_exact else "about "
+    counts = Counter(trial.status for trial in tuning.trials).most_common()
+    how = "the full grid" if tried == tuning.space else _METHODS[tuning.method]
+    resumed = f", {tuning.resumed:,} of them from the history" if tuning.resumed else ""
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts) or "none finished"
+    return (
+        f"{tried:,} of {about}{counted(tuning.space, 'variant')} ({tried / tuning.space:.1%}), "
+        f"{how}{resumed}: {tally}; {tuning.seconds['total']:,.0f} s in all"
+    )

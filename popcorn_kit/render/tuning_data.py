@@ -1,0 +1,83 @@
+"""A search for programs: as JSON, and as CSV with a row for each variant."""
+
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from popcorn_kit.knobs import Template
+from popcorn_kit.render.export import csv_text
+from popcorn_kit.render.json_view import finding_json, result_json, speedup_json
+from popcorn_kit.specs import format_spec
+from popcorn_kit.tune.influence import influences
+from popcorn_kit.tunings import Finalist, Knob, Trial, Tuning, speedups, variant_name
+
+_FIGURES = ("score_us", "speedup", "min_speedup", "mean_speedup", "max_speedup")
+
+
+def survey_json(template: Template) -> dict[str, Any]:
+    space = template.space
+    return {
+        "space": space.count,
+        "space_is_exact": space.is_count_exact,
+        "knobs": list(map(_knob, space.knobs)),
+        "best": None,
+        "trials": [],
+    }
+
+
+def tuning_json(tuning: Tuning) -> dict[str, Any]:
+    def finalist(each: Finalist) -> dict[str, Any]:
+        timed = {"score_us": tuning.score_us(each.times_us), "is_base": each.speedup is None}
+        return {**asdict(each), **timed, **speedup_json(each.speedup)}
+
+    def trial(each: Trial) -> dict[str, Any]:
+        name = variant_name(tuning.knobs, each.knobs)
+        return {"name": name, **asdict(each), **_figures(tuning, each)}
+
+    return {
+        "space": tuning.space,
+        "space_is_exact": tuning.space_is_exact,
+        "knobs": list(map(_knob, tuning.knobs)),
+        "best": tuning.best and finalist(tuning.best),
+        "trials": list(map(trial, tuning.trials)),
+        "finalists": list(map(finalist, tuning.finalists)),
+        "objective": tuning.objective and asdict(tuning.objective),
+        "base_us": tuning.base_us,
+        "method": tuning.method,
+        "coverage": len(tuning.trials) / tuning.space,
+        "resumed": tuning.resumed,
+        "influence": [{**asdict(each), "knob": each.knob.name} for each in influences(tuning)],
+        "seconds": tuning.seconds,
+        "findings": list(map(finding_json, tuning.findings)),
+        "results": [result_json(tuning.result)],
+    }
+
+
+def tuning_csv(tuning: Tuning) -> str:
+    names = [knob.name for knob in tuning.knobs]
+    cases = [f"us at {format_spec(c)}" for c in tuning.objective.cases] if tuning.objective else []
+    trials = [trial for trial, _ in tuning.ranked] + [t for t in tuning.trials if not t.times_us]
+    rows = [
+        [
+            variant_name(tuning.knobs, trial.knobs),
+            *map(trial.knobs.get, names),
+            trial.status,
+            *_figures(tuning, trial).values(),
+            *(trial.times_us or [None] * len(cases)),
+            trial.message,
+        ]
+        for trial in trials
+    ]
+    return csv_text([["variant", *names, "status", *_FIGURES, *cases, "message"], *rows])
+
+
+def _figures(tuning: Tuning, trial: Trial) -> dict[str, float | None]:
+    if not trial.times_us:
+        return dict.fromkeys(_FIGURES)
+    gains = speedups(tuning.base_us, trial.times_us)
+    overall = tuning.score_us(trial.times_us), tuning.speedup_of(trial)
+    return dict(zip(_FIGURES, (*overall, min(gains), fmean(gains), max(gains)), strict=True))
+
+
+def _knob(knob: Knob) -> dict[str, Any]:
+    return {**asdict(knob), "count": len(knob.values)}

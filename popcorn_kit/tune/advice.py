@@ -1,0 +1,51 @@
+"""What to tell the user about a search's winner."""
+
+from collections.abc import Iterator
+
+from popcorn_kit.findings import Finding
+from popcorn_kit.knobs import Space
+from popcorn_kit.tunings import Finalist, Tuning
+
+
+def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
+    if tuning.method == "random":
+        message = (
+            "The grid does not fit the budget, and Optuna is not installed, so the variants were "
+            "drawn at random. Run `pip install optuna`."
+        )
+        yield Finding("missing-dependency", message, "warn")
+    if best := tuning.best:
+        yield from _no_gain(best)
+        yield from _edges(best, space)
+
+
+def _no_gain(best: Finalist) -> Iterator[Finding]:
+    if best.speedup is None:
+        yield Finding("no-gain", "No variant that was tried beats the file as it is.", "warn")
+    elif best.speedup.verdict != "faster":
+        message = (
+            "The winner is no real gain: the final cannot tell it from the file as it is. A change "
+            f"of {best.speedup.detectable:.1%} would have shown; more --rounds show a smaller one."
+        )
+        yield Finding("no-gain", message, "warn")
+
+
+def _edges(best: Finalist, space: Space) -> Iterator[Finding]:
+    if (point := space.point(best.knobs)) is None:
+        return
+    movable = {
+        axis
+        for other in filter(space.allows, space.neighbours(point))
+        for axis, at in enumerate(point)
+        if other[axis] != at
+    }
+    for axis, (knob, at) in enumerate(zip(space.knobs, point, strict=True)):
+        value, size = knob.values[at], len(knob.values)
+        is_switch = size == 2 and list(knob.values) == [0, 1]
+        if axis in movable and at in (0, size - 1) and not (knob.is_algorithm or is_switch):
+            end, beyond = ("highest", "higher") if at else ("lowest", "lower")
+            message = (
+                f"{knob.name} = {value} is the {end} value of its range. If a {beyond} one is "
+                "possible, widen the range and tune again: the trials so far are kept."
+            )
+            yield Finding("range-edge", message, "warn")

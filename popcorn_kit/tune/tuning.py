@@ -1,0 +1,220 @@
+"""The order of a search: the base, the variants, the final."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from popcorn_kit.builds.store import key_of
+from popcorn_kit.check.evaluation import evaluate
+from popcorn_kit.check.ledger import Ledger
+from popcorn_kit.check.official import time_scored
+from popcorn_kit.compare.conditions import Conditions
+from popcorn_kit.errors import KitError
+from popcorn_kit.findings import Finding
+from popcorn_kit.history.journal import Journal
+from popcorn_kit.knobs import Template
+from popcorn_kit.knobs.directives import FORMS
+from popcorn_kit.knobs.edits import Edit
+from popcorn_kit.options import Options
+from popcorn_kit.session import Session
+from popcorn_kit.submission import Submission, read_submission
+from popcorn_kit.submission.reading import read_sources
+from popcorn_kit.tune.advice import advice
+from popcorn_kit.tune.batches import Bench
+from popcorn_kit.tune.final import BaseFailedError, Contender, Final
+from popcorn_kit.tune.heatmaps import named_knobs
+from popcorn_kit.tune.objectives import asked_cases, objective_of
+from popcorn_kit.tune.plan import Plan
+from popcorn_kit.tune.search import Search
+from popcorn_kit.tune.statuses import failed_trial
+from popcorn_kit.tunings import Objective, Settings, Trial, Tuning
+
+# A variant that seems slower than this against the base is not worth a place in the final.
+_IN_REACH = 0.95
+
+
+@dataclass(frozen=True)
+class Tuned:
+    tuning: Tuning
+    original: Submission
+    edits: tuple[Edit, ...] = ()  # that write the winner into it
+
+
+@dataclass
+class InterruptedSearch(KeyboardInterrupt):
+    """Ctrl-C, with the trials so far."""
+
+    tuning: Tuning
+
+
+def survey(path: Path) -> Template:
+    """The knobs of a submission or of one C++ file. Nothing is built."""
+    return _template(read_sources(path), path)
+
+
+def tune(
+    path: Path,
+    options: Options | None = None,
+    plan: Plan | None = None,
+    journal: Journal | None = None,
+) -> Tuned:
+    """With a `journal`, trials are kept in the history, and earlier ones are not repeated."""
+    options, plan = options or Options(), plan or Plan()
+    original = read_submission(path, options.problem)
+    template = _template(read_sources(path) if original.flaw else original.sources, path)
+    template.require_used()
+    if not template.space.count:
+        raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")
+    return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
+
+
+def _template(sources: dict[Path, str], path: Path) -> Template:
+    template = Template(sources)
+    if not template.space.knobs:
+        raise KitError(
+            f"{path} has no knobs. Declare one in a comment: `{FORMS['RANGE']}` or "
+            f"`{FORMS['CHOICE']}`. See docs/tuning.md."
+        )
+    return template
+
+
+class _Tuner:
+    def __init__(
+        self,
+        original: Submission,
+        template: Template,
+        options: Options,
+        plan: Plan,
+        journal: Journal,
+    ) -> None:
+        self._original, self._template, self._journal = original, template, journal
+        self._options, self._plan = options, plan
+        self._heatmap = tuple(k.name for k in named_knobs(template.space.knobs, plan.heatmap))
+        self._asked = asked_cases(original.problem, plan)
+        self._base = original.with_edits(template.base())
+        self._objective: Objective | None = None
+
+    def run(self) -> Tuned:
+        started, space = time.monotonic(), self._template.space
+        official_only = self._plan.official_only
+        result = evaluate(self._base, self._options, self._time_base, official_only=official_only)
+        tuning = Tuning(
+            result, space.knobs, space.count, space.is_count_exact, heatmap=self._heatmap
+        )
+        if result.gate(official_only) != "pass" or not (self._objective and result.environment):
+            return Tuned(tuning, self._original)
+        if not result.benchmarks:
+            message = "Triton's interpreter has no times to tune by. Run this on a GPU."
+            return self._without_search(tuning, Finding("needs-gpu", message, "not-run"))
+        bench, timed = Bench(self._options, self._objective, official_only), list[Trial]()
+        bench.slowest_base_us = max(each.median_us for each in result.benchmarks)
+        bench.run([(self._template.untuned, self._base)], timed.append)
+        if not timed[0].times_us:
+            return self._without_search(tuning, _base_failure(timed[0]))
+        bench.slowest_base_us = max(bench.slowest_base_us, *timed[0].times_us)
+        bench.seconds.clear()
+        bench.seconds["base"] = time.monotonic() - started
+        tuning = replace(tuning, objective=self._objective, base_us=timed[0].times_us)
+        search = Search(
+            space, self._plan, self._plan.jobs_on(result.environment), tuning.speedup_of
+        )
+        try:
+            self._explore(search, bench, self._study(tuning))
+            final_started = time.monotonic()
+            tuning = self._conclude(search, tuning)
+            bench.seconds["final"] = time.monotonic() - final_started
+        except KeyboardInterrupt:
+            message = "Interrupted by Ctrl-C, so there is no winner. The same command goes on."
+            tuning = replace(tuning, findings=(Finding("interrupted", message, "warn"),))
+            raise InterruptedSearch(self._completed(tuning, search, bench, started)) from None
+        finally:
+            self._journal.flush()
+        tuning = self._completed(tuning, search, bench, started)
+        best = tuning.best
+        edits = self._template.variant(best.knobs) if best and best.speedup else []
+        return Tuned(tuning, self._original, tuple(edits))
+
+    def _time_base(self, session: Session, ledger: Ledger) -> bool:
+        self._objective = objective_of(session, self._asked, self._plan)
+        return time_scored(session, ledger)
+
+    def _without_search(self, tuning: Tuning, cause: Finding) -> Tuned:
+        return Tuned(replace(tuning, findings=(cause,)), self._original)
+
+    def _study(self, tuning: Tuning) -> str:
+        """Trials are reused for as long as this is the same."""
+        here, problem = tuning.result.environment, self._original.problem
+        assert here and tuning.objective
+        return key_of(
+            self._template.skeleton,
+            [path.read_bytes() for path in problem.files.values()],
+            problem.tests,
+            tuning.objective.cases,
+            (here.name, here.multiprocessors, here.driver, here.torch, here.nvcc),
+            self._plan.official_only,
+        )
+
+    def _explore(self, search: Search, bench: Bench, study: str) -> None:
+        search.resume(self._journal.open(study))
+        for trial in search.trials.values():
+            bench.note(trial)
+        for batch in search.batches():
+            self._options.progress(_standing(search, bench, self._template.space.count))
+            variants = [(knobs, self._variant(knobs)) for knobs in batch]
+            bench.run(variants, lambda trial: self._keep(search, trial))
+            self._journal.flush()
+        bench.seconds["search"] = search.seconds
+
+    def _keep(self, search: Search, trial: Trial) -> None:
+        search.add(trial)
+        self._journal.add(trial)
+
+    def _conclude(self, search: Search, tuning: Tuning) -> Tuning:
+        assert tuning.objective and tuning.result.environment
+        conditions = Conditions(tuning.result.environment.uuid)
+        final = Final(
+            self._options, self._plan, tuning.objective, conditions, lambda t: self._keep(search, t)
+        )
+        base = Contender(self._template.untuned, self._base, tuning.result)
+        ranked = self._candidates(replace(tuning, trials=tuple(search.trials.values())))
+        try:
+            placed = final.hold(base, tuning.base_us, ranked)
+        except BaseFailedError as failure:
+            return replace(tuning, findings=(_base_failure(failed_trial({}, failure.findings)),))
+        if not any(trial.times_us for trial in search.trials.values()):
+            return tuning
+        finalists, findings = tuple(each for _, each in placed), tuple(conditions.findings())
+        return replace(tuning, result=placed[0][0].result, finalists=finalists, findings=findings)
+
+    def _candidates(self, tuning: Tuning) -> Iterator[tuple[Settings, Submission]]:
+        for trial, speedup in tuning.ranked:
+            if speedup >= _IN_REACH:
+                variant = self._variant(trial.knobs)
+                if variant.sha256 != self._base.sha256:
+                    yield trial.knobs, variant
+
+    def _variant(self, knobs: Settings) -> Submission:
+        return self._original.with_edits(self._template.variant(knobs))
+
+    def _completed(self, tuning: Tuning, search: Search, bench: Bench, started: float) -> Tuning:
+        tuning = replace(
+            tuning,
+            trials=tuple(search.trials.values()),
+            resumed=search.resumed,
+            method=search.method,
+            seconds={**bench.seconds, "total": time.monotonic() - started},
+        )
+        return replace(tuning, findings=(*tuning.findings, *advice(tuning, self._template.space)))
+
+
+def _base_failure(trial: Trial) -> Finding:
+    message = f"The file passed its check as it is, but failed when timed again: {trial.message}"
+    return Finding("flaky-result", message, "not-run" if trial.status == "not-run" else "fail")
+
+
+def _standing(search: Search, bench: Bench, total: int) -> str:
+    left = search.seconds_left
+    best = f"best {bench.objective.score_us(bench.best_us):,.2f} µs"
+    estimate = "" if left is None else f", about {left:,.0f} s left"
+    return f"tried {len(search.trials):,} of {total:,} variants, {best}{estimate}"

@@ -1,0 +1,109 @@
+"""One variant in a worker of its own: built, then checked, then timed."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from popcorn_kit import protocol as p
+from popcorn_kit.build_faults import swallowed_errors
+from popcorn_kit.check.strict import edge_cases
+from popcorn_kit.findings import Finding
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.session import Limit, Session, StoppedError, open_session
+from popcorn_kit.specs import Spec, with_seed_step
+from popcorn_kit.speedup import typical
+from popcorn_kit.stats import SEED_STEP
+from popcorn_kit.submission import Submission
+from popcorn_kit.tune.statuses import is_guard
+
+GLANCE_SAMPLES = 3  # of which the first is a warm-up
+MIN_SAMPLES, MAX_SAMPLES, CASE_SECONDS = 5, 25, 0.2
+# Edge cases up to this size are cheap enough for every variant.
+_SMALL = Limit(256 << 10, 1e7)
+
+
+class Variant:
+    """Each step raises StoppedError for a variant that is out."""
+
+    session: Session
+
+    def __init__(self, submission: Submission, options: Options, official_only: bool) -> None:
+        self._submission, self._options = submission, options
+        self._request = p.Official if official_only else p.Probe
+        self._unchecked: list[p.CaseInfo] = []
+        self._stack = ExitStack()
+
+    def build(self, patience: float) -> None:
+        """`patience` limits each call, unless a call may still have to compile something."""
+        submission = self._submission
+        if submission.flaw:
+            raise StoppedError([submission.flaw])
+        session = self.session = self._stack.enter_context(open_session(submission, self._options))
+        session.link.on_suspicion = _stop_at_guard
+        session.load()
+        self._require_whole_builds()
+        compiles_late = (
+            (submission.has_cuda and not session.link.has_cuda_build)
+            or "triton" in submission.imports
+            or "compile" in submission.bundle.own_text
+        )
+        if not compiles_late and self._options.timeout == DEFAULT_TIMEOUT:
+            session.link.options = replace(self._options, timeout=min(patience, DEFAULT_TIMEOUT))
+        self._unchecked = session.runnable(session.problem.tests)
+        if self._request is p.Probe:
+            edges = (case for _, case in edge_cases(session) if case.legal)
+            self._unchecked += filter(_SMALL.admits, edges)
+
+    def check(self, sharing: int = 1) -> None:
+        """The cases still to do that fit if so many variants share the device's memory."""
+        room = self.session.limit.bytes // (sharing if self.session.link.on_gpu else 1)
+        for case in [case for case in self._unchecked if case.bytes_moved <= room]:
+            self._run(self._request(case.spec))
+            self._unchecked.remove(case)
+        self._require_whole_builds()
+
+    def time(
+        self, cases: Sequence[Spec], is_hopeless: Callable[[Sequence[float]], bool]
+    ) -> tuple[tuple[float, ...], bool]:
+        """A time for each case, and whether a glance was all that it got."""
+        glances, seconds = [], []
+        for spec in cases:
+            started = time.monotonic()
+            glances.append(min(self._samples(spec, GLANCE_SAMPLES)[1:]))
+            seconds.append((time.monotonic() - started) / GLANCE_SAMPLES)
+        if is_hopeless(glances):
+            return tuple(glances), True
+        times = []
+        for spec, each in zip(cases, seconds, strict=True):
+            count = max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES))
+            unseen = with_seed_step(spec, SEED_STEP * GLANCE_SAMPLES)
+            times.append(typical(self._samples(unseen, count)))
+        return tuple(times), False
+
+    def make_room(self) -> None:
+        """Quicker than waiting for the process to end."""
+        self._run(p.Release())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
+        return self._run(p.Sample(spec, count)).samples_us
+
+    def _run(self, request: object) -> p.Observation:
+        outcome = self.session.run(request)
+        if outcome.findings:
+            raise StoppedError(list(outcome.findings))
+        return outcome.seen
+
+    def _require_whole_builds(self) -> None:
+        """A file that catches its build's error would be timed on its fallback."""
+        if caught := swallowed_errors(self.session.link.builds, self._submission):
+            raise StoppedError([replace(caught[0], effect="fail")])
+
+
+def _stop_at_guard(suspicion: p.Suspicion) -> None:
+    """No need to wait for the ordinary build, which can take a minute to say the same."""
+    if is_guard(suspicion.message):
+        raise StoppedError([Finding("compile-error", suspicion.message)])

@@ -1,0 +1,194 @@
+// Why it is fast: it does under a twentieth of the direct sum's arithmetic, in one launch, and no
+// spectrum ever leaves the SM.
+//  - A block makes 2,048 outputs by overlap-save. It cuts the filter into parts of 2,048 taps, adds
+//    up their spectra in registers, and needs one inverse transform for them all.
+//  - One complex transform serves the signal and the filter. With z = signal + i filter, the
+//    imaginary part of z convolved with itself is twice the answer, so the spectrum is just squared.
+//    That is accurate because the contract keeps both within [-1, 1].
+//  - A transform is three radix-16 passes in registers. Squaring needs no order among the
+//    frequencies, so the inverse retraces the passes and nothing is ever sorted.
+//  - The next part's loads are in flight while this one is transformed.
+#include <cuda_runtime.h>
+
+constexpr int RADIX = 16, HALF = RADIX / 2;
+constexpr int THREADS = RADIX * RADIX;  // each holds RADIX points
+constexpr int POINTS = RADIX * THREADS;
+constexpr int PART = POINTS / 2;  // outputs of a block, and taps of a part
+constexpr int FORWARD = -1, INVERSE = 1;
+constexpr int BLOCKS_PER_SM = 2;  // %RANGE% BLOCKS_PER_SM blocks 1:3:1
+
+using Points = float2[RADIX];
+
+__device__ float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+__device__ float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
+
+// a times w, or for the forward transform times w's conjugate.
+template <int SIGN>
+__device__ float2 turned(float2 a, float2 w) {
+  return {a.x * w.x - SIGN * a.y * w.y, a.y * w.x + SIGN * a.x * w.y};
+}
+
+__device__ float2 root_of_unity(int power, int order) {
+  float2 w;
+  sincospif(2.0f * power / order, &w.y, &w.x);
+  return w;
+}
+
+template <int SIGN>
+__device__ void transform4(float2& a, float2& b, float2& c, float2& d) {
+  const float2 even = a + c, odd = b + d, u = a - c, v = b - d;
+  const float2 quarter_turned = {-SIGN * v.y, SIGN * v.x};
+  a = even + odd, b = u + quarter_turned, c = even - odd, d = u - quarter_turned;
+}
+
+template <int SIGN>
+__device__ void transform16(Points& z) {
+  constexpr float C = 0.92387953f, S = 0.38268343f, H = 0.70710678f;
+  constexpr float2 ROOTS[] = {{1, 0},  {C, S},  {H, H},  {S, C},  {0, 1},
+                              {-S, C}, {-H, H}, {-C, S}, {-1, 0}, {-C, -S}};
+  Points t;
+#pragma unroll
+  for (int a = 0; a < 4; a++) {
+    transform4<SIGN>(z[a], z[a + 4], z[a + 8], z[a + 12]);
+#pragma unroll
+    for (int b = 0; b < 4; b++)
+      t[4 * a + b] = a && b ? turned<SIGN>(z[a + 4 * b], ROOTS[a * b]) : z[a + 4 * b];
+  }
+#pragma unroll
+  for (int b = 0; b < 4; b++) transform4<SIGN>(t[b], t[b + 4], t[b + 8], t[b + 12]);
+#pragma unroll
+  for (int r = 0; r < RADIX; r++) z[r] = t[r];
+}
+
+// The points form a cube. Each pass transforms along one axis, and between two passes the threads
+// trade lines through shared memory. The padding keeps all three axes free of bank conflicts.
+struct Cube {
+  static constexpr int ROW = RADIX + 1, PLANE = RADIX * ROW;
+  float2 points[RADIX * PLANE];
+  float2 roots[THREADS];  // the factors between the second pass and the third
+};
+
+struct Line {
+  float2* first;
+  int stride;
+  __device__ void store(const Points& z) const {
+#pragma unroll
+    for (int r = 0; r < RADIX; r++) first[r * stride] = z[r];
+  }
+  __device__ void load(Points& z) const {
+#pragma unroll
+    for (int r = 0; r < RADIX; r++) z[r] = first[r * stride];
+  }
+};
+
+template <int SIGN, int STRIDE>
+__device__ void turn_all(Points& z, const float2* roots) {
+#pragma unroll
+  for (int r = 1; r < RADIX; r++) z[r] = turned<SIGN>(z[r], roots[r * STRIDE]);
+}
+
+// One thread's share of a 4,096-point transform. Its point r is number r * THREADS + threadIdx.x.
+struct Transform {
+  Line across, down, along;  // the last two stay inside one plane, which half a warp owns
+  Points outer_roots;
+  const float2* inner_roots;
+
+  __device__ Transform(Cube& cube) {
+    const int high = threadIdx.x / RADIX, low = threadIdx.x % RADIX;
+    across = {cube.points + high * Cube::ROW + low, Cube::PLANE};
+    down = {cube.points + high * Cube::PLANE + low, Cube::ROW};
+    along = {cube.points + high * Cube::PLANE + low * Cube::ROW, 1};
+    inner_roots = cube.roots + low;
+    cube.roots[threadIdx.x] = root_of_unity(high * low, THREADS);
+#pragma unroll
+    for (int r = 1; r < RADIX; r++) {
+      const int rest = r & (r - 1);  // products of at most four exact roots stay accurate
+      outer_roots[r] = rest ? turned<INVERSE>(outer_roots[rest], outer_roots[r - rest])
+                            : root_of_unity(r * threadIdx.x, POINTS);
+    }
+  }
+
+  __device__ void forward(Points& z) const {
+    transform16<FORWARD>(z);
+    turn_all<FORWARD, 1>(z, outer_roots);
+    __syncthreads();  // the last transform has been read
+    across.store(z);
+    __syncthreads();
+    down.load(z);
+    transform16<FORWARD>(z);
+    turn_all<FORWARD, RADIX>(z, inner_roots);
+    down.store(z);
+    __syncwarp();
+    along.load(z);
+    transform16<FORWARD>(z);
+  }
+
+  __device__ void inverse(Points& z) const {
+    transform16<INVERSE>(z);
+    along.store(z);
+    __syncwarp();
+    down.load(z);
+    turn_all<INVERSE, RADIX>(z, inner_roots);
+    transform16<INVERSE>(z);
+    down.store(z);
+    __syncthreads();
+    across.load(z);
+    turn_all<INVERSE, 1>(z, outer_roots);
+    transform16<INVERSE>(z);
+  }
+};
+
+// This thread's share of PART values from `first` on, or backwards. Outside the array they are 0.
+template <int STEP>
+__device__ void fetch(float (&values)[HALF], const float* array, long length, long first) {
+#pragma unroll
+  for (int r = 0; r < HALF; r++) {
+    const size_t at = first + STEP * long(r * THREADS + threadIdx.x);
+    values[r] = at < size_t(length) ? array[at] : 0;
+  }
+}
+
+__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    convolve(const float* __restrict__ signal, const float* __restrict__ taps,
+             float* __restrict__ out, long n, long k) {
+  __shared__ Cube cube;
+  const long first = long(blockIdx.x) * PART;
+  // One sample early, so that the outputs which do not wrap around are exactly the upper half.
+  const long window = first - k / 2 - 1;
+  float lower[HALF], upper[HALF], reversed[HALF];
+  fetch<1>(lower, signal, n, window);
+  fetch<1>(upper, signal, n, window + PART);
+  fetch<-1>(reversed, taps, k, PART - 1);
+  const Transform transform(cube);
+
+  Points sum = {};
+  for (long tap = 0; tap < k; tap += PART) {
+    Points z;
+#pragma unroll
+    for (int r = 0; r < HALF; r++) {
+      z[r] = {lower[r], reversed[r]};
+      z[r + HALF] = {upper[r], 0};
+      lower[r] = upper[r];
+    }
+    if (tap + PART < k) {
+      fetch<1>(upper, signal, n, window + tap + 2 * PART);
+      fetch<-1>(reversed, taps, k, tap + 2 * PART - 1);
+    }
+    transform.forward(z);
+#pragma unroll
+    for (int r = 0; r < RADIX; r++) sum[r] = sum[r] + turned<INVERSE>(z[r], z[r]);
+  }
+  transform.inverse(sum);
+#pragma unroll
+  for (int r = 0; r < HALF; r++) {
+    const long at = first + r * THREADS + threadIdx.x;
+    if (at < n) out[at] = sum[r + HALF].y * (0.5f / POINTS);
+  }
+}
+
+// Returns null, or the text of the error.
+extern "C" const char* launch(const float* signal, const float* taps, float* out, long n, long k) {
+  convolve<<<(n + PART - 1) / PART, THREADS>>>(signal, taps, out, n, k);
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}
