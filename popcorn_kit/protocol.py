@@ -17,6 +17,8 @@ Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", 
 class Prepare:
     """Create the CUDA context now. There is no reply."""
 
+    in_background: bool = False  # while the next requests are served
+
 
 @dataclass(frozen=True)
 class Open:

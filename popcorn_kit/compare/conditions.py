@@ -48,7 +48,7 @@ class Conditions:
             clocks = self._clocks_mhz
             span = f", and ran at {min(clocks)} to {max(clocks)} MHz" if clocks else ""
             message = (
-                f"The GPU was throttled by {' and '.join(causes)}{span}. Both files met that "
+                f"The GPU was throttled by {' and '.join(causes)}{span}. All files met that "
                 "alike, but the server may rank them otherwise. Let it cool, and compare again."
             )
             found.append(Finding("gpu-throttled", message, "warn"))

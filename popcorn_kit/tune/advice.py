@@ -39,13 +39,15 @@ def _edges(best: Finalist, space: Space) -> Iterator[Finding]:
         for axis, at in enumerate(point)
         if other[axis] != at
     }
-    for axis, (knob, at) in enumerate(zip(space.knobs, point, strict=True)):
-        value, size = knob.values[at], len(knob.values)
-        is_switch = size == 2 and list(knob.values) == [0, 1]
-        if axis in movable and at in (0, size - 1) and not (knob.is_algorithm or is_switch):
-            end, beyond = ("highest", "higher") if at else ("lowest", "lower")
-            message = (
-                f"{knob.name} = {value} is the {end} value of its range. If a {beyond} one is "
-                "possible, widen the range and tune again: the trials so far are kept."
-            )
-            yield Finding("range-edge", message, "warn")
+    edges = [
+        f"{knob.name} = {knob.values[at]} is the {'highest' if at else 'lowest'} value"
+        for axis, (knob, at) in enumerate(zip(space.knobs, point, strict=True))
+        if axis in movable and at in (0, len(knob.values) - 1)
+        if not knob.is_algorithm and list(knob.values[:3]) != [0, 1]  # a switch has no beyond
+    ]
+    if edges:
+        message = (
+            f"The winner lies at the edge of a range: {'; '.join(edges)}. Where one can go "
+            "further, widen the range and tune again. The trials so far are kept."
+        )
+        yield Finding("range-edge", message, "warn")

@@ -7,14 +7,15 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from popcorn_kit.options import Options
 from popcorn_kit.session import StoppedError
 from popcorn_kit.submission import Submission
+from popcorn_kit.tune.plan import MAX_JOBS
 from popcorn_kit.tune.statuses import failed_trial
 from popcorn_kit.tune.variant import Variant
 from popcorn_kit.tunings import Objective, Settings, Trial
@@ -25,18 +26,25 @@ _PATIENCE_SECONDS, _PATIENCE_CALLS = 10, 50
 Entrant = tuple[Settings, Variant]
 
 
-@dataclass
-class Bench:
-    options: Options
-    objective: Objective
-    official_only: bool
-    best_us: Sequence[float] = ()
-    slowest_base_us: float = 0
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage
+class Bench(AbstractContextManager["Bench"]):
+    def __init__(
+        self, options: Options, objective: Objective, official_only: bool, slowest_us: float
+    ) -> None:
+        """`slowest_us` is the longest call of the base that is known."""
+        self._options, self._official_only = options, official_only
+        self.objective, self._slowest_us = objective, slowest_us
+        self.best_us: Sequence[float] = ()
+        self.seconds: dict[str, float] = defaultdict(float)  # by stage
+        self._closer = ThreadPoolExecutor(MAX_JOBS)
+        self._closing: list[Future[None]] = []
+
+    def __exit__(self, *error: object) -> None:
+        self._closer.shutdown()
 
     def note(self, trial: Trial) -> None:
-        is_best = trial.status == "ok" and (not self.best_us or self._gain(trial.times_us) > 1)
-        self.best_us = trial.times_us if is_best else self.best_us
+        if trial.status == "ok" and (not self.best_us or self._gain(trial.times_us) > 1):
+            self.best_us = trial.times_us
+            self._slowest_us = max(self._slowest_us, *trial.times_us)
 
     def run(
         self, batch: Sequence[tuple[Settings, Submission]], report: Callable[[Trial], None]
@@ -45,12 +53,12 @@ class Bench:
         abandoned = threading.Event()
 
         def checkpoint() -> None:
-            self.options.checkpoint()
+            self._options.checkpoint()
             if abandoned.is_set():
                 raise CancelledError
 
-        options = replace(self.options, checkpoint=checkpoint)
-        entrants = [(knobs, Variant(each, options, self.official_only)) for knobs, each in batch]
+        options = replace(self._options, checkpoint=checkpoint)
+        entrants = [(knobs, Variant(each, options, self._official_only)) for knobs, each in batch]
         try:
             with ThreadPoolExecutor(len(batch)) as pool:
                 try:
@@ -58,8 +66,13 @@ class Bench:
                 finally:
                     abandoned.set()
         finally:
-            with self._stage("close"), ThreadPoolExecutor(len(batch)) as pool:
-                list(pool.map(Variant.close, (variant for _, variant in entrants)))
+            # A process takes long to give up its context. The next builds need not wait.
+            self._closing += [self._closer.submit(variant.close) for _, variant in entrants]
+
+    def settle(self) -> None:
+        """Wait until the earlier batches' workers are gone."""
+        while self._closing:
+            self._closing.pop().result()
 
     def _run_stages(
         self, pool: ThreadPoolExecutor, entrants: list[Entrant], report: Callable[[Trial], None]
@@ -70,16 +83,17 @@ class Bench:
                 report(failure)
             return [each for each, failure in zip(among, failures, strict=True) if not failure]
 
-        patience = _PATIENCE_SECONDS + _PATIENCE_CALLS * self.slowest_base_us / 1e6
-        with self._stage("build"):
+        patience = _PATIENCE_SECONDS + _PATIENCE_CALLS * self._slowest_us / 1e6
+        with self.stage("build"):
             built = together(lambda variant: variant.build(patience), entrants)
+            self.settle()
         if not built:
             return
         link = built[0][1].session.link
         with link.exclusive("cuda"):
-            with self._stage("check"):
+            with self.stage("check"):
                 right = together(lambda variant: variant.check(sharing=len(built)), built)
-            with link.exclusive("cpu"), self._stage("time"):
+            with link.exclusive("cpu"), self.stage("time"):
                 for entrant in right:
                     report(_failure_in(Variant.check, entrant) or self._timed(*entrant))
 
@@ -101,7 +115,7 @@ class Bench:
         return self.objective.speedup(self.best_us, times_us)
 
     @contextmanager
-    def _stage(self, name: str) -> Iterator[None]:
+    def stage(self, name: str) -> Iterator[None]:
         started = time.monotonic()
         yield
         self.seconds[name] += time.monotonic() - started

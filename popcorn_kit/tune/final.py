@@ -1,8 +1,8 @@
 """The final: the best variants that pass the full check, timed again in turns with the base."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from statistics import geometric_mean
 
 from popcorn_kit.check import evaluate
@@ -16,9 +16,11 @@ from popcorn_kit.speedup import estimate, typical
 from popcorn_kit.submission import Submission
 from popcorn_kit.tune.plan import Plan
 from popcorn_kit.tune.statuses import failed_trial
-from popcorn_kit.tunings import Finalist, Objective, Settings, Trial
+from popcorn_kit.tunings import Finalist, Objective, Settings, Trial, Tuning
 
 FINALISTS = 3
+# A variant with less than this share of the leader's speed cannot owe that to noise.
+_IN_REACH = 0.9
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Contender:
     knobs: Settings
     submission: Submission
     result: Result
+    speedup: float = 1  # as the search found it
 
 
 class BaseFailedError(Exception):
@@ -39,44 +42,48 @@ class Final:
     plan: Plan
     objective: Objective
     conditions: Conditions
+    variant: Callable[[Settings], Submission]
     disqualify: Callable[[Trial], None]
 
-    def hold(
-        self,
-        base: Contender,
-        base_us: Sequence[float],
-        ranked: Iterable[tuple[Settings, Submission]],
-    ) -> list[tuple[Contender, Finalist]]:
+    def hold(self, base: Contender, tuning: Tuning) -> list[tuple[Contender, Finalist]]:
         """The fastest first. A variant that fails now makes way for the next one."""
-        qualified, field = self._qualified(ranked), [base]
-        while len(field := [*field, *islice(qualified, FINALISTS + 1 - len(field))]) > 1:
+        waiting, field = deque(tuning.ranked), [base]
+        while len(field := self._filled(field, waiting)) > 1:
             try:
                 return self._race(field)
             except SideFailedError as failure:
                 if failure.side == 0:
                     raise BaseFailedError(failure.findings) from None
                 self.disqualify(failed_trial(field.pop(failure.side).knobs, failure.findings))
-        return [(base, Finalist(base.knobs, tuple(base_us)))]
+        return [(base, Finalist(base.knobs, tuning.base_us))]
 
-    def _qualified(self, ranked: Iterable[tuple[Settings, Submission]]) -> Iterator[Contender]:
+    def _filled(
+        self, field: list[Contender], waiting: deque[tuple[Trial, float]]
+    ) -> list[Contender]:
+        while waiting and len(field) <= FINALISTS:
+            if waiting[0][1] < _IN_REACH * max(each.speedup for each in field):
+                break
+            trial, speedup = waiting.popleft()
+            submission = self.variant(trial.knobs)
+            is_base = submission.sha256 == field[0].submission.sha256
+            if not is_base and (result := self._passing(trial.knobs, submission)):
+                field = [*field, Contender(trial.knobs, submission, result, speedup)]
+        return field
+
+    def _passing(self, knobs: Settings, submission: Submission) -> Result | None:
         official_only = self.plan.official_only
-        for knobs, submission in ranked:
-            result = evaluate(
-                submission, self.options, time_scored, official_only=official_only, narrow=False
-            )
-            if result.gate(official_only) == "pass":
-                yield Contender(knobs, submission, result)
-            else:
-                causes = [each for each in result.findings if each.effect != "warn"]
-                self.disqualify(failed_trial(knobs, causes))
+        result = evaluate(
+            submission, self.options, time_scored, official_only=official_only, narrow=False
+        )
+        if result.gate(official_only) == "pass":
+            return result
+        self.disqualify(failed_trial(knobs, [f for f in result.findings if f.effect != "warn"]))
+        return None
 
     def _race(self, field: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:
-        options = replace(
-            self.options, progress=lambda text: self.options.progress(f"final: {text}")
-        )
         submissions, objective = [each.submission for each in field], self.objective
         rounds = sample_rounds(
-            submissions, options, self.plan.rounds, self.conditions, objective.cases
+            submissions, self.options, self.plan.rounds, self.conditions, objective.cases
         )
         # By contender, then by round, then by case.
         times = [

@@ -1,8 +1,8 @@
 """The order of a search: the base, the variants, the final."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from popcorn_kit.builds.store import key_of
@@ -17,6 +17,7 @@ from popcorn_kit.knobs import Template
 from popcorn_kit.knobs.directives import FORMS
 from popcorn_kit.knobs.edits import Edit
 from popcorn_kit.options import Options
+from popcorn_kit.records import Environment
 from popcorn_kit.session import Session
 from popcorn_kit.submission import Submission, read_submission
 from popcorn_kit.submission.reading import read_sources
@@ -29,9 +30,6 @@ from popcorn_kit.tune.plan import Plan
 from popcorn_kit.tune.search import Search
 from popcorn_kit.tune.statuses import failed_trial
 from popcorn_kit.tunings import Objective, Settings, Trial, Tuning
-
-# A variant that seems slower than this against the base is not worth a place in the final.
-_IN_REACH = 0.95
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,10 @@ class _Tuner:
         self._asked = asked_cases(original.problem, plan)
         self._base = original.with_edits(template.base())
         self._objective: Objective | None = None
+        self._started = time.monotonic()
 
     def run(self) -> Tuned:
-        started, space = time.monotonic(), self._template.space
-        official_only = self._plan.official_only
+        space, official_only = self._template.space, self._plan.official_only
         result = evaluate(self._base, self._options, self._time_base, official_only=official_only)
         tuning = Tuning(
             result, space.knobs, space.count, space.is_count_exact, heatmap=self._heatmap
@@ -106,31 +104,11 @@ class _Tuner:
             return Tuned(tuning, self._original)
         if not result.benchmarks:
             message = "Triton's interpreter has no times to tune by. Run this on a GPU."
-            return self._without_search(tuning, Finding("needs-gpu", message, "not-run"))
-        bench, timed = Bench(self._options, self._objective, official_only), list[Trial]()
-        bench.slowest_base_us = max(each.median_us for each in result.benchmarks)
-        bench.run([(self._template.untuned, self._base)], timed.append)
-        if not timed[0].times_us:
-            return self._without_search(tuning, _base_failure(timed[0]))
-        bench.slowest_base_us = max(bench.slowest_base_us, *timed[0].times_us)
-        bench.seconds.clear()
-        bench.seconds["base"] = time.monotonic() - started
-        tuning = replace(tuning, objective=self._objective, base_us=timed[0].times_us)
-        search = Search(
-            space, self._plan, self._plan.jobs_on(result.environment), tuning.speedup_of
-        )
-        try:
-            self._explore(search, bench, self._study(tuning))
-            final_started = time.monotonic()
-            tuning = self._conclude(search, tuning)
-            bench.seconds["final"] = time.monotonic() - final_started
-        except KeyboardInterrupt:
-            message = "Interrupted by Ctrl-C, so there is no winner. The same command goes on."
-            tuning = replace(tuning, findings=(Finding("interrupted", message, "warn"),))
-            raise InterruptedSearch(self._completed(tuning, search, bench, started)) from None
-        finally:
-            self._journal.flush()
-        tuning = self._completed(tuning, search, bench, started)
+            unfit = Finding("needs-gpu", message, "not-run")
+            return Tuned(replace(tuning, findings=(unfit,)), self._original)
+        slowest_us = max(each.median_us for each in result.benchmarks)
+        with Bench(self._options, self._objective, official_only, slowest_us) as bench:
+            tuning = self._search(tuning, bench, result.environment)
         best = tuning.best
         edits = self._template.variant(best.knobs) if best and best.speedup else []
         return Tuned(tuning, self._original, tuple(edits))
@@ -139,47 +117,70 @@ class _Tuner:
         self._objective = objective_of(session, self._asked, self._plan)
         return time_scored(session, ledger)
 
-    def _without_search(self, tuning: Tuning, cause: Finding) -> Tuned:
-        return Tuned(replace(tuning, findings=(cause,)), self._original)
+    def _search(self, tuning: Tuning, bench: Bench, here: Environment) -> Tuning:
+        # The base is timed as the variants will be.
+        timed: list[Trial] = []
+        bench.run([(self._template.untuned, self._base)], timed.append)
+        if not timed[0].times_us:
+            return replace(tuning, findings=(_base_failure(timed[0]),))
+        tuning = replace(tuning, objective=bench.objective, base_us=timed[0].times_us)
+        bench.seconds.clear()
+        bench.seconds["base"] = time.monotonic() - self._started
+        search = Search(
+            self._template.space, self._plan, self._plan.jobs_on(here), tuning.speedup_of
+        )
+        try:
+            search.resume(self._journal.open(self._study(bench.objective, here)))
+            with bench.stage("search"):
+                self._explore(search, bench)
+            with bench.stage("final"):
+                tuning = self._hold_final(search, tuning, bench.objective, here)
+        except KeyboardInterrupt:
+            message = "Interrupted by Ctrl-C, so there is no winner. The same command goes on."
+            tuning = replace(tuning, findings=(Finding("interrupted", message, "warn"),))
+            raise InterruptedSearch(self._completed(tuning, search, bench)) from None
+        finally:
+            self._journal.flush()
+        return self._completed(tuning, search, bench)
 
-    def _study(self, tuning: Tuning) -> str:
+    def _study(self, objective: Objective, here: Environment) -> str:
         """Trials are reused for as long as this is the same."""
-        here, problem = tuning.result.environment, self._original.problem
-        assert here and tuning.objective
+        problem = self._original.problem
         return key_of(
             self._template.skeleton,
             [path.read_bytes() for path in problem.files.values()],
             problem.tests,
-            tuning.objective.cases,
+            objective.cases,
             (here.name, here.multiprocessors, here.driver, here.torch, here.nvcc),
             self._plan.official_only,
         )
 
-    def _explore(self, search: Search, bench: Bench, study: str) -> None:
-        search.resume(self._journal.open(study))
+    def _explore(self, search: Search, bench: Bench) -> None:
         for trial in search.trials.values():
             bench.note(trial)
         for batch in search.batches():
             self._options.progress(_standing(search, bench, self._template.space.count))
-            variants = [(knobs, self._variant(knobs)) for knobs in batch]
-            bench.run(variants, lambda trial: self._keep(search, trial))
+            bench.run(
+                [(knobs, self._variant(knobs)) for knobs in batch], partial(self._keep, search)
+            )
             self._journal.flush()
-        bench.seconds["search"] = search.seconds
+        bench.settle()
 
     def _keep(self, search: Search, trial: Trial) -> None:
         search.add(trial)
         self._journal.add(trial)
 
-    def _conclude(self, search: Search, tuning: Tuning) -> Tuning:
-        assert tuning.objective and tuning.result.environment
-        conditions = Conditions(tuning.result.environment.uuid)
-        final = Final(
-            self._options, self._plan, tuning.objective, conditions, lambda t: self._keep(search, t)
-        )
+    def _hold_final(
+        self, search: Search, tuning: Tuning, objective: Objective, here: Environment
+    ) -> Tuning:
+        say, conditions = self._options.progress, Conditions(here.uuid)
+        say(f"tried {len(search.trials):,} variants; checking and timing the best again")
+        options = replace(self._options, progress=lambda words: say(f"final: {words}"))
+        keep = partial(self._keep, search)
+        final = Final(options, self._plan, objective, conditions, self._variant, keep)
         base = Contender(self._template.untuned, self._base, tuning.result)
-        ranked = self._candidates(replace(tuning, trials=tuple(search.trials.values())))
         try:
-            placed = final.hold(base, tuning.base_us, ranked)
+            placed = final.hold(base, replace(tuning, trials=tuple(search.trials.values())))
         except BaseFailedError as failure:
             return replace(tuning, findings=(_base_failure(failed_trial({}, failure.findings)),))
         if not any(trial.times_us for trial in search.trials.values()):
@@ -187,23 +188,16 @@ class _Tuner:
         finalists, findings = tuple(each for _, each in placed), tuple(conditions.findings())
         return replace(tuning, result=placed[0][0].result, finalists=finalists, findings=findings)
 
-    def _candidates(self, tuning: Tuning) -> Iterator[tuple[Settings, Submission]]:
-        for trial, speedup in tuning.ranked:
-            if speedup >= _IN_REACH:
-                variant = self._variant(trial.knobs)
-                if variant.sha256 != self._base.sha256:
-                    yield trial.knobs, variant
-
     def _variant(self, knobs: Settings) -> Submission:
         return self._original.with_edits(self._template.variant(knobs))
 
-    def _completed(self, tuning: Tuning, search: Search, bench: Bench, started: float) -> Tuning:
+    def _completed(self, tuning: Tuning, search: Search, bench: Bench) -> Tuning:
         tuning = replace(
             tuning,
             trials=tuple(search.trials.values()),
             resumed=search.resumed,
             method=search.method,
-            seconds={**bench.seconds, "total": time.monotonic() - started},
+            seconds={**bench.seconds, "total": time.monotonic() - self._started},
         )
         return replace(tuning, findings=(*tuning.findings, *advice(tuning, self._template.space)))
 

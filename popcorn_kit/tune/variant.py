@@ -41,6 +41,8 @@ class Variant:
             raise StoppedError([submission.flaw])
         session = self.session = self._stack.enter_context(open_session(submission, self._options))
         session.link.on_suspicion = _stop_at_guard
+        # The driver makes contexts one at a time, so the wait for one should overlap the build.
+        session.link.worker.send(p.Prepare(in_background=True))
         session.load()
         self._require_whole_builds()
         compiles_late = (

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,7 +34,10 @@ class Service:
 
     def answer(self, request: object) -> object:
         if isinstance(request, p.Prepare):
-            create_context()
+            if request.in_background:
+                threading.Thread(target=create_context, daemon=True).start()
+            else:
+                create_context()
             return None
         try:
             return self._dispatch(request)

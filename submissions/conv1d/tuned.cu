@@ -15,7 +15,6 @@ constexpr int THREADS = RADIX * RADIX;  // each holds RADIX points
 constexpr int POINTS = RADIX * THREADS;
 constexpr int PART = POINTS / 2;  // outputs of a block, and taps of a part
 constexpr int FORWARD = -1, INVERSE = 1;
-constexpr int BLOCKS_PER_SM = 2;  // %RANGE% BLOCKS_PER_SM blocks 1:3:1
 
 using Points = float2[RADIX];
 
@@ -148,7 +147,8 @@ __device__ void fetch(float (&values)[HALF], const float* array, long length, lo
   }
 }
 
-__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+// Registers for two blocks on an SM would spill, which measured slower on all but the largest case.
+__global__ void __launch_bounds__(THREADS, 1)
     convolve(const float* __restrict__ signal, const float* __restrict__ taps,
              float* __restrict__ out, long n, long k) {
   __shared__ Cube cube;
