@@ -27,7 +27,7 @@ class Limit:
         return case.bytes_moved <= self.bytes and case.flops <= self.flops
 
 
-_CPU, _CPU_STRICT = Limit(64 << 20, 1.5e9), Limit(64 << 20, 6e8)
+_CPU, _CPU_STRICT = Limit(64 << 20, 1.5e9), Limit(64 << 20, 2.5e8)
 _INTERPRETER, _INTERPRETER_STRICT = Limit(5 << 20, 5e6), Limit(300 << 10, 4e6)
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.

@@ -3,12 +3,17 @@
 import hashlib
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+from popcorn_kit.comparisons import Speedup
 from popcorn_kit.findings import Finding
 from popcorn_kit.history import record
+from popcorn_kit.knobs import Template
 from popcorn_kit.paths import make_state_folder
 from popcorn_kit.records import Benchmark, Environment, Floor, Result, Sources
+from popcorn_kit.tunings import Finalist, Objective, Trial, Tuning
 
 SPEC = {"size": 1000, "seed": 1}
 WRONG = Finding("wrong-values", "The result differs.", case=SPEC)
@@ -40,3 +45,27 @@ def restore_format_1():
     """Ten real runs on an H100, of every kind."""
     with closing(sqlite3.connect(make_state_folder() / "history.db")) as store:
         store.executescript((Path(__file__).parent / "data/history_1.sql").read_text())
+
+
+def landscape(*directives):
+    return Template({Path("k.cu"): "".join(f"// {line}\n" for line in directives)}).space
+
+
+def swept(*requirements, message="=1+1"):
+    """A space and its full search, in which BLOCK matters most, and IDLE not at all."""
+    knobs = "METHOD method plain,tiled", "BLOCK block 64,128,256", "GRID grid 8,16", "IDLE idle 0,1"
+    space = landscape(*(f"%CHOICE% {knob}" for knob in knobs), *requirements)
+
+    def trial(method, block, grid, idle):
+        settings = {"METHOD": method, "BLOCK": block, "GRID": grid, "IDLE": idle}
+        if (method, block, grid) == ("tiled", 64, 8):
+            return Trial(settings, "wrong", message=message)
+        time = 2560 / block * (1.5 if method == "plain" else 1) * (1.4 if grid == 8 else 1)
+        return Trial(settings, "ok", (time, 2 * time))
+
+    trials = tuple(trial(*values) for values in product(*(knob.values for knob in space.knobs)))
+    best = Finalist(trials[-1].knobs, trials[-1].times_us, Speedup(4.0, (3.9, 4.1), 0.01))
+    objective = Objective(({"size": 1, "seed": 1}, {"size": 2, "seed": 1}), "geom")
+    finalists = best, Finalist({}, (40, 80))
+    tuning = Tuning(result(), space.knobs, space.count, True, objective, (40, 80), trials)
+    return space, replace(tuning, finalists=finalists, seconds={"total": 1})

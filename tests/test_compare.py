@@ -9,7 +9,7 @@ import pynvml
 import pytest
 from support import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, write
 
-from popcorn_kit.compare import comparing, rounds
+from popcorn_kit.compare import rounds
 from popcorn_kit.compare.conditions import Conditions
 from popcorn_kit.options import DEFAULT_ROUNDS
 from popcorn_kit.speedup import estimate, t_quantile, typical
@@ -91,10 +91,10 @@ def test_samples_take_turns_on_the_same_inputs_in_fresh_processes(tmp_path, monk
     ],
 )
 def test_the_verdict_is_of_b_against_a(b_us, verdict, warnings, monkeypatch):
-    def fake_round(pair, options, number, conditions):
+    def fake_round(pair, options, number, conditions, specs):
         return [rounds.Sampled(pair[0].problem.scored[0], ([10 + number / 100] * 8, b_us))]
 
-    monkeypatch.setattr(comparing, "run_round", fake_round)
+    monkeypatch.setattr(rounds, "_round", fake_round)
     path, problem = write("k.py", HISTOGRAM, HEADER), small_problem()
     status, found = compare(path, path, problem=problem)
     about_files = [code for code in codes(found) if not code.startswith("gpu-")]

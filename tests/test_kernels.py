@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import HAS, ROOT, codes, finding, pk_json
+from support import HAS, ROOT, codes, finding, pk_json, small_problem
 
 from popcorn_kit.findings import CODES
 
@@ -25,8 +25,11 @@ def kernels(folder):
 
 
 def check(path):
-    # Without a GPU no finding here depends on the timed calls.
-    flags = tags_of(path).get("flags", "").split() + ([] if HAS["gpu"] else ["--no-bench"])
+    flags = tags_of(path).get("flags", "").split()
+    if not HAS["gpu"]:  # no finding here depends on the timed calls, and few on the large cases
+        flags.append("--no-bench")
+        if "leaderboard histogram_v2" in path.read_text() and "cases" not in tags_of(path):
+            flags += ["--problem", small_problem()]
     return pk_json("check", path, *flags)
 
 

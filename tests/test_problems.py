@@ -1,14 +1,16 @@
 """The problem folders say what their code does."""
 
+import hashlib
 import importlib
 import json
 import random
 import sys
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
-from support import HISTOGRAM, ROOT, pk, small_problem, write
+from support import HAS, HISTOGRAM, ROOT, pk, small_problem, write
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.problem import built_in_problems, find_problem
@@ -49,7 +51,7 @@ def test_cases_are_legal_and_traffic_matches_the_tensors(name, oracle_of):
     for case in cases:
         if case.bytes_moved < 1 << 20:
             data = oracle.generate(case.spec)
-            assert case.read_bytes <= data[0].nbytes
+            assert case.read_bytes <= sum(getattr(each, "nbytes", 0) for each in data[:-1])
             assert case.written_bytes == sum(each.nbytes for each in oracle.expected(data))
 
 
@@ -67,6 +69,39 @@ def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(oracle_o
             assert values.isfinite().all()
             legal += 1
     assert legal > 300
+
+
+@pytest.mark.parametrize(
+    ("signal", "taps", "expected"),
+    [([1, 2, 3, 4], [1, 2, 1], [4, 8, 12, 11]), ([1, 2, 3], [1, 10, 100], [210, 321, 32])],
+)
+def test_conv1d_pads_with_zeros_and_does_not_flip(signal, taps, expected, oracle_of):
+    data = tuple(torch.tensor(each, dtype=torch.float32) for each in (signal, taps, signal))
+    assert oracle_of("conv1d").expected(data)[0].tolist() == expected
+
+
+def test_conv1ds_reference_is_near_fp64_on_every_case(oracle_of):
+    problem, oracle = find_problem("conv1d"), oracle_of("conv1d")
+    edges = [spec for specs in oracle.contract().edge_cases.values() for spec in specs]
+    for spec in (*problem.tests, *problem.benchmarks, *edges):
+        if HAS["gpu"] or oracle.inspect(spec).flops < 6e8:
+            data = oracle.generate(spec)
+            signal, taps = (each.double().cpu().numpy() for each in data[:2])
+            exact = torch.from_numpy(numpy.correlate(numpy.pad(signal, len(taps) // 2), taps))
+            rtol, atol = oracle.tolerance
+            error = (oracle.expected(data)[0].cpu() - exact).abs()
+            assert (error <= (atol + rtol * exact.abs()) / 5).all(), spec
+
+
+def test_conv1d_ranks_tensaras_four_cases_with_its_seeds():
+    problem = find_problem("conv1d")
+    assert (problem.ranking_by, [case["n"] >> 15 for case in problem.scored]) == (
+        "geom",
+        [2, 1, 4, 16],
+    )
+    for case in problem.judged:
+        digest = hashlib.md5("conv-1d_N={n}_K={k}".format(**case).encode()).digest()
+        assert case["seed"] == int.from_bytes(digest[:4], "little") % 2**31
 
 
 def test_histogram_inputs_follow_the_seed_and_the_contention(oracle_of):

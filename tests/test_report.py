@@ -6,14 +6,15 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from results import WRONG, add, restore_format_1
+from results import WRONG, add, restore_format_1, result, swept
 from support import ROOT, pk, small_problem, write
 
 from popcorn_kit.findings import Finding
-from popcorn_kit.history import Filter, open_history
+from popcorn_kit.history import Filter, open_history, record
 from popcorn_kit.records import Sources
 from popcorn_kit.render.page import highlight
 from popcorn_kit.report import boards
@@ -77,6 +78,21 @@ def test_a_users_file_is_not_overwritten_and_an_empty_history_gives_a_page():
     assert pk("report", "-o", "k.py").returncode == 2
     assert pk("report", "-o", mine, "--force").returncode == 0
     assert "No runs yet" in mine.read_text()
+
+
+def test_a_search_joins_a_released_store_and_has_its_maps_over_any_two_knobs():
+    def maps(*options):
+        assert pk("report", *options).returncode == 0
+        page = Path(".popcorn-kit/report.html").read_text()
+        corners = re.findall(r"<th>(\w+ \\ \w+)</th>", page)
+        return corners, re.findall(r'best">([\d.]+)<', page)
+
+    restore_format_1()
+    record("tune", swept()[1])
+    assert maps() == (["block \\ grid"] * 4, ["15.00", "10.00", "30.00", "20.00"])
+    assert maps("--heatmap", "method,idle") == (["method \\ idle"] * 2, ["10.00", "20.00"])
+    assert pk("report", "--heatmap", "typo").returncode == 2
+    assert json.loads(pk("history", "--json").stdout)["total"] == 11
 
 
 def test_highlighting_keeps_the_text_and_knows_cuda_inside_python():
@@ -174,6 +190,8 @@ def test_the_page_reads_well_in_every_window_and_keeps_text_as_text():
     warning = Finding("near-tolerance", HOSTILE, "warn", file=HOSTILE, line=1, detail=HOSTILE)
     add(10, file=HOSTILE, sources=sources, findings=[warning], score_us=10)
     add(problem=HOSTILE, gpu=HOSTILE)
+    tuning = swept(message=HOSTILE)[1]
+    record("tune", replace(tuning, result=result(problem=HOSTILE, gpu=HOSTILE)))
     for each in well_laid_out():
         assert each["charts"][-4:] == [
             "Score over time",
@@ -186,3 +204,4 @@ def test_the_page_reads_well_in_every_window_and_keeps_text_as_text():
         assert second[2:] == ["20.00", "10.00×", "5.00×", "2.50×", "yes", "2.5e-07"]
         assert (failed[0], failed[6]) == ("–", "no")
         assert each["text"].count(HOSTILE) >= 10
+        assert f"idle_0: {HOSTILE}" in each["text"]

@@ -1,6 +1,7 @@
 """With --device cpu these hold on any machine."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,12 +21,21 @@ def test_big_cases_are_skipped_aloud_and_times_are_labelled():
 @pytest.mark.nvcc
 @pytest.mark.parametrize(("gpu", "sm"), [("A100", 80), ("L4", 89), ("H100", 90), ("B200", 100)])
 def test_tuned_kernels_build_for_every_gpu_without_spills(gpu, sm):
-    for tuned in ROOT.glob("submissions/*/tuned.py"):
-        output = f"{tuned.parent.name}.py"
-        status, result = pk_json("pack", tuned, "--gpu", gpu, "-o", output, *CPU)
+    shutil.copytree(ROOT / "submissions", "all")
+    for tuned in Path("all").glob("*/tuned.py"):
+        write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
+        status, result = pk_json("check", tuned, *CPU)
         assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
         assert {(k["target"], k["spill_bytes"]) for k in result["resources"]} == {(f"sm_{sm}", 0)}
-        assert Path(output).exists()
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("name", ["conv1d/study", "grayscale/transform"])
+def test_a_tunable_example_packs_for_another_gpu_untested(name):
+    example = ROOT / f"submissions/{name}.py"
+    status, result = pk_json("pack", example, "--gpu", "A100", "-o", "k.py", *CPU)
+    assert (status, codes(result), result["resources"][0]["target"]) == (3, ["needs-gpu"], "sm_80")
+    assert "%CHOICE%" in Path("k.py").read_text()
 
 
 @pytest.mark.nvcc

@@ -72,9 +72,13 @@ def _values_in(code: str, name: str) -> Iterator[tuple[int, int]]:
     for use in re.finditer(rf"(?<![\w.>:]){name}\s*(?:=(?!=)|\{{)\s*", code):
         statement = code[code.rfind(";", 0, use.start()) + 1 : use.start()]
         # From the keyword on, only a type and earlier declarators: no parameter list, no body.
-        declared = re.split(r"\b(?:constexpr|const)\b", statement)
-        rest = re.sub(r"\([^()]*\)(?=[^,{]*,)|\{[^{}]*\}(?=\s*,)", "", declared[-1])
-        if len(declared) > 1 and not re.search(r"[(){}#]", rest):
+        *ahead, declared = re.split(r"\b(?:constexpr|const)\b", statement)
+        rest = re.sub(r"\([^()]*\)(?=[^,{]*,)|\{[^{}]*\}(?=\s*,)", "", declared)
+        if (
+            ahead
+            and not ahead[-1].rstrip().endswith(("(", ",", "<"))
+            and not re.search(r"[(){}#]", rest)
+        ):
             yield use.end(), _end_of_value(code, use.end())
 
 

@@ -62,8 +62,6 @@ def tune(
     original = read_submission(path, options.problem)
     template = _template(read_sources(path) if original.flaw else original.sources, path)
     template.require_used()
-    if not template.space.count:
-        raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")
     return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
 
 
@@ -74,6 +72,8 @@ def _template(sources: dict[Path, str], path: Path) -> Template:
             f"{path} has no knobs. Declare one in a comment: `{FORMS['RANGE']}` or "
             f"`{FORMS['CHOICE']}`. See docs/tuning.md."
         )
+    if not template.space.count:
+        raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")
     return template
 
 

@@ -12,9 +12,12 @@ __all__ = ["check_implementation", "generate_input", "ref_kernel"]  # what a sub
 
 def ref_kernel(data: input_t) -> output_t:
     signal, taps, _ = data
+    padded = functional.pad(
+        signal, (len(taps) // 2,) * 2
+    )  # `padding=` is ten times slower on a CPU
     # cuDNN may use TF32 by default, which is too coarse for the tolerance.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return functional.conv1d(signal[None, None], taps[None, None], padding=len(taps) // 2)[0, 0]
+        return functional.conv1d(padded[None, None], taps[None, None])[0, 0]
 
 
 check_implementation = make_match_reference(ref_kernel, rtol=RTOL, atol=ATOL)

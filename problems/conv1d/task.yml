@@ -21,7 +21,8 @@ description: |
   The input is (signal, filter, out): fp32 vectors of n, k and n elements, of which out is
   uninitialised. k is odd, and the filter is not flipped.
 
-# The seeds follow Tensara's rule: the first 31 bits, little-endian, of MD5("conv-1d_N=<n>_K=<k>").
+# The seeds follow Tensara's rule: four little-endian bytes of MD5("conv-1d_N=<n>_K=<k>"),
+# without the top bit.
 tests:
   # small
   - {n: 4, k: 3, seed: 1396826419}
