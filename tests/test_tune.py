@@ -4,6 +4,7 @@ import json
 import re
 import signal
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def problem():
 
 @pytest.fixture(autouse=True)
 def made_up_times(monkeypatch):
-    """A call takes COST µs, or on the smaller benchmark 100 / COST."""
+    """A call takes COST µs, or on the smaller benchmark 100 / COST. A worker's first are late."""
     real = Session.run
 
     def run(session, request):
@@ -37,7 +38,8 @@ def made_up_times(monkeypatch):
             return outcome
         cost = int(re.search(r"COST =? ?(\d+)", session.submission.bundle.text)[1])
         time = 100 / cost if request.spec.get("size") == 4096 else cost
-        samples = tuple(time for _ in outcome.seen.samples_us)
+        calls = vars(session).setdefault("calls", count())
+        samples = tuple(time + 20 * (next(calls) < 4) for _ in outcome.seen.samples_us)
         return replace(outcome, seen=replace(outcome.seen, samples_us=samples))
 
     monkeypatch.setattr(Session, "run", run)

@@ -17,7 +17,8 @@ from popcorn_kit.stats import SEED_STEP
 from popcorn_kit.submission import Submission
 from popcorn_kit.tune.statuses import is_guard
 
-GLANCE_SAMPLES = 3  # of which the first is a warm-up
+# A new process is late with its first launches, by more than a short kernel takes.
+GLANCE_SAMPLES, SHORT_GLANCE_SAMPLES, SHORT_US = 2, 10, 300
 MIN_SAMPLES, MAX_SAMPLES, CASE_SECONDS = 5, 25, 0.2
 # Edge cases up to this size are cheap enough for every variant.
 _SMALL = Limit(256 << 10, 1e7)
@@ -32,6 +33,7 @@ class Variant:
         self._submission, self._options = submission, options
         self._request = p.Official if official_only else p.Probe
         self._unchecked: list[p.CaseInfo] = []
+        self._sampled = 0
         self._stack = ExitStack()
 
     def build(self, patience: float) -> None:
@@ -69,19 +71,11 @@ class Variant:
         self, cases: Sequence[Spec], is_hopeless: Callable[[Sequence[float]], bool]
     ) -> tuple[tuple[float, ...], bool]:
         """A time for each case, and whether a glance was all that it got."""
-        glances, seconds = [], []
-        for spec in cases:
-            started = time.monotonic()
-            glances.append(min(self._samples(spec, GLANCE_SAMPLES)[1:]))
-            seconds.append((time.monotonic() - started) / GLANCE_SAMPLES)
+        glances, seconds = zip(*map(self._glance, cases), strict=True)
         if is_hopeless(glances):
-            return tuple(glances), True
-        times = []
-        for spec, each in zip(cases, seconds, strict=True):
-            count = max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES))
-            unseen = with_seed_step(spec, SEED_STEP * GLANCE_SAMPLES)
-            times.append(typical(self._samples(unseen, count)))
-        return tuple(times), False
+            return glances, True
+        counts = (max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES)) for each in seconds)
+        return tuple(map(typical, map(self._samples, cases, counts))), False
 
     def make_room(self) -> None:
         """Quicker than waiting for the process to end."""
@@ -90,8 +84,19 @@ class Variant:
     def close(self) -> None:
         self._stack.close()
 
+    def _glance(self, spec: Spec) -> tuple[float, float]:
+        """The best of a few samples, and the seconds that each takes with its check."""
+        self._samples(spec, 1)  # a warm-up
+        started, samples = time.monotonic(), self._samples(spec, GLANCE_SAMPLES)
+        if min(samples) < SHORT_US:
+            samples += self._samples(spec, SHORT_GLANCE_SAMPLES - GLANCE_SAMPLES)
+        return min(samples), (time.monotonic() - started) / len(samples)
+
     def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
-        return self._run(p.Sample(spec, count)).samples_us
+        """No input comes twice."""
+        unseen = with_seed_step(spec, SEED_STEP * self._sampled)
+        self._sampled += count
+        return self._run(p.Sample(unseen, count)).samples_us
 
     def _run(self, request: object) -> p.Observation:
         outcome = self.session.run(request)
