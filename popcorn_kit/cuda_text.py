@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from popcorn_kit.records import KernelResources
 
+SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".inl")
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _ATTRIBUTE = re.compile(r"\b__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 _KERNEL = re.compile(r"\b__global__\b[^(){};]*?(?<![\w#])(\w+)\s*\(")

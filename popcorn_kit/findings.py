@@ -33,7 +33,7 @@ CODES = frozenset(
         # Comparing and profiling
         *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
         # Tuning
-        *("no-gain", "range-edge"),
+        *("no-gain", "range-edge", "board-slower"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
     }

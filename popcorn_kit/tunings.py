@@ -59,6 +59,7 @@ class Objective:
     cases: tuple[Spec, ...]
     ranking_by: str
     weights: tuple[float, ...] = ()  # with these, the goal is the weighted mean of the speedups
+    is_chosen: bool = False  # in place of the board's score
 
     def score_us(self, times_us: Sequence[float]) -> float:
         return RANKINGS[self.ranking_by](times_us)
@@ -79,6 +80,7 @@ class Trial:
     status: Status
     times_us: tuple[float, ...] = ()  # one for each of the objective's cases
     message: str = ""
+    timeout: float | None = None  # the option's value, if it hung
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Tuning:
     findings: tuple[Finding, ...] = ()
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     heatmap: tuple[str, ...] = ()  # the knobs that were asked for
+    base_score_us: float | None = None  # the board's, from the base's full check
 
     @property
     def best(self) -> Finalist | None:

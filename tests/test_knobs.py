@@ -32,7 +32,9 @@ def test_a_dry_run_needs_no_problem_and_counts_as_cccl_does():
     spans = "-16:16:4", "0:4:1", "128:1024:128", "1:4:1", "1:3:1", "1:6:1"
     write(
         "my k.CU",
-        "".join(f"// %RANGE% TUNE_{n} k{n}  {s}\r\n" for n, s in enumerate(spans)),
+        "".join(
+            f"int a{n} = TUNE_{n}; // %RANGE% TUNE_{n} k{n}  {s}\r\n" for n, s in enumerate(spans)
+        ),
         "\ufeff",
     )
     found = json.loads(pk("tune", "--dry-run", "my k.CU", "--json").stdout)
@@ -48,7 +50,7 @@ def test_a_dry_run_needs_no_problem_and_counts_as_cccl_does():
 )
 def test_the_examples_have_their_spaces_and_run_at_a_point_of_them(name, count):
     template = Template(read_submission(ROOT / f"submissions/{name}.py").sources)
-    assert (template.space.count, template.macros) == (count, [])
+    assert (template.space.count, template.macros) == (count, {})
     assert template.space.point(template.untuned) is not None
 
 
@@ -86,7 +88,7 @@ def test_choices_are_numbers_in_order_or_names_as_listed():
         ("// %RANGE% N other 1:4:1", "k.cu:1 has N already"),
         ("// %CHOICE% A n x,y", "has n already"),
         ("// %CHOICE% A a x,,y", "neither a number"),
-        ("// %CHOICE% A a 1:4:1", "neither a number"),
+        ("// %CHOICE% A a 1:4:1", "is a range"),
         ("// %CHOICE% A a x,$(y)", "neither a number"),
         ("// %CHOICE% A a 1,2,1", "2 times"),
         ("// %CHOICES% A a 1,2", "Write this as `%CHOICE%"),
@@ -98,10 +100,15 @@ def test_choices_are_numbers_in_order_or_names_as_listed():
         ("// %REQUIRE%", "Cannot read"),
         ("// %REQUIRE% __import__('os').abort()", "Cannot read"),
         ("// %REQUIRE% N ** 9 ** 9 > 1", "too large"),
-        ("// %REQUIRE% 'x' * 10 ** 12", "fails"),
+        ("// %CHOICE% A a x,y\n// %REQUIRE% A * 10 ** 12", "fails for A = x"),
         ("// %REQUIRE% " + "(" * 400 + "1" + ")" * 400, "Cannot read"),
         ("#define N 1\n#define N 2", "one default"),
         ("#define N", "no value here"),
+        ("#define N(x) x", "no value here"),
+        ("void f() { const int N = blockDim.x; }", "no value here"),
+        ("// keep it small: %REQUIRE% N < 3", "must open"),
+        ("// %REQUIRE% N == 'typo'", "no knob's choice"),
+        ("// %CHOICE% A a x,n\n// %REQUIRE% a == n", "a knob and a choice"),
     ],
 )
 def test_what_is_malformed_is_refused_with_its_line(line, words):
@@ -199,6 +206,10 @@ def test_a_value_replaces_a_default_in_cuda(text):
         ),
         ("N = tl.constexpr(4)", "N = tl.constexpr(7)"),
         ("N = '4'", "N = '7'"),
+        ("N = 4\ndef f(x):\n    N = len(x)", "N = 7\ndef f(x):\n    N = len(x)"),
+        ('flags = ["-D", "N=4"]', 'flags = ["-D", "N=7"]'),
+        ('s = "constexpr int N = Max<1, 2>::value;"', 's = "constexpr int N = 7;"'),
+        ('N = 4\nf = "-DTUNE_BASE=1"', 'N = 7\nf = "-UTUNE_BASE"'),
         ('N = 4\ns = f"""\n#define N {N}\n"""', 'N = 7\ns = f"""\n#define N {N}\n"""'),
         ('N = 4\ns = r"""constexpr int N = 4;"""', 'N = 7\ns = r"""constexpr int N = 7;"""'),
         ('s = "#define N 4\\n" "int x;"', 's = "#define N 7\\n" "int x;"'),
@@ -232,11 +243,43 @@ def test_tune_base_stands_in_for_missing_macros_so_the_file_runs_untuned():
     again = Template(tuned.sources)
     assert (again.untuned, again.base()) == ({"N": 7}, [])
     own = f"#ifndef TUNE_BASE\n#define TUNE_BASE 1\n#endif\n{cuda}"
-    assert variant(own, CU, N=7) == "#define N 7\n" + own.replace("BASE 1", "BASE 0")
+    assert variant(own, CU, N=7) == "#define N 7\n" + own.replace(
+        "define TUNE_BASE 1", "undef TUNE_BASE"
+    )
 
 
 def test_the_skeleton_changes_with_the_code_but_not_with_ranges_or_defaults():
     def skeleton(span, default, code="int x[N];"):
         return Template({CU: f"// %RANGE% N n {span}\n#define N {default}\n{code}\n"}).skeleton
 
-    assert skeleton("1:4:1", 1) == skeleton("1:9:1", 3) != skeleton("1:4:1", 1, "int y[N];")
+    assert (
+        skeleton("1:4:1", 1)
+        == skeleton("1:9:1", 3, "int x[N]; // why")
+        != skeleton("1:4:1", 1, "int y[N];")
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        's = "#define N 2"\nflags = [f"-DN={size}"]',
+        's = "#define N 2"\nflags = ["-DN=" + str(size)]',
+        's = """int x[N];"""\ndef f(x):\n    N = x.shape[0]',
+        "n = 1",
+    ],
+)
+def test_a_knob_that_would_have_no_effect_is_refused_by_a_dry_run(text):
+    done = pk("tune", "--dry-run", write(PY, f"# {KNOB}\n{text}\n"))
+    assert (done.returncode, done.stderr[:12]) == (2, "error: k.py:")
+
+
+def test_truth_is_spelled_as_each_language_does_and_doubled_signs_are_read():
+    text = 'ON = True\ns = """\n// %%CHOICE%% ON on true,false\n#define ON True\n""" % ()\n'
+    assert variant(text, PY, ON="false") == text.replace("= True", "= False").replace(
+        "True", "false"
+    )
+
+
+def test_other_files_that_a_submission_reads_are_left_alone():
+    sources = {CU: f"// {KNOB}\nint x[N];", Path("a.json"): '{"N": 1}', Path("a.py"): "def {N}("}
+    assert [edit.path for edit in Template(sources).variant({"N": 7})] == [CU]

@@ -14,6 +14,7 @@ from popcorn_kit.tune.advice import advice
 from popcorn_kit.tune.heatmaps import heatmaps
 from popcorn_kit.tune.influence import influences
 from popcorn_kit.tune.objectives import size_weights
+from popcorn_kit.tune.resuming import corrections, reusable
 from popcorn_kit.tune.search import Search
 from popcorn_kit.tunings import Finalist, Objective, Trial
 
@@ -82,7 +83,11 @@ def test_the_weighted_score_is_cccls():
 def test_the_knobs_that_matter_come_first():
     found = {each.knob.name: each for each in influences(swept()[1])}
     assert list(found) == ["BLOCK", "METHOD", "GRID", "IDLE"]
-    assert (found["BLOCK"].best, found["BLOCK"].worst, found["IDLE"].share) == (256, 64, 0)
+    assert (found["BLOCK"].best, found["BLOCK"].worst, round(found["IDLE"].share, 9)) == (
+        256,
+        64,
+        0,
+    )
     assert found["BLOCK"].cost == pytest.approx(4)
 
 
@@ -122,3 +127,32 @@ def test_the_csv_has_every_trial_the_fastest_first():
     assert (len(rows), rows[0]["variant"]) == (24, "method_tiled.block_256.grid_16.idle_0")
     assert (rows[0]["us at size: 2; seed: 1"], rows[0]["speedup"]) == ("20.0", "4.0")
     assert (rows[-1]["status"], rows[-1]["speedup"], rows[-1]["message"]) == ("wrong", "", "'=1+1")
+
+
+def test_few_allowed_combinations_among_many_are_all_found():
+    lines = "%RANGE% X x 1:400:1", "%RANGE% Y y 1:100:1", "%RANGE% Z z 1:8:1"
+    assert len(searched(landscape(*lines, "%REQUIRE% X == 9 && Y == 9"), Plan())[1]) == 8
+
+
+def test_a_knob_does_not_matter_just_because_all_its_values_differ():
+    space = landscape("%RANGE% X x 0:99:1", "%RANGE% Y y 0:99:1")
+    trials = tuple(Trial({"X": n, "Y": n * 37 % 50}, "ok", (1 + n,) * 2) for n in range(50))
+    x, y = influences(replace(swept()[1], knobs=space.knobs, trials=trials))
+    assert (x.knob.name, x.share > 0.8, y.share < 0.2) == ("X", True, True)
+
+
+def test_earlier_times_follow_the_machines_speed_and_a_new_timeout_gives_a_new_try():
+    tuning = swept()[1]
+    assert corrections(tuning, lambda knobs: Trial(knobs, "ok", (10.2, 20.4))) == []
+    scaled = corrections(tuning, lambda knobs: Trial(knobs, "ok", (5, 20)))
+    assert (len(scaled), scaled[0].times_us, scaled[-1].times_us) == (22, (5, 20), (42, 168))
+    hung = [Trial({}, "timeout", timeout=6)]
+    assert (reusable(hung, 6), reusable(hung, 60)) == (hung, [])
+
+
+def test_a_winner_on_chosen_cases_that_costs_the_boards_score_is_named():
+    space, tuning = swept()
+    chosen = replace(tuning, objective=replace(tuning.objective, is_chosen=True))
+    for before, expected in ((5, True), (9.9, False)):
+        found = advice(replace(chosen, base_score_us=before), space)
+        assert ("board-slower" in [each.code for each in found]) == expected

@@ -155,6 +155,13 @@ def test_a_file_that_changes_during_the_search_is_left_alone(workspace):
     assert "winner   COST = 5" in done.stdout
 
 
+def test_a_base_that_wins_is_written_as_it_was_timed():
+    body = 'S = """\n// %CHOICE% COST cost 50\n#ifdef TUNE_BASE\n#define COST 2\n#endif\n"""\n'
+    write("k.py", body + HISTOGRAM, HEADER)
+    assert tune("-o", "best.py")[1]["best"]["is_base"]
+    assert 'S = """\n#define TUNE_BASE 1\n' in Path("best.py").read_text()
+
+
 def test_there_is_no_winner_if_the_base_or_every_variant_is_wrong():
     wrong = HISTOGRAM.rstrip() + " + (COST < 10)\n"
     costing("5,10", default=5, body=wrong)

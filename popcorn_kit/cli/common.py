@@ -12,7 +12,7 @@ from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import harmless, say
 
 PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
-_LOGGED = ("waiting", "tried")
+_LOGGED = ("waiting", "tuning:")
 
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from popcorn_kit.cli.common import ForceOption, HeatmapOption, JsonOption, listed, out
+from popcorn_kit.cli.common import ForceOption, HeatmapOption, JsonOption, listed, out, warn
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import DEFAULT_ENTRIES, Options
 from popcorn_kit.render.json_view import comparison_json, document, profile_json, result_json
@@ -138,6 +138,8 @@ def restore(
     with open_history() as past:
         found = past.run(run)
     files = restore(found, output, force)
+    if found.tuning and not found.tuning.best:
+        warn(f"The search of run {run} has no winner, so this is the file as it was.")
     if json or context.obj:
         print(document(files=list(map(str, files))))
         return

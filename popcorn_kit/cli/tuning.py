@@ -35,7 +35,10 @@ def tune(
         bool, typer.Option("--dry-run", help="List the knobs and count the variants.")
     ] = False,
     budget: Annotated[
-        float, typer.Option(metavar="S", help="Seconds for the search, before the final.")
+        float,
+        typer.Option(
+            metavar="S", help="Seconds for the variants; the base and the final come on top."
+        ),
     ] = DEFAULT_BUDGET,
     trials: Annotated[int | None, typer.Option(metavar="N", help="The most variants.")] = None,
     output: Annotated[
@@ -69,7 +72,7 @@ def tune(
 ) -> None:
     """Search a submission's knobs, checking every variant, and write the winner."""
     if dry_run:
-        _survey(file, json)
+        _survey(file, common.listed(heatmap), json)
         return
     from popcorn_kit.cli.exporting import Exports
     from popcorn_kit.history.journal import Journal
@@ -91,17 +94,19 @@ def tune(
         except InterruptedSearch as interrupted:
             tuned, tuning, status = None, interrupted.tuning, common.INTERRUPTED
     files, errors = _write(destination, tuned)
-    errors += exports.write(tuning) if tuning.trials else []
+    errors += exports.write(tuning) if tuned and tuning.trials else []
     _show(tuning, files, errors, json)
     raise typer.Exit(common.UNUSABLE if errors else status)
 
 
-def _survey(file: Path, json: bool) -> None:
+def _survey(file: Path, heatmap: list[str], json: bool) -> None:
     from popcorn_kit.render.tuning import show_survey
     from popcorn_kit.render.tuning_data import survey_json
     from popcorn_kit.tune import survey
+    from popcorn_kit.tune.heatmaps import named_knobs
 
     template = survey(file)
+    named_knobs(template.space.knobs, heatmap)
     if json:
         print(document(**survey_json(template)))
     else:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES
 from popcorn_kit.errors import KitError
 from popcorn_kit.files import require_free, require_python_name, write_whole
 from popcorn_kit.history.database import damaged
 from popcorn_kit.history.runs import Run
 from popcorn_kit.records import Sources
-from popcorn_kit.submission.bundle import SOURCE_SUFFIXES
 from popcorn_kit.submission.limits import as_read
 
 

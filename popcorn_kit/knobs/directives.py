@@ -15,8 +15,8 @@ FORMS = {
     "CHOICE": "%CHOICE% NAME label a,b,c",
     "REQUIRE": "%REQUIRE% expression",
 }
-_OPENING = re.compile(r"(?s)([/#*]+)\s*(%? ?([A-Za-z]+) ?%?)(.*)")
-_BURIED = re.compile(r"\w.*%(?:RANGE|CHOICE)%\s+\w+\s+\w+\s+[-\w.]+[:,]")
+_OPENING = re.compile(r"(?s)([/#*]+)\s*(%{0,2} ?([A-Za-z]+) ?%{0,2})(.*)")
+_BURIED = re.compile(r"\w.*%(?:(?:RANGE|CHOICE)%\s+\w+\s+\w+\s+[-\w.]+[:,]|REQUIRE%.*[<>=])")
 _INTEGER = r"[+-]?[0-9]{1,15}"
 _CHOICE = re.compile(r"""(["']?)([\w.:+-]{1,64})\1""", re.ASCII)
 
@@ -33,7 +33,9 @@ def directives(comments: Iterable[Passage]) -> Iterator[Directive]:
     for comment in comments:
         if "%" not in comment.text:
             continue
-        opening = _OPENING.match(comment.text)
+        # In a string that Python formats with %, every sign is doubled.
+        is_doubled = comment.file.tree and re.match(r"//+\s*%%", comment.text)
+        opening = _OPENING.match(comment.text.replace("%%", "%") if is_doubled else comment.text)
         if opening and (kind := _meant(opening[2], opening[3].upper())):
             if opening[2].strip().upper() != f"%{kind}%" or "*" in opening[1]:
                 raise comment.refusal(f"Write this as `{FORMS[kind]}`, in a // or # comment.")
@@ -43,7 +45,7 @@ def directives(comments: Iterable[Passage]) -> Iterator[Directive]:
 
 
 def _meant(marked: str, word: str) -> str | None:
-    if "%" not in marked or not (marked.count("%") == 2 or word in marked):
+    if "%" not in marked or not (marked.count("%") >= 2 or word in marked):
         return None
     return next(iter(get_close_matches(word, FORMS, n=1, cutoff=0.8)), None)
 
@@ -100,7 +102,9 @@ def _choices(text: str, comment: Passage) -> tuple[Value, ...]:
         raise comment.refusal(f"There can be {MAX_CHOICES:,} choices at most. Use %RANGE%.")
     for item in map(str.strip, items):
         choice = _CHOICE.fullmatch(item)
-        if not choice or re.fullmatch(r"[-\d]+(:[-\d]+)+", item):
+        if re.fullmatch(r"[-\d]+(:[-\d]+)+", item):
+            raise comment.refusal(f"{item[:80]} is a range. Write `{FORMS['RANGE']}`.")
+        if not choice:
             raise comment.refusal(
                 f"{item[:80]!r} is neither a number nor a name. "
                 f"Write `{FORMS['CHOICE']}`, and nothing after the choices."

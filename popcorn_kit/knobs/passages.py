@@ -6,11 +6,12 @@ import re
 import tokenize
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from popcorn_kit.cuda_text import comments
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES, comments
 from popcorn_kit.errors import KitError
 
 _OPENING = re.compile(r"""([a-zA-Z]*)("{3}|'{3}|"|')""")
@@ -31,6 +32,9 @@ class Passage:
     def part(self, start: int, end: int) -> "Passage":
         return Passage(self.file, self.start + start, self.text[start:end])
 
+    def before(self, length: int) -> str:
+        return self.file.text[max(0, self.start - length) : self.start]
+
     def refusal(self, message: str) -> KitError:
         return KitError(f"{self.place}: {message}")
 
@@ -43,13 +47,17 @@ class SourceFile:
     @cached_property
     def tree(self) -> ast.Module | None:
         """None unless it is Python."""
-        with warnings.catch_warnings(action="ignore"):
+        # A .py file that the submission reads may be only a template of Python.
+        with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
             return ast.parse(self.text) if self.path.suffix.lower() == ".py" else None
+        return None
 
     @cached_property
     def code(self) -> list[Passage]:
         """Whatever may be C++, or a compiler's flag."""
-        return list(self._strings(self.tree)) if self.tree else [Passage(self, 0, self.text, True)]
+        if self.tree:
+            return list(self._strings(self.tree))
+        return [Passage(self, 0, self.text, self.path.suffix.lower() in SOURCE_SUFFIXES)]
 
     @cached_property
     def comments(self) -> list[Passage]:

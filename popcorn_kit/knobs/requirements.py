@@ -83,7 +83,8 @@ class Requirement:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refusal(
                 f"Cannot read {self.text[:80]!r}. Write a condition such as `THREADS * ITEMS <= "
-                "4096`, with arithmetic, comparisons, and, or, not, in, min, max and abs."
+                "4096`, with arithmetic, comparisons (== for equality), "
+                "and, or, not, in, min, max and abs."
             ) from None
 
     def holds(self, settings: Mapping[str, Value]) -> bool:
@@ -97,6 +98,8 @@ class Requirement:
 
     def _term(self, node: ast.expr) -> _Term:
         match node:
+            case ast.Constant(str(word)) if word not in map(str, self._choices):
+                raise self._refusal(f"{word[:80]!r} is no knob's choice. Mend its spelling.")
             case ast.Constant(int() | float() | str() as constant):
                 return lambda settings: _operand(constant)
             case ast.Name() | ast.Attribute():
@@ -126,6 +129,10 @@ class Requirement:
 
     def _word(self, word: str) -> _Term:
         if name := self._knobs.get(word):
+            if word in self._choices:
+                raise self._refusal(
+                    f'{word} is a knob and a choice. Write "{word}" for the choice, or {name}.'
+                )
             self.names.add(name)
             return lambda settings: _operand(settings[name])
         if word in self._choices or word in _TRUTHS:

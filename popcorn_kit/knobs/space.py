@@ -47,6 +47,8 @@ class Space:
 
     def point(self, settings: Settings) -> Point | None:
         """None for settings that lie outside."""
+        if any(knob.span and isinstance(settings.get(knob.name), str) for knob in self.knobs):
+            return None  # a range would look through all its values for it
         try:
             point = tuple(knob.values.index(settings[knob.name]) for knob in self.knobs)
         except (KeyError, ValueError):
@@ -60,17 +62,15 @@ class Space:
     def shuffled(self, seed: int) -> Iterator[Point]:
         """Every combination once, allowed or not."""
         draw, total = random.Random(seed), self.combinations
-        # Fisher and Yates's shuffle, of a list in which only the moved entries exist.
-        moved: dict[int, int] = {}
-        for position in range(total):
-            chosen = draw.randrange(position, total)
-            index, moved[chosen] = moved.get(chosen, chosen), moved.get(position, position)
-            moved.pop(position, None)
-            point = []
-            for size in self.sizes:
-                index, at = divmod(index, size)
-                point.append(at)
-            yield tuple(point)
+        bits = max(total.bit_length(), 8)
+        keys = [(draw.getrandbits(bits) | 1, draw.getrandbits(bits)) for _ in range(3)]
+        for index in range(1 << bits):
+            # Each step can be undone, so this permutes the numbers of that many bits.
+            for factor, offset in keys:
+                index = (index * factor + offset) % (1 << bits)
+                index ^= index >> bits // 2
+            if index < total:
+                yield self._point_at(index)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
         """One step in one knob. From an algorithm, every other one is a step."""
@@ -79,6 +79,13 @@ class Space:
             for other in range(size) if knob.is_algorithm and size < 100 else (at - 1, at + 1):
                 if other != at and 0 <= other < size:
                     yield (*point[:axis], other, *point[axis + 1 :])
+
+    def _point_at(self, index: int) -> Point:
+        point = []
+        for size in self.sizes:
+            index, at = divmod(index, size)
+            point.append(at)
+        return tuple(point)
 
     @cached_property
     def _tied(self) -> "Space":

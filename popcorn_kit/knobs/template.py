@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.cuda_text import without_comments
@@ -11,7 +12,7 @@ from popcorn_kit.knobs.edits import Edit, edited
 from popcorn_kit.knobs.passages import Passage, SourceFile
 from popcorn_kit.knobs.requirements import Requirement
 from popcorn_kit.knobs.space import Space
-from popcorn_kit.tunings import Settings
+from popcorn_kit.tunings import Knob, Settings
 
 
 class Template:
@@ -26,16 +27,17 @@ class Template:
         self._users: dict[str, list[Passage]] = {}  # of each name that is passed as a macro
         self.untuned: Settings = {}
         for knob in knobs:
-            self._locate(knob.name)
-        self._own_base = [each for each in self._definitions(BASE) if each.kind != "derived"]
+            self._locate(knob)
+        self._own_base = self._definitions(Knob(BASE, "base"))
 
     @property
-    def macros(self) -> list[str]:
-        return list(self._users)
+    def macros(self) -> dict[str, bool]:
+        """The knobs without a default, and whether anything here uses each."""
+        return {name: bool(users) for name, users in self._users.items()}
 
     def require_used(self) -> None:
         for knob, comment in self._declared.items():
-            if self._users.get(knob.name) == []:
+            if not self.macros.get(knob.name, True):
                 raise comment.refusal(
                     f"Nothing defines {knob.name}, and no .cu file or triple-quoted string uses "
                     f"it. Mend the name, or give it a default such as `{knob.name} = 1`."
@@ -49,7 +51,7 @@ class Template:
 
     def variant(self, settings: Settings) -> list[Edit]:
         edits = [
-            _replacing(each.value, f"{each.quote}{settings[name]}{each.quote}")
+            _replacing(each.value, each.spelled(settings[name]))
             for name, defaults in self._defaults.items()
             for each in defaults
         ]
@@ -57,18 +59,21 @@ class Template:
         for name, users in self._users.items():
             for passage in users:
                 macros.setdefault(passage, []).append(f"{name} {settings[name]}")
-        return [*edits, *_prefixed(macros), *(_replacing(e.value, "0") for e in self._own_base)]
+        return [*edits, *_prefixed(macros), *map(_undoing, self._own_base)]
 
     @property
     def skeleton(self) -> list[str]:
-        """The sources without what only chooses among the variants."""
+        """The sources without comments, and without what only chooses among the variants."""
         edits = self.variant({knob.name: "" for knob in self.space.knobs})
-        edits += [_replacing(directive.comment, "") for directive in self._directives]
+        comments = {directive.comment for directive in self._directives}
+        for file in self._files:  # in a Python string, `//` may be anything
+            comments.update(c for c in file.comments if not file.tree or c.text[0] == "#")
+        edits += [_replacing(comment, "") for comment in comments]
         texts = (edited(file.path, file.text, edits) for file in self._files)
         return [line.rstrip() for text in texts for line in text.split("\n") if line.strip()]
 
-    def _locate(self, name: str) -> None:
-        found = self._definitions(name)
+    def _locate(self, knob: Knob) -> None:
+        name, found = knob.name, self._definitions(knob)
         defaults = [each for each in found if each.kind == "default"]
         given = defaults or [each for each in found if each.kind == "base-only"]
         values = [each.value.text.strip("\"'") for each in given]
@@ -78,10 +83,14 @@ class Template:
                     f"{name} is {value[:40]} here, but {values[0][:40]} at "
                     f"{defaults[0].value.place}. A knob has one default: rename one of them."
                 )
-        if found and not given:
-            raise found[0].value.refusal(
-                f"{name} has no value here that can be replaced. Give it a plain default."
-            )
+        # A field overrides the C++ default, so only a Python default can feed it.
+        is_fed = any(each.in_python for each in defaults)
+        for each in found:
+            if not given or (each.kind == "field" and not is_fed):
+                raise each.value.refusal(
+                    f"{name} has no value here that can be replaced. Give it a plain default, "
+                    f"such as `{name} = 1`, or rename the knob."
+                )
         if given:
             self.untuned[name] = as_value(values[0])
         if defaults:
@@ -89,8 +98,8 @@ class Template:
         else:
             self._users[name] = self._using(name)
 
-    def _definitions(self, name: str) -> list[Definition]:
-        return [each for file in self._files for each in definitions(file, name)]
+    def _definitions(self, knob: Knob) -> list[Definition]:
+        return [each for file in self._files for each in definitions(file, knob)]
 
     def _using(self, name: str) -> list[Passage]:
         return [
@@ -103,6 +112,16 @@ class Template:
 
 def _replacing(passage: Passage, text: str) -> Edit:
     return Edit(passage.file.path, passage.start, passage.start + len(passage.text), text)
+
+
+def _undoing(base: Definition) -> Edit:
+    """`#ifdef` would take a TUNE_BASE of 0 for the base."""
+    edit = _replacing(base.value, "0")
+    opening = re.search(rf"(?:define[ \t]+|(-D) ?){BASE}[ \t=]*$", base.value.before(80))
+    if opening is None:
+        return edit
+    text = f"-U{BASE}" if opening[1] else f"undef {BASE}"
+    return replace(edit, start=edit.start - len(opening[0]), text=text)
 
 
 def _prefixed(macros: Mapping[Passage, list[str]]) -> Iterator[Edit]:

@@ -17,7 +17,12 @@ _GAP = 3
 def show_heatmaps(console: Console, maps: Sequence[Heatmap]) -> None:
     for case, same in by_case(maps):
         console.print()
-        say(console, (case, "bold"), ("  µs; * marks each map's best", "dim"), indent=2)
+        say(
+            console,
+            (case, "bold"),
+            ("  µs; * marks each map's best, and the colours are relative to it", "dim"),
+            indent=2,
+        )
         blocks = [list(_lines(each)) for each in same]
         width = max(line.cell_len for block in blocks for line in block) + _GAP
         abreast = max(1, (console.width - 2 + _GAP) // width)

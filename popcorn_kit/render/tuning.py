@@ -26,8 +26,11 @@ def show_survey(console: Console, template: Template) -> None:
     space = template.space
 
     def row(knob: Knob) -> list[str]:
-        default = template.untuned.get(knob.name, "-")
-        how = "passed as a macro" if knob.name in template.macros else f"replaces {default}"
+        how = f"replaces {template.untuned.get(knob.name)}"
+        if knob.name in template.macros:
+            how = "passed as a macro" + ", which this file never uses" * (
+                not template.macros[knob.name]
+            )
         values = ":".join(map(str, knob.span)) if knob.span else ",".join(map(str, knob.choices))
         return [knob.name, knob.label, f"{len(knob.values):,}", values, how]
 
@@ -37,7 +40,11 @@ def show_survey(console: Console, template: Template) -> None:
         say(console, ("requires ", "bold"), requirement.text)
     count = ("" if space.is_count_exact else "About ") + counted(space.count, "variant")
     rest = f", of {space.combinations:,} combinations" if space.requirements else ""
-    say(console, (count, "bold"), f"{rest}.")
+    say(
+        console,
+        (count, "bold"),
+        f"{rest}. Any that hit #error or static_assert drop out when built.",
+    )
 
 
 def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -> None:
@@ -70,18 +77,17 @@ def top_rows(tuning: Tuning) -> Rows:
     for trial, speedup in tuning.ranked[:TOP]:
         gains = speedups(tuning.base_us, trial.times_us)
         figures = (f"{value:.3f}" for value in (speedup, min(gains), fmean(gains), max(gains)))
-        name = variant_name(tuning.knobs, trial.knobs)
+        name = variant_name(tuning.knobs, trial.knobs) + " (pruned)" * (trial.status == "pruned")
         rows.append([name, micros(tuning.score_us(trial.times_us)), *figures])
     return rows
 
 
 def influence_rows(tuning: Tuning) -> Rows:
-    heading = ["knob", "explains", "best value", "worst value", "which at best is"]
-    return [heading] + [
-        [each.knob.label, f"{each.share:.0%}", f"{each.best}", f"{each.worst}", cost]
-        for each in influences(tuning)
-        for cost in [f"{each.cost:.2f}× slower"]
-    ]
+    rows = [["knob", "explains", "best value", "worst value", "cost of the worst"]]
+    for each in influences(tuning):
+        share = "-" if each.share is None else f"{each.share:.0%}"
+        rows.append([each.knob.label, share, str(each.best), str(each.worst), f"{each.cost:.2f}×"])
+    return rows
 
 
 def final_rows(tuning: Tuning) -> Rows:
@@ -112,6 +118,12 @@ def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
             "winner",
             f"{values or 'untuned'}: {micros(tuning.score_us(best.times_us))} µs, {gain}",
         )
+        before, after = tuning.base_score_us, tuning.result.score_us
+        if tuning.objective and tuning.objective.is_chosen and before and after:
+            yield (
+                "board",
+                f"its own score is {micros(after)} µs, and the base's {micros(before)} µs",
+            )
     elif not tuning.ranked and not tuning.findings:
         yield "winner", "none, since no variant both built and passed"
 

@@ -43,6 +43,7 @@ def tuning_json(tuning: Tuning) -> dict[str, Any]:
         "finalists": list(map(finalist, tuning.finalists)),
         "objective": tuning.objective and asdict(tuning.objective),
         "base_us": tuning.base_us,
+        "base_score_us": tuning.base_score_us,
         "method": tuning.method,
         "coverage": len(tuning.trials) / tuning.space,
         "resumed": tuning.resumed,

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES
 from popcorn_kit.findings import Finding
 from popcorn_kit.submission import Submission
-from popcorn_kit.submission.bundle import FILE_ERRORS, HOW_TO_READ, SOURCE_SUFFIXES
+from popcorn_kit.submission.bundle import FILE_ERRORS, HOW_TO_READ
 from popcorn_kit.submission.liveness import live_nodes
 
 BANNED_WORD = "stream"

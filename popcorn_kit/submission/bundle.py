@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from pathlib import Path
 
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES
 from popcorn_kit.submission.file_use import FileUse
 from popcorn_kit.submission.headers import is_directive
 from popcorn_kit.submission.includes import IncludeExpander
@@ -19,7 +20,6 @@ from popcorn_kit.submission.limits import (
 from popcorn_kit.submission.literals import literal
 from popcorn_kit.submission.liveness import live_nodes
 
-SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".inl")
 FILE_ERRORS = ("FileNotFoundError", "OSError")
 HOW_TO_READ = 'Path(__file__).with_name("kernel.cu").read_text()'
 _FIELD = "\udfff"  # stands for an f-string's field; no UTF-8 file can hold it

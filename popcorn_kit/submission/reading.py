@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from popcorn_kit.cuda_text import kernel_names
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES, kernel_names
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu
@@ -20,7 +20,7 @@ from popcorn_kit.knobs.definitions import BASE
 from popcorn_kit.knobs.edits import Edit, edited
 from popcorn_kit.problem import Problem, find_problem, known_names, problem_named
 from popcorn_kit.records import Sources
-from popcorn_kit.submission.bundle import SOURCE_SUFFIXES, Bundle, bundle
+from popcorn_kit.submission.bundle import Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
 from popcorn_kit.submission.limits import UnusableError, as_read, clean_text, read_bytes
 

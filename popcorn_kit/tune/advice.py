@@ -6,6 +6,8 @@ from popcorn_kit.findings import Finding
 from popcorn_kit.knobs import Space
 from popcorn_kit.tunings import Finalist, Tuning
 
+_LOSS = 1.05  # two checks of one file differ by less
+
 
 def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
     if tuning.method == "random":
@@ -16,7 +18,24 @@ def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
         yield Finding("missing-dependency", message, "warn")
     if best := tuning.best:
         yield from _no_gain(best)
+        yield from _board_loss(tuning)
         yield from _edges(best, space)
+
+
+def _board_loss(tuning: Tuning) -> Iterator[Finding]:
+    before, after = tuning.base_score_us, tuning.result.score_us
+    if (
+        tuning.objective
+        and tuning.objective.is_chosen
+        and before
+        and after
+        and after > before * _LOSS
+    ):
+        message = (
+            f"The board's own score goes from {before:,.2f} to {after:,.2f} µs with this winner. "
+            "Tune without --case and --weighted if that score is what counts."
+        )
+        yield Finding("board-slower", message, "warn")
 
 
 def _no_gain(best: Finalist) -> Iterator[Finding]:
@@ -24,7 +43,7 @@ def _no_gain(best: Finalist) -> Iterator[Finding]:
         yield Finding("no-gain", "No variant that was tried beats the file as it is.", "warn")
     elif best.speedup.verdict != "faster":
         message = (
-            "The winner is no real gain: the final cannot tell it from the file as it is. A change "
+            "The winner may be no real gain: the final cannot tell it from the base. A change "
             f"of {best.speedup.detectable:.1%} would have shown; more --rounds show a smaller one."
         )
         yield Finding("no-gain", message, "warn")

@@ -69,6 +69,11 @@ class Bench(AbstractContextManager["Bench"]):
             # A process takes long to give up its context. The next builds need not wait.
             self._closing += [self._closer.submit(variant.close) for _, variant in entrants]
 
+    def one(self, settings: Settings, submission: Submission) -> Trial:
+        trials: list[Trial] = []
+        self.run([(settings, submission)], trials.append)
+        return trials[0]
+
     def settle(self) -> None:
         """Wait until the earlier batches' workers are gone."""
         while self._closing:

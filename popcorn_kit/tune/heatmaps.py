@@ -71,7 +71,9 @@ def _axes(tuning: Tuning, named: list[Knob]) -> tuple[Knob, Knob | None, Knob | 
     axes = named[:2]
     others = sorted((k for k in strongest if k not in named), key=lambda knob: knob.is_algorithm)
     axes += sorted(others[: 2 - len(axes)], key=tuning.knobs.index)
-    algorithms = (knob for knob in strongest if knob.is_algorithm and knob not in axes)
+    algorithms = (
+        knob for knob in (*strongest, *tuning.knobs) if knob.is_algorithm and knob not in axes
+    )
     return axes[0], next(iter(axes[1:]), None), next(iter(named[2:]), next(algorithms, None))
 
 

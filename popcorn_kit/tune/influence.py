@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from popcorn_kit.tunings import Knob, Tuning, Value
 
+_MIN_TRIALS = 6
+
 
 @dataclass(frozen=True)
 class Influence:
     knob: Knob
-    share: float  # of the variance of the log speedups that it explains alone
+    share: float | None  # of the log speedups' variance that it explains alone, if enough is known
     best: Value
     worst: Value
     cost: float  # the best variant's speedup over that of the best one with the worst value
@@ -27,15 +29,21 @@ def influences(tuning: Tuning) -> list[Influence]:
         if len(groups) > 1:
             best, *_, worst = groups
             cost = math.exp(groups[best][0] - groups[worst][0])
-            found.append(Influence(knob, _explained(list(groups.values())), best, worst, cost))
-    return sorted(found, key=lambda each: -each.share)
+            found.append(Influence(knob, _explained(knob, groups), best, worst, cost))
+    return sorted(found, key=lambda each: (-(each.share or 0), -each.cost))
 
 
-def _explained(groups: list[list[float]]) -> float:
-    """Adjusted, since a knob with many values explains some variance by chance alone."""
-    values = [value for group in groups for value in group]
-    freedom, total = len(values) - len(groups), statistics.variance(values)
-    if not total:
-        return 0
-    within = sum(statistics.pvariance(group) * len(group) for group in groups)
-    return max(0, 1 - within / max(freedom, 1) / total)
+def _explained(knob: Knob, groups: dict[Value, list[float]]) -> float | None:
+    """Neighbouring values are pooled: with one trial each, any knob would explain everything."""
+    values = [value for group in groups.values() for value in group]
+    if len(values) < _MIN_TRIALS:
+        return None
+    least = 1 if knob.is_algorithm else min(math.sqrt(len(values)), len(values) / 4)
+    bins: list[list[float]] = [[]]
+    for key in sorted(groups, key=knob.values.index):
+        if len(bins[-1]) >= least:
+            bins.append([])
+        bins[-1] += groups[key]
+    total = statistics.pvariance(values) * len(values)
+    within = sum(statistics.pvariance(each) * len(each) for each in bins)
+    return max(0, 1 - within / total) if total else 0

@@ -40,7 +40,7 @@ def objective_of(session: Session, asked: Sequence[Spec], plan: Plan) -> Objecti
     if not cases:
         raise KitError("None of those cases fits this device. Name a smaller one with --case.")
     weights = size_weights([case.bytes_moved for case in cases]) if plan.weighted else ()
-    return Objective(tuple(case.spec for case in cases), "geom", weights)
+    return Objective(tuple(case.spec for case in cases), "geom", weights, is_chosen=True)
 
 
 def size_weights(sizes: Sequence[int]) -> tuple[float, ...]:

@@ -32,8 +32,8 @@ class Destination:
         if tuned.tuning.best is None:
             return []
         if self.in_place:
-            return _rewrite(tuned)
-        winner = tuned.original.with_edits(tuned.edits) if tuned.edits else tuned.original
+            return _rewrite(tuned) if tuned.tuning.best.speedup else []
+        winner = tuned.original.with_edits(tuned.edits)
         self.require_usable(tuned.original)
         files = self._files(winner)
         for path, text in files.items():

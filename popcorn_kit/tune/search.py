@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from popcorn_kit.knobs import Point, Space
 from popcorn_kit.tune import guide
@@ -13,8 +13,7 @@ from popcorn_kit.tunings import Settings, Trial
 
 # A short search needs several rounds of advice more than it needs full batches.
 _MIN_BATCHES, _MIN_BATCH = 6, 2
-# How many combinations to look at for one that is allowed and new.
-_NEARBY, _ANYWHERE = 2000, 200_000
+_NEARBY = 2000  # combinations around a suggestion, in which to look for a free one
 
 
 class Search:
@@ -50,14 +49,17 @@ class Search:
 
     def batches(self) -> Iterator[list[Settings]]:
         """The trials of one batch are to be added before the next is asked for."""
-        while (room := self._room()) >= 1:
+        self._started = self._clock()
+        while self._untried and (room := self._room()) >= 1:
             fits = room >= self._untried
             if not fits:
                 self.method = "optuna" if guide.is_installed() else "random"
             is_guided = not fits and self.method == "optuna"
             share = (len(self.trials) + room) / _MIN_BATCHES if is_guided else math.inf
             size = int(min(self._jobs, room, max(share, _MIN_BATCH)))
-            points = list(islice(iter(self._advised if is_guided else self._any, None), size))
+            size = min(size, self._untried) if self._space.is_count_exact else size
+            choose = self._advised if is_guided else self._any
+            points = list(islice(iter(choose, None), size))
             if not points:
                 break
             yield [self._space.settings(point) for point in points]
@@ -75,9 +77,8 @@ class Search:
         return min(self._untried, max(self._room(), 0)) * self._pace
 
     @property
-    def _untried(self) -> float:
-        is_known = self._space.is_count_exact
-        return self._space.count - len(self.trials) if is_known else self._space.combinations
+    def _untried(self) -> int:
+        return max(self._space.count - len(self.trials), 0 if self._space.is_count_exact else 1)
 
     @property
     def _pace(self) -> float | None:
@@ -101,7 +102,9 @@ class Search:
         return self._take(islice(self._around(self._guide.suggest()), _NEARBY)) or self._any()
 
     def _any(self) -> Point | None:
-        return self._take(islice(self._shuffled, _ANYWHERE))
+        """Where requirements leave few combinations, finding one can take the whole budget."""
+        deadline = self._clock() + max(self._plan.budget - self.seconds, 1)
+        return self._take(takewhile(lambda _: self._clock() < deadline, self._shuffled))
 
     def _take(self, points: Iterable[Point]) -> Point | None:
         for point in points:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from popcorn_kit.builds.store import key_of
 from popcorn_kit.check.evaluation import evaluate
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.check.official import time_scored
@@ -27,6 +26,7 @@ from popcorn_kit.tune.final import BaseFailedError, Contender, Final
 from popcorn_kit.tune.heatmaps import named_knobs
 from popcorn_kit.tune.objectives import asked_cases, objective_of
 from popcorn_kit.tune.plan import Plan
+from popcorn_kit.tune.resuming import corrections, reusable, study_of
 from popcorn_kit.tune.search import Search
 from popcorn_kit.tune.statuses import failed_trial
 from popcorn_kit.tunings import Objective, Settings, Trial, Tuning
@@ -61,7 +61,6 @@ def tune(
     options, plan = options or Options(), plan or Plan()
     original = read_submission(path, options.problem)
     template = _template(read_sources(path) if original.flaw else original.sources, path)
-    template.require_used()
     return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
 
 
@@ -74,6 +73,8 @@ def _template(sources: dict[Path, str], path: Path) -> Template:
         )
     if not template.space.count:
         raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")
+    if path.suffix.lower() == ".py":  # a lone C++ file may use a macro in a header that is not here
+        template.require_used()
     return template
 
 
@@ -96,6 +97,7 @@ class _Tuner:
 
     def run(self) -> Tuned:
         space, official_only = self._template.space, self._plan.official_only
+        self._options.progress("tuning: checking and timing the base")
         result = evaluate(self._base, self._options, self._time_base, official_only=official_only)
         tuning = Tuning(
             result, space.knobs, space.count, space.is_count_exact, heatmap=self._heatmap
@@ -110,7 +112,9 @@ class _Tuner:
         with Bench(self._options, self._objective, official_only, slowest_us) as bench:
             tuning = self._search(tuning, bench, result.environment)
         best = tuning.best
-        edits = self._template.variant(best.knobs) if best and best.speedup else []
+        edits = (
+            self._template.variant(best.knobs) if best and best.speedup else self._template.base()
+        )
         return Tuned(tuning, self._original, tuple(edits))
 
     def _time_base(self, session: Session, ledger: Ledger) -> bool:
@@ -119,45 +123,47 @@ class _Tuner:
 
     def _search(self, tuning: Tuning, bench: Bench, here: Environment) -> Tuning:
         # The base is timed as the variants will be.
-        timed: list[Trial] = []
-        bench.run([(self._template.untuned, self._base)], timed.append)
-        if not timed[0].times_us:
-            return replace(tuning, findings=(_base_failure(timed[0]),))
-        tuning = replace(tuning, objective=bench.objective, base_us=timed[0].times_us)
+        base = bench.one(self._template.untuned, self._base)
+        if not base.times_us:
+            return replace(tuning, findings=(_base_failure(base),))
+        tuning = replace(
+            tuning,
+            objective=bench.objective,
+            base_us=base.times_us,
+            base_score_us=tuning.result.score_us,
+        )
         bench.seconds.clear()
         bench.seconds["base"] = time.monotonic() - self._started
         search = Search(
             self._template.space, self._plan, self._plan.jobs_on(here), tuning.speedup_of
         )
         try:
-            search.resume(self._journal.open(self._study(bench.objective, here)))
+            self._resume(search, bench, tuning, here)
             with bench.stage("search"):
                 self._explore(search, bench)
             with bench.stage("final"):
                 tuning = self._hold_final(search, tuning, bench.objective, here)
         except KeyboardInterrupt:
-            message = "Interrupted by Ctrl-C, so there is no winner. The same command goes on."
+            message = (
+                "Interrupted by Ctrl-C, so there is no winner. Run the same command to resume."
+            )
             tuning = replace(tuning, findings=(Finding("interrupted", message, "warn"),))
             raise InterruptedSearch(self._completed(tuning, search, bench)) from None
         finally:
             self._journal.flush()
         return self._completed(tuning, search, bench)
 
-    def _study(self, objective: Objective, here: Environment) -> str:
-        """Trials are reused for as long as this is the same."""
-        problem = self._original.problem
-        return key_of(
-            self._template.skeleton,
-            [path.read_bytes() for path in problem.files.values()],
-            problem.tests,
-            objective.cases,
-            (here.name, here.multiprocessors, here.driver, here.torch, here.nvcc),
-            self._plan.official_only,
-        )
-
-    def _explore(self, search: Search, bench: Bench) -> None:
+    def _resume(self, search: Search, bench: Bench, tuning: Tuning, here: Environment) -> None:
+        problem, official_only = self._original.problem, self._plan.official_only
+        study = study_of(self._template, problem, bench.objective, here, official_only)
+        search.resume(reusable(self._journal.open(study), self._options.timeout))
+        earlier = replace(tuning, trials=tuple(search.trials.values()))
+        for trial in corrections(earlier, lambda knobs: bench.one(knobs, self._variant(knobs))):
+            self._keep(search, trial)
         for trial in search.trials.values():
             bench.note(trial)
+
+    def _explore(self, search: Search, bench: Bench) -> None:
         for batch in search.batches():
             self._options.progress(_standing(search, bench, self._template.space.count))
             bench.run(
@@ -167,6 +173,9 @@ class _Tuner:
         bench.settle()
 
     def _keep(self, search: Search, trial: Trial) -> None:
+        trial = (
+            replace(trial, timeout=self._options.timeout) if trial.status == "timeout" else trial
+        )
         search.add(trial)
         self._journal.add(trial)
 
@@ -174,7 +183,7 @@ class _Tuner:
         self, search: Search, tuning: Tuning, objective: Objective, here: Environment
     ) -> Tuning:
         say, conditions = self._options.progress, Conditions(here.uuid)
-        say(f"tried {len(search.trials):,} variants; checking and timing the best again")
+        say(f"tuning: tried {len(search.trials):,} variants; checking and timing the best again")
         options = replace(self._options, progress=lambda words: say(f"final: {words}"))
         keep = partial(self._keep, search)
         final = Final(options, self._plan, objective, conditions, self._variant, keep)
@@ -195,6 +204,7 @@ class _Tuner:
         tuning = replace(
             tuning,
             trials=tuple(search.trials.values()),
+            space=max(tuning.space, len(search.trials)),  # an estimate may be too low
             resumed=search.resumed,
             method=search.method,
             seconds={**bench.seconds, "total": time.monotonic() - self._started},
@@ -211,4 +221,4 @@ def _standing(search: Search, bench: Bench, total: int) -> str:
     left = search.seconds_left
     best = f"best {bench.objective.score_us(bench.best_us):,.2f} µs"
     estimate = "" if left is None else f", about {left:,.0f} s left"
-    return f"tried {len(search.trials):,} of {total:,} variants, {best}{estimate}"
+    return f"tuning: tried {len(search.trials):,} of {total:,} variants, {best}{estimate}"

@@ -4,11 +4,11 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
 from popcorn_kit.submission import read_submission
-from popcorn_kit.submission.bundle import SOURCE_SUFFIXES
 from popcorn_kit.targets.spares import Spares
 from popcorn_kit.watch.saves import Saves
 

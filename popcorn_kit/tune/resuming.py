@@ -1,0 +1,46 @@
+"""Going on from the trials of an earlier search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib import metadata
+from operator import truediv
+
+from popcorn_kit.builds.store import key_of
+from popcorn_kit.knobs import Template
+from popcorn_kit.problem import Problem
+from popcorn_kit.records import Environment
+from popcorn_kit.tunings import Objective, Settings, Trial, Tuning, speedups
+
+_DRIFT = 0.05  # less than this may be one process's noise
+
+
+def study_of(
+    template: Template, problem: Problem, objective: Objective, here: Environment, official: bool
+) -> str:
+    """Trials are reused for as long as this is the same."""
+    triton = [each.version for each in metadata.distributions(name="triton")]
+    machine = here.name, here.multiprocessors, here.driver, here.torch, here.nvcc, triton
+    files = [path.read_bytes() for path in problem.files.values()]
+    return key_of(template.skeleton, files, problem.tests, objective.cases, machine, official)
+
+
+def reusable(trials: Sequence[Trial], timeout: float) -> list[Trial]:
+    """Under another --timeout, one that hung gets another try."""
+    return [each for each in trials if each.status != "timeout" or each.timeout == timeout]
+
+
+def corrections(earlier: Tuning, try_again: Callable[[Settings], Trial]) -> list[Trial]:
+    """The leader is timed again. If the machine's speed has changed, all times follow it."""
+    if not (earlier.objective and earlier.ranked):
+        return []
+    then = earlier.ranked[0][0]
+    now = try_again(then.knobs)
+    if not now.times_us:
+        return [now]
+    if abs(earlier.objective.speedup(then.times_us, now.times_us) - 1) < _DRIFT:
+        return []
+    drifts = speedups(then.times_us, now.times_us)
+    return [
+        replace(trial, times_us=tuple(map(truediv, trial.times_us, drifts)))
+        for trial, _ in earlier.ranked
+    ]
