@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from popcorn_kit.knobs import Point, Space
 
-_RANDOM_TRIALS = 6
+RANDOM_TRIALS = 6
 _MAX_CATEGORIES = 100
 
 
@@ -28,7 +28,7 @@ class Guide:
         }
         with warnings.catch_warnings(action="ignore"):  # some versions call this experimental
             sampler = optuna.samplers.TPESampler(
-                seed=seed % 2**32, multivariate=True, n_startup_trials=_RANDOM_TRIALS
+                seed=seed % 2**32, multivariate=True, n_startup_trials=RANDOM_TRIALS
             )
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
 

@@ -1,5 +1,6 @@
 """A search's times over two knobs, for each case and algorithm."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -32,11 +33,12 @@ class Heatmap:
         return min(times, key=times.__getitem__, default=None)
 
     def shade(self, place: Place) -> int | None:
-        """From 0, within 2 % of the best cell, to 5, over three times its time."""
+        """From 0, within 2 % of the best cell, to 5 for the worst, unless that is close too."""
         times, best = self.times_us, self.best
         if best is None or place not in times:
             return None
-        return sum(times[place] > times[best] * step for step in (1.02, 1.1, 1.3, 2, 3))
+        ratio, widest = (time / times[best] for time in (times[place], max(times.values())))
+        return math.ceil(5 * math.log(ratio, max(widest, 1.25))) if ratio > 1.02 else 0
 
 
 def named_knobs(knobs: Sequence[Knob], words: Sequence[str]) -> list[Knob]:

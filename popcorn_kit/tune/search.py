@@ -58,8 +58,7 @@ class Search:
             share = (len(self.trials) + room) / _MIN_BATCHES if is_guided else math.inf
             size = int(min(self._jobs, room, max(share, _MIN_BATCH)))
             size = min(size, self._untried) if self._space.is_count_exact else size
-            choose = self._advised if is_guided else self._any
-            points = list(islice(iter(choose, None), size))
+            points = list(islice(iter(self._advised if is_guided else self._any, None), size))
             if not points:
                 break
             yield [self._space.settings(point) for point in points]
@@ -99,6 +98,11 @@ class Search:
             self._guide = guide.Guide(self._space, self._plan.seed + len(self.trials))
             for point, trial in self.trials.items():
                 self._guide.tell(point, self._speedup_of(trial))
+        # TPE finds the right region, but is slow to try the one step that is left from its best.
+        if len(self._taken) % 2 and len(self.trials) >= guide.RANDOM_TRIALS:
+            best = max(self.trials, key=lambda point: self._speedup_of(self.trials[point]) or 0)
+            if step := self._take(self._space.neighbours(best)):
+                return step
         return self._take(islice(self._around(self._guide.suggest()), _NEARBY)) or self._any()
 
     def _any(self) -> Point | None:
