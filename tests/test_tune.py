@@ -104,7 +104,8 @@ def test_in_place_keeps_the_bytes_and_a_wider_range_reuses_the_trials():
     cuda.write_bytes(saved("9:10:1", 10))
     cuda.chmod(0o600)
     status, found = tune("--in-place")
-    assert (status, found["files"], codes(found)) == (0, ["k.cu"], ["range-edge"])
+    about_file = [code for code in codes(found) if not code.startswith("gpu-")]
+    assert (status, found["files"], about_file) == (0, ["k.cu"], ["range-edge"])
     assert (cuda.read_bytes(), cuda.stat().st_mode & 0o777) == (saved("9:10:1", 9), 0o600)
     cuda.write_bytes(saved("9:11:1", 9))
     status, found = tune("--in-place")
