@@ -62,6 +62,11 @@ class Finding:
     def severity(self) -> Literal["error", "warning"]:
         return "error" if self.effect == "fail" else "warning"
 
+    @property
+    def is_a_kill(self) -> bool:
+        """SIGKILL is how the system ends a process for want of memory."""
+        return "SIGKILL" in self.message
+
 
 def verdict_of(findings: tuple[Finding, ...]) -> Verdict:
     effects = {finding.effect for finding in findings}

@@ -18,6 +18,7 @@ Status: TypeAlias = Literal[
     "ok", "pruned", "dropped", "build-error", "wrong", "crash", "timeout", "not-run"
 ]
 _ALGORITHM_LABELS = ("alg", "algo", "algorithm", "method")
+_MAX_CATEGORIES = 100
 
 
 def number(value: Value) -> float | None:
@@ -48,10 +49,15 @@ class Knob:
         """Its values have no order: a neighbour is no likelier to be as fast."""
         return self.label.lower() in _ALGORITHM_LABELS or None in map(number, self.choices)
 
+    @property
+    def is_categorical(self) -> bool:
+        """An algorithm with few enough values that a search can treat each on its own."""
+        return self.is_algorithm and len(self.values) < _MAX_CATEGORIES
+
 
 def variant_name(knobs: Sequence[Knob], settings: Mapping[str, Value]) -> str:
     """As CCCL writes it."""
-    return ".".join(f"{k.label}_{settings[k.name]}" for k in knobs if k.name in settings) or "base"
+    return ".".join(f"{k.label}_{settings[k.name]}" for k in knobs)
 
 
 @dataclass(frozen=True)
@@ -120,8 +126,24 @@ class Tuning:
             return None
         return self.objective.speedup(self.base_us, trial.times_us)
 
+    def spread_of(self, trial: Trial) -> tuple[float, float, float]:
+        """The min, mean and max of its cases' speedups."""
+        gains = speedups(self.base_us, trial.times_us)
+        return min(gains), statistics.fmean(gains), max(gains)
+
+    @property
+    def board_scores_us(self) -> tuple[float, float] | None:
+        """The base's and the winner's, if the search had another goal."""
+        before, after = self.base_score_us, self.result.score_us
+        is_chosen = self.objective and self.objective.is_chosen
+        return (before, after) if is_chosen and before and after else None
+
+    @property
+    def in_order(self) -> list[Trial]:
+        """The fastest first, and those without times last."""
+        return sorted(self.trials, key=lambda trial: -(self.speedup_of(trial) or 0))
+
     @property
     def ranked(self) -> list[tuple[Trial, float]]:
         """The trials that have times, each with its speedup, the fastest first."""
-        timed = [(trial, gain) for trial in self.trials if (gain := self.speedup_of(trial))]
-        return sorted(timed, key=lambda pair: -pair[1])
+        return [(trial, gain) for trial in self.in_order if (gain := self.speedup_of(trial))]

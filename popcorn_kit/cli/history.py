@@ -83,13 +83,14 @@ def show(
     """Show one run as it was, with its machine."""
     from popcorn_kit.history import open_history
     from popcorn_kit.render.history import show_run
-    from popcorn_kit.render.tuning_data import tuning_json
 
     with open_history() as past:
         found = past.run(run)
     if not (json or context.obj):
         show_run(out, found, listed(heatmap))
         return
+    from popcorn_kit.render.tuning_data import tuning_json  # it loads the whole tuner
+
     fields = {
         **found.summary._asdict(),
         "result": result_json(found.result),

@@ -45,5 +45,4 @@ def insert(database: sqlite3.Connection, kind: str, outcome: Outcome) -> list[Su
 def _is_wrong(result: Result) -> bool:
     """A failed build or import may be the machine's, and shows again anyway if it is not."""
     failures = [each for each in result.findings if each.effect == "fail" and each.case]
-    # SIGKILL is how the system ends a process for want of memory.
-    return any(f.code not in _OF_CIRCUMSTANCE and "SIGKILL" not in f.message for f in failures)
+    return any(f.code not in _OF_CIRCUMSTANCE and not f.is_a_kill for f in failures)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from popcorn_kit.cuda_text import without_comments
+from popcorn_kit.knobs.directives import BASE
 from popcorn_kit.knobs.passages import Passage, SourceFile
 from popcorn_kit.tunings import Knob
 
-BASE = "TUNE_BASE"
 _BRANCH = re.compile(r"(?m)^[ \t]*#[ \t]*(if|el|endif)(\w*)(.*)")
 _ON_BASE = re.compile(rf"\s*(!?)\s*(?:defined\b)?[\s(]*{BASE}\b[\s)]*(?:==\s*1\s*)?")
 _FIELD = re.compile(r"$|\{|%[(sd]|\$|@")

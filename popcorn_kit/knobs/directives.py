@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from popcorn_kit.knobs.passages import Passage
 from popcorn_kit.tunings import Knob, Value, number
 
+BASE = "TUNE_BASE"
 MAX_KNOBS, MAX_CHOICES = 64, 1000
 FORMS = {
     "RANGE": "%RANGE% NAME label start:end:step",
@@ -77,7 +78,7 @@ def _knob(directive: Directive) -> Knob:
     if len(words) < 3:
         raise refusal(f"This lacks a name, a label or the values. Write `{form}`.")
     name, label, values = words
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name == "TUNE_BASE":
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name == BASE:
         raise refusal(f"{name!r} cannot be a knob's name. Write `{form}`.")
     if not re.fullmatch(r"[A-Za-z0-9]+", label):
         raise refusal(f"The label {label!r} may have only letters and digits. Write `{form}`.")

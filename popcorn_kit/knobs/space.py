@@ -76,7 +76,7 @@ class Space:
         """One step in one knob. From an algorithm, every other one is a step."""
         for axis, (knob, at) in enumerate(zip(self.knobs, point, strict=True)):
             size = self.sizes[axis]
-            for other in range(size) if knob.is_algorithm and size < 100 else (at - 1, at + 1):
+            for other in range(size) if knob.is_categorical else (at - 1, at + 1):
                 if other != at and 0 <= other < size:
                     yield (*point[:axis], other, *point[axis + 1 :])
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.cuda_text import without_comments
-from popcorn_kit.knobs.definitions import BASE, Definition, definitions, mentions
-from popcorn_kit.knobs.directives import as_value, declared_knobs, directives
+from popcorn_kit.knobs.definitions import Definition, definitions, mentions
+from popcorn_kit.knobs.directives import BASE, as_value, declared_knobs, directives
 from popcorn_kit.knobs.edits import Edit, edited
 from popcorn_kit.knobs.passages import Passage, SourceFile
 from popcorn_kit.knobs.requirements import Requirement

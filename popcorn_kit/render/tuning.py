@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
 from rich.console import Console
 
@@ -14,7 +13,7 @@ from popcorn_kit.specs import format_spec
 from popcorn_kit.speedup import CONFIDENCE
 from popcorn_kit.tune.heatmaps import heatmaps
 from popcorn_kit.tune.influence import influences
-from popcorn_kit.tunings import Finalist, Knob, Tuning, speedups, variant_name
+from popcorn_kit.tunings import Finalist, Knob, Tuning, variant_name
 
 TOP = 7
 _FAILURES = 5
@@ -26,11 +25,11 @@ def show_survey(console: Console, template: Template) -> None:
     space = template.space
 
     def row(knob: Knob) -> list[str]:
-        how = f"replaces {template.untuned.get(knob.name)}"
-        if knob.name in template.macros:
-            how = "passed as a macro" + ", which this file never uses" * (
-                not template.macros[knob.name]
-            )
+        is_used = template.macros.get(knob.name)
+        if is_used is None:
+            how = f"replaces {template.untuned[knob.name]}"
+        else:
+            how = "passed as a macro" + ("" if is_used else ", which this file never uses")
         values = ":".join(map(str, knob.span)) if knob.span else ",".join(map(str, knob.choices))
         return [knob.name, knob.label, f"{len(knob.values):,}", values, how]
 
@@ -75,8 +74,7 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
 def top_rows(tuning: Tuning) -> Rows:
     rows = [["top variants", "score, µs", "speedup", "min", "mean", "max"]]
     for trial, speedup in tuning.ranked[:TOP]:
-        gains = speedups(tuning.base_us, trial.times_us)
-        figures = (f"{value:.3f}" for value in (speedup, min(gains), fmean(gains), max(gains)))
+        figures = (f"{value:.3f}" for value in (speedup, *tuning.spread_of(trial)))
         name = variant_name(tuning.knobs, trial.knobs) + " (pruned)" * (trial.status == "pruned")
         rows.append([name, micros(tuning.score_us(trial.times_us)), *figures])
     return rows
@@ -118,8 +116,8 @@ def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
             "winner",
             f"{values or 'untuned'}: {micros(tuning.score_us(best.times_us))} µs, {gain}",
         )
-        before, after = tuning.base_score_us, tuning.result.score_us
-        if tuning.objective and tuning.objective.is_chosen and before and after:
+        if tuning.board_scores_us:
+            before, after = tuning.board_scores_us
             yield (
                 "board",
                 f"its own score is {micros(after)} µs, and the base's {micros(before)} µs",

@@ -1,7 +1,6 @@
 """A search for programs: as JSON, and as CSV with a row for each variant."""
 
 from dataclasses import asdict
-from statistics import fmean
 from typing import Any
 
 from popcorn_kit.knobs import Template
@@ -9,7 +8,7 @@ from popcorn_kit.render.export import csv_text
 from popcorn_kit.render.json_view import finding_json, result_json, speedup_json
 from popcorn_kit.specs import format_spec
 from popcorn_kit.tune.influence import influences
-from popcorn_kit.tunings import Finalist, Knob, Trial, Tuning, speedups, variant_name
+from popcorn_kit.tunings import Finalist, Knob, Trial, Tuning, variant_name
 
 _FIGURES = ("score_us", "speedup", "min_speedup", "mean_speedup", "max_speedup")
 
@@ -57,7 +56,6 @@ def tuning_json(tuning: Tuning) -> dict[str, Any]:
 def tuning_csv(tuning: Tuning) -> str:
     names = [knob.name for knob in tuning.knobs]
     cases = [f"us at {format_spec(c)}" for c in tuning.objective.cases] if tuning.objective else []
-    trials = [trial for trial, _ in tuning.ranked] + [t for t in tuning.trials if not t.times_us]
     rows = [
         [
             variant_name(tuning.knobs, trial.knobs),
@@ -67,7 +65,7 @@ def tuning_csv(tuning: Tuning) -> str:
             *(trial.times_us or [None] * len(cases)),
             trial.message,
         ]
-        for trial in trials
+        for trial in tuning.in_order
     ]
     return csv_text([["variant", *names, "status", *_FIGURES, *cases, "message"], *rows])
 
@@ -75,9 +73,8 @@ def tuning_csv(tuning: Tuning) -> str:
 def _figures(tuning: Tuning, trial: Trial) -> dict[str, float | None]:
     if not trial.times_us:
         return dict.fromkeys(_FIGURES)
-    gains = speedups(tuning.base_us, trial.times_us)
     overall = tuning.score_us(trial.times_us), tuning.speedup_of(trial)
-    return dict(zip(_FIGURES, (*overall, min(gains), fmean(gains), max(gains)), strict=True))
+    return dict(zip(_FIGURES, (*overall, *tuning.spread_of(trial)), strict=True))
 
 
 def _knob(knob: Knob) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu
 from popcorn_kit.knobs import Template
-from popcorn_kit.knobs.definitions import BASE
+from popcorn_kit.knobs.directives import BASE
 from popcorn_kit.knobs.edits import Edit, edited
 from popcorn_kit.problem import Problem, find_problem, known_names, problem_named
 from popcorn_kit.records import Sources
@@ -138,14 +138,14 @@ def read_sources(path: Path) -> dict[Path, str]:
         try:
             return {path: clean_text(read_bytes(path), path)}
         except UnusableError as error:
-            raise _refusal(error.finding) from None
+            raise refusal_of(error.finding) from None
     saved, bundled, flaw = _read(path)
     if flaw:
-        raise _refusal(flaw)
+        raise refusal_of(flaw)
     return {path: as_read(saved), **bundled.inlined}
 
 
-def _refusal(flaw: Finding) -> KitError:
+def refusal_of(flaw: Finding) -> KitError:
     return KitError(f"{flaw.file}{f':{flaw.line}' if flaw.line else ''}: {flaw.message}")
 
 

@@ -23,14 +23,10 @@ def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
 
 
 def _board_loss(tuning: Tuning) -> Iterator[Finding]:
-    before, after = tuning.base_score_us, tuning.result.score_us
-    if (
-        tuning.objective
-        and tuning.objective.is_chosen
-        and before
-        and after
-        and after > before * _LOSS
-    ):
+    if tuning.board_scores_us is None:
+        return
+    before, after = tuning.board_scores_us
+    if after > before * _LOSS:
         message = (
             f"The board's own score goes from {before:,.2f} to {after:,.2f} µs with this winner. "
             "Tune without --case and --weighted if that score is what counts."

@@ -7,7 +7,6 @@ from importlib.util import find_spec
 from popcorn_kit.knobs import Point, Space
 
 RANDOM_TRIALS = 6
-_MAX_CATEGORIES = 100
 
 
 def is_installed() -> bool:
@@ -22,7 +21,7 @@ class Guide:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._axes: dict[str, optuna.distributions.BaseDistribution] = {
             knob.name: CategoricalDistribution(range(size))
-            if knob.is_algorithm and size < _MAX_CATEGORIES
+            if knob.is_categorical
             else IntDistribution(0, size - 1)
             for knob, size in zip(space.knobs, space.sizes, strict=True)
         }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.specs import Spec
@@ -23,11 +24,11 @@ class Heatmap:
     # The best time over all other knobs, or else why there is none. Untried cells are missing.
     cells: dict[Place, float | Status]
 
-    @property
+    @cached_property
     def times_us(self) -> dict[Place, float]:
         return {place: cell for place, cell in self.cells.items() if not isinstance(cell, str)}
 
-    @property
+    @cached_property
     def best(self) -> Place | None:
         times = self.times_us
         return min(times, key=times.__getitem__, default=None)
@@ -55,11 +56,11 @@ def named_knobs(knobs: Sequence[Knob], words: Sequence[str]) -> list[Knob]:
 
 
 def heatmaps(tuning: Tuning, words: Sequence[str] = ()) -> Iterator[Heatmap]:
-    if not (tuning.objective and tuning.ranked):
+    trials = tuning.in_order
+    timed = [trial for trial in trials if trial.times_us]
+    if not (tuning.objective and timed):
         return
     rows, columns, split = _axes(tuning, named_knobs(tuning.knobs, words or tuning.heatmap))
-    timed = [trial for trial, _ in tuning.ranked]
-    trials = timed + [each for each in tuning.trials if not each.times_us]
     for index, case in enumerate(tuning.objective.cases):
         for algorithm in _values(split, timed, MAX_ALGORITHMS):
             own = [each for each in trials if _value(split, each) == algorithm]

@@ -11,7 +11,7 @@ from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS
 from popcorn_kit.records import Environment
 
 MAX_JOBS = 64
-# Beyond this many, the workers mostly wait for each other's CUDA contexts.
+# Larger batches leave a guided search fewer rounds of advice.
 _DEFAULT_JOBS = 16
 # For each worker: a compiler on torch's headers; a CUDA context, with as much again for the cases.
 _HOST_BYTES, _GPU_BYTES = 2 << 30, 3 << 30

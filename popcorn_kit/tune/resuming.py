@@ -31,9 +31,10 @@ def reusable(trials: Sequence[Trial], timeout: float) -> list[Trial]:
 
 def corrections(earlier: Tuning, try_again: Callable[[Settings], Trial]) -> list[Trial]:
     """The leader is timed again. If the machine's speed has changed, all times follow it."""
-    if not (earlier.objective and earlier.ranked):
+    ranked = earlier.ranked
+    if not (earlier.objective and ranked):
         return []
-    then = earlier.ranked[0][0]
+    then = ranked[0][0]
     now = try_again(then.knobs)
     if not now.times_us:
         return [now]
@@ -41,6 +42,5 @@ def corrections(earlier: Tuning, try_again: Callable[[Settings], Trial]) -> list
         return []
     drifts = speedups(then.times_us, now.times_us)
     return [
-        replace(trial, times_us=tuple(map(truediv, trial.times_us, drifts)))
-        for trial, _ in earlier.ranked
+        replace(trial, times_us=tuple(map(truediv, trial.times_us, drifts))) for trial, _ in ranked
     ]

@@ -28,7 +28,7 @@ def failed_trial(settings: Settings, findings: Sequence[Finding]) -> Trial:
     is_import_assert = finding.case is None and "AssertionError" in finding.message
     if status in ("build-error", "crash"):
         status = "dropped" if is_guard(finding.message) or is_import_assert else status
-    if "SIGKILL" in finding.message:
+    if finding.is_a_kill:
         status = "not-run"
     words = finding.message
     if finding.code == "compile-error" and not finding.line:  # ptxas and the linker name no line

@@ -19,7 +19,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.records import Environment
 from popcorn_kit.session import Session
 from popcorn_kit.submission import Submission, read_submission
-from popcorn_kit.submission.reading import read_sources
+from popcorn_kit.submission.reading import read_sources, refusal_of
 from popcorn_kit.tune.advice import advice
 from popcorn_kit.tune.batches import Bench
 from popcorn_kit.tune.final import BaseFailedError, Contender, Final
@@ -60,7 +60,9 @@ def tune(
     """With a `journal`, trials are kept in the history, and earlier ones are not repeated."""
     options, plan = options or Options(), plan or Plan()
     original = read_submission(path, options.problem)
-    template = _template(read_sources(path) if original.flaw else original.sources, path)
+    if original.flaw:
+        raise refusal_of(original.flaw)
+    template = _template(original.sources, path)
     return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
 
 
