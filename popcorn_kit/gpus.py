@@ -6,6 +6,9 @@ from collections.abc import Iterable
 DEFAULT_GPU = "H100"
 # Compute capability, as major * 10 + minor.
 SM = {"T4": 75, "L4": 89, "A100": 80, "H100": 90, "B200": 100}
+# The server's other machines, with the card in each. The rest are AMD's.
+_RUNNERS = {"L4x4": "L4", "B200_Nebius": "B200", "NVIDIA": "B200"}
+_AMD = ("MI250", "MI300", "MI300x8", "MI355X")
 
 _FLAG = re.compile(
     r"(?<!\S)(-arch|--gpu-architecture|-gencode|--generate-code|-code|--gpu-code)[=\s]+(\S+)"
@@ -14,7 +17,12 @@ _TARGET = re.compile(r"(sm|compute)_(\d{2,3})([af]?)")
 
 
 def canonical_gpu(name: str) -> str | None:
-    return next((gpu for gpu in SM if gpu.lower() == name.lower()), None)
+    return next((gpu for gpu in (*SM, *_RUNNERS, *_AMD) if gpu.lower() == name.lower()), None)
+
+
+def cards_of(gpus: Iterable[str]) -> list[str]:
+    """The NVIDIA cards behind a board's or a header's names, as keys of SM."""
+    return [card for gpu in gpus if (card := _RUNNERS.get(gpu, gpu)) in SM]
 
 
 def build_targets(flags: Iterable[str]) -> tuple[str, ...]:

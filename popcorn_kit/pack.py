@@ -9,7 +9,6 @@ from popcorn_kit.check import evaluate
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.errors import KitError
 from popcorn_kit.files import require_free, require_python_name, write_whole
-from popcorn_kit.gpus import DEFAULT_GPU
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
 from popcorn_kit.rules import apply_rules
@@ -46,7 +45,8 @@ def pack(
     if target.resolve() in {each.resolve() for each in (path, *submission.bundle.inlined)}:
         raise KitError(f"{target} is the submission's own source. Name another file with -o.")
     require_free(target, force or (output is None and _is_sealed(target)))
-    chosen = submission.problem.gpu(gpu or next(iter(submission.named_gpus), DEFAULT_GPU))
+    problem = submission.problem
+    chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
 
     packed = submission if submission.flaw else mended(submission, chosen)
     result = Ledger(packed, options, static=apply_rules(packed)).result()

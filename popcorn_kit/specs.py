@@ -1,23 +1,29 @@
 """Case specs, written as on the server: `size: 5120; contention: 10; seed: 9991`."""
 
 import re
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from popcorn_kit.errors import KitError
 
 Spec: TypeAlias = dict[str, int | str]
 
-_PAIR = re.compile(r"\s*([a-z]+)\s*[:=]\s*(?:([+-]?[0-9]{1,19})|([a-z]+))\s*", re.ASCII)
+# A value is an integer, a word, a decimal number or a bracketed list.
+_PAIR = re.compile(
+    r"\s*([a-z_]\w*)\s*[:=]\s*"
+    r"(?:([+-]?[0-9]{1,19})|([a-z_]\w*|[+-]?[0-9]+\.[0-9]+|[\[(][\w\s,.+-]*[\])]))\s*",
+    re.ASCII | re.IGNORECASE,
+)
+_PART = re.compile(r"(?:[\[(][^\[\]();]*[\])]|[^;,])+")
 
 
 def format_spec(spec: Spec) -> str:
     return "; ".join(f"{key}: {value}" for key, value in spec.items())
 
 
-def parse_spec(text: str) -> Spec:
-    """Read a spec. `size=48,seed=1` is accepted too, since it needs no shell quotes."""
-    spec: Spec = {}
-    for part in filter(str.strip, re.split("[;,]", text.lower())):
+def parse_pairs(text: str) -> Iterator[tuple[str, int | str]]:
+    """`size=48,seed=1` is accepted too, since it needs no shell quotes."""
+    for part in filter(str.strip, _PART.findall(text)):
         pair = _PAIR.fullmatch(part)
         if not pair:
             raise KitError(
@@ -25,17 +31,28 @@ def parse_spec(text: str) -> Spec:
                 "with integers of at most 19 digits."
             )
         key, number, word = pair.groups()
+        yield key, word or int(number)
+
+
+def parse_spec(text: str) -> Spec:
+    """Read a spec, in lower case."""
+    spec: Spec = {}
+    for key, value in parse_pairs(text.lower()):
         if key in spec:
             raise KitError(f"The case gives {key} twice. Keep one.")
-        spec[key] = word or int(number)
+        spec[key] = value
     return spec
 
 
 def with_secret(spec: Spec, secret: int) -> Spec:
     """The case as the server's secret run sees it."""
-    seed = int(spec["seed"])
-    return {**spec, "seed": seed + (seed + secret) * (seed + secret + 1) // 2}
+    total = int(spec.get("seed", 0)) + secret
+    return with_seed_step(spec, total * (total + 1) // 2)
 
 
 def with_seed_step(spec: Spec, step: int) -> Spec:
-    return {**spec, "seed": int(spec["seed"]) + step}
+    return {**spec, "seed": int(spec["seed"]) + step} if "seed" in spec else spec
+
+
+def without_seed(spec: Spec) -> Spec:
+    return {key: value for key, value in spec.items() if key != "seed"}

@@ -53,8 +53,12 @@ def profile_json(profile: Profile) -> dict[str, Any]:
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
-    fields = {key: value for key, value in asdict(problem).items() if key != "files"}
-    return {**fields, "scored": problem.scored}
+    names = ("name", "board", "gpus", "description", "tests", "benchmarks", "ranking_by")
+    return {
+        **{name: getattr(problem, name) for name in (*names, "test_timeout", "scored")},
+        "evaluator": problem.evaluator and problem.evaluator.main,
+        "path": problem.location and str(problem.location),
+    }
 
 
 def speedup_json(speedup: Speedup | None) -> dict[str, Any]:

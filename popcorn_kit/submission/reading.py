@@ -14,11 +14,11 @@ from pathlib import Path
 from popcorn_kit.cuda_text import SOURCE_SUFFIXES, kernel_names
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
-from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu
+from popcorn_kit.gpus import DEFAULT_GPU, canonical_gpu, cards_of
 from popcorn_kit.knobs import Template
 from popcorn_kit.knobs.directives import BASE
 from popcorn_kit.knobs.edits import Edit, edited
-from popcorn_kit.problem import Problem, find_problem, known_names, problem_named
+from popcorn_kit.problem import Problem, find_problem, known_names, problem_named, problem_of_board
 from popcorn_kit.records import Sources
 from popcorn_kit.submission.bundle import Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
@@ -73,9 +73,15 @@ class Submission:
         return tuple(dict.fromkeys(canonical_gpu(name) or name for name in names))
 
     @property
+    def meant_cards(self) -> list[str]:
+        """The NVIDIA cards that its header names, or else the one that its board runs on."""
+        boards = cards_of(self.problem.gpus)
+        return cards_of(self.named_gpus) or (boards if len(set(boards)) == 1 else [])
+
+    @property
     def gpu(self) -> str:
-        """The server GPU that the file is meant for."""
-        return next(filter(None, map(canonical_gpu, self.named_gpus)), DEFAULT_GPU)
+        """The card to build for where there is no GPU."""
+        return next(iter(self.meant_cards), DEFAULT_GPU)
 
     @cached_property
     def imports(self) -> frozenset[str]:
@@ -222,7 +228,7 @@ def _parse(source: str, path: Path) -> ast.Module:
 def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
     directives = meant_directives(source)
     boards = [each.values[0] for each in directives if each.key == "leaderboard" and each.values]
-    named = {problem.name: problem for name in boards if (problem := problem_named(name))}
+    named = {problem.name: problem for name in boards if (problem := problem_of_board(name))}
     if len(named) > 1:
         raise KitError(f"{path} names {' and '.join(named)}. Keep one, or choose with --problem.")
     if named:
@@ -230,7 +236,7 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
     if boards:
         raise KitError(
             f"{path} is for the board {boards[0]!r}, which the kit does not have. "
-            f"Mend the header, or choose with --problem: {known_names()}."
+            f"Bring it with `pk problems add`, or choose with --problem: {known_names()}."
         )
     if by_folder := problem_named(path.absolute().parent.name):
         return by_folder
