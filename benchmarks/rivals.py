@@ -26,7 +26,8 @@ from popcorn_kit.specs import format_spec
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.toolchain import find_tool
 from popcorn_kit.worker.device import timed
-from popcorn_kit.worker.oracle import Data, Oracle, clone
+from popcorn_kit.worker.nested import Data, clone
+from popcorn_kit.worker.oracle import Oracle
 
 HERE = Path(__file__).resolve().parent
 SAMPLES = 200

@@ -26,7 +26,7 @@ def _time_all(session: Session, ledger: Ledger, with_compile: bool) -> bool:
     cases = session.runnable(problem.benchmarks) or stand_in(session)
     # The scored cases first: they alone bear on the official verdict.
     for case in sorted(cases, key=lambda case: case.spec not in problem.scored):
-        ledger.official = case.spec in problem.scored
+        ledger.official = case.spec in problem.scored and not problem.evaluator
         rivals: list[Subject] = ["eager", "compile"] if with_compile else ["eager"]
         if session.link.on_gpu:
             rivals += ["empty", "read"]
@@ -34,6 +34,6 @@ def _time_all(session: Session, ledger: Ledger, with_compile: bool) -> bool:
             rivals += ["copy"] if case.written_bytes > case.read_bytes / 100 else []
         if not time_case(session, ledger, case, rivals):
             return False
-    order = [case.spec for case in cases]
+    order = [*problem.benchmarks, *problem.tests]
     ledger.benchmarks.sort(key=lambda benchmark: order.index(benchmark.spec))
     return True

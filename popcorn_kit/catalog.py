@@ -73,9 +73,8 @@ def remove(source: str) -> Path:
     return place
 
 
-def create(name: str, folder: Path | None = None) -> Listing:
+def create(folder: Path) -> Listing:
     """Write a problem that already works, and register it."""
-    folder = folder or Path(name)
     if not _NEW_NAME.fullmatch(folder.name):
         raise KitError(
             f"{folder.name!r} cannot be a name. Use up to 64 lower-case letters, digits, _ or -."

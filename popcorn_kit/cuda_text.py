@@ -14,6 +14,7 @@ _ERROR = re.compile(
     r"(?:fatal |catastrophic )?error[^:\n]*: (?P<text>.*)$",
     re.MULTILINE,
 )
+_FUNCTION = re.compile(r"([^;{}()]*?)\b(\w+)\s*\(([^;{}()]*)\)\s*\{")
 _ENTRY = re.compile(r"Compiling entry function '(\w+)' for '(\w+)'")
 
 
@@ -40,8 +41,22 @@ def comments(source: str) -> list[tuple[int, int]]:
 
 def kernel_names(source: str) -> list[str]:
     """The `__global__` functions, except those that a macro defines under another name."""
-    code = re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", without_comments(source))
-    return list(dict.fromkeys(_KERNEL.findall(_ATTRIBUTE.sub(" ", code))))
+    return list(dict.fromkeys(_KERNEL.findall(_declarations(source))))
+
+
+def host_functions(source: str) -> list[tuple[str, list[str]]]:
+    """The name and the parameters of each that is defined with plain parameters."""
+    heads = map(_FUNCTION.fullmatch, re.split(r"(?<=[;{}])", _declarations(source)))
+    return [
+        (head[2], [" ".join(each.split()) for each in head[3].split(",")])
+        for head in heads
+        if head and head[1].strip() and not re.search(r"__(?:global|device)__", head[1])
+    ]
+
+
+def _declarations(source: str) -> str:
+    """Without comments, directives, and attributes that have arguments."""
+    return _ATTRIBUTE.sub(" ", re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", without_comments(source)))
 
 
 def short_name(kernel: str) -> str:

@@ -25,6 +25,7 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
         ledger.add([submission.flaw])
     else:
         with interruptible(ledger), running(ledger) as session:
+            session.require_own_calls()
             cases = _chosen(session, ledger, spec) if spec else _all(session)
             if cases:
                 ledger.add(session.load())

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from popcorn_kit.build_faults import compile_errors
 from popcorn_kit.findings import Finding
+from popcorn_kit.hardware import WANTS_GPU
 from popcorn_kit.link import Link
 from popcorn_kit.protocol import Fault, Frame
-from popcorn_kit.rules.imports import SERVER_MODULES
+from popcorn_kit.rules.imports import server_may_have
 from popcorn_kit.submission import Submission
 from popcorn_kit.submission.bundle import HOW_TO_READ
 from popcorn_kit.targets.local import WorkerLostError
 
-_STAGED = "/stage/submission.py"
-_STACK_LINE = re.compile(re.escape(_STAGED) + r'", line (\d+)')
+STAGED = "/stage/submission.py"
+_STACK_LINE = re.compile(re.escape(STAGED) + r'", line (\d+)')
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
 _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
@@ -23,15 +24,12 @@ _CUDA_ERROR = re.compile(
 )
 _BEYOND_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor|gluon")
 _GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
-_WANTS_GPU = re.compile(
-    r"\bcuda\b|is_cuda|libcuda|nvrtc|nvidia|active drivers|torch/cuda/", re.IGNORECASE
-)
 
 
 def from_fault(fault: Fault, link: Link, submission: Submission) -> list[Finding]:
     if fault.message.startswith("Error building extension") and link.builds:
         return compile_errors(fault.message, link.builds[-1], submission)
-    own = [frame for frame in fault.frames if frame.file.endswith(_STAGED)]
+    own = [frame for frame in fault.frames if frame.file.endswith(STAGED)]
     finding = _diagnose(fault, link, submission)
     if finding.effect != "fail":
         return [finding]
@@ -45,8 +43,10 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if kind == "MissingToolError":
         message = "There is no nvcc, so the CUDA code was not built. Install the CUDA toolkit."
         return Finding("missing-dependency", message, "not-run")
-    if kind == "ModuleNotFoundError" and _only_the_server_has(package, fault):
-        message = f"The server has `{package}`, but this Python does not. Install it to run this."
+    # A missing submodule of an installed package is the submission's mistake.
+    is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
+    if is_absent and server_may_have(package, submission):
+        message = f"This needs the package `{package}`, which this Python lacks. Install it."
         return Finding("missing-dependency", message, "not-run")
     if kind == "AttributeError" and (
         symbol := re.search(r"undefined symbol: (\w+)", fault.message)
@@ -69,9 +69,13 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if kind == "FileNotFoundError" and _is_beside(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
+    if not fault.by_submission and link.problem.evaluator:
+        message = f"The kit could not make a case or its reference. {summary}"
+        return Finding("check-skipped", message, "warn", case=link.case)
     if not fault.by_submission:
         return Finding("exception", f"Making the input or its reference failed. {summary}")
-    return Finding("exception", summary if link.case else f"Importing the file failed. {summary}")
+    is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
+    return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
 
 
 def needs_gpu(link: Link, submission: Submission) -> Finding:
@@ -103,14 +107,13 @@ def from_loss(loss: WorkerLostError, link: Link, submission: Submission) -> Find
         message = f"{doing} killed the process with {known} ({name}).{hint}"
     else:
         code, message = "exited", f"{doing} made the process exit with status {loss.status}."
-    at = _STACK_LINE.search(loss.stack)
-    line = submission.python_line(int(at[1])) if at else None
-    return Finding(code, message, line=line, case=link.case)
+    return Finding(code, message, line=line_in(loss.stack, submission), case=link.case)
 
 
-def _only_the_server_has(package: str, fault: Fault) -> bool:
-    # A missing submodule of an installed package is the submission's mistake.
-    return package in SERVER_MODULES and fault.attributes["name"] == package
+def line_in(stack: str, submission: Submission) -> int | None:
+    """The submission's innermost, in a stack as faulthandler prints it."""
+    at = _STACK_LINE.search(stack)
+    return submission.python_line(int(at[1])) if at else None
 
 
 def _runs_cuda(link: Link, submission: Submission) -> bool:
@@ -129,14 +132,14 @@ def _wants_gpu(fault: Fault, link: Link, submission: Submission) -> bool:
     last = fault.frames[-1]
     if (
         link.has_answered
-        and last.file.endswith(_STAGED)
+        and last.file.endswith(STAGED)
         and last.text.startswith(("assert", "raise"))
     ):
         return False  # other cases got past this very check
     asserted = last.text if "AssertionError" in fault.types else ""
     could_be = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
     where = "torch/cuda/" if "torch/cuda/" in last.file else ""
-    return bool(could_be and _WANTS_GPU.search(f"{words} {asserted} {where}"))
+    return bool(could_be and WANTS_GPU.search(f"{words} {asserted} {where}"))
 
 
 def _is_beside(fault: Fault, submission: Submission) -> bool:
@@ -153,14 +156,14 @@ def _summary(fault: Fault) -> str:
 def _traceback(fault: Fault, submission: Submission) -> str:
     """From the submission's first frame on, with the user's own file name and lines."""
     frames = list(fault.frames)
-    while frames and not frames[0].file.endswith(_STAGED):
+    while frames and not frames[0].file.endswith(STAGED):
         frames.pop(0)
     frames = [frame for frame in frames if "/popcorn_kit/worker/" not in frame.file]
     if not frames:
         return ""
 
     def entry(frame: Frame) -> str:
-        is_own = frame.file.endswith(_STAGED)
+        is_own = frame.file.endswith(STAGED)
         file = submission.path if is_own else frame.file
         line = submission.python_line(frame.line) if is_own else frame.line
         return f'  File "{file}", line {line}, in {frame.function}\n    {frame.text[:200]}'

@@ -22,7 +22,7 @@ CODES = frozenset(
         "wrong-gpu",
         # The result
         *("wrong-values", "result-type", "result-shape", "result-dtype", "result-device"),
-        "near-tolerance",
+        *("near-tolerance", "evaluator-failed"),
         # Memory
         *("unwritten-output", "uninitialised-read", "write-overrun", "read-overrun"),
         *("input-changed", "memcheck", "racecheck", "initcheck"),
@@ -36,6 +36,7 @@ CODES = frozenset(
         *("no-gain", "range-edge", "board-slower"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
+        *("needs-hardware", "problem-error"),
     }
 )
 

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from popcorn_kit import protocol as p
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
 from popcorn_kit.problem import Problem
-from popcorn_kit.specs import Spec
+from popcorn_kit.specs import Spec, without_seed
 from popcorn_kit.targets.local import LocalWorker, WorkerLostError
 from popcorn_kit.targets.locks import device_lock_path, held
 from popcorn_kit.toolchain import nvcc_version, nvidia_driver
@@ -38,9 +38,10 @@ class Link:
         self.case: Spec | None = None  # what the submission was last called on
         self.has_answered = False  # whether any call of it has returned
         self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
+        self._has_device = False
         self.on_suspicion: Callable[[p.Suspicion], None] = lambda suspicion: None
-        opened = self.query(p.Open(), p.Opened)
-        self.contract = opened.contract
+        opened = self.query(p.Open(problem.has_contract), p.Opened)
+        self.contract, self.gpu_count = opened.contract, opened.gpu_count
         self.on_gpu = opened.environment.device == "cuda"
         if options.device not in (None, "cpu") and not self.on_gpu:
             raise KitError(f"torch finds no GPU for --device {options.device}. See `pk doctor`.")
@@ -69,12 +70,16 @@ class Link:
                     self.seconds[type(request)] += time.monotonic() - started
                     return record
 
-    def query(self, request: object, kind: type[R]) -> R:
-        """Ask something that does not involve the submission."""
+    def ask(self, request: object) -> object:
+        """For something that does not involve the submission."""
         try:
-            reply = self.exchange(request, OWN_TIMEOUT)
+            return self.exchange(request, OWN_TIMEOUT)
         except WorkerLostError:
             raise EarlyEndError(self.worker.output.text) from None
+
+    def query(self, request: object, kind: type[R]) -> R:
+        """Likewise, where a failure of the problem's code is the end of the command."""
+        reply = self.ask(request)
         if isinstance(reply, p.Fault):
             frame = reply.frames[-1]
             raise KitError(
@@ -85,15 +90,32 @@ class Link:
         return reply
 
     def inspect(self, specs: Iterable[Spec]) -> tuple[p.CaseInfo, ...]:
-        return self.query(p.Inspect(tuple(specs)), p.Inspected).cases
+        if self.problem.has_contract:
+            return self.query(p.Inspect(tuple(specs)), p.Inspected).cases
+        return tuple(replace(self._measured(spec), spec=spec) for spec in specs)
 
-    def exclusive(self, kind: str = "cuda") -> AbstractContextManager[None]:
+    @contextmanager
+    def exclusive(self, kind: str = "cuda") -> Iterator[None]:
         """Keep other runs of the kit off this device, if it is of that kind."""
-        if self.environment.device != kind:
-            return nullcontext()
+        if self.environment.device != kind or self._has_device:
+            yield
+            return
         waiting = f"waiting for another run to finish with the {self.environment.name}"
         options, path = self.options, device_lock_path(self.environment.uuid)
-        return held(path, lambda: options.progress(waiting), options.checkpoint)
+        with held(path, lambda: options.progress(waiting), options.checkpoint):
+            self._has_device = True
+            try:
+                yield
+            finally:
+                self._has_device = False
+
+    def _measured(self, spec: Spec) -> p.CaseInfo:
+        key, known = f"{self.environment.device} {without_seed(spec)}", self.problem.measured
+        if key not in known:
+            with self.exclusive():
+                (known[key],) = self.query(p.Inspect((spec,)), p.Inspected).cases
+        case: p.CaseInfo = known[key]
+        return case
 
 
 @contextmanager

@@ -15,9 +15,11 @@ from popcorn_kit.rules import apply_rules
 from popcorn_kit.submission import Submission, read_submission
 from popcorn_kit.submission.headers import meant_directives
 from popcorn_kit.submission.limits import MAX_BYTES, read_bytes, too_large
+from popcorn_kit.tensara import for_tensara
 
+_ENDINGS = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
 # The seal shows that a packed file has not been edited since, so that it is safe to replace.
-_SEAL = re.compile(r"^# Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
+_SEAL = re.compile(r"^(?:#|//) Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -37,26 +39,39 @@ def pack(
     gpu: str | None = None,
     check: bool = True,
     force: bool = False,
+    site: str = "popcorn",
 ) -> Packed:
     options = replace(options or Options(), build="exact")
     submission = read_submission(path, options.problem)
-    target = output or path.with_name(f"{path.stem}_packed.py")
-    require_python_name(target)
-    if target.resolve() in {each.resolve() for each in (path, *submission.bundle.inlined)}:
+    if site.lower() not in _ENDINGS:
+        raise KitError(f"Unknown format {site!r}. Choose one of: {', '.join(_ENDINGS)}.")
+    is_tensara = site.lower() == "tensara"
+    target = output or path.with_name(path.stem + _ENDINGS[site.lower()])
+    if not is_tensara:
+        require_python_name(target)
+    elif target.suffix != ".cu":
+        raise KitError(f"Tensara takes a .cu file, not {target.name!r}. Name one with -o.")
+    if target.resolve() in {each.resolve() for each in submission.sources}:
         raise KitError(f"{target} is the submission's own source. Name another file with -o.")
     require_free(target, force or (output is None and _is_sealed(target)))
     problem = submission.problem
     chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
 
-    packed = submission if submission.flaw else mended(submission, chosen)
+    if is_tensara and not submission.flaw:
+        packed, text = for_tensara(submission)
+        text = _sealed(_SEAL.sub("", text).rstrip() + "\n\n", "//")
+    else:
+        packed = submission if submission.flaw else mended(submission, chosen)
+        text = packed.bundle.text
     result = Ledger(packed, options, static=apply_rules(packed)).result()
     checked = check and result.verdict != "fail"
     if checked:
         result = evaluate(packed, options)
     if result.verdict == "fail":
         return Packed(None, chosen, result, checked)
-    write_whole(target, packed.bundle.text.encode())
-    return Packed(target, chosen, result, checked, _notes(submission, chosen, gpu))
+    write_whole(target, text.encode())
+    notes = () if is_tensara else _notes(submission, chosen, gpu)
+    return Packed(target, chosen, result, checked, notes)
 
 
 def mended(submission: Submission, gpu: str) -> Submission:
@@ -68,12 +83,13 @@ def mended(submission: Submission, gpu: str) -> Submission:
     while body and not body[-1][0].strip():
         body.pop()
     header = [f"#!POPCORN leaderboard {submission.problem.header_name}", f"#!POPCORN gpu {gpu}"]
-    text = "\n".join([*header, *(line for line, _ in body), "", ""])
-    text += f"# Packed by popcorn-kit ({_digest(text)}).\n"
+    text = _sealed("\n".join([*header, *(line for line, _ in body), "", ""]), "#")
     origins = (1, 1, *(origin for _, origin in body))
     flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else None
     bundle = replace(submission.bundle, text=text, python_lines=origins)
-    return replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
+    packed = replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
+    # On its way to a board, another site's file must keep that board's rules.
+    return replace(packed, adapter=None) if submission.problem.board else packed
 
 
 def _notes(submission: Submission, chosen: str, asked: str | None) -> tuple[str, ...]:
@@ -84,6 +100,10 @@ def _notes(submission: Submission, chosen: str, asked: str | None) -> tuple[str,
     if not submission.problem.board:
         notes.append(f"{submission.problem.name} has no leaderboard to upload it to.")
     return tuple(notes)
+
+
+def _sealed(text: str, comment: str) -> str:
+    return f"{text}{comment} Packed by popcorn-kit ({_digest(text)}).\n"
 
 
 def _digest(text: str) -> str:

@@ -11,6 +11,8 @@ from popcorn_kit.specs import Spec
 from popcorn_kit.tagged import Codec
 
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
+# Before each phase the server runs the file once, to build it, and kills that after so long.
+WARM_UP_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Prepare:
 @dataclass(frozen=True)
 class Open:
     """Import the staged problem."""
+
+    has_contract: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,29 @@ class Load:
     has_cuda: bool
     uses_triton: bool
     line_info: bool = False  # and ptxas's report
+    entry: str | None = "custom_kernel"  # None if only an evaluator knows what to call
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Run the folder's own evaluator once."""
+
+    main: str
+    slot: str
+    mode: str
+    cases: str
+    timeout: float
+    seed: int | None = None
+    gpus: int | None = None
+    warms_up: bool = False  # by running the submission as a program first
+    is_control: bool = False  # with the reference in the submission's place
+
+
+@dataclass(frozen=True)
+class PhaseLog:
+    status: int | None  # None if it had to be killed
+    text: str
+    stderr: str
 
 
 @dataclass(frozen=True)
@@ -92,6 +119,7 @@ class Bare:
 class Time:
     spec: Spec
     subject: Subject = "submission"
+    is_brief: bool = False  # where the score is an evaluator's
 
 
 @dataclass(frozen=True)
@@ -151,6 +179,7 @@ class Contract:
 class Opened:
     environment: Environment
     contract: Contract
+    gpu_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -175,6 +204,7 @@ class Inspected:
 class Described:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    tolerance: tuple[float, float] | None = None  # rtol and atol
 
 
 @dataclass(frozen=True)
@@ -197,6 +227,7 @@ class Symptom:
     code: str
     message: str
     difference: Difference | None = None
+    is_doubt: bool = False  # a fault only under a contract that the problem does not state
 
 
 @dataclass(frozen=True)
@@ -207,6 +238,7 @@ class Observation:
     launches: tuple[Launch, ...] = ()
     timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call
     trace: str = ""  # in Chrome's format
+    phase: PhaseLog | None = None
 
 
 @dataclass(frozen=True)

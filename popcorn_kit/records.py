@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from popcorn_kit.findings import Finding, Verdict, verdict_of
 from popcorn_kit.specs import Spec
+from popcorn_kit.stats import spread, standard_error
 
 
 @dataclass(frozen=True)
@@ -75,22 +76,48 @@ class Sources:
 
 
 @dataclass(frozen=True)
+class Reported:
+    """What a folder's own evaluator says of one case. It gives no samples."""
+
+    mean_us: float
+    runs: int | None = None
+    error_us: float | None = None  # the standard error of the mean
+    best_us: float | None = None
+    worst_us: float | None = None
+
+
+@dataclass(frozen=True)
 class Benchmark:
     spec: Spec
-    samples_us: tuple[float, ...]
+    samples_us: tuple[float, ...]  # the kit's own. Only a reported case can have none
     scored: bool
     bytes_moved: int
     # Medians of what was timed beside it: eager, compile, empty, read, copy.
     rivals_us: dict[str, float] = field(default_factory=dict)
     floor: Floor | None = None
+    reported: Reported | None = None
 
     @property
     def mean_us(self) -> float:
-        return statistics.fmean(self.samples_us)
+        """As the board computes it."""
+        return self.reported.mean_us if self.reported else statistics.fmean(self.samples_us)
+
+    @property
+    def error_us(self) -> float:
+        return self.reported.error_us or 0 if self.reported else standard_error(self.samples_us)
 
     @property
     def median_us(self) -> float:
-        return statistics.median(self.samples_us)
+        return statistics.median(self.samples_us or [self.mean_us])
+
+    @property
+    def sampled(self) -> dict[str, float | None]:
+        """The figures that need samples."""
+        names = ("median_us", "p10_us", "p90_us", "gb_per_s")
+        if not self.samples_us:
+            return dict.fromkeys(names)
+        figures = (self.median_us, *spread(self.samples_us), self.gb_per_s)
+        return dict(zip(names, figures, strict=True))
 
     @property
     def gb_per_s(self) -> float:

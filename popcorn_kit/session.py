@@ -10,6 +10,7 @@ from popcorn_kit import protocol as p
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import SM
+from popcorn_kit.hardware import find_obstacle, unmet_need
 from popcorn_kit.link import OWN_TIMEOUT, Link, open_link
 from popcorn_kit.options import Options
 from popcorn_kit.specs import Spec
@@ -31,7 +32,7 @@ _CPU, _CPU_STRICT = Limit(64 << 20, 1.5e9), Limit(64 << 20, 2.5e8)
 _INTERPRETER, _INTERPRETER_STRICT = Limit(5 << 20, 5e6), Limit(300 << 10, 4e6)
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
-_SURVIVABLE = ("exception", "case-skipped")
+_SURVIVABLE = ("exception", "case-skipped", "check-skipped")
 
 
 @dataclass
@@ -67,29 +68,50 @@ class Session:
     def load(self, line_info: bool = False) -> tuple[Finding, ...]:
         """Import the submission. What it returns does not keep the cases from running."""
         submission = self.submission
+        if need := unmet_need(self.link, submission):
+            raise StoppedError([need])
         request = p.Load(
             SM[submission.gpu],
             self.link.options.build,
             has_cuda=submission.has_cuda,
             uses_triton="triton" in submission.imports,
             line_info=line_info,
+            entry=submission.entry,
         )
         loaded = self.run(request)
         if loaded.failed:
             raise StoppedError(list(loaded.findings))
         if submission.has_cuda and not self.link.on_gpu:
             # Some files build at their first call. Any answer would come from a fallback.
-            called = self.run(p.Bare(self.problem.tests[0]))
+            called = None if self.obstacle else self.run(p.Bare(self.problem.tests[0]))
             unchecked = [faults.needs_gpu(self.link, submission)]
-            raise StoppedError(list(called.findings) if called.failed else unchecked)
+            raise StoppedError(list(called.findings) if called and called.failed else unchecked)
         return loaded.findings
+
+    @property
+    def obstacle(self) -> Finding | None:
+        """Why the kit cannot make calls of its own. The problem's evaluator may still run."""
+        if self.problem.evaluator and "obstacle" not in self.problem.measured:
+            self.obstacle = find_obstacle(self.link)
+        return self.problem.measured.get("obstacle")
+
+    @obstacle.setter
+    def obstacle(self, finding: Finding | None) -> None:
+        self.problem.measured["obstacle"] = finding
+
+    def require_own_calls(self) -> None:
+        if obstacle := unmet_need(self.link, self.submission) or self.obstacle:
+            raise StoppedError([obstacle])
 
     def run(self, request: object) -> Outcome:
         link = self.link
         link.case = getattr(request, "spec", None)
         is_rival = isinstance(request, p.Time) and request.subject != "submission"
+        timeout = OWN_TIMEOUT if is_rival else link.options.timeout
+        if isinstance(request, p.Phase):  # the worker keeps its time
+            timeout = request.timeout + OWN_TIMEOUT
         try:
-            reply = link.exchange(request, OWN_TIMEOUT if is_rival else link.options.timeout)
+            reply = link.exchange(request, timeout)
         except WorkerLostError as loss:
             raise StoppedError([faults.from_loss(loss, link, self.submission)]) from None
         if isinstance(reply, p.Fault):
@@ -108,9 +130,12 @@ class Session:
     def case(self, spec: Spec) -> p.CaseInfo:
         """One that the user has named."""
         fills = self.link.contract.fills
-        if "fill" in spec and spec["fill"] not in fills:
+        if self.problem.has_contract and "fill" in spec and spec["fill"] not in fills:
             raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
-        return self.link.inspect([spec])[0]
+        (case,) = self.link.inspect([spec])
+        if not (case.legal or self.problem.has_contract):
+            self.link.query(p.Describe(spec), p.Described)  # for the generator's own words
+        return case
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         return list(filter(self.limit.admits, self.link.inspect(specs)))
@@ -141,6 +166,9 @@ class Session:
 
 def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
     finding = Finding(symptom.code, symptom.message, case=case, difference=symptom.difference)
+    if symptom.is_doubt:
+        note = "The checker lets it pass, and the problem does not say whether it may."
+        return replace(finding, effect="warn", message=f"{finding.message} {note}")
     return replace(finding, effect="warn") if symptom.code == "check-skipped" else finding
 
 

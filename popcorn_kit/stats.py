@@ -33,8 +33,8 @@ SEED_STEP = 13  # from one ranked sample to the next
 RANKED = StopRule(100, 30)
 WARM_UP = StopRule(100, 0.01)
 RIVAL = StopRule(30, 0.1)
-# A CPU time only shows that the file runs, so it gets a second, not two minutes.
-ON_CPU = StopRule(30, 1, max_wall_s=1)
+# A time that is no score, as on a CPU or beside an evaluator's, gets a second, not two minutes.
+BRIEF = StopRule(30, 1, max_wall_s=1)
 
 
 def standard_error(samples: Sequence[float]) -> float:

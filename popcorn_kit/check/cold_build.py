@@ -4,8 +4,6 @@ from popcorn_kit import protocol as p
 from popcorn_kit.findings import Finding
 from popcorn_kit.link import Link
 
-# Before each phase the server imports the file once, to build it, and kills that after so long.
-IMPORT_LIMIT_SECONDS = 120
 # The server's processors may well be slower than these.
 _NEAR = 0.6
 
@@ -21,7 +19,7 @@ def slow_build(link: Link) -> list[Finding]:
         return []
     testing = importing + link.seconds[p.Official] + link.seconds[p.Bare]
     for what, seconds, limit in (
-        ("Importing the file", importing, min(IMPORT_LIMIT_SECONDS, link.problem.test_timeout)),
+        ("Importing the file", importing, min(p.WARM_UP_SECONDS, link.problem.test_timeout)),
         ("Importing the file and running the tests", testing, link.problem.test_timeout),
     ):
         if seconds > _NEAR * limit:

@@ -55,6 +55,7 @@ def diagnose(ledger: Ledger) -> None:
         return
     ledger.options.progress(f"{ledger.submission.path}: narrowing down the failure")
     follow_up = _follow_official if pending[0].official else _follow_strict
+    follow_up = _follow_evaluator if pending[0].code == "evaluator-failed" else follow_up
     try:
         with closing(_Replayer(ledger)) as replayer:
             diagnosed = follow_up(replayer, pending)
@@ -64,6 +65,8 @@ def diagnose(ledger: Ledger) -> None:
 
 
 def _needs_diagnosis(finding: Finding, ledger: Ledger) -> bool:
+    if finding.official and ledger.submission.problem.evaluator:
+        return finding.code == "evaluator-failed" and finding.case is not None
     # A fault in the very first call has no earlier call to depend on.
     is_first = finding.official and finding.case == ledger.submission.problem.tests[0]
     codes = _OF_VALUES if is_first else (*_OF_VALUES, *_OF_SHAPES)
@@ -76,6 +79,12 @@ def _follow_official(replayer: _Replayer, pending: list[Finding]) -> list[Findin
     if main.code in (*_OF_VALUES, *_OF_SHAPES) and (small := _shrunk(replayer, main)) != main:
         main = replace(main, message=f"{main.message} It shows down to {_shape(small, main)}.")
     return [main, *others]
+
+
+def _follow_evaluator(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    """Its verdict stands whatever the kit finds, which can only explain it."""
+    found = [] if replayer.session.obstacle else _alone(replayer, pending[0], is_fresh=True)
+    return [*pending, *(replace(finding, official=False) for finding in found)]
 
 
 def _follow_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
@@ -96,10 +105,11 @@ def _follow_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]
     return diagnosed
 
 
-def _alone(replayer: _Replayer, finding: Finding) -> list[Finding]:
+def _alone(replayer: _Replayer, finding: Finding, is_fresh: bool = False) -> list[Finding]:
     """What the case shows in a new process, as in `pk diff`. The first stands for `finding`."""
     assert finding.case is not None
-    replayer.close()
+    if not is_fresh:
+        replayer.close()
     for request in replay_requests([finding.case], with_map=True):
         if found := replayer.failures(request):
             main = next((each for each in found if each.code == finding.code), found[-1])

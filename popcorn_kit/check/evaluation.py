@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from popcorn_kit.check import official, strict
+from popcorn_kit.check import official, phases, strict
 from popcorn_kit.check.diagnosis import diagnose
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.check.sanitizer import run_sanitizer
@@ -70,7 +70,11 @@ def _run_stages(session: Session, ledger: Ledger, timer: Timer | None) -> None:
     link = session.link
     # Any work on a GPU disturbs another run's samples. On a CPU only timings take turns.
     with link.exclusive("cuda"):
-        if not official.run_cases(session, ledger):
+        if session.problem.evaluator:
+            phases.run_phases(session, ledger, is_timed=timer is not None)
+            ledger.official = False
+            phases.try_own_call(session, ledger)
+        elif not official.run_cases(session, ledger):
             return
         if timer:
             with link.exclusive("cpu"):
@@ -78,7 +82,8 @@ def _run_stages(session: Session, ledger: Ledger, timer: Timer | None) -> None:
                     return
         # Last, so that a crash here costs neither the official verdict nor a clean timing.
         ledger.official = False
-        strict.run_checks(session, ledger)
+        if not session.obstacle:
+            strict.run_checks(session, ledger)
 
 
 @contextmanager

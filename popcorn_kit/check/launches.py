@@ -1,33 +1,39 @@
 """What really ran on the GPU, and whether the time that it took is possible."""
 
 from collections.abc import Sequence
+from math import inf
 
 from popcorn_kit import protocol as p
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.cuda_text import kernel_names
-from popcorn_kit.findings import Finding
+from popcorn_kit.findings import Effect, Finding
 from popcorn_kit.records import Launch
 from popcorn_kit.session import Session
 from popcorn_kit.specs import Spec
 
 
 def check_floor(session: Session, ledger: Ledger) -> None:
-    """L2 is cold, so the input must cross the memory bus."""
-    peak = session.link.environment.peak_bytes_per_s
+    """L2 is cold, so the input must cross the memory bus. A contract says how much must."""
+    peak, has_contract = session.link.environment.peak_bytes_per_s, session.problem.has_contract
     cases = session.link.inspect(benchmark.spec for benchmark in ledger.benchmarks)
     for benchmark, case in zip(ledger.benchmarks, cases, strict=True):
-        if peak and benchmark.median_us < (floor_us := case.read_bytes / peak * 1e6):
+        time_us = min(benchmark.median_us, benchmark.mean_us if benchmark.reported else inf)
+        if peak and time_us < (floor_us := case.read_bytes / peak * 1e6):
+            doubt = "" if has_contract else ", unless part of the input is not needed"
             message = (
-                f"{benchmark.median_us:.1f} µs is less than the {floor_us:.1f} µs that reading the "
-                "input takes at the memory's peak rate, so the work happens outside the timed call."
+                f"{time_us:.1f} µs is less than the {floor_us:.1f} µs that reading the input takes "
+                f"at the memory's peak rate, so the work happens outside the timed call{doubt}."
             )
-            ledger.add([Finding("below-floor", message, case=case.spec)])
+            effect: Effect = "fail" if has_contract else "warn"
+            ledger.add([Finding("below-floor", message, effect, case=case.spec)])
 
 
 def check_launches(session: Session, ledger: Ledger, others: Sequence[Spec]) -> None:
     """Trace the scored case, then other cases for as long as a compiled kernel has not shown up."""
     problem = session.problem
     cases = session.runnable(problem.scored) or session.runnable(problem.tests)
+    if not cases:
+        return
     main = cases[-1].spec
     outcome = session.run(p.Trace(main))
     ledger.add(outcome.findings)

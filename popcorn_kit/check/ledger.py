@@ -18,7 +18,7 @@ _SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
 # One case in a fresh process is not enough to show these.
 _NEEDS_WHOLE_RUN = (
     *("order-dependent", "side-stream", "below-floor", "never-launched"),
-    *("case-skipped", "check-skipped", "interrupted"),
+    *("case-skipped", "check-skipped", "interrupted", "evaluator-failed"),
 )
 
 
@@ -53,6 +53,15 @@ class Ledger:
                 # A patch is undone here; on the server it would stand, and the run would pass.
                 is_official = self.official and finding.code != "patched-harness"
                 self.findings.append(replace(finding, official=is_official))
+
+    def add_times(self, timed: Benchmark) -> None:
+        """Where an evaluator times the cases, only those that it has reported are scored."""
+        for index, known in enumerate(self.benchmarks):
+            if known.spec == timed.spec and not known.samples_us:
+                self.benchmarks[index] = replace(timed, reported=known.reported)
+                return
+        is_unreported = any(each.reported for each in self.benchmarks)
+        self.benchmarks.append(replace(timed, scored=False) if is_unreported else timed)
 
     def record_margin(self, outcome: Outcome) -> None:
         if difference := outcome.seen.difference:
@@ -104,15 +113,18 @@ class Ledger:
             sources=submission.kept_sources,
         )
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
-        if result.gate(official_only) == "fail" or len(means) != len(problem.scored):
+        is_whole = len(means) == len(problem.scored)
+        if problem.evaluator:
+            is_whole = any(benchmark.reported for benchmark in self.benchmarks)
+        if result.gate(official_only) == "fail" or not is_whole:
             return result
         return replace(result, score_us=RANKINGS[problem.ranking_by](means))
 
     def _completed(self, finding: Finding) -> Finding:
-        path = self.submission.path
+        path, is_callable = self.submission.path, self.submission.problem.needs_custom_kernel
         if finding.code in _SANITIZER_CODES:
             replay = self.options.command("check", path, "--sanitize")
-        elif finding.case and finding.code not in _NEEDS_WHOLE_RUN:
+        elif finding.case and finding.code not in _NEEDS_WHOLE_RUN and is_callable:
             replay = self.options.command("diff", path, "--case", format_spec(finding.case))
         else:
             replay = self.options.command("check", path)

@@ -49,10 +49,11 @@ def stand_in(session: Session) -> list[p.CaseInfo]:
 def time_case(
     session: Session, ledger: Ledger, case: p.CaseInfo, rivals: Sequence[p.Subject]
 ) -> bool:
-    if session.interpreted:  # the interpreter's time says nothing about the kernel
+    # The interpreter's time says nothing about the kernel.
+    if session.interpreted or session.obstacle:
         return True
     ledger.options.progress(f"{ledger.submission.path}: timing")
-    outcome = session.run(p.Time(case.spec))
+    outcome = session.run(p.Time(case.spec, is_brief=session.problem.evaluator is not None))
     ledger.add(outcome.findings)
     if not outcome.seen.samples_us:
         return not outcome.failed
@@ -66,7 +67,5 @@ def time_case(
             ledger.add([Finding("check-skipped", message, "warn", case=case.spec)])
     is_scored = case.spec in session.problem.scored
     samples, floor = outcome.seen.samples_us, floor_of(rivals_us, case, session.link.environment)
-    ledger.benchmarks.append(
-        Benchmark(case.spec, samples, is_scored, case.bytes_moved, rivals_us, floor)
-    )
+    ledger.add_times(Benchmark(case.spec, samples, is_scored, case.bytes_moved, rivals_us, floor))
     return True

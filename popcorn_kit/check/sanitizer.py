@@ -87,14 +87,17 @@ def _call_until_report(
 ) -> tuple[Spec | None, Finding | None]:
     """The case that drew a report, and whatever else ended the run early."""
     cases = [*session.runnable(session.problem.tests), *(case for _, case in edge_cases(session))]
+    cases = [case for case in cases if case.legal]
+    # A problem's smallest case may be a large one.
+    smallest = sorted(cases, key=lambda case: case.bytes_moved)[:1]
     try:
+        session.require_own_calls()
         session.load(line_info=True)
         with session.link.exclusive():
-            for case in cases:
-                if case.legal and _LIMIT.admits(case):
-                    outcome = session.run(p.Bare(case.spec))
-                    if outcome.failed or _own_reports(tool, log):
-                        return case.spec, next(iter(outcome.findings), None)
+            for case in list(filter(_LIMIT.admits, cases)) or smallest:
+                outcome = session.run(p.Bare(case.spec))
+                if outcome.failed or _own_reports(tool, log):
+                    return case.spec, next(iter(outcome.findings), None)
     except StoppedError as stop:
         return session.link.case, stop.findings[0]
     return None, None

@@ -9,11 +9,13 @@ from popcorn_kit.check.launches import check_floor, check_launches
 from popcorn_kit.check.ledger import Ledger
 from popcorn_kit.findings import Finding
 from popcorn_kit.session import Session, StoppedError
-from popcorn_kit.specs import Spec
+from popcorn_kit.specs import Spec, with_secret
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
 REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
+_MAX_REPEATED = 4  # of the scored cases
 _NEAR_TOLERANCE = 0.5
+_SECRET = 1_234_567_891  # as large as a real one, and fixed so that a failure comes again
 
 
 def run_checks(session: Session, ledger: Ledger) -> None:
@@ -31,12 +33,13 @@ def run_checks(session: Session, ledger: Ledger) -> None:
         return
     repeats = [p.Repeat(case.spec, REPEAT_SECONDS) for case in tests[:1]]
     seconds = REPEAT_SECONDS if session.link.on_gpu else LARGE_ON_CPU_SECONDS
-    repeats += [p.Repeat(case.spec, seconds) for case in scored or tests[-1:]]
+    repeats += [p.Repeat(case.spec, seconds) for case in scored[-_MAX_REPEATED:] or tests[-1:]]
     if not all(_passes(session, ledger, request) for request in repeats):
         return
     _sweep(session, ledger, legal)
     if not ledger.has_failed:
         _note_tolerance(ledger)
+    if session.problem.has_contract and not ledger.has_failed:
         _look_outside(session, ledger, [case.spec for _, case in edges if not case.legal])
 
 
@@ -49,8 +52,11 @@ def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
 
 
 def _groups(session: Session) -> dict[str, tuple[Spec, ...]]:
-    unscored = session.problem.unscored
-    return {**session.link.contract.edge_cases, "the unscored benchmark cases": unscored}
+    problem = session.problem
+    groups = {**session.link.contract.edge_cases, "the unscored benchmark cases": problem.unscored}
+    if problem.evaluator:  # which was given a secret seed for the tests alone
+        groups["a secret seed"] = tuple(with_secret(spec, _SECRET) for spec in problem.scored)
+    return groups
 
 
 def replay_requests(specs: Sequence[Spec], with_map: bool = False) -> list[object]:

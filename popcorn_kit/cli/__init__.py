@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit import __version__
-from popcorn_kit.cli import authoring, history, measuring, running, tuning
+from popcorn_kit.cli import authoring, history, measuring, problems, running, tuning
 from popcorn_kit.cli.common import UNUSABLE, show_error
 from popcorn_kit.errors import KitError, unusable
 
@@ -18,7 +18,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    authoring.problems,
     authoring.new,
     running.check,
     running.diff,
@@ -31,6 +30,7 @@ for command in (
     authoring.doctor,
 ):
     app.command()(command)
+app.add_typer(problems.app, name="problems")
 app.add_typer(history.app, name="history")
 
 

@@ -17,31 +17,10 @@ from popcorn_kit.cli.common import (
     out,
 )
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
-from popcorn_kit.render.json_view import document, problem_json, result_json
+from popcorn_kit.render.json_view import document, result_json
 from popcorn_kit.render.text import say
 
-OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The .py file to write.")]
-
-
-def problems(
-    name: Annotated[str | None, typer.Argument(help="A problem to show in full.")] = None,
-    json: JsonOption = False,
-) -> None:
-    """List the problems, or show one's inputs, cases and tolerance."""
-    from popcorn_kit.describe import describe
-    from popcorn_kit.problem import built_in_problems, find_problem
-    from popcorn_kit.render.reference import show_description, show_problems
-
-    if name is None and json:
-        print(document(problems=list(map(problem_json, built_in_problems()))))
-    elif name is None:
-        show_problems(out, built_in_problems())
-    elif json:
-        found = describe(find_problem(name))
-        details = {**asdict(found.contract), **asdict(found.first_test)}
-        print(document(problems=[{**problem_json(found.problem), **details}]))
-    else:
-        show_description(out, describe(find_problem(name)))
+OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 
 
 def new(
@@ -53,7 +32,7 @@ def new(
     json: JsonOption = False,
 ) -> None:
     """Write a submission that already passes."""
-    from popcorn_kit.problem import find_problem
+    from popcorn_kit.problem import find_problem, problem_of_board
     from popcorn_kit.scaffold import scaffold
 
     chosen = find_problem(problem)
@@ -64,7 +43,12 @@ def new(
     say(out, f"Wrote {' and '.join(map(str, files))}.")
     if not chosen.board:
         say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
-    say(out, "Next: ", (Options().command("check", files[0]), "cyan"))
+    is_told_by_header = problem_of_board(chosen.header_name) == chosen
+    say(
+        out,
+        "Next: ",
+        (Options(None if is_told_by_header else problem).command("check", files[0]), "cyan"),
+    )
 
 
 def pack(
@@ -72,6 +56,9 @@ def pack(
     output: OutputOption = None,
     gpu: GpuOption = None,
     no_check: Annotated[bool, typer.Option("--no-check", help="Apply the rules only.")] = False,
+    site: Annotated[
+        str, typer.Option("--format", metavar="popcorn|tensara", help="The site that it is for.")
+    ] = "popcorn",
     force: ForceOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
@@ -84,7 +71,7 @@ def pack(
 
     with common.progress() as progress:
         options = Options(problem, device, timeout, progress)
-        packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force)
+        packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force, site=site)
     result = packed.result
     if json:
         fields = result_json(result)
@@ -97,6 +84,7 @@ def pack(
         if packed.output:
             tested = packed.checked and result.verdict == "pass"
             board = f"{result.board or result.problem} on {packed.gpu}"
+            board = "Tensara" if site.lower() == "tensara" else board
             say(out, f"Wrote {packed.output} for {board}{'' if tested else ', untested'}.")
         else:
             say(out, ("Nothing was written.", "bold red"), " Mend the errors above first.")

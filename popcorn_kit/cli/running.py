@@ -57,7 +57,7 @@ def check(
         from popcorn_kit.submission import find_submissions
 
         _usable(paths, problem)  # a named file must be usable; one in a folder may become so
-        watch_until_stopped(find_submissions(paths), run, options, json)
+        watch_until_stopped(find_submissions(paths, problem), run, options, json)
     raise typer.Exit(_run_each("check", paths, run, options, json, official))
 
 
@@ -119,9 +119,12 @@ def diff(
         view.show_findings(out, result, with_maps=True)
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
-        elif result.verdict == "pass" and result.tolerance_used is not None:
-            margin = f"using at most {percent(result.tolerance_used)} of the tolerance"
-            say(out, f"No difference on {counted(result.cases_run, 'case')}, {margin}.", indent=2)
+        elif result.verdict == "pass" and (
+            result.tolerance_used is not None or not result.findings
+        ):
+            used = result.tolerance_used
+            margin = "" if used is None else f", using at most {percent(used)} of the tolerance"
+            say(out, f"No difference on {counted(result.cases_run, 'case')}{margin}.", indent=2)
     raise typer.Exit(common.INTERRUPTED if interrupted else common.exit_code([result.verdict]))
 
 
@@ -155,7 +158,7 @@ def _usable(paths: list[Path], problem: str | None) -> tuple[list[Path], list[st
     from popcorn_kit.submission import find_submissions, read_submission
 
     files, errors = [], []
-    for file in find_submissions(paths):
+    for file in find_submissions(paths, problem):
         try:
             read_submission(file, problem)
             files.append(file)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from popcorn_kit import protocol as p
 from popcorn_kit.check.official import timed_cases
 from popcorn_kit.compare.conditions import Conditions
+from popcorn_kit.evaluator import mean_times
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import Options
 from popcorn_kit.session import Session, StoppedError, open_session
@@ -75,7 +76,21 @@ def _round(
         link = sessions[0].link
         with link.exclusive(link.environment.device):
             cases = link.inspect(specs) or timed_cases(sessions[0])
+            if sessions[0].obstacle:
+                return _by_evaluator(sessions, [case.spec for case in cases])
             return [_sample_case(sessions, case, number, conditions) for case in cases]
+
+
+def _by_evaluator(sessions: dict[int, Session], specs: list[Spec]) -> Round:
+    """Each file's only sample of a case is the evaluator's mean."""
+    means = {}
+    for side, session in sessions.items():
+        with _blaming(side):
+            means[side] = mean_times(session, specs)
+    return [
+        Sampled(spec, tuple([means[side][index]] for side in sorted(means)))
+        for index, spec in enumerate(specs)
+    ]
 
 
 def _sample_case(

@@ -11,6 +11,7 @@ from popcorn_kit.files import require_free, require_python_name, write_whole
 from popcorn_kit.history.database import damaged
 from popcorn_kit.history.runs import Run
 from popcorn_kit.records import Sources
+from popcorn_kit.submission.adapters import is_cuda
 from popcorn_kit.submission.limits import as_read
 
 
@@ -38,8 +39,9 @@ def marked_lines(diff: str) -> Iterator[tuple[str, str]]:
 
 def restore(run: Run, output: Path | None = None, force: bool = False) -> list[Path]:
     sources = _sources(run)
-    stem = PurePosixPath(next(iter(sources.files))).stem
-    files = planned_files(sources, output or Path(f"{stem}_run{run.summary.id}.py"))
+    main = PurePosixPath(next(iter(sources.files)))
+    suffix = ".cu" if _is_lone_cuda(sources) else ".py"
+    files = planned_files(sources, output or Path(f"{main.stem}_run{run.summary.id}{suffix}"))
     for path in files:
         require_free(path, force)
     for path, text in files.items():
@@ -49,13 +51,21 @@ def restore(run: Run, output: Path | None = None, force: bool = False) -> list[P
 
 def planned_files(sources: Sources, output: Path) -> dict[Path, str]:
     """One self-contained file if `output` ends in .py; else a folder of the files as they were."""
+    (name, main), *others = sources.files.items()
+    if is_cuda(output) and _is_lone_cuda(sources):
+        return {output: main}
     if output.suffix.lower() in (".py", *SOURCE_SUFFIXES):
+        if is_cuda(output) and is_cuda(Path(name)):
+            raise KitError(f"{name} has headers of its own. Name a folder for them all with -o.")
         require_python_name(output)
-        main, *others = sources.files.values()
-        return {output: sources.bundle if others else main}
+        return {output: sources.bundle if others or is_cuda(Path(name)) else main}
     if output.exists() and not output.is_dir():
         raise KitError(f"{output} is a file. Name a .py file or a folder with -o.")
     return dict(_inside(output, sources))
+
+
+def _is_lone_cuda(sources: Sources) -> bool:
+    return [is_cuda(Path(name)) for name in sources.files] == [True]
 
 
 def _sources(run: Run) -> Sources:

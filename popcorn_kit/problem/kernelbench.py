@@ -39,7 +39,7 @@ def load_kernelbench(path: Path) -> Problem:
             "For a solution, use `pk check FILE --problem PROBLEM.py`."
         )
     models = (node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == "Model")
-    harness = data_folder("problems") / "kernelbench"
+    harness = data_folder("templates") / "kernelbench"
     return Problem(
         name=file_name(path),
         board=None,

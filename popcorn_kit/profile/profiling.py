@@ -76,6 +76,7 @@ def _targets(submission: Submission, folder: Path | None) -> dict[str, Path]:
 
 
 def _trace(session: Session, ledger: Ledger, spec: Spec) -> p.Observation | None:
+    session.require_own_calls()
     case = session.case(spec)
     if not case.legal:
         raise KitError(f"That case is not legal. Legal inputs: {session.link.contract.legal}.")

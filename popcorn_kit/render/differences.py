@@ -22,6 +22,8 @@ def show_difference(console: Console, difference: Difference, with_map: bool = T
     used = f"{d.tolerance_used:.3g}× the tolerance"
     if math.isinf(d.tolerance_used):
         used = "beyond any tolerance" if math.isinf(d.max_abs) else "the tolerance is zero"
+    elif math.isnan(d.tolerance_used):
+        used = "the checker states no tolerance"
     figures = f"absolute {d.max_abs:.3g}, relative {d.max_rel:.3g}; {used}"
     say(console, f"largest error: {figures}", indent=4)
     for pattern in d.patterns:

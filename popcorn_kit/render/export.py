@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from popcorn_kit.records import Result
 from popcorn_kit.render.text import harmless, micros
 from popcorn_kit.specs import format_spec
-from popcorn_kit.stats import spread
 
 _RIVALS = ("eager", "compile", "empty", "read", "copy")
 _TIMES = (
@@ -73,5 +72,5 @@ def _rows(results: Sequence[Result]) -> Iterator[list[Cell]]:
             yield [*about, *[None] * (len(_COLUMNS) - len(about))]
         for each in result.benchmarks:
             case = format_spec(each.spec), "yes" if each.scored else "no", len(each.samples_us)
-            times = each.mean_us, each.median_us, *spread(each.samples_us), each.gb_per_s
+            times = each.mean_us, *each.sampled.values()
             yield [*about, *case, *times, *map(each.rivals_us.get, _RIVALS)]

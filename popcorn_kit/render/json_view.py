@@ -11,7 +11,6 @@ from popcorn_kit.problem import Problem
 from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Benchmark, Result
 from popcorn_kit.specs import format_spec
-from popcorn_kit.stats import spread
 
 SCHEMA = 1
 
@@ -82,14 +81,10 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def _benchmark(benchmark: Benchmark) -> dict[str, Any]:
-    low, high = spread(benchmark.samples_us)
     return {
         **asdict(benchmark),
         "mean_us": benchmark.mean_us,
-        "median_us": benchmark.median_us,
-        "p10_us": low,
-        "p90_us": high,
-        "gb_per_s": benchmark.gb_per_s,
+        **benchmark.sampled,
         "speedup": benchmark.speedup_over("eager"),
     }
 

@@ -7,8 +7,9 @@ from rich.console import Console
 from popcorn_kit.describe import Description
 from popcorn_kit.doctor import Health
 from popcorn_kit.problem import Problem
-from popcorn_kit.render.text import block, say, table
+from popcorn_kit.render.text import block, one_line, say, table
 
+_MAX_NAME = 30
 _RANKINGS = {
     "last": "the mean time of the last benchmark case",
     "mean": "the mean over the benchmark cases",
@@ -17,9 +18,12 @@ _RANKINGS = {
 
 
 def show_problems(console: Console, problems: Sequence[Problem]) -> None:
+    """The kit's own with their first line. The others can be hundreds, so each gets one row."""
+    width = min(max(len(problem.name) for problem in problems), _MAX_NAME)
     for problem in problems:
-        say(console, (f"{problem.name:14}", "bold"), _board(problem))
-        say(console, problem.description.partition("\n")[0], indent=14)
+        say(console, (one_line(problem.name).ljust(width) + "  ", "bold"), _board(problem))
+        if problem.has_contract:
+            say(console, problem.description.partition("\n")[0], indent=width + 2)
     say(console, ("`pk problems NAME` shows the inputs, cases and tolerance.", "dim"))
 
 
@@ -27,14 +31,16 @@ def show_description(console: Console, description: Description) -> None:
     problem, contract, shapes = description.problem, description.contract, description.first_test
     say(console, (problem.name, "bold"), f"  {_board(problem)}")
     block(console, problem.description, indent=2, style="")
-    tolerance = f"|got - want| <= {contract.atol:g} + {contract.rtol:g} × |want|"
-    facts = {
-        "input": f"({', '.join(shapes.inputs)}) in test 1",
-        "result": ", ".join(shapes.outputs),
-        "legal": contract.legal,
-        "tolerance": tolerance if contract.rtol or contract.atol else "exact",
-        "score": _RANKINGS[problem.ranking_by],
-    }
+    facts = {"inputs": f"not shown. {description.obstacle}"}
+    if not description.obstacle:
+        facts = {
+            "input": f"({', '.join(shapes.inputs)}) in test 1",
+            "result": ", ".join(shapes.outputs),
+            "legal": contract.legal,
+            "tolerance": _tolerance(shapes.tolerance, problem),
+        }
+    by_whom = f", as its {problem.evaluator.main} reports it" if problem.evaluator else ""
+    facts["score"] = _RANKINGS[problem.ranking_by] + by_whom
     console.print()
     for name, text in facts.items():
         say(console, (f"{name:11}", "bold"), text, indent=2)
@@ -43,13 +49,25 @@ def show_description(console: Console, description: Description) -> None:
         f"benchmark {n}{' (scored)' if spec in problem.scored else ''}"
         for n, spec in enumerate(problem.benchmarks, 1)
     ]
-    keys = list(problem.tests[0])
-    rows = [
-        [name, *(str(case.spec[key]) for key in keys), f"{case.bytes_moved:,}"]
-        for name, case in zip(names, description.cases, strict=True)
-    ]
+    specs = (*problem.tests, *problem.benchmarks)
+    rows = [["case", *problem.keys]]
+    for name, spec in zip(names, specs, strict=True):
+        rows.append([name, *(str(spec.get(key, "-")) for key in problem.keys)])
+    sizes = ["bytes moved", *(f"{case.bytes_moved:,}" for case in description.cases)]
+    if description.cases:
+        rows = [[*row, size] for row, size in zip(rows, sizes, strict=True)]
     console.print()
-    table(console, [["case", *keys, "bytes moved"], *rows])
+    table(console, rows)
+    if problem.evaluator and any("False" in spec.values() for spec in specs):
+        say(console, "False arrives as a word, which Python counts as true.", indent=2)
+
+
+def _tolerance(tolerance: tuple[float, float] | None, problem: Problem) -> str:
+    if tolerance is None:
+        return "its checker states none: see check_implementation"
+    rtol, atol = tolerance
+    text = f"|got - want| <= {atol:g} + {rtol:g} × |want|" if rtol or atol else "exact"
+    return f"{text} in test 1" if problem.evaluator else text
 
 
 def show_health(console: Console, health: Health) -> None:

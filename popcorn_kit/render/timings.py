@@ -1,10 +1,12 @@
 """Scores and benchmark tables in the terminal."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 
 from popcorn_kit.records import Benchmark, Result
 from popcorn_kit.render.text import micros, say, table
-from popcorn_kit.specs import format_spec
+from popcorn_kit.specs import format_spec, without_seed
 from popcorn_kit.stats import spread
 
 _RIVALS = {
@@ -28,40 +30,49 @@ def show_score(console: Console, result: Result) -> None:
         which = "the scored case" if benchmark.scored else "not the scored case"
         mean = f"{micros(benchmark.mean_us)} µs", "bold"
         say(console, (label, "bold"), mean, f"  {which}: {format_spec(benchmark.spec)}", indent=2)
-        low, high = map(micros, spread(benchmark.samples_us))
-        figures = (
-            f"mean of {len(benchmark.samples_us)}; median {micros(benchmark.median_us)}, "
-            f"p10–p90 {low}–{high}"
-        )
-        if speedup := benchmark.speedup_over("eager"):
-            figures += f"; {speedup:.2f}× PyTorch ({micros(benchmark.rivals_us['eager'])} µs)"
-        say(console, figures, indent=11)
+        for line in _figures(benchmark):
+            say(console, line, indent=11)
     if timed and on_cpu:
         say(console, ("CPU times say nothing about the leaderboard.", "dim"), indent=11)
+
+
+def _figures(benchmark: Benchmark) -> Iterator[str]:
+    opening = f"mean of {len(benchmark.samples_us)};"
+    if reported := benchmark.reported:
+        opening = "the kit's own timer:"
+        extremes = {"best": reported.best_us, "worst": reported.worst_us}
+        told = "".join(f", {name} {micros(us)}" for name, us in extremes.items() if us)
+        yield f"the evaluator's mean{f' of {reported.runs}' if reported.runs else ''}{told}"
+    if benchmark.samples_us:
+        low, high = map(micros, spread(benchmark.samples_us))
+        figures = f"{opening} median {micros(benchmark.median_us)}, p10–p90 {low}–{high}"
+        if speedup := benchmark.speedup_over("eager"):
+            figures += f"; {speedup:.2f}× PyTorch ({micros(benchmark.rivals_us['eager'])} µs)"
+        yield figures
 
 
 def show_benchmarks(console: Console, result: Result) -> None:
     benchmarks = result.benchmarks
     if not benchmarks:
         return
-    keys = [key for key in benchmarks[0].spec if key != "seed"]
-    varying = [key for key in keys if len({each.spec[key] for each in benchmarks}) > 1] or keys[:1]
+    keys = list(dict.fromkeys(key for each in benchmarks for key in without_seed(each.spec)))
+    varying = [key for key in keys if len({each.spec.get(key) for each in benchmarks}) > 1]
+    varying = varying or keys[:1] or list(benchmarks[0].spec)
     rivals = [name for name in _RIVALS if any(name in each.rivals_us for each in benchmarks)]
 
     def row(each: Benchmark) -> list[str]:
-        case = "/".join(str(each.spec[key]) for key in varying) + (" *" if each.scored else "")
+        case = "/".join(str(each.spec.get(key, "-")) for key in varying) + (
+            " *" if each.scored else ""
+        )
         others = [micros(each.rivals_us[n]) if n in each.rivals_us else "-" for n in rivals]
-        return [
-            case,
-            micros(each.mean_us),
-            micros(each.median_us),
-            f"{each.gb_per_s:,.0f}",
-            *others,
-        ]
+        sampled = [micros(each.median_us), f"{each.gb_per_s:,.0f}"] if each.samples_us else "--"
+        return [case, micros(each.mean_us), *sampled, *others]
 
     heading = ["/".join(varying), "mean", "median", "GB/s", *(_RIVALS[name] for name in rivals)]
     table(console, [heading, *map(row, benchmarks)])
     unit = "CPU µs" if result.environment and result.environment.device == "cpu" else "µs"
     floors = " Floors: an empty launch, a plain read or copy." if "read" in rivals else ""
     note = f"{unit}; * is scored. Baselines are medians: PyTorch eager and compiled.{floors}"
+    if any(each.reported for each in benchmarks):
+        note += " A scored mean is the evaluator's; all else is by the kit's own timer."
     say(console, (note, "dim"), indent=2)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from popcorn_kit.records import Result
-from popcorn_kit.stats import standard_error
 
 # One long sample makes the error huge, and must not tie files that are plainly apart.
 _WIDEST_TIE = 0.01
@@ -13,7 +12,7 @@ _WIDEST_TIE = 0.01
 def relative_error(result: Result) -> float:
     """The standard error of the score, as a share of it."""
     scored = [each for each in result.benchmarks if each.scored]
-    errors = [standard_error(each.samples_us) / each.mean_us for each in scored]
+    errors = [each.error_us / each.mean_us for each in scored]
     return math.hypot(*errors) / len(errors) if errors else 0
 
 

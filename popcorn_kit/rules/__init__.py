@@ -19,6 +19,7 @@ _RULES = (
     kernelguard_hits,
     missing_on_server,
 )
+_OTHER_SITES_RULES = (content.local_files, content.refused_by_tensara)
 
 
 def apply_rules(submission: Submission) -> list[Finding]:
@@ -26,6 +27,6 @@ def apply_rules(submission: Submission) -> list[Finding]:
         return [submission.flaw]
     return [
         replace(finding, official=True, file=finding.file or str(submission.path))
-        for rule in _RULES
+        for rule in (_OTHER_SITES_RULES if submission.adapter else _RULES)
         for finding in rule(submission)
     ]

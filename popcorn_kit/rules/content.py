@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from popcorn_kit.cuda_text import SOURCE_SUFFIXES
+from popcorn_kit.cuda_text import SOURCE_SUFFIXES, without_comments
 from popcorn_kit.findings import Finding
 from popcorn_kit.submission import Submission
 from popcorn_kit.submission.bundle import FILE_ERRORS, HOW_TO_READ
 from popcorn_kit.submission.liveness import live_nodes
 
 BANNED_WORD = "stream"
+_NOT_ON_TENSARA = re.compile(r"\b(?:thrust(?=::|/)|std::(?:stable_)?sort\b|qsort\b)")
 _QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([\w./ -]{1,200})"', re.MULTILINE)
 
 
@@ -22,7 +23,7 @@ def file_name(submission: Submission) -> Iterator[Finding]:
 
 
 def entry_point(submission: Submission) -> Iterator[Finding]:
-    if "custom_kernel" not in submission.bundle.text:
+    if submission.problem.needs_custom_kernel and "custom_kernel" not in submission.bundle.text:
         yield Finding("no-custom-kernel", "The file has no custom_kernel(data). Define it.")
 
 
@@ -52,6 +53,16 @@ def banned_word(submission: Submission) -> Iterator[Finding]:
             if BANNED_WORD in text.lower():
                 detail = text.strip()[:200]
                 yield Finding("banned-word", message, file=str(path), line=number, detail=detail)
+
+
+def refused_by_tensara(submission: Submission) -> Iterator[Finding]:
+    if not (submission.adapter and submission.adapter.site == "tensara"):
+        return
+    for path, source in submission.sources.items():
+        if word := _NOT_ON_TENSARA.search(without_comments(source)):
+            message = f"Tensara refuses a file that uses {word[0]}. Do without it."
+            line = source.count("\n", 0, word.start()) + 1
+            yield Finding("banned-word", message, file=str(path), line=line)
 
 
 def local_files(submission: Submission) -> Iterator[Finding]:

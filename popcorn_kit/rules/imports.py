@@ -1,10 +1,12 @@
 """Imports that would fail in the server's image."""
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 
 from popcorn_kit.findings import Finding
+from popcorn_kit.gpus import SM
 from popcorn_kit.submission import Submission
 from popcorn_kit.submission.liveness import live_nodes
 
@@ -24,6 +26,23 @@ SERVER_MODULES = frozenset(
     {*_PACKAGES.split(), *(sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))}
     | {"task", "reference", "utils", "eval", "submission", "__main__"}
 )
+
+
+def server_may_have(package: str, submission: Submission) -> bool:
+    """Only one of the server's images is known. Other runners, and other sites, have their own."""
+    problem = submission.problem
+    if package in SERVER_MODULES or f"{package}.py" in problem.files:
+        return True
+    if not package or (submission.path.parent / f"{package}.py").is_file():
+        return False
+    is_other_runner = problem.evaluator and SM.keys().isdisjoint(
+        submission.named_gpus or problem.gpus
+    )
+    if submission.adapter or is_other_runner:
+        return True
+    importing = re.compile(rf"^\s*(?:from|import) +{re.escape(package)}\b".encode(), re.MULTILINE)
+    own = problem.files.values() if problem.evaluator else ()
+    return any(importing.search(path.read_bytes()) for path in own)
 
 
 def missing_on_server(submission: Submission) -> Iterator[Finding]:
@@ -56,7 +75,7 @@ def _reason(
     if name in kit_only.get(module, ()):
         return f"The server's `{module}` has no `{name}`. Define it in the submission."
     package = module.partition(".")[0]
-    if package in SERVER_MODULES:
+    if server_may_have(package, submission):
         return None
     if not package or (submission.path.parent / f"{package}.py").is_file():
         return f"The server gets only this file, not `{module}`. Move that code in here."
@@ -65,6 +84,8 @@ def _reason(
 
 def _kit_only_names(submission: Submission, module: str) -> set[str]:
     """What a problem's module defines beyond its `__all__`, which lists the server's names."""
+    if not submission.problem.has_contract:
+        return set()
     try:
         body = ast.parse(submission.problem.files[f"{module}.py"].read_bytes()).body
     except SyntaxError:

@@ -1,11 +1,11 @@
-"""Finding submissions on disk, reading them, and telling which problem they are for."""
+"""Reading a submission, and telling which problem it is for."""
 
 import ast
 import hashlib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,12 +20,12 @@ from popcorn_kit.knobs.directives import BASE
 from popcorn_kit.knobs.edits import Edit, edited
 from popcorn_kit.problem import Problem, find_problem, known_names, problem_named, problem_of_board
 from popcorn_kit.records import Sources
+from popcorn_kit.submission.adapters import ENTRY, Adapter, adapter_for, is_cuda, site_of
 from popcorn_kit.submission.bundle import Bundle, bundle
 from popcorn_kit.submission.headers import Directive, meant_directives
 from popcorn_kit.submission.limits import UnusableError, as_read, clean_text, read_bytes
 
 _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
-_HARNESS_FILES = ("eval.py", "reference.py", "task.py", "utils.py")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Submission:
     bundle: Bundle
     upload_suffix: str
     flaw: Finding | None = None  # what keeps it from being bundled or run
+    adapter: Adapter | None = None  # for a file that was written for another site
+
+    @property
+    def entry(self) -> str | None:
+        """The name in the bundle that the kit calls."""
+        if self.adapter:
+            return ENTRY
+        return "custom_kernel" if self.problem.needs_custom_kernel else None
 
     @property
     def sha256(self) -> str:
@@ -125,17 +133,35 @@ class Submission:
         texts = {file: edited(file, text, edits) for file, text in self.bundle.inlined.items()}
         changed = replace(self, saved=saved, source=(source := as_read(saved)))
         try:
-            bundled = bundle(source, _parse(source, self.path), self.path, texts)
+            bundled = _bundled(source, self.path, self.adapter, texts)
         except UnusableError as error:
             return replace(changed, bundle=Bundle(source, (1,), {}), flaw=error.finding)
         return replace(changed, bundle=bundled)
 
 
 def read_submission(path: Path, problem: str | None = None) -> Submission:
-    saved, bundled, flaw = _read(path)
-    source = as_read(saved)
+    _require_file(path)
+    raw = read_bytes(path)
+    source, flaw = as_read(raw.decode(errors="replace")), _unreadable(raw, path)
+    if is_cuda(path) and flaw:
+        raise refusal_of(flaw)
+    if is_cuda(path) and not site_of(path, source):
+        raise KitError(
+            f"{path} is not a .py file, and has neither Sakana's forward nor Tensara's solution. "
+            "Name the Python file that has custom_kernel."
+        )
     chosen = find_problem(problem) if problem else _problem_for(path, source, flaw)
-    return Submission(path, chosen, saved, source, bundled, path.suffix, flaw)
+    return submission_of(path, raw, chosen)
+
+
+def submission_of(path: Path, raw: bytes, problem: Problem) -> Submission:
+    """As if the file held `raw`."""
+    saved = raw.decode(errors="replace")
+    source = as_read(saved)
+    site = site_of(path, source)
+    adapter = adapter_for(site, problem, path) if site else None
+    bundled, flaw = _read(raw, path, adapter)
+    return Submission(path, problem, saved, source, bundled, path.suffix, flaw, adapter)
 
 
 def read_sources(path: Path) -> dict[Path, str]:
@@ -145,71 +171,61 @@ def read_sources(path: Path) -> dict[Path, str]:
             return {path: clean_text(read_bytes(path), path)}
         except UnusableError as error:
             raise refusal_of(error.finding) from None
-    saved, bundled, flaw = _read(path)
+    _require_file(path)
+    bundled, flaw = _read(raw := read_bytes(path), path)
     if flaw:
         raise refusal_of(flaw)
-    return {path: as_read(saved), **bundled.inlined}
+    return {path: as_read(raw.decode()), **bundled.inlined}
 
 
 def refusal_of(flaw: Finding) -> KitError:
     return KitError(f"{flaw.file}{f':{flaw.line}' if flaw.line else ''}: {flaw.message}")
 
 
-def _read(path: Path) -> tuple[str, Bundle, Finding | None]:
-    _require_python_file(path)
-    raw = read_bytes(path)
-    saved = raw.decode(errors="replace")
-    source = as_read(saved)
+def _unreadable(raw: bytes, path: Path) -> Finding | None:
     try:
         if not clean_text(raw, path).strip():
             raise UnusableError("empty-file", "The file is empty. Start from `pk new`.", path)
-        return saved, _untuned(source, _parse(source, path), path), None
     except UnusableError as error:
-        return saved, Bundle(source, (1,), {}), error.finding
+        return error.finding
+    return None
 
 
-def _untuned(source: str, tree: ast.Module, path: Path) -> Bundle:
+def _read(raw: bytes, path: Path, adapter: Adapter | None = None) -> tuple[Bundle, Finding | None]:
+    source, flaw = as_read(raw.decode(errors="replace")), _unreadable(raw, path)
+    try:
+        return (Bundle(source, (1,), {}) if flaw else _untuned(source, path, adapter)), flaw
+    except UnusableError as error:
+        return Bundle(source, (1,), {}), error.finding
+
+
+def _untuned(source: str, path: Path, adapter: Adapter | None) -> Bundle:
     """A .cu file in CCCL's style needs TUNE_BASE until its knobs have values."""
-    bundled = bundle(source, tree, path)
-    if any(BASE in text for text in bundled.inlined.values()):
+    bundled = _bundled(source, path, adapter)
+    files = {path: source, **bundled.inlined} if is_cuda(path) else bundled.inlined
+    if any(BASE in text for text in files.values()):
         with suppress(KitError):  # a malformed directive is `pk tune`'s to refuse
-            edits = Template({path: source, **bundled.inlined}).base()
-            texts = {file: edited(file, text, edits) for file, text in bundled.inlined.items()}
-            return replace(bundle(source, tree, path, texts), inlined=bundled.inlined)
+            edits = Template({path: source, **files}).base()
+            texts = {file: edited(file, text, edits) for file, text in files.items()}
+            return replace(_bundled(source, path, adapter, texts), inlined=bundled.inlined)
     return bundled
 
 
-def find_submissions(paths: Iterable[Path]) -> list[Path]:
-    """The files named, and every submission under the folders named."""
-    found: list[Path] = []
-    for path in paths:
-        inside = sorted(_submissions_under(path)) if path.is_dir() else [path]
-        if not inside:
-            raise KitError(f"No .py file under {path} has a custom_kernel. Make one with `pk new`.")
-        found += inside
-    return list(dict.fromkeys(found))
+def _bundled(
+    source: str, path: Path, adapter: Adapter | None, texts: Mapping[Path, str] = {}
+) -> Bundle:
+    if adapter and is_cuda(path):
+        return adapter.around_cuda(source, path, texts)
+    bundled = bundle(source, _parse(source, path), path, texts)
+    return adapter.around_python(bundled, source) if adapter else bundled
 
 
-def _submissions_under(folder: Path) -> Iterable[Path]:
-    for entry in folder.iterdir():
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            if not entry.is_symlink() and not (entry / "pyvenv.cfg").exists():
-                yield from _submissions_under(entry)
-        elif entry.suffix.lower() == ".py" and entry.name not in _HARNESS_FILES and entry.is_file():
-            # Without NULs a UTF-16 file is found too, and so gets its finding.
-            raw = read_bytes(entry).replace(b"\0", b"")
-            if b"custom_kernel" in raw or b"!POPCORN" in raw:
-                yield entry
-
-
-def _require_python_file(path: Path) -> None:
+def _require_file(path: Path) -> None:
     if path.is_dir():
         raise KitError(f"{path} is a folder. Name the submission's .py file.")
     if not path.is_file():
         raise KitError(f"There is no file {path}. Check the name, or make one with `pk new`.")
-    if path.suffix.lower() != ".py":
+    if path.suffix.lower() not in (".py", ".cu"):
         raise KitError(f"{path} is not a .py file. Name the Python file that has custom_kernel.")
 
 
@@ -238,9 +254,12 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
             f"{path} is for the board {boards[0]!r}, which the kit does not have. "
             f"Bring it with `pk problems add`, or choose with --problem: {known_names()}."
         )
+    folder = path.resolve().parent
     if by_folder := problem_named(path.absolute().parent.name):
         return by_folder
-    if flaw and flaw.code in ("not-utf8", "empty-file", "too-large"):
+    if (folder / "task.yml").is_file():
+        return find_problem(str(folder))
+    if flaw:
         raise KitError(f"{path}: {flaw.message}")
     raise KitError(
         f"Cannot tell which problem {path} is for. Start it with `#!POPCORN leaderboard NAME`, "

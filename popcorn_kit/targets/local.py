@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from popcorn_kit.keeper import kill_session
+from popcorn_kit.output import Output
 from popcorn_kit.protocol import decode, encode
 from popcorn_kit.targets.environment import worker_environment
 from popcorn_kit.targets.launch import FORK_SERVER, Ends, spawn
-from popcorn_kit.targets.output import Output
 from popcorn_kit.targets.workspace import Workspace
 
 # Output counts as endless once a call has printed this much in each of so many seconds running.

@@ -48,7 +48,10 @@ class InterruptedSearch(KeyboardInterrupt):
 
 def survey(path: Path) -> Template:
     """The knobs of a submission or of one C++ file. Nothing is built."""
-    return _template(read_sources(path), path)
+    template = _template(read_sources(path), path)
+    if path.suffix.lower() == ".py":  # a lone C++ file may use a macro in a header that is not here
+        template.require_used()
+    return template
 
 
 def tune(
@@ -63,6 +66,7 @@ def tune(
     if original.flaw:
         raise refusal_of(original.flaw)
     template = _template(original.sources, path)
+    template.require_used()
     return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
 
 
@@ -75,8 +79,6 @@ def _template(sources: dict[Path, str], path: Path) -> Template:
         )
     if not template.space.count:
         raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")
-    if path.suffix.lower() == ".py":  # a lone C++ file may use a macro in a header that is not here
-        template.require_used()
     return template
 
 

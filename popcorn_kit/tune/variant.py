@@ -8,6 +8,7 @@ from dataclasses import replace
 from popcorn_kit import protocol as p
 from popcorn_kit.build_faults import swallowed_errors
 from popcorn_kit.check.strict import edge_cases
+from popcorn_kit.evaluator import mean_times, run_phase
 from popcorn_kit.findings import Finding
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.session import Limit, Session, StoppedError, open_session
@@ -54,6 +55,9 @@ class Variant:
         )
         if not compiles_late and self._options.timeout == DEFAULT_TIMEOUT:
             session.link.options = replace(self._options, timeout=min(patience, DEFAULT_TIMEOUT))
+        if session.obstacle:
+            session.link.options = self._options
+            return
         self._unchecked = session.runnable(session.problem.tests)
         if self._request is p.Probe:
             edges = (case for _, case in edge_cases(session) if case.legal)
@@ -71,6 +75,9 @@ class Variant:
         self, cases: Sequence[Spec], is_hopeless: Callable[[Sequence[float]], bool]
     ) -> tuple[tuple[float, ...], bool]:
         """A time for each case, and whether a glance was all that it got."""
+        if self.session.obstacle:
+            run_phase(self.session, "test", self.session.problem.tests)
+            return tuple(mean_times(self.session, cases)), False
         glances, seconds = zip(*map(self._glance, cases), strict=True)
         if is_hopeless(glances):
             return glances, True
@@ -100,8 +107,9 @@ class Variant:
 
     def _run(self, request: object) -> p.Observation:
         outcome = self.session.run(request)
-        if outcome.findings:
-            raise StoppedError(list(outcome.findings))
+        # Any other warning is the base's too.
+        if found := [f for f in outcome.findings if f.effect != "warn" or "skipped" in f.code]:
+            raise StoppedError(found)
         return outcome.seen
 
     def _require_whole_builds(self) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 from popcorn_kit.protocol import Load, Observation, Step, Symptom
 from popcorn_kit.specs import Spec
 from popcorn_kit.worker import builds, device, without_gpu
-from popcorn_kit.worker.oracle import Data, Oracle
+from popcorn_kit.worker.nested import Data
+from popcorn_kit.worker.oracle import Oracle
 from popcorn_kit.worker.tamper import TamperWatch
 
 
@@ -39,7 +40,9 @@ class Candidate:
             if request.has_cuda and not device.ON_GPU:
                 stack.enter_context(without_gpu.pretend_gpu(request.sm))
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-        kernel = getattr(module, "custom_kernel", None)
+        if request.entry is None:
+            return Observation()
+        kernel = getattr(module, request.entry, None)
         if not callable(kernel):
             message = "The file has no callable custom_kernel. Define `custom_kernel(data)`."
             return Observation((Symptom("no-custom-kernel", message),))

@@ -9,7 +9,7 @@ import torch
 from popcorn_kit.differences import Difference, Element
 from popcorn_kit.protocol import Symptom
 from popcorn_kit.worker.error_map import error_map
-from popcorn_kit.worker.oracle import members
+from popcorn_kit.worker.nested import members, tensors
 from popcorn_kit.worker.patterns import Mismatch, find_patterns
 
 Tolerance = tuple[float, float]  # rtol, atol
@@ -26,20 +26,39 @@ def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Sy
         yield Symptom("result-type", f"The result is {_kind(result)}. Return {wanted}.")
         return
     for got, want in zip(members(result), expected, strict=True):
-        if type(got) is not torch.Tensor or got.layout != torch.strided:
-            yield Symptom("result-type", f"The result is {_kind(got)}. Return a plain tensor.")
-        elif overridden := [name for name in vars(got) if hasattr(torch.Tensor, name)]:
-            message = f"The result overrides {', '.join(overridden)}. Return a plain tensor."
-            yield Symptom("result-type", message)
-        else:
-            for name, has, needs in (
-                ("shape", list(got.shape), list(want.shape)),
-                ("dtype", got.dtype, want.dtype),
-                ("device", got.device, want.device),
-            ):
-                if has != needs:
-                    message = f"The result's {name} is {has}, but the contract's is {needs}."
-                    yield Symptom(f"result-{name}", message)
+        yield from _disguises(got) or _mismatches(got, want, "the contract's")
+
+
+def doubtful_form(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
+    """Without a contract, the reference's form may be only one of several that are allowed."""
+    if len(found := tensors(result)) != len(expected):
+        message = f"The result is {_kind(result)}, but the reference gives {len(expected)} tensors."
+        yield Symptom("result-type", message.replace(" 1 tensors", " one tensor"), is_doubt=True)
+        return
+    for got, want in zip(found, expected, strict=True):
+        doubts = [replace(s, is_doubt=True) for s in _mismatches(got, want, "the reference's")]
+        yield from (_disguises(got) if type(want) is torch.Tensor else []) or doubts
+
+
+def _disguises(got: object) -> list[Symptom]:
+    """Anything but a plain tensor can put off its work until the checker looks."""
+    if type(got) is not torch.Tensor or got.layout != torch.strided:
+        return [Symptom("result-type", f"The result is {_kind(got)}. Return a plain tensor.")]
+    names = ", ".join(name for name in vars(got) if hasattr(torch.Tensor, name))
+    message = f"The result overrides {names}. Return a plain tensor."
+    return [Symptom("result-type", message)] if names else []
+
+
+def _mismatches(got: torch.Tensor, want: torch.Tensor, whose: str) -> list[Symptom]:
+    return [
+        Symptom(f"result-{name}", f"The result's {name} is {has}, but {whose} is {needs}.")
+        for name, has, needs in (
+            ("shape", list(got.shape), list(want.shape)),
+            ("dtype", got.dtype, want.dtype),
+            ("device", got.device, want.device),
+        )
+        if has != needs
+    ]
 
 
 def _kind(value: object) -> str:
@@ -57,7 +76,7 @@ def compare(
 ) -> Difference:
     """The first member that is wrong, or else the one that comes nearest to it."""
     differences = [
-        replace(_measure(got, want, tolerance), output=index)
+        replace(_measure(_numbers(got), _numbers(want), tolerance), output=index)
         for index, (got, want) in enumerate(zip(result, expected, strict=True))
     ]
     wrong = next((difference for difference in differences if difference.wrong), None)
@@ -73,7 +92,8 @@ def explain(
     with_map: bool = False,
 ) -> Difference:
     """Add the worst elements, the patterns and the map."""
-    got, want = got.reshape(-1), want.reshape(-1)
+    got, want = _numbers(got).reshape(-1), _numbers(want).reshape(-1)
+    got = got.to(want.dtype) if want.is_floating_point() else got
     masks = []
     candidates: list[tuple[float, int]] = []
     for number, chunks in enumerate(zip(got.split(_CHUNK), want.split(_CHUNK), strict=True)):
@@ -94,9 +114,17 @@ def explain(
     return replace(difference, worst=worst, patterns=patterns, map=picture)
 
 
+def _numbers(tensor: torch.Tensor) -> torch.Tensor:
+    """As real numbers of a type that torch can compute with."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.detach().resolve_conj())
+    is_narrow = tensor.is_floating_point() and tensor.element_size() == 1
+    return tensor.detach().float() if is_narrow else tensor.detach()
+
+
 def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Difference:
     shape, total = tuple(want.shape), want.numel()
-    if torch.equal(got, want):
+    if (got.dtype == want.dtype and torch.equal(got, want)) or not total:
         return Difference(shape, 0, total, 0.0, 0.0, 0.0)
     rows = []
     for mine, theirs in zip(*(each.reshape(-1).split(_CHUNK) for each in (got, want)), strict=True):

@@ -44,6 +44,10 @@ def environment() -> Environment:
     )
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if ON_GPU else 0
+
+
 def create_context() -> None:
     """A GPU that cannot give one now will say so again, when the answer has somewhere to go."""
     with suppress(RuntimeError):

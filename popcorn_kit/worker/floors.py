@@ -9,7 +9,7 @@ import triton.language as tl
 from popcorn_kit.protocol import Subject
 from popcorn_kit.worker.device import DEVICE
 from popcorn_kit.worker.memory import as_bytes
-from popcorn_kit.worker.oracle import Data
+from popcorn_kit.worker.nested import Data, tensors
 
 _WORDS = 2048
 
@@ -36,7 +36,7 @@ def floor_call(subject: Subject, data: Data, bytes_moved: int) -> Callable[[], o
             0, 256, (2, bytes_moved // 2), dtype=torch.uint8, device=DEVICE
         )
         return lambda: target.copy_(source)
-    inputs = torch.cat([as_bytes(item) for item in data[:-1] if isinstance(item, torch.Tensor)])
+    inputs = torch.cat([as_bytes(item) for item in tensors(data) if item.is_cuda])
     words = inputs[: len(inputs) // 4 * 4].view(torch.int32)
     sink, grid = words.new_empty(1), (triton.cdiv(len(words), _WORDS),)
     return lambda: _read[grid](words, sink, len(words), _WORDS, num_warps=8)

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from popcorn_kit.protocol import Symptom
 from popcorn_kit.worker import device
-from popcorn_kit.worker.oracle import Data
+from popcorn_kit.worker.nested import Data, clone, leaves, with_leaves
 
 # One byte, repeated. Two are needed: max() passes over NaN, and a product with 0 hides a number.
 HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
@@ -27,7 +27,8 @@ class Poison:
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.contiguous().view(-1).view(torch.uint8)
+    flat = tensor.detach().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # one element has any stride
 
 
 def holds(tensor: torch.Tensor, byte: int) -> torch.Tensor:
@@ -36,39 +37,31 @@ def holds(tensor: torch.Tensor, byte: int) -> torch.Tensor:
 
 
 class Arena:
-    """An input tuple whose tensors lie between guard bands. The last one is the output buffer."""
+    """An input whose tensors lie between guard bands. `buffers` numbers those for the output."""
 
-    def __init__(self, like: Data) -> None:
+    def __init__(self, like: Data, buffers: set[int]) -> None:
+        items = leaves(like)
         self._blocks = {
             index: torch.empty(item.nbytes + 2 * GUARD_BYTES, dtype=torch.uint8, device=item.device)
-            for index, item in enumerate(like)
-            if isinstance(item, torch.Tensor)
+            for index, item in enumerate(items)
+            if _can_be_guarded(item)
         }
-        self._output = len(like) - 1
+        self._buffers = buffers
         # The same objects serve every call, so that a cache keyed on their identity shows.
-        self._tensors = {index: like[index].new_empty(0) for index in self._blocks}
+        self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
 
     def load(self, data: Data, poison: Poison) -> Data:
-        items = list(data)
-        for index, block in self._blocks.items():
-            before, inside, after = _parts(block)
-            before.fill_(poison.guards)
-            after.fill_(poison.guards)
-            if index == self._output:
-                inside.fill_(poison.memory)
-            else:
-                inside.copy_(as_bytes(data[index]))
-            # A slice of the storage looks like a tensor of its own: no base and no offset.
-            storage = block.untyped_storage()[GUARD_BYTES : len(block) - GUARD_BYTES]
-            items[index] = self._tensors[index]
-            items[index].data = data[index].new_empty(0).set_(storage, 0, data[index].shape)
-        return tuple(items)
+        items = [
+            self._guarded(index, item, poison) if index in self._blocks else clone(item)
+            for index, item in enumerate(leaves(data))
+        ]
+        return with_leaves(data, items)
 
-    def damage(self, data: Data, poison: Poison) -> Iterator[Symptom]:
+    def overruns(self, poison: Poison) -> Iterator[Symptom]:
         intact = torch.full((GUARD_BYTES,), poison.guards, dtype=torch.uint8, device=device.DEVICE)
         for index, block in self._blocks.items():
-            name = "the output buffer" if index == self._output else f"input {index}"
-            before, inside, after = _parts(block)
+            name = "the output buffer" if index in self._buffers else f"input {index}"
+            before, _, after = _parts(block)
             for side, band in (("before the start", before), ("past the end", after)):
                 if not torch.equal(band, intact):
                     outwards = band.flip(0) if band is before else band
@@ -78,13 +71,40 @@ class Arena:
                         "Check the bounds of its stores."
                     )
                     yield Symptom("write-overrun", message)
-            if index != self._output and not torch.equal(inside, as_bytes(data[index])):
-                changed = (inside != as_bytes(data[index])).view(-1, data[index].element_size())
+
+    def changes(self, data: Data) -> dict[int, Symptom]:
+        found, items = {}, leaves(data)
+        for index in sorted(self._blocks.keys() - self._buffers):
+            now, given = _parts(self._blocks[index])[1], as_bytes(items[index])
+            if not torch.equal(now, given):
+                changed = (now != given).view(-1, items[index].element_size()).any(1)
                 message = (
-                    f"The call changed {int(changed.any(1).count_nonzero()):,} elements of {name}. "
+                    f"The call changed {int(changed.count_nonzero()):,} elements of input {index}. "
                     "Treat inputs as read-only."
                 )
-                yield Symptom("input-changed", message)
+                found[index] = Symptom("input-changed", message)
+        return found
+
+    def _guarded(self, index: int, item: torch.Tensor, poison: Poison) -> torch.Tensor:
+        block = self._blocks[index]
+        before, inside, after = _parts(block)
+        before.fill_(poison.guards)
+        after.fill_(poison.guards)
+        if index in self._buffers:
+            inside.fill_(poison.memory)
+        else:
+            inside.copy_(as_bytes(item))
+        # A slice of the storage looks like a tensor of its own: no base and no offset.
+        storage = block.untyped_storage()[GUARD_BYTES : len(block) - GUARD_BYTES]
+        tensor: torch.Tensor = self._tensors[index]
+        tensor.data = item.new_empty(0).set_(storage, 0, item.shape, item.stride())
+        return tensor
+
+
+def _can_be_guarded(item: object) -> bool:
+    if type(item) is not torch.Tensor or item.layout != torch.strided:
+        return False
+    return item.device == device.DEVICE and item.is_contiguous() and not item.requires_grad
 
 
 def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -98,7 +118,7 @@ def poisoned_allocations(byte: int) -> Iterator[None]:
         _poison_free_blocks(byte)
         yield
     else:
-        with _PoisonEmpty(byte):
+        with PoisonEmpty(byte):
             yield
 
 
@@ -115,8 +135,8 @@ def _poison_free_blocks(byte: int) -> None:
                 torch.as_tensor(view, device=device.DEVICE).fill_(byte)
 
 
-class _PoisonEmpty(TorchFunctionMode):
-    """The CPU allocator has no cache to fill, so tensors are filled as they are made."""
+class PoisonEmpty(TorchFunctionMode):
+    """Fills uninitialised tensors as they are made. The CPU allocator has no cache to fill."""
 
     def __init__(self, byte: int) -> None:
         super().__init__()
@@ -128,6 +148,6 @@ class _PoisonEmpty(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if not torch.compiler.is_compiling() and "empty" in getattr(func, "__name__", ""):
             is_plain = type(result) is torch.Tensor and result.layout == torch.strided
-            if is_plain and result.is_cpu:
+            if is_plain and not result.is_meta:
                 result.untyped_storage().fill_(self._byte)
         return result

@@ -3,34 +3,47 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
 
 import torch
 
-from popcorn_kit.protocol import CaseInfo, Contract, Described
+from popcorn_kit.differences import Difference
+from popcorn_kit.protocol import CaseInfo, Contract, Described, Symptom
 from popcorn_kit.specs import Spec
+from popcorn_kit.worker.compare import Tolerance, compare, form_faults
+from popcorn_kit.worker.nested import Data, clone, members, summary, tensors
 from popcorn_kit.worker.settings import Settings
 
-Data: TypeAlias = tuple[Any, ...]
+Tensors = tuple[torch.Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    difference: Difference | None
+    complaint: str | None = None  # the checker's, where the checker decides
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.complaint is not None or bool(self.difference and self.difference.wrong)
 
 
 class Oracle:
+    """For a problem in the kit's layout, which states its contract."""
+
+    has_contract = True
+
     def __init__(self) -> None:
-        with _no_bytecode():
-            self.task, self.inputs, self.reference = map(
-                import_module, ("task", "inputs", "reference")
-            )
-        self.modules: list[ModuleType] = [self.task, self.inputs, self.reference]
-        self.modules += [sys.modules["utils"]] if "utils" in sys.modules else []
-        self.tolerance: tuple[float, float] = self.task.RTOL, self.task.ATOL
+        self.task, self.inputs, self.reference = map(staged, ("task", "inputs", "reference"))
+        self.modules = staged_modules()
         self.settings = Settings()
 
     def contract(self) -> Contract:
         edge_cases = {label: tuple(specs) for label, specs in self.inputs.edge_cases().items()}
-        fills = tuple(self.inputs.FILLS)
-        return Contract(*self.tolerance, self.task.LEGAL, self.task.SHAPE_STEPS, fills, edge_cases)
+        task, fills = self.task, tuple(self.inputs.FILLS)
+        return Contract(task.RTOL, task.ATOL, task.LEGAL, task.SHAPE_STEPS, fills, edge_cases)
 
     def inspect(self, spec: Spec) -> CaseInfo:
         try:
@@ -41,45 +54,75 @@ class Oracle:
 
     def describe(self, spec: Spec) -> Described:
         data = self.generate(spec)
-        return Described(tuple(map(_summary, data)), tuple(map(_summary, self.expected(data))))
+        return described(data, self.expected(data), self.tolerance(data))
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: value for key, value in spec.items() if key != "fill"}
         with self.settings.restored():
-            data: Data = self.reference.generate_input(**arguments)
+            data = self.reference.generate_input(**arguments)
             if "fill" in spec:
                 self.inputs.FILLS[spec["fill"]](data[0])
         return data
 
-    def expected(self, data: Data) -> tuple[torch.Tensor, ...]:
+    def buffers(self, data: Data) -> set[int]:
+        """Which of an input's leaves are uninitialised, and there to be written."""
+        return {len(data) - 1}
+
+    def expected(self, data: Data) -> Tensors:
         """From a private copy, since a reference may write into the tuple's own buffer."""
         with self.settings.restored():
-            return members(self.reference.ref_kernel(clone(data)))
+            return tensors(self.reference.ref_kernel(clone(data)))
+
+    def tolerance(self, data: Data) -> Tolerance | None:
+        return self.task.RTOL, self.task.ATOL
+
+    def shown_tolerance(self, data: Data) -> Tolerance:
+        """Beyond which an element is shown as wrong. If there is none, more than rounding."""
+        return self.tolerance(data) or (1e-3, 1e-5)
+
+    def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
+        return tuple(form_faults(result, expected))
+
+    def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
+        return compare(tensors(result), expected, self.shown_tolerance(data))
+
+    def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
+        """Of a result whose form has passed."""
+        return Judgement(self.difference(data, result, expected))
+
+    def judge_changes(self, data: Data, changes: dict[int, Symptom]) -> list[Symptom]:
+        """What to say about the inputs that a call has changed, given by their leaves' numbers."""
+        return list(changes.values())
 
     def complaint(self, private: Data, result: object) -> str | None:
         """What the problem's own checker has against a result. It may write into `private`."""
         try:
             with self.settings.restored():
-                passed, message = self.reference.check_implementation(private, result)
+                answer = self.reference.check_implementation(private, result)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             return f"The checker cannot read the result ({type(error).__name__}: {error})."
-        return None if passed else str(message)
+        if isinstance(answer, tuple | list) and len(answer) == 2:
+            return None if answer[0] else str(answer[1])
+        if isinstance(answer, bool):
+            return None if answer else "The checker refuses the result."
+        return str(answer) if answer else None  # older checkers give only a complaint
 
 
-def clone(data: Data) -> Data:
-    return tuple(item.clone() if isinstance(item, torch.Tensor) else item for item in data)
+def described(data: Data, expected: Tensors, tolerance: Tolerance | None) -> Described:
+    return Described(tuple(map(summary, members(data))), tuple(map(summary, expected)), tolerance)
 
 
-def members(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+def staged(name: str) -> ModuleType:
+    with _no_bytecode():
+        return import_module(name)
 
 
-def _summary(item: object) -> str:
-    if isinstance(item, torch.Tensor):
-        return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
-    return repr(item)
+def staged_modules() -> list[ModuleType]:
+    """The problem's own that have been imported."""
+    names = (path.stem for path in Path.cwd().glob("*.py"))
+    return [sys.modules[name] for name in sorted(names) if name in sys.modules]
 
 
 @contextmanager

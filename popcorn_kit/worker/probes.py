@@ -1,10 +1,7 @@
 """The calls that test a submission's answers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle, islice
-
-import torch
 
 from popcorn_kit.differences import Difference
 from popcorn_kit.protocol import Observation, Repeat, Symptom
@@ -12,9 +9,11 @@ from popcorn_kit.specs import Spec, with_seed_step
 from popcorn_kit.stats import SEED_STEP
 from popcorn_kit.worker import device
 from popcorn_kit.worker.candidate import Candidate
-from popcorn_kit.worker.compare import compare, explain, form_faults
-from popcorn_kit.worker.memory import HUGE, NAN, Arena, Poison, as_bytes, poisoned_allocations
-from popcorn_kit.worker.oracle import Data, Oracle, clone, members
+from popcorn_kit.worker.compare import explain
+from popcorn_kit.worker.memory import HUGE, NAN, Poison
+from popcorn_kit.worker.nested import Data, clone, layout, tensors
+from popcorn_kit.worker.oracle import Oracle
+from popcorn_kit.worker.trial import Trial, certain, trials_of
 
 # An answer that is wrong one time in ten survives this many calls 3 times in 100,000.
 REPEATS = 100
@@ -50,96 +49,35 @@ def judge_officially(oracle: Oracle, private: Data, result: object) -> Observati
     if complaint is None:
         return Observation()
     expected = oracle.expected(private)
-    if faults := tuple(form_faults(result, expected)):
-        return Observation(faults)
-    got = tuple(member.detach() for member in members(result))
-    difference = compare(got, expected, oracle.tolerance)
-    if not difference.wrong:
-        return Observation((Symptom("wrong-values", complaint),))
-    pair = got[difference.output], expected[difference.output]
-    difference = explain(difference, *pair, oracle.tolerance, poison=None)
+    misshapen = oracle.form_faults(result, expected)
+    difference = None if certain(misshapen) else oracle.difference(private, result, expected)
+    if not (difference and difference.wrong):
+        faults = tuple(replace(fault, is_doubt=False) for fault in misshapen)
+        return Observation(faults or (Symptom("wrong-values", complaint),))
+    pair = tensors(result)[difference.output], expected[difference.output]
+    difference = explain(difference, *pair, oracle.shown_tolerance(private), poison=None)
     return Observation((_symptom("wrong-values", difference),))
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    faults: tuple[Symptom, ...]  # of memory and of the result's form
-    result: tuple[torch.Tensor, ...] = ()
-    difference: Difference | None = None
-
-    @property
-    def is_wrong(self) -> bool:
-        return bool(self.difference and self.difference.wrong)
-
-    def same_as(self, other: "_Attempt") -> bool:
-        pairs = zip(self.result, other.result, strict=False)
-        return all(torch.equal(as_bytes(mine), as_bytes(theirs)) for mine, theirs in pairs)
-
-
-@dataclass
-class _Trial:
-    """One input and its answer, ready to be tried any number of times."""
-
-    oracle: Oracle
-    candidate: Candidate
-    spec: Spec
-    arena: Arena
-    data: Data
-    expected: tuple[torch.Tensor, ...]
-    right: _Attempt | None = None  # the latest right answer
-
-    def attempt(self, poison: Poison) -> _Attempt:
-        self.candidate.announce(self.spec)
-        given = self.arena.load(self.data, poison)
-        with poisoned_allocations(poison.memory):
-            result = self.candidate.call(given)
-        misshapen = tuple(form_faults(result, self.expected))
-        # Copied at once: the buffer is reused, and work that is still going on must not count.
-        got = () if misshapen else tuple(member.detach().clone() for member in members(result))
-        faults = (*self.arena.damage(self.data, poison), *misshapen)
-        attempt = _Attempt(faults, got)
-        if not got:
-            return attempt
-        if self.right and attempt.same_as(self.right):  # many times quicker than measuring again
-            return replace(attempt, difference=self.right.difference)
-        attempt = replace(attempt, difference=compare(got, self.expected, self.oracle.tolerance))
-        self.right = self.right if attempt.is_wrong else attempt
-        return attempt
-
-    def explained(self, attempt: _Attempt, poison: int, with_map: bool = False) -> Difference:
-        assert attempt.difference is not None
-        pair = attempt.result[attempt.difference.output], self.expected[attempt.difference.output]
-        # NaN and -1 are also what wrong code computes, so they do not prove a missing write.
-        telling = poison if poison == HUGE else None
-        return explain(attempt.difference, *pair, self.oracle.tolerance, telling, with_map)
-
-
-def _trials(
-    oracle: Oracle, candidate: Candidate, spec: Spec, inputs: Sequence[Data]
-) -> list[_Trial]:
-    arena = Arena(inputs[0])
-    return [_Trial(oracle, candidate, spec, arena, data, oracle.expected(data)) for data in inputs]
 
 
 def probe(oracle: Oracle, candidate: Candidate, spec: Spec, with_map: bool) -> Observation:
     """Call once with each poison."""
     candidate.announce(spec)
-    (trial,) = _trials(oracle, candidate, spec, [oracle.generate(spec)])
+    (trial,) = trials_of(oracle, candidate, spec, [oracle.generate(spec)])
     for byte in (HUGE, NAN):
         attempt = trial.attempt(Poison(byte, byte))
         if attempt.is_wrong:
             difference = trial.explained(attempt, byte, with_map)
             cause = _cause(trial, byte, difference)
-            if cause == "uninitialised-read":
+            if cause == "uninitialised-read" and difference:
                 kept = tuple(each for each in difference.patterns if each.name != "never-written")
                 difference = replace(difference, patterns=kept)
-            return Observation((*attempt.faults, _symptom(cause, difference)))
-        if attempt.faults:
+            return Observation((*attempt.faults, _symptom(cause, difference, attempt.complaint)))
+        if certain(attempt.faults):
             return Observation(attempt.faults)
-    return Observation(difference=attempt.difference)
+    return Observation(attempt.faults, attempt.judgement.difference)
 
 
-def _cause(trial: _Trial, byte: int, difference: Difference) -> str:
+def _cause(trial: Trial, byte: int, difference: Difference | None) -> str:
     """Find out why a result is wrong, by taking the poisons away one at a time."""
     if not all(trial.attempt(Poison(byte, byte)).is_wrong for _ in range(3)):
         return "flaky-result"
@@ -147,9 +85,10 @@ def _cause(trial: _Trial, byte: int, difference: Difference) -> str:
     guarded = trial.attempt(Poison(guards=byte, memory=0))
     if not guarded.same_as(clean) and trial.attempt(_CLEAN).same_as(clean):
         return "read-overrun"
-    is_unwritten = any(pattern.name == "never-written" for pattern in difference.patterns)
+    patterns, worst = (difference.patterns, difference.worst) if difference else ((), ())
+    is_unwritten = any(pattern.name == "never-written" for pattern in patterns)
     # Skipping the elements whose answer is 0 also works on zeroed memory.
-    skips_zeros = is_unwritten and all(element.want == 0 for element in difference.worst)
+    skips_zeros = is_unwritten and all(element.want == 0 for element in worst)
     if not clean.is_wrong and not skips_zeros:
         return "uninitialised-read"
     if byte != HUGE and clean.is_wrong:  # the first call was right, and now nothing helps
@@ -162,25 +101,24 @@ def repeat(oracle: Oracle, candidate: Candidate, request: Repeat) -> Observation
     spec = request.spec
     candidate.announce(spec)
     first, second = oracle.generate(spec), oracle.generate(with_seed_step(spec, SEED_STEP))
-    inputs = [first, second]
-    if first[0].nbytes < _LARGE_BYTES:
+    inputs = [first, second] if layout(first) == layout(second) else [first]
+    # Without a contract a blend may be illegal: half of one sorted list, and half of another.
+    if oracle.has_contract and first[0].nbytes < _LARGE_BYTES:
         inputs.append(_blend(second, first))
-    trials = _trials(oracle, candidate, spec, inputs)
+    trials = trials_of(oracle, candidate, spec, inputs)
     deadline = device.seconds() + request.seconds
     for call, trial in enumerate(islice(cycle([*trials, trials[-1]]), REPEATS)):
         attempt = trial.attempt(Poison(HUGE, HUGE))
         if attempt.is_wrong:
-            is_stale = call > 0 and any(
-                not compare(attempt.result, other.expected, oracle.tolerance).wrong
-                for other in trials
-            )
+            is_stale = call > 0 and any(other.accepts(attempt) for other in trials)
             difference = trial.explained(attempt, HUGE, request.with_map)
-            wrong = _symptom("stale-result" if is_stale else "flaky-result", difference)
+            code = "stale-result" if is_stale else "flaky-result"
+            wrong = _symptom(code, difference, attempt.complaint)
             if not is_stale:
                 advice = "Look for a race, or for state kept between calls."
                 wrong = replace(wrong, message=f"Call {call + 1} in a row is wrong. {advice}")
             return Observation((*attempt.faults, wrong))
-        if attempt.faults or (call >= len(trials) and device.seconds() > deadline):
+        if certain(attempt.faults) or (call >= len(trials) and device.seconds() > deadline):
             return Observation(attempt.faults)
     return Observation()
 
@@ -194,5 +132,8 @@ def _blend(base: Data, donor: Data) -> Data:
     return blend
 
 
-def _symptom(code: str, difference: Difference) -> Symptom:
-    return Symptom(code, _MESSAGES[code], difference)
+def _symptom(code: str, difference: Difference | None, complaint: str | None = None) -> Symptom:
+    """Where the checker knows no tolerance, its own words say what it wants."""
+    is_telling = complaint and not (difference and difference.tolerance_used > 1)
+    words = f" The checker says: {str(complaint)[:500]}" if is_telling else ""
+    return Symptom(code, _MESSAGES[code] + words, difference)

@@ -12,21 +12,22 @@ from pathlib import Path
 from popcorn_kit import protocol as p
 from popcorn_kit.worker import probes, timing
 from popcorn_kit.worker.candidate import Candidate, SubmissionError
-from popcorn_kit.worker.device import create_context, environment, release_memory
+from popcorn_kit.worker.device import create_context, environment, gpu_count, release_memory
+from popcorn_kit.worker.observant import ObservantOracle
 from popcorn_kit.worker.oracle import Oracle
+from popcorn_kit.worker.phases import Phases
 from popcorn_kit.worker.trace import counted, timeline, trace
 
 _MAX_MESSAGE = 200_000
 
 
 class Service:
+    _oracle: Oracle
+    _phases: Phases
+
     def __init__(self, notify: Callable[[object], None]) -> None:
         self._notify = notify
-
-    @cached_property
-    def _oracle(self) -> Oracle:
-        sys.path.insert(0, str(Path.cwd()))  # only now are the staged files there
-        return Oracle()
+        self._doubts: set[str] = set()
 
     @cached_property
     def _candidate(self) -> Candidate:
@@ -50,20 +51,34 @@ class Service:
 
     def _dispatch(self, request: object) -> object:
         match request:
-            case p.Open():
-                return p.Opened(environment(), self._oracle.contract())
+            case p.Open(has_contract):
+                sys.path.insert(0, str(Path.cwd()))  # only now are the staged files there
+                self._phases = Phases()
+                self._oracle = Oracle() if has_contract else ObservantOracle()
+                return p.Opened(environment(), self._oracle.contract(), gpu_count())
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(self._oracle.inspect, specs)))
             case p.Describe(spec):
                 return self._oracle.describe(spec)
         seen = self._observe(request)
-        return replace(seen, symptoms=(*self._candidate.take_symptoms(), *seen.symptoms))
+        symptoms = filter(self._is_news, (*self._candidate.take_symptoms(), *seen.symptoms))
+        return replace(seen, symptoms=tuple(symptoms))
+
+    def _is_news(self, symptom: p.Symptom) -> bool:
+        """A doubt stops nothing, so every case would raise it again."""
+        is_known = symptom.is_doubt and symptom.code in self._doubts
+        self._doubts.add(symptom.code)
+        return not is_known
 
     def _observe(self, request: object) -> p.Observation:
         oracle, candidate = self._oracle, self._candidate
         match request:
             case p.Load():
+                self._phases.build_as(request)
                 return candidate.load(request)
+            case p.Phase():
+                release_memory()
+                return p.Observation(phase=self._phases.run(request))
             case p.Bare(spec):
                 candidate.announce(spec)
                 candidate.call(oracle.generate(spec))
@@ -85,8 +100,8 @@ class Service:
                 return counted(oracle, candidate, spec)
             case p.Sample(spec, count):
                 return timing.some(oracle, candidate, spec, count)
-            case p.Time(spec, "submission"):
-                return timing.ranked(oracle, candidate, spec)
+            case p.Time(spec, "submission", is_brief):
+                return timing.ranked(oracle, candidate, spec, is_brief)
             case p.Time(spec, subject):
                 return timing.rival(oracle, spec, subject)
         raise TypeError(f"unknown request {request!r}")

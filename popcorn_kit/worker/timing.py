@@ -11,13 +11,14 @@ from popcorn_kit.protocol import Observation, Subject
 from popcorn_kit.specs import Spec, with_seed_step
 from popcorn_kit.worker import device
 from popcorn_kit.worker.candidate import Candidate
-from popcorn_kit.worker.oracle import Data, Oracle, clone
+from popcorn_kit.worker.nested import Data, clone, leaves
+from popcorn_kit.worker.oracle import Oracle
 from popcorn_kit.worker.probes import judge_officially
 
 _RIVAL_WARM_UPS = 3
 
 
-def ranked(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
+def ranked(oracle: Oracle, candidate: Candidate, spec: Spec, is_brief: bool = False) -> Observation:
     """A discarded warm-up, then a new input for every sample, and every output checked."""
     candidate.announce(spec)
     data = oracle.generate(spec)
@@ -26,7 +27,8 @@ def ranked(oracle: Oracle, candidate: Candidate, spec: Spec) -> Observation:
     if seen.symptoms:
         return seen
     _collect(stats.WARM_UP, lambda: _sample(candidate, data)[1])
-    rule, started = stats.RANKED if device.ON_GPU else stats.ON_CPU, device.seconds()
+    rule = stats.RANKED if device.ON_GPU and not is_brief else stats.BRIEF
+    started = device.seconds()
     return _checked_samples(
         oracle, candidate, spec, lambda samples: rule.is_met(samples, device.seconds() - started)
     )
@@ -71,13 +73,15 @@ def rival(oracle: Oracle, spec: Spec, subject: Subject) -> Observation:
     else:
         from popcorn_kit.worker.floors import floor_call
 
-        call = floor_call(subject, data, oracle.inspect(spec).bytes_moved)
+        buffers = oracle.buffers(data)
+        inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
+        call = floor_call(subject, inputs, oracle.inspect(spec).bytes_moved)
         clears = 3  # a floor is the GPU's, so a slow host must not show in it
     # A baseline's warnings would look like the submission's.
     with oracle.settings.restored(), warnings.catch_warnings(action="ignore"):
         for _ in range(_RIVAL_WARM_UPS):
             call()
-        rule = stats.RIVAL if device.ON_GPU else stats.ON_CPU
+        rule = stats.RIVAL if device.ON_GPU else stats.BRIEF
         return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))
 
 

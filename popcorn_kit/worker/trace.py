@@ -14,7 +14,8 @@ from popcorn_kit.records import Launch, Span
 from popcorn_kit.specs import Spec
 from popcorn_kit.worker import device
 from popcorn_kit.worker.candidate import Candidate
-from popcorn_kit.worker.oracle import Data, Oracle
+from popcorn_kit.worker.nested import Data
+from popcorn_kit.worker.oracle import Oracle
 
 _MARKER = "spin_kernel"
 # Several milliseconds: the host has queued the whole call before the opening marker ends.

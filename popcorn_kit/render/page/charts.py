@@ -56,12 +56,12 @@ def bandwidth(board: Board) -> Figure:
     figure, axes = _figure()
     for entry, colour in zip(entries, SERIES, strict=False):
         timed = (entry.bench or entry.run).result.benchmarks
-        points = _by_size([(each.bytes_moved, each.median_us) for each in timed])
+        points = _by_size([(each.bytes_moved, each.median_us) for each in timed if each.samples_us])
         axes.plot(*points, "o-", ms=4, lw=1.4, color=colour, label=_name(entry))
     if floors := [(c.bytes_moved, c.floor.us) for c in board.yardsticks.cases if c.floor]:
         axes.plot(*_by_size(floors), "_--", ms=12, lw=1, color=COLOURS["text"], label="floor")
     axes.set(xscale="log", xlabel="bytes read and written", ylabel="GB/s", ylim=(0, None))
-    sizes = [case.bytes_moved for case in board.yardsticks.cases] or [1]
+    sizes = [case.bytes_moved for case in board.yardsticks.cases if case.bytes_moved] or [1]
     _log_ticks(axes.xaxis, sizes)
     axes.xaxis.set_major_formatter(EngFormatter("B"))
     return _with_legend(figure)
@@ -71,7 +71,7 @@ def bandwidth(board: Board) -> Figure:
 def samples(board: Board) -> Figure:
     entries = board.ranked[:_MAX_ROWS]
     figure, axes = _figure()
-    times = [_last_scored(entry).samples_us for entry in entries]
+    times = [each.samples_us or (each.mean_us,) for each in map(_last_scored, entries)]
     for row, each in enumerate(times):
         colour = SERIES[row] if row < len(SERIES) else COLOURS["muted"]
         # Spread over the row's height by the golden ratio, so that equal samples all show.

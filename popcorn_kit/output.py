@@ -1,19 +1,17 @@
-"""What a worker prints, kept within bounds."""
-
-_KEEP_BYTES = 8192
+"""What a process prints, kept within bounds."""
 
 
 class Output:
     """Keeps the start and the end."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, keep_bytes: int = 8192) -> None:
+        self.size, self._keep_bytes = 0, keep_bytes
         self._head = self._tail = b""
 
     def add(self, chunk: bytes) -> None:
-        room = _KEEP_BYTES - len(self._head)
+        room = self._keep_bytes - len(self._head)
         self._head += chunk[:room]
-        self._tail = (self._tail + chunk[room:])[-_KEEP_BYTES:]
+        self._tail = (self._tail + chunk[room:])[-self._keep_bytes :]
         self.size += len(chunk)
 
     @property

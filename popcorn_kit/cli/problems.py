@@ -1,0 +1,119 @@
+"""`pk problems` and its subcommands. Each imports its use case late, to keep --help quick."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from popcorn_kit.cli import common
+from popcorn_kit.cli.common import JsonOption, out
+from popcorn_kit.options import program
+from popcorn_kit.render.json_view import document, problem_json
+from popcorn_kit.render.text import counted, say
+
+if TYPE_CHECKING:
+    from popcorn_kit.catalog import Listing
+
+
+class _ShowsByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_named = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if is_named else ["show", *args])
+
+
+app = typer.Typer(
+    cls=_ShowsByDefault,
+    rich_markup_mode=None,
+    help="List the problems, show the one named, or add more.",
+)
+
+
+@app.command()
+def show(
+    name: Annotated[str | None, typer.Argument(help="A problem to show in full.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """List the problems, or show one's inputs, cases and tolerance. `show` may be left out."""
+    from popcorn_kit.catalog import listing
+    from popcorn_kit.describe import describe
+    from popcorn_kit.problem import find_problem
+    from popcorn_kit.render.reference import show_description, show_problems
+
+    if name is None:
+        found = listing()
+        if not _as_json(found, json):
+            show_problems(out, found.problems)
+        return
+    with common.interruptible(json):
+        told = describe(find_problem(name))
+    if json:
+        details = {**asdict(told.contract), **asdict(told.first_test), "obstacle": told.obstacle}
+        details["rtol"], details["atol"] = details.pop("tolerance") or (None, None)
+        print(document(problems=[{**problem_json(told.problem), **details}]))
+    else:
+        show_description(out, told)
+
+
+@app.command()
+def add(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="PATH|GIT-URL",
+            help="A checkout of reference-kernels, a problem's folder, or a KernelBench .py file.",
+        ),
+    ],
+    json: JsonOption = False,
+) -> None:
+    """Make problems known by name and by header, in this workspace."""
+    from popcorn_kit import catalog
+    from popcorn_kit.render.reference import show_problems
+
+    with common.interruptible(json), common.progress() as progress:
+        progress(f"reading {source}")
+        found = catalog.add(source)
+    if not _as_json(found, json):
+        say(out, f"Added {counted(len(found.problems), 'problem')}.")
+        show_problems(out, found.problems)
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="Its name, or a path that ends in its name.")],
+    json: JsonOption = False,
+) -> None:
+    """Write a folder for a problem of your own, with an example that works, and add it."""
+    from popcorn_kit import catalog
+
+    found = catalog.create(Path(name))
+    if not _as_json(found, json):
+        say(
+            out, f"Wrote and added {name}, with a softmax to replace. docs/problems.md has a guide."
+        )
+        say(out, "Next: ", (" ".join([*program(), "new", found.problems[0].name]), "cyan"))
+
+
+@app.command()
+def remove(
+    source: Annotated[str, typer.Argument(metavar="NAME|PATH|GIT-URL", help="What was added.")],
+    json: JsonOption = False,
+) -> None:
+    """Forget what was added. Its files stay."""
+    from popcorn_kit import catalog
+
+    place = catalog.remove(source)
+    if json:
+        print(document(removed=str(place)))
+    else:
+        say(out, f"Forgot {place}. Its files are untouched.")
+
+
+def _as_json(found: "Listing", json: bool) -> bool:
+    """Warns of the unreadable ones either way."""
+    for error in found.errors:
+        common.warn(error)
+    if json:
+        print(document(problems=list(map(problem_json, found.problems)), errors=found.errors))
+    return json

@@ -1,0 +1,147 @@
+"""One phase of an evaluator, with a cause for every way in which it can fail."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from popcorn_kit import faults
+from popcorn_kit import protocol as p
+from popcorn_kit.evaluator.logs import Log, case_line
+from popcorn_kit.evaluator.tracebacks import fault_in
+from popcorn_kit.findings import Finding
+from popcorn_kit.hardware import is_the_boards, lack_behind, no_gpu, problem_fault
+from popcorn_kit.options import DEFAULT_TIMEOUT
+from popcorn_kit.records import Reported
+from popcorn_kit.session import Session, StoppedError
+from popcorn_kit.specs import Spec, with_secret
+
+_GOOD_ENDS = (0, 112)  # the second is a failed check
+_NO_REFERENCE = ("cannot import name 'ref_kernel'", "No module named 'reference'")
+_NO_GPU = re.compile(
+    r"\b(?:no|not|requires?)\b[^\n]{0,40}\b(?:CUDA|GPU|NVIDIA)|CUDA[^\n]{0,20}\bnot\b",
+    re.IGNORECASE,
+)
+_DEATH = re.compile(r"Fatal Python error: (.*)")
+
+
+def run_phase(
+    session: Session,
+    mode: str,
+    specs: Sequence[Spec],
+    secret: int | None = None,
+    warms_up: bool = False,
+) -> Log:
+    """The log of a phase that has passed. Any other end raises StoppedError."""
+    evaluator, link = session.problem.evaluator, session.link
+    assert evaluator is not None
+    timeout = link.options.timeout
+    phase = p.Phase(
+        evaluator.main,
+        evaluator.slot,
+        mode,
+        "".join(f"{case_line(spec)}\n" for spec in specs),
+        evaluator.timeouts[mode] if timeout == DEFAULT_TIMEOUT else timeout,
+        evaluator.seed if secret is None else secret,
+        link.gpu_count if evaluator.world_size else None,
+        warms_up,
+    )
+    ended = _run(session, phase)
+    log = Log.read(ended.text, specs)
+    if log.check == "pass" and ended.status in _GOOD_ENDS:
+        return log
+    case = log.first_unpassed()
+    link.case = with_secret(case, phase.seed) if case and phase.seed else case
+    if log.failures() or log.check == "fail":
+        excuse = _excuse(session, phase, ended, log)
+        raise StoppedError([excuse or _refusal(phase, log, secret is not None, link.case)])
+    raise StoppedError(_breakdown(session, phase, ended, log))
+
+
+def timed_phase(
+    session: Session, mode: str, specs: Sequence[Spec], warms_up: bool = False
+) -> list[tuple[Spec, Reported]]:
+    times = run_phase(session, mode, specs, warms_up=warms_up).times()
+    if times is None:
+        message = f"The evaluator's {mode} phase passed, but gave no time above zero for a case."
+        raise StoppedError([Finding("problem-error", f"{message} There is no score.", "not-run")])
+    return times
+
+
+def mean_times(session: Session, specs: Sequence[Spec]) -> list[float]:
+    """One for each case, for a problem that the kit's own timer cannot call."""
+    times = timed_phase(session, "benchmark", specs)
+    if len(times) < len(specs):
+        times = [timed_phase(session, "benchmark", [spec])[0] for spec in specs]
+    return [reported.mean_us for _, reported in times]
+
+
+def _run(session: Session, phase: p.Phase) -> p.PhaseLog:
+    outcome = session.run(phase)
+    if outcome.seen.phase is None:
+        raise StoppedError(list(outcome.findings))
+    return outcome.seen.phase
+
+
+def _refusal(phase: p.Phase, log: Log, is_secret: bool, case: Spec | None) -> Finding:
+    failures = log.failures()
+    count = f"{len(failures)} of {len(log.specs)} cases" if failures else "the submission"
+    seeds = ", with a secret seed" if is_secret else ""
+    message = f"{phase.main} fails {count} in its {phase.mode} phase{seeds}."
+    detail = failures[0][1][:1000] if failures else ""
+    return Finding("evaluator-failed", message, case=case, detail=detail)
+
+
+def _excuse(session: Session, phase: p.Phase, ended: p.PhaseLog, log: Log) -> Finding | None:
+    """Some evaluators catch every error, and log what this machine lacks as a failure."""
+    if not session.link.on_gpu and _NO_GPU.search(f"{ended.text} {ended.stderr}"):
+        return no_gpu(session.link)
+    is_suspect = session.problem.needs_custom_kernel and session.obstacle
+    return (
+        session.obstacle
+        if is_suspect and _control(session, phase, log)[1].check == "fail"
+        else None
+    )
+
+
+def _control(session: Session, phase: p.Phase, log: Log) -> tuple[p.PhaseLog, Log]:
+    """Only if the reference gets through in its place is the submission to blame."""
+    session.link.options.progress(f"{session.submission.path}: trying the reference in its place")
+    case = log.first_unpassed()
+    cases = f"{case_line(case)}\n" if case else phase.cases
+    ended = _run(session, replace(phase, cases=cases, is_control=True, warms_up=False))
+    return ended, Log.read(ended.text, log.specs)
+
+
+def _breakdown(session: Session, phase: p.Phase, ended: p.PhaseLog, log: Log) -> list[Finding]:
+    """The phase reached no verdict. That may be the doing of the problem or of this machine."""
+    link, submission, case = session.link, session.submission, session.link.case
+    if death := _DEATH.search(ended.stderr):
+        message = f"A process of {phase.main} died in its {phase.mode} phase: {death[1]}."
+        line = faults.line_in(ended.stderr[death.end() :], submission)
+        return [Finding("crash", message, line=line, case=case)]
+    if ended.status is None:
+        message = (
+            f"The {phase.mode} phase of {phase.main} took more than {phase.timeout:g} s and was "
+            "killed. Look for an endless loop or an exit, or raise --timeout."
+        )
+        return [Finding("timeout", message, case=case)]
+    fault = _fault_of(phase, ended, log)
+    if not fault.by_submission and (lack := lack_behind(fault, link)):
+        return [lack]
+    found = faults.from_fault(replace(fault, by_submission=True), link, submission)
+    is_plain = found[0].effect != "fail" or (fault.by_submission and is_the_boards(link))
+    if is_plain or not session.problem.needs_custom_kernel:
+        return found
+    ended, log = _control(session, phase, log)
+    other = _fault_of(phase, ended, log)
+    is_unfit = other.message.startswith(_NO_REFERENCE)
+    return found if log.check or is_unfit else [problem_fault(other, link)]
+
+
+def _fault_of(phase: p.Phase, ended: p.PhaseLog, log: Log) -> p.Fault:
+    if fault := fault_in(ended.stderr, faults.STAGED):
+        return fault
+    last_words = ended.stderr.strip().rpartition("\n")[2]
+    verdict = "after its verdict" if log.check else "without a verdict"
+    message = f"{phase.main} ended with status {ended.status} {verdict}. {last_words}"
+    return p.Fault(("EvaluatorError",), message, False, (p.Frame(phase.main, 0, "", ""),))

@@ -1,0 +1,54 @@
+"""Inputs and results: tensors and settings, nested in any way in tuples, lists and dicts."""
+
+import copy
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils import _pytree as pytree
+
+Data: TypeAlias = Any
+
+
+def leaves(data: Data) -> list[Any]:
+    return pytree.tree_leaves(data)
+
+
+def with_leaves(like: Data, items: list[Any]) -> Data:
+    return pytree.tree_unflatten(items, pytree.tree_structure(like))
+
+
+def tensors(data: Data) -> tuple[torch.Tensor, ...]:
+    return tuple(item for item in leaves(data) if isinstance(item, torch.Tensor))
+
+
+def layout(data: Data) -> tuple[object, ...]:
+    """Equal for two inputs that can take turns in the same memory."""
+    return tuple(
+        (item.shape, item.dtype, item.stride()) if isinstance(item, torch.Tensor) else None
+        for item in leaves(data)
+    )
+
+
+def clone(data: Data) -> Data:
+    return pytree.tree_map(_copy, data)
+
+
+def members(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def summary(item: object) -> str:
+    if isinstance(item, torch.Tensor):
+        return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
+    if isinstance(item, dict):
+        return "{" + ", ".join(f"{key}: {summary(value)}" for key, value in item.items()) + "}"
+    if isinstance(item, tuple | list):
+        return f"({', '.join(map(summary, item))})"
+    return repr(item) if isinstance(item, int | float | str | None) else type(item).__name__
+
+
+def _copy(item: Any) -> Any:
+    if isinstance(item, torch.Tensor):
+        return item.detach().clone().requires_grad_(item.requires_grad)
+    # A module may hold state that a call changes, such as a cache of keys and values.
+    return copy.deepcopy(item) if isinstance(item, torch.nn.Module) else item

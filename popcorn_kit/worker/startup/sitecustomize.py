@@ -1,0 +1,24 @@
+"""Python runs this in each of an evaluator's processes, so that their builds use the cache."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+
+from popcorn_kit.worker.import_hook import after_import
+
+
+def _use_the_cache(cpp_extension: object) -> None:
+    from popcorn_kit.protocol import decode
+    from popcorn_kit.worker.builds import watch_builds
+
+    watch_builds(decode(os.environb[b"POPCORN_KIT_LOAD"]), lambda record: None)
+
+
+after_import("torch.utils.cpp_extension", _use_the_cache)
+
+# This file hides the installation's own.
+_elsewhere = [entry for entry in sys.path if entry != str(Path(__file__).parent)]
+if (_hidden := PathFinder.find_spec("sitecustomize", _elsewhere)) and _hidden.loader:
+    _hidden.loader.exec_module(module_from_spec(_hidden))

@@ -1,0 +1,28 @@
+# docs/problems.md explains each file. The example is a softmax over rows: replace it with yours.
+files:
+  - {name: submission.py, source: "@SUBMISSION@"}
+  - {name: task.py, source: task.py}
+  - {name: inputs.py, source: inputs.py}
+  - {name: reference.py, source: reference.py}
+  - {name: utils.py, source: utils.py}
+
+lang: py
+
+# The format requires an entry point. The kit has its own evaluator and does not read this.
+config: {main: eval.py}
+
+# The score: the mean time of the last benchmark case. Or `mean` or `geom`, over all of them.
+ranking_by: last
+
+description: |
+  Softmax over each row of a matrix.
+  The input is (x, out): x is (rows, columns) fp32, and out is an uninitialised buffer like it.
+
+# Each case's keys are the arguments of generate_input.
+tests:
+  - {rows: 4, columns: 128, seed: 1}
+  - {rows: 33, columns: 1000, seed: 2}
+
+benchmarks:
+  - {rows: 256, columns: 1024, seed: 3}
+  - {rows: 1024, columns: 4096, seed: 4}
