@@ -9,8 +9,13 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.rules.content import BANNED_WORD
 
 _TREE_MAP = "from torch.utils._pytree import tree_map_only"
+# The server refuses the word even in a comment, and a starter can do without the reference's.
+_REFUSED_COMMENT = re.compile(
+    rf"(?im)^[ \t]*#.*{BANNED_WORD}.*\n|  +# [^'\"\n]*{BANNED_WORD}[^'\"\n]*$"
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ def excerpt(path: Path, name: str) -> Excerpt | None:
     needed, kept = {name}, set()
     while more := [s for s in statements if s not in kept and needed & set(_bound(s))]:
         kept.update(more)
-        needed |= {n.id for each in more for n in ast.walk(each) if isinstance(n, ast.Name)}
+        needed.update(*map(_used, more))
     if not kept:
         return None
     lines, imports, body = text.split("\n"), [], ""
@@ -70,7 +75,7 @@ def excerpt(path: Path, name: str) -> Excerpt | None:
             body += "\n" if is_simple and was_simple else "\n\n\n"
             body += "\n".join(line.rstrip() for line in lines[first - 1 : statement.end_lineno])
             was_simple = is_simple
-    return Excerpt(tuple(imports), body.strip(), name)
+    return Excerpt(tuple(imports), _REFUSED_COMMENT.sub("", body).strip(), name)
 
 
 def _import_line(statement: ast.Import | ast.ImportFrom, needed: set[str]) -> list[str]:
@@ -92,6 +97,17 @@ def _bound(node: ast.AST) -> Iterator[str]:
     elif not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
         for child in ast.iter_child_nodes(node):
             yield from _bound(child)
+
+
+def _used(node: ast.AST) -> set[str]:
+    """The names in it, without the parameters of its functions."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    if not isinstance(node, ast.FunctionDef):
+        return set().union(*map(_used, ast.iter_child_nodes(node)))
+    outside = [node.args, *node.decorator_list, *filter(None, [node.returns])]
+    parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+    return (set().union(*map(_used, node.body)) - parameters).union(*map(_used, outside))
 
 
 def _local_name(alias: ast.alias) -> str:

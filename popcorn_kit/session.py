@@ -13,7 +13,7 @@ from popcorn_kit.gpus import SM
 from popcorn_kit.hardware import find_obstacle, unmet_need
 from popcorn_kit.link import OWN_TIMEOUT, Link, open_link
 from popcorn_kit.options import Options
-from popcorn_kit.specs import Spec
+from popcorn_kit.specs import Spec, without_seed
 from popcorn_kit.submission import Submission
 from popcorn_kit.submission.locate import locate
 from popcorn_kit.targets.local import WorkerLostError
@@ -161,7 +161,8 @@ class Session:
             message = f"Skipped a case that {size}: too big for {where}."
             return Finding("case-skipped", message, "warn", case=case.spec)
 
-        return [skip(case) for case in self.link.inspect(specs) if not self.limit.admits(case)]
+        distinct = {str(without_seed(case.spec)): case for case in self.link.inspect(specs)}
+        return [skip(case) for case in distinct.values() if not self.limit.admits(case)]
 
 
 def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:

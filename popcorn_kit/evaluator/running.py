@@ -87,8 +87,8 @@ def _refusal(phase: p.Phase, log: Log, is_secret: bool, case: Spec | None) -> Fi
     count = f"{len(failures)} of {len(log.specs)} cases" if failures else "the submission"
     seeds = ", with a secret seed" if is_secret else ""
     message = f"{phase.main} fails {count} in its {phase.mode} phase{seeds}."
-    detail = failures[0][1][:1000] if failures else ""
-    return Finding("evaluator-failed", message, case=case, detail=detail)
+    detail = failures[0][1] if failures else log.entries.get("error", "")
+    return Finding("evaluator-failed", message, case=case, detail=detail[:1000])
 
 
 def _excuse(session: Session, phase: p.Phase, ended: p.PhaseLog, log: Log) -> Finding | None:

@@ -93,7 +93,6 @@ def explain(
 ) -> Difference:
     """Add the worst elements, the patterns and the map."""
     got, want = _numbers(got).reshape(-1), _numbers(want).reshape(-1)
-    got = got.to(want.dtype) if want.is_floating_point() else got
     masks = []
     candidates: list[tuple[float, int]] = []
     for number, chunks in enumerate(zip(got.split(_CHUNK), want.split(_CHUNK), strict=True)):
