@@ -59,8 +59,7 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
     if "MemoryError" in fault.types or _OUT_OF_MEMORY.search(fault.message):
         if fault.by_submission:
             return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
-        message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
-        return Finding("case-skipped", message, "warn", case=link.case)
+        return no_room(link)
     if "no kernel image" in fault.message:
         gpu = f"{link.environment.name} (sm_{link.environment.sm})"
         return Finding("wrong-gpu", f"The code was not built for this {gpu}. Drop the -arch flag.")
@@ -76,6 +75,11 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
         return Finding("exception", f"Making the input or its reference failed. {summary}")
     is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
     return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
+
+
+def no_room(link: Link) -> Finding:
+    message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
+    return Finding("case-skipped", message, "warn", case=link.case)
 
 
 def needs_gpu(link: Link, submission: Submission) -> Finding:

@@ -116,6 +116,10 @@ class Session:
             raise StoppedError([faults.from_loss(loss, link, self.submission)]) from None
         if isinstance(reply, p.Fault):
             found = faults.from_fault(reply, link, self.submission)
+            # Without a contract, nothing says how much memory a call needs beside the kit's copies.
+            is_crowded = isinstance(request, p.Probe | p.Repeat) and not self.problem.has_contract
+            if is_crowded and found[0].code == "out-of-memory":
+                found = [faults.no_room(link)]
             if found[0].code not in _SURVIVABLE:
                 raise StoppedError(found)
             return Outcome(tuple(found), p.Observation())

@@ -107,6 +107,7 @@ def interruptible(ledger: Ledger) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         doing = "while running a case" if ledger.last_case else "during the import or the build"
+        doing = f"in the evaluator's {ledger.phase} phase" if ledger.phase else doing
         message = f"Interrupted by Ctrl-C {doing}, so the check is incomplete."
         ledger.add([Finding("interrupted", message, case=ledger.last_case)])
         raise InterruptedRun(ledger.result()) from None

@@ -41,6 +41,7 @@ class Ledger:
     builds: tuple[BuildStep, ...] = ()
     cold_import_s: float | None = None
     last_case: Spec | None = None
+    phase: str | None = None  # the evaluator's that is running
 
     @property
     def has_failed(self) -> bool:

@@ -21,8 +21,8 @@ def run_phases(session: Session, ledger: Ledger, is_timed: bool) -> None:
     phases: list[tuple[str, int | None]] = [(mode, None) for mode in cases]
     phases += [(mode, secret) for mode in cases if is_exact or mode == "test"]
     for number, (mode, seed) in enumerate(phases):
-        which = "secret " if seed is not None else ""
-        ledger.options.progress(f"{ledger.submission.path}: the evaluator's {which}{mode} phase")
+        ledger.phase = mode if seed is None else f"secret {mode}"
+        ledger.options.progress(f"{ledger.submission.path}: the evaluator's {ledger.phase} phase")
         # All that the server's warm-up leaves behind is still there for the later phases.
         warms_up = number == 0 or is_exact
         if (mode, seed) == ("leaderboard", None):
@@ -32,6 +32,7 @@ def run_phases(session: Session, ledger: Ledger, is_timed: bool) -> None:
         else:
             run_phase(session, mode, cases[mode], seed, warms_up)
         ledger.cases_run += len(cases[mode]) * (mode != "benchmark")
+    ledger.phase = None
 
 
 def try_own_call(session: Session, ledger: Ledger) -> None:

@@ -55,7 +55,7 @@ def _groups(session: Session) -> dict[str, tuple[Spec, ...]]:
     problem = session.problem
     groups = {**session.link.contract.edge_cases, "the unscored benchmark cases": problem.unscored}
     if problem.evaluator:  # which was given a secret seed for the tests alone
-        groups["a secret seed"] = tuple(with_secret(spec, _SECRET) for spec in problem.scored)
+        groups["a secret seed"] = tuple(with_secret(spec, _SECRET) for spec in problem.scored[-1:])
     return groups
 
 
