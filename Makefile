@@ -1,25 +1,33 @@
 # Every target sets up what it needs: see scripts/environment.py.
 PYTHON ?= python3
 FILE ?= submissions
+MODE ?= test
 ARGS ?=
 
 # Through the environment, so that the shell never reads a path as code.
 override FILE := $(value FILE)
-export FILE
+override MODE := $(value MODE)
+export FILE MODE
 
 with = python="$$("$(PYTHON)" scripts/environment.py $(1))" && "$$python"
+expand_home = case "$$FILE" in "~/"*) FILE="$$HOME/$${FILE\#??}";; esac
 
-.PHONY: check test lint
+.PHONY: check submit test lint
 
 # Exit code 3 means that something could not be run, which is to be expected without a GPU.
 check:
-	@case "$$FILE" in "~/"*) FILE="$$HOME/$${FILE#??}";; esac; \
+	@$(expand_home); \
 	$(call with,+triton) -m popcorn_kit check $(ARGS) -- "$$FILE"; status=$$?; \
 	if [ $$status = 3 ] && ! nvidia-smi -L >/dev/null 2>&1; then \
 		echo "Nothing failed. There is no GPU here, and the files marked not-run were not run." >&2; \
 		status=0; \
 	fi; \
 	exit $$status
+
+submit:
+	@$(expand_home); \
+	if [ -d "$$FILE" ]; then echo "Name one file: make submit FILE=kernel.py MODE=test" >&2; exit 2; fi; \
+	$(call with,+triton) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
 
 test:
 	@$(call with,test +optuna +triton +test-tools) -m pytest \

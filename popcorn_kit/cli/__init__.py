@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from popcorn_kit import __version__
-from popcorn_kit.cli import authoring, history, measuring, problems, running, tuning
+from popcorn_kit.cli import (
+    authoring,
+    history,
+    measuring,
+    problems,
+    running,
+    service,
+    submitting,
+    tuning,
+)
 from popcorn_kit.cli.common import UNUSABLE, show_error
 from popcorn_kit.errors import KitError, unusable
 
@@ -26,11 +35,18 @@ for command in (
     measuring.profile,
     tuning.tune,
     authoring.pack,
+    submitting.submit,
+    service.login,
+    service.boards,
+    service.rank,
+    service.pull,
+    service.join,
     history.report,
     authoring.doctor,
 ):
     app.command()(command)
 app.add_typer(problems.app, name="problems")
+app.add_typer(submitting.app, name="submissions")
 app.add_typer(history.app, name="history")
 
 
@@ -46,7 +62,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Scaffold, check, diff, time, tune and pack GPU MODE leaderboard submissions.
+    """Scaffold, check, diff, time, tune, pack and submit kernels for GPU MODE.
 
     Exit codes: 0 passed, 1 failed, 2 unusable input, 3 could not be run here.
     """

@@ -1,5 +1,6 @@
 """The commands about past runs. Each imports its use case late, to keep --help quick."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +31,9 @@ def history(
         str | None, typer.Option(metavar="TEXT", help="Only files with this in their path.")
     ] = None,
     verdict: Annotated[str | None, typer.Option(metavar="pass|fail|not-run")] = None,
-    command: Annotated[str | None, typer.Option(metavar="check|bench|compare|profile|tune")] = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="check|bench|compare|profile|tune|submit")
+    ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="DATE", help="2026-01-31, or '2026-01-31 14:00'.")
     ] = None,
@@ -49,9 +52,12 @@ def history(
             )
         context.obj = json  # it may stand before the subcommand
         return
+    from popcorn_kit.cli.tracking import submitted
     from popcorn_kit.history import Filter, open_history
     from popcorn_kit.history.runs import KINDS, VERDICTS
+    from popcorn_kit.history.submissions import sent_by_run
     from popcorn_kit.render.history import show_runs
+    from popcorn_kit.render.jobs import sent_json
 
     verdict = _choice("--verdict", verdict, VERDICTS)
     kind = _choice("--command", command, KINDS)
@@ -63,14 +69,15 @@ def history(
         else:
             runs = past.runs(chosen, _LISTED if limit is None and not json else limit)
             total = past.count(chosen)
+    sent = sent_by_run(runs, submitted())
     if json:
-        print(document(runs=[run._asdict() for run in runs], total=total))
+        briefs = {number: sent_json(each) for number, each in sent.items()}
+        listing = [{**run._asdict(), "submission": briefs.get(run.id)} for run in runs]
+        print(document(runs=listing, total=total))
     elif runs:
-        show_runs(out, runs, total)
+        show_runs(out, runs, total, sent)
     else:
-        say(
-            out, "No run matches. `pk check`, `bench`, `compare`, `profile` and `tune` record them."
-        )
+        say(out, "No run matches. `pk check` and the other commands that run a file record them.")
 
 
 @app.command()
@@ -81,13 +88,19 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """Show one run as it was, with its machine."""
+    from popcorn_kit.cli.tracking import submitted
     from popcorn_kit.history import open_history
+    from popcorn_kit.history.submissions import sent_by_run
     from popcorn_kit.render.history import show_run
+    from popcorn_kit.render.jobs import sent_json, show_job
 
     with open_history() as past:
         found = past.run(run)
+    sent = sent_by_run([found.summary], submitted()).get(run)
     if not (json or context.obj):
         show_run(out, found, listed(heatmap))
+        if sent:
+            show_job(out, sent.job, sent)
         return
     from popcorn_kit.render.tuning_data import tuning_json  # it loads the whole tuner
 
@@ -98,6 +111,7 @@ def show(
         "comparison": found.comparison and comparison_json(found.comparison),
         "profile": found.profile and profile_json(found.profile),
         "tuning": found.tuning and tuning_json(found.tuning),
+        "submission": sent and asdict(sent.job) | sent_json(sent),
     }
     print(document(runs=[fields]))
 

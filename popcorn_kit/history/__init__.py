@@ -3,13 +3,14 @@
 from popcorn_kit.history.database import StoreError
 from popcorn_kit.history.queries import Filter, History, open_history
 from popcorn_kit.history.recording import Recorded, record
-from popcorn_kit.history.runs import Run, Summary
+from popcorn_kit.history.runs import Run, Sent, Summary
 
 __all__ = [
     "Filter",
     "History",
     "Recorded",
     "Run",
+    "Sent",
     "StoreError",
     "Summary",
     "open_history",

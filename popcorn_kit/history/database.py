@@ -76,6 +76,11 @@ def writing() -> Iterator[sqlite3.Connection]:
             database.execute("COMMIT")
 
 
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    """Some are made on first use. A kit that does not know them passes over them."""
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())
+
+
 def _connect(mode: str) -> sqlite3.Connection:
     if store_path().is_file() and store_path().stat().st_size == 1:
         raise DamageError("it has one byte")  # which SQLite takes for an empty file

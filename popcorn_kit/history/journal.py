@@ -4,12 +4,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from popcorn_kit.history.database import StoreError, reading, writing
+from popcorn_kit.history.database import StoreError, has_table, reading, writing
 from popcorn_kit.history.outcomes import decoded, digest_of, verified
 from popcorn_kit.history.runs import CODEC
 from popcorn_kit.tunings import Trial
 
-# Made by the first search. A kit that does not know this table passes over it.
 _TABLE = """CREATE TABLE IF NOT EXISTS trials (
     study TEXT NOT NULL, knobs TEXT NOT NULL, sha256 TEXT NOT NULL, json TEXT NOT NULL,
     PRIMARY KEY (study, knobs)
@@ -60,7 +59,7 @@ class Journal:
 
 def _stored(study: str) -> list[Trial]:
     with reading() as database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'trials'").fetchone():
+        if not has_table(database, "trials"):
             return []
         query = "SELECT sha256, json FROM trials WHERE study = ? ORDER BY rowid"
         return [decoded(verified(row, "a trial")) for row in database.execute(query, (study,))]

@@ -1,6 +1,7 @@
 """Questions to the history."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,8 +9,9 @@ from dataclasses import asdict, dataclass
 from popcorn_kit.comparisons import Comparison
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import outcomes
-from popcorn_kit.history.database import damaged, reading
-from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Summary, summary_of
+from popcorn_kit.history.database import damaged, has_table, reading
+from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Sent, Summary, summary_of
+from popcorn_kit.jobs import is_model
 from popcorn_kit.profiles import Profile
 from popcorn_kit.tunings import Tuning
 
@@ -94,6 +96,27 @@ class History:
             outcome if isinstance(outcome, Profile) else None,
             outcome if isinstance(outcome, Tuning) else None,
         )
+
+    def sent(self, chosen: Filter | None = None) -> list[Sent]:
+        """The submissions to the server, the newest first."""
+        if not has_table(self._database, "submissions"):
+            return []
+        joined, (where, values) = "FROM submissions JOIN runs ON run = id", _where(chosen)
+        query = f"SELECT {COLUMNS}, sha256, json {joined} {where} ORDER BY id DESC"
+        timed = defaultdict(list)
+        sources = f"source_sha256 IN (SELECT source_sha256 {joined})"
+        for run in self._select(f"WHERE {sources} AND {_RANKS} ORDER BY score_us", {}):
+            timed[run.work].append(run)
+        found = []
+        for *columns, digest, text in self._database.execute(query, values):
+            run = summary_of(columns)
+            try:
+                job = outcomes.decoded(outcomes.verified((digest, text), "its submission"))
+            except DamageError as error:
+                raise damaged(f"run {run.id}: {error}") from None
+            alike = [each for each in timed[run.work] if is_model(each.gpu, job.gpu)]
+            found.append(Sent(run, job, next(iter(alike or timed[run.work]), None)))
+        return found
 
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:
         rows = self._database.execute(f"SELECT {COLUMNS} FROM runs {clauses}", values)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, get_args
 
-from popcorn_kit import comparisons, differences, findings, profiles, records, tunings
+from popcorn_kit import comparisons, differences, findings, jobs, profiles, records, tunings
 from popcorn_kit.comparisons import Comparison
+from popcorn_kit.jobs import Job, is_model
 from popcorn_kit.profiles import Profile
 from popcorn_kit.records import Result
 from popcorn_kit.stats import RANKINGS
@@ -15,9 +16,9 @@ from popcorn_kit.tagged import Codec
 from popcorn_kit.tunings import Tuning
 
 VERDICTS = get_args(findings.Verdict)
-KINDS = ("check", "bench", "compare", "profile", "tune")
+KINDS = ("check", "bench", "compare", "profile", "tune", "submit")
 # The names of these classes and of their fields are part of the stored format.
-CODEC = Codec(*map(vars, (comparisons, differences, findings, profiles, records, tunings)))
+CODEC = Codec(*map(vars, (comparisons, differences, findings, jobs, profiles, records, tunings)))
 _TIME = re.compile(r"[12].{18}\+00:00")
 Outcome = Result | Comparison | Profile | Tuning
 
@@ -44,6 +45,11 @@ class Summary(NamedTuple):
     def arena(self) -> tuple[str, str, str | None]:
         """Only runs that share this can be ranked together."""
         return self.problem, self.scoring, self.gpu
+
+    @property
+    def work(self) -> tuple[str, str, str]:
+        """Runs that share this timed the same thing, on whatever device."""
+        return self.problem, self.scoring, self.source_sha256
 
 
 def split_scoring(scoring: str) -> tuple[str, str]:
@@ -81,3 +87,20 @@ class Run:
     comparison: Comparison | None = None  # in which it was A or B
     profile: Profile | None = None
     tuning: Tuning | None = None
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A run of `pk submit`, and what the server made of it."""
+
+    run: Summary
+    job: Job
+    local: Summary | None  # its source's best, on the server's model of GPU if there is one
+
+    @property
+    def ratio(self) -> float | None:
+        """The server's time over the local one. Times on different models do not compare."""
+        local, job = self.local, self.job
+        if not (local and local.score_us and job.score_us and is_model(local.gpu, job.gpu)):
+            return None
+        return job.score_us / local.score_us

@@ -1,11 +1,11 @@
 """Past runs in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from rich.console import Console
 
-from popcorn_kit.history import Recorded, Run, Summary
+from popcorn_kit.history import Recorded, Run, Sent, Summary
 from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.records import Environment
 from popcorn_kit.render.comparison import show_comparison
@@ -18,14 +18,20 @@ _NOISE = 0.03
 _DIFF_STYLES = {"added": "green", "removed": "red", "hunk": "cyan"}
 
 
-def show_runs(console: Console, runs: Sequence[Summary], total: int) -> None:
-    def row(run: Summary) -> list[str]:
-        score = micros(run.score_us) if run.score_us is not None else "-"
-        words = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
-        return [str(run.id), *words, score, run.file]
+def show_runs(
+    console: Console, runs: Sequence[Summary], total: int, sent: Mapping[int, Sent] | None = None
+) -> None:
+    """The server's columns appear once one of the runs has been there."""
 
-    heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs", "file"]
-    table(console, [heading, *map(row, runs)], indent=0, left=(1, 2, 3, 4, 5, 7))
+    def row(run: Summary) -> list[str]:
+        words = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
+        server = _server_cells(sent.get(run.id)) if sent else []
+        return [str(run.id), *words, _score(run.score_us), *server, run.file]
+
+    heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs"]
+    heading += ["server, µs", "submission", "file"] if sent else ["file"]
+    left = (1, 2, 3, 4, 5, *((8, 9) if sent else (7,)))
+    table(console, [heading, *map(row, runs)], indent=0, left=left)
     if total > len(runs):
         say(console, (f"Showing {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
 
@@ -77,6 +83,18 @@ def machine(here: Environment) -> str:
     size = [f"{here.multiprocessors} SMs"] if here.multiprocessors else []
     known = [f"{name} {version}" for name, version in versions.items() if version]
     return ", ".join([here.name, *size, *known])
+
+
+def _score(score_us: float | None) -> str:
+    return "-" if score_us is None else micros(score_us)
+
+
+def _server_cells(sent: Sent | None) -> list[str]:
+    if sent is None:
+        return ["-", "-"]
+    job = sent.job
+    number = "" if job.id is None else f"{job.id}: "
+    return [_score(job.score_us), f"{number}{job.mode} on {job.gpu}, {job.verdict}"]
 
 
 def _standing(recorded: Recorded) -> str:

@@ -15,7 +15,7 @@ from popcorn_kit.paths import data_folder, make_state_folder
 from popcorn_kit.render import heatmaps as maps
 from popcorn_kit.render import history, profile, text, tuning
 from popcorn_kit.render.page import charts, highlight
-from popcorn_kit.report import boards
+from popcorn_kit.report import boards, on_the_server
 from popcorn_kit.specs import format_spec
 from popcorn_kit.tune.heatmaps import Heatmap, heatmaps, named_knobs
 from popcorn_kit.tunings import Tuning
@@ -31,6 +31,7 @@ def write_report(
         require_free(output, force)
     with open_history() as past:
         found = boards(past, chosen, limit)
+        server = on_the_server(past, chosen, limit)
     if not found and chosen != Filter():
         raise KitError("No run matches, so nothing was written. `pk history` lists the runs.")
     searches = [run.tuning for board in found for run in board.searches if run.tuning]
@@ -40,7 +41,7 @@ def write_report(
     page = (
         _renderer(heatmap)
         .get_template("page.html.j2")
-        .render(boards=found, now=now, version=__version__)
+        .render(boards=found, server=server, now=now, version=__version__)
     )
     output = output or make_state_folder() / "report.html"
     write_whole(output, text.harmless(page).encode())

@@ -1,0 +1,137 @@
+"""The server's lists: boards, rankings and submissions."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+
+from popcorn_kit.history import Summary
+from popcorn_kit.options import program
+from popcorn_kit.pull import Pulled
+from popcorn_kit.rank import Ranking
+from popcorn_kit.render.history import local_time
+from popcorn_kit.render.text import counted, micros, one_line, say, table
+from popcorn_kit.service.replies import Board, Listed, Rank
+
+
+def board_json(board: Board) -> dict[str, Any]:
+    return {
+        "name": board.name,
+        "deadline": board.deadline.isoformat(),
+        "ended": board.has_ended,
+        "closed": board.is_closed,
+        "gpus": board.gpu_types,
+        "ranking_by": board.task.ranking_by,
+    }
+
+
+def show_boards(console: Console, boards: Sequence[Board]) -> None:
+    def row(board: Board) -> list[str]:
+        state = "ended" if board.has_ended else "by invitation" if board.is_closed else "open"
+        deadline = f"{board.deadline:%Y-%m-%d %H:%M}"
+        return [board.name, state, deadline, board.task.ranking_by, " ".join(board.gpu_types)]
+
+    heading = ["board", "state", "deadline, UTC", "score", "GPUs"]
+    table(console, [heading, *map(row, boards)], indent=0, left=range(5))
+
+
+def ranking_json(ranking: Ranking, limit: int | None) -> dict[str, Any]:
+    local = ranking.local and {**ranking.local._asdict(), "rank": ranking.local_rank}
+    return {
+        "gpu": ranking.gpu,
+        "total": len(ranking.entries),
+        "entries": list(map(_entry_json, ranking.entries[:limit])),
+        "own": ranking.own and _entry_json(ranking.own),
+        "local": local,
+    }
+
+
+def show_ranking(console: Console, board: Board, ranking: Ranking, limit: int | None) -> None:
+    entries, own = ranking.entries, ranking.own
+    say(console, (f"{board.name} on {ranking.gpu}", "bold"), f"  {counted(len(entries), 'user')}")
+
+    def row(entry: Rank) -> list[str]:
+        user = f"{entry.user_name or entry.user_id}{' (you)' if entry is own else ''}"
+        time = local_time(entry.submission_time.isoformat())
+        score = micros(entry.submission_score * 1e6)
+        return [str(entry.rank), score, user, time, entry.submission_name]
+
+    shown = entries[:limit]
+    shown += (own,) if own and own not in shown else ()
+    if shown:
+        table(
+            console, [["rank", "score, µs", "user", "time", "file"], *map(row, shown)], 2, (2, 3, 4)
+        )
+    if (local := ranking.local) and local.score_us:
+        say(
+            console,
+            f"Your best local time, {micros(local.score_us)} µs, would be ",
+            (f"rank {ranking.local_rank}", "bold"),
+            f" (run {local.id}, {one_line(local.file)}, on {local.gpu}).",
+            indent=2,
+        )
+
+
+def pulled_json(pulled: Pulled) -> dict[str, Any]:
+    return {
+        "board": pulled.board.name,
+        "problem": pulled.problem.name,
+        "folder": str(pulled.folder),
+        "files": list(map(str, pulled.changed)),
+        "built_in": pulled.built_in,
+        "drift": pulled.drift,
+    }
+
+
+def show_pulled(console: Console, pulled: Pulled) -> None:
+    name, written = pulled.problem.name, counted(len(pulled.changed), "file")
+    state = f"Wrote {written}" if pulled.changed else "Nothing has changed"
+    say(console, f"{state}: {pulled.folder} is the problem {name}.")
+    if pulled.drift:
+        say(console, (f"The kit's own {pulled.built_in} differs from the board:", "bold yellow"))
+        for difference in pulled.drift:
+            say(console, difference, indent=2)
+    elif pulled.built_in:
+        say(console, f"The kit's own {pulled.built_in} has the board's cases and scoring.")
+    if pulled.built_in:
+        say(console, f"A header still means that one. --problem {name} chooses the board's.")
+    say(console, "Next: ", (shlex.join([*program(), "problems", name]), "cyan"))
+
+
+def listed_json(listed: Listed, run: Summary | None) -> dict[str, Any]:
+    scored = next((run for run in listed.runs if run.score is not None), None)
+    return {
+        "id": listed.id,
+        "board": listed.leaderboard_name,
+        "name": listed.file_name,
+        "time": listed.submission_time.isoformat(),
+        "done": listed.done,
+        "gpu": scored and scored.gpu_type,
+        "score_us": scored and (scored.score or 0) * 1e6,
+        "run": run and run.id,
+        "file": run and run.file,
+    }
+
+
+def show_submissions(console: Console, submissions: Sequence[dict[str, Any]]) -> None:
+    def row(each: dict[str, Any]) -> list[str]:
+        state = "ranked" if each["gpu"] else "ended" if each["done"] else "not ended"
+        score = micros(each["score_us"]) if each["gpu"] else "-"
+        words = [local_time(each["time"]), each["board"], state, each["gpu"] or "-", score]
+        return [str(each["id"]), *words, str(each["run"] or "-"), each["file"] or each["name"]]
+
+    heading = ["id", "time", "board", "state", "GPU", "score, µs", "run", "file"]
+    table(console, [heading, *map(row, submissions)], indent=0, left=(1, 2, 3, 4, 7))
+    say(console, ("Ended need not mean passed: `pk submissions show ID` tells.", "dim"))
+
+
+def _entry_json(entry: Rank) -> dict[str, Any]:
+    return {
+        "rank": entry.rank,
+        "user": entry.user_name,
+        "score_us": entry.submission_score * 1e6,
+        "id": entry.submission_id,
+        "name": entry.submission_name,
+        "time": entry.submission_time.isoformat(),
+    }

@@ -1,0 +1,77 @@
+"""The server's address and the user's id, both shared with popcorn-cli."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from popcorn_kit.errors import KitError
+
+DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
+ID_PATTERN = r"[!-~]{1,200}"  # what a header can hold
+_MAX_BYTES = 1 << 16
+_REMEDY = "Mend it, or replace it with `pk login --force`."
+
+
+def server_url() -> str:
+    url = os.environ.get("POPCORN_API_URL", "").strip() or DEFAULT_URL
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    # It is shown and kept in the history, so it must hold no password.
+    if not is_usable or re.search(r"[\s?#@]", url):
+        raise KitError(
+            "POPCORN_API_URL must look like https://host[:port][/path]. Mend or unset it."
+        )
+    return url.rstrip("/")
+
+
+def account_path() -> Path:
+    return Path.home() / ".popcorn.yaml"
+
+
+def saved_id() -> str | None:
+    settings = _settings()
+    if "cli_id" not in settings and "cli_id" in (str(key).lower() for key in settings):
+        raise KitError(f"The key cli_id in {account_path()} must be in lower case. {_REMEDY}")
+    value = settings.get("cli_id")
+    if value in (None, ""):
+        return None
+    if not (isinstance(value, str) and re.fullmatch(ID_PATTERN, value.strip())):
+        raise KitError(f"The cli_id in {account_path()} is not an id. {_REMEDY}")
+    return value.strip()
+
+
+def save_id(cli_id: str) -> None:
+    """The file is private from its first byte, and whole at every moment."""
+    try:
+        others = _settings()
+    except KitError:
+        others = {}
+    path = account_path().resolve()
+    with tempfile.TemporaryDirectory(prefix=".popcorn-", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.touch(0o600)
+        draft.write_text(yaml.safe_dump({**others, "cli_id": cli_id}, sort_keys=False))
+        draft.replace(path)
+
+
+def _settings() -> dict[str, Any]:
+    path = account_path()
+    if not path.exists():
+        return {}
+    if path.stat().st_size > _MAX_BYTES:
+        raise KitError(f"{path} is far larger than a login. {_REMEDY}")
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, ValueError, RecursionError):  # their words would quote the id
+        raise KitError(f"{path} is not valid YAML. {_REMEDY}") from None
+    if not isinstance(content, dict | None):
+        raise KitError(f"{path} must have the line `cli_id: ID`. {_REMEDY}")
+    return content or {}

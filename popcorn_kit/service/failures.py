@@ -1,0 +1,83 @@
+"""What the server means by an error. Its statuses mislead, so its words come first."""
+
+import re
+from datetime import datetime, timedelta
+
+from popcorn_kit.errors import KitError
+
+# Row by row: the server's words, and the kit's.
+_MEANINGS = (
+    (r"Leaderboard `(.*)` does not exist", "There is no board {}. `pk boards` lists them."),
+    (r"GPU type '(.*?)'.* for leaderboard '(.*?)'", "{1} does not run on {0}. See `pk boards`."),
+    (r"unauthorized (?:auth|X-Popcorn)", "The server does not know your login. Run `pk login`."),
+    (r"Missing X-|Authentication required", "This needs a login. Run `pk login`."),
+    (r"not have access", "The board is closed. With an invitation, run `pk join CODE`."),
+    (r"deadline to submit to (.*) has", "{} has ended, for tests too. See `pk boards`."),
+    (r"not accepting any new", "The server has paused all submissions. Try again later."),
+    (r"You are banned", "The server has banned this account. Ask GPU MODE's admins."),
+    (r"non-rude", "The server's word list refuses the file's name. Choose another with --name."),
+    (r"another stream", "The server refuses any file with the letters 'stream'. Remove them."),
+    (r"Submission not found", "There is no such submission. `pk submissions` lists yours."),
+    (r"Not authorized to", "That submission is someone else's. `pk submissions` lists yours."),
+    (r"Invalid invite", "The server does not know this invitation. Check the code."),
+    (r"already been claimed", "Someone else has used this invitation. Ask for another."),
+    (
+        r"KernelGuard.*Matched rules: ([\w, ]+)",
+        "kernelguard has marked it as hacked, for {}. `pk check` shows the line.",
+    ),
+)
+_QUOTA = re.compile(r"\d+/(\d+) (\w+) submissions per hour\. Try again in (\d{1,6})s")
+_WRAPPING = re.compile(r"^failed to prepare submission request: (?:\d{3}: )?")
+_LONGEST = 2000
+
+
+class RefusedError(KitError):
+    """The server understood the request and did not carry it out."""
+
+    def __init__(self, message: str, status: int = 400, retry_after_s: int | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_after_s = status, retry_after_s
+
+
+class NoAnswerError(KitError):
+    """No usable reply came. Unless it was never sent, the request may have been carried out."""
+
+    def __init__(self, message: str, *, was_sent: bool = True, may_pass: bool = True) -> None:
+        super().__init__(message)
+        self.was_sent, self.may_pass = was_sent, may_pass
+
+
+def failure(status: int, words: str) -> RefusedError | NoAnswerError:
+    words = _WRAPPING.sub("", words.strip()[:_LONGEST])
+    if quota := _QUOTA.search(words):
+        return _spent(int(quota[1]), quota[2], int(quota[3]))
+    if meaning := meaning_of(words):
+        return RefusedError(meaning, status)
+    said = f"HTTP {status}: {words}" if words else f"HTTP {status}"
+    if status >= 500 or status == 408:
+        # The server's own 500 comes again. A proxy's 502 to 504 may not.
+        return NoAnswerError(f"The server failed ({said}).", may_pass=status != 500)
+    if status < 400 or (status in (404, 405) and words in ("", "Not Found", "Method Not Allowed")):
+        message = f"The reply is not the leaderboard's ({said}). Check POPCORN_API_URL."
+        return NoAnswerError(message, may_pass=False)
+    return RefusedError(f"The server refused it ({said}).", status)
+
+
+def meaning_of(words: str) -> str | None:
+    for pattern, meaning in _MEANINGS:
+        if match := re.search(pattern, words[:_LONGEST]):
+            return meaning.format(*match.groups())
+    return None
+
+
+def _spent(quota: int, kind: str, seconds: int) -> RefusedError:
+    what = "ranked" if kind == "leaderboard" else "test, benchmark or profile"
+    if quota == 0:
+        return RefusedError(f"The board takes no {what} submissions at present.", 429)
+    then = datetime.now() + timedelta(seconds=seconds + 1)  # the server rounds down
+    wait = f"{seconds // 60} min {seconds % 60} s" if seconds >= 60 else f"{seconds} s"
+    message = (
+        f"Your quota of {what} submissions, {quota} an hour, is spent. "
+        f"Try again in {wait}, at {then:%H:%M:%S}."
+    )
+    return RefusedError(message, 429, seconds)

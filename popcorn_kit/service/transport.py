@@ -1,0 +1,117 @@
+"""One HTTP exchange, bounded in time and size."""
+
+import json
+import ssl
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import requests
+import urllib3
+
+from popcorn_kit import __version__
+from popcorn_kit.service.failures import NoAnswerError, RefusedError, failure
+
+MAX_REPLY_BYTES = 64 << 20
+_TROUBLE = (OSError, urllib3.exceptions.HTTPError)  # those of requests are OSErrors
+_BEFORE_SENDING = (
+    urllib3.exceptions.ConnectTimeoutError,  # also a closed port, and an unknown name
+    requests.exceptions.InvalidURL,
+    ssl.SSLCertVerificationError,
+)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    connect: float = 10
+    silence: float = 30
+    upload_silence: float = 60  # the event route gives a sign of life every 15 s
+    whole_reply: float = 120
+    pauses: tuple[float, ...] = (1, 3)  # before each further try of a read
+    poll: float = 3
+
+
+PACE = Pace()
+
+
+@dataclass(frozen=True)
+class Transport:
+    url: str
+    cli_id: str | None = field(default=None, repr=False)
+    pace: Pace = field(default_factory=lambda: PACE)
+
+    def exchange(self, method: str, path: str, **content: Any) -> bytes:
+        return b"".join(self.pieces(method, path, self.pace.whole_reply, **content))
+
+    def pieces(
+        self, method: str, path: str, seconds: float, limit: int = MAX_REPLY_BYTES, **content: Any
+    ) -> Iterator[bytes]:
+        """The body of a successful reply, as it comes. The request is sent once."""
+        deadline = time.monotonic() + seconds
+        headers = {"User-Agent": f"popcorn-kit/{__version__}"}
+        headers |= {"X-Popcorn-Cli-Id": self.cli_id} if self.cli_id else {}
+        silence = self.pace.silence if method == "GET" else self.pace.upload_silence
+        try:
+            # A redirect would take the id to another host, or repeat a POST.
+            with requests.request(
+                method,
+                self.url + path,
+                headers=headers,
+                timeout=(self.pace.connect, silence),
+                allow_redirects=False,
+                stream=True,
+                **content,
+            ) as reply:
+                body = _bounded(reply, deadline, limit)
+                if not 200 <= reply.status_code < 300:
+                    raise self.failure(reply.status_code, _words(b"".join(body)))
+                yield from body
+        except _TROUBLE as error:
+            raise self._lost(error, silence) from None
+
+    def failure(self, status: int, words: str) -> RefusedError | NoAnswerError:
+        return failure(status, self.without_id(words))
+
+    def without_id(self, words: str) -> str:
+        """An error may quote the request's headers."""
+        return words.replace(self.cli_id, "[your id]") if self.cli_id else words
+
+    def _lost(self, error: BaseException, silence: float) -> NoAnswerError:
+        chain = [error]
+        while cause := chain[-1].__cause__ or chain[-1].__context__:
+            chain.append(cause)
+        if any(isinstance(each, _BEFORE_SENDING) for each in chain):
+            reason = getattr(chain[-1], "strerror", None) or chain[-1]
+            message = f"Cannot reach {self.url}: {reason}. Check the network and POPCORN_API_URL."
+            return NoAnswerError(message, was_sent=False)
+        if any(isinstance(each, TimeoutError) for each in chain):
+            return NoAnswerError(f"{self.url} was silent for {silence:g} s.")
+        return NoAnswerError(f"The connection to {self.url} broke off.")
+
+
+def _bounded(reply: requests.Response, deadline: float, limit: int) -> Iterator[bytes]:
+    # iter_content waits for a full buffer, so it would neither show a status nor end a trickle.
+    while piece := reply.raw.read1(1 << 16, decode_content=True):
+        limit -= len(piece)
+        if limit < 0:
+            raise NoAnswerError("The server's reply is too large to be real.", may_pass=False)
+        yield piece
+        if time.monotonic() > deadline:
+            raise NoAnswerError("The server's reply took too long.")
+
+
+def _words(body: bytes) -> str:
+    """Of an error. A proxy's page has none that are worth showing."""
+    try:
+        content = json.loads(body)
+    except (ValueError, RecursionError):
+        return ""
+    match content:
+        case {"detail": str(words)} | {"message": str(words)}:
+            return words
+        case {"detail": [{"msg": str(words), "loc": [*_, place]}, *_]}:
+            return f"{place}: {words}"
+    return ""
