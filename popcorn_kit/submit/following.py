@@ -14,7 +14,7 @@ from popcorn_kit.service.verdicts import from_detail
 from popcorn_kit.stats import RANKINGS
 
 Observer: TypeAlias = Callable[[Job], None]
-_LOST_POLLS = 4  # in a row, each with its own retries
+_LOST_POLLS = 8  # in a row, each with its own retries
 
 
 def look_up(client: Client, number: int) -> Job:
