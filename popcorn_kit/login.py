@@ -64,7 +64,7 @@ def _address(provider: str, cli_id: str, reset: bool) -> str:
 
 
 def _await_browser(client: Client, wait_s: float, reset: bool) -> None:
-    deadline = time.monotonic() + wait_s
+    start = time.monotonic()
     while True:
         try:
             if _works(client):
@@ -72,12 +72,12 @@ def _await_browser(client: Client, wait_s: float, reset: bool) -> None:
             cause = other_way(reset)
         except NoAnswerError as error:  # giving up now could lose an id that is about to work
             cause = str(error)
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= start + wait_s:
             raise RefusedError(
                 f"The login was not confirmed in {wait_s:g} s, and {account_path()} is as it was. "
                 f"{cause}"
             )
-        time.sleep(client.pace.poll)
+        client.pace.rest(start, start + wait_s)
 
 
 def _works(client: Client) -> bool:

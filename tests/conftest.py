@@ -1,8 +1,14 @@
 import os
+import site
+import socket
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from leaderboard import USER_ID, Leaderboard
 from support import HAS, ROOT
+
+from popcorn_kit.service import transport
 
 settings.register_profile(
     "seeded",
@@ -30,3 +36,40 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     return folder
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    """Held but not listened on, so that nothing answers there."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch, closed_port):
+    """No test can read the developer's login, reach the real leaderboard or open a browser."""
+    kept = {
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": Path.home() / ".cache",
+        "TRITON_HOME": Path.home(),
+    }
+    for name, value in kept.items():
+        monkeypatch.setenv(name, os.environ.get(name) or str(value))
+    folder = tmp_path_factory.mktemp("my home")
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("POPCORN_API_URL", f"http://127.0.0.1:{closed_port}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
+
+
+@pytest.fixture
+def server(home, monkeypatch):
+    """A leaderboard on loopback, to which the user is logged in, and a client that never pauses."""
+    monkeypatch.setattr(transport, "PACE", transport.Pace(pauses=(0, 0), poll=0))
+    (home / ".popcorn.yaml").write_text(f"cli_id: {USER_ID}\n")
+    with Leaderboard() as board:
+        monkeypatch.setenv("POPCORN_API_URL", board.url)
+        yield board

@@ -31,7 +31,12 @@ class Pace:
     upload_silence: float = 60  # the event route gives a sign of life every 15 s
     whole_reply: float = 120
     pauses: tuple[float, ...] = (1, 3)  # before each further try of a read
-    poll: float = 3
+    poll: float = 5
+
+    def rest(self, since: float, until: float) -> None:
+        """Between polls. A short job is seen soon, and a long one spares the shared throttle."""
+        now = time.monotonic()
+        time.sleep(max(0, min(self.poll, 0.5 + (now - since) / 5, until - now)))
 
 
 PACE = Pace()

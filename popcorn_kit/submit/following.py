@@ -33,9 +33,10 @@ def follow(
     board: Board | None = None,
 ) -> Job:
     """It is still `pending` after `wait_s`, and `unknown` if the server stops telling."""
-    deadline, lost = time.monotonic() + wait_s, 0
+    start, lost = time.monotonic(), 0
+    deadline = start + wait_s
     while job.id is not None and not job.is_settled and time.monotonic() < deadline:
-        time.sleep(max(0, min(client.pace.poll, deadline - time.monotonic())))
+        client.pace.rest(start, deadline)
         try:
             job, lost = _read(client, job, client.submission(job.id), board), 0
         except (NoAnswerError, RefusedError) as error:

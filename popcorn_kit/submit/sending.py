@@ -36,7 +36,7 @@ def send(ready: Ready, observe: Observer = lambda job: None) -> Job:
     except NoAnswerError as error:
         if not error.was_sent:
             return replace(job, verdict="unsent", reason=str(error))
-        time.sleep(client.pace.poll)  # the server may still be storing it
+        time.sleep(client.pace.poll / 2)  # the server may still be storing it
         return _recovered(ready, replace(job, id=_find_id(ready), reason=str(error)), observe)
     queued = accepted.runner_queue and accepted.runner_queue.queued_jobs
     reason = f"accepted, with {queued} in the runner's queue" if queued else "accepted"

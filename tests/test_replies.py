@@ -1,0 +1,115 @@
+"""Properties of what reads the server's replies."""
+
+import copy
+import json
+from contextlib import suppress
+
+import endings
+from hypothesis import given
+from hypothesis import strategies as st
+from leaderboard import SECRET_SEED, board, event
+
+from popcorn_kit.jobs import MODES, Job
+from popcorn_kit.service import NoAnswerError
+from popcorn_kit.service.events import events
+from popcorn_kit.service.failures import failure
+from popcorn_kit.service.logs import cases_in
+from popcorn_kit.service.replies import Board, Detail, ResultEvent, parse
+from popcorn_kit.service.verdicts import from_detail, from_events
+
+ODD = st.sampled_from([None, True, False, 0, 1, -1, 1e400, "", "true", "nan", "test", [], {}])
+MODE = st.sampled_from(MODES)
+
+
+def job(mode):
+    return Job("server", "board", "H100", mode, "digest", 1)
+
+
+def detail(mode, ending="pass"):
+    named = {"id": 1, "leaderboard_name": "board", "user_id": "7", "code": ""}
+    return named | endings.polled(mode, ending, "H100")
+
+
+def read(shape, content):
+    return parse(shape, json.dumps(content).encode())
+
+
+def damaged(data, content):
+    """With one value, at any depth, replaced or removed."""
+    parent = content = copy.deepcopy(content)
+    while True:
+        key = data.draw(
+            st.sampled_from(list(parent) if type(parent) is dict else range(len(parent)))
+        )
+        if not (
+            isinstance(parent[key], dict | list) and parent[key] and data.draw(st.integers(0, 4))
+        ):
+            break
+        parent = parent[key]
+    parent[key] = data.draw(ODD)
+    if data.draw(st.booleans()):
+        del parent[key]
+    return content
+
+
+@given(st.lists(st.text(), max_size=4), st.sampled_from([b"\n", b"\r\n"]), st.data())
+def test_events_come_whole_however_the_bytes_are_split_or_cut(texts, line_end, data):
+    blocks = [(b": ping\n" + event("result", text)).replace(b"\n", line_end) for text in texts]
+    body = b"".join(blocks)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(body)), min_size=1)))
+    pieces = [body[start:end] for start, end in zip([0, *cuts], cuts, strict=False)]
+    whole = [text for n, text in enumerate(texts) if len(b"".join(blocks[: n + 1])) <= cuts[-1]]
+    assert [(name, json.loads(text)) for name, text in events(pieces)] == [
+        ("result", t) for t in whole
+    ]
+
+
+@given(MODE, st.data())
+def test_a_pass_needs_every_run_in_any_order(mode, data):
+    reply = detail(mode)
+    reply["runs"] = runs = list(data.draw(st.permutations(reply["runs"])))
+    for known in (mode, None):
+        judged = from_detail(job(known), read(Detail, reply))
+        assert (judged.verdict, judged.mode) == ("pass", mode)
+    runs[0]["passed"] = False
+    assert from_detail(job(mode), read(Detail, reply)).verdict == "fail"
+    del runs[0]
+    assert from_detail(job(mode), read(Detail, reply)).verdict == "fail"
+
+
+@given(MODE, st.sampled_from(["wrong", "timeout", "runner-down"]), st.data())
+def test_damage_to_a_reply_is_an_error_or_a_failure(mode, ending, data):
+    polled = damaged(data, detail(mode, ending))
+    told = damaged(data, endings.last_event(mode, ending, "")[1])
+    if not any(isinstance(run, dict) and run.get("passed") is True for run in _runs(polled)):
+        with suppress(NoAnswerError):
+            assert from_detail(job(mode), read(Detail, polled)).verdict != "pass"
+    with suppress(NoAnswerError):
+        assert from_events(job(mode), read(ResultEvent, told).results[0]).verdict == "fail"
+
+
+def _runs(reply):
+    return reply["runs"] if isinstance(reply.get("runs"), list) else []
+
+
+@given(st.data())
+def test_the_secret_seed_is_in_no_board_and_no_error(data):
+    try:
+        outcome = read(Board, damaged(data, board("b")))
+    except NoAnswerError as error:
+        outcome = error, error.__context__
+    assert str(SECRET_SEED) not in repr(outcome)
+
+
+@given(st.lists(st.floats() | st.text(), max_size=12))
+def test_cases_come_in_order_with_finite_times(means):
+    log = {f"benchmark.{n}.mean": str(mean) for n, mean in enumerate(means)}
+    log |= {f"benchmark.{n}.spec": str(n) for n in range(len(means))}
+    cases = cases_in(dict(sorted(log.items())))
+    assert [case.spec for case in cases] == [str(n) for n in range(len(means))]
+    assert all(case.mean_us is None or 0 <= case.mean_us < 1e15 for case in cases)
+
+
+@given(st.integers(300, 599), st.text())
+def test_any_error_gets_a_message_with_its_status(status, words):
+    assert f"HTTP {status}" in str(failure(status, words))
