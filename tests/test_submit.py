@@ -50,7 +50,7 @@ def test_a_pass_is_one_upload_of_the_packed_file(server, mode):
         ("benchmark", "wrong", "failed on 1 of 2 cases"),
         ("benchmark", "crash", "--mode benchmark --logs"),
         ("benchmark", "timeout", "crashed or timed out"),
-        ("benchmark", "runner-down", "gave no result"),
+        ("benchmark", "runner-down", "there is no result"),
         ("benchmark", "launcher-error", "no machine could be started"),
         ("benchmark", "worker-died", "the worker is gone"),
         ("benchmark", "timed-out", "30 minutes"),
@@ -173,6 +173,13 @@ def test_a_wrong_destination_is_found_before_the_upload(server, live, flags, sta
     code, answer = submit(*flags)
     assert (code, server.seen("POST")) == (status, [])
     assert message in answer["error"]
+
+
+def test_a_destination_that_the_header_does_not_name_is_pointed_out(server):
+    file = write("k.py", HISTOGRAM, "#!POPCORN leaderboard histogram\n")
+    warnings = pk("submit", file, "--no-check", "--problem", "histogram_v2").stderr
+    assert "names histogram, but this goes to histogram_v2" in warnings
+    assert "names no GPU, so this is for H100" in warnings
 
 
 def test_the_live_board_decides_which_gpus_exist(server):

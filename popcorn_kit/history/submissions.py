@@ -30,7 +30,7 @@ def catch_up(job: Job) -> int | None:
     same_text = [each for each in sent if each.job.upload_sha256 == job.upload_sha256]
     known = [each for each in same_text if each.job.id == job.id]
     nameless = [each for each in same_text if each.job.id is None and not each.job.is_settled]
-    for each in known or [each for each in nameless if each.job.mode == job.mode]:
+    for each in known or [each for each in nameless if job.mode in (None, each.job.mode)]:
         if not each.job.is_settled:  # a settled one may have logs, which the server tells once
             keep(each.run.id, replace(job, gpu=each.job.gpu, mode=each.job.mode))
         return each.run.id

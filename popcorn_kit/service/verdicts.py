@@ -28,7 +28,7 @@ _EXITS = {
     113: "could not read the board's cases",
     114: "ran past the board's time limit",
 }
-_NO_RUN = "The server's runner gave no result, which says nothing about the file. Submit it again."
+_NO_RUN = "The runner failed or the job was cancelled, so there is no result. Submit it again."
 
 
 def from_detail(job: Job, detail: Detail) -> Job:

@@ -125,10 +125,12 @@ def _open_board(client: Client, name: str) -> Board:
 
 
 def _notes(submission: Submission, order: Order, board: Board, gpu: str) -> tuple[str, ...]:
-    notes = []
+    named = (each.values[:1] for each in submission.directives if each.key == "leaderboard")
+    others = {name for names in named for name in names if name.lower() != board.name.lower()}
+    notes = [f"The header names {name}, but this goes to {board.name}." for name in others]
     if not order.gpu and len(submission.named_gpus) != 1:
-        named = " and ".join(submission.named_gpus) or "no GPU"
-        notes.append(f"The header names {named}, so this is for {gpu}. --gpu chooses another.")
+        gpus = " and ".join(submission.named_gpus) or "no GPU"
+        notes.append(f"The header names {gpus}, so this is for {gpu}. --gpu chooses another.")
     if drift(submission.problem, board):
         notes.append(f"The board's cases are not those checked here. See `pk pull {board.name}`.")
     return tuple(notes)
