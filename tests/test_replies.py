@@ -78,18 +78,14 @@ def test_a_pass_needs_every_run_in_any_order(mode, data):
 
 
 @given(MODE, st.sampled_from(["wrong", "timeout", "runner-down"]), st.data())
-def test_damage_to_a_reply_is_an_error_or_a_failure(mode, ending, data):
-    polled = damaged(data, detail(mode, ending))
+def test_no_damage_turns_a_failure_into_a_pass_or_a_crash(mode, ending, data):
     told = damaged(data, endings.last_event(mode, ending, "")[1])
-    if not any(isinstance(run, dict) and run.get("passed") is True for run in _runs(polled)):
-        with suppress(NoAnswerError):
-            assert from_detail(job(mode), read(Detail, polled)).verdict != "pass"
     with suppress(NoAnswerError):
         assert from_events(job(mode), read(ResultEvent, told).results[0]).verdict == "fail"
-
-
-def _runs(reply):
-    return reply["runs"] if isinstance(reply.get("runs"), list) else []
+    with suppress(NoAnswerError):
+        polled = read(Detail, damaged(data, detail(mode, ending)))
+        is_claimed = any(run.passed for run in polled.runs)
+        assert from_detail(job(mode), polled).verdict != "pass" or is_claimed
 
 
 @given(st.data())

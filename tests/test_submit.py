@@ -5,14 +5,12 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from endings import zipped
 from leaderboard import board, entry, error, event, submit
 from support import HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, write
-
-from popcorn_kit.submit import profiles
 
 RANKED = "--mode", "leaderboard"
 REPLAYS = """
@@ -122,6 +120,8 @@ def test_a_local_failure_stops_it_unless_unchecked(server):
 
 @pytest.mark.parametrize("verdict", ["pass", "not-run"])
 def test_a_local_pass_or_not_run_goes_on(server, verdict):
+    if verdict == "not-run" and find_spec("nvmath"):
+        pytest.skip("needs a Python without nvmath, which the server has")
     needs = "" if verdict == "pass" else "import nvmath\n"
     file = write("k.py", needs + HISTOGRAM, HEADER)
     done = pk("submit", file, "--problem", small_problem(), "--device", "cpu", "--json")
@@ -217,33 +217,6 @@ def test_refusals_are_put_plainly_on_both_routes(server, status, words, meaning,
         assert meaning in answer["submission"]["reason"]
         assert answer["submission"]["retry_after_s"] == retry_after_s
     assert len(server.seen("POST")) == 2
-
-
-def test_profiles_are_unpacked(server):
-    code, answer = submit("--mode", "profile", "-o", "my profile")
-    contents = {name: Path(name).read_text() for name in answer["submission"]["files"]}
-    report, trace = "my profile/case-0/report.txt", "my profile/case-0/trace/run.ncu-rep"
-    assert (code, contents) == (0, {report: "busy???", trace: "counters"})
-
-
-@pytest.mark.parametrize(
-    ("trace", "reason"),
-    [
-        (zipped({"../../../k.py": "gone"}), "outside its folder"),
-        (zipped({"..\\..\\k.py": "gone"}), "outside its folder"),
-        (zipped({"zeros": bytes(2000)}), "it has over"),
-        (zipped({"a": "a" * 100})[:60], "not a zip file"),
-        ("é", "ASCII"),
-    ],
-    ids=range(5),
-)
-def test_a_bad_profile_writes_nothing_but_its_report(server, monkeypatch, trace, reason):
-    monkeypatch.setattr(profiles, "MAX_UNPACKED_BYTES", 1000)
-    server.trace = trace
-    code, answer = submit("--mode", "profile", "-o", "out")
-    assert code == 1 and reason in answer["submission"]["reason"]
-    assert [path.name for path in Path("out").rglob("*") if path.is_file()] == ["report.txt"]
-    assert Path("k.py").read_text() == HEADER + HISTOGRAM
 
 
 def test_make_submit(server, home):

@@ -26,7 +26,9 @@ WaitOption = Annotated[
 
 def submit(
     file: Annotated[Path, typer.Argument(help="The submission.")],
-    mode: Annotated[str, typer.Option(metavar="|".join(MODES), help="Only one ranks.")] = "test",
+    mode: Annotated[
+        str, typer.Option(metavar="|".join(MODES), help="What the server does.")
+    ] = "test",
     gpu: Annotated[
         str | None, typer.Option("--gpu", metavar="GPU", help="Default: from the header.")
     ] = None,

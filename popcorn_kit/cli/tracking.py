@@ -52,6 +52,8 @@ class Tracker:
             print(document(verdict=job.verdict, **fields))
         else:
             show_job(out, job, sent)
+            if job.verdict == "pass" and job.mode in ("test", "benchmark"):
+                say(out, ("To rank, submit it with --mode leaderboard.", "dim"))
         if command:
             advice = "Look for it before you submit again: " if job.id is None else "Follow it: "
             say(err if self.json else out, advice, (command, "cyan"))

@@ -85,16 +85,23 @@ class Transport:
         return words.replace(self.cli_id, "[your id]") if self.cli_id else words
 
     def _lost(self, error: BaseException, silence: float) -> NoAnswerError:
-        chain = [error]
-        while cause := chain[-1].__cause__ or chain[-1].__context__:
-            chain.append(cause)
-        if any(isinstance(each, _BEFORE_SENDING) for each in chain):
-            reason = getattr(chain[-1], "strerror", None) or chain[-1]
-            message = f"Cannot reach {self.url}: {reason}. Check the network and POPCORN_API_URL."
+        causes = list(_causes(error))
+        reason = getattr(causes[-1], "strerror", None)
+        if any(isinstance(each, _BEFORE_SENDING) for each in causes):
+            remedy = "Check the network and POPCORN_API_URL."
+            message = f"Cannot reach {self.url}: {reason or causes[-1]}. {remedy}"
             return NoAnswerError(message, was_sent=False)
-        if any(isinstance(each, TimeoutError) for each in chain):
+        if any(isinstance(each, TimeoutError) for each in causes):
             return NoAnswerError(f"{self.url} was silent for {silence:g} s.")
-        return NoAnswerError(f"The connection to {self.url} broke off.")
+        return NoAnswerError(f"The connection to {self.url} broke: {reason or 'it ended early'}.")
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """requests and urllib3 wrap each other's errors in both ways."""
+    yield error
+    for inner in (*error.args, error.__cause__):
+        if isinstance(inner, BaseException):
+            yield from _causes(inner)
 
 
 def _bounded(reply: requests.Response, deadline: float, limit: int) -> Iterator[bytes]:

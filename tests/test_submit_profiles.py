@@ -1,0 +1,43 @@
+"""The profiles that the server sends."""
+
+from pathlib import Path
+
+import pytest
+from endings import zipped
+from leaderboard import submit
+from support import HEADER, HISTOGRAM
+
+from popcorn_kit.submit import profiles
+
+
+def test_profiles_are_unpacked(server):
+    code, answer = submit("--mode", "profile", "-o", "my profile")
+    contents = {name: Path(name).read_text() for name in answer["submission"]["files"]}
+    report, trace = "my profile/case-0/report.txt", "my profile/case-0/trace/run.ncu-rep"
+    assert (code, contents) == (0, {report: "busy???", trace: "counters"})
+
+
+@pytest.mark.parametrize(
+    ("trace", "reason"),
+    [
+        (zipped({"../../../k.py": "gone"}), "outside its folder"),
+        (zipped({"..\\..\\k.py": "gone"}), "outside its folder"),
+        (zipped({"zeros": bytes(2000)}), "it has over"),
+        (zipped({"a": "a" * 100})[:60], "not a zip file"),
+        ("é", "ASCII"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_profile_writes_nothing_but_its_report(server, monkeypatch, trace, reason):
+    monkeypatch.setattr(profiles, "MAX_UNPACKED_BYTES", 1000)
+    server.trace = trace
+    code, answer = submit("--mode", "profile", "-o", "out")
+    assert code == 1 and reason in answer["submission"]["reason"]
+    assert [path.name for path in Path("out").rglob("*") if path.is_file()] == ["report.txt"]
+    assert Path("k.py").read_text() == HEADER + HISTOGRAM
+
+
+def test_a_profile_that_was_lost_with_the_connection_is_no_pass(server):
+    server.fault("POST", lambda reply: None)
+    code, answer = submit("--mode", "profile")
+    assert code == 1 and "its profiles were lost" in answer["submission"]["reason"]
