@@ -75,8 +75,9 @@ def test_a_read_ends_on_silence_and_on_a_trickle(server, impatient):
 
 def test_an_unreachable_server(server, monkeypatch, closed_port):
     monkeypatch.setenv("POPCORN_API_URL", f"http://127.0.0.1:{closed_port}/")
-    code, answer = submit()
-    assert code == 2 and f"Cannot reach http://127.0.0.1:{closed_port}: " in answer["error"]
+    done = pk("submit", write("k.py", HISTOGRAM, HEADER))
+    assert done.returncode == 2 and "Nothing was submitted" in done.stderr
+    assert f"Cannot reach http://127.0.0.1:{closed_port}: Connection refused" in done.stderr
 
 
 def test_an_upload_that_never_left_says_so(server):

@@ -50,11 +50,16 @@ def submit(
     from popcorn_kit.cli.remembering import remember
     from popcorn_kit.cli.tracking import Tracker
     from popcorn_kit.render.results import show_findings, show_result
+    from popcorn_kit.service import NoAnswerError
     from popcorn_kit.submit import Order, prepare, send
 
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output)
     with talking(json), common.progress() as progress:
-        prepared = prepare(file, Options(problem, device, timeout, progress), order)
+        try:
+            prepared = prepare(file, Options(problem, device, timeout, progress), order)
+        except (KeyboardInterrupt, NoAnswerError):  # which would leave room for doubt
+            say(common.err, "Nothing was submitted.")
+            raise
     result, ready = prepared.result, prepared.ready
     if not json:
         (show_result if result.environment else show_findings)(out, result)
