@@ -40,4 +40,7 @@ lint:
 	for folder in problems/*/; do \
 		MYPYPATH=problems "$$python" -m mypy --cache-dir .mypy_cache/problems --allow-untyped-decorators \
 			$$folder*.py submissions/$$(basename $$folder)/*.py || exit; \
+	done; \
+	for folder in templates/problem templates/kernelbench; do \
+		MYPYPATH=problems "$$python" -m mypy --cache-dir .mypy_cache/problems $$folder/*.py || exit; \
 	done

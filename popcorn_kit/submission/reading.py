@@ -252,7 +252,8 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
     if boards:
         raise KitError(
             f"{path} is for the board {boards[0]!r}, which the kit does not have. "
-            f"Bring it with `pk problems add`, or choose with --problem: {known_names()}."
+            "Bring it with `pk pull` or `pk problems add`, mend the header, "
+            f"or choose with --problem: {known_names()}."
         )
     folder = path.resolve().parent
     if by_folder := problem_named(path.absolute().parent.name):
