@@ -97,7 +97,9 @@ def prepare(path: Path, options: Options | None = None, order: Order | None = No
     board = _open_board(client, problem.board)
     packed = mended(submission, gpu := board.gpu(gpu))
     if order.check:
-        checked = evaluate(packed, options, time_scored)
+        # An evaluator's timed phases take minutes, and a test has no time to hold against them.
+        is_timed = order.mode != "test" or not problem.evaluator
+        checked = evaluate(packed, options, time_scored if is_timed else None)
         # The header is no part of the work: this is the source that `pk check` has run.
         result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
     else:

@@ -41,7 +41,8 @@ def ref_kernel(data: input_t) -> output_t:
     if not _built:
         _built.append(build(problem.Model))
     with torch.no_grad():
-        return _built[0](*data)
+        result: output_t = _built[0](*data)
+    return result
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
@@ -49,7 +50,7 @@ def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
     if output.shape != expected.shape:
         return False, f"The shape is {list(output.shape)}, not {list(expected.shape)}."
     chunks = zip(*(each.reshape(-1).split(_CHUNK) for each in (expected, output)), strict=True)
-    is_close = all(torch.allclose(*pair, rtol=TOLERANCE, atol=TOLERANCE) for pair in chunks)
+    is_close = all(torch.allclose(want, got, TOLERANCE, TOLERANCE) for want, got in chunks)
     return is_close, "" if is_close else f"The result is not within {TOLERANCE:g} of Model's."
 
 

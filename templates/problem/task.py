@@ -23,7 +23,7 @@ class TestSpec(TypedDict):
 
 def is_legal(spec: dict[str, Any]) -> bool:
     """A failure on any other case only warns."""
-    return spec["rows"] > 0 and spec["columns"] > 0
+    return bool(spec["rows"] > 0 and spec["columns"] > 0)
 
 
 def traffic(spec: dict[str, Any]) -> tuple[int, int]:
@@ -34,4 +34,4 @@ def traffic(spec: dict[str, Any]) -> tuple[int, int]:
 
 def flops(spec: dict[str, Any]) -> int:
     """Roughly. It decides which cases a CPU skips."""
-    return 4 * spec["rows"] * spec["columns"]
+    return int(4 * spec["rows"] * spec["columns"])
