@@ -65,7 +65,7 @@ class ObservantOracle(Oracle):
         answer = self.reference.ref_kernel(clone(data))
         if complaint := self.complaint(clone(data), answer):
             raise ValueError(f"check_implementation refuses ref_kernel's own result: {complaint}")
-        return described(data, tensors(answer), self.tolerance(data))
+        return described(data, tensors(answer), self.tolerance_for(data))
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: _argument(value) for key, value in spec.items()}
@@ -83,7 +83,7 @@ class ObservantOracle(Oracle):
             if (raw := as_bytes(item))[0] == HUGE and raw.min() == raw.max()
         }
 
-    def tolerance(self, data: Data) -> Tolerance | None:
+    def tolerance_for(self, data: Data) -> Tolerance | None:
         return self._tolerances.get(layout(data))
 
     def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
@@ -94,13 +94,13 @@ class ObservantOracle(Oracle):
         if not expected or places[0] != places[1]:
             return None
         found = super().difference(data, result, expected)
-        is_measurable = self.tolerance(data) or not any(t.is_floating_point() for t in expected)
+        is_measurable = self.tolerance_for(data) or not any(t.is_floating_point() for t in expected)
         return replace(found, tolerance_used=math.nan) if found and not is_measurable else found
 
     def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
         """The checker decides, since a result that is far from the reference may be right too."""
         is_all_tensors = len(tensors(result)) == len(leaves(result))
-        if self.tolerance(data) and is_all_tensors:
+        if self.tolerance_for(data) and is_all_tensors:
             found = self.difference(data, result, expected)
             if found and not found.wrong:
                 return Judgement(found)

@@ -37,13 +37,14 @@ class Oracle:
 
     def __init__(self) -> None:
         self.task, self.inputs, self.reference = map(staged, ("task", "inputs", "reference"))
+        self.tolerance: Tolerance = self.task.RTOL, self.task.ATOL
         self.modules = staged_modules()
         self.settings = Settings()
 
     def contract(self) -> Contract:
         edge_cases = {label: tuple(specs) for label, specs in self.inputs.edge_cases().items()}
         task, fills = self.task, tuple(self.inputs.FILLS)
-        return Contract(task.RTOL, task.ATOL, task.LEGAL, task.SHAPE_STEPS, fills, edge_cases)
+        return Contract(*self.tolerance, task.LEGAL, task.SHAPE_STEPS, fills, edge_cases)
 
     def inspect(self, spec: Spec) -> CaseInfo:
         try:
@@ -54,7 +55,7 @@ class Oracle:
 
     def describe(self, spec: Spec) -> Described:
         data = self.generate(spec)
-        return described(data, self.expected(data), self.tolerance(data))
+        return described(data, self.expected(data), self.tolerance_for(data))
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: value for key, value in spec.items() if key != "fill"}
@@ -73,12 +74,12 @@ class Oracle:
         with self.settings.restored():
             return tensors(self.reference.ref_kernel(clone(data)))
 
-    def tolerance(self, data: Data) -> Tolerance | None:
-        return self.task.RTOL, self.task.ATOL
+    def tolerance_for(self, data: Data) -> Tolerance | None:
+        return self.tolerance
 
     def shown_tolerance(self, data: Data) -> Tolerance:
         """Beyond which an element is shown as wrong. If there is none, more than rounding."""
-        return self.tolerance(data) or (1e-3, 1e-5)
+        return self.tolerance_for(data) or (1e-3, 1e-5)
 
     def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
         return tuple(form_faults(result, expected))
