@@ -19,6 +19,8 @@ def as_problem(board: Board) -> Problem:
 
 def drift(problem: Problem, board: Board) -> list[str]:
     """Each way in which the board's cases and scoring are not the problem's."""
+    if board.ranking_by is None:
+        return []
     live, found = as_problem(board), []
     sides = {
         "test": (problem.tests, live.tests),

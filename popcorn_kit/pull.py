@@ -49,6 +49,11 @@ def pull(name: str, output: Path | None = None, *, force: bool = False) -> Pulle
 def _contents(board: Board) -> dict[str, bytes]:
     """In upstream's format, by path."""
     sources = board.task.files
+    if not sources:
+        raise KitError(
+            f"The server sent no harness for {board.name} that the kit can read. "
+            "`pk problems add` takes a checkout of reference-kernels instead."
+        )
     for name in (board.name, *sources):
         if not _PLAIN_NAME.fullmatch(name) or name == "task.yml":
             raise KitError(f"The board has the name {name[:120]!r}, which cannot be written here.")
@@ -60,7 +65,7 @@ def _contents(board: Board) -> dict[str, bytes]:
     entry = {
         "directory": board.name,
         "name": board.name,
-        "deadline": f"{board.deadline:%Y-%m-%d %H:%M}",
+        "deadline": board.deadline and f"{board.deadline:%Y-%m-%d %H:%M}",
         "gpus": board.gpu_types,
     }
     listing = yaml.safe_dump({"problems": [entry]}, sort_keys=False)

@@ -41,18 +41,18 @@ def rank(
 
     def ranking(gpu: str) -> Ranking:
         entries = tuple(reader.ranking(board.name, gpu))
-        own = next((entry for entry in entries if str(entry.user_id) == user), None)
+        own = next((entry for entry in entries if entry.is_by(user)), None)
         here = (run for run in runs if is_model(run.gpu, gpu))
         return Ranking(gpu, entries, own, min(here, key=lambda r: r.score_us or 0, default=None))
 
     return board, list(map(ranking, gpus))
 
 
-def _user(client: Client, board: Board, warn: Callable[[str], None]) -> str | None:
+def _user(client: Client, board: Board, warn: Callable[[str], None]) -> int | str | None:
     """No route names the user, but each submission does."""
     try:
         latest = client.submissions(board.name, 1) if client.transport.cli_id else []
-        return next((str(client.submission(each.id).user_id) for each in latest), None)
+        return next((client.submission(each.id).user_id for each in latest), None)
     except KitError as error:
         warn(f"Your own entry is not marked. {error}")
         return None

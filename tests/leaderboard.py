@@ -78,6 +78,7 @@ class Leaderboard(ThreadingHTTPServer):
         self.trace = endings.zipped({"run.ncu-rep": "counters"})
         self.ranking, self.stored, self.requests, self.faults = [], {}, [], []
         self.closing = threading.Event()
+        self.dialect = lambda content: content  # changes each JSON reply and each event
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,)).start()
@@ -135,7 +136,8 @@ class Leaderboard(ThreadingHTTPServer):
                 return 202, {"details": {"id": number}, "runner_queue": {"queued_jobs": 2}}
             case "POST", name, gpu, mode:
                 self.store(name, gpu, mode, *_upload(request, headers))
-                last = event(*endings.last_event(mode, self.ending, self.trace))
+                kind, data = endings.last_event(mode, self.ending, self.trace)
+                last = event(kind, self.dialect(data))
                 return 200, iter([event("status", {"status": "processing"}), last])
         return error(404, "Not Found")
 
@@ -179,7 +181,8 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is None:
             return
         status, content = reply
-        content = json.dumps(content).encode() if isinstance(content, dict | list) else content
+        if isinstance(content, dict | list):
+            content = json.dumps(self.server.dialect(content)).encode()
         with suppress(ConnectionError):  # the client has given up, or the test cuts the line
             self.send_response(status)
             self.send_header("Transfer-Encoding", "chunked")

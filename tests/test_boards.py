@@ -130,7 +130,7 @@ def test_pull_makes_a_problem_and_keeps_no_seed(server, tmp_path):
     assert problem.tests == ({"m": "[1, 2]", "on": "True"},)
     assert (problem.evaluator.seed, problem.evaluator.timeouts["leaderboard"]) == (4, 99)
     assert problem.files["eval.py"].read_text() == "# calls custom_kernel\n"
-    server.boards[0]["deadline"] = None
+    server.boards[0]["name"] = None
     printed += pk("boards").stderr
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert str(SECRET_SEED) not in printed + written.decode(errors="replace")
@@ -173,6 +173,8 @@ def test_pull_says_how_a_built_in_problem_has_drifted(server):
         ("b", {"files": {"eval.py": "", "task.yml": ""}}),
         ("b", {"lang": "cu"}),
         ("b", {"benchmarks": []}),
+        ("b", {"files": None}),
+        ("b", {"seed": "random"}),
     ],
 )
 def test_a_board_that_cannot_be_a_problem_writes_nothing(server, name, task):

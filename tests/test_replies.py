@@ -5,9 +5,11 @@ import json
 from contextlib import suppress
 
 import endings
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from leaderboard import SECRET_SEED, board, event
+from leaderboard import SECRET_SEED, board, entry, event, submit
+from support import pk
 
 from popcorn_kit.jobs import MODES, Job
 from popcorn_kit.service import NoAnswerError
@@ -19,6 +21,9 @@ from popcorn_kit.service.verdicts import from_detail, from_events
 
 ODD = st.sampled_from([None, True, False, 0, 1, -1, 1e400, "", "true", "nan", "test", [], {}])
 MODE = st.sampled_from(MODES)
+# All that a verdict or a rank rests on, and what holds it.
+NEEDED = {"name", "id", "details", "done", "job", "status", "runs", "mode", "secret", "passed"}
+NEEDED |= {"score", "results", "test", "run", "success", "rank", "submission_score"}
 
 
 def job(mode):
@@ -109,3 +114,43 @@ def test_cases_come_in_order_with_finite_times(means):
 @given(st.integers(300, 599), st.text())
 def test_any_error_gets_a_message_with_its_status(status, words):
     assert f"HTTP {status}" in str(failure(status, words))
+
+
+@pytest.mark.parametrize("others", ["missing", None, [[]]], ids=str)
+def test_a_server_of_another_version_is_understood(server, others):
+    def dialect(content):
+        if isinstance(content, list):
+            return list(map(dialect, content))
+        if not isinstance(content, dict):
+            return content
+        needed = {key: dialect(value) for key, value in content.items() if key in NEEDED}
+        if others == "missing" or "test" in content:  # a further key there is a further run
+            return needed
+        return dict.fromkeys([*content, "new"], others) | needed
+
+    server.dialect, server.ranking = dialect, [entry(1, 9, 3, 55)]
+    assert submit("--gpu", "h100")[0] == submit("--mode", "benchmark")[0] == 0
+    assert server.seen("POST")[0].path == "/histogram_v2/H100/test"
+    assert submit("--mode", "leaderboard", "--wait", 0)[0] == 3
+    followed = json.loads(pk("submissions", "follow", 103, "--json").stdout)
+    assert (followed["run"], followed["submission"]["score_us"]) == (3, 20)
+    for command in ("boards", "submissions", "rank histogram_v2 --gpu H100", "history", "report"):
+        for done in (pk(*command.split()), pk(*command.split(), "--json")):
+            assert done.returncode == 0 and "None" not in done.stdout and "(you)" not in done.stdout
+    assert "sent no harness" in pk("pull", "histogram_v2").stderr
+    server.ending = "wrong"
+    assert submit()[0] == submit("--mode", "leaderboard")[0] == 1
+
+
+def test_one_odd_board_costs_no_other_its_commands(server):
+    server.boards += [board("odd", deadline="soon", task={"tests": "generated"})]
+    server.boards[0] |= {"deadline": None}
+    server.boards[0]["task"]["test_timeout"] = None
+    assert submit()[0] == pk("pull", "histogram_v2").returncode == 0
+
+
+def test_a_log_may_hold_numbers():
+    reply = detail("benchmark")
+    reply["runs"][0]["result"] |= {"benchmark.0.mean": 5000, "benchmark.0.message": None}
+    case = from_detail(job("benchmark"), read(Detail, reply)).phases[0].cases[0]
+    assert (case.mean_us, case.message) == (5, "")

@@ -28,11 +28,15 @@ def catch_up(job: Job) -> int | None:
     with open_history() as past:
         sent = [each for each in past.sent() if each.job.server == job.server]
     same_text = [each for each in sent if each.job.upload_sha256 == job.upload_sha256]
-    known = [each for each in same_text if each.job.id == job.id]
+    # A server that leaves out the text leaves only the id to go by.
+    candidates = same_text if job.upload_sha256 else sent
+    known = [each for each in candidates if each.job.id == job.id]
     nameless = [each for each in same_text if each.job.id is None and not each.job.is_settled]
     for each in known or [each for each in nameless if job.mode in (None, each.job.mode)]:
         if not each.job.is_settled:  # a settled one may have logs, which the server tells once
-            keep(each.run.id, replace(job, gpu=each.job.gpu, mode=each.job.mode))
+            was = each.job
+            job = replace(job, gpu=was.gpu, mode=was.mode, upload_sha256=was.upload_sha256)
+            keep(each.run.id, job)
         return each.run.id
     return None
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
@@ -18,19 +19,19 @@ from popcorn_kit.service.replies import Board, Listed, Rank
 def board_json(board: Board) -> dict[str, Any]:
     return {
         "name": board.name,
-        "deadline": board.deadline.isoformat(),
+        "deadline": _iso(board.deadline),
         "ended": board.has_ended,
         "closed": board.is_closed,
         "gpus": board.gpu_types,
-        "ranking_by": board.task.ranking_by,
+        "ranking_by": board.ranking_by,
     }
 
 
 def show_boards(console: Console, boards: Sequence[Board]) -> None:
     def row(board: Board) -> list[str]:
         state = "ended" if board.has_ended else "by invitation" if board.is_closed else "open"
-        deadline = f"{board.deadline:%Y-%m-%d %H:%M}"
-        return [board.name, state, deadline, board.task.ranking_by, " ".join(board.gpu_types)]
+        deadline = f"{board.deadline:%Y-%m-%d %H:%M}" if board.deadline else "-"
+        return [board.name, state, deadline, board.ranking_by or "-", " ".join(board.gpu_types)]
 
     heading = ["board", "state", "deadline, UTC", "score", "GPUs"]
     table(console, [heading, *map(row, boards)], indent=0, left=range(5))
@@ -52,8 +53,8 @@ def show_ranking(console: Console, board: Board, ranking: Ranking, limit: int | 
     say(console, (f"{board.name} on {ranking.gpu}", "bold"), f"  {counted(len(entries), 'user')}")
 
     def row(entry: Rank) -> list[str]:
-        user = f"{entry.user_name or entry.user_id}{' (you)' if entry is own else ''}"
-        time = local_time(entry.submission_time.isoformat())
+        user = f"{entry.user_name or entry.user_id or '-'}{' (you)' if entry is own else ''}"
+        time = _shown(_iso(entry.submission_time))
         score = micros(entry.submission_score * 1e6)
         return [str(entry.rank), score, user, time, entry.submission_name]
 
@@ -105,7 +106,7 @@ def listed_json(listed: Listed, run: Summary | None) -> dict[str, Any]:
         "id": listed.id,
         "board": listed.leaderboard_name,
         "name": listed.file_name,
-        "time": listed.submission_time.isoformat(),
+        "time": _iso(listed.submission_time),
         "done": listed.done,
         "gpu": scored and scored.gpu_type,
         "score_us": scored and (scored.score or 0) * 1e6,
@@ -116,9 +117,10 @@ def listed_json(listed: Listed, run: Summary | None) -> dict[str, Any]:
 
 def show_submissions(console: Console, submissions: Sequence[dict[str, Any]]) -> None:
     def row(each: dict[str, Any]) -> list[str]:
-        state = "ranked" if each["gpu"] else "ended" if each["done"] else "not ended"
-        score = micros(each["score_us"]) if each["gpu"] else "-"
-        words = [local_time(each["time"]), each["board"], state, each["gpu"] or "-", score]
+        is_ranked = each["score_us"] is not None
+        state = "ranked" if is_ranked else "ended" if each["done"] else "not ended"
+        score = micros(each["score_us"]) if is_ranked else "-"
+        words = [_shown(each["time"]), each["board"], state, each["gpu"] or "-", score]
         return [str(each["id"]), *words, str(each["run"] or "-"), each["file"] or each["name"]]
 
     heading = ["id", "time", "board", "state", "GPU", "score, µs", "run", "file"]
@@ -133,5 +135,13 @@ def _entry_json(entry: Rank) -> dict[str, Any]:
         "score_us": entry.submission_score * 1e6,
         "id": entry.submission_id,
         "name": entry.submission_name,
-        "time": entry.submission_time.isoformat(),
+        "time": _iso(entry.submission_time),
     }
+
+
+def _iso(time: datetime | None) -> str | None:
+    return time.isoformat() if time else None
+
+
+def _shown(time: str | None) -> str:
+    return local_time(time) if time else "-"

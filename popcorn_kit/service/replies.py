@@ -1,17 +1,21 @@
 """The shapes of the server's replies.
 
 Whatever is not named here is dropped on receipt. That is how a board's secret seed, which the
-server sends along, never gets into the kit.
+server sends along, never gets into the kit. The server's version is unknown, so only what a
+verdict or a rank rests on can make a reply unusable.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar, cast
 
-from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError, WrapValidator
+from pydantic_core import PydanticUseDefault
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.gpus import canonical_gpu
 from popcorn_kit.service.account import ID_PATTERN
 from popcorn_kit.service.failures import NoAnswerError
 
@@ -24,34 +28,61 @@ def _in_utc(time: datetime) -> datetime:
     return min(max(time.replace(tzinfo=time.tzinfo or UTC), _FIRST), _LAST).astimezone(UTC)
 
 
+def _unless_null(value: object, read: Callable[[object], object]) -> object:
+    if value is None:
+        raise PydanticUseDefault
+    return read(value)
+
+
+def _if_readable(value: object, read: Callable[[object], object]) -> object:
+    try:
+        return read(value)
+    except ValidationError:
+        raise PydanticUseDefault from None
+
+
+def _as_text(value: object, read: Callable[[object], object]) -> object:
+    return read(value if isinstance(value, str) else "" if value is None else str(value))
+
+
+# The field's default stands in for null; and for whatever cannot be read.
+Nullable = Annotated[Shape, WrapValidator(_unless_null)]
+Aside = Annotated[Shape, WrapValidator(_if_readable)]
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 Seconds = Annotated[float, Field(ge=0, lt=1e9)]
-Log = dict[str, str]
+Log = dict[str, Annotated[str, WrapValidator(_as_text)]]
 
 
 @dataclass(frozen=True)
 class Task:
-    lang: str
-    files: dict[str, str]
-    config: dict[str, Any]
-    tests: tuple[dict[str, Any], ...] = ()
-    benchmarks: tuple[dict[str, Any], ...] = ()
-    test_timeout: int = 180
-    benchmark_timeout: int = 180
-    ranked_timeout: int = 180
-    ranking_by: str = "last"
+    """Read whole or not at all, since a problem that is pulled must be the board's."""
+
+    lang: Nullable[str] = "py"
+    files: Nullable[dict[str, str]] = field(default_factory=dict)
+    config: Nullable[dict[str, Any]] = field(default_factory=dict)
+    tests: Nullable[tuple[dict[str, Any], ...]] = ()
+    benchmarks: Nullable[tuple[dict[str, Any], ...]] = ()
+    test_timeout: Nullable[int] = 180
+    benchmark_timeout: Nullable[int] = 180
+    ranked_timeout: Nullable[int] = 180
+    ranking_by: Nullable[str] = "last"
     seed: int | None = None  # the public run's
-    multi_gpu: bool = False
+    multi_gpu: Nullable[bool] = False
 
 
 @dataclass(frozen=True)
 class Board:
     name: str
-    deadline: Time
-    gpu_types: tuple[str, ...]
-    task: Task
-    description: str | None = None
-    visibility: str = "public"
+    deadline: Aside[Time | None] = None
+    gpu_types: Aside[tuple[str, ...]] = ()
+    task: Aside[Task] = field(default_factory=Task)
+    description: Aside[str | None] = None
+    visibility: Aside[str] = "public"
+
+    @property
+    def ranking_by(self) -> str | None:
+        """None if the server has not told how it scores."""
+        return self.task.ranking_by if self.task.benchmarks else None
 
     @property
     def is_closed(self) -> bool:
@@ -59,10 +90,12 @@ class Board:
 
     @property
     def has_ended(self) -> bool:
-        return self.deadline < datetime.now(UTC)
+        return self.deadline is not None and self.deadline < datetime.now(UTC)
 
     def gpu(self, name: str) -> str:
         """The board's spelling of a GPU's name."""
+        if not self.gpu_types:  # the server will tell if it is wrong
+            return canonical_gpu(name) or name
         for gpu in self.gpu_types:
             if gpu.lower() == name.lower():
                 return gpu
@@ -73,55 +106,59 @@ class Board:
 @dataclass(frozen=True)
 class Rank:
     rank: int
-    submission_id: int
-    submission_name: str
-    submission_time: Time
     submission_score: Seconds
-    user_id: int | str
-    user_name: str | None = None
+    submission_id: Aside[int | None] = None
+    submission_name: Aside[str] = ""
+    submission_time: Aside[Time | None] = None
+    user_id: Aside[int | str | None] = None
+    user_name: Aside[str | None] = None
+
+    def is_by(self, user_id: int | str | None) -> bool:
+        """One route gives a user's id as a number, and another as text."""
+        return user_id is not None and str(user_id) == str(self.user_id)
 
 
 @dataclass(frozen=True)
 class Score:
-    gpu_type: str
-    score: Seconds | None = None
+    gpu_type: Aside[str | None] = None
+    score: Aside[Seconds | None] = None
 
 
 @dataclass(frozen=True)
 class Listed:
     id: int
-    leaderboard_name: str
-    file_name: str
-    submission_time: Time
-    done: StrictBool
-    runs: tuple[Score, ...] = ()
+    leaderboard_name: Aside[str] = ""
+    file_name: Aside[str] = ""
+    submission_time: Aside[Time | None] = None
+    done: Aside[bool] = False
+    runs: Aside[tuple[Score, ...]] = ()
 
 
 @dataclass(frozen=True)
 class PolledRun:
     mode: str
     secret: StrictBool
-    runner: str
     passed: StrictBool
     score: Seconds | None = None
-    result: Log | None = None
+    runner: Aside[str | None] = None
+    result: Aside[Log] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class JobState:
     status: str | None = None  # None for a submission that came by the event route
-    error: str | None = None
+    error: Aside[str | None] = None
 
 
 @dataclass(frozen=True)
 class Detail:
-    id: int
-    leaderboard_name: str
-    user_id: int | str
     done: StrictBool
-    code: str
-    runs: tuple[PolledRun, ...]
+    runs: Nullable[tuple[PolledRun, ...]] = ()
     job: JobState | None = None
+    id: Aside[int | None] = None
+    leaderboard_name: Aside[str] = ""
+    user_id: Aside[int | str | None] = None
+    code: Aside[str | None] = None
 
 
 @dataclass(frozen=True)
@@ -137,37 +174,37 @@ class Numbered:
 @dataclass(frozen=True)
 class Accepted:
     details: Numbered
-    runner_queue: Queue | None = None
+    runner_queue: Aside[Queue | None] = None
 
 
 @dataclass(frozen=True)
 class Process:
     success: StrictBool
-    exit_code: int
-    passed: StrictBool = False
-    stdout: str = ""
-    stderr: str = ""
-    result: Log = field(default_factory=dict)
+    passed: Nullable[StrictBool] = False
+    exit_code: Aside[int | None] = None
+    stdout: Aside[str] = ""
+    stderr: Aside[str] = ""
+    result: Aside[Log] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Trace:
-    trace: str | None = None  # a zip file in base64
-    download_url: str | None = None
+    trace: Aside[str | None] = None  # a zip file in base64
+    download_url: Aside[str | None] = None
 
 
 @dataclass(frozen=True)
 class Evaluation:
     run: Process | None = None
-    compilation: Process | None = None
-    profile: Trace | None = None
+    compilation: Aside[Process | None] = None
+    profile: Aside[Trace | None] = None
 
 
 @dataclass(frozen=True)
 class Full:
     success: StrictBool  # of the runner, not of the submission
-    runs: dict[str, Evaluation]
-    error: str | None = None
+    runs: Nullable[dict[str, Evaluation]] = field(default_factory=dict)
+    error: Aside[str | None] = None
 
 
 @dataclass(frozen=True)
@@ -177,9 +214,9 @@ class ResultEvent:
 
 @dataclass(frozen=True)
 class ErrorEvent:
-    detail: str
-    status_code: int = 500
-    raw_error: str = ""
+    detail: Aside[str] = ""
+    status_code: Aside[int] = 500
+    raw_error: Aside[str] = ""
 
 
 @dataclass(frozen=True)
@@ -190,7 +227,7 @@ class NewLogin:
 @dataclass(frozen=True)
 class Done:
     status: Literal["ok"]
-    leaderboards: tuple[str, ...] = ()
+    leaderboards: Aside[tuple[str, ...]] = ()
 
 
 _adapter = functools.cache(TypeAdapter)

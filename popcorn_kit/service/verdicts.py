@@ -34,8 +34,8 @@ _NO_RUN = "The runner failed or the job was cancelled, so there is no result. Su
 def from_detail(job: Job, detail: Detail) -> Job:
     state = detail.job or JobState()
     runs = sorted(detail.runs, key=_order)
-    phases = tuple(_phase(run.mode, run.passed, run.result or {}, run.secret) for run in runs)
-    gpu = job.gpu or next((run.runner for run in runs), None)
+    phases = tuple(_phase(run.mode, run.passed, run.result, run.secret) for run in runs)
+    gpu = job.gpu or next((run.runner for run in runs if run.runner), None)
     job = replace(job, gpu=gpu, mode=job.mode or _mode_of(phases), phases=phases)
     if not detail.done and state.status not in _BAD_ENDS:
         return replace(job, verdict="pending", reason=_SOUND.get(state.status) or f"{state.status}")

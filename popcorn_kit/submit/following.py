@@ -20,7 +20,7 @@ _LOST_POLLS = 8  # in a row, each with its own retries
 def look_up(client: Client, number: int) -> Job:
     """What the server tells of any of the user's submissions."""
     detail = client.submission(number)
-    digest = hashlib.sha256(detail.code.encode()).hexdigest()
+    digest = "" if detail.code is None else hashlib.sha256(detail.code.encode()).hexdigest()
     job = Job(client.url, detail.leaderboard_name, None, None, digest, number)
     return _read(client, job, detail)
 
@@ -51,7 +51,7 @@ def follow(
 def with_estimate(job: Job, board: Board) -> Job:
     """The server gives no score in benchmark mode, but the board's rule does."""
     means = [case.mean_us or 0 for phase in job.phases for case in phase.cases]
-    combine = RANKINGS.get(board.task.ranking_by)
+    combine = RANKINGS.get(board.ranking_by or "")
     if (job.mode, job.verdict) == ("benchmark", "pass") and combine and means and all(means):
         return replace(job, score_us=combine(means))
     return job
@@ -61,7 +61,7 @@ def _read(client: Client, job: Job, detail: Detail, board: Board | None = None) 
     job = from_detail(job, detail)
     try:
         if (job.mode, job.verdict) == ("leaderboard", "pass"):
-            return _with_rank(client, job, str(detail.user_id))
+            return _with_rank(client, job, detail.user_id)
         if (job.mode, job.verdict) == ("benchmark", "pass"):
             return with_estimate(job, board or client.board(job.board))
     except KitError as error:  # the verdict is proven without it
@@ -69,9 +69,9 @@ def _read(client: Client, job: Job, detail: Detail, board: Board | None = None) 
     return job
 
 
-def _with_rank(client: Client, job: Job, user: str) -> Job:
+def _with_rank(client: Client, job: Job, user: int | str | None) -> Job:
     ranking = client.ranking(job.board, job.gpu or "")
-    best = next((entry for entry in ranking if str(entry.user_id) == user), None)
+    best = next((e for e in ranking if e.submission_id == job.id or e.is_by(user)), None)
     if best is None:
         return _noted(job, f"The ranking does not list you yet. See `pk rank {job.board}`.")
     if best.submission_id == job.id:

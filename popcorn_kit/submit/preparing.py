@@ -120,7 +120,7 @@ def _stops(finding: Finding, order: Order) -> bool:
 
 def _open_board(client: Client, name: str) -> Board:
     board = client.board(name)
-    if board.deadline < datetime.now(UTC) - _CLOCK_ERROR:
+    if board.deadline and board.deadline < datetime.now(UTC) - _CLOCK_ERROR:
         day = f"{board.deadline:%Y-%m-%d}"
         raise RefusedError(f"{board.name} has ended, on {day}, for tests too. See `pk boards`.")
     return board
