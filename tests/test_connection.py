@@ -55,6 +55,7 @@ def test_a_read_is_tried_three_times(server, broken):
         (error(404, "Not Found"), "Check POPCORN_API_URL"),
         ((307, b""), "Check POPCORN_API_URL"),
         ((200, repeat(bytes(1 << 20))), "too large"),
+        ((307, repeat(bytes(1 << 20), 100)), "too large"),
     ],
 )
 def test_some_replies_are_not_worth_another_try(server, reply, message):
@@ -78,6 +79,12 @@ def test_an_unreachable_server(server, monkeypatch, closed_port):
     done = pk("submit", write("k.py", HISTOGRAM, HEADER))
     assert done.returncode == 2 and "Nothing was submitted" in done.stderr
     assert f"Cannot reach http://127.0.0.1:{closed_port}: Connection refused" in done.stderr
+
+
+def test_a_missing_ca_bundle_is_named(server, monkeypatch):
+    monkeypatch.setenv("POPCORN_API_URL", server.url.replace("http", "https"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "gone.pem")
+    assert "gone.pem" in pk("boards").stderr
 
 
 def test_an_upload_that_never_left_says_so(server):

@@ -18,6 +18,7 @@ _TROUBLE = (OSError, urllib3.exceptions.HTTPError)  # those of requests are OSEr
 _BEFORE_SENDING = (
     urllib3.exceptions.ConnectTimeoutError,  # also a closed port, and an unknown name
     requests.exceptions.InvalidURL,
+    requests.exceptions.InvalidSchema,  # of a proxy
     ssl.SSLCertVerificationError,
 )
 
@@ -68,6 +69,7 @@ class Transport:
                 timeout=(self.pace.connect, silence),
                 allow_redirects=False,
                 stream=True,
+                hooks={"response": _forget_location},
                 **content,
             ) as reply:
                 body = _bounded(reply, deadline, limit)
@@ -87,6 +89,8 @@ class Transport:
     def _lost(self, error: BaseException, silence: float) -> NoAnswerError:
         causes = list(_causes(error))
         reason = getattr(causes[-1], "strerror", None)
+        if type(causes[-1]) is OSError:  # as for a proxy's refusal, or a missing CA bundle
+            reason = reason or str(causes[-1])
         if any(isinstance(each, _BEFORE_SENDING) for each in causes):
             remedy = "Check the network and POPCORN_API_URL."
             message = f"Cannot reach {self.url}: {reason or causes[-1]}. {remedy}"
@@ -94,6 +98,11 @@ class Transport:
         if any(isinstance(each, TimeoutError) for each in causes):
             return NoAnswerError(f"{self.url} was silent for {silence:g} s.")
         return NoAnswerError(f"The connection to {self.url} broke: {reason or 'it ended early'}.")
+
+
+def _forget_location(reply: requests.Response, **_: object) -> None:
+    """Even a redirect that it will not follow, requests parses and reads without any bound."""
+    reply.headers.pop("Location", None)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
