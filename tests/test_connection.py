@@ -144,7 +144,7 @@ def test_broken_events_are_no_pass(server, impatient, kind):
 
 
 def test_following_outlasts_an_outage_and_then_says_how_to_go_on(server):
-    server.fault(POLL, *[(503, b"")] * 10)
+    server.fault(POLL, *[(503, b""), (429, b"")] * 5)
     assert submit(*RANKED)[0] == 0
     server.fault(POLL, *[None] * 99)
     code, answer = submit(*RANKED)

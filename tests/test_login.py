@@ -32,7 +32,7 @@ def confirm_later(server, file):
         server.ids = {NEW_ID}
         return reply
 
-    server.fault(PROBE, confirm, *[None] * 4)
+    server.fault(PROBE, confirm, *[None, (429, b"")] * 2)
 
 
 def state_in(text):

@@ -11,7 +11,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.service import replies
 from popcorn_kit.service.account import saved_id, server_url
 from popcorn_kit.service.events import events
-from popcorn_kit.service.failures import NoAnswerError
+from popcorn_kit.service.failures import NoAnswerError, RefusedError
 from popcorn_kit.service.replies import Board, Detail, Listed, Rank, Shape, parse
 from popcorn_kit.service.transport import Transport
 
@@ -114,11 +114,19 @@ class Client:
         pauses = list(self.pace.pauses)
         while True:
             try:
-                return parse(shape, self.transport.exchange("GET", path, params=query))
+                return parse(shape, self._read(path, query))
             except NoAnswerError as error:
                 if not (error.may_pass and pauses):
                     raise
             time.sleep(pauses.pop(0))
+
+    def _read(self, path: str, query: dict[str, Any]) -> bytes:
+        try:
+            return self.transport.exchange("GET", path, params=query)
+        except RefusedError as error:
+            if error.status == 429:  # no quota applies to a read, so this is a passing throttle
+                raise NoAnswerError(str(error)) from None
+            raise
 
 
 def anonymous() -> Client:
