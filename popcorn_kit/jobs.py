@@ -44,7 +44,7 @@ class Job:
     server: str
     board: str
     gpu: str | None  # the server does not tell it until there is a run
-    mode: str | None  # likewise
+    mode: str | None  # nor this: it follows from the runs, once the job has ended
     upload_sha256: str
     id: int | None = None
     verdict: JobVerdict = "unknown"

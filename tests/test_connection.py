@@ -163,6 +163,22 @@ def test_a_job_that_is_still_running_is_no_pass(server):
     assert pk("submissions", "follow", 101).returncode == 0
 
 
+def only_the_test_run(**changes):
+    return lambda reply: (200, reply[1] | {"runs": reply[1]["runs"][3:4]} | changes)
+
+
+def test_the_first_run_of_a_ranked_job_is_not_taken_for_a_test(server):
+    server.waits = []
+    server.fault(POLL, only_the_test_run(done=False))
+    done = pk("submissions", "follow", server.store(mode="leaderboard"), "--json")
+    job = json.loads(done.stdout)["submission"]
+    assert (job["mode"], job["score_us"]) == ("leaderboard", 20)
+    submit(*RANKED, "--wait", 0)
+    server.fault(POLL, only_the_test_run())
+    assert pk("submissions", "show", 102).returncode == 1
+    assert "102: leaderboard on H100, fail" in pk("history").stdout
+
+
 @pytest.mark.parametrize(
     ("mode", "route", "advice"),
     [

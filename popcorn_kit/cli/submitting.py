@@ -97,7 +97,7 @@ def submissions(
         found = client.submissions(board, limit)
         if board and not found:  # which is also the answer to a misspelt name
             found = client.submissions(client.board(board).name, limit)
-    runs = {each.job.id: each.run for each in submitted() if each.job.server == client.url}
+    runs = {each.job.id: each.run for each in submitted(client.url)}
     rows = [listed_json(each, runs.get(each.id)) for each in found]
     if json:
         print(document(submissions=rows))
@@ -121,14 +121,15 @@ def follow(
     json: JsonOption = False,
 ) -> None:
     """Wait for one to end, and show it."""
-    from popcorn_kit.cli.tracking import Tracker
+    from popcorn_kit.cli.tracking import Tracker, submitted
     from popcorn_kit.service import connect
     from popcorn_kit.submit import follow, look_up
 
     json = json or context.obj
     with talking(json):
         client = connect()
-        job = look_up(client, number)
+        modes = {each.job.id: each.job.mode for each in submitted(client.url)}
+        job = look_up(client, number, modes.get(number))
         Tracker(None, json, job=job).conclude(lambda observe: follow(client, job, wait, observe))
 
 

@@ -97,11 +97,11 @@ class Tracker:
         return next((each for each in submitted() if each.run.id == run), None)
 
 
-def submitted() -> list[Sent]:
+def submitted(server: str | None = None) -> list[Sent]:
     """Damage to these records costs no list its other columns."""
     try:
         with open_history() as past:
-            return past.sent()
+            return [each for each in past.sent() if server in (None, each.job.server)]
     except StoreError as error:
         warn(str(error))
         return []

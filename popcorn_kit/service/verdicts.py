@@ -36,9 +36,11 @@ def from_detail(job: Job, detail: Detail) -> Job:
     runs = sorted(detail.runs, key=_order)
     phases = tuple(_phase(run.mode, run.passed, run.result, run.secret) for run in runs)
     gpu = job.gpu or next((run.runner for run in runs if run.runner), None)
-    job = replace(job, gpu=gpu, mode=job.mode or _mode_of(phases), phases=phases)
+    job = replace(job, gpu=gpu, phases=phases)
     if not detail.done and state.status not in _BAD_ENDS:
         return replace(job, verdict="pending", reason=_SOUND.get(state.status) or f"{state.status}")
+    # Only now: the first runs of a ranked job look like a whole test.
+    job = replace(job, mode=job.mode or _mode_of(phases))
     if state.status not in _SOUND:
         ending = _BAD_ENDS.get(state.status or "", f"The job ended as {state.status!r}")
         told = meaning_of(state.error or "") or _sentence(ending, state.error)

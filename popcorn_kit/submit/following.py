@@ -17,11 +17,11 @@ Observer: TypeAlias = Callable[[Job], None]
 _LOST_POLLS = 8  # in a row, each with its own retries
 
 
-def look_up(client: Client, number: int) -> Job:
-    """What the server tells of any of the user's submissions."""
+def look_up(client: Client, number: int, mode: str | None = None) -> Job:
+    """What the server tells of any submission. Without `mode`, its runs must tell which it was."""
     detail = client.submission(number)
     digest = "" if detail.code is None else hashlib.sha256(detail.code.encode()).hexdigest()
-    job = Job(client.url, detail.leaderboard_name, None, None, digest, number)
+    job = Job(client.url, detail.leaderboard_name, None, mode, digest, number)
     return _read(client, job, detail)
 
 
