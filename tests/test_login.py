@@ -1,6 +1,7 @@
 """`pk login`, and the file that is shared with popcorn-cli."""
 
 import base64
+import errno
 import json
 import re
 import stat
@@ -79,6 +80,18 @@ def test_a_working_login_is_replaced_only_when_asked_and_confirmed(server, file,
     assert stat.S_IMODE(target.stat().st_mode) == 0o600
 
 
+def test_a_file_that_is_mounted_is_written_in_place(server, file, monkeypatch):
+    def busy(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    monkeypatch.setattr(Path, "replace", busy)
+    file.write_text(f"cli_id: {USER_ID}\ntheme: dark\n")
+    server.ids = {NEW_ID}
+    assert pk("login", "--reset").returncode == 0
+    assert file.read_text() == f"cli_id: {NEW_ID}\ntheme: dark\n"
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
 def test_a_stale_login_stops_a_submission_but_not_a_public_ranking(server):
     server.ids.clear()
     code, answer = submit()
@@ -101,7 +114,15 @@ def test_the_file_as_editors_save_it(server, file, saved):
 
 @pytest.mark.parametrize(
     "form",
-    ["cli_id:{}", "cli_id: [{}", "cli_id: {}\0", "cli_id: {} é", "CLI_ID: {}", "{}" * 2000],
+    [
+        "cli_id:{}",
+        "cli_id: [{}",
+        "cli_id: {}\0",
+        "cli_id: {} é",
+        "CLI_ID: {}",
+        "cli_id: !!bool {}",
+        "{}" * 2000,
+    ],
     ids=lambda form: form[:12],
 )
 def test_a_broken_file_is_named_but_never_quoted_or_replaced_unasked(server, file, form):

@@ -1,5 +1,6 @@
 """The server's address and the user's id, both shared with popcorn-cli."""
 
+import errno
 import os
 import re
 import tempfile
@@ -49,17 +50,25 @@ def saved_id() -> str | None:
 
 
 def save_id(cli_id: str) -> None:
-    """The file is private from its first byte, and whole at every moment."""
+    """The file is private from its first byte, and where it can be replaced, always whole."""
     try:
         others = _settings()
-    except KitError:
+    except (KitError, OSError):
         others = {}
+    text = yaml.safe_dump({**others, "cli_id": cli_id}, sort_keys=False)
     path = account_path().resolve()
     with tempfile.TemporaryDirectory(prefix=".popcorn-", dir=path.parent) as folder:
         draft = Path(folder, path.name)
         draft.touch(0o600)
-        draft.write_text(yaml.safe_dump({**others, "cli_id": cli_id}, sort_keys=False))
-        draft.replace(path)
+        draft.write_text(text)
+        try:
+            draft.replace(path)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            # A file that is mounted into a container can only be written in place.
+            path.chmod(0o600)
+            path.write_text(text)
 
 
 def _settings() -> dict[str, Any]:
@@ -68,9 +77,10 @@ def _settings() -> dict[str, Any]:
         return {}
     if path.stat().st_size > _MAX_BYTES:
         raise KitError(f"{path} is far larger than a login. {_REMEDY}")
+    saved = path.read_bytes()
     try:
-        content = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, ValueError, RecursionError):  # their words would quote the id
+        content = yaml.safe_load(saved)
+    except Exception:  # a tag can raise any kind, and the words would quote the id
         raise KitError(f"{path} is not valid YAML. {_REMEDY}") from None
     if not isinstance(content, dict | None):
         raise KitError(f"{path} must have the line `cli_id: ID`. {_REMEDY}")
