@@ -1,10 +1,11 @@
 """The profiles that the server sends."""
 
+import zipfile
 from pathlib import Path
 
 import pytest
-from endings import zipped
-from leaderboard import submit
+from endings import last_event, zipped
+from leaderboard import event, submit
 from support import HEADER, HISTOGRAM
 
 from popcorn_kit.submit import profiles
@@ -25,8 +26,9 @@ def test_profiles_are_unpacked(server):
         (zipped({"zeros": bytes(2000)}), "it has over"),
         (zipped({"a": "a" * 100})[:60], "not a zip file"),
         ("é", "ASCII"),
+        (zipped({"a": "a"}, zipfile.ZIP_BZIP2), "another method"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_profile_writes_nothing_but_its_report(server, monkeypatch, trace, reason):
     monkeypatch.setattr(profiles, "MAX_UNPACKED_BYTES", 1000)
@@ -41,3 +43,11 @@ def test_a_profile_that_was_lost_with_the_connection_is_no_pass(server):
     server.fault("POST", lambda reply: None)
     code, answer = submit("--mode", "profile")
     assert code == 1 and "its profiles were lost" in answer["submission"]["reason"]
+
+
+def test_each_case_needs_its_profile(server):
+    kind, data = last_event("profile", "pass", server.trace)
+    data["results"][0]["runs"]["profile.1"] = {"run": {"success": True, "passed": True}}
+    server.fault("POST", (200, event(kind, data)))
+    code, answer = submit("--mode", "profile")
+    assert code == 1 and "no profile of case 1" in answer["submission"]["reason"]

@@ -4,7 +4,6 @@ import base64
 import io
 import tempfile
 import zipfile
-import zlib
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path, PureWindowsPath
@@ -14,8 +13,8 @@ from popcorn_kit.paths import make_state_folder
 from popcorn_kit.service.replies import Evaluation, Full
 
 MAX_UNPACKED_BYTES, MAX_FILES = 2 << 30, 1000
-# Those of zipfile for an unknown method and for a password are RuntimeErrors.
-_BROKEN = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+# With any other method, zipfile inflates a member whole before it holds it against its size.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
@@ -26,6 +25,7 @@ def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
     notes, troubles = [], []
     root = output
     for index, evaluation in enumerate(full.runs.values()):
+        link = evaluation.profile and evaluation.profile.download_url
         try:
             root = root or _new_folder()
             folder = root / f"case-{index}"
@@ -33,13 +33,13 @@ def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
             try:
                 _unpack(evaluation, folder)
             finally:
-                files += sorted(path for path in folder.rglob("*") if path.is_file())
-        except _BROKEN as error:
+                files += (own := sorted(path for path in folder.rglob("*") if path.is_file()))
+            if not (own or link):
+                troubles.append(f"The server sent no profile of case {index}.")
+        except Exception as error:  # a damaged archive can raise any kind
             troubles.append(f"The profile of case {index} could not be unpacked: {error}.")
-        if evaluation.profile and evaluation.profile.download_url:
-            notes.append(f"Case {index} can be downloaded from {evaluation.profile.download_url}")
-    if not (files or notes or troubles):
-        troubles.append("The server sent no profile.")
+        if link:
+            notes.append(f"Case {index} can be downloaded from {link}")
     if troubles and job.verdict == "pass":
         job = replace(job, verdict="fail", reason=troubles.pop(0))
     return replace(job, files=tuple(map(str, files)), notes=(*job.notes, *troubles, *notes))
@@ -66,4 +66,6 @@ def _unpack(evaluation: Evaluation, folder: Path) -> None:
             path = PureWindowsPath(member.filename)  # which knows both kinds of slash
             if path.anchor or ".." in path.parts:
                 raise ValueError(f"{member.filename[:200]!r} would lie outside its folder")
+            if member.compress_type not in _METHODS:
+                raise ValueError("it is compressed by another method than deflate")
         archive.extractall(folder / "trace")
