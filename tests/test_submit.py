@@ -144,7 +144,7 @@ def test_a_local_pass_or_not_run_goes_on(server, verdict):
 )
 def test_what_the_server_would_refuse_is_never_sent(server, text, code):
     status, answer = submit(*RANKED, text=HEADER + text)
-    assert (status, answer["submission"], server.requests) == (1, None, [])
+    assert (status, answer["submission"], answer["next"], server.requests) == (1, None, None, [])
     assert code in codes(answer["results"][0])
 
 

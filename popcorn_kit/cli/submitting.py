@@ -69,7 +69,7 @@ def submit(
     local = {"results": [result_json(result)]}
     if ready is None:
         if json:
-            print(document(verdict="fail", submission=None, run=run, **local))
+            print(document(verdict="fail", submission=None, run=run, next=None, **local))
         else:
             say(out, ("Nothing was submitted.", "bold red"), " Mend the errors above first.")
         raise typer.Exit(common.FAILED)
