@@ -70,7 +70,7 @@ def pack(
     if result.verdict == "fail":
         return Packed(None, chosen, result, checked)
     write_whole(target, text.encode())
-    notes = () if is_tensara else _notes(submission, chosen, gpu)
+    notes = () if is_tensara else destination_notes(submission, chosen, gpu)
     return Packed(target, chosen, result, checked, notes)
 
 
@@ -92,7 +92,7 @@ def mended(submission: Submission, gpu: str) -> Submission:
     return replace(packed, adapter=None) if submission.problem.board else packed
 
 
-def _notes(submission: Submission, chosen: str, asked: str | None) -> tuple[str, ...]:
+def destination_notes(submission: Submission, chosen: str, asked: str | None) -> tuple[str, ...]:
     notes = []
     if not asked and len(submission.named_gpus) != 1:
         named = " and ".join(submission.named_gpus) or "no GPU"

@@ -15,7 +15,7 @@ from popcorn_kit.gpus import canonical_gpu
 from popcorn_kit.jobs import DEFAULT_WAIT, MODES, UPLOAD_NAME
 from popcorn_kit.live import drift
 from popcorn_kit.options import Options
-from popcorn_kit.pack import mended
+from popcorn_kit.pack import destination_notes, mended
 from popcorn_kit.records import Result
 from popcorn_kit.rules import apply_rules
 from popcorn_kit.service import Client, RefusedError, connect
@@ -130,9 +130,7 @@ def _notes(submission: Submission, order: Order, board: Board, gpu: str) -> tupl
     named = (each.values[:1] for each in submission.directives if each.key == "leaderboard")
     others = {name for names in named for name in names if name.lower() != board.name.lower()}
     notes = [f"The header names {name}, but this goes to {board.name}." for name in others]
-    if not order.gpu and len(submission.named_gpus) != 1:
-        gpus = " and ".join(submission.named_gpus) or "no GPU"
-        notes.append(f"The header names {gpus}, so this is for {gpu}. --gpu chooses another.")
+    notes += destination_notes(submission, gpu, order.gpu)
     if drift(submission.problem, board):
         notes.append(f"The board's cases are not those checked here. See `pk pull {board.name}`.")
     return tuple(notes)
