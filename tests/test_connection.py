@@ -200,3 +200,14 @@ def test_ctrl_c_says_how_to_find_the_job(server, mode, route, advice):
 def test_the_servers_words_stay_text_and_never_show_the_id(server):
     server.fault("GET", error(400, f"[bold]\x1b[2J bad header {USER_ID}"))
     assert "[bold]\\x1b[2J bad header [your id]" in pk("submissions").stderr
+
+
+@pytest.mark.parametrize("ending", ["launcher-error", "runner-down"])
+@pytest.mark.parametrize("mode", ["test", "benchmark"])
+def test_a_jobs_error_never_shows_the_id(server, mode, ending):
+    server.ending = ending
+    server.dialect = lambda content: json.loads(
+        json.dumps(content).replace("machine", f"machine of {USER_ID}")
+    )
+    code, answer = submit("--mode", mode)
+    assert code == 1 and USER_ID not in str(answer) + pk("history", "show", 1).stdout

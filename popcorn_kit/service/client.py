@@ -11,7 +11,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.service import replies
 from popcorn_kit.service.account import saved_id, server_url
 from popcorn_kit.service.events import events
-from popcorn_kit.service.failures import NoAnswerError, RefusedError
+from popcorn_kit.service.failures import NoAnswerError, RefusedError, failure
 from popcorn_kit.service.replies import Board, Detail, Listed, Rank, Shape, parse
 from popcorn_kit.service.transport import Transport
 
@@ -98,15 +98,16 @@ class Client:
         pieces = self.transport.pieces(
             "POST", upload.path, seconds, _MAX_EVENT_BYTES, files=upload.files
         )
-        for name, data in events(pieces):
+        for name, sent in events(pieces):
+            data = self.transport.without_id(sent)
             if name == "result":
                 return parse(replies.ResultEvent, data).results[0]
             if name == "error":
                 error = parse(replies.ErrorEvent, data)
                 words = ": ".join(filter(None, (error.detail, error.raw_error)))
                 if error.status_code < 500:
-                    raise self.transport.failure(error.status_code, words)
-                return replies.Full(False, {}, self.transport.without_id(words))
+                    raise failure(error.status_code, words)
+                return replies.Full(False, {}, words)
             on_status()
         raise NoAnswerError("The server's reply ended before the result.")
 

@@ -11,9 +11,10 @@ import requests
 import urllib3
 
 from popcorn_kit import __version__
-from popcorn_kit.service.failures import NoAnswerError, RefusedError, failure
+from popcorn_kit.service.failures import NoAnswerError, failure
 
 MAX_REPLY_BYTES = 64 << 20
+_SHORTEST_SECRET = 16  # a made-up id such as "test" is also a word of the replies
 _TROUBLE = (OSError, urllib3.exceptions.HTTPError)  # those of requests are OSErrors
 _BEFORE_SENDING = (
     urllib3.exceptions.ConnectTimeoutError,  # also a closed port, and an unknown name
@@ -50,7 +51,8 @@ class Transport:
     pace: Pace = field(default_factory=lambda: PACE)
 
     def exchange(self, method: str, path: str, **content: Any) -> bytes:
-        return b"".join(self.pieces(method, path, self.pace.whole_reply, **content))
+        pieces = self.pieces(method, path, self.pace.whole_reply, **content)
+        return self.without_id(b"".join(pieces))
 
     def pieces(
         self, method: str, path: str, seconds: float, limit: int = MAX_REPLY_BYTES, **content: Any
@@ -74,17 +76,16 @@ class Transport:
             ) as reply:
                 body = _bounded(reply, deadline, limit)
                 if not 200 <= reply.status_code < 300:
-                    raise self.failure(reply.status_code, _words(b"".join(body)))
+                    raise failure(reply.status_code, _words(self.without_id(b"".join(body))))
                 yield from body
         except _TROUBLE as error:
             raise self._lost(error, silence) from None
 
-    def failure(self, status: int, words: str) -> RefusedError | NoAnswerError:
-        return failure(status, self.without_id(words))
-
-    def without_id(self, words: str) -> str:
-        """An error may quote the request's headers."""
-        return words.replace(self.cli_id, "[your id]") if self.cli_id else words
+    def without_id(self, body: bytes) -> bytes:
+        """An error, wherever in a reply it stands, may quote the request's headers."""
+        if self.cli_id is None or len(self.cli_id) < _SHORTEST_SECRET:
+            return body
+        return body.replace(self.cli_id.encode(), b"[your id]")
 
     def _lost(self, error: BaseException, silence: float) -> NoAnswerError:
         causes = list(_causes(error))
