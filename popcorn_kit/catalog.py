@@ -23,7 +23,7 @@ from popcorn_kit.problem.registry import (
 )
 
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://.+|\w[\w.-]*@\w[\w.-]*:.+")
-_NEW_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_NEW_NAME = re.compile(r"(?!(?:add|new|remove|show)$)[a-z0-9][a-z0-9_-]{0,63}")
 _GIT_SECONDS = 600
 
 
@@ -49,7 +49,7 @@ def add(source: str) -> Listing:
         place = _cloned(source)
     else:
         place = Path(source).resolve()
-        place = place.parent if place.name == "task.yml" and place.exists() else place
+        place = place.parent if place.suffix in (".yml", ".yaml") and place.is_file() else place
         if not (source and place.exists()):
             raise KitError(f"There is no {source!r}. Name a folder, a .py file or a git URL.")
     found = _usable(place, source)
@@ -62,13 +62,7 @@ def remove(source: str) -> Path:
     """Forget a place, named as it was added or by a problem that is all it holds."""
     named = _clone_folder(source) if _GIT_URL.fullmatch(source) else Path(source).resolve()
     with changing_places() as places:
-        holding = [p for p in places if any(entry.answers_to(source) for entry in entries_in(p))]
-        alone = [place for place in holding if len(entries_in(place)) == 1]
-        place = named if named in places else next(iter(alone), None)
-        if place is None:
-            others = ", ".join(map(str, holding or places))
-            remedy = f"Name one that was: {others}." if others else "Nothing has been added."
-            raise KitError(f"{source!r} was not added by itself. {remedy}")
+        place = named if named in places else _sole_holder(source, places)
         places.remove(place)
     return place
 
@@ -77,7 +71,8 @@ def create(folder: Path) -> Listing:
     """Write a problem that already works, and register it."""
     if not _NEW_NAME.fullmatch(folder.name):
         raise KitError(
-            f"{folder.name!r} cannot be a name. Use up to 64 lower-case letters, digits, _ or -."
+            f"{folder.name!r} cannot be a name. Use up to 64 lower-case letters, digits, _ or -, "
+            "and no subcommand of `pk problems`."
         )
     if os.path.lexists(folder):
         raise KitError(f"{folder} already exists. Choose another name, or `pk problems add` it.")
@@ -87,6 +82,17 @@ def create(folder: Path) -> Listing:
     for file in (*pattern.glob("*.*"), data_folder("problems") / "utils.py"):
         write_whole(folder / file.name, file.read_bytes())
     return add(str(folder))
+
+
+def _sole_holder(name: str, places: list[Path]) -> Path:
+    for place in places:
+        entries = entries_in(place)
+        if any(entry.answers_to(name) for entry in entries):
+            if len(entries) > 1:
+                raise KitError(f"{name} came with others. Name their folder to forget all: {place}")
+            return place
+    remedy = f"These were: {', '.join(map(str, places))}." if places else "Nothing has been."
+    raise KitError(f"{name!r} was never added. {remedy}")
 
 
 def _usable(place: Path, source: str) -> Listing:

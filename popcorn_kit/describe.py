@@ -23,6 +23,6 @@ def describe(problem: Problem) -> Description:
     with open_link(problem, Options(device=None if problem.evaluator else "cpu")) as link:
         if obstacle := find_obstacle(link) if problem.evaluator else None:
             return Description(problem, link.contract, p.Described((), ()), (), obstacle.message)
-        shapes = link.query(p.Describe(problem.tests[0]), p.Described)
+        shapes = link.query(p.Describe(problem.tests[0], problem.has_contract), p.Described)
         cases = () if problem.evaluator else link.inspect((*problem.tests, *problem.benchmarks))
         return Description(problem, link.contract, shapes, cases)

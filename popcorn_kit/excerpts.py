@@ -3,12 +3,12 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.reach import local_name, reached
 from popcorn_kit.rules.content import BANNED_WORD
 
 _TREE_MAP = "from torch.utils._pytree import tree_map_only"
@@ -57,10 +57,7 @@ def excerpt(path: Path, name: str) -> Excerpt | None:
             statements = ast.parse(text).body
     except (SyntaxError, ValueError) as error:
         raise KitError(f"{path} is not valid Python: {error}. Mend it first.") from None
-    needed, kept = {name}, set()
-    while more := [s for s in statements if s not in kept and needed & set(_bound(s))]:
-        kept.update(more)
-        needed.update(*map(_used, more))
+    kept, needed = reached(statements, name)
     if not kept:
         return None
     lines, imports, body = text.split("\n"), [], ""
@@ -81,34 +78,6 @@ def excerpt(path: Path, name: str) -> Excerpt | None:
 def _import_line(statement: ast.Import | ast.ImportFrom, needed: set[str]) -> list[str]:
     is_future = getattr(statement, "module", None) == "__future__"
     statement.names = [
-        alias for alias in statement.names if is_future or _local_name(alias) in {"*", *needed}
+        alias for alias in statement.names if is_future or local_name(alias) in {"*", *needed}
     ]
     return [ast.unparse(statement)] if statement.names else []
-
-
-def _bound(node: ast.AST) -> Iterator[str]:
-    """The module's names that a statement gives a value."""
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        yield node.name
-    elif isinstance(node, ast.alias):
-        yield _local_name(node)
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        yield node.id
-    elif not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
-        for child in ast.iter_child_nodes(node):
-            yield from _bound(child)
-
-
-def _used(node: ast.AST) -> set[str]:
-    """The names in it, without the parameters of its functions."""
-    if isinstance(node, ast.Name):
-        return {node.id}
-    if not isinstance(node, ast.FunctionDef):
-        return set().union(*map(_used, ast.iter_child_nodes(node)))
-    outside = [node.args, *node.decorator_list, *filter(None, [node.returns])]
-    parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
-    return (set().union(*map(_used, node.body)) - parameters).union(*map(_used, outside))
-
-
-def _local_name(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]

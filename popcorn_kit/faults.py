@@ -1,5 +1,6 @@
 """Naming the cause when a submission raises, crashes, hangs or cannot run here."""
 
+import math
 import re
 import signal
 from dataclasses import replace
@@ -56,7 +57,7 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
         return needs_gpu(link, submission)
     if "SystemExit" in fault.types:
         return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
-    if "MemoryError" in fault.types or _OUT_OF_MEMORY.search(fault.message):
+    if is_out_of_memory(fault):
         if fault.by_submission:
             return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
         return no_room(link)
@@ -75,6 +76,10 @@ def _diagnose(fault: Fault, link: Link, submission: Submission) -> Finding:
         return Finding("exception", f"Making the input or its reference failed. {summary}")
     is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
     return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
+
+
+def is_out_of_memory(fault: Fault) -> bool:
+    return "MemoryError" in fault.types or bool(_OUT_OF_MEMORY.search(fault.message))
 
 
 def no_room(link: Link) -> Finding:
@@ -162,7 +167,13 @@ def _traceback(fault: Fault, submission: Submission) -> str:
     frames = list(fault.frames)
     while frames and not frames[0].file.endswith(STAGED):
         frames.pop(0)
-    frames = [frame for frame in frames if "/popcorn_kit/worker/" not in frame.file]
+    end = submission.bundle.adapter_start or math.inf
+    frames = [
+        frame
+        for frame in frames
+        if "/popcorn_kit/worker/" not in frame.file
+        and not (frame.file.endswith(STAGED) and frame.line >= end)
+    ]
     if not frames:
         return ""
 

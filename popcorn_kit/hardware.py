@@ -1,7 +1,6 @@
 """Telling when a problem needs another machine than this one, and saying which."""
 
 import re
-from pathlib import Path
 
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import SM, cards_of
@@ -12,7 +11,7 @@ from popcorn_kit.submission import Submission
 WANTS_GPU = re.compile(
     r"\bcuda\b|is_cuda|libcuda|nvrtc|nvidia|active drivers|torch/cuda/", re.IGNORECASE
 )
-_HIP = re.compile(r"\bhip[A-Z_/]|hipcc|ROCM|\bgfx\d|amdgcn")
+_HIP = re.compile(r"<hip/|\bhip[A-Z]\w+\(|__hip_|__builtin_amdgcn|--offload-arch")
 
 
 def is_the_boards(link: Link) -> bool:
@@ -27,7 +26,7 @@ def unmet_need(link: Link, submission: Submission) -> Finding | None:
     meant_for = submission.named_gpus or problem.gpus
     if world_size > link.gpu_count:
         need = f"The problem needs {world_size} GPUs, and {link.gpu_count} can be used here."
-    elif problem.evaluator and not cards_of(meant_for) and _HIP.search(submission.bundle.text):
+    elif submission.has_cuda and not cards_of(meant_for) and _HIP.search(submission.bundle.text):
         need = "The file is written in HIP, which needs an AMD GPU."
     else:
         return None
@@ -69,9 +68,8 @@ def problem_fault(fault: Fault, link: Link) -> Finding:
     if lack := lack_behind(fault, link):
         return lack
     reason = f"{fault.types[0]}: {fault.message.strip()[:300]}".partition("\n")[0].rstrip(":. ")
-    own = [each for each in fault.frames if Path(each.file).name in link.problem.files]
-    place = f" in {Path(own[-1].file).name}:{own[-1].line}" if own and own[-1].line else ""
-    message = f"The problem's own code fails on this {link.environment.name}{place}: {reason}."
+    where = f"on this {link.environment.name} ({link.place_of(fault)})"
+    message = f"The problem's own code fails {where}: {reason}."
     if link.problem.board and not is_the_boards(link):
         return Finding("needs-hardware", f"{message} {_where(link)}", "not-run")
     return Finding("problem-error", message, "not-run")

@@ -1,10 +1,12 @@
 """A running worker that has a problem loaded."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 from popcorn_kit import protocol as p
@@ -81,13 +83,30 @@ class Link:
         """Likewise, where a failure of the problem's code is the end of the command."""
         reply = self.ask(request)
         if isinstance(reply, p.Fault):
-            frame = reply.frames[-1]
-            raise KitError(
-                f"The code of the problem {self.problem.name} failed with {reply.types[0]}: "
-                f"{reply.message} ({frame.file}:{frame.line}). See docs/problems.md."
-            )
+            raise self.broken(reply)
         assert isinstance(reply, kind)
         return reply
+
+    def broken(self, fault: p.Fault) -> KitError:
+        """For a failure of the problem's own code."""
+        return KitError(
+            f"The code of the problem {self.problem.name} failed with {fault.types[0]}: "
+            f"{fault.message.rstrip('.')} ({self.place_of(fault)}). See docs/problems.md."
+        )
+
+    def place_of(self, fault: p.Fault) -> str:
+        """The innermost line of the problem's own, in the file that was staged."""
+        places = [(frame.file, str(frame.line)) for frame in fault.frames if frame.line]
+        places.append((fault.attributes.get("filename", ""), fault.attributes.get("lineno", "")))
+        for file, line in reversed(places):
+            staged = PurePosixPath(file)
+            if (
+                line
+                and staged.parent.name in ("stage", "control")
+                and staged.name in self.problem.files
+            ):
+                return f"{os.path.normpath(self.problem.files[staged.name])}:{line}"
+        return str(self.problem.location)
 
     def inspect(self, specs: Iterable[Spec]) -> tuple[p.CaseInfo, ...]:
         if self.problem.has_contract:

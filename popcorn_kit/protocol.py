@@ -13,6 +13,8 @@ from popcorn_kit.tagged import Codec
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
 # Before each phase the server runs the file once, to build it, and kills that after so long.
 WARM_UP_SECONDS = 120
+# Nothing says how much work an evaluator's case is, and a CPU takes minutes over some of 64 MiB.
+UNKNOWN_ON_CPU_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Describe:
     """Report the shapes and dtypes that the generator and the reference produce."""
 
     spec: Spec
+    is_rehearsal: bool = False  # the reference must also pass as a submission
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class PhaseLog:
     status: int | None  # None if it had to be killed
     text: str
     stderr: str
+    death: str = ""  # the cause and the stack, if a signal has killed it or its pool's worker
 
 
 @dataclass(frozen=True)

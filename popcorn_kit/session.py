@@ -10,7 +10,7 @@ from popcorn_kit import protocol as p
 from popcorn_kit.errors import KitError
 from popcorn_kit.findings import Finding
 from popcorn_kit.gpus import SM
-from popcorn_kit.hardware import find_obstacle, unmet_need
+from popcorn_kit.hardware import find_obstacle, lack_behind, unmet_need
 from popcorn_kit.link import OWN_TIMEOUT, Link, open_link
 from popcorn_kit.options import Options
 from popcorn_kit.specs import Spec, without_seed
@@ -62,6 +62,8 @@ class Session:
             self.limit = self._strict_limit = Limit(link.environment.memory_bytes // _COPIES_ON_GPU)
         elif self.interpreted:
             self.limit, self._strict_limit = _INTERPRETER, _INTERPRETER_STRICT
+        elif self.problem.evaluator:
+            self.limit = self._strict_limit = Limit(p.UNKNOWN_ON_CPU_BYTES)
         else:
             self.limit, self._strict_limit = _CPU, _CPU_STRICT
 
@@ -83,10 +85,25 @@ class Session:
             raise StoppedError(list(loaded.findings))
         if submission.has_cuda and not self.link.on_gpu:
             # Some files build at their first call. Any answer would come from a fallback.
-            called = None if self.obstacle else self.run(p.Bare(self.problem.tests[0]))
+            tests = [] if self.obstacle else self.runnable(self.problem.tests[:1])
+            called = self.run(p.Bare(tests[0].spec)) if tests else None
             unchecked = [faults.needs_gpu(self.link, submission)]
             raise StoppedError(list(called.findings) if called and called.failed else unchecked)
+        if not (self.problem.evaluator or self.problem.is_built_in):
+            self._rehearse()
         return loaded.findings
+
+    def _rehearse(self) -> None:
+        """A mistake in the problem must not be taken for the submission's."""
+        spec = self.problem.tests[0]
+        if self.problem.measured.get("rehearsed") or not self.runnable([spec]):
+            return
+        with self.link.exclusive():
+            reply = self.link.ask(p.Describe(spec, is_rehearsal=True))
+        if isinstance(reply, p.Fault) and not faults.is_out_of_memory(reply):
+            lack = lack_behind(reply, self.link)
+            raise StoppedError([lack]) if lack else self.link.broken(reply)
+        self.problem.measured["rehearsed"] = True
 
     @property
     def obstacle(self) -> Finding | None:

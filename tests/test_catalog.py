@@ -102,6 +102,7 @@ def test_a_staged_name_cannot_leave_the_folder(name, source):
         ({"lang": "cu"}, "lang: py"),
         ({"config": {"main": "other.py"}}, "nor an evaluator"),
         ({"config": 3}, "needs a description"),
+        ({"rank_by": "geom"}, "ranking_by seems to be meant"),
         ({"test_timeout": -1}, "positive number"),
         ({"tests": [{"n": [[1]]}]}, "short list"),
         ({"multi_gpu": True}, "world_size"),
@@ -138,3 +139,33 @@ def test_a_new_problem_takes_nothing_that_exists(name):
     kept = write("taken/task.py", "mine")
     assert pk("problems", "new", name).returncode == 2
     assert [path for path in Path().rglob("*") if path.is_file()] == [kept]
+
+
+@pytest.mark.parametrize(
+    ("file", "edit", "words"),
+    [
+        ("inputs.py", ("x, torch.empty_like(x)", "x"), "ends in an output buffer"),
+        ("reference.py", ("softmax(x,", "softmax(x + _,"), "ends in an output buffer"),
+        ("reference.py", ("softmax", "sofmax"), "rows/reference.py:14"),
+        ("task.py", ("RTOL, ATOL =", "RTOL, ATOL = ="), "rows/task.py:12"),
+    ],
+)
+def test_a_mistake_in_a_problem_is_shown_in_its_own_file(file, edit, words):
+    pk("problems", "new", "rows")
+    pk("new", "rows", "-o", "k.py")
+    inputs, path = Path("rows/inputs.py"), Path("rows", file)
+    path.write_text(path.read_text().replace(*edit))
+    inputs.write_text(inputs.read_text().replace("empty_like", "rand_like"))
+    reference = Path("rows/reference.py")
+    if edit[1] == "x":
+        reference.write_text(reference.read_text().replace("x, _ = data", "x = data"))
+    done = pk("check", "k.py")
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_broken_set_holds_up_only_its_own_problems():
+    changed()
+    pk("problems", "add", "packs/toys.yaml")
+    write("packs/toys.yaml", Path("packs/toys.yaml").read_text() + "<<<<<<< HEAD")
+    assert names()[4:] == ["echo"]
+    assert pk("problems", "--json", "remove", "packs").returncode == 0

@@ -104,7 +104,9 @@ def test_what_a_problem_needs_is_named():
 
 
 def test_hip_needs_an_amd_gpu():
-    file = echo(top="SOURCE = '#include <hip/hip_runtime.h>'")
+    file = echo(top="# as fast as hipLaunchKernel() on gfx942")
+    assert pk_json("check", file, "--problem", changed(gpus=["MI300"]), "--no-bench")[0] == 0
+    file = echo(top="SOURCE = '#include <hip/hip_runtime.h>\\n__global__ void k() {}'")
     status, result = pk_json("check", file, "--problem", changed(gpus=["MI300"]))
     assert (status, codes(result)) == (3, ["needs-hardware"])
 
@@ -130,6 +132,16 @@ def test_the_reference_decides_whose_fault_a_breakdown_is(reference, verdict, co
         "check", write("k.py", "def custom_kernel(data): pass"), "--problem", folder
     )
     assert (result["official"], codes(result)) == (verdict, [code])
+
+
+def test_a_child_that_dies_and_a_remark_about_cuda_decide_nothing():
+    probe = "subprocess.run([sys.executable, '-c', 'import os; os.abort()'])"
+    top = "import subprocess, sys; print('no CUDA here', file=sys.stderr)"
+    options = "--problem", changed(), "--no-bench"
+    assert pk_json("check", echo(f"{probe}; return 1", top=top), *options)[0] == 0
+    assert codes(pk_json("check", echo(probe + "; return", top=top), *options)[1]) == [
+        "evaluator-failed"
+    ]
 
 
 def test_a_pool_whose_process_has_died_is_not_waited_for():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import HAS, ROOT, codes, finding, pk, pk_json, write
 
 from popcorn_kit.cuda_text import host_functions
+from popcorn_kit.problem import find_problem
 from popcorn_kit.submission import read_submission
 
 LINEAR = SITES / "linear_relu.py"
@@ -213,3 +214,37 @@ def test_a_sakana_file_gets_maxpool3ds_settings_in_its_own_order():
 def test_a_sakana_file_gets_a_models_weights_and_settings():
     status, result = pk_json("check", SITES / "linear_forward.cu", "--problem", LINEAR)
     assert (status, codes(result)) == (0, [])
+
+
+def test_a_custom_kernel_that_the_model_does_not_need_is_what_gets_checked():
+    rest = "def custom_kernel(data):\n    return data[-1].zero_()\ndef try_it(): custom_kernel(0)"
+    file = write("k.py", POOL).read_text() + rest
+    assert read_submission(write("k.py", file), str(LINEAR)).adapter is None
+    assert pk_json("diff", write("k.py", file), "--problem", "maxpool3d")[0] == 1
+
+
+def test_future_imports_stay_first_and_the_adapter_stays_out_of_tracebacks():
+    text = "    from __future__ import annotations\n" + MODEL_NEW.replace(
+        "self, features)", "self)"
+    )
+    found = finding(pk_json("diff", write("k.py", text), "--problem", LINEAR)[1], "exception")
+    assert "takes 1 positional argument" in found["message"]
+    assert "as_custom_kernel" not in found.get("detail", "")
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [((".relu()", ".rule()"), "changed.py:17"), (("self.factor\n", "torch.rand(1)\n"), "random")],
+)
+def test_a_problems_own_fault_is_not_the_solutions(edit, words):
+    problem = write("changed.py", LINEAR.read_text().replace(*edit))
+    done = pk("check", write("k.py", MODEL_NEW), "--problem", problem)
+    assert (done.returncode, words in done.stderr) == (2, True)
+
+
+def test_runs_at_other_sizes_are_not_ranked_together():
+    def scoring(text):
+        return find_problem(str(write("p.py", text))).scoring
+
+    text = LINEAR.read_text()
+    assert scoring(text) == scoring(f"{text}# a remark") != scoring(text.replace("= 6,", "= 7,"))

@@ -66,6 +66,12 @@ def test_the_checker_decides_and_not_the_distance_from_the_reference():
     assert found["difference"]["tolerance_used"] == "nan"
 
 
+def test_a_case_too_large_for_a_cpu_is_not_even_made():
+    file, case = write("k.py", RIGHT_SCALE), "shape=[1000000, 1000000]"
+    status, result = pk_json("diff", file, "--problem", SCALE, "--device", "cpu", "--case", case)
+    assert (status, "3,814,697 MiB" in finding(result, "case-skipped")["message"]) == (3, True)
+
+
 def test_a_strict_failure_leaves_the_evaluators_verdict():
     file = write("k.py", f"{OPENING}    {FAULTS['flaky-result']}")
     status, result = pk_json("check", file, "--problem", SCALE, "--no-bench")

@@ -193,10 +193,12 @@ def _problem_name(given: str | None) -> str | None:
     """A board's name and a problem's folder are taken too, as everywhere."""
     if given is None:
         return None
-    from popcorn_kit.problem import problem_named
+    from popcorn_kit.problem import find_problem
 
-    known = problem_named(given)
-    return known.name if known else Path(given).name or given
+    try:
+        return find_problem(given).name
+    except KitError:  # the history outlives a problem's folder
+        return Path(given).name or given
 
 
 def _choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 class _ShowsByDefault(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args[:1] == ["--json"]:
+            args = [*args[1:], "--json"]
         is_named = args and args[0] in (*self.commands, *ctx.help_option_names)
         return super().parse_args(ctx, args if is_named else ["show", *args])
 

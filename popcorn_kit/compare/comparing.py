@@ -44,7 +44,6 @@ def compare(
             f"{a} is for {pair[0].problem.name} and {b} for {pair[1].problem.name}. "
             "Compare two files for one problem."
         )
-    pair[1] = replace(pair[1], problem=pair[0].problem)  # with what has been measured of it
     first, second = (evaluate(s, options, time_scored, official_only=official_only) for s in pair)
     checked = Comparison((first, second))
     if any(each.gate(official_only) != "pass" for each in checked.results):

@@ -76,7 +76,7 @@ def _round(
         link = sessions[0].link
         with link.exclusive(link.environment.device):
             cases = link.inspect(specs) or timed_cases(sessions[0])
-            if sessions[0].obstacle:
+            if any(session.obstacle for session in sessions.values()):
                 return _by_evaluator(sessions, [case.spec for case in cases])
             return [_sample_case(sessions, case, number, conditions) for case in cases]
 

@@ -21,7 +21,6 @@ _NO_GPU = re.compile(
     r"\b(?:no|not|requires?)\b[^\n]{0,40}\b(?:CUDA|GPU|NVIDIA)|CUDA[^\n]{0,20}\bnot\b",
     re.IGNORECASE,
 )
-_DEATH = re.compile(r"Fatal Python error: (.*)")
 
 
 def run_phase(
@@ -93,7 +92,7 @@ def _refusal(phase: p.Phase, log: Log, is_secret: bool, case: Spec | None) -> Fi
 
 def _excuse(session: Session, phase: p.Phase, ended: p.PhaseLog, log: Log) -> Finding | None:
     """Some evaluators catch every error, and log what this machine lacks as a failure."""
-    if not session.link.on_gpu and _NO_GPU.search(f"{ended.text} {ended.stderr}"):
+    if not session.link.on_gpu and _NO_GPU.search(ended.text):
         return no_gpu(session.link)
     is_suspect = session.problem.needs_custom_kernel and session.obstacle
     return (
@@ -115,10 +114,10 @@ def _control(session: Session, phase: p.Phase, log: Log) -> tuple[p.PhaseLog, Lo
 def _breakdown(session: Session, phase: p.Phase, ended: p.PhaseLog, log: Log) -> list[Finding]:
     """The phase reached no verdict. That may be the doing of the problem or of this machine."""
     link, submission, case = session.link, session.submission, session.link.case
-    if death := _DEATH.search(ended.stderr):
-        message = f"A process of {phase.main} died in its {phase.mode} phase: {death[1]}."
-        line = faults.line_in(ended.stderr[death.end() :], submission)
-        return [Finding("crash", message, line=line, case=case)]
+    if ended.death:
+        cause = ended.death.partition("\n")[0]
+        message = f"A process of {phase.main} died in its {phase.mode} phase: {cause}."
+        return [Finding("crash", message, line=faults.line_in(ended.death, submission), case=case)]
     if ended.status is None:
         message = (
             f"The {phase.mode} phase of {phase.main} took more than {phase.timeout:g} s and was "

@@ -55,7 +55,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         content = _parsed(raw)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise KitError(f"{path} is not valid YAML: {error}") from None
+        reason = str(error).replace('"<byte string>", ', "")
+        raise KitError(f"{path} is not valid YAML: {reason}") from None
     if not isinstance(content, dict):
         raise KitError(f"{path} must hold a mapping of keys to values.")
     return content

@@ -6,6 +6,7 @@ from typing import Any
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.gpus import DEFAULT_GPU
+from popcorn_kit.paths import data_folder
 from popcorn_kit.specs import Spec, format_spec, parse_pairs
 
 SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwise
@@ -37,6 +38,7 @@ class Problem:
     has_contract: bool = True  # whether it states its tolerance, legal inputs and edge cases
     evaluator: Evaluator | None = None
     location: Path | None = None
+    revision: str = ""  # of its code, where that holds the sizes
     adapters: dict[str, Path] = field(default_factory=dict)  # by the other site's name
     # Without a contract, only running a case tells its size. One command's workers share that.
     measured: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -53,7 +55,9 @@ class Problem:
     def scoring(self) -> str:
         """Scores can be ranked together only if this is the same."""
         cases = " | ".join(format_spec(dict(sorted(spec.items()))) for spec in self.scored)
-        return f"{self.ranking_by} of {cases}"
+        return f"{self.ranking_by} of {cases}" + f" in revision {self.revision}" * bool(
+            self.revision
+        )
 
     @property
     def unscored(self) -> tuple[Spec, ...]:
@@ -72,6 +76,10 @@ class Problem:
     @property
     def needs_custom_kernel(self) -> bool:
         return self.evaluator is None or self.evaluator.calls_custom_kernel
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.location is not None and self.location.parent == data_folder("problems")
 
     @property
     def default_gpu(self) -> str:

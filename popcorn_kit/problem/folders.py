@@ -2,6 +2,7 @@
 
 import math
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from popcorn_kit.stats import RANKINGS
 MODULES = ("task.py", "inputs.py", "reference.py")  # of a folder that has a contract
 _SLOT = "@SUBMISSION@"
 _TIMEOUT_KEYS = {"test": "test", "benchmark": "benchmark", "leaderboard": "ranked"}
+_OPTIONAL_KEYS = ("ranking_by", "multi_gpu", *(f"{key}_timeout" for key in _TIMEOUT_KEYS.values()))
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\\0]{1,200}")
 _MAX_LIST = 1000  # numbers in one value of a case
 
@@ -31,7 +33,9 @@ def load_problem(folder: Path) -> Problem:
         return _problem(folder, task, board_of(folder))
     except _FlawError as flaw:
         reason = f"{flaw}. See docs/problems.md for the layout."
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except KeyError as error:
+        reason = f"lacks the key {error}. See docs/problems.md for the layout."
+    except (TypeError, ValueError, AttributeError) as error:
         reason = (
             "needs a description, files (each with a name and a source), tests and benchmarks. "
             f"The trouble is at: {error}"
@@ -69,6 +73,7 @@ def _problem(folder: Path, task: dict[str, Any], board: Board | None) -> Problem
         raise _FlawError("needs at least one test and one benchmark")
     main, evaluator = (task.get("config") or {}).get("main"), None
     if main in files and not _states_contract(files):
+        _refuse_typos(task)
         tests, benchmarks = (tuple(map(_as_printed, cases)) for cases in (tests, benchmarks))
         sizes = [int(case["world_size"]) for case in (*tests, *benchmarks) if task.get("multi_gpu")]
         seed = None if task.get("seed") is None else int(task["seed"])
@@ -115,6 +120,14 @@ def _files(folder: Path, entries: list[dict[str, Any]]) -> tuple[dict[str, Path]
         else:
             raise _FlawError(f"lists {folder / source}, which does not exist")
     return files, slot
+
+
+def _refuse_typos(task: dict[str, Any]) -> None:
+    """Any other unknown key may be a new one of the server's."""
+    absent = [key for key in _OPTIONAL_KEYS if key not in task]
+    for key in task.keys() - set(_OPTIONAL_KEYS):
+        if meant := get_close_matches(str(key).lower(), absent, 1, cutoff=0.82):
+            raise _FlawError(f"has the key {key}, where {meant[0]} seems to be meant")
 
 
 def _timeout(task: dict[str, Any], key: str) -> float:

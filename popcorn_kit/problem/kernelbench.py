@@ -1,6 +1,7 @@
 """A KernelBench problem: one Python file with Model, get_inputs and get_init_inputs."""
 
 import ast
+import hashlib
 import re
 import warnings
 from pathlib import Path
@@ -30,9 +31,9 @@ def load_kernelbench(path: Path) -> Problem:
         raise KitError(f"{path} has more than {_MAX_BYTES:,} bytes. Name a KernelBench problem.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(raw)
+            tree = ast.parse(raw, path.name)
     except (SyntaxError, ValueError, RecursionError) as error:
-        raise KitError(f"{path} is not valid Python in UTF-8: {error}. Mend it.") from None
+        raise KitError(f"{path} is not valid Python: {error}. Mend it.") from None
     if missing := _missing_names(raw):
         raise KitError(
             f"{path} is no KernelBench problem: it does not define {' or '.join(missing)}. "
@@ -51,6 +52,7 @@ def load_kernelbench(path: Path) -> Problem:
         ranking_by="last",
         has_contract=False,
         location=path,
+        revision=hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:8],
         adapters=adapters_in(harness),
     )
 

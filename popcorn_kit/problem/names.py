@@ -34,7 +34,7 @@ def find_problem(name_or_folder: str) -> Problem:
 
 def known_names() -> str:
     names = ", ".join(problem.name for problem in built_in_problems())
-    return f"{names}, another that `pk problems` lists" if added_places() else names
+    return f"{names} (`pk problems` lists more)" if added_places() else names
 
 
 def _built_in(name: str) -> Problem | None:
@@ -53,6 +53,8 @@ def _at(path: Path) -> Problem | None:
 
 
 def _hint(name: str) -> str:
+    if Path(name).is_dir():
+        return " That folder has no task.yml of its own."
     if gone := [place for place in added_places() if not place.exists()]:
         return f" {gone[0]} was added, but is no longer there."
     close = get_close_matches(name.lower(), [entry.name for entry in added_entries()], 1)

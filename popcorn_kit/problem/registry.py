@@ -72,7 +72,7 @@ def added_entries() -> list[Entry]:
 
 def entries_in(place: Path) -> list[Entry]:
     if place.is_file():
-        return [Entry(place, file_name(place))]
+        return [Entry(place, file_name(place))] if place.suffix.lower() == ".py" else []
     tasks, scripts = [], []
     for count, (folder, inside, names) in enumerate(os.walk(place)):
         if count >= _MAX_FOLDERS:
@@ -84,10 +84,15 @@ def entries_in(place: Path) -> list[Entry]:
         is_foreign = "pyvenv.cfg" in names
         inside[:] = [] if is_last or is_foreign else sorted(n for n in inside if n[0] != ".")
     if not tasks:
-        return [Entry(path, file_name(path)) for path in filter(is_kernelbench, scripts)]
+        # KernelBench's checkout also holds the examples of its prompts.
+        levels = [path for path in scripts if path.parent.name.startswith("level")]
+        return [Entry(path, file_name(path)) for path in filter(is_kernelbench, levels or scripts)]
     return list(map(_folder_entry, tasks))
 
 
 def _folder_entry(folder: Path) -> Entry:
-    board = board_of(folder)
+    try:
+        board = board_of(folder)
+    except KitError:  # loading it says what is wrong with its set, and holds up no other
+        board = None
     return Entry(folder, folder_name(folder, board), board.name if board else None)

@@ -33,8 +33,9 @@ def show_description(console: Console, description: Description) -> None:
     block(console, problem.description, indent=2, style="")
     facts = {"inputs": f"not shown. {description.obstacle}"}
     if not description.obstacle:
+        inputs = ", ".join(shapes.inputs)
         facts = {
-            "input": f"({', '.join(shapes.inputs)}) in test 1",
+            "input": f"({inputs}) in test 1" if len(shapes.inputs) > 1 else f"{inputs} in test 1",
             "result": ", ".join(shapes.outputs),
             "legal": contract.legal,
             "tolerance": _tolerance(shapes.tolerance, problem),

@@ -28,6 +28,7 @@ def show_score(console: Console, result: Result) -> None:
         is_score = result.score_us is not None and len(timed) == 1
         label = "CPU time " if on_cpu else "score    " if is_score else "time     "
         which = "the scored case" if benchmark.scored else "not the scored case"
+        which = "a scored case" if len(timed) > 1 else which
         mean = f"{micros(benchmark.mean_us)} µs", "bold"
         say(console, (label, "bold"), mean, f"  {which}: {format_spec(benchmark.spec)}", indent=2)
         for line in _figures(benchmark):

@@ -23,8 +23,14 @@ def file_name(submission: Submission) -> Iterator[Finding]:
 
 
 def entry_point(submission: Submission) -> Iterator[Finding]:
-    if submission.problem.needs_custom_kernel and "custom_kernel" not in submission.bundle.text:
-        yield Finding("no-custom-kernel", "The file has no custom_kernel(data). Define it.")
+    problem = submission.problem
+    if problem.needs_custom_kernel and "custom_kernel" not in submission.bundle.text:
+        message = "The file has no custom_kernel(data). Define it."
+        if "kernelbench" in problem.adapters:
+            message = "The file has neither custom_kernel(data) nor a class ModelNew. Define one."
+        elif "ModelNew" in submission.source:
+            message = f"{problem.name} takes no ModelNew. Define custom_kernel(data)."
+        yield Finding("no-custom-kernel", message)
 
 
 def unresolved_includes(submission: Submission) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from popcorn_kit.cuda_text import without_comments
 from popcorn_kit.errors import KitError
 from popcorn_kit.problem import Problem
 from popcorn_kit.problem.kernelbench import STAGED_NAME
+from popcorn_kit.reach import reached
 from popcorn_kit.submission.bundle import Bundle
 from popcorn_kit.submission.includes import IncludeExpander
 from popcorn_kit.submission.limits import clean_text, read_bytes
@@ -25,8 +26,8 @@ _ENTRY_POINTS = {
     "sakana": re.compile(r'\bdef\s*\(\s*"forward"'),
     "tensara": re.compile(r"\bvoid\s+solution\s*\("),
 }
+_TAKES_DATA = re.compile(r"^def +custom_kernel *\(\s*\w+\s*(?::[^(),]*)?,?\s*\)", re.MULTILINE)
 _KINDS = {
-    "kernelbench": "a KernelBench solution, which defines ModelNew",
     "sakana": "a Sakana-style file, which exports forward",
     "tensara": 'a Tensara file, which defines extern "C" solution',
 }
@@ -59,12 +60,16 @@ class Adapter:
     shares_names: bool = False  # KernelBench runs a solution among its problem's own names
 
     def around_python(self, bundled: Bundle, source: str) -> Bundle:
-        has_prelude = self.shares_names and "__future__" not in source
-        prelude = f"from {Path(STAGED_NAME).stem} import *\n" * has_prelude
-        text = prelude + bundled.text + self._ending("ModelNew", _uses_the_name(source))
-        lines = (1,) * has_prelude + bundled.python_lines
-        rest = (self._entry_line(source),) * (text.count("\n") + 1 - len(lines))
-        return replace(bundled, text=text, python_lines=lines + rest)
+        lines, origins = bundled.text.split("\n"), list(bundled.python_lines)
+        if self.shares_names:
+            at = _end_of_futures(bundled.text)
+            lines.insert(at, f"from {Path(STAGED_NAME).stem} import *")
+            origins.insert(at, 1)
+        text = "\n".join(lines) + self._ending("ModelNew", _serves_the_model(source))
+        origins += [self._entry_line(source)] * (text.count("\n") + 1 - len(origins))
+        return replace(
+            bundled, text=text, python_lines=tuple(origins), adapter_start=len(lines) + 1
+        )
 
     def around_cuda(self, source: str, path: Path, texts: Mapping[Path, str]) -> Bundle:
         code, headers = with_headers(texts.get(path, source), path, texts)
@@ -76,7 +81,8 @@ class Adapter:
             flags=["-O3"] if is_module else _TENSARA_FLAGS,
             is_module=is_module,
         ) + self._ending("built.forward" if is_module else "ctypes.CDLL(built).solution")
-        return Bundle(text, (self._entry_line(source),) * (text.count("\n") + 1), headers, source)
+        origins = (self._entry_line(source),) * (text.count("\n") + 1)
+        return Bundle(text, origins, headers, source, adapter_start=1)
 
     def _ending(self, entry: str, is_name_taken: bool = False) -> str:
         names = ENTRY if is_name_taken else f"custom_kernel = {ENTRY}"
@@ -91,15 +97,18 @@ def is_cuda(path: Path) -> bool:
     return path.suffix.lower() == ".cu"
 
 
-def site_of(path: Path, source: str) -> str | None:
+def site_of(path: Path, source: str, problem: Problem | None = None) -> str | None:
     """None for a GPU MODE submission, and for a .cu file that has no entry point of its own."""
     if is_cuda(path):
         code = without_comments(source)
         return next((s for s in ("sakana", "tensara") if _ENTRY_POINTS[s].search(code)), None)
     if not _ENTRY_POINTS["kernelbench"].search(source):
         return None
+    # A ModelNew may be a mere wrapper around a proper entry point.
+    if problem and problem.has_contract and _TAKES_DATA.search(source):
+        return None
     has_entry = re.search(r"(?m)^[ \t]*(?:def +custom_kernel\b|custom_kernel *[=:])", source)
-    return None if has_entry and not _uses_the_name(source) else "kernelbench"
+    return None if has_entry and not _serves_the_model(source) else "kernelbench"
 
 
 def adapter_for(site: str, problem: Problem, path: Path) -> Adapter | None:
@@ -126,12 +135,16 @@ def with_headers(
     return IncludeExpander(read, []).expand(source, path.parent), headers
 
 
-def _uses_the_name(source: str) -> bool:
-    """Whether a class reaches something called custom_kernel, which is then no entry point."""
+def _serves_the_model(source: str) -> bool:
+    """Whether ModelNew reaches something called custom_kernel, which is then no entry point."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return False
-    scopes = (each for each in tree.body if isinstance(each, ast.ClassDef | ast.FunctionDef))
-    names = (node for scope in scopes if scope.name != "main" for node in ast.walk(scope))
-    return any(isinstance(node, ast.Name) and node.id == "custom_kernel" for node in names)
+    return "custom_kernel" in reached(tree.body, "ModelNew")[1]
+
+
+def _end_of_futures(text: str) -> int:
+    """The lines that must stay first."""
+    imports = (each for each in ast.parse(text).body if isinstance(each, ast.ImportFrom))
+    return max((each.end_lineno or 0 for each in imports if each.module == "__future__"), default=0)

@@ -32,6 +32,7 @@ class Bundle:
     inlined: dict[Path, str]
     own_text: str = ""  # the .py without the expressions that were replaced by a file's text
     written: frozenset[Path] = frozenset()  # files that the submission makes for itself
+    adapter_start: int | None = None  # the line from which on it is the kit's code
 
 
 @dataclass(frozen=True, order=True)

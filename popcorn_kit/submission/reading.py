@@ -158,7 +158,7 @@ def submission_of(path: Path, raw: bytes, problem: Problem) -> Submission:
     """As if the file held `raw`."""
     saved = raw.decode(errors="replace")
     source = as_read(saved)
-    site = site_of(path, source)
+    site = site_of(path, source, problem)
     adapter = adapter_for(site, problem, path) if site else None
     bundled, flaw = _read(raw, path, adapter)
     return Submission(path, problem, saved, source, bundled, path.suffix, flaw, adapter)
@@ -251,7 +251,7 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
         return named.popitem()[1]
     if boards:
         raise KitError(
-            f"{path} is for the board {boards[0]!r}, which the kit does not have. "
+            f"{path} is for the board {boards[0]!r}, which this working folder does not have. "
             "Bring it with `pk pull` or `pk problems add`, mend the header, "
             f"or choose with --problem: {known_names()}."
         )
@@ -263,6 +263,7 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
     if flaw:
         raise KitError(f"{path}: {flaw.message}")
     raise KitError(
-        f"Cannot tell which problem {path} is for. Start it with `#!POPCORN leaderboard NAME`, "
+        f"Cannot tell which problem {path} is for. Start it with "
+        f"`{'//' if is_cuda(path) else '#'}!POPCORN leaderboard NAME`, "
         f"or choose with --problem: {known_names()}."
     )

@@ -25,6 +25,7 @@ def worker_environment(device: str | None) -> dict[str, str]:
     environment |= {
         "PYTHONPATH": os.pathsep.join(python_path),
         "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",  # torch writes a build's sources in the locale's encoding
         "PYTHONIOENCODING": "utf-8:backslashreplace",
         # ninja lives beside the interpreter, and its environment may not be activated.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")]),

@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from popcorn_kit.differences import Difference
-from popcorn_kit.protocol import CaseInfo, Contract, Described, Symptom
+from popcorn_kit.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract, Described, Symptom
 from popcorn_kit.specs import Spec
 from popcorn_kit.worker import device
 from popcorn_kit.worker.compare import Tolerance, doubtful_form
@@ -19,10 +19,10 @@ from popcorn_kit.worker.memory import HUGE, PoisonEmpty, as_bytes
 from popcorn_kit.worker.nested import Data, clone, layout, leaves, tensors
 from popcorn_kit.worker.oracle import Judgement, Oracle, Tensors, described, staged, staged_modules
 from popcorn_kit.worker.settings import Settings
+from popcorn_kit.worker.sizes import SizeLimit, TooLargeError
 from popcorn_kit.worker.tolerances import tolerances_seen
 
 _LITERAL = re.compile(r"[\[(].*|[+-]?[0-9]+\.[0-9]+")
-_TOO_BIG = 1 << 60
 
 
 class ObservantOracle(Oracle):
@@ -49,23 +49,22 @@ class ObservantOracle(Oracle):
             if outline := self._outline():
                 read = _bytes([outline.inputs, outline.weights])
                 return CaseInfo(spec, True, read, _bytes(outline.result), outline.flops)
-            data = self.generate(spec)
+            with nullcontext() if device.ON_GPU else SizeLimit(UNKNOWN_ON_CPU_BYTES):
+                data = self.generate(spec)
             buffers = _bytes([leaves(data)[index] for index in self.buffers(data)])
             written = _bytes(self.expected(data)) if device.ON_GPU and not buffers else buffers
             return CaseInfo(spec, True, _bytes(data) - buffers, written, 0)
+        except TooLargeError as error:
+            return CaseInfo(spec, True, error.size, 0, 0)
         except (torch.OutOfMemoryError, MemoryError):
-            return CaseInfo(spec, True, _TOO_BIG, 0, 0)
+            return CaseInfo(spec, True, device.environment().memory_bytes or 1 << 40, 0, 0)
         except Exception:
             return CaseInfo(spec, False, 0, 0, 0)
 
     def describe(self, spec: Spec) -> Described:
         if outline := self._outline():
             return described(outline.inputs, tensors(outline.result), outline.tolerance)
-        data = self.generate(spec)
-        answer = self.reference.ref_kernel(clone(data))
-        if complaint := self.complaint(clone(data), answer):
-            raise ValueError(f"check_implementation refuses ref_kernel's own result: {complaint}")
-        return described(data, tensors(answer), self.tolerance_for(data))
+        return self.rehearse(spec)  # which also shows the tolerance
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: _argument(value) for key, value in spec.items()}
@@ -82,6 +81,9 @@ class ObservantOracle(Oracle):
             if isinstance(item, torch.Tensor) and item.element_size() > 1 and item.numel()
             if (raw := as_bytes(item))[0] == HUGE and raw.min() == raw.max()
         }
+
+    def require_layout(self, data: Data, answer: object) -> None:
+        """Any will do."""
 
     def tolerance_for(self, data: Data) -> Tolerance | None:
         return self._tolerances.get(layout(data))

@@ -14,6 +14,7 @@ from popcorn_kit.differences import Difference
 from popcorn_kit.protocol import CaseInfo, Contract, Described, Symptom
 from popcorn_kit.specs import Spec
 from popcorn_kit.worker.compare import Tolerance, compare, form_faults
+from popcorn_kit.worker.memory import HUGE, as_bytes
 from popcorn_kit.worker.nested import Data, clone, members, summary, tensors
 from popcorn_kit.worker.settings import Settings
 
@@ -56,6 +57,31 @@ class Oracle:
     def describe(self, spec: Spec) -> Described:
         data = self.generate(spec)
         return described(data, self.expected(data), self.tolerance_for(data))
+
+    def rehearse(self, spec: Spec) -> Described:
+        """The reference as a submission. If it cannot pass, no verdict would mean anything."""
+        data = self.generate(spec)
+        with self.settings.restored():
+            answer = self.reference.ref_kernel(clone(data))
+        if complaint := self.complaint(clone(data), answer):
+            raise ValueError(
+                f"its checker refuses the reference's own result, as it will if that is random. "
+                f"{complaint[:300]}"
+            )
+        self.require_layout(data, answer)
+        return described(data, tensors(answer), self.tolerance_for(data))
+
+    def require_layout(self, data: Data, answer: object) -> None:
+        if isinstance(data, tuple | list) and isinstance(data[0], torch.Tensor):
+            poisoned = clone(data)
+            if isinstance(poisoned[-1], torch.Tensor):
+                as_bytes(poisoned[-1]).fill_(HUGE)
+            if self.complaint(poisoned, answer) is None:
+                return
+        raise ValueError(
+            "generate_input must return a tuple that starts with a tensor and ends in an output "
+            "buffer, which the reference does not read. Add one from torch.empty"
+        )
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: value for key, value in spec.items() if key != "fill"}

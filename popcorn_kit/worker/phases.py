@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -17,8 +18,9 @@ from popcorn_kit.worker import device
 
 _STAND_IN = b"from reference import ref_kernel as custom_kernel\n"
 _MAX_LOG_BYTES = 1 << 20
-# An evaluator's pool waits for ever for a process that has died. It need not be waited for.
-_DEATH, _DEATH_SECONDS = "Fatal Python error: ", 2
+_FATAL = "Fatal Python error: "
+# A pool waits for ever for a worker that has died. The death of any other child may be handled.
+_POOLS_FRAME = re.compile(r'/multiprocessing/(\w+)\.py", line \d+ in (\w+)')
 
 
 class Phases:
@@ -82,8 +84,8 @@ def _run(
         )
         deadline = time.monotonic() + timeout
         while process.poll() is None and time.monotonic() < deadline:
-            if _read(ready, wait=0.02) and _DEATH in stderr.text:
-                deadline = min(deadline, time.monotonic() + _DEATH_SECONDS)
+            if _read(ready, wait=0.02) and _death_in(stderr.text, of_pool=True):
+                break
         status = process.poll()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -91,9 +93,19 @@ def _run(
         for _ in range(16):  # bounded, in case a daemon has escaped with a pipe
             _read(ready, wait=0)
     remarks = stderr.text
-    for opening in ("multiprocessing.pool.RemoteTraceback", "Traceback (most recent", _DEATH):
+    for opening in ("multiprocessing.pool.RemoteTraceback", "Traceback (most recent", _FATAL):
         remarks = remarks.partition(opening)[0]
-    return PhaseLog(status, log.text, stderr.text), stdout.text + remarks
+    death = _death_in(stderr.text, of_pool=status is None) if status is None or status < 0 else ""
+    return PhaseLog(status, log.text, stderr.text, death), stdout.text + remarks
+
+
+def _death_in(stderr: str, of_pool: bool) -> str:
+    """The last cause and stack that faulthandler has printed."""
+    for dump in reversed(stderr.split(_FATAL)[1:]):
+        stack = dump.partition("Current thread")[2].partition("\n\n")[0]
+        if not of_pool or _POOLS_FRAME.findall(stack)[:1] == [("pool", "worker")]:
+            return dump.partition("\n")[0] + "\n" + stack
+    return ""
 
 
 def _read(ready: selectors.BaseSelector, wait: float) -> bool:

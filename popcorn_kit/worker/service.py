@@ -19,6 +19,7 @@ from popcorn_kit.worker.phases import Phases
 from popcorn_kit.worker.trace import counted, timeline, trace
 
 _MAX_MESSAGE = 200_000
+_ATTRIBUTES = ("name", "filename", "lineno")
 
 
 class Service:
@@ -58,8 +59,8 @@ class Service:
                 return p.Opened(environment(), self._oracle.contract(), gpu_count())
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(self._oracle.inspect, specs)))
-            case p.Describe(spec):
-                return self._oracle.describe(spec)
+            case p.Describe(spec, is_rehearsal):
+                return (self._oracle.rehearse if is_rehearsal else self._oracle.describe)(spec)
         seen = self._observe(request)
         symptoms = filter(self._is_news, (*self._candidate.take_symptoms(), *seen.symptoms))
         return replace(seen, symptoms=tuple(symptoms))
@@ -119,5 +120,5 @@ def _fault(error: BaseException, by_submission: bool) -> p.Fault:
         message[:_MAX_MESSAGE],
         by_submission,
         frames,
-        {key: str(value) for key in ("name", "filename") if (value := getattr(error, key, None))},
+        {key: str(value) for key in _ATTRIBUTES if (value := getattr(error, key, None))},
     )

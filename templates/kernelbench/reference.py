@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 import kernelbench_problem as problem
@@ -46,7 +47,11 @@ def ref_kernel(data: input_t) -> output_t:
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
-    expected = ref_kernel(data)
+    pairs = zip(tree_leaves(output), tree_leaves(ref_kernel(data)), strict=True)
+    return next((each for pair in pairs if not (each := _compared(*pair))[0]), (True, ""))
+
+
+def _compared(output: torch.Tensor, expected: torch.Tensor) -> tuple[bool, str]:
     if output.shape != expected.shape:
         return False, f"The shape is {list(output.shape)}, not {list(expected.shape)}."
     chunks = zip(*(each.reshape(-1).split(_CHUNK) for each in (expected, output)), strict=True)
@@ -68,7 +73,7 @@ def kit_outline() -> SimpleNamespace:
     counter, result, weights = FlopCounterMode(display=False), (), []
     with torch.device("meta"), torch.no_grad():
         inputs = tuple(problem.get_inputs())
-        with suppress(RuntimeError), counter:  # some models need values
+        with suppress(Exception), counter:  # some models need values, or a GPU
             model = problem.Model(*problem.get_init_inputs())
             weights, result = list(model.parameters()), model(*inputs)
     flops, tolerance = counter.get_total_flops(), (TOLERANCE, TOLERANCE)

@@ -4,7 +4,7 @@ import torch
 
 from inputs import generate_input
 from task import ATOL, RTOL, input_t, output_t
-from utils import make_match_reference
+from utils import verbose_allclose
 
 __all__ = ["check_implementation", "generate_input", "ref_kernel"]  # what a submission may import
 
@@ -14,4 +14,13 @@ def ref_kernel(data: input_t) -> output_t:
     return torch.softmax(x, dim=1)
 
 
-check_implementation = make_match_reference(ref_kernel, rtol=RTOL, atol=ATOL)
+def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
+    """For one tensor, or for a tuple of them."""
+    got, want = (
+        each if isinstance(each, tuple) else (each,) for each in (output, ref_kernel(data))
+    )
+    pairs = zip(got, want, strict=True)
+    differences = [
+        line for one, other in pairs for line in verbose_allclose(one, other, RTOL, ATOL)
+    ]
+    return not differences, " ".join(differences)

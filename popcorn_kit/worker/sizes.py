@@ -1,0 +1,33 @@
+"""Stopping a generator before it makes a tensor that is too large to be of use."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+_FACTORIES = ("empty", "zeros", "ones", "full", "eye", "rand", "randn", "randint", "randperm")
+
+
+@dataclass
+class TooLargeError(Exception):
+    size: int
+
+
+class SizeLimit(TorchFunctionMode):
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__()
+        self._most_bytes = most_bytes
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, size = kwargs or {}, 0
+        if getattr(func, "__name__", "") in _FACTORIES:
+            shaping = {key: value for key, value in kwargs.items() if key != "generator"}
+            with suppress(RuntimeError, TypeError):  # the real call says what is wrong
+                size = func(*args, **shaping | {"device": "meta"}).nbytes
+        if size > self._most_bytes:
+            raise TooLargeError(size)
+        return func(*args, **kwargs)
