@@ -234,7 +234,10 @@ def test_future_imports_stay_first_and_the_adapter_stays_out_of_tracebacks():
 
 @pytest.mark.parametrize(
     ("edit", "words"),
-    [((".relu()", ".rule()"), "changed.py:17"), (("self.factor\n", "torch.rand(1)\n"), "random")],
+    [
+        ((".relu()", ".rule()"), "changed.py:17"),
+        (("self.factor\n", "torch.rand_like(x)\n"), "random"),
+    ],
 )
 def test_a_problems_own_fault_is_not_the_solutions(edit, words):
     problem = write("changed.py", LINEAR.read_text().replace(*edit))
