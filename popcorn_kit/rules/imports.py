@@ -31,7 +31,8 @@ SERVER_MODULES = frozenset(
 def server_may_have(package: str, submission: Submission) -> bool:
     """Only one of the server's images is known. Other runners, and other sites, have their own."""
     problem = submission.problem
-    if package in SERVER_MODULES or f"{package}.py" in problem.files:
+    is_staged = f"{package}.py" in problem.files and not problem.has_contract
+    if package in SERVER_MODULES or is_staged:
         return True
     if not package or (submission.path.parent / f"{package}.py").is_file():
         return False
