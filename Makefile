@@ -30,7 +30,7 @@ submit:
 	$(call with,+triton) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
 
 test:
-	@$(call with,test +optuna +triton +test-tools) -m pytest \
+	@$(call with,test +optuna +ray +triton +test-tools) -m pytest \
 		$$("$$python" -c "import xdist" 2>/dev/null && echo --numprocesses auto --maxprocesses 8) $(ARGS)
 
 # The problems share module names, so mypy takes each with its own submissions.

@@ -18,9 +18,9 @@ class Description:
     obstacle: str | None = None  # why the first test could not be made
 
 
-def describe(problem: Problem) -> Description:
+def describe(problem: Problem, on: str | None = None) -> Description:
     # Most of upstream's generators need a GPU, and each case would have to be made to size it.
-    with open_link(problem, Options(device=None if problem.evaluator else "cpu")) as link:
+    with open_link(problem, Options(device=None if problem.evaluator else "cpu", on=on)) as link:
         if obstacle := find_obstacle(link) if problem.evaluator else None:
             return Description(problem, link.contract, p.Described((), ()), (), obstacle.message)
         shapes = link.query(p.Describe(problem.tests[0], problem.has_contract), p.Described)

@@ -33,7 +33,7 @@ CODES = frozenset(
         # Comparing and profiling
         *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
         # Tuning
-        *("no-gain", "range-edge", "board-slower"),
+        *("no-gain", "range-edge", "board-slower", "mixed-gpus", "worker-lost"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
         *("needs-hardware", "problem-error"),

@@ -14,9 +14,9 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
 from popcorn_kit.problem import Problem
 from popcorn_kit.specs import Spec, without_seed
-from popcorn_kit.targets.local import LocalWorker, WorkerLostError
-from popcorn_kit.targets.locks import device_lock_path, held
-from popcorn_kit.toolchain import nvcc_version, nvidia_driver
+from popcorn_kit.targets.choosing import host_of
+from popcorn_kit.targets.host import Worker
+from popcorn_kit.targets.local import WorkerLostError
 
 R = TypeVar("R")
 
@@ -34,8 +34,9 @@ class EarlyEndError(KitError):
 
 
 class Link:
-    def __init__(self, worker: LocalWorker, problem: Problem, options: Options) -> None:
+    def __init__(self, worker: Worker, problem: Problem, options: Options) -> None:
         self.worker, self.problem, self.options = worker, problem, options
+        self.host = host_of(options)
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
         self.has_answered = False  # whether any call of it has returned
@@ -47,10 +48,9 @@ class Link:
         self.on_gpu = opened.environment.device == "cuda"
         if options.device not in (None, "cpu") and not self.on_gpu:
             raise KitError(f"torch finds no GPU for --device {options.device}. See `pk doctor`.")
-        driver = nvidia_driver() if self.on_gpu else None
-        self.environment = replace(
-            opened.environment, nvcc=nvcc_version(), driver=driver.version if driver else None
-        )
+        self.machine = self.host.machine()
+        driver = self.machine.driver if self.on_gpu else None
+        self.environment = replace(opened.environment, nvcc=self.machine.nvcc, driver=driver)
 
     @property
     def has_cuda_build(self) -> bool:
@@ -77,7 +77,7 @@ class Link:
         try:
             return self.exchange(request, OWN_TIMEOUT)
         except WorkerLostError:
-            raise EarlyEndError(self.worker.output.text) from None
+            raise EarlyEndError(self.worker.printed) from None
 
     def query(self, request: object, kind: type[R]) -> R:
         """Likewise, where a failure of the problem's code is the end of the command."""
@@ -120,8 +120,8 @@ class Link:
             yield
             return
         waiting = f"waiting for another run to finish with the {self.environment.name}"
-        options, path = self.options, device_lock_path(self.environment.uuid)
-        with held(path, lambda: options.progress(waiting), options.checkpoint):
+        options, uuid = self.options, self.environment.uuid
+        with self.host.held(uuid, lambda: options.progress(waiting), options.checkpoint):
             self._has_device = True
             try:
                 yield
@@ -147,7 +147,7 @@ def open_link(
     if options.spares and not (wrapper or cold):
         worker = options.spares.take()
     else:
-        worker = LocalWorker(options.device, wrapper, cold)
+        worker = host_of(options).start(options.device, wrapper, cold)
     with closing(worker):
-        worker.workspace.put({**files, "submission.py": source.encode()})
+        worker.put({**files, "submission.py": source.encode()})
         yield Link(worker, problem, options)

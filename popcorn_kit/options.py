@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from popcorn_kit.errors import KitError
 
 if TYPE_CHECKING:
+    from popcorn_kit.targets.host import Host
     from popcorn_kit.targets.spares import Spares
 
 # With the cache and every safe shortcut; with the cache alone; as the server does, from nothing.
@@ -32,6 +33,8 @@ class Options:
     build: BuildMode = "quick"
     checkpoint: Callable[[], None] = lambda: None  # called during waits; raises to abandon the run
     spares: "Spares | None" = None
+    on: str | None = None  # the target; None is this machine
+    host: "Host | None" = None  # one of the target's, in place of its first
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:
@@ -46,6 +49,7 @@ class Options:
         """A shell command that does `verb` on `file` with these options."""
         timeout = f"{self.timeout:g}" if self.timeout != DEFAULT_TIMEOUT else None
         flags = {"--problem": self.problem, "--device": self.device, "--timeout": timeout}
+        flags["--on"] = self.on
         given = [word for flag, value in flags.items() if value for word in (flag, value)]
         given += ["--exact"] if self.build != "quick" else []
         name = f"./{file}" if str(file).startswith("-") else str(file)

@@ -112,6 +112,7 @@ class Tuning:
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     heatmap: tuple[str, ...] = ()  # the knobs that were asked for
     base_score_us: float | None = None  # the board's, from the base's full check
+    devices: int = 1  # over which the search was spread
 
     @property
     def best(self) -> Finalist | None:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 Verdict = tuple[bool, str]
@@ -14,6 +13,8 @@ Verdict = tuple[bool, str]
 
 def set_seed(seed: int = 42) -> None:
     """Seed Python, NumPy and torch on every device."""
+    import numpy as np  # the checks run on machines without it
+
     for seeder in (random.seed, np.random.seed, torch.manual_seed):
         seeder(seed)
 

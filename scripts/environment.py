@@ -33,7 +33,7 @@ def is_installed(requirement: str) -> bool:
 
     name, _, least = re.sub("[>=]=", " ", requirement.partition(";")[0]).partition(" ")
     try:
-        return numbers(metadata.version(name)) >= numbers(least)
+        return numbers(metadata.version(name.partition("[")[0])) >= numbers(least)
     except metadata.PackageNotFoundError:
         return False
 

@@ -123,7 +123,7 @@ def test_without_counters_the_remedy_is_named(script, words, monkeypatch, worksp
     ncu = script and write("ncu", f'echo "$@" > "{workspace}/flags"\n{script}\n', "#!/bin/sh\n")
     if ncu:
         ncu.chmod(0o755)
-    monkeypatch.setattr(nsight, "find_ncu", lambda: ncu and str(ncu.absolute()))
+    monkeypatch.setattr("popcorn_kit.machines.find_ncu", lambda: ncu and str(ncu.absolute()))
     submission = read_submission(write("k.py", HISTOGRAM, HEADER))
     (found,) = nsight.count(submission, Options(), submission.problem.tests[0]).findings
     assert (found.code, found.effect, words in found.message) == ("no-counters", "warn", True)

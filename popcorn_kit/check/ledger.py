@@ -72,7 +72,7 @@ class Ledger:
     def close(self, session: Session) -> None:
         """Take what the session knows, however it ended."""
         link = session.link
-        self.environment, self.output = link.environment, link.worker.output.text
+        self.environment, self.output = link.environment, link.worker.printed
         self.last_case = link.case
         self.resources = tuple(each for build in link.builds for each in build.resources)
         self.builds = tuple(step for build in link.builds for step in build.steps)

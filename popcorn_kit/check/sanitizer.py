@@ -1,7 +1,6 @@
 """Running a submission under compute-sanitizer."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +13,13 @@ from popcorn_kit.cuda_text import short_name
 from popcorn_kit.findings import Finding
 from popcorn_kit.session import Limit, Session, StoppedError, open_session
 from popcorn_kit.specs import Spec
-from popcorn_kit.toolchain import find_tool
+from popcorn_kit.targets.choosing import host_of
+from popcorn_kit.targets.local import ROOT
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
 _LIMIT = Limit(4 << 20, 2e8)  # instrumented kernels run up to a hundred times slower
 _MAX_REPORTS = 5
+_LOG = "sanitizer.log"
 _OPENING = re.compile(
     r"Invalid |Uninitialized |(?:Error|Warning): (?:Potential|Race) |Out-of-range"
 )
@@ -49,7 +50,7 @@ def run_sanitizer(ledger: Ledger) -> None:
     blocked = ("compile-error", "no-custom-kernel", "wrong-gpu", "timeout", "endless-output")
     if any(f.code in blocked and f.effect != "warn" for f in ledger.findings):
         return
-    program = find_tool("compute-sanitizer")
+    program = host_of(ledger.options).machine().sanitizer
     if not (ledger.environment and ledger.environment.device == "cuda"):
         ledger.add([Finding("check-skipped", "--sanitize needs a GPU.", "not-run")])
     elif program is None:
@@ -62,29 +63,27 @@ def run_sanitizer(ledger: Ledger) -> None:
 
 
 def _run_tool(program: str, tool: str, ledger: Ledger) -> list[Finding]:
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "log")
-        log.touch()
-        wrapper = [
-            # With torch's allocator every tensor would look like part of one big allocation.
-            *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
-            *(program, "--tool", tool, "--log-file", str(log)),
-            *("--show-backtrace", "device", "--report-api-errors", "no"),
-        ]
-        with open_session(ledger.submission, ledger.options.for_follow_up, wrapper) as session:
-            case, trouble = _call_until_report(session, tool, log)
-            session.link.worker.finish(timeout=10)
-            reports = _own_reports(tool, log)
-            if reports or not trouble:
-                return [_finding(tool, report, case, session) for report in reports]
-            message = f"{tool} could not finish. {trouble.message}"
-            detail = log.read_text(errors="replace")[-1000:].strip()
-            return [Finding("check-skipped", message, "not-run", case=case, detail=detail)]
+    wrapper = [
+        # With torch's allocator every tensor would look like part of one big allocation.
+        *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
+        *(program, "--tool", tool, "--log-file", f"{ROOT}/{_LOG}"),
+        *("--show-backtrace", "device", "--report-api-errors", "no"),
+    ]
+    with open_session(ledger.submission, ledger.options.for_follow_up, wrapper) as session:
+        case, trouble = _call_until_report(session, tool)
+        session.link.worker.finish(timeout=10)
+        reports = _own_reports(tool, log := _log(session))
+        if reports or not trouble:
+            return [_finding(tool, report, case, session) for report in reports]
+        message = f"{tool} could not finish. {trouble.message}"
+        return [Finding("check-skipped", message, "not-run", case=case, detail=log[-1000:].strip())]
 
 
-def _call_until_report(
-    session: Session, tool: str, log: Path
-) -> tuple[Spec | None, Finding | None]:
+def _log(session: Session) -> str:
+    return (session.link.worker.read(_LOG) or b"").decode(errors="replace")
+
+
+def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Finding | None]:
     """The case that drew a report, and whatever else ended the run early."""
     cases = [*session.runnable(session.problem.tests), *(case for _, case in edge_cases(session))]
     cases = [case for case in cases if case.legal]
@@ -96,18 +95,18 @@ def _call_until_report(
         with session.link.exclusive():
             for case in list(filter(_LIMIT.admits, cases)) or smallest:
                 outcome = session.run(p.Bare(case.spec))
-                if outcome.failed or _own_reports(tool, log):
+                if outcome.failed or _own_reports(tool, _log(session)):
                     return case.spec, next(iter(outcome.findings), None)
     except StoppedError as stop:
         return session.link.case, stop.findings[0]
     return None, None
 
 
-def _own_reports(tool: str, log: Path) -> list[Report]:
+def _own_reports(tool: str, log: str) -> list[Report]:
     """One for each place. Races and padding inside torch's own kernels are not the user's."""
     reports = {
         (report.title, report.kernel, report.places): report
-        for report in reversed(list(parse_reports(log.read_text(errors="replace"))))
+        for report in reversed(list(parse_reports(log)))
         if tool == "memcheck" or (report.kernel and not _LIBRARY_KERNEL.match(report.kernel))
     }
     return list(reversed(reports.values()))[:_MAX_REPORTS]

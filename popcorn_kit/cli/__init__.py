@@ -42,6 +42,7 @@ for command in (
     service.pull,
     service.join,
     history.report,
+    authoring.target,
     authoring.doctor,
 ):
     app.command()(command)

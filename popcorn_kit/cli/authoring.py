@@ -12,6 +12,7 @@ from popcorn_kit.cli.common import (
     ForceOption,
     GpuOption,
     JsonOption,
+    OnOption,
     ProblemOption,
     TimeoutOption,
     out,
@@ -62,6 +63,7 @@ def pack(
     force: ForceOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -70,7 +72,7 @@ def pack(
     from popcorn_kit.render.results import show_findings, show_result
 
     with common.progress() as progress:
-        options = Options(problem, device, timeout, progress)
+        options = Options(problem, device, timeout, progress, on=on)
         packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force, site=site)
     result = packed.result
     if json:
@@ -93,14 +95,33 @@ def pack(
     raise typer.Exit(common.exit_code([result.verdict]))
 
 
-def doctor(device: DeviceOption = None, json: JsonOption = False) -> None:
-    """Say what this machine can run, and how to mend what it cannot."""
+def doctor(device: DeviceOption = None, on: OnOption = None, json: JsonOption = False) -> None:
+    """Say what this machine, or a target, can run, and how to mend what it cannot."""
     from popcorn_kit.doctor import examine
     from popcorn_kit.render.reference import show_health
 
-    health = examine(device)
+    health = examine(device, on)
     if json:
         print(document(**asdict(health)))
     else:
         show_health(out, health)
     raise typer.Exit(common.PASSED if health.is_usable else common.NOT_RUN)
+
+
+def target(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[TARGET]", help="As for --on. `local` undoes it.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show or set where this workspace's commands run."""
+    from popcorn_kit.targets.default import default_target, set_default_target
+
+    if name is not None:
+        set_default_target(name)
+    chosen = default_target() or "local"
+    if json:
+        print(document(target=chosen))
+    else:
+        where = "this machine" if chosen == "local" else f"{chosen}. `pk doctor` tries it"
+        say(out, f"Commands in this workspace run on {where}.")

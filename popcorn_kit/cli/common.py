@@ -10,6 +10,8 @@ from rich.text import Text
 
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import harmless, say
+from popcorn_kit.targets.addresses import parse_target
+from popcorn_kit.targets.default import default_target, has_default_target
 
 PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
 _LOGGED = ("waiting", "tuning:")
@@ -17,12 +19,28 @@ _LOGGED = ("waiting", "tuning:")
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
 
+
+def _target(given: str | None) -> str | None:
+    if given is None:
+        return default_target()
+    # `local` is worth repeating in a replay command only against another default.
+    return given if parse_target(given) or has_default_target() else None
+
+
 ProblemOption = Annotated[
     str | None,
     typer.Option(metavar="NAME|DIR", help="Default: from the header, then the folder's name."),
 ]
 DeviceOption = Annotated[
     str | None, typer.Option(metavar="cpu|cuda[:N]", help="Default: the first GPU, else the CPU.")
+]
+OnOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TARGET",
+        callback=_target,
+        help="local, ssh://[user@]host[:port][/python], ray or ray://host:port. See `pk target`.",
+    ),
 ]
 TimeoutOption = Annotated[
     float,

@@ -10,6 +10,7 @@ from popcorn_kit.cli.common import (
     DeviceOption,
     ForceOption,
     JsonOption,
+    OnOption,
     ProblemOption,
     TimeoutOption,
     out,
@@ -30,6 +31,7 @@ def compare(
     ] = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -39,7 +41,7 @@ def compare(
     from popcorn_kit.render.comparison import show_comparison
 
     with common.interruptible(json), common.progress() as progress:
-        options = Options(problem, device, timeout, progress)
+        options = Options(problem, device, timeout, progress, on=on)
         comparison = compare(a, b, options, rounds=rounds, official_only=official)
     runs = numbers_of("compare", comparison, json)
     if json:
@@ -63,6 +65,7 @@ def profile(
     force: ForceOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -72,7 +75,7 @@ def profile(
     from popcorn_kit.render.profile import show_profile
 
     with common.interruptible(json), common.progress() as progress:
-        options = Options(problem, device, timeout, progress)
+        options = Options(problem, device, timeout, progress, on=on)
         found = profile(
             file, options, case=case, folder=output, force=force, with_counters=not no_ncu
         )

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from popcorn_kit.cli import common
-from popcorn_kit.cli.common import JsonOption, out
+from popcorn_kit.cli.common import JsonOption, OnOption, out
 from popcorn_kit.options import program
 from popcorn_kit.render.json_view import document, problem_json
 from popcorn_kit.render.text import counted, say
@@ -35,6 +35,7 @@ app = typer.Typer(
 @app.command()
 def show(
     name: Annotated[str | None, typer.Argument(help="A problem to show in full.")] = None,
+    on: OnOption = None,
     json: JsonOption = False,
 ) -> None:
     """List the problems, or show one's inputs, cases and tolerance. `show` may be left out."""
@@ -49,7 +50,7 @@ def show(
             show_problems(out, found.problems)
         return
     with common.interruptible(json):
-        told = describe(find_problem(name))
+        told = describe(find_problem(name), on)
     if json:
         details = {**asdict(told.contract), **asdict(told.first_test), "obstacle": told.obstacle}
         details["rtol"], details["atol"] = details.pop("tolerance") or (None, None)

@@ -13,6 +13,7 @@ from popcorn_kit.cli.common import (
     DeviceOption,
     ForceOption,
     JsonOption,
+    OnOption,
     ProblemOption,
     TimeoutOption,
     out,
@@ -44,6 +45,7 @@ def check(
     exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -51,7 +53,7 @@ def check(
     from popcorn_kit.check import check
 
     run = partial(check, bench=not no_bench, sanitize=sanitize, official_only=official)
-    options = Options(problem, device, timeout, build="exact" if exact else "quick")
+    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
     if watch:
         from popcorn_kit.cli.watching import watch_until_stopped
         from popcorn_kit.submission import find_submissions
@@ -72,6 +74,7 @@ def bench(
     exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -82,7 +85,7 @@ def bench(
 
     exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
     run = partial(bench, with_compile=not no_compile)
-    options = Options(problem, device, timeout, build="exact" if exact else "quick")
+    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
     raise typer.Exit(_run_each("bench", paths, run, options, json, export=exports.write))
 
 
@@ -99,6 +102,7 @@ def diff(
     exact: ExactOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -109,7 +113,7 @@ def diff(
         raise KitError(f"The error map is a PNG, so {png.name!r} must end in .png.")
     if png:
         require_free(png, force)
-    options = Options(problem, device, timeout, build="exact" if exact else "quick")
+    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
     result, interrupted = _attempt(lambda path, given: diff(path, case, given), file, options)
     saved = _save_map(result, png)
     if json:

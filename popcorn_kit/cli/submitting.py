@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli import common
-from popcorn_kit.cli.common import DeviceOption, JsonOption, ProblemOption, TimeoutOption, out
+from popcorn_kit.cli.common import (
+    DeviceOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+    out,
+)
 from popcorn_kit.cli.service import talking
 from popcorn_kit.errors import KitError
 from popcorn_kit.jobs import DEFAULT_WAIT, MODES, UPLOAD_NAME
@@ -43,6 +50,7 @@ def submit(
     ] = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -56,7 +64,7 @@ def submit(
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output)
     with talking(json), common.progress() as progress:
         try:
-            prepared = prepare(file, Options(problem, device, timeout, progress), order)
+            prepared = prepare(file, Options(problem, device, timeout, progress, on=on), order)
         except (KeyboardInterrupt, NoAnswerError):  # which would leave room for doubt
             say(common.err, "Nothing was submitted.")
             raise

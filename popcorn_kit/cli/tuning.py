@@ -12,6 +12,7 @@ from popcorn_kit.cli.common import (
     ForceOption,
     HeatmapOption,
     JsonOption,
+    OnOption,
     ProblemOption,
     TimeoutOption,
     err,
@@ -57,7 +58,9 @@ def tune(
     ] = False,
     heatmap: HeatmapOption = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Every trial.")] = None,
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Builds at once.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Builds at once, for each device.")
+    ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", help="Of the final.")] = DEFAULT_ROUNDS,
     fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no earlier trial.")] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="For the order of the trials.")] = 0,
@@ -67,6 +70,7 @@ def tune(
     force: ForceOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
+    on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
 ) -> None:
@@ -89,7 +93,7 @@ def tune(
     journal = Journal(not fresh, lambda error: common.warn(f"This search cannot resume. {error}"))
     with common.interruptible(json), common.progress() as progress:
         try:
-            tuned = tune(file, Options(problem, device, timeout, progress), plan, journal)
+            tuned = tune(file, Options(problem, device, timeout, progress, on=on), plan, journal)
             tuning, status = tuned.tuning, _exit_code(tuned.tuning, official)
         except InterruptedSearch as interrupted:
             tuned, tuning, status = None, interrupted.tuning, common.INTERRUPTED

@@ -18,6 +18,7 @@ from popcorn_kit.problem import Problem
 from popcorn_kit.speedup import estimate, typical
 from popcorn_kit.stats import RANKINGS
 from popcorn_kit.submission import Submission, read_submission
+from popcorn_kit.targets.choosing import host_of
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 200
 
@@ -51,7 +52,7 @@ def compare(
     if not (first.benchmarks and second.benchmarks and first.environment):
         message = "Triton's interpreter has no times to compare. Run this on a GPU."
         return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
-    conditions = Conditions(first.environment.uuid)
+    conditions = Conditions(first.environment.uuid, host_of(options))
     try:
         sampled = sample_rounds(pair, options, rounds, conditions)
     except SideFailedError as failure:

@@ -1,12 +1,7 @@
 """What the driver says about a GPU during a measurement: throttling, and other users."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-
-import pynvml
-
 from popcorn_kit.findings import Finding
+from popcorn_kit.targets.host import LOCAL, Host
 
 # The driver's reasons for a lower clock, without those that are settings or mean an idle GPU.
 _REASONS = {0x4: "its power cap", 0x8: "the hardware", 0x60: "heat", 0x80: "the power supply"}
@@ -14,28 +9,23 @@ _STRANGER_BYTES = 256 << 20  # less than any CUDA context takes
 
 
 class Conditions:
-    def __init__(self, uuid: str | None) -> None:
-        self._gpu = None
-        if uuid:
-            with suppress(pynvml.NVMLError):
-                pynvml.nvmlInit()
-                self._gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
-        self._is_unknown = bool(uuid) and self._gpu is None
+    def __init__(self, uuid: str | None, host: Host = LOCAL) -> None:
+        self._uuid, self._host = uuid, host
+        self._is_unknown = bool(uuid and host.gpu_state(uuid) is None)
         self._throttles: list[int] = []
         self._clocks_mhz: list[int] = []
         self._strangers = self._stranger_bytes = 0
 
     def observe(self, own_processes: int) -> None:
         """Processes are counted: in a container their ids are not the ones that the kit knows."""
-        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
-        self._strangers = max(self._strangers, len(processes) - own_processes)
+        if not (state := self._uuid and self._host.gpu_state(self._uuid)):
+            return
+        self._strangers = max(self._strangers, state.processes - own_processes)
         if own_processes:
-            self._throttles.append(self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0)
-            clock = self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM)
-            self._clocks_mhz += [clock] if clock else []
-        elif memory := self._ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2):
-            # A desktop, or another container, shows only here.
-            self._stranger_bytes = max(self._stranger_bytes, memory.used)
+            self._throttles.append(state.throttles)
+            self._clocks_mhz += [state.clock_mhz] if state.clock_mhz else []
+        else:  # a desktop, or another container, shows only here
+            self._stranger_bytes = max(self._stranger_bytes, state.used_bytes or 0)
 
     def findings(self) -> list[Finding]:
         found = []
@@ -61,9 +51,3 @@ class Conditions:
             )
             found.append(Finding("gpu-shared", message, "warn"))
         return found
-
-    def _ask(self, query: Callable[..., Any], *arguments: object) -> Any:
-        """None for what this GPU does not report."""
-        with suppress(pynvml.NVMLError):
-            return self._gpu and query(self._gpu, *arguments)
-        return None

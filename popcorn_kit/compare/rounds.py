@@ -18,6 +18,7 @@ from popcorn_kit.session import Session, StoppedError, open_session
 from popcorn_kit.specs import Spec, with_seed_step
 from popcorn_kit.stats import SEED_STEP
 from popcorn_kit.submission import Submission
+from popcorn_kit.targets.choosing import host_of
 from popcorn_kit.targets.spares import Spares
 
 # For each file and case: samples in one turn, turns at the least and most, and time for more.
@@ -49,7 +50,7 @@ def sample_rounds(
 ) -> list[Round]:
     """Without `specs`, on the scored cases."""
     rounds = []
-    with Spares(options.device) as spares:
+    with Spares(options.device, host_of(options)) as spares:
         for number in range(count):
             options.progress(f"round {number + 1} of {count}")
             conditions.observe(own_processes=0)

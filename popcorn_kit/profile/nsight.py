@@ -1,11 +1,7 @@
 """Running one call under Nsight Compute."""
 
-import os
 import re
-import subprocess
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from popcorn_kit import protocol as p
 from popcorn_kit.findings import Finding
@@ -13,13 +9,15 @@ from popcorn_kit.link import EarlyEndError
 from popcorn_kit.options import Options
 from popcorn_kit.profile.counters import LOCAL_METRICS, parse_counters
 from popcorn_kit.profiles import Counters
-from popcorn_kit.session import StoppedError, open_session
+from popcorn_kit.session import Session, StoppedError, open_session
 from popcorn_kit.specs import Spec
 from popcorn_kit.submission import Submission
-from popcorn_kit.toolchain import find_ncu
+from popcorn_kit.targets.choosing import host_of
+from popcorn_kit.targets.local import ROOT
 
 MAX_LAUNCHES = 20
 _FINISH_SECONDS = 60
+_REPORT = "call.ncu-rep"
 _SETTINGS = (
     *("--clock-control", "none"),  # by default it would lock the clocks, for everyone on the GPU
     *("--profile-from-start", "off", "--launch-count", str(MAX_LAUNCHES)),
@@ -45,47 +43,42 @@ class Counted:
 
 
 def count(submission: Submission, options: Options, spec: Spec) -> Counted:
-    ncu = find_ncu()
+    ncu, file = host_of(options).machine().ncu, f"{ROOT}/{_REPORT}"
     if ncu is None:
         return _without(_NO_NCU)
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "call.ncu-rep")
-        printed = _run(submission, options, spec, [ncu, *_SETTINGS, "--export", str(report)])
-        if "ERR_NVGPUCTRPERM" in printed:
-            return _without(_NO_PERMISSION)
-        if not report.is_file():
-            said = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
-            words = said[1] if said else printed.strip().rpartition("\n")[2]
-            return _without(f"Nsight Compute made no report. {words}")
-        table = subprocess.run(
-            [ncu, "--import", report, "--page", "raw", "--csv", "--print-units", "base"],
-            env={**os.environ, "LC_ALL": "C"},  # its numbers follow the locale
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if counters := parse_counters(table.stdout):
-            return Counted(counters, report.read_bytes())
-        reason = f"Nsight Compute cannot print its report. {(table.stderr or table.stdout)[-300:]}"
-        return replace(_without(reason.strip()), report=report.read_bytes())
+    try:
+        with open_session(submission, options, [ncu, *_SETTINGS, "--export", file]) as session:
+            printed, worker = _run(session, spec), session.link.worker
+            if (report := worker.read(_REPORT)) is None or "ERR_NVGPUCTRPERM" in printed:
+                return _without_report(printed)
+            reading = [ncu, "--import", file, "--page", "raw", "--csv", "--print-units", "base"]
+            table, errors = worker.run_tool(reading)
+    except EarlyEndError as error:
+        return _without_report(error.printed)
+    if counters := parse_counters(table):
+        return Counted(counters, report)
+    reason = f"Nsight Compute cannot print its report. {(errors or table)[-300:]}"
+    return replace(_without(reason.strip()), report=report)
 
 
-def _run(submission: Submission, options: Options, spec: Spec, wrapper: list[str]) -> str:
+def _run(session: Session, spec: Spec) -> str:
     """What was printed, and then whatever ended the run early."""
     try:
-        with open_session(submission, options, wrapper) as session:
-            worker = session.link.worker
-            try:
-                session.load(line_info=True)
-                with session.link.exclusive():
-                    trouble = list(session.run(p.Counted(spec)).findings)
-                worker.finish(_FINISH_SECONDS)
-            except StoppedError as stop:
-                trouble = stop.findings
-    except EarlyEndError as error:
-        return error.printed
-    return "\n".join([worker.output.text, *(finding.message for finding in trouble)])
+        session.load(line_info=True)
+        with session.link.exclusive():
+            trouble = list(session.run(p.Counted(spec)).findings)
+        session.link.worker.finish(_FINISH_SECONDS)
+    except StoppedError as stop:
+        trouble = stop.findings
+    return "\n".join([session.link.worker.printed, *(finding.message for finding in trouble)])
+
+
+def _without_report(printed: str) -> Counted:
+    if "ERR_NVGPUCTRPERM" in printed:
+        return _without(_NO_PERMISSION)
+    said = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
+    words = said[1] if said else printed.strip().rpartition("\n")[2]
+    return _without(f"Nsight Compute made no report. {words}")
 
 
 def _without(message: str) -> Counted:

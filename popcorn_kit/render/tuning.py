@@ -148,4 +148,6 @@ def _coverage(tuning: Tuning) -> str:
     return (
         f"{tried:,} of {about}{counted(tuning.space, 'variant')} ({tried / tuning.space:.1%}), "
         f"{how}{resumed}: {tally}; {tuning.seconds['total']:,.0f} s in all"
+        + f", on {tuning.devices} devices"
+        * (tuning.devices > 1)
     )

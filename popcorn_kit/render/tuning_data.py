@@ -44,6 +44,7 @@ def tuning_json(tuning: Tuning) -> dict[str, Any]:
         "base_us": tuning.base_us,
         "base_score_us": tuning.base_score_us,
         "method": tuning.method,
+        "devices": tuning.devices,
         "coverage": len(tuning.trials) / tuning.space,
         "resumed": tuning.resumed,
         "influence": [{**asdict(each), "knob": each.knob.name} for each in influences(tuning)],

@@ -1,1 +1,1 @@
-"""Where a worker runs. A target starts one and exchanges plain records with it."""
+"""Where workers run: this machine, one reached by ssh, or a Ray cluster."""

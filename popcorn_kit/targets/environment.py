@@ -58,6 +58,8 @@ def _visible(device: str) -> str:
         return ""
     chosen = re.fullmatch(r"cuda(?::([0-9]{1,3}))?", device)
     if not chosen:
-        raise KitError(f"Unknown device {device!r}. Use cpu, cuda or cuda:N.")
+        raise KitError(
+            f"Unknown device {device!r}. Use cpu, cuda or cuda:N; for a search also cuda:N,M."
+        )
     index, visible = int(chosen[1] or 0), os.environ.get("CUDA_VISIBLE_DEVICES")
     return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])

@@ -53,6 +53,7 @@ class ForkServer:
     def fork(self, root: Path, base: dict[str, str], own: dict[str, str], ends: Ends) -> None:
         """Returns at once: the request waits in the socket if torch is still being imported."""
         early = {name: value for name, value in base.items() if name.startswith(_READ_EARLY)}
+        early.pop("CUDA_VISIBLE_DEVICES", None)  # read with the first context, so after the fork
         request = json.dumps([str(root), base | own]).encode()
         with self._turn:
             if self._running and (

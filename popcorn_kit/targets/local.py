@@ -5,8 +5,9 @@ import os
 import selectors
 import signal
 import socket
+import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,6 +20,7 @@ from popcorn_kit.targets.workspace import Workspace
 
 # Output counts as endless once a call has printed this much in each of so many seconds running.
 FLOOD_BYTES, FLOOD_SECONDS = 1 << 16, 5
+ROOT = "{worker}"  # in a wrapper or a tool's command, stands for the worker's own folder
 _TICK_SECONDS, _CLOSE_SECONDS = 0.02, 15
 
 
@@ -43,7 +45,7 @@ class LocalWorker:
         self._process = None
         try:
             if wrapper or cold:
-                self._process = spawn(root, environment | own, ends, wrapper)
+                self._process = spawn(root, environment | own, ends, self._placed(wrapper))
             else:
                 FORK_SERVER.fork(root, environment, own, ends)
         finally:
@@ -53,6 +55,31 @@ class LocalWorker:
         self._ready = selectors.DefaultSelector()
         for source in (self._channel, self._printed, self._keeper):
             self._ready.register(source, selectors.EVENT_READ)
+
+    @property
+    def printed(self) -> str:
+        return self.output.text
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        self.workspace.put(files)
+
+    def read(self, name: str) -> bytes | None:
+        """A file that its wrapper has written."""
+        file = self.workspace.root / name
+        return file.read_bytes() if file.is_file() else None
+
+    def run_tool(self, command: Sequence[str]) -> tuple[str, str]:
+        """Its stdout and stderr."""
+        done = subprocess.run(
+            self._placed(command),
+            env={**os.environ, "LC_ALL": "C"},  # numbers follow the locale
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        return done.stdout, done.stderr
 
     def send(self, request: object) -> None:
         with contextlib.suppress(OSError):  # the next receive says how the worker ended
@@ -107,6 +134,9 @@ class LocalWorker:
             resource.close()
         os.close(self._printed)
         self.workspace.remove()
+
+    def _placed(self, command: Sequence[str]) -> list[str]:
+        return [word.replace(ROOT, str(self.workspace.root)) for word in command]
 
     @property
     def _has_keeper(self) -> bool:

@@ -5,30 +5,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 
 @contextmanager
 def held(
     path: Path, on_wait: Callable[[], None], checkpoint: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    lock = FileLock(path, mode=0o666)
-    if not _acquired(lock, 0):
+    if not (lock := acquired(path, 0)):
         on_wait()
-        while not _acquired(lock, 0.05):
-            checkpoint()
+    while not (lock := lock or acquired(path, 0.05)):
+        checkpoint()
     try:
         yield
     finally:
         lock.release()
 
 
-def _acquired(lock: FileLock, timeout: float) -> bool:
+def acquired(path: Path, timeout: float) -> BaseFileLock | None:
+    lock = FileLock(path, mode=0o666, thread_local=False)
     try:
         lock.acquire(timeout=timeout)
     except Timeout:
-        return False
-    return True
+        return None
+    return lock
 
 
 def device_lock_path(uuid: str | None) -> Path:

@@ -1,12 +1,12 @@
 """What a search is asked to do, and how many workers this machine can give it."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from popcorn_kit.compare.comparing import require_rounds
 from popcorn_kit.errors import KitError
+from popcorn_kit.machines import Machine, this_machine
 from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS
 from popcorn_kit.records import Environment
 
@@ -38,8 +38,10 @@ class Plan:
             raise KitError(f"--jobs must be from 1 to {MAX_JOBS}, not {self.jobs}.")
         require_rounds(self.rounds)
 
-    def jobs_on(self, here: Environment) -> int:
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        limits = [_DEFAULT_JOBS, len(os.sched_getaffinity(0)), host_bytes // _HOST_BYTES]
+    def jobs_on(self, here: Environment, machine: Machine | None = None, sharing: int = 1) -> int:
+        """For one of `sharing` devices on that machine."""
+        machine = machine or this_machine()
+        by_host = min(machine.cores, machine.memory_bytes // _HOST_BYTES) // sharing
+        limits = [_DEFAULT_JOBS, by_host]
         limits += [here.memory_bytes // _GPU_BYTES] if here.device == "cuda" else []
         return self.jobs or max(1, min(limits))

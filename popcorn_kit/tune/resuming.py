@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib import metadata
 from operator import truediv
 
 from popcorn_kit.builds.store import key_of
@@ -15,10 +14,15 @@ _DRIFT = 0.05  # less than this may be one process's noise
 
 
 def study_of(
-    template: Template, problem: Problem, objective: Objective, here: Environment, official: bool
+    template: Template,
+    problem: Problem,
+    objective: Objective,
+    here: Environment,
+    official: bool,
+    triton_version: str | None,
 ) -> str:
     """Trials are reused for as long as this is the same."""
-    triton = [each.version for each in metadata.distributions(name="triton")]
+    triton = [triton_version] if triton_version else []
     machine = here.name, here.multiprocessors, here.driver, here.torch, here.nvcc, triton
     files = [path.read_bytes() for path in problem.files.values()]
     return key_of(template.skeleton, files, problem.tests, objective.cases, machine, official)

@@ -15,6 +15,8 @@ from popcorn_kit.history.journal import Journal
 from popcorn_kit.knobs import Template
 from popcorn_kit.knobs.directives import FORMS
 from popcorn_kit.knobs.edits import Edit
+from popcorn_kit.link import open_link
+from popcorn_kit.machines import Machine
 from popcorn_kit.options import Options
 from popcorn_kit.records import Environment
 from popcorn_kit.session import Session
@@ -24,6 +26,7 @@ from popcorn_kit.tune.advice import advice
 from popcorn_kit.tune.batches import Bench
 from popcorn_kit.tune.final import BaseFailedError, Contender, Final
 from popcorn_kit.tune.heatmaps import named_knobs
+from popcorn_kit.tune.lanes import Lanes
 from popcorn_kit.tune.objectives import asked_cases, objective_of
 from popcorn_kit.tune.plan import Plan
 from popcorn_kit.tune.resuming import corrections, reusable, study_of
@@ -83,6 +86,8 @@ def _template(sources: dict[Path, str], path: Path) -> Template:
 
 
 class _Tuner:
+    _machine: Machine  # on which the base was checked
+
     def __init__(
         self,
         original: Submission,
@@ -98,11 +103,14 @@ class _Tuner:
         self._base = original.with_edits(template.base())
         self._objective: Objective | None = None
         self._started = time.monotonic()
+        self._lanes = Lanes(options, original.problem)
 
     def run(self) -> Tuned:
         space, official_only = self._template.space, self._plan.official_only
         self._options.progress("tuning: checking and timing the base")
-        result = evaluate(self._base, self._options, self._time_base, official_only=official_only)
+        result = self._lanes.on_one(
+            lambda lane: evaluate(self._base, lane, self._time_base, official_only=official_only)
+        )
         tuning = Tuning(
             result, space.knobs, space.count, space.is_count_exact, heatmap=self._heatmap
         )
@@ -112,8 +120,7 @@ class _Tuner:
             message = "Triton's interpreter has no times to tune by. Run this on a GPU."
             unfit = Finding("needs-gpu", message, "not-run")
             return Tuned(replace(tuning, findings=(unfit,)), self._original)
-        slowest_us = max(each.median_us for each in result.benchmarks)
-        with Bench(self._options, self._objective, official_only, slowest_us) as bench:
+        with Bench(self._lanes, self._objective, official_only, result) as bench:
             tuning = self._search(tuning, bench, result.environment)
         best = tuning.best
         edits = (
@@ -122,6 +129,7 @@ class _Tuner:
         return Tuned(tuning, self._original, tuple(edits))
 
     def _time_base(self, session: Session, ledger: Ledger) -> bool:
+        self._machine = session.link.machine
         self._objective = objective_of(session, self._asked, self._plan)
         return time_scored(session, ledger)
 
@@ -138,15 +146,19 @@ class _Tuner:
         )
         bench.seconds.clear()
         bench.seconds["base"] = time.monotonic() - self._started
+        for lane in self._lanes.alive:
+            bench.jobs[lane] = self._plan.jobs_on(here, lane.machine or self._machine, lane.sharing)
         search = Search(
-            self._template.space, self._plan, self._plan.jobs_on(here), tuning.speedup_of
+            self._template.space, self._plan, sum(bench.jobs.values()), tuning.speedup_of
         )
         try:
             self._resume(search, bench, tuning, here)
             with bench.stage("search"):
                 self._explore(search, bench)
             with bench.stage("final"):
-                tuning = self._hold_final(search, tuning, bench.objective, here)
+                tuning = self._lanes.on_one(
+                    partial(self._hold_final, search, tuning, bench.objective)
+                )
         except KeyboardInterrupt:
             message = (
                 "Interrupted by Ctrl-C, so there is no winner. Run the same command to resume."
@@ -159,7 +171,9 @@ class _Tuner:
 
     def _resume(self, search: Search, bench: Bench, tuning: Tuning, here: Environment) -> None:
         problem, official_only = self._original.problem, self._plan.official_only
-        study = study_of(self._template, problem, bench.objective, here, official_only)
+        study = study_of(
+            self._template, problem, bench.objective, here, official_only, self._machine.triton
+        )
         search.resume(reusable(self._journal.open(study), self._options.timeout))
         earlier = replace(tuning, trials=tuple(search.trials.values()))
         for trial in corrections(earlier, lambda knobs: bench.one(knobs, self._variant(knobs))):
@@ -184,11 +198,13 @@ class _Tuner:
         self._journal.add(trial)
 
     def _hold_final(
-        self, search: Search, tuning: Tuning, objective: Objective, here: Environment
+        self, search: Search, tuning: Tuning, objective: Objective, lane: Options
     ) -> Tuning:
-        say, conditions = self._options.progress, Conditions(here.uuid)
+        """All on one device, since two of a model may differ by more than the finalists do."""
+        with open_link(self._original.problem, lane) as link:
+            say, conditions = lane.progress, Conditions(link.environment.uuid, link.host)
         say(f"tuning: tried {len(search.trials):,} variants; checking and timing the best again")
-        options = replace(self._options, progress=lambda words: say(f"final: {words}"))
+        options = replace(lane, progress=lambda words: say(f"final: {words}"))
         keep = partial(self._keep, search)
         final = Final(options, self._plan, objective, conditions, self._variant, keep)
         base = Contender(self._template.untuned, self._base, tuning.result)
@@ -211,9 +227,11 @@ class _Tuner:
             space=max(tuning.space, len(search.trials)),  # an estimate may be too low
             resumed=search.resumed,
             method=search.method,
+            devices=len(bench.jobs),
             seconds={**bench.seconds, "total": time.monotonic() - self._started},
         )
-        return replace(tuning, findings=(*tuning.findings, *advice(tuning, self._template.space)))
+        found = (*tuning.findings, *self._lanes.findings, *advice(tuning, self._template.space))
+        return replace(tuning, findings=found)
 
 
 def _base_failure(trial: Trial) -> Finding:

@@ -1,6 +1,7 @@
 """Which submission to run next, and when to give up on the one that is running."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.options import Options
 from popcorn_kit.records import Result
 from popcorn_kit.submission import read_submission
+from popcorn_kit.targets.choosing import host_of
 from popcorn_kit.targets.spares import Spares
 from popcorn_kit.watch.saves import Saves
 
@@ -28,7 +30,7 @@ def watch(
     files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options
 ) -> Generator[Result | KitError | Idle, None, None]:
     """Run each file now, and again when it or a file that it reads is saved. It never ends."""
-    with Saves() as saves, Spares(options.device) as spares:
+    with Saves() as saves, Spares(options.device, host_of(options)) as spares:
         agenda = _Agenda(files, options.problem, saves)
 
         def checkpoint() -> None:
@@ -48,7 +50,8 @@ def watch(
                 agenda.pending.remove(file)
                 agenda.update(wait=False)
             # Not during a run, where creating a context would disturb the samples.
-            spares.stock(options.build != "exact")
+            with suppress(KitError):  # the next check says why a target cannot be reached
+                spares.stock(options.build != "exact")
             yield Idle(agenda.sources)
             while not agenda.update(wait=True):
                 pass

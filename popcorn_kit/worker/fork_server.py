@@ -45,6 +45,7 @@ def main() -> None:
 def _preload() -> Exception | None:
     """A failure is raised in each worker, whose output the kit reads."""
     try:
+        warnings.filterwarnings("ignore", "Failed to initialize NumPy")
         import_module("torch")
     except Exception as error:
         return error

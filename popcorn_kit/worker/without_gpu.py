@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy
 import torch
 
 from popcorn_kit.builds.units import Unit, own_words
@@ -37,11 +36,12 @@ def pretend_gpu(sm: int) -> Iterator[None]:
 
 def interpret_triton() -> None:
     os.environ["TRITON_INTERPRET"] = "1"
-    # The interpreter computes in NumPy, which warns about arithmetic that a GPU does silently.
-    numpy.seterr(all="ignore")
     if find_spec("triton"):
+        import numpy
         from triton.runtime.autotuner import Autotuner
 
+        # The interpreter computes in NumPy, which warns about arithmetic that a GPU does silently.
+        numpy.seterr(all="ignore")
         # Autotuning needs a GPU's clock. With equal times it takes the first configuration.
         Autotuner._bench = lambda *args, **kwargs: [1.0, 1.0, 1.0]
 

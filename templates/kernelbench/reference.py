@@ -2,12 +2,12 @@
 
 import inspect
 import random
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
@@ -83,7 +83,8 @@ def kit_outline() -> SimpleNamespace:
 
 
 def _seed(seed: int) -> None:
-    for seeder in (random.seed, np.random.seed, torch.manual_seed):
+    numpy = sys.modules.get("numpy")  # which a machine may lack
+    for seeder in (random.seed, torch.manual_seed, *([numpy.random.seed] if numpy else [])):
         seeder(seed % 2**32)
 
 

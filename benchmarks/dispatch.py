@@ -1,0 +1,83 @@
+"""What a target adds: to each trial of a search, and to a repeated `pk check`.
+
+    python benchmarks/dispatch.py local ssh://box ray
+
+The trials' kernel is a tiny PyTorch call, so nearly all that they cost is the kit's.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+from popcorn_kit import catalog
+from popcorn_kit.options import Options
+from popcorn_kit.submission import read_submission
+from popcorn_kit.targets.choosing import hosts_of
+from popcorn_kit.tune.variant import Variant
+
+SOURCE = """#!POPCORN leaderboard tiny
+import torch
+def custom_kernel(data):
+    return torch.softmax(data[0], dim=1)
+"""
+
+
+def trial_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
+    """The median time of a trial, and the mean CPU time that one takes of this process."""
+    submission, options = read_submission(file), Options(on=target)
+
+    def trial() -> float:
+        started, variant = time.perf_counter(), Variant(submission.with_edits([]), options, False)
+        variant.build(patience=60)
+        variant.check()
+        variant.time(submission.problem.tests[:1], lambda times: False)
+        variant.close()
+        return time.perf_counter() - started
+
+    trial()  # connects, and imports torch
+    started = time.process_time()
+    times = [trial() for _ in range(count)]
+    return statistics.median(times), (time.process_time() - started) / count
+
+
+def check_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
+    """The first command's time, and the median of those that follow."""
+
+    def check() -> float:
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "popcorn_kit", "check", str(file), "--no-bench"]
+        done = subprocess.run([*command, "--on", target, "--json"], capture_output=True, check=True)
+        assert json.loads(done.stdout)["results"][0]["verdict"] == "pass"
+        return time.perf_counter() - started
+
+    return check(), statistics.median(check() for _ in range(count))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="+")
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--checks", type=int, default=5)
+    arguments = parser.parse_args()
+    print("| Target | First check, s | Repeated check, s | Trial, ms | Of the kit's CPU, ms |")
+    print("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        catalog.create(Path("tiny"))
+        (file := Path("k.py")).write_text(SOURCE)
+        for target in arguments.targets:
+            first, repeated = check_seconds(file, target, arguments.checks)
+            wall, own = trial_seconds(file, target, arguments.trials)
+            hosts_of(target)[0].reset()
+            print(
+                f"| {target} | {first:.2f} | {repeated:.2f} | {wall * 1e3:.0f} | {own * 1e3:.0f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""The ways to write a target. No part of one is ever read by a shell as code."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from popcorn_kit.errors import KitError
+
+_HOST = r"(?P<host>\w[\w.-]{0,252}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
+_SSH = re.compile(
+    rf"ssh://(?:(?P<user>\w[\w.@+-]{{0,99}})@)?{_HOST}(?:/(?P<python>[^\0-\x1f]{{0,1000}}))?",
+    re.ASCII | re.IGNORECASE,
+)
+_RAY = re.compile(rf"ray(?:://{_HOST}/?)?", re.ASCII | re.IGNORECASE)
+_FORMS = "local, ssh://[user@]host[:port][/path/to/python], ray or ray://host:port"
+
+
+@dataclass(frozen=True)
+class Ssh:
+    host: str
+    user: str | None = None
+    port: int | None = None
+    python: str = "python3"
+
+    @property
+    def quoted_python(self) -> str:
+        """Only a leading ~ is left for the remote shell to expand."""
+        home, path = ("~/", self.python[2:]) if self.python[:2] == "~/" else ("", self.python)
+        return home + shlex.quote(path)
+
+
+@dataclass(frozen=True)
+class Ray:
+    address: str | None = None  # None leaves it to RAY_ADDRESS, or else to a Ray on this machine
+
+
+def parse_target(text: str) -> Ssh | Ray | None:
+    """None for this machine."""
+    text = text.strip()
+    if text.lower() == "local":
+        return None
+    found = _SSH.fullmatch(text) or _RAY.fullmatch(text)
+    if not found or not 0 < int(found["port"] or 1) < 1 << 16:
+        raise KitError(f"Cannot read the target {text[:200]!r}. Write {_FORMS}.")
+    if found.re is _RAY:
+        return Ray(found["host"] and f"ray://{found['host']}:{found['port'] or 10001}")
+    port = int(found["port"]) if found["port"] else None
+    return Ssh(found["host"].strip("[]"), found["user"], port, _python(found["python"]))
+
+
+def _python(path: str | None) -> str:
+    """One word is a command, ~/ starts at home, and anything else at the root."""
+    path = unquote(path or "python3")
+    # fish and csh read these two even inside single quotes.
+    if not path.isprintable() or re.search(r"[\\!]|^-", path):
+        raise KitError(f"Cannot use {path!r} as a Python. Link to it from a plainer path.")
+    if path.startswith("~/") or ("/" not in path and "=" not in path):
+        return path
+    return "/" + path.lstrip("/")

@@ -1,0 +1,30 @@
+"""From a target's name to its hosts."""
+
+import threading
+from functools import cache, partial
+
+from popcorn_kit.options import Options
+from popcorn_kit.targets.addresses import Ray, Ssh, parse_target
+from popcorn_kit.targets.host import LOCAL, Host
+
+_turn = threading.Lock()
+
+
+def host_of(options: Options) -> Host:
+    return options.host or hosts_of(options.on)[0]
+
+
+def hosts_of(target: str | None) -> list[Host]:
+    """Only a cluster has several. They are kept for the rest of the process."""
+    address = parse_target(target or "local")
+    with _turn:
+        return _hosts(address) if address else [LOCAL]
+
+
+@cache
+def _hosts(address: Ssh | Ray) -> list[Host]:
+    from popcorn_kit.targets import cluster, remote, ssh
+
+    if isinstance(address, Ray):
+        return cluster.ray_hosts(address)
+    return [remote.RemoteHost(address.host, partial(ssh.dial, address, address.host))]

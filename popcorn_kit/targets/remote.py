@@ -1,0 +1,118 @@
+"""Another machine and its workers, through the agent there."""
+
+import base64
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from popcorn_kit.machines import GpuState, Machine
+from popcorn_kit.protocol import Prepare, decode, encode
+from popcorn_kit.targets.connection import Connection
+from popcorn_kit.targets.host import Checkpoint, Worker
+from popcorn_kit.targets.local import WorkerLostError
+from popcorn_kit.targets.shipping import LinkLostError, Pipe
+from popcorn_kit.targets.wire import Received, as_texts
+
+
+class RemoteHost:
+    """It connects at its first use, and again at the next use after a loss."""
+
+    def __init__(self, name: str, dial: Callable[[], Pipe]) -> None:
+        self.name, self._dial = name, dial
+        self._open: Connection | None = None
+        self._machine: Machine | None = None
+        self._turn = threading.Lock()
+
+    def machine(self) -> Machine:
+        connection = self._connection()
+        self._machine = self._machine or connection.call("machine")
+        return self._machine
+
+    def gpu_state(self, uuid: str) -> GpuState | None:
+        state: GpuState | None = self._connection().call("gpu_state", uuid)
+        return state
+
+    def start(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> Worker:
+        connection = self._connection()
+        return RemoteWorker(connection, connection.call("start", device, wrapper, cold))
+
+    @contextmanager
+    def held(self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint) -> Iterator[None]:
+        connection = self._connection()
+        if (lock := connection.call("lock", uuid, False)) is None:
+            on_wait()
+        while lock is None:
+            checkpoint()
+            lock = connection.call("lock", uuid, True)
+        try:
+            yield
+        finally:
+            with suppress(LinkLostError):
+                connection.call("close", lock)
+
+    def reset(self) -> None:
+        self._connection().close()
+
+    def _connection(self) -> Connection:
+        with self._turn:
+            if self._open is None or not self._open.is_open:
+                self._open, self._machine = Connection(self._dial(), self.name), None
+            return self._open
+
+
+class RemoteWorker:
+    def __init__(self, connection: Connection, number: int) -> None:
+        self._connection, self._number = connection, number
+        self.printed = ""
+        self._unsent: list[str] = []
+        self._records: deque[object] = deque()
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        self._use("put", as_texts(files))
+
+    def send(self, request: object) -> None:
+        """It travels with the wait for its reply, if it has one."""
+        self._unsent.append(encode(request).decode())
+        if isinstance(request, Prepare):
+            self._exchange(None)
+
+    def receive(self, timeout: float, checkpoint: Checkpoint = lambda: None) -> object:
+        checkpoint()
+        if not self._records:
+            self._exchange(timeout, checkpoint)
+        if isinstance(record := self._records.popleft(), WorkerLostError):
+            raise record
+        return record
+
+    def is_alive(self) -> bool:
+        with suppress(LinkLostError):
+            return bool(self._use("is_alive"))
+        return False
+
+    def finish(self, timeout: float) -> None:
+        self.printed = self._use("finish", timeout) or self.printed
+
+    def read(self, name: str) -> bytes | None:
+        text = self._use("read", name)
+        return None if text is None else base64.b64decode(text)
+
+    def run_tool(self, command: Sequence[str]) -> tuple[str, str]:
+        stdout, stderr = self._use("run_tool", command)
+        return stdout, stderr
+
+    def close(self) -> None:
+        with suppress(LinkLostError):  # the agent has then done it by itself
+            self.printed = self._connection.call("close", self._number) or self.printed
+
+    def _exchange(self, timeout: float | None, checkpoint: Checkpoint = lambda: None) -> None:
+        requests, self._unsent = self._unsent, []
+        received: Received = self._use("exchange", requests, timeout, checkpoint=checkpoint)
+        self.printed = received.printed or self.printed
+        self._records += (decode(line.encode()) for line in received.lines)
+        if received.loss:
+            self._records.append(WorkerLostError(*received.loss))  # type: ignore[arg-type]
+
+    def _use(self, method: str, *arguments: object, checkpoint: Checkpoint = lambda: None) -> Any:
+        return self._connection.call("use", self._number, method, *arguments, checkpoint=checkpoint)

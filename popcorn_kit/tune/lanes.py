@@ -1,0 +1,115 @@
+"""The devices of a search. Each is a lane, which times one variant at a time."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.findings import Finding
+from popcorn_kit.link import open_link
+from popcorn_kit.machines import Machine
+from popcorn_kit.options import Options
+from popcorn_kit.problem import Problem
+from popcorn_kit.records import Environment
+from popcorn_kit.targets.choosing import host_of, hosts_of
+from popcorn_kit.targets.shipping import LinkLostError
+
+T = TypeVar("T")
+_SEVERAL = re.compile(r"cuda:[0-9]{1,3}(?:,(?:cuda:)?[0-9]{1,3})+")
+_CHANCES = 2  # losses in a row, after which a lane is given up
+
+
+@dataclass(eq=False)
+class Lane:
+    options: Options
+    sharing: int = 1  # the lanes that build on the same cores
+    machine: Machine | None = None  # known if there are several lanes
+    losses: int = 0
+
+    @property
+    def name(self) -> str:
+        device = self.options.device
+        return f"{device} of {host_of(self.options).name}" if device else host_of(self.options).name
+
+
+class Lanes:
+    def __init__(self, options: Options, problem: Problem) -> None:
+        self.findings: list[Finding] = []
+        self.alive = _offered(options)
+        if len(self.alive) > 1:
+            self._keep_one_model(options, problem)
+
+    def on_one(self, work: Callable[[Options], T]) -> T:
+        """All of `work` on a single device. If that is lost, it starts again."""
+        while True:
+            lane = self.alive[0]
+            try:
+                return work(lane.options)
+            except LinkLostError as error:
+                self.lose(lane, error)
+
+    def lose(self, lane: Lane, error: LinkLostError) -> None:
+        """Raises the error when no lane is left."""
+        lane.losses += 1
+        if lane.losses >= _CHANCES:
+            self.alive.remove(lane)
+        if not self.alive:
+            raise error
+        if lane.losses == 1:
+            lane.options.progress(f"tuning: lost {lane.name}; its work will be done again")
+            self._warn("worker-lost", f"{error} What it had not finished was run again.")
+
+    def _keep_one_model(self, options: Options, problem: Problem) -> None:
+        """The most numerous, since times on different models cannot be ranked together."""
+
+        def model_on(lane: Lane) -> str | KitError:
+            try:
+                with open_link(problem, lane.options) as link:
+                    lane.machine = link.machine
+                    return model_of(link.environment)
+            except KitError as error:
+                return error
+
+        options.progress(f"tuning: starting on {len(self.alive)} devices")
+        with ThreadPoolExecutor(len(self.alive)) as pool:
+            models = dict(zip(self.alive, pool.map(model_on, self.alive), strict=True))
+        errors = [each for each in models.values() if isinstance(each, KitError)]
+        counts = Counter(each for each in models.values() if isinstance(each, str))
+        if errors and (_SEVERAL.fullmatch(options.device or "") or (options.on and not counts)):
+            raise errors[0]
+        if not counts:  # the driver has GPUs, but torch cannot use them
+            self.alive = [Lane(options)]
+            return
+        ((chosen, count),) = counts.most_common(1)
+        self.alive = [lane for lane, model in models.items() if model == chosen]
+        for error in errors:
+            self._warn("worker-lost", f"{error} The search went without that device.")
+        if others := ", ".join(f"{n} × {model}" for model, n in counts.items() if model != chosen):
+            message = f"The search ran on {count} × {chosen}, and left out {others}."
+            self._warn("mixed-gpus", f"{message} Times on different models cannot be ranked.")
+
+    def _warn(self, code: str, message: str) -> None:
+        self.findings.append(Finding(code, message, "warn"))
+
+
+def model_of(here: Environment) -> str:
+    """A slice of a GPU has its name, but fewer SMs. Another torch or nvcc makes other code."""
+    size = f", {here.multiprocessors} SMs" if here.multiprocessors else ""
+    return f"{here.name} (torch {here.torch}, nvcc {here.nvcc}{size})"
+
+
+def _offered(options: Options) -> list[Lane]:
+    hosts = [options.host] if options.host else hosts_of(options.on)
+    if len(hosts) > 1:
+        return [Lane(replace(options, host=host)) for host in hosts]
+    if _SEVERAL.fullmatch(options.device or ""):
+        numbers = list(dict.fromkeys(map(int, re.findall("[0-9]+", options.device or ""))))
+    else:
+        is_open = options.device in (None, "cuda")
+        numbers = list(range(hosts[0].machine().visible_gpus)) if is_open else []
+        if len(numbers) < 2:
+            return [Lane(options)]
+    return [Lane(replace(options, device=f"cuda:{n}"), len(numbers)) for n in numbers]

@@ -1,0 +1,149 @@
+"""Targets' names, the wire, and how a search shares out its variants."""
+
+import json
+import shlex
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import HEADER, HISTOGRAM, pk, small_problem, write
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.machines import this_machine
+from popcorn_kit.options import Options
+from popcorn_kit.problem import find_problem
+from popcorn_kit.records import Environment
+from popcorn_kit.targets import wire
+from popcorn_kit.targets.addresses import Ray, Ssh, parse_target
+from popcorn_kit.targets.host import LocalHost
+from popcorn_kit.targets.shipping import LinkLostError
+from popcorn_kit.tune import lanes
+from popcorn_kit.tune.dispatch import dispatch
+from popcorn_kit.tunings import Trial
+
+
+@pytest.mark.parametrize(
+    ("text", "target"),
+    [
+        (" Local", None),
+        ("SSH://My-Box/", Ssh("My-Box")),
+        ("ssh://a.b@[::1]:2222/python3.12", Ssh("::1", "a.b", 2222, "python3.12")),
+        ("ssh://box/~/my%20env/bin/python", Ssh("box", python="~/my env/bin/python")),
+        ("ssh://box//opt/bin/python", Ssh("box", python="/opt/bin/python")),
+        ("ray", Ray()),
+        ("ray://head", Ray("ray://head:10001")),
+    ],
+)
+def test_targets_are_read(text, target):
+    assert parse_target(text) == target
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "box", "ssh://", "ssh://-oProxyCommand=x", "ssh://-l@box", "ssh://a;b", "ssh://box:99999"],
+)
+def test_a_bad_target_is_refused_and_not_stored(text):
+    for done in (pk("target", text), pk("check", "k.py", "--on", text)):
+        assert (done.returncode, "Write local, ssh://" in done.stderr) == (2, True)
+    assert not Path(".popcorn-kit").exists()
+
+
+@given(st.text("ab-@:/~;$`'\" \\!%20\né"))
+def test_any_address_is_plain_words_or_a_message(text):
+    try:
+        target = parse_target(f"ssh://{text}")
+    except KitError as error:
+        assert str(error).endswith(".")
+    else:
+        for word in (target.host, target.user or "x"):
+            assert shlex.quote(word) == word and word[0] != "-"
+        assert shlex.split(target.quoted_python) == [target.python]
+
+
+def test_the_default_target_is_kept_as_users_save_it():
+    def shown():
+        return json.loads(pk("target", "--json").stdout)["target"]
+
+    assert shown() == "local"
+    pk("target", "ray")
+    assert shown() == "ray"
+    Path(".popcorn-kit/target").write_bytes(b"\xef\xbb\xbfssh://box\r\n")
+    assert shown() == "ssh://box"
+    write(".popcorn-kit/target", "box")
+    assert "`pk target` sets" in pk("doctor").stderr
+    assert (pk("target", "local").returncode, shown()) == (0, "local")
+
+
+@given(st.lists(st.text()), st.binary(), st.integers(1, 9))
+def test_messages_arrive_whole_after_any_junk_and_in_any_pieces(texts, junk, size):
+    calls = [wire.Call("id", "put", (text, None)) for text in texts]
+    sent = junk + b"\n" + b"".join(map(wire.to_line, calls))
+    pieces = (sent[at : at + size] for at in range(0, len(sent) + size, size))
+    received = map(wire.from_line, wire.lines_of(pieces.__next__))
+    assert [each for each in received if isinstance(each, wire.Call)] == calls
+
+
+def gpus(monkeypatch, names, device=None):
+    """The lanes of a machine with those GPUs."""
+
+    def open_link(problem, options):
+        here = Environment("cuda", names[int(options.device[5:])], "", "2")
+        return nullcontext(SimpleNamespace(environment=here, machine=machine))
+
+    machine = replace(this_machine(), visible_gpus=len(names))
+    monkeypatch.setattr(LocalHost, "machine", lambda self: machine)
+    monkeypatch.setattr(lanes, "open_link", open_link)
+    return lanes.Lanes(Options(device=device), find_problem("grayscale"))
+
+
+def test_a_search_takes_the_gpus_that_it_is_given_of_one_model(monkeypatch):
+    def devices(found):
+        return [lane.options.device for lane in found.alive]
+
+    mixed = gpus(monkeypatch, ["A100", "H100", "H100"])
+    assert (devices(mixed), mixed.findings[0].code) == (["cuda:1", "cuda:2"], "mixed-gpus")
+    assert "left out 1 × A100" in mixed.findings[0].message
+    assert devices(gpus(monkeypatch, ["L4"] * 4, "cuda:3,0,3")) == ["cuda:3", "cuda:0"]
+    assert devices(gpus(monkeypatch, ["L4"] * 4, "cuda:2")) == ["cuda:2"]
+
+
+@given(st.integers(1, 20), st.lists(st.tuples(st.integers(0, 3), st.booleans()), max_size=12))
+def test_each_variant_is_reported_once_whatever_is_lost(count, accidents):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        fleet = gpus(monkeypatch, ["L4"] * 3)
+    safe, reported = fleet.alive[2], []
+
+    def run(lane, options, batch, report):
+        after, is_kill = accidents.pop() if lane is not safe and len(accidents) > 1 else (9, False)
+        for number, (knobs, _) in enumerate(batch):
+            if number == after:
+                if is_kill:
+                    report(Trial(knobs, "not-run", message="SIGKILL"))
+                raise LinkLostError("gone")
+            report(Trial(knobs, "ok", (1.0,)))
+
+    batch = [({"n": n}, None) for n in range(count)]
+    dispatch(fleet, dict.fromkeys(fleet.alive, 3), batch, run, reported.append)
+    assert sorted(trial.knobs["n"] for trial in reported) == list(range(count))
+    assert {finding.code for finding in fleet.findings} <= {"worker-lost"}
+
+
+def test_losing_the_last_device_ends_the_search(monkeypatch):
+    def run(*_):
+        raise LinkLostError("gone")
+
+    fleet = gpus(monkeypatch, ["L4"] * 2)
+    with pytest.raises(LinkLostError):
+        dispatch(fleet, dict.fromkeys(fleet.alive, 1), [({}, None)], run, pytest.fail)
+
+
+@pytest.mark.gpu
+def test_one_warm_python_serves_workers_with_and_without_a_gpu():
+    options = write("k.py", HISTOGRAM, HEADER), "--problem", small_problem(), "--json"
+    for device in ("cpu", "cuda", "cpu"):
+        (result,) = json.loads(pk("diff", *options, "--device", device).stdout)["results"]
+        assert (result["verdict"], result["environment"]["device"]) == ("pass", device)
