@@ -9,7 +9,7 @@ from popcorn_kit.machines import Machine
 from popcorn_kit.options import Options
 from popcorn_kit.problem import built_in_problems
 from popcorn_kit.records import Environment
-from popcorn_kit.targets.choosing import host_of
+from popcorn_kit.targets.choosing import hosts_of
 from popcorn_kit.targets.shipping import LinkLostError
 
 _SERVER = "the server has"
@@ -35,7 +35,7 @@ class Health:
 
 def examine(device: str | None = None, on: str | None = None) -> Health:
     options = Options(device=device, on=on)
-    host = host_of(options)
+    host = hosts_of(on)[0]
     host.reset()
     machine = host.machine()
     try:

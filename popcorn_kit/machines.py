@@ -45,10 +45,11 @@ def this_machine() -> Machine:
     driver, visible = nvidia_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = driver.gpus if driver else ()
     header = Path(sysconfig.get_path("include"), "Python.h")
+    cores = len(os.sched_getaffinity(0))
+    share = min(int(os.environ.get("POPCORN_KIT_CORES") or cores), cores)  # of a Ray node
     return Machine(
-        # Ray gives an agent a share of its node.
-        cores=int(os.environ.get("POPCORN_KIT_CORES") or len(os.sched_getaffinity(0))),
-        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        cores=share,
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * share // cores,
         driver=driver.version if driver else None,
         gpus=gpus,
         visible_gpus=len(gpus if visible is None else visible.replace(",", " ").split()),

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # With the cache and every safe shortcut; with the cache alone; as the server does, from nothing.
 BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
 
+# After progress that starts so, the terminal is ssh's until the next message.
+CONNECTING = "connecting to"
 DEFAULT_TIMEOUT = 180.0
 DEFAULT_ROUNDS = 8  # of a comparison
 DEFAULT_BUDGET = 300.0  # seconds for a search

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -156,7 +157,7 @@ def test_a_watch_connects_again(sshd, there):
     with start("check", file, "--watch", "--on", sshd.target, "--json") as process:
         try:
             assert json.loads(process.stdout.readline())["results"][0]["verdict"] == "fail"
-            assert "watching" in process.stderr.readline()
+            assert any("watching" in line for line in process.stderr)
             sshd.drop_connections()
             wait_for(lambda: not sshd.remote_processes())
             write(file, "custom_kernel = 3", HEADER)
@@ -167,13 +168,29 @@ def test_a_watch_connects_again(sshd, there):
             process.kill()
 
 
+def test_a_kept_connection_is_not_used_once_it_is_unfit(sshd, there):
+    def logins_for_a_command():
+        before = sshd.logins
+        assert there("diff", write("k.py", WRONG, HEADER))[0] == 1
+        return sshd.logins - before
+
+    logins_for_a_command()
+    shutil.rmtree(sshd.folder / "cache")
+    assert logins_for_a_command() == 1
+    with (sshd.folder / "config").open("a") as config:
+        config.write(" Compression yes\n")
+    assert logins_for_a_command() == 1
+
+
 def test_an_unused_connection_ends_by_itself(sshd, there, monkeypatch):
     sshd.drop_connections()
     wait_for(lambda: not sshd.remote_processes())
     monkeypatch.setenv("POPCORN_KIT_LINGER_S", "1")
+    logins = sshd.logins
     status, health = there("doctor", on=f"ssh://{sshd.user}@127.0.0.1:{sshd.port}{sshd.python}")
     lacking = {item["name"] for item in health["items"] if item["remedy"]}
     assert (status, "triton" in lacking, "torch" in lacking) == (0, True, False)
+    assert sshd.logins == logins + 1
     wait_for(lambda: not sshd.remote_processes())
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from folders import changed
 from hypothesis import given
 from hypothesis import strategies as st
 from support import HEADER, HISTOGRAM, pk, small_problem, write
@@ -96,6 +97,7 @@ def gpus(monkeypatch, names, device=None):
 
     machine = replace(this_machine(), visible_gpus=len(names))
     monkeypatch.setattr(LocalHost, "machine", lambda self: machine)
+    monkeypatch.setattr(lanes, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(lanes, "open_link", open_link)
     return lanes.Lanes(Options(device=device), find_problem("grayscale"))
 
@@ -130,6 +132,13 @@ def test_each_variant_is_reported_once_whatever_is_lost(count, accidents):
     dispatch(fleet, dict.fromkeys(fleet.alive, 3), batch, run, reported.append)
     assert sorted(trial.knobs["n"] for trial in reported) == list(range(count))
     assert {finding.code for finding in fleet.findings} <= {"worker-lost"}
+
+
+def test_a_problem_for_several_gpus_is_not_split_among_them(monkeypatch):
+    gpus(monkeypatch, ["L4"] * 2)
+    cases = [{"world_size": 2}]
+    problem = find_problem(str(changed(multi_gpu=True, tests=cases, benchmarks=cases)))
+    assert [lane.options.device for lane in lanes.Lanes(Options(), problem).alive] == [None]
 
 
 def test_losing_the_last_device_ends_the_search(monkeypatch):

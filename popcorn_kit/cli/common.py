@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from popcorn_kit.options import CONNECTING
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import harmless, say
 from popcorn_kit.targets.addresses import parse_target
@@ -81,7 +82,12 @@ def progress() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal. A log gets only what goes on long enough to look like a hang."""
     if err.is_terminal:
         with err.status("") as status:
-            yield lambda message: status.update(Text(harmless(message)))
+
+            def show(message: str) -> None:
+                status.update(Text(harmless(message)))
+                (status.stop if message.startswith(CONNECTING) else status.start)()
+
+            yield show
     else:
         yield lambda message: say(err, message) if message.startswith(_LOGGED) else None
 

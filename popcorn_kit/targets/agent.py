@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NoReturn
 
 from popcorn_kit import machines
@@ -54,6 +55,10 @@ class _Tenant:
         self._held: dict[int, _Held] = {}
         self._numbers = itertools.count()
         self._is_gone = False
+
+    def is_whole(self) -> bool:
+        """Its code lies in a cache, which may have been cleared since it started."""
+        return Path(__file__).exists()
 
     def machine(self) -> machines.Machine:
         return machines.this_machine()

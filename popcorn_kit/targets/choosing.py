@@ -11,7 +11,10 @@ _turn = threading.Lock()
 
 
 def host_of(options: Options) -> Host:
-    return options.host or hosts_of(options.on)[0]
+    """Connected."""
+    host = options.host or hosts_of(options.on)[0]
+    host.connect(options.progress)
+    return host
 
 
 def hosts_of(target: str | None) -> list[Host]:
@@ -27,4 +30,6 @@ def _hosts(address: Ssh | Ray) -> list[Host]:
 
     if isinstance(address, Ray):
         return cluster.ray_hosts(address)
-    return [remote.RemoteHost(address.host, partial(ssh.dial, address, address.host))]
+    return [
+        remote.RemoteHost(address.host, partial(ssh.dial, address), partial(ssh.forget, address))
+    ]

@@ -31,6 +31,7 @@ _QUIET = {
 def ray_hosts(target: Ray) -> list[Host]:
     """One for each GPU. A cluster without any gives one for each node."""
     nodes = [node for node in _joined(target).nodes() if node["Alive"]]
+    nodes.sort(key=lambda node: (-node["Resources"].get("GPU", 0), node["NodeID"]))
     has_gpus = any(node["Resources"].get("GPU", 0) >= 1 for node in nodes)
     hosts = [host for node in nodes for host in _hosts_on(node, has_gpus)]
     if not hosts:
@@ -43,8 +44,9 @@ def _hosts_on(node: dict[str, Any], has_gpus: bool) -> Iterator[Host]:
     for index in range(gpus if has_gpus else min(cpus, 1)):
         name = f"Ray node {node['NodeID'][:8]} ({node['NodeManagerHostname']})"
         name += f", slot {index}" if gpus > 1 else ""
-        share = {"num_cpus": cpus // max(gpus, 1), "num_gpus": int(has_gpus)}
-        yield RemoteHost(name, partial(_dial, name, node["NodeID"], share))
+        # Reserving all of a GPU's cores would let any small task keep the kit off that GPU.
+        reserved = {"num_cpus": int(cpus >= gpus) if has_gpus else cpus, "num_gpus": int(has_gpus)}
+        yield RemoteHost(name, partial(_dial, name, node["NodeID"], reserved, cpus // max(gpus, 1)))
 
 
 def _joined(target: Ray) -> Any:
@@ -77,14 +79,14 @@ def _knock(address: str) -> None:
         socket.create_connection((place.hostname, place.port), _KNOCK_SECONDS).close()
 
 
-def _dial(name: str, node: str, share: dict[str, int]) -> Pipe:
+def _dial(name: str, node: str, reserved: dict[str, int], cores: int) -> Pipe:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     pinned = NodeAffinitySchedulingStrategy(node, soft=False)
-    settings = {"scheduling_strategy": pinned, "max_concurrency": 4, **share}
+    settings = {"scheduling_strategy": pinned, "max_concurrency": 4, **reserved}
     try:
-        actor = ray.remote(_relay_class()).options(**settings).remote(STARTER, share["num_cpus"])
+        actor = ray.remote(_relay_class()).options(**settings).remote(STARTER, cores)
     except Exception as error:
         raise LinkLostError(f"Cannot use {name}: {_reason(error)}") from None
     pipe = _RayPipe(actor)
@@ -161,4 +163,6 @@ class _RayPipe:
 
 
 def _reason(error: Exception) -> str:
-    return (str(error).strip().partition("\n")[0][:300] or type(error).__name__).rstrip(".") + "."
+    """The first and last lines, between which there may be a traceback."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return " ".join(dict.fromkeys(line[:300] for line in (lines[0], lines[-1]))).rstrip(".") + "."

@@ -3,7 +3,9 @@
 import itertools
 import secrets
 import threading
+import time
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any
 
 from popcorn_kit.errors import KitError
@@ -11,7 +13,7 @@ from popcorn_kit.targets import wire
 from popcorn_kit.targets.host import Checkpoint
 from popcorn_kit.targets.shipping import LinkLostError, Pipe
 
-_TICK_SECONDS = 0.02
+_TICK_SECONDS, _CLOSE_SECONDS = 0.02, 8
 
 
 class Connection:
@@ -43,6 +45,19 @@ class Connection:
         if (error := answer.result().error) is not None:
             raise KitError(f"On {self._name}: {error}")
         return answer.result().value
+
+    def give_up(self, number: int) -> str | None:
+        """Close a worker or a lock. If no answer comes, the agent does it by itself in the end."""
+        deadline = time.monotonic() + _CLOSE_SECONDS
+
+        def checkpoint() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        with suppress(LinkLostError, TimeoutError):
+            printed: str | None = self.call("close", number, checkpoint=checkpoint)
+            return printed
+        return None
 
     def close(self) -> None:
         """End the agent, and wait until it has gone."""

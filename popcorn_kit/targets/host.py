@@ -27,6 +27,7 @@ class Worker(Protocol):
 class Host(Protocol):
     name: str
 
+    def connect(self, progress: Callable[[str], None]) -> None: ...
     def machine(self) -> Machine: ...
     def gpu_state(self, uuid: str) -> GpuState | None: ...
     def start(
@@ -41,6 +42,9 @@ class Host(Protocol):
 
 class LocalHost:
     name = "this machine"
+
+    def connect(self, progress: Callable[[str], None]) -> None:
+        """It is always there."""
 
     def machine(self) -> Machine:
         return this_machine()

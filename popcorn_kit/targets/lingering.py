@@ -1,6 +1,6 @@
 """The keeper of an ssh connection between commands. It lends the pipes to one command at a time.
 
-It ends when ssh does, or when nobody has come for a while. Its closing the pipes ends ssh.
+It ends when ssh does, when it is told to, or when nobody has come for a while. ssh ends with it.
 As a program: `lingering.py RELEASE SECONDS PING_SECONDS LISTENER LEASE READER WRITER ERRORS`.
 """
 
@@ -28,6 +28,9 @@ def keep(release: bytes, seconds: int, ping: int, listening: int, first: int, *p
             if reader in ready:
                 return
             if lease and lease.fileno() in ready:
+                with contextlib.suppress(OSError):
+                    if lease.recv(1):  # the borrower has no more use for this connection
+                        return
                 lease.close()
                 lease, idle_since = None, time.monotonic()
                 os.write(writer, b"\n%s\n" % release)  # it may have died in the middle of a line

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from popcorn_kit.machines import GpuState, Machine
+from popcorn_kit.options import CONNECTING
 from popcorn_kit.protocol import Prepare, decode, encode
 from popcorn_kit.targets.connection import Connection
 from popcorn_kit.targets.host import Checkpoint, Worker
@@ -19,11 +20,20 @@ from popcorn_kit.targets.wire import Received, as_texts
 class RemoteHost:
     """It connects at its first use, and again at the next use after a loss."""
 
-    def __init__(self, name: str, dial: Callable[[], Pipe]) -> None:
-        self.name, self._dial = name, dial
+    def __init__(
+        self, name: str, dial: Callable[[], Pipe], forget: Callable[[], None] = lambda: None
+    ) -> None:
+        """`forget` ends a connection that an earlier command has left."""
+        self.name, self._dial, self._forget = name, dial, forget
         self._open: Connection | None = None
         self._machine: Machine | None = None
         self._turn = threading.Lock()
+
+    def connect(self, progress: Callable[[str], None]) -> None:
+        if not (self._open and self._open.is_open):
+            progress(f"{CONNECTING} {self.name}")
+            self._connection()
+            progress(f"starting on {self.name}")
 
     def machine(self) -> Machine:
         connection = self._connection()
@@ -49,11 +59,12 @@ class RemoteHost:
         try:
             yield
         finally:
-            with suppress(LinkLostError):
-                connection.call("close", lock)
+            connection.give_up(lock)
 
     def reset(self) -> None:
-        self._connection().close()
+        if self._open:
+            self._open.close()
+        self._forget()
 
     def _connection(self) -> Connection:
         with self._turn:
@@ -103,8 +114,7 @@ class RemoteWorker:
         return stdout, stderr
 
     def close(self) -> None:
-        with suppress(LinkLostError):  # the agent has then done it by itself
-            self.printed = self._connection.call("close", self._number) or self.printed
+        self.printed = self._connection.give_up(self._number) or self.printed
 
     def _exchange(self, timeout: float | None, checkpoint: Checkpoint = lambda: None) -> None:
         requests, self._unsent = self._unsent, []

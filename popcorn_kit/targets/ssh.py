@@ -2,8 +2,11 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
+import secrets
+import select
 import shlex
 import shutil
 import socket
@@ -18,6 +21,7 @@ from popcorn_kit.targets import lingering, wire
 from popcorn_kit.targets.addresses import Ssh
 from popcorn_kit.targets.shipping import STARTER, Pipe, shipment, start_agent
 
+_ANSWER_SECONDS = 3
 _SETTINGS = (
     *("ConnectTimeout=20", "ServerAliveInterval=15", "ServerAliveCountMax=3"),
     # A host's entry may be written for a login, with a command and forwarded ports.
@@ -60,24 +64,36 @@ class _SshPipe:
         return self._last_words
 
 
-def dial(address: Ssh, name: str) -> Pipe:
+def dial(address: Ssh) -> Pipe:
     """The connection that an earlier command has left, or else a new one."""
     seconds, path = _linger_seconds(), _socket_path(address)
     if seconds and (pipe := _borrowed(path)):
-        return pipe
-    pipe = _connected(address, name)
+        if _answers(pipe):
+            return pipe
+        _dismiss_keeper(pipe)
+    pipe = _connected(address)
     if seconds:
         pipe.lease = _hand_to_keeper(pipe, path, seconds)
     return pipe
 
 
-def _connected(address: Ssh, name: str) -> _SshPipe:
+def forget(address: Ssh) -> None:
+    if pipe := _borrowed(_socket_path(address)):
+        _dismiss_keeper(pipe)
+
+
+def _command(address: Ssh) -> list[str]:
     if not shutil.which("ssh"):
         raise KitError("There is no ssh here. Install OpenSSH's client.")
-    command = [*_WITHOUT_SIGINT, "ssh", "-T", *(f"-o{setting}" for setting in _SETTINGS)]
-    command += ["-l", address.user] if address.user else []
-    command += ["-p", str(address.port)] if address.port else []
-    command += ["--", address.host, f"exec {address.quoted_python} -c {shlex.quote(STARTER)}"]
+    settings = ["-T", *(f"-o{setting}" for setting in _SETTINGS)]
+    settings += ["-l", address.user] if address.user else []
+    settings += ["-p", str(address.port)] if address.port else []
+    return ["ssh", *settings, "--", address.host]
+
+
+def _connected(address: Ssh) -> _SshPipe:
+    starter = f"exec {address.quoted_python} -c {shlex.quote(STARTER)}"
+    command = [*_WITHOUT_SIGINT, *_command(address), starter]
     (reader, stdout), (stdin, writer) = os.pipe(), os.pipe()
     with tempfile.TemporaryFile() as errors:
         # It keeps the terminal, on which ssh asks about host keys and for passwords.
@@ -86,7 +102,7 @@ def _connected(address: Ssh, name: str) -> _SshPipe:
     os.close(stdin)
     os.close(stdout)
     try:
-        start_agent(pipe, name)
+        start_agent(pipe, address.host)
     except BaseException:
         process.terminate()
         process.wait()
@@ -113,6 +129,29 @@ def _borrowed(path: Path) -> _SshPipe | None:
     pipe = _SshPipe(*descriptors)
     pipe.lease = lease
     return pipe
+
+
+def _answers(pipe: _SshPipe) -> bool:
+    """A laptop may have slept, or changed its network, since the last command."""
+    call = wire.Call(secrets.token_hex(4), "is_whole", ())
+    pipe.write(wire.to_line(call))
+
+    def read() -> bytes:
+        return (
+            pipe.read() if select.select(pipe.descriptors[:1], [], [], _ANSWER_SECONDS)[0] else b""
+        )
+
+    answers = map(wire.from_line, wire.lines_of(read))
+    own = (each for each in answers if isinstance(each, wire.Answer) and each.id == call.id)
+    return any(each.value for each in itertools.islice(own, 1))
+
+
+def _dismiss_keeper(pipe: _SshPipe) -> None:
+    assert pipe.lease
+    with contextlib.suppress(OSError):
+        pipe.lease.send(b".")
+        pipe.lease.recv(1)  # it has then made way for another
+    pipe.close()
 
 
 def _hand_to_keeper(pipe: _SshPipe, path: Path, seconds: int) -> socket.socket | None:
@@ -145,7 +184,12 @@ def _socket_path(address: Ssh) -> Path:
     folder.mkdir(0o700, exist_ok=True)
     if (status := folder.lstat()).st_uid != os.getuid() or status.st_mode & 0o77:
         raise KitError(f"{folder} is not yours alone. Remove it, or set TMPDIR to another folder.")
-    identity = os.fsencode(repr((address, shipment()[0], cache_folder())))
+    # The same name may lead to another machine by now.
+    program, *arguments = _command(address)
+    settings = subprocess.run(
+        [program, "-G", *arguments], stdin=subprocess.DEVNULL, capture_output=True
+    )
+    identity = os.fsencode(repr((address, settings.stdout, shipment()[0], cache_folder())))
     return folder / hashlib.sha256(identity).hexdigest()[:16]
 
 

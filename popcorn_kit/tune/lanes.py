@@ -1,6 +1,7 @@
 """The devices of a search. Each is a lane, which times one variant at a time."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from popcorn_kit.targets.shipping import LinkLostError
 
 T = TypeVar("T")
 _SEVERAL = re.compile(r"cuda:[0-9]{1,3}(?:,(?:cuda:)?[0-9]{1,3})+")
+PAUSE_SECONDS = 10  # for the network to come back, before the only lane's last chance
 _CHANCES = 2  # losses in a row, after which a lane is given up
 
 
@@ -31,14 +33,16 @@ class Lane:
 
     @property
     def name(self) -> str:
-        device = self.options.device
-        return f"{device} of {host_of(self.options).name}" if device else host_of(self.options).name
+        device, host = self.options.device, self.options.host or hosts_of(self.options.on)[0]
+        return f"{device} of {host.name}" if device else host.name
 
 
 class Lanes:
     def __init__(self, options: Options, problem: Problem) -> None:
         self.findings: list[Finding] = []
-        self.alive = _offered(options)
+        # A problem for several GPUs needs them all for each variant.
+        needs_all = problem.evaluator and problem.evaluator.world_size > 1
+        self.alive = [Lane(options)] if needs_all else _offered(options)
         if len(self.alive) > 1:
             self._keep_one_model(options, problem)
 
@@ -61,6 +65,7 @@ class Lanes:
         if lane.losses == 1:
             lane.options.progress(f"tuning: lost {lane.name}; its work will be done again")
             self._warn("worker-lost", f"{error} What it had not finished was run again.")
+            time.sleep(PAUSE_SECONDS * (len(self.alive) == 1))
 
     def _keep_one_model(self, options: Options, problem: Problem) -> None:
         """The most numerous, since times on different models cannot be ranked together."""
@@ -103,13 +108,16 @@ def model_of(here: Environment) -> str:
 
 def _offered(options: Options) -> list[Lane]:
     hosts = [options.host] if options.host else hosts_of(options.on)
+    if len(hosts) > 1 and options.device not in (None, "cpu", "cuda"):
+        raise KitError("Ray chooses the GPUs of a search. Leave out --device.")
     if len(hosts) > 1:
         return [Lane(replace(options, host=host)) for host in hosts]
+    visible = host_of(options).machine().visible_gpus
     if _SEVERAL.fullmatch(options.device or ""):
         numbers = list(dict.fromkeys(map(int, re.findall("[0-9]+", options.device or ""))))
     else:
         is_open = options.device in (None, "cuda")
-        numbers = list(range(hosts[0].machine().visible_gpus)) if is_open else []
+        numbers = list(range(visible)) if is_open else []
         if len(numbers) < 2:
             return [Lane(options)]
     return [Lane(replace(options, device=f"cuda:{n}"), len(numbers)) for n in numbers]
