@@ -29,8 +29,10 @@ submit:
 	if [ -d "$$FILE" ]; then echo "Name one file: make submit FILE=kernel.py MODE=test" >&2; exit 2; fi; \
 	$(call with,+triton) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
 
+# The tests start the kit hundreds of times, and the environment may forbid it to cache bytecode.
 test:
-	@$(call with,test +optuna +ray +triton +test-tools) -m pytest \
+	@$(call with,test +optuna +ray +triton +test-tools) -m compileall -q popcorn_kit && \
+	"$$python" -m pytest \
 		$$("$$python" -c "import xdist" 2>/dev/null && echo --numprocesses auto --maxprocesses 8) $(ARGS)
 
 # The problems share module names, so mypy takes each with its own submissions.

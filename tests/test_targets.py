@@ -156,3 +156,12 @@ def test_one_warm_python_serves_workers_with_and_without_a_gpu():
     for device in ("cpu", "cuda", "cpu"):
         (result,) = json.loads(pk("diff", *options, "--device", device).stdout)["results"]
         assert (result["verdict"], result["environment"]["device"]) == ("pass", device)
+
+
+def test_a_search_on_two_devices_of_this_machine_finds_the_winner(monkeypatch):
+    monkeypatch.setattr(lanes, "_offered", lambda options: [lanes.Lane(options, 2) for _ in "12"])
+    text = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
+    options = "--problem", small_problem(), "--device", "cpu", "--official", "--rounds", 3
+    tuning = json.loads(pk("tune", write("k.py", text, HEADER), *options, "--json").stdout)
+    wrong = sorted(each["knobs"]["OFF"] for each in tuning["trials"] if each["status"] == "wrong")
+    assert (wrong, tuning["devices"], tuning["best"]["knobs"]) == ([1, 2, 3], 2, {"OFF": 0})
