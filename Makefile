@@ -40,9 +40,9 @@ lint:
 	@$(call with,lint optuna +triton) -m ruff check . && "$$python" -m ruff format --check . && \
 	"$$python" -m mypy popcorn_kit scripts benchmarks && \
 	for folder in problems/*/; do \
-		MYPYPATH=problems "$$python" -m mypy --cache-dir .mypy_cache/problems --allow-untyped-decorators \
+		MYPYPATH=problems "$$python" -m mypy \
 			$$folder*.py submissions/$$(basename $$folder)/*.py || exit; \
 	done; \
 	for folder in templates/problem templates/kernelbench; do \
-		MYPYPATH=problems "$$python" -m mypy --cache-dir .mypy_cache/problems $$folder/*.py || exit; \
+		MYPYPATH=problems "$$python" -m mypy $$folder/*.py || exit; \
 	done

@@ -83,9 +83,10 @@ def kit_outline() -> SimpleNamespace:
 
 
 def _seed(seed: int) -> None:
-    numpy = sys.modules.get("numpy")  # which a machine may lack
-    for seeder in (random.seed, torch.manual_seed, *([numpy.random.seed] if numpy else [])):
-        seeder(seed % 2**32)
+    random.seed(seed % 2**32)
+    torch.manual_seed(seed % 2**32)
+    if numpy := sys.modules.get("numpy"):  # which a machine may lack
+        numpy.random.seed(seed % 2**32)
 
 
 def _placed(item: Any) -> Any:
