@@ -1,5 +1,6 @@
 """`pk problems` and its subcommands. Each imports its use case late, to keep --help quick."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,7 +96,7 @@ def new(
         say(
             out, f"Wrote and added {name}, with a softmax to replace. docs/problems.md has a guide."
         )
-        say(out, "Next: ", (" ".join([*program(), "new", found.problems[0].name]), "cyan"))
+        say(out, "Next: ", (shlex.join([*program(), "new", found.problems[0].name]), "cyan"))
 
 
 @app.command()
