@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from popcorn_kit import machines
+from popcorn_kit.lines import whole_lines
 from popcorn_kit.tagged import Codec
 
 # The kit's side says something this often. After a longer silence the link counts as dropped.
@@ -51,13 +52,8 @@ def from_line(line: bytes) -> object:
 
 
 def lines_of(read: Callable[[], bytes]) -> Iterator[bytes]:
-    pieces: list[bytes] = []
-    while chunk := read():
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield b"".join([*pieces, end])
-            pieces = []
-        pieces.append(rest)
+    """Until `read` gives nothing."""
+    return whole_lines(iter(read, b""))
 
 
 def as_texts(files: Mapping[str, bytes]) -> list[tuple[str, str]]:
