@@ -197,3 +197,16 @@ def test_a_file_for_an_unknown_board_does_not_hold_up_its_folder():
     document = json.loads(pk("check", "all", "--json").stdout)
     assert [result["file"] for result in document["results"]] == ["all/b.py"]
     assert "sort_v2" in document["errors"][0]
+
+
+def test_every_scored_case_of_a_contract_gets_repeated_calls():
+    cases = [{"size": 16 * n, "contention": 10, "seed": 5} for n in range(101, 107)]
+    text = """
+        calls = []
+        def custom_kernel(data):
+            calls.extend([0] * (len(data[0]) == 16 * 101))
+            return data[0].bincount(minlength=256) + (len(calls) == 7)
+    """
+    folder = small_problem(benchmarks=cases, ranking_by="geom")
+    _, result = pk_json("check", write("k.py", text, HEADER), "--problem", folder, "--no-bench")
+    assert (result["official"], codes(result, "error")) == ("pass", ["flaky-result"])

@@ -13,7 +13,7 @@ from popcorn_kit.specs import Spec, with_secret
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
 REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
-_MAX_REPEATED = 4  # of the scored cases
+_MAX_REPEATED = 4  # of upstream's scored cases, which can be many and slow
 _NEAR_TOLERANCE = 0.5
 _SECRET = 1_234_567_891  # as large as a real one, and fixed so that a failure comes again
 
@@ -33,7 +33,8 @@ def run_checks(session: Session, ledger: Ledger) -> None:
         return
     repeats = [p.Repeat(case.spec, REPEAT_SECONDS) for case in tests[:1]]
     seconds = REPEAT_SECONDS if session.link.on_gpu else LARGE_ON_CPU_SECONDS
-    repeats += [p.Repeat(case.spec, seconds) for case in scored[-_MAX_REPEATED:] or tests[-1:]]
+    repeated = scored if session.problem.has_contract else scored[-_MAX_REPEATED:]
+    repeats += [p.Repeat(case.spec, seconds) for case in repeated or tests[-1:]]
     if not all(_passes(session, ledger, request) for request in repeats):
         return
     _sweep(session, ledger, legal)
