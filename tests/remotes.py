@@ -47,6 +47,15 @@ def processes_with(variable):
     return found
 
 
+def commands_with(variable):
+    """Their command lines. A process may end at any moment."""
+    found = []
+    for pid in processes_with(variable):
+        with suppress(OSError):
+            found.append(Path(f"/proc/{pid}/cmdline").read_bytes())
+    return found
+
+
 class Sshd:
     """`bin` holds an ssh that reads this server's configuration in place of the user's."""
 
@@ -92,7 +101,7 @@ class Sshd:
         return (self.folder / "log").read_text().count("Accepted publickey")
 
     def remote_processes(self):
-        return processes_with(self._mark)
+        return commands_with(self._mark)
 
     def drop_connections(self):
         """By killing each ssh on the user's side."""
@@ -119,12 +128,12 @@ def only_loopback():
 
 
 @contextmanager
-def ray_cluster(inside, nodes=2, cpus=1):
+def ray_cluster(inside, nodes=2, cpus=1, variables=()):
     """For each node, a variable by which its processes are known."""
     folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # its sockets need a short path
     marks = [f"TEST_NODE={folder}/{n}" for n in range(nodes)]
     head = ["--head", "--port=6379", "--include-dashboard=false", "--ray-client-server-port=10001"]
-    ray = [*inside, "env", "-u", "PYTHONPATH", "RAY_USAGE_STATS_ENABLED=0"]
+    ray = [*inside, "env", "-u", "PYTHONPATH", "RAY_USAGE_STATS_ENABLED=0", *variables]
     ray += [f"POPCORN_KIT_CACHE={folder}/cache", f"TMPDIR={folder}", "CUDA_VISIBLE_DEVICES="]
     ray += ["RAY_health_check_period_ms=500", "RAY_health_check_failure_threshold=3"]
     try:

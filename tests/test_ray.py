@@ -4,11 +4,10 @@ import json
 import secrets
 import subprocess
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
-from remotes import can_isolate, kill_all, only_loopback, processes_with, ray_cluster
-from support import HEADER, HISTOGRAM, PK, small_problem, wait_for, write
+from remotes import can_isolate, commands_with, kill_all, only_loopback, ray_cluster
+from support import HEADER, HISTOGRAM, PK, codes, small_problem, wait_for, write
 
 pytestmark = pytest.mark.skipif(
     not (find_spec("ray") and can_isolate()), reason="needs Ray and a network namespace"
@@ -19,26 +18,41 @@ import os, pathlib, time
 STEP = 0  # %RANGE% STEP step 0:7:1
 NOTES, NODE = pathlib.Path({!r}), os.environ["TEST_NODE"][-1]
 (NOTES / f"{{STEP}} on {{NODE}} in {{os.getpid()}}").touch()
-if STEP and NODE == (NOTES / "victim").read_text():
+if STEP and NODE == "1":
     (NOTES / "waiting").touch()
     time.sleep(600)
 """
+# The next server that Ray Client starts for a user dies at once, as one does by chance at times.
+SITECUSTOMIZE = """
+import os, pathlib, sys
+doom = pathlib.Path(__file__).with_name("doom")
+if "--mode=specific-server" in sys.orig_argv and doom.exists():
+    doom.unlink()
+    os._exit(1)
+"""
 
 
-def test_a_search_over_two_nodes_survives_the_loss_of_one(monkeypatch):
+def test_a_cluster_that_fumbles_connections_and_then_loses_a_node(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    notes = write("notes/victim", "1").parent.absolute()
+    notes = write("notes/sitecustomize.py", SITECUSTOMIZE).parent.absolute()
     file = write("k.py", SEARCHED.format(str(notes)) + HISTOGRAM, HEADER)
+    right = write("right.py", HISTOGRAM, HEADER)
     options = ["--problem", small_problem(), "--json"]
-    with only_loopback() as inside, ray_cluster(inside) as (head, second):
-        check = [*inside, *PK, "diff", write("right.py", HISTOGRAM, HEADER), *options]
-        done = subprocess.run(
-            [*check, "--on", "ray://127.0.0.1:10001"], capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
+    with (
+        only_loopback() as inside,
+        ray_cluster(inside, variables=[f"PYTHONPATH={notes}"]) as (head, second),
+    ):
 
-        done = subprocess.run([*check, "--on", "ray://127.0.0.1:9"], capture_output=True, text=True)
+        def diff(port):
+            command = [*inside, *PK, "diff", right, *options, "--on", f"ray://127.0.0.1:{port}"]
+            return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+        doom = write(notes / "doom", "")
+        done = diff(10001)
+        assert (done.returncode, doom.exists()) == (0, False), done.stderr
+
+        done = diff(9)
         assert (done.returncode, "Connection refused" in done.stderr) == (2, True)
 
         monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:6379")
@@ -51,19 +65,9 @@ def test_a_search_over_two_nodes_survives_the_loss_of_one(monkeypatch):
                 tuning = json.loads(search.communicate(timeout=300)[0])
             finally:
                 search.kill()
-
-        def agents():
-            commands = (Path(f"/proc/{pid}/cmdline") for pid in processes_with(head))
-            return [
-                each for each in commands if each.exists() and b"popcorn_kit" in each.read_bytes()
-            ]
-
-        wait_for(lambda: not agents())
+        wait_for(lambda: not any(b"popcorn_kit" in each for each in commands_with(head)))
     assert search.returncode == 0, tuning
     assert sorted(trial["knobs"]["STEP"] for trial in tuning["trials"]) == list(range(8))
     assert {trial["status"] for trial in tuning["trials"]} <= {"ok", "pruned"}
     assert list(notes.glob(f"{lost} on 0 *"))
-    assert (tuning["devices"], "worker-lost" in [f["code"] for f in tuning["findings"]]) == (
-        2,
-        True,
-    )
+    assert (tuning["devices"], "worker-lost" in codes(tuning)) == (2, True)

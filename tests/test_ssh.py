@@ -134,8 +134,7 @@ def test_a_dropped_link_leaves_no_process_and_no_lock(sshd, there):
 @pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_frees_the_remote_and_keeps_the_connection(sshd, there, hanging, end):
     def has_sleeper():
-        commands = (Path(f"/proc/{pid}/comm") for pid in sshd.remote_processes())
-        return any(each.exists() and each.read_text() == "sleep\n" for each in commands)
+        return any(command.startswith(b"sleep") for command in sshd.remote_processes())
 
     assert has_sleeper()
     logins = sshd.logins

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
@@ -19,6 +19,7 @@ from popcorn_kit.targets.remote import RemoteHost
 from popcorn_kit.targets.shipping import STARTER, LinkLostError, Pipe, start_agent
 
 _KNOCK_SECONDS, _PLACEMENT_SECONDS = 10, 30
+_JOIN_TRIES = 5
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_PROMPT_ENABLED": "0",
@@ -65,11 +66,19 @@ def _joined(target: Ray) -> Any:
         if not ray.is_initialized():
             _knock(address or "")
             with redirect_stdout(sys.stderr):
-                ray.init(address, **settings)
+                _insist(partial(ray.init, address, **settings))
     except Exception as error:  # Ray has no one class for these
         where = f"Ray at {address}" if address else "a Ray on this machine"
         raise LinkLostError(f"Cannot reach {where}: {_reason(error)} See `ray status`.") from None
     return ray
+
+
+def _insist(join: Callable[[], object]) -> object:
+    """Ray Client forks a server for each user, which at times dies (ray-project/ray#63202)."""
+    for _ in range(_JOIN_TRIES - 1):
+        with suppress(ConnectionAbortedError):
+            return join()
+    return join()
 
 
 def _knock(address: str) -> None:
