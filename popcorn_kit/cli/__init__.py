@@ -17,6 +17,7 @@ from popcorn_kit.cli import (
     tuning,
 )
 from popcorn_kit.cli.common import UNUSABLE, show_error
+from popcorn_kit.cli.interrupts import ctrl_c_never_lost
 from popcorn_kit.errors import KitError, unusable
 
 app = typer.Typer(
@@ -73,7 +74,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app()
+        with ctrl_c_never_lost():
+            app()
     except (KitError, OSError) as error:
         show_error(unusable(error), "--json" in sys.argv)
         sys.exit(UNUSABLE)

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,6 +23,8 @@ class Workspace:
         with FileLock(runs / "lock"):
             _remove_abandoned(runs)
             self.root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=runs))
+            # Ctrl-C can come before anyone owns the worker, or in the middle of its closing.
+            self._at_exit = weakref.finalize(self, shutil.rmtree, self.root, ignore_errors=True)
             self._lock = FileLock(self.root / "lock", thread_local=False)
             self._lock.acquire()
         self.stage = self.root / "stage"
@@ -41,6 +44,7 @@ class Workspace:
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
+        self._at_exit.detach()
         self._lock.release()
 
 

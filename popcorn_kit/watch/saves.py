@@ -49,8 +49,10 @@ class Saves(AbstractContextManager["Saves"]):
         thread.start()
 
     def take(self, wait: bool) -> set[Path]:
-        saved = self._batches.get() if wait else set()
+        """A wait lasts a second at most: a Ctrl-C that comes as it begins does not end it."""
+        saved: set[Path] = set()
         try:
+            saved |= self._batches.get(block=wait, timeout=1)
             while True:
                 saved |= self._batches.get_nowait()
         except Empty:
