@@ -8,7 +8,7 @@ from pathlib import Path
 
 from popcorn_kit.build_faults import compile_errors
 from popcorn_kit.findings import Finding
-from popcorn_kit.hardware import WANTS_GPU
+from popcorn_kit.hardware import WANTS_GPU, words_of
 from popcorn_kit.link import Link
 from popcorn_kit.protocol import Fault, Frame
 from popcorn_kit.rules.imports import server_may_have
@@ -130,7 +130,7 @@ def _runs_cuda(link: Link, submission: Submission) -> bool:
 
 
 def _wants_gpu(fault: Fault, link: Link, submission: Submission) -> bool:
-    words = re.sub(r"/.*/", " ", fault.message)  # a folder's name is no evidence
+    words = words_of(fault)
     if _runs_cuda(link, submission):
         # CUDA calls fail in all sorts of ways now. A name that does not exist is none of them.
         is_misnamed = {"NameError", "ImportError", "AttributeError"} & set(fault.types)

@@ -52,6 +52,11 @@ def no_gpu(link: Link) -> Finding:
     return Finding("needs-gpu", message, "not-run")
 
 
+def words_of(fault: Fault) -> str:
+    """Its message without paths: a folder's name is no evidence."""
+    return re.sub(r"/.*/", " ", fault.message)
+
+
 def lack_behind(fault: Fault, link: Link) -> Finding | None:
     """The package or the GPU for want of which the problem's own code has failed."""
     if "ModuleNotFoundError" in fault.types:
@@ -59,7 +64,7 @@ def lack_behind(fault: Fault, link: Link) -> Finding | None:
         message = f"The problem needs the package `{package}`, which this Python lacks."
         return Finding("missing-dependency", f"{message} {_where(link)}", "not-run")
     last_file = "torch/cuda/" * ("torch/cuda/" in fault.frames[-1].file)
-    words = re.sub(r"/.*/", " ", fault.message)  # a folder's name is no evidence
+    words = words_of(fault)
     return no_gpu(link) if not link.on_gpu and WANTS_GPU.search(f"{words} {last_file}") else None
 
 

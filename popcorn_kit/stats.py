@@ -47,3 +47,12 @@ def spread(samples: Sequence[float]) -> tuple[float, float]:
     """The 10th and 90th percentiles."""
     deciles = statistics.quantiles(samples, n=10, method="inclusive")
     return deciles[0], deciles[-1]
+
+
+def logged_us(nanoseconds: str) -> float | None:
+    """A time as an evaluator logs it, unless it cannot be one."""
+    try:
+        value = float(nanoseconds)
+    except ValueError:
+        return None
+    return value / 1e3 if 0 <= value < 1e18 else None

@@ -1,11 +1,11 @@
 """The case file that an evaluator reads, and the result log that it writes."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from popcorn_kit.records import Reported
 from popcorn_kit.specs import Spec, format_spec
+from popcorn_kit.stats import logged_us
 
 
 def case_line(spec: Spec) -> str:
@@ -69,8 +69,4 @@ class Log:
         return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
     def _us(self, key: str) -> float | None:
-        try:
-            nanoseconds = float(self.entries.get(key, ""))
-        except ValueError:
-            return None
-        return nanoseconds / 1e3 if 0 <= nanoseconds < math.inf else None
+        return logged_us(self.entries.get(key, ""))

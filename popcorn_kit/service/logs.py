@@ -1,10 +1,10 @@
 """The cases in an evaluator's result log, whose values are all text."""
 
-import math
 import re
 
 from popcorn_kit.jobs import RemoteCase
 from popcorn_kit.service.replies import Log
+from popcorn_kit.stats import logged_us
 
 _KEY = re.compile(r"(test|benchmark)\.([0-9]{1,6})\.(\w+)")
 _KNOWN = ("check", "test-count", "benchmark-count")
@@ -25,17 +25,9 @@ def stray_lines(log: Log) -> list[str]:
 
 
 def _case(fields: Log, has_passed: bool) -> RemoteCase:
-    times = [_micros(fields.get(name, "")) for name in ("mean", "err", "best", "worst")]
+    times = [logged_us(fields.get(name, "")) for name in ("mean", "err", "best", "worst")]
     spec, message = fields.get("spec", ""), fields.get("error") or fields.get("message", "")
     if fields.get("status", "pass") != "pass":
         return RemoteCase(spec, "fail", message)
     is_over = "status" in fields or "mean" in fields or has_passed
     return RemoteCase(spec, "pass" if is_over else "unfinished", message, *times)
-
-
-def _micros(nanoseconds: str) -> float | None:
-    try:
-        value = float(nanoseconds)
-    except ValueError:
-        return None
-    return value / 1e3 if math.isfinite(value) and 0 <= value < 1e18 else None
