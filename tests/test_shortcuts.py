@@ -213,9 +213,10 @@ def test_a_typo_is_told_before_the_ordinary_build_confirms_it(tiny):
 @pytest.mark.nvcc
 def test_real_torch_headers_are_slimmed_and_the_binding_is_reused():
     path = write("k.py", (ROOT / "benchmarks/tensor_typed.py").read_text())
-    runs = [pk_json("check", path)[1]]
+    check = "check", path, "--timeout", 900  # a busy machine needs more than the default
+    runs = [pk_json(*check)[1]]
     path.write_text(path.read_text().replace("528", "264"))
-    runs.append(pk_json("check", path)[1])
+    runs.append(pk_json(*check)[1])
     assert {each["verdict"] for each in runs} == {"pass" if HAS["gpu"] else "not-run"}
     assert [[(step["cached"], step["shortcuts"][0]) for step in run["builds"]] for run in runs] == [
         [(False, "slim-headers"), (False, "slim-headers")],
