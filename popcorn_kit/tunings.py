@@ -113,6 +113,7 @@ class Tuning:
     heatmap: tuple[str, ...] = ()  # the knobs that were asked for
     base_score_us: float | None = None  # the board's, from the base's full check
     devices: int = 1  # over which the search was spread
+    is_final_left_out: bool = False  # on request, though there were variants for it
 
     @property
     def best(self) -> Finalist | None:

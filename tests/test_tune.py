@@ -114,6 +114,16 @@ def test_in_place_keeps_the_bytes_and_a_wider_range_reuses_the_trials():
     assert "no-gain" in codes(found)
 
 
+def test_a_search_without_its_final_names_no_winner_and_can_be_finished_later():
+    costing("5,20")
+    status, found = tune("--no-final")
+    assert (status, found["best"], sorted(statuses(found))) == (0, None, [5, 20])
+    assert "final" not in found["seconds"]
+    assert "none yet" in pk("history", "show", found["runs"][0]).stdout
+    _, found = tune()
+    assert (found["resumed"], found["best"]["knobs"]) == (2, {"COST": 5})
+
+
 def test_chosen_cases_and_weights_choose_other_winners():
     costing("5,10,20")
     assert tune("--case", "size=4096")[1]["best"]["knobs"] == {"COST": 20}
@@ -171,6 +181,7 @@ def test_there_is_no_winner_if_the_base_or_every_variant_is_wrong():
     costing("5", body=wrong)
     status, found = tune("-o", "best.py")
     assert (status, found["best"], Path("best.py").exists()) == (1, None, False)
+    assert tune("--no-final")[0] == 1
 
 
 @pytest.mark.parametrize(
@@ -179,6 +190,8 @@ def test_there_is_no_winner_if_the_base_or_every_variant_is_wrong():
         (["-o", "k.py", "--force"], "--in-place"),
         (["-o", "taken.py"], "already exists"),
         (["-o", "new.py", "--in-place"], "Choose one"),
+        (["-o", "new.py", "--no-final"], "no winner to write"),
+        (["--in-place", "--no-final"], "no winner to write"),
         (["--csv", "taken.py"], "must end in .csv"),
         (["--budget", "nan"], "--budget"),
         (["--trials", 0], "--trials"),

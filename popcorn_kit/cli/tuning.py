@@ -62,6 +62,9 @@ def tune(
         int | None, typer.Option(metavar="N", help="Builds at once, for each device.")
     ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", help="Of the final.")] = DEFAULT_ROUNDS,
+    no_final: Annotated[
+        bool, typer.Option("--no-final", help="Stop after the search: times, but no winner.")
+    ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no earlier trial.")] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="For the order of the trials.")] = 0,
     official: Annotated[
@@ -86,7 +89,11 @@ def tune(
     from popcorn_kit.tune.output import Destination
 
     knobs = common.listed(heatmap)
-    plan = Plan(budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs)
+    if no_final and (output or in_place):
+        raise KitError("--no-final names no winner to write. Leave it out, or -o and --in-place.")
+    plan = Plan(
+        budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs, not no_final
+    )
     exports = Exports([(csv, ".csv", tuning_csv)], force)
     destination = Destination(output, in_place, force)
     destination.require_usable(read_submission(file, problem))
@@ -118,7 +125,7 @@ def _survey(file: Path, heatmap: list[str], json: bool) -> None:
 
 
 def _exit_code(tuning: "Tuning", official_only: bool) -> int:
-    if tuning.best:
+    if tuning.best or tuning.is_final_left_out:
         return common.PASSED
     verdicts = [tuning.result.gate(official_only), verdict_of(tuning.findings)]
     verdicts += ["not-run" if trial.status == "not-run" else "fail" for trial in tuning.trials]

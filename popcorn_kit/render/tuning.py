@@ -122,6 +122,8 @@ def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
                 "board",
                 f"its own score is {micros(after)} µs, and the base's {micros(before)} µs",
             )
+    elif tuning.is_final_left_out:
+        yield "winner", "none yet. The same command without --no-final goes on from these trials"
     elif not tuning.ranked and not tuning.findings:
         yield "winner", "none, since no variant both built and passed"
 

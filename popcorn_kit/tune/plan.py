@@ -28,6 +28,7 @@ class Plan:
     official_only: bool = False
     seed: int = 0
     heatmap: Sequence[str] = ()
+    has_final: bool = True  # without one there are times, but no winner
 
     def __post_init__(self) -> None:
         if not 0 < self.budget < math.inf:

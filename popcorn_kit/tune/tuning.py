@@ -155,10 +155,13 @@ class _Tuner:
             self._resume(search, bench, tuning, here)
             with bench.stage("search"):
                 self._explore(search, bench)
-            with bench.stage("final"):
-                tuning = self._lanes.on_one(
-                    partial(self._hold_final, search, tuning, bench.objective)
-                )
+            if self._plan.has_final:
+                with bench.stage("final"):
+                    tuning = self._lanes.on_one(
+                        partial(self._hold_final, search, tuning, bench.objective)
+                    )
+            elif any(trial.times_us for trial in search.trials.values()):
+                tuning = replace(tuning, is_final_left_out=True)
         except KeyboardInterrupt:
             message = (
                 "Interrupted by Ctrl-C, so there is no winner. Run the same command to resume."
