@@ -9,7 +9,7 @@ from results import WRONG, add
 from support import HEADER, HISTOGRAM, pk, pk_json, small_problem, write
 
 from popcorn_kit.findings import Finding
-from popcorn_kit.records import Sources
+from popcorn_kit.records import Launch, Sources
 from popcorn_kit.render.history import _standing
 
 
@@ -130,3 +130,9 @@ def test_odd_file_names_stay_text_on_one_line():
 
 def test_reading_makes_no_store():
     assert (listed(), list(Path().iterdir())) == ([], [])
+
+
+def test_of_many_kernels_the_longest_are_named_in_their_order():
+    add(launches=tuple(Launch(f"k{n}", n, total_us=n % 8) for n in range(1, 10)))
+    shown = pk("history", "show", 1).stdout
+    assert "kernels  k3 ×3, k4 ×4, k5 ×5, k6 ×6, k7 ×7, and 4 that took less time" in shown

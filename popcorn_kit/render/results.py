@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.console import Console
 
 from popcorn_kit.findings import Finding
-from popcorn_kit.records import BuildStep, Result
+from popcorn_kit.records import BuildStep, Launch, Result
 from popcorn_kit.render.differences import show_difference
 from popcorn_kit.render.text import block, counted, one_line, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
@@ -17,6 +17,7 @@ _COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
 _PRINTED_LINES = 30
 _SAME_CODE = 10
+_MAX_KERNELS = 5
 
 
 def show_result(console: Console, result: Result, all_cases: bool = False) -> None:
@@ -35,14 +36,19 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
             indent=2,
         )
     if result.launches:
-        launches = [
-            f"{each.name}{f' ×{each.count}' if each.count > 1 else ''}" for each in result.launches
-        ]
-        say(console, ("kernels  ", "bold"), ", ".join(launches), indent=2)
+        say(console, ("kernels  ", "bold"), _named(result.launches), indent=2)
     if all_cases:
         show_benchmarks(console, result)
     show_score(console, result)
     show_verdict(console, result)
+
+
+def _named(launches: Sequence[Launch]) -> str:
+    """A library call can launch dozens, each with a name of a hundred letters."""
+    longest = sorted(launches, key=lambda each: -each.total_us)[:_MAX_KERNELS]
+    names = [f"{e.name} ×{e.count}" if e.count > 1 else e.name for e in launches if e in longest]
+    rest = len(launches) - len(names)
+    return ", ".join(names) + f", and {rest} that took less time; --json lists all" * (rest > 0)
 
 
 def show_resources(console: Console, result: Result) -> None:
