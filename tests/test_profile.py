@@ -99,6 +99,15 @@ def test_the_last_line_names_the_limit_and_the_distance(time, gap, changes, word
     assert last.endswith("8.5 µs for a plain read of the input.")
 
 
+@pytest.mark.parametrize(("kernel_us", "is_blamed"), [(7.4, True), (15.5, False)])
+def test_a_memset_is_blamed_only_when_it_is_most_of_the_way_to_the_floor(kernel_us, is_blamed):
+    stages = Stage("Memset", 0.9, 1.0), Stage("count", 1.5, kernel_us)
+    floor = floor_of(RIVALS, CaseInfo({}, True, SIZE, 0, 0), H100)
+    timed = Benchmark({}, (kernel_us + 3.7,), True, SIZE, RIVALS, floor)
+    words = "Memset, with the gaps, cost 2.5 µs (do that work inside count)"
+    assert (words in conclude(timed, stages, (), H100)) == is_blamed
+
+
 def test_a_tiny_case_and_a_long_copy_are_not_blamed_on_a_kernel():
     rivals, case = {"empty": 3, "read": 3.5}, CaseInfo({}, True, 4096, 0, 0)
     tiny = Benchmark({}, (3.7,), True, 4096, rivals, floor_of(rivals, case, H100))

@@ -57,6 +57,8 @@ def _limit(
             f"The call is limited by the gaps before {launches}, in which the GPU is idle "
             f"{idle / total:.0%} of the time ({remedy})"
         )
+    if errands := _errands(benchmark, stages):
+        return errands
     busy: dict[str, float] = defaultdict(float)
     for stage in stages:
         busy[stage.name] += stage.duration_us
@@ -72,6 +74,22 @@ def _limit(
         return "Nothing shows what limits the call"
     doubt = "" if longest.startswith(("Memcpy", "Memset")) else ", and only counters can tell why"
     return f"The call is limited by {longest}, which takes {busy[longest] / total:.0%} of it{doubt}"
+
+
+def _errands(benchmark: Benchmark, stages: Sequence[Stage]) -> str | None:
+    """Near the floor, a memset before the kernel can be most of what is left to gain."""
+    if len(stages) < 2 or benchmark.floor is None:
+        return None
+    *others, main = sorted(stages, key=lambda stage: stage.duration_us)
+    cost = sum(each.duration_us for each in others) + sum(each.gap_us for each in stages[1:])
+    are_short = others[-1].duration_us < benchmark.rivals_us.get("empty", 0)
+    if not are_short or 2 * cost < benchmark.median_us - benchmark.floor.us:
+        return None
+    names = " and ".join(dict.fromkeys(each.name for each in others))
+    return (
+        f"The call is limited by its extra launches: {names}, with the gaps, "
+        f"cost {cost:.1f} µs (do that work inside {main.name})"
+    )
 
 
 def _cause(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
