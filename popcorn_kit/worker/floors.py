@@ -22,7 +22,8 @@ def _nothing() -> None:
 @triton.jit  # type: ignore[untyped-decorator]
 def _read(source: tl.tensor, sink: tl.tensor, count: int, block: tl.constexpr) -> None:
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
-    words = tl.load(source + at, at < count, 0, eviction_policy="evict_first")
+    # No eviction hint: evict-first is 2 % slower on an H100, so a kernel could beat it.
+    words = tl.load(source + at, at < count, 0)
     # The store all but never happens, yet it keeps the compiler from dropping the loads.
     digest = tl.xor_sum(words, 0)
     tl.store(sink, digest, digest == 0x7FC12345)
