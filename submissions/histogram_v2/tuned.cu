@@ -1,72 +1,74 @@
-// Why it is fast: the whole job is one launch, and its loads are in flight before anything else.
-//  - One block for each SM, and every thread starts by asking for all its 16-byte vectors.
+// Why it is fast: the whole job is one launch, and a byte costs two instructions.
+//  - One block for each SM. A thread counts one 16-byte vector while its next is on the way.
+//    More loads in flight, bulk copies, and a merge within clusters all measured slower.
 //  - Each lane of a warp has its own column of counters in shared memory. Its atomics always
 //    fall in its own bank, so skewed data costs no more than uniform data.
 //  - The output must start at zero, and a memset would be a second launch. Instead the first
-//    block to arrive clears it while the loads are on their way. The others wait only for a
-//    block that is already running, so this cannot deadlock however few blocks are resident.
+//    block to arrive clears it. One warp of each block sees to that while the others count.
+//    It waits only for a block that is already running, so this cannot deadlock however few
+//    blocks are resident.
 #include <cuda_runtime.h>
 
 using u64 = unsigned long long;
 
-constexpr int BINS = 256;
-constexpr int THREADS = 1024;
-constexpr int VECTORS = 5;  // loaded up front by each thread: all of the scored case on an H100
+constexpr int BINS = 256, LANES = 32;
+constexpr int THREADS = 1024, COUNTING = THREADS - LANES;
 
-// Every launch has the same grid, so a block's ticket also tells it which launch it is in.
-__device__ u64 tickets;
-__device__ u64 last_cleared;
+// Each block draws a ticket. Those below `admitted` belong to a launch whose output is cleared.
+struct alignas(16) Gate { u64 tickets, admitted; };
+__device__ Gate the_gate;
 
-// For one warp, whose lane 0 holds the block's ticket. Returns the number of this launch.
-__device__ u64 clear_if_first(u64 ticket, u64* out, int lane) {
+// For one warp, whose lane 0 holds the block's ticket.
+__device__ void clear_or_wait(Gate* gate, u64 ticket, u64* out, unsigned lane) {
   ticket = __shfl_sync(~0u, ticket, 0);
-  const u64 launch = ticket / gridDim.x + 1;
-  if (ticket % gridDim.x == 0) {
-    for (int bin = lane; bin < BINS; bin += 32) out[bin] = 0;
-    __syncwarp();
-    if (lane == 0)
-      asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(&last_cleared), "l"(launch) : "memory");
-  }
-  return launch;
+  u64 admitted;
+  do {
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];"
+                 : "=l"(admitted) : "l"(&gate->admitted) : "memory");
+  } while (admitted < ticket);
+  if (admitted > ticket) return;
+  for (int bin = 0; bin < BINS; bin += LANES) out[bin + lane] = 0;
+  __syncwarp();
+  if (lane == 0)
+    asm volatile("st.release.gpu.global.u64 [%0], %1;"
+                 ::"l"(&gate->admitted), "l"(ticket + gridDim.x) : "memory");
 }
 
-__device__ void wait_until_cleared(u64 launch) {
-  u64 seen;
-  do asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(seen) : "l"(&last_cleared) : "memory");
-  while (seen < launch);
-}
-
-__device__ void count(uint4 vector, unsigned* column) {
+// `column` is the shared-memory address of this lane's counter for bin 0.
+__device__ void count(uint4 vector, unsigned column) {
   const unsigned words[] = {vector.x, vector.y, vector.z, vector.w};
 #pragma unroll
-  for (int byte = 0; byte < 16; byte++)
-    atomicAdd(column + __byte_perm(words[byte / 4], 0, 0x4440 + byte % 4) * 32, 1);
+  for (int byte = 0; byte < 16; byte++) {
+    // One dot product picks the byte, multiplies it by a bin's 128 bytes, and adds the column.
+    const unsigned counter = __dp4a(words[byte / 4], 128u << byte % 4 * 8, column);
+    asm volatile("red.shared.add.u32 [%0], 1;" ::"r"(counter) : "memory");
+  }
 }
 
+// The gate is an argument because looking a global's address up misses the cold constant cache.
 __global__ void __launch_bounds__(THREADS)
-    count_bytes(const uint4* __restrict__ x, u64* out, size_t vectors) {
+    count_bytes(const uint4* __restrict__ x, u64* out, size_t vectors, Gate* gate) {
   __shared__ uint4 counters[BINS * 8];  // [bin][lane], 32 bits each
-  const int thread = threadIdx.x, lane = thread % 32;
-  const size_t step = size_t(gridDim.x) * THREADS;
-  size_t at = size_t(blockIdx.x) * THREADS + thread;
-  constexpr int LEADER = THREADS - 32;
+  const unsigned thread = threadIdx.x, lane = thread % LANES, step = gridDim.x * COUNTING;
+  const bool keeps_gate = thread < LANES;
+  size_t at = keeps_gate ? vectors : blockIdx.x * COUNTING + thread - LANES;
 
-  const u64 ticket = thread == LEADER ? atomicAdd(&tickets, 1) : 0;
-  uint4 loaded[VECTORS];
-#pragma unroll
-  for (int k = 0; k < VECTORS; k++)
-    if (at + k * step < vectors) loaded[k] = __ldcs(x + at + k * step);
+  const u64 ticket = thread == 0 ? atomicAdd(&gate->tickets, 1) : 0;
+  uint4 next{};
+  if (at < vectors) next = __ldcs(x + at);
 #pragma unroll
   for (int k = 0; k < BINS * 8; k += THREADS) counters[k + thread] = uint4{};
   __syncthreads();
-  const u64 launch = thread >= LEADER ? clear_if_first(ticket, out, lane) : 0;
 
-  unsigned* column = reinterpret_cast<unsigned*>(counters) + lane;
-#pragma unroll
-  for (int k = 0; k < VECTORS; k++)
-    if (at + k * step < vectors) count(loaded[k], column);
-  for (at += VECTORS * step; at < vectors; at += step) count(__ldcs(x + at), column);
-  if (thread == LEADER) wait_until_cleared(launch);
+  if (keeps_gate) clear_or_wait(gate, ticket, out, lane);
+  const unsigned column = __cvta_generic_to_shared(counters) + 4 * lane;
+#pragma unroll 1
+  while (at < vectors) {
+    const uint4 vector = next;
+    at += step;
+    if (at < vectors) next = __ldcs(x + at);
+    count(vector, column);
+  }
   __syncthreads();
 
   if (thread < BINS) {
@@ -84,9 +86,11 @@ __global__ void __launch_bounds__(THREADS)
 // Returns null, or the text of the error. `size` is a multiple of 16.
 extern "C" const char* launch(const uint4* x, u64* out, size_t size) {
   int device = 0, multiprocessors = 0;
+  void* gate = nullptr;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-  count_bytes<<<multiprocessors, THREADS>>>(x, out, size / 16);
+  if (cudaGetSymbolAddress(&gate, the_gate) == cudaSuccess)
+    count_bytes<<<multiprocessors, THREADS>>>(x, out, size / 16, static_cast<Gate*>(gate));
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
