@@ -1,12 +1,18 @@
-// Why it is fast: with KernelBench's window (size 3, stride 2, padding 1, dilation 3) it reads
-// the rows that matter in 16-byte vectors, and takes the maximum one axis at a time.
-//  - Height: three vector loads, from the three rows of the window.
+// Why it is fast: with KernelBench's window (size 3, stride 2, padding 1, dilation 3) it reads only
+// the rows that matter, in 16-byte vectors, and takes the maximum one axis at a time.
+//  - Depth: an output's last plane is the first plane of the output three further on, and it shares
+//    no other. So the outputs form three chains, and a step along one costs two planes, not three.
+//  - A block walks a short leg of a chain, so that the blocks sweep memory in order. Every second leg
+//    goes backwards: two legs then want their common plane at the same time, and DRAM sends it once.
+//  - Height: three loads from the window's three rows. The caches serve the repeats, which is why
+//    loads marked evict-first measured slower.
 //  - Width: a row lies across the lanes of one warp, so its neighbours come by shuffle.
-//  - Depth: a thread walks along it and keeps the planes that later outputs need again.
-//  - The walks are short. Blocks then sweep memory in order, and what they share is still in L2.
 // Other settings, and indices, take a plain kernel with one thread for each output.
 #include <cuda_runtime.h>
 #include <math.h>
+
+constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512
+constexpr int LEG = 2;        // %RANGE% LEG leg 1:3:1
 
 struct Extent { int d, h, w; };
 struct Window { int size, stride, padding, dilation; };
@@ -21,31 +27,37 @@ __device__ float larger(float a, float b) {
 #endif
 }
 __device__ float larger(float a, float b, float c) { return larger(larger(a, b), c); }
+__device__ float4 larger(float4 a, float4 b, float4 c) {
+  return {larger(a.x, b.x, c.x), larger(a.y, b.y, c.y), larger(a.z, b.z, c.z),
+          larger(a.w, b.w, c.w)};
+}
 
 // Output o reads 2o - 1, 2o + 2 and 2o + 5. Where one of those is padding, the middle one,
 // which never is, is read again in its place.
-__device__ int first_tap(int o) { return o > 0 ? 2 * o - 1 : 2; }
-__device__ int last_tap(int o, int length) { return 2 * o + 5 < length ? 2 * o + 5 : 2 * o + 2; }
+__device__ int inside(int at, int length) { return at < 0 ? at + 3 : at < length ? at : at - 3; }
 
-// The grid is (groups of rows, walks, volumes). A thread owns four columns, so two outputs.
-__global__ void __launch_bounds__(1024) pool_by_rows(
-    const float4* __restrict__ x, float* __restrict__ out, Extent in, Extent pooled, int walk) {
-  const int quad = threadIdx.x, quads = in.w / 4, plane = in.h * quads;
+// The grid is (groups of rows, legs of the three chains, volumes). A thread owns four columns,
+// so two outputs in each plane. Half occupancy leaves it the registers for many loads at once.
+__global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+    pool_by_rows(const float4* __restrict__ x, float* __restrict__ out, Extent in, Extent pooled) {
+  const int chain = blockIdx.y % 3, leg = blockIdx.y / 3, lowest = chain + 3 * LEG * leg;
+  if (lowest >= pooled.d) return;
+  const int steps = min(LEG, (pooled.d - lowest + 2) / 3), stride = leg % 2 ? -3 : 3;
+  const int first = leg % 2 ? lowest + 3 * (steps - 1) : lowest;
+
+  const int quad = threadIdx.x, quads = in.w / 4;
   const int wanted_row = blockIdx.x * blockDim.y + threadIdx.y;
   const bool stores = wanted_row < pooled.h && 2 * quad < pooled.w;
   // Spare threads repeat the last row or quad: the shuffles need every lane.
   const int row = min(wanted_row, pooled.h - 1);
-  const int begin = blockIdx.y * walk, end = min(begin + walk, pooled.d);
-  x += size_t(blockIdx.z) * in.d * plane + min(quad, quads - 1);
-  out += ((size_t(blockIdx.z) * pooled.d + begin) * pooled.h + row) * pooled.w + 2 * quad;
-  const int top = first_tap(row) * quads, middle = (2 * row + 2) * quads;
-  const int bottom = last_tap(row, in.h) * quads;
+  const int top = inside(2 * row - 1, in.h) * quads, middle = (2 * row + 2) * quads;
+  const int bottom = inside(2 * row + 5, in.h) * quads;
+  x += size_t(blockIdx.z) * in.d * in.h * quads + min(quad, quads - 1);
+  out += (size_t(blockIdx.z) * pooled.d * pooled.h + row) * pooled.w + 2 * quad;
 
-  auto pool_height = [&](int d) {
-    const float4* at = x + size_t(d) * plane;
-    const float4 a = __ldg(at + top), b = __ldg(at + middle), c = __ldg(at + bottom);
-    return float4{larger(a.x, b.x, c.x), larger(a.y, b.y, c.y), larger(a.z, b.z, c.z),
-                  larger(a.w, b.w, c.w)};
+  auto pool_height = [&](int plane) {
+    const float4* at = x + size_t(inside(plane, in.d)) * in.h * quads;
+    return larger(__ldg(at + top), __ldg(at + middle), __ldg(at + bottom));
   };
   auto pool_width = [&](float4 v) {
     const float left_w = __shfl_up_sync(~0u, v.w, 1), right_x = __shfl_down_sync(~0u, v.x, 1);
@@ -53,19 +65,19 @@ __global__ void __launch_bounds__(1024) pool_by_rows(
     return float2{larger(quad > 0 ? left_w : v.z, v.z, right_y), larger(v.y, right_x, right_w)};
   };
 
-  // An output's last plane is the first plane of the output three steps on.
-  float2 now = pool_width(pool_height(first_tap(begin)));
-  float2 next = pool_width(pool_height(2 * begin + 1));
-  float2 after = pool_width(pool_height(2 * begin + 3));
-#pragma unroll 1
-  for (int d = begin; d < end; d++, out += pooled.h * pooled.w) {
-    const float4 even = pool_height(2 * d + 2), odd = pool_height(last_tap(d, in.d));
-    const float2 centre = pool_width(even), last = pool_width(odd);
-    if (stores)
-      __stcs(reinterpret_cast<float2*>(out),
-             float2{larger(now.x, centre.x, last.x), larger(now.y, centre.y, last.y)});
-    now = next, next = after, after = last;
-  }
+  // A leg that ends early reads its last plane again, so that no branch holds the loads back.
+  float4 planes[2 * LEG + 1];
+#pragma unroll
+  for (int p = 0; p <= 2 * LEG; p++)
+    planes[p] = pool_height(2 * first + 2 + (min(p, 2 * steps) - 1) * stride);
+  float2 pairs[LEG];
+#pragma unroll
+  for (int s = 0; s < LEG; s++)
+    pairs[s] = pool_width(larger(planes[2 * s], planes[2 * s + 1], planes[2 * s + 2]));
+#pragma unroll
+  for (int s = 0; s < LEG; s++)
+    if (stores && s < steps)
+      *reinterpret_cast<float2*>(out + size_t(first + s * stride) * pooled.h * pooled.w) = pairs[s];
 }
 
 __global__ void pool_anything(const float* __restrict__ x, float* __restrict__ out,
@@ -111,11 +123,9 @@ extern "C" const char* launch(const float* x, float* out, long long* indices, si
     int lanes = 2;
     while (4 * lanes < width) lanes *= 2;
     const int rows_per_warp = 32 / lanes;
-    const int rows = divide_up(min(out_h, lanes == 32 ? 31 : 16), rows_per_warp) * rows_per_warp;
-    const int walk = lanes == 32 ? 4 : 3;
-    const dim3 grid(divide_up(out_h, rows), divide_up(out_d, walk), volumes);
-    pool_by_rows<<<grid, dim3(lanes, rows)>>>(reinterpret_cast<const float4*>(x), out, in, pooled,
-                                              walk);
+    const int rows = min(THREADS / lanes, divide_up(out_h, rows_per_warp) * rows_per_warp);
+    const dim3 grid(divide_up(out_h, rows), 3 * divide_up(out_d, 3 * LEG), volumes);
+    pool_by_rows<<<grid, dim3(lanes, rows)>>>(reinterpret_cast<const float4*>(x), out, in, pooled);
   } else {
     pool_anything<<<(total + 255) / 256, 256>>>(x, out, indices, total, in, pooled,
                                                 {size, stride, padding, dilation});
