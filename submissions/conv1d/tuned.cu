@@ -8,6 +8,8 @@
 //  - A transform is three radix-16 passes in registers. Squaring needs no order among the
 //    frequencies, so the inverse retraces the passes and nothing is ever sorted.
 //  - The next part's loads are in flight while this one is transformed.
+//  - A short signal would leave most SMs idle. From sm_90 on, the blocks of a cluster then share the
+//    parts out, and add up their results in each other's shared memory.
 #include <cuda_runtime.h>
 
 constexpr int RADIX = 16, HALF = RADIX / 2;
@@ -147,22 +149,51 @@ __device__ void fetch(float (&values)[HALF], const float* array, long length, lo
   }
 }
 
+#if __CUDA_ARCH__ >= 900
+// Each block of the cluster gets some rows of every block's results, and stores their sums.
+__device__ void store_sums(const float (&mine)[HALF], float* out, long first, long n) {
+  __shared__ float received[HALF][THREADS];
+  const int blocks = gridDim.y, rank = blockIdx.y;
+  __cluster_barrier_wait();  // the others have started, so their memory exists
+#pragma unroll
+  for (int r = 0; r < HALF; r++) {
+    const int owner = r & (blocks - 1);
+    float* slot = &received[r - owner + rank][threadIdx.x];
+    *static_cast<float*>(__cluster_map_shared_rank(slot, owner)) = mine[r];
+  }
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+  for (int r = 0; r < HALF; r += blocks) {
+    float total = 0;
+    for (int from = 0; from < blocks; from++) total += received[r + from][threadIdx.x];
+    const long at = first + (r + rank) * THREADS + threadIdx.x;
+    if (at < n) out[at] = total;
+  }
+}
+#endif
+
+// The grid is (tiles of PART outputs, blocks of a cluster). Each block takes `share` of the taps.
 // Registers for two blocks on an SM would spill, which measured slower on all but the largest case.
 __global__ void __launch_bounds__(THREADS, 1)
     convolve(const float* __restrict__ signal, const float* __restrict__ taps,
-             float* __restrict__ out, long n, long k) {
+             float* __restrict__ out, long n, long k, long share) {
   __shared__ Cube cube;
-  const long first = long(blockIdx.x) * PART;
+  const long first = long(blockIdx.x) * PART, begin = blockIdx.y * share;
+  const long end = min(begin + share, k);
   // One sample early, so that the outputs which do not wrap around are exactly the upper half.
   const long window = first - k / 2 - 1;
   float lower[HALF], upper[HALF], reversed[HALF];
-  fetch<1>(lower, signal, n, window);
-  fetch<1>(upper, signal, n, window + PART);
-  fetch<-1>(reversed, taps, k, PART - 1);
+  fetch<1>(lower, signal, n, window + begin);
+  fetch<1>(upper, signal, n, window + begin + PART);
+  fetch<-1>(reversed, taps, k, begin + PART - 1);
+#if __CUDA_ARCH__ >= 900
+  if (gridDim.y > 1) __cluster_barrier_arrive_relaxed();
+#endif
   const Transform transform(cube);
 
   Points sum = {};
-  for (long tap = 0; tap < k; tap += PART) {
+  long tap = begin;
+  do {  // even with no taps left, since the inverse relies on this transform's barriers
     Points z;
 #pragma unroll
     for (int r = 0; r < HALF; r++) {
@@ -170,25 +201,57 @@ __global__ void __launch_bounds__(THREADS, 1)
       z[r + HALF] = {upper[r], 0};
       lower[r] = upper[r];
     }
-    if (tap + PART < k) {
+    if (tap + PART < end) {
       fetch<1>(upper, signal, n, window + tap + 2 * PART);
       fetch<-1>(reversed, taps, k, tap + 2 * PART - 1);
     }
     transform.forward(z);
 #pragma unroll
     for (int r = 0; r < RADIX; r++) sum[r] = sum[r] + turned<INVERSE>(z[r], z[r]);
-  }
+  } while ((tap += PART) < end);
   transform.inverse(sum);
+
+  float results[HALF];
+#pragma unroll
+  for (int r = 0; r < HALF; r++) results[r] = sum[r + HALF].y * (0.5f / POINTS);
+#if __CUDA_ARCH__ >= 900
+  if (gridDim.y > 1) return store_sums(results, out, first, n);
+#endif
 #pragma unroll
   for (int r = 0; r < HALF; r++) {
     const long at = first + r * THREADS + threadIdx.x;
-    if (at < n) out[at] = sum[r + HALF].y * (0.5f / POINTS);
+    if (at < n) out[at] = results[r];
   }
+}
+
+static long divide_up(long a, long b) { return (a + b - 1) / b; }
+
+struct Launch : cudaLaunchConfig_t {
+  cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
+  Launch(unsigned tiles, unsigned blocks) : cudaLaunchConfig_t{dim3(tiles, blocks), dim3(THREADS)} {
+    cluster.val.clusterDim = {1, blocks, 1};
+    attrs = &cluster, numAttrs = blocks > 1;
+  }
+};
+
+// How many clusters of so many blocks this GPU runs at once.
+static int room_for(unsigned blocks) {
+  cudaFuncAttributes built{};
+  cudaFuncGetAttributes(&built, convolve);
+  const Launch one(1, blocks);
+  int clusters = 0;
+  if (built.ptxVersion >= 90) cudaOccupancyMaxActiveClusters(&clusters, convolve, &one);
+  return clusters;
 }
 
 // Returns null, or the text of the error.
 extern "C" const char* launch(const float* signal, const float* taps, float* out, long n, long k) {
-  convolve<<<(n + PART - 1) / PART, THREADS>>>(signal, taps, out, n, k);
+  static const int fours = room_for(4), pairs = room_for(2);
+  const long tiles = divide_up(n, PART), parts = divide_up(k, PART);
+  // Each block has an inverse transform of its own, so sharing pays only while SMs are idle.
+  const unsigned blocks = parts >= 4 && tiles <= fours ? 4 : parts >= 2 && tiles <= pairs ? 2 : 1;
+  const Launch config(tiles, blocks);
+  cudaLaunchKernelEx(&config, convolve, signal, taps, out, n, k, divide_up(parts, blocks) * PART);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
