@@ -1,18 +1,19 @@
-"""Time each tuned kernel against its rival: one process, cold L2, samples interleaved.
+"""Time each tuned kernel beside PyTorch, a library and the floors, in turns in one process.
 
-    python -m benchmarks.rivals [--maxpool-rival FORWARD.cu]
+    python -m benchmarks.rivals [--write] [--maxpool-rival FORWARD.cu]
 
-The maxpool3d rival is a KernelBench-style .cu file that exports `forward`.
+No library pools with dilation. That rival is a KernelBench-style .cu file that exports `forward`.
 """
 
 import argparse
 import ctypes
+import re
 import runpy
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -21,17 +22,21 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
+from popcorn_kit.floors import floor_of
 from popcorn_kit.problem import find_problem
-from popcorn_kit.specs import format_spec
-from popcorn_kit.stats import RANKINGS
+from popcorn_kit.specs import Spec
 from popcorn_kit.toolchain import find_tool
-from popcorn_kit.worker.device import timed
+from popcorn_kit.worker.device import environment, timed
+from popcorn_kit.worker.floors import floor_call
 from popcorn_kit.worker.nested import Data, clone
 from popcorn_kit.worker.oracle import Oracle
 
 HERE = Path(__file__).resolve().parent
+PAGE = HERE.parent / "docs" / "measurements.md"
+TABLE = re.compile(r"(?<=<!-- benchmarks.rivals -->\n).*?(?=<!-- end -->)", re.DOTALL)
 SAMPLES = 200
 Rival = Callable[[Data], Callable[[], Any]]  # given the input, makes the call to time
+Times = dict[str, float]  # medians in µs, by contender
 
 
 def pointer(tensor: torch.Tensor) -> ctypes.c_void_p:
@@ -78,52 +83,93 @@ def graphed_fft(data: Data) -> Callable[[], torch.Tensor]:
     return min(calls, key=lambda call: statistics.median(timed(call)[1] for _ in range(20)))
 
 
-def race(name: str, label: str, rival: Rival) -> None:
+def race(oracle: Oracle, tuned: Callable[[Data], Any], rival: Rival | None, spec: Spec) -> Times:
+    # All get the very same tensors: where they lie moves a time by a tenth of a percent.
+    data, case, reference = oracle.generate(spec), oracle.inspect(spec), oracle.reference.ref_kernel
+    torch.compiler.reset()
+    calls: dict[str, Callable[[], Any]] = {
+        "ours": partial(tuned, data),
+        "eager": partial(reference, data),
+        "compile": partial(torch.compile(reference, dynamic=False), data),
+        **({"rival": rival(data)} if rival else {}),
+    }
+    for who, call in calls.items():
+        data[-1].fill_(-1)
+        if complaint := oracle.complaint(clone(data), call()):
+            sys.exit(f"On {spec}, {who} is wrong. {complaint}")
+    calls["read"] = floor_call("read", data[:-1], case.bytes_moved)
+    # Three fills outlast any contender's Python, so a slow host favours nobody.
+    rounds = [[timed(call, clears=3)[1] for call in calls.values()] for _ in range(SAMPLES)]
+    times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    peak = floor_of({}, case, environment())
+    return times | ({"peak": peak.us} if peak else {})
+
+
+def rows(name: str, label: str, rival: Rival | None, cases: dict[str, Spec]) -> Iterator[str]:
+    """`cases` are changes to the last benchmark, by their titles."""
     problem = find_problem(name)
     for module in ("task", "inputs", "reference"):
         sys.modules.pop(module, None)
     sys.path[:0] = {str(path.parent) for path in problem.files.values()}
     oracle = Oracle()
     tuned = runpy.run_path(str(HERE.parent / "submissions" / name / "tuned.py"))["custom_kernel"]
-    medians = []
-    for spec in problem.scored:
-        # Both get the very same tensors: where they lie moves a time by a tenth of a percent.
-        data = oracle.generate(spec)
-        calls: dict[str, Callable[[], Any]] = {"tuned": partial(tuned, data), label: rival(data)}
-        for who, call in calls.items():
-            data[-1].fill_(-1)
-            if complaint := oracle.complaint(clone(data), call()):
-                sys.exit(f"{name}: {who} is wrong. {complaint}")
-        rounds = [[timed(call)[1] for call in calls.values()] for _ in range(SAMPLES)]
-        medians.append([statistics.median(side) for side in zip(*rounds, strict=True)])
-        if len(problem.scored) > 1:
-            print_row(f"{name}, {format_spec(spec)}", label, *medians[-1])
-    print_row(name, label, *map(RANKINGS[problem.ranking_by], zip(*medians, strict=True)))
+    results = []
+    for title, changes in cases.items():
+        results.append(race(oracle, tuned, rival, problem.benchmarks[-1] | changes))
+        yield row(f"{name}, {title}", label, results[-1])
+    if problem.ranking_by == "geom":
+        means = {who: statistics.geometric_mean(r[who] for r in results) for who in results[0]}
+        yield row(f"{name}, geometric mean", label, means)
 
 
-def print_row(name: str, label: str, ours: float, theirs: float) -> None:
-    print(f"| {name} | {ours:.2f} | {label} | {theirs:.2f} | {ours / theirs:.4f} |", flush=True)
+def row(title: str, label: str, times: Times) -> str:
+    def micros(who: str) -> str:
+        return f"{times[who]:,.{2 if times[who] < 100 else 1}f}" if who in times else "-"
+
+    def beside(who: str) -> str:
+        return f"{micros(who)} ({times['ours'] / times[who]:.3f})"
+
+    rival = f"{label} {beside('rival')}" if "rival" in times else "-"
+    cells = title, *map(micros, ("ours", "eager", "compile")), rival, beside("read"), micros("peak")
+    return f"| {' | '.join(cells)} |"
+
+
+def table(cub: ctypes.CDLL, pooler: Any) -> Iterator[str]:
+    here = environment()
+    yield f"{here.name}, torch {here.torch}, medians of {SAMPLES}:\n"
+    yield "| Case | Ours | Eager | `torch.compile` | Rival | Plain read | At the peak rate |"
+    yield "|---" * 7 + "|"
+    skews: dict[str, Spec] = {f"contention {n}": {"contention": n} for n in (10, 90, 100)}
+    yield from rows("histogram_v2", "CUB", partial(cub_histogram, cub), skews)
+    yield from rows("grayscale", "CUB", partial(cub_grayscale, cub), {"16384²": {}})
+    cubes: dict[str, Spec] = {f"{n}³": {"depth": n, "height": n, "width": n} for n in (64, 128)}
+    yield from rows("maxpool3d", "`forward`", pooler and partial(sakana_forward, pooler), cubes)
+    lengths: dict[str, Spec] = {f"n = {n:,}": {"n": n} for n in (32768, 65536, 131072, 524288)}
+    yield from rows("conv1d", "FFT", graphed_fft, lengths)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help=f"replace the table in {PAGE.name}")
     parser.add_argument("--maxpool-rival", type=Path, metavar="FORWARD.cu")
-    forward = parser.parse_args().maxpool_rival
-    nvcc = find_tool("nvcc")
+    arguments = parser.parse_args()
+    nvcc, forward = find_tool("nvcc"), arguments.maxpool_rival
     if not (nvcc and torch.cuda.is_available()):
         sys.exit("This needs a GPU and nvcc.")
+    if forward and not forward.is_file():
+        sys.exit(f"There is no file {forward}. Name a .cu file, or leave out --maxpool-rival.")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         flags = ["-O3", "-std=c++17", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
         subprocess.run([nvcc, *flags, HERE / "rivals.cu", "-o", "rivals.so"], check=True)
         cub = ctypes.CDLL("./rivals.so")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, medians of {SAMPLES} in µs")
-    print("| Problem | Tuned | Rival | Its time | Ratio |\n|---|---|---|---|---|")
-    race("histogram_v2", "CUB", partial(cub_histogram, cub))
-    race("grayscale", "CUB", partial(cub_grayscale, cub))
-    race("conv1d", "graphed torch.fft", graphed_fft)
-    if forward:
-        module = cpp_extension.load("maxpool_rival", [str(forward)], extra_cuda_cflags=["-O3"])
-        race("maxpool3d", forward.name, partial(sakana_forward, module))
+    pooler = forward and cpp_extension.load("pooler", [str(forward)], extra_cuda_cflags=["-O3"])
+    text = ""
+    for line in table(cub, pooler):
+        print(line, flush=True)
+        text += f"{line}\n"
+    if arguments.write:
+        page = TABLE.sub(lambda _: f"{text}\n", PAGE.read_text("utf-8"))
+        PAGE.write_text(page, "utf-8")
 
 
 if __name__ == "__main__":
