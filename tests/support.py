@@ -16,6 +16,7 @@ import pytest
 import yaml
 
 from popcorn_kit.cli import main
+from popcorn_kit.problem import find_problem
 from popcorn_kit.toolchain import find_tool, nvidia_driver
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -97,14 +98,20 @@ def finding(result, code):
     return result["findings"][codes(result).index(code)]
 
 
-def small_problem(**changes):
-    """histogram_v2 with small cases, as a folder for --problem."""
-    folder = Path("problems/histogram_v2")
+def with_two_tests(name, **changes):
+    """A copy of a built-in problem, as a folder for --problem."""
+    folder = Path("problems", find_problem(name).location.name)
     shutil.copytree(ROOT / "problems", folder.parent)
     task = yaml.safe_load((folder / "task.yml").read_text())
     task["tests"] = task["tests"][:2]
-    task["benchmarks"] = [{"size": n, "contention": 10, "seed": 5} for n in (4096, 65536)]
     (folder / "task.yml").write_text(yaml.safe_dump(task | changes, sort_keys=False))
+    return folder
+
+
+def small_problem(**changes):
+    """histogram_v2 with small cases."""
+    benchmarks = [{"size": n, "contention": 10, "seed": 5} for n in (4096, 65536)]
+    folder = with_two_tests("histogram_v2", **{"benchmarks": benchmarks} | changes)
     inputs = folder / "inputs.py"
     inputs.write_text(inputs.read_text().replace("= 10485760", "= 65536"))
     return folder

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import HAS, ROOT, codes, pk, pk_json, write
+from support import HAS, ROOT, codes, pk, pk_json, small_problem, with_two_tests, write
 
 from popcorn_kit.problem import built_in_problems
 
@@ -14,11 +14,19 @@ LANGUAGES = [
 ]
 
 
+def check(path, name):
+    """Without a GPU the larger tests take most of the time. The edge cases all stay."""
+    if HAS["gpu"]:
+        return pk_json("check", path, "--no-bench")
+    folder = small_problem() if name == "histogram_v2" else with_two_tests(name)
+    return pk_json("check", path, "--no-bench", "--problem", folder)
+
+
 @pytest.mark.parametrize("lang", LANGUAGES)
 @pytest.mark.parametrize("problem", NAMES)
 def test_a_starter_passes_as_generated(problem, lang):
     assert pk("new", problem, "--lang", lang).returncode == 0
-    status, result = pk_json("check", f"{problem}_{lang}.py", "--no-bench")
+    status, result = check(f"{problem}_{lang}.py", problem)
     expected = (3, {"needs-gpu"}) if lang == "cuda" and not HAS["gpu"] else (0, set())
     assert (status, set(codes(result)) - {"case-skipped"}) == expected
 
@@ -28,9 +36,7 @@ def test_a_starter_passes_as_generated(problem, lang):
     "problem", sorted(p.parent.name for p in ROOT.glob("submissions/*/triton_example.py"))
 )
 def test_a_triton_example_passes(problem):
-    status, result = pk_json(
-        "check", ROOT / "submissions" / problem / "triton_example.py", "--no-bench"
-    )
+    status, result = check(ROOT / "submissions" / problem / "triton_example.py", problem)
     assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
 
 
