@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import HEADER, PK, ROOT, codes, finding, pk, pk_json, write
+from support import HEADER, PK, ROOT, codes, finding, pk, pk_json, with_two_tests, write
 
 from popcorn_kit.gpus import SM
 
@@ -22,6 +22,36 @@ def test_tuned_kernel_passes_with_the_sanitizer(problem):
     means = [benchmark["mean_us"] for benchmark in result["benchmarks"]]
     assert result["score_us"] == pytest.approx(statistics.geometric_mean(means))
     assert [launch["count"] for launch in result["launches"]] == [1]
+
+
+def test_the_histogram_ends_even_if_most_of_its_blocks_must_wait_for_an_sm():
+    tuned = ROOT / "submissions/histogram_v2/tuned.py"
+    cuda = tuned.with_suffix(".cu").read_text()
+    assert "<<<blocks," in cuda
+    write("k.cu", cuda.replace("<<<blocks,", "<<<50 * blocks + size % 7,"))
+    status, result = pk_json("check", write("k.py", tuned.read_text()), "--no-bench")
+    assert (status, result["findings"]) == (0, [])
+
+
+# At this length PyTorch's fp32 sum has errors of its own.
+EXACT_CONVOLUTION = """
+def ref_kernel(data):
+    signal, taps, _ = data
+    n, k = len(signal), len(taps)
+    a, b = (torch.fft.rfft(each.double(), 2 * n) for each in (signal, taps.flip(0)))
+    return torch.fft.irfft(a * b)[k // 2 : k // 2 + n].float()
+
+check_implementation = make_match_reference(ref_kernel, rtol=RTOL, atol=ATOL)
+"""
+
+
+def test_the_convolution_is_accurate_with_a_long_filter_on_a_periodic_signal():
+    folder = with_two_tests("conv1d")
+    with (folder / "reference.py").open("a") as reference:
+        reference.write(EXACT_CONVOLUTION)
+    tuned, case = ROOT / "submissions/conv1d/tuned.py", "n=262144,k=131073,fill=square"
+    status, result = pk_json("diff", tuned, "--problem", folder, "--case", case)
+    assert (status, result["findings"]) == (0, [])
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)

@@ -26,11 +26,17 @@ def _sawtooth(signal: torch.Tensor) -> None:
     signal.copy_(torch.arange(len(signal)) % 101 / 50 - 1)
 
 
+def _square(signal: torch.Tensor) -> None:
+    """Its period divides a transform's length, so errors add up from one window to the next."""
+    signal.copy_(torch.arange(len(signal)) // 512 % 2 * 2 - 1)
+
+
 FILLS: dict[str, Callable[[torch.Tensor], object]] = {
     "zeros": lambda signal: signal.fill_(0),
     "ones": lambda signal: signal.fill_(1),
     "impulses": _impulses,
     "sawtooth": _sawtooth,
+    "square": _square,
 }
 
 

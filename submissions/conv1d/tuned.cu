@@ -4,7 +4,8 @@
 //    up their spectra in registers, and needs one inverse transform for them all.
 //  - One complex transform serves the signal and the filter. With z = signal + i filter, the
 //    imaginary part of z convolved with itself is twice the answer, so the spectrum is just squared.
-//    That is accurate because the contract keeps both within [-1, 1].
+//    The unwanted real part brings rounding errors, and on a periodic signal it grows with every
+//    part. With values in [-1, 1] four parts are safe, so longer filters get two transforms.
 //  - A transform is three radix-16 passes in registers. Squaring needs no order among the
 //    frequencies, so the inverse retraces the passes and nothing is ever sorted.
 //  - The next part's loads are in flight while this one is transformed.
@@ -174,6 +175,7 @@ __device__ void store_sums(const float (&mine)[HALF], float* out, long first, lo
 
 // The grid is (tiles of PART outputs, blocks of a cluster). Each block takes `share` of the taps.
 // Registers for two blocks on an SM would spill, which measured slower on all but the largest case.
+template <bool IS_LONG>
 __global__ void __launch_bounds__(THREADS, 1)
     convolve(const float* __restrict__ signal, const float* __restrict__ taps,
              float* __restrict__ out, long n, long k, long share) {
@@ -194,10 +196,11 @@ __global__ void __launch_bounds__(THREADS, 1)
   Points sum = {};
   long tap = begin;
   do {  // even with no taps left, since the inverse relies on this transform's barriers
-    Points z;
+    Points z, filter = {};
 #pragma unroll
     for (int r = 0; r < HALF; r++) {
-      z[r] = {lower[r], reversed[r]};
+      z[r] = {lower[r], IS_LONG ? 0 : reversed[r]};
+      filter[r].y = 2 * reversed[r];
       z[r + HALF] = {upper[r], 0};
       lower[r] = upper[r];
     }
@@ -206,8 +209,10 @@ __global__ void __launch_bounds__(THREADS, 1)
       fetch<-1>(reversed, taps, k, tap + 2 * PART - 1);
     }
     transform.forward(z);
+    if constexpr (IS_LONG) transform.forward(filter);
 #pragma unroll
-    for (int r = 0; r < RADIX; r++) sum[r] = sum[r] + turned<INVERSE>(z[r], z[r]);
+    for (int r = 0; r < RADIX; r++)
+      sum[r] = sum[r] + turned<INVERSE>(z[r], IS_LONG ? filter[r] : z[r]);
   } while ((tap += PART) < end);
   transform.inverse(sum);
 
@@ -237,10 +242,11 @@ struct Launch : cudaLaunchConfig_t {
 // How many clusters of so many blocks this GPU runs at once.
 static int room_for(unsigned blocks) {
   cudaFuncAttributes built{};
-  cudaFuncGetAttributes(&built, convolve);
+  cudaFuncGetAttributes(&built, convolve<false>);
   const Launch one(1, blocks);
   int clusters = 0;
-  if (built.ptxVersion >= 90) cudaOccupancyMaxActiveClusters(&clusters, convolve, &one);
+  if (built.ptxVersion >= 90) cudaOccupancyMaxActiveClusters(&clusters, convolve<false>, &one);
+  cudaGetLastError();  // a slice of a GPU may refuse, which only means that there is no room
   return clusters;
 }
 
@@ -251,7 +257,8 @@ extern "C" const char* launch(const float* signal, const float* taps, float* out
   // Each block has an inverse transform of its own, so sharing pays only while SMs are idle.
   const unsigned blocks = parts >= 4 && tiles <= fours ? 4 : parts >= 2 && tiles <= pairs ? 2 : 1;
   const Launch config(tiles, blocks);
-  cudaLaunchKernelEx(&config, convolve, signal, taps, out, n, k, divide_up(parts, blocks) * PART);
+  const auto kernel = parts > 4 ? convolve<true> : convolve<false>;
+  cudaLaunchKernelEx(&config, kernel, signal, taps, out, n, k, divide_up(parts, blocks) * PART);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
