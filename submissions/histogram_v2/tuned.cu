@@ -89,8 +89,9 @@ extern "C" const char* launch(const uint4* x, u64* out, size_t size) {
   void* gate = nullptr;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  const int blocks = max(multiprocessors, int(size >> 31) + 1);  // a block's counts have 32 bits
   if (cudaGetSymbolAddress(&gate, the_gate) == cudaSuccess)
-    count_bytes<<<multiprocessors, THREADS>>>(x, out, size / 16, static_cast<Gate*>(gate));
+    count_bytes<<<blocks, THREADS>>>(x, out, size / 16, static_cast<Gate*>(gate));
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
