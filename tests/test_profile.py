@@ -108,6 +108,23 @@ def test_a_memset_is_blamed_only_when_it_is_most_of_the_way_to_the_floor(kernel_
     assert (words in conclude(timed, stages, (), H100)) == is_blamed
 
 
+@pytest.mark.parametrize(
+    "launches",
+    [
+        [("Memcpy DtoD", 9), ("count", 2.5)],
+        [("Memset", 1.6), ("count", 1.5)],
+        [("step", 2.4), ("step", 6)],
+        [("a", 0.5), ("b", 0.5), ("c", 0.5), ("count", 7)],
+    ],
+)
+def test_work_is_sent_only_into_another_kernel_that_is_most_of_the_call(launches):
+    stages = [Stage(name, 0.5, time) for name, time in launches]
+    floor = floor_of(RIVALS, CaseInfo({}, True, SIZE, 0, 0), H100)
+    assert "extra" not in conclude(
+        Benchmark({}, (11,), True, SIZE, RIVALS, floor), stages, (), H100
+    )
+
+
 def test_a_tiny_case_and_a_long_copy_are_not_blamed_on_a_kernel():
     rivals, case = {"empty": 3, "read": 3.5}, CaseInfo({}, True, 4096, 0, 0)
     tiny = Benchmark({}, (3.7,), True, 4096, rivals, floor_of(rivals, case, H100))

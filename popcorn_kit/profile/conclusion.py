@@ -7,6 +7,7 @@ from popcorn_kit.profiles import Counters, Stage
 from popcorn_kit.records import Benchmark, Environment
 
 _AT_FLOOR, _MUCH, _BUSY = 1.1, 0.25, 0.6
+_COPIES, _MAX_ERRANDS = ("Memcpy", "Memset"), 2
 _STALLS = {
     "long_scoreboard": "waiting for global memory (keep more loads in flight)",
     "short_scoreboard": "waiting for shared memory or special functions",
@@ -72,7 +73,7 @@ def _limit(
         return f"{kernel.name} is limited by {_cause(kernel, benchmark.bytes_moved, gpu)}"
     if not total:
         return "Nothing shows what limits the call"
-    doubt = "" if longest.startswith(("Memcpy", "Memset")) else ", and only counters can tell why"
+    doubt = "" if longest.startswith(_COPIES) else ", and only counters can tell why"
     return f"The call is limited by {longest}, which takes {busy[longest] / total:.0%} of it{doubt}"
 
 
@@ -82,12 +83,14 @@ def _errands(benchmark: Benchmark, stages: Sequence[Stage]) -> str | None:
         return None
     *others, main = sorted(stages, key=lambda stage: stage.duration_us)
     cost = sum(each.duration_us for each in others) + sum(each.gap_us for each in stages[1:])
+    names = list(dict.fromkeys(each.name for each in others))
+    are_errands = len(names) <= _MAX_ERRANDS and main.name not in names and cost < main.duration_us
     are_short = others[-1].duration_us < benchmark.rivals_us.get("empty", 0)
-    if not are_short or 2 * cost < benchmark.median_us - benchmark.floor.us:
+    matter = 2 * cost >= benchmark.median_us - benchmark.floor.us
+    if main.name.startswith(_COPIES) or not (are_errands and are_short and matter):
         return None
-    names = " and ".join(dict.fromkeys(each.name for each in others))
     return (
-        f"The call is limited by its extra launches: {names}, with the gaps, "
+        f"The call is limited by its extra launches: {' and '.join(names)}, with the gaps, "
         f"cost {cost:.1f} µs (do that work inside {main.name})"
     )
 
