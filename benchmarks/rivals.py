@@ -45,8 +45,9 @@ def pointer(tensor: torch.Tensor) -> ctypes.c_void_p:
 
 def cub_histogram(cub: ctypes.CDLL, data: Data) -> Callable[[], torch.Tensor]:
     x, out, scratch = data[0], data[1].int(), data[0].new_empty(1 << 24)
-    arguments = pointer(x), pointer(out), len(x), pointer(scratch), ctypes.c_size_t(len(scratch))
-    return lambda: cub.cub_histogram(*arguments) or out
+    arguments, size = (pointer(x), pointer(out), len(x)), ctypes.c_size_t(len(scratch))
+    # The call holds on to `scratch`, or torch would give its memory to another tensor.
+    return lambda: cub.cub_histogram(*arguments, pointer(scratch), size) or out
 
 
 def cub_grayscale(cub: ctypes.CDLL, data: Data) -> Callable[[], torch.Tensor]:
@@ -158,6 +159,8 @@ def main() -> None:
         sys.exit("This needs a GPU and nvcc.")
     if forward and not forward.is_file():
         sys.exit(f"There is no file {forward}. Name a .cu file, or leave out --maxpool-rival.")
+    if arguments.write and not forward:
+        print("Without --maxpool-rival, maxpool3d's rows will have no rival.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         flags = ["-O3", "-std=c++17", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
         subprocess.run([nvcc, *flags, HERE / "rivals.cu", "-o", "rivals.so"], check=True)
