@@ -123,7 +123,7 @@ def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
                 f"its own score is {micros(after)} µs, and the base's {micros(before)} µs",
             )
     elif tuning.is_final_left_out:
-        yield "winner", "none yet. The same command without --no-final goes on from these trials"
+        yield "winner", "none yet. A run without --no-final and --fresh goes on from these trials"
     elif not tuning.ranked and not tuning.findings:
         yield "winner", "none, since no variant both built and passed"
 
