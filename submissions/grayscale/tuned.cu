@@ -1,8 +1,8 @@
-// Why it is fast: it moves each byte once, in address order, at the rate at which DRAM can be read.
+// Why it is fast: it moves each byte once, in address order, nearly as fast as DRAM can be read.
 //  - A thread turns four pixels, which are three 16-byte loads, into one 16-byte store.
 //  - Blocks are short and start in order, so the whole GPU works on a narrow band of memory.
 //  - The stores are marked evict-first, and the loads are not. Marking the loads costs 2 %.
-// Bulk copies through shared memory measured no faster, and persistent blocks slower.
+// Bulk copies through shared memory, and persistent blocks, measured no faster.
 #include <cuda_runtime.h>
 
 constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512
