@@ -3,14 +3,14 @@
 //  - A block makes 2,048 outputs by overlap-save. It cuts the filter into parts of 2,048 taps, adds
 //    up their spectra in registers, and needs one inverse transform for them all.
 //  - One complex transform serves the signal and the filter. With z = signal + i filter, the
-//    imaginary part of z convolved with itself is twice the answer, so the spectrum is just squared.
+//    imaginary part of z convolved with itself is twice the answer, so the spectrum is squared.
 //    The unwanted real part brings rounding errors, and on a periodic signal it grows with every
 //    part. With values in [-1, 1] four parts are safe, so longer filters get two transforms.
 //  - A transform is three radix-16 passes in registers. Squaring needs no order among the
 //    frequencies, so the inverse retraces the passes and nothing is ever sorted.
 //  - The next part's loads are in flight while this one is transformed.
-//  - A short signal would leave most SMs idle. From sm_90 on, the blocks of a cluster then share the
-//    parts out, and add up their results in each other's shared memory.
+//  - A short signal would leave most SMs idle. From sm_90 on, the blocks of a cluster then share
+//    the parts out, and add up their results in each other's shared memory.
 #include <cuda_runtime.h>
 
 constexpr int RADIX = 16, HALF = RADIX / 2;

@@ -2,8 +2,8 @@
 // the rows that matter, in 16-byte vectors, and takes the maximum one axis at a time.
 //  - Depth: an output's last plane is the first plane of the output three further on, and it shares
 //    no other. So the outputs form three chains, and a step along one costs two planes, not three.
-//  - A block walks a short leg of a chain, so that the blocks sweep memory in order. Every second leg
-//    goes backwards: two legs then want their common plane at the same time, and DRAM sends it once.
+//  - A block walks a short leg of a chain, so that the blocks sweep memory in order. Every second
+//    leg goes backwards, so two legs want their common plane at once and DRAM sends it only once.
 //  - Height: three loads from the window's three rows. The caches serve the repeats, which is why
 //    loads marked evict-first measured slower.
 //  - Width: a row lies across the lanes of one warp, so its neighbours come by shuffle.
