@@ -108,6 +108,13 @@ def with_two_tests(name, **changes):
     return folder
 
 
+def without_edge_cases(folder):
+    """For tests that are not about them: they are half of a small check's time."""
+    with (folder / "inputs.py").open("a") as inputs:
+        inputs.write("\ndef edge_cases():\n    return {}\n")
+    return folder
+
+
 def small_problem(**changes):
     """histogram_v2 with small cases."""
     benchmarks = [{"size": n, "contention": 10, "seed": 5} for n in (4096, 65536)]

@@ -9,7 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import HEADER, HISTOGRAM, codes, is_alive, small_problem, start, wait_for, write
+from support import (
+    HEADER,
+    HISTOGRAM,
+    codes,
+    is_alive,
+    small_problem,
+    start,
+    wait_for,
+    without_edge_cases,
+    write,
+)
 
 READS = """
 from pathlib import Path
@@ -23,7 +33,15 @@ torch.left_over = True
 @contextmanager
 def watching(*paths):
     """Gives a function that waits for the next JSON object."""
-    kit = start("check", *paths, "--watch", "--json", "--no-bench", "--problem", small_problem())
+    kit = start(
+        "check",
+        *paths,
+        "--watch",
+        "--json",
+        "--no-bench",
+        "--problem",
+        without_edge_cases(small_problem()),
+    )
 
     def answer():
         signal.alarm(300)  # rather than hang for ever on a missed save

@@ -1,11 +1,15 @@
 """With --device cpu these hold on any machine."""
 
 import json
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from support import HAS, HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, small_problem, write
+
+from popcorn_kit.toolchain import find_tool
 
 CPU = ("--device", "cpu")
 
@@ -18,15 +22,31 @@ def test_big_cases_are_skipped_aloud_and_times_are_labelled():
         assert words in done.stdout
 
 
+TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
+
+
 @pytest.mark.nvcc
-@pytest.mark.parametrize(("gpu", "sm"), [("A100", 80), ("L4", 89), ("H100", 90), ("B200", 100)])
-def test_tuned_kernels_build_for_every_gpu_without_spills(gpu, sm):
-    shutil.copytree(ROOT / "submissions", "all")
-    for tuned in Path("all").glob("*/tuned.py"):
-        write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
-        status, result = pk_json("check", tuned, *CPU)
-        assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
-        assert {(k["target"], k["spill_bytes"]) for k in result["resources"]} == {(f"sm_{sm}", 0)}
+@pytest.mark.parametrize("problem", ["histogram_v2", "grayscale", "maxpool3d", "conv1d"])
+def test_tuned_kernels_build_for_every_gpu_without_spills(problem):
+    tuned = ROOT / "submissions" / problem / "tuned.py"
+    targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in TARGETS.values()]
+    build = [find_tool("nvcc"), "-O3", "-fatbin", "-Xptxas=-v", *targets, tuned.with_suffix(".cu")]
+    said = subprocess.run(build, capture_output=True, text=True, check=True).stderr
+    assert set(map(int, re.findall(r"for 'sm_(\d+)'", said))) == set(TARGETS.values())
+    assert set(re.findall(r"(\d+) bytes spill", said)) == {"0"}
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("problem", "gpu"),
+    [("histogram_v2", "L4"), ("grayscale", "H100"), ("maxpool3d", "A100"), ("conv1d", "B200")],
+)
+def test_a_tuned_kernel_breaks_no_rule_and_is_built_for_its_headers_gpu(problem, gpu):
+    tuned = Path(shutil.copytree(ROOT / "submissions" / problem, problem), "tuned.py")
+    write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
+    status, result = pk_json("check", tuned, *CPU)
+    assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
+    assert {kernel["target"] for kernel in result["resources"]} == {f"sm_{TARGETS[gpu]}"}
 
 
 @pytest.mark.nvcc
