@@ -1,11 +1,11 @@
 // Why it is fast: it does under a twentieth of the direct sum's arithmetic, in one launch, and no
 // spectrum ever leaves the SM.
-//  - A block makes 2,048 outputs by overlap-save. It cuts the filter into parts of 2,048 taps, adds
-//    up their spectra in registers, and needs one inverse transform for them all.
+//  - A block makes 2,048 outputs by overlap-save, with FFTs of 4,096 points. It cuts the filter
+//    into parts of 2,048 taps, adds up their spectra in registers, and needs one inverse for all.
 //  - One complex transform serves the signal and the filter. With z = signal + i filter, the
 //    imaginary part of z convolved with itself is twice the answer, so the spectrum is squared.
 //    The unwanted real part brings rounding errors, and on a periodic signal it grows with every
-//    part. With values in [-1, 1] four parts are safe, so longer filters get two transforms.
+//    part. With values in [-1, 1] four parts are safe. Beyond that, each part gets two transforms.
 //  - A transform is three radix-16 passes in registers. Squaring needs no order among the
 //    frequencies, so the inverse retraces the passes and nothing is ever sorted.
 //  - The next part's loads are in flight while this one is transformed.
