@@ -36,10 +36,7 @@ def test_a_starter_passes_as_generated(problem, lang):
     "problem", sorted(p.parent.name for p in ROOT.glob("submissions/*/triton_example.py"))
 )
 def test_a_triton_example_passes(problem):
-    example = ROOT / "submissions" / problem / "triton_example.py"
-    # The starters put the interpreter through the edge cases. Here one seed of a test must do.
-    quick = "diff", example, "--case", "seed=1"
-    status, result = check(example, problem) if HAS["gpu"] else pk_json(*quick)
+    status, result = check(ROOT / "submissions" / problem / "triton_example.py", problem)
     assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
 
 
