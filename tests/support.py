@@ -108,17 +108,13 @@ def with_two_tests(name, **changes):
     return folder
 
 
-def without_edge_cases(folder):
-    """For tests that are not about them: they are half of a small check's time."""
-    with (folder / "inputs.py").open("a") as inputs:
-        inputs.write("\ndef edge_cases():\n    return {}\n")
-    return folder
-
-
-def small_problem(**changes):
-    """histogram_v2 with small cases."""
+def small_problem(edge_cases=None, **changes):
+    """histogram_v2 with small cases. Its own edge cases are half of a check's time."""
     benchmarks = [{"size": n, "contention": 10, "seed": 5} for n in (4096, 65536)]
     folder = with_two_tests("histogram_v2", **{"benchmarks": benchmarks} | changes)
     inputs = folder / "inputs.py"
-    inputs.write_text(inputs.read_text().replace("= 10485760", "= 65536"))
+    text = inputs.read_text().replace("= 10485760", "= 65536")
+    if edge_cases is not None:
+        text += f"\ndef edge_cases():\n    return {edge_cases!r}\n"
+    inputs.write_text(text)
     return folder

@@ -7,17 +7,7 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
-from support import (
-    HAS,
-    HEADER,
-    HISTOGRAM,
-    ROOT,
-    codes,
-    pk,
-    small_problem,
-    without_edge_cases,
-    write,
-)
+from support import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, write
 
 from popcorn_kit.compare import rounds
 from popcorn_kit.compare.conditions import Conditions
@@ -61,15 +51,8 @@ def test_the_interval_and_the_detectable_change_mean_what_they_say():
 
 
 def compare(*arguments, problem=None):
-    done = pk(
-        "compare",
-        *arguments,
-        "--rounds",
-        3,
-        "--json",
-        "--problem",
-        problem or without_edge_cases(small_problem()),
-    )
+    problem = problem or small_problem(edge_cases={})
+    done = pk("compare", *arguments, "--rounds", 3, "--json", "--problem", problem)
     return done.returncode, json.loads(done.stdout)
 
 
@@ -111,7 +94,7 @@ def test_the_verdict_is_of_b_against_a(b_us, verdict, warnings, monkeypatch):
         return [rounds.Sampled(pair[0].problem.scored[0], ([10 + number / 100] * 8, b_us))]
 
     monkeypatch.setattr(rounds, "_round", fake_round)
-    path, problem = write("k.py", HISTOGRAM, HEADER), without_edge_cases(small_problem())
+    path, problem = write("k.py", HISTOGRAM, HEADER), small_problem(edge_cases={})
     status, found = compare(path, path, problem=problem)
     about_files = [code for code in codes(found) if not code.startswith("gpu-")]
     assert (status, found["verdict"], about_files) == (0, verdict, warnings)
@@ -119,7 +102,7 @@ def test_the_verdict_is_of_b_against_a(b_us, verdict, warnings, monkeypatch):
 
 
 def test_a_wrong_file_is_not_compared_unless_the_official_check_is_enough():
-    good, problem = write("k.py", HISTOGRAM, HEADER), without_edge_cases(small_problem())
+    good, problem = write("k.py", HISTOGRAM, HEADER), small_problem(edge_cases={})
     bad = ROOT / "tests/kernels/wrong/returns_int32.py"
     status, found = compare(good, bad, problem=problem)
     assert (status, found["verdict"], found["speedup"]) == (1, None, None)

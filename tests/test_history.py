@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from results import WRONG, add
-from support import HEADER, HISTOGRAM, pk, pk_json, small_problem, without_edge_cases, write
+from support import HEADER, HISTOGRAM, pk, pk_json, small_problem, write
 
 from popcorn_kit.findings import Finding
 from popcorn_kit.records import Launch, Sources
@@ -20,7 +20,7 @@ def listed(*flags):
 def test_a_check_is_kept_whole_and_comes_back_after_its_files_are_gone():
     reads = 'from pathlib import Path\nTEXT = Path(__file__).with_suffix(".cu").read_text()\n'
     saved = f"\ufeff{HEADER}{reads}{HISTOGRAM}".replace("\n", "\r\n").encode()
-    path, problem = write("my src/k.py", ""), without_edge_cases(small_problem())
+    path, problem = write("my src/k.py", ""), small_problem(edge_cases={})
     path.write_bytes(saved)
     kernel = write("my src/k.cu", '#include "../shared/é.cuh"\n')
     header = write("shared/é.cuh", "// first\n")
@@ -47,7 +47,7 @@ def test_a_check_is_kept_whole_and_comes_back_after_its_files_are_gone():
 
 def test_bench_and_both_sides_of_a_comparison_are_recorded():
     a, b = (write(f"{name}.py", f"{HISTOGRAM}# {name}\n", HEADER) for name in "ab")
-    problem = "--problem", without_edge_cases(small_problem())
+    problem = "--problem", small_problem(edge_cases={})
     assert "history  run 1" in pk("bench", a, "--no-compile", *problem).stdout
     compared = json.loads(pk("compare", a, b, "--rounds", 3, "--json", *problem).stdout)
     runs = json.loads(pk("history", "--json").stdout)["runs"]

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 from remotes import can_isolate, commands_with, kill_all, only_loopback, ray_cluster
-from support import HEADER, HISTOGRAM, PK, codes, small_problem, wait_for, without_edge_cases, write
+from support import HEADER, HISTOGRAM, PK, codes, small_problem, wait_for, write
 
 pytestmark = pytest.mark.skipif(
     not (find_spec("ray") and can_isolate()), reason="needs Ray and a network namespace"
@@ -38,7 +38,7 @@ def test_a_cluster_that_fumbles_connections_and_then_loses_a_node(monkeypatch):
     notes = write("notes/sitecustomize.py", SITECUSTOMIZE).parent.absolute()
     file = write("k.py", SEARCHED.format(str(notes)) + HISTOGRAM, HEADER)
     right = write("right.py", HISTOGRAM, HEADER)
-    options = ["--problem", without_edge_cases(small_problem()), "--json"]
+    options = ["--problem", small_problem(edge_cases={}), "--json"]
     with (
         only_loopback() as inside,
         ray_cluster(inside, variables=[f"PYTHONPATH={notes}"]) as (head, second),

@@ -12,18 +12,7 @@ from pathlib import Path
 import pytest
 from folders import changed
 from remotes import SSHD, Sshd, bare_python
-from support import (
-    HEADER,
-    HISTOGRAM,
-    codes,
-    finding,
-    pk,
-    small_problem,
-    start,
-    wait_for,
-    without_edge_cases,
-    write,
-)
+from support import HEADER, HISTOGRAM, codes, finding, pk, small_problem, start, wait_for, write
 
 from popcorn_kit.targets.locks import acquired
 
@@ -102,7 +91,7 @@ def test_the_connection_and_its_warm_python_serve_the_next_command(sshd, there):
 
 
 def test_the_commands_that_time(there):
-    options = "--problem", without_edge_cases(small_problem())
+    options = "--problem", small_problem(edge_cases={})
     slow = "import time\nPAUSE = 9  # %CHOICE% PAUSE pause 0,9\n"
     slow += HISTOGRAM.replace("    return", "    time.sleep(PAUSE / 2000)\n    return")
     a, b = write("a.py", slow, HEADER), write("b.py", HISTOGRAM, HEADER)

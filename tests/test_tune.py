@@ -20,11 +20,8 @@ READER = "from pathlib import Path\nSOURCE = Path(__file__).with_suffix('.cu').r
 
 @pytest.fixture(autouse=True)
 def problem():
-    folder = small_problem()
-    with (folder / "inputs.py").open("a") as inputs:
-        sizes = '[{"size": size, "contention": 10, "seed": 1} for size in (48, 300_000)]'
-        inputs.write(f'\ndef edge_cases():\n    return {{"odd sizes": {sizes}}}\n')
-    return folder
+    odd = [{"size": size, "contention": 10, "seed": 1} for size in (48, 300_000)]
+    return small_problem(edge_cases={"odd sizes": odd})
 
 
 @pytest.fixture(autouse=True)

@@ -9,17 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import (
-    HEADER,
-    HISTOGRAM,
-    codes,
-    is_alive,
-    small_problem,
-    start,
-    wait_for,
-    without_edge_cases,
-    write,
-)
+from support import HEADER, HISTOGRAM, codes, is_alive, small_problem, start, wait_for, write
 
 READS = """
 from pathlib import Path
@@ -33,15 +23,8 @@ torch.left_over = True
 @contextmanager
 def watching(*paths):
     """Gives a function that waits for the next JSON object."""
-    kit = start(
-        "check",
-        *paths,
-        "--watch",
-        "--json",
-        "--no-bench",
-        "--problem",
-        without_edge_cases(small_problem()),
-    )
+    problem = small_problem(edge_cases={})
+    kit = start("check", *paths, "--watch", "--json", "--no-bench", "--problem", problem)
 
     def answer():
         signal.alarm(300)  # rather than hang for ever on a missed save
