@@ -24,6 +24,7 @@ from torch.utils import cpp_extension
 
 from popcorn_kit.floors import floor_of
 from popcorn_kit.problem import find_problem
+from popcorn_kit.render.text import micros
 from popcorn_kit.specs import Spec
 from popcorn_kit.toolchain import find_tool
 from popcorn_kit.worker.device import environment, timed
@@ -124,14 +125,14 @@ def rows(name: str, label: str, rival: Rival | None, cases: dict[str, Spec]) -> 
 
 
 def row(title: str, label: str, times: Times) -> str:
-    def micros(who: str) -> str:
-        return f"{times[who]:,.{2 if times[who] < 100 else 1}f}" if who in times else "-"
+    def cell(who: str) -> str:
+        return micros(times[who]) if who in times else "-"
 
     def beside(who: str) -> str:
-        return f"{micros(who)} ({times['ours'] / times[who]:.3f})"
+        return f"{cell(who)} ({times['ours'] / times[who]:.3f})"
 
     rival = f"{label} {beside('rival')}" if "rival" in times else "-"
-    cells = title, *map(micros, ("ours", "eager", "compile")), rival, beside("read"), micros("peak")
+    cells = title, *map(cell, ("ours", "eager", "compile")), rival, beside("read"), cell("peak")
     return f"| {' | '.join(cells)} |"
 
 
