@@ -47,7 +47,7 @@ def tries(label: str, a: Path, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cycles", type=int, default=470, help="the default is 0.24 µs on an H100")
+    parser.add_argument("--cycles", type=int, default=470, help="for which the slowed copy idles")
     cycles = parser.parse_args().cycles
     with tempfile.TemporaryDirectory() as folder:
         tries("A real gain", copy(Path(folder), "slowed", cycles), 10)
