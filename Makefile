@@ -37,12 +37,14 @@ test:
 
 # The problems share module names, so mypy takes each with its own submissions.
 lint:
-	@$(call with,lint optuna +triton) -m ruff check . && "$$python" -m ruff format --check . && \
-	"$$python" -m mypy popcorn_kit scripts benchmarks && \
+	@set -e; python="$$("$(PYTHON)" scripts/environment.py lint optuna +triton)"; \
+	"$$python" -m ruff check .; \
+	"$$python" -m ruff format --check .; \
+	"$$python" -c "from importlinter.cli import lint_imports_command as run; run()" --no-cache; \
+	"$$python" -m mypy popcorn_kit scripts benchmarks; \
 	for folder in problems/*/; do \
-		MYPYPATH=problems "$$python" -m mypy \
-			$$folder*.py submissions/$$(basename $$folder)/*.py || exit; \
+		MYPYPATH=problems "$$python" -m mypy $$folder*.py submissions/$$(basename $$folder)/*.py; \
 	done; \
 	for folder in templates/problem templates/kernelbench; do \
-		MYPYPATH=problems "$$python" -m mypy $$folder/*.py || exit; \
+		MYPYPATH=problems "$$python" -m mypy $$folder/*.py; \
 	done

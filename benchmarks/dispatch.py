@@ -15,11 +15,11 @@ import time
 from contextlib import chdir
 from pathlib import Path
 
-from popcorn_kit import catalog
+from popcorn_kit.commands import catalog
+from popcorn_kit.commands.tune.variant import Variant
 from popcorn_kit.options import Options
-from popcorn_kit.submission import read_submission
-from popcorn_kit.targets.choosing import hosts_of
-from popcorn_kit.tune.variant import Variant
+from popcorn_kit.source.submission import read_submission
+from popcorn_kit.targets.resolve import hosts_of
 
 SOURCE = """#!POPCORN leaderboard tiny
 import torch

@@ -22,9 +22,9 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from popcorn_kit.problem import find_problem
-from popcorn_kit.scaffold import scaffold
-from popcorn_kit.specs import format_spec
+from popcorn_kit.commands.scaffold import scaffold
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.source.problem import find_problem
 
 PK = [sys.executable, "-m", "popcorn_kit"]
 PROBLEM = find_problem("histogram_v2")

@@ -22,15 +22,15 @@ from typing import Any
 import torch
 from torch.utils import cpp_extension
 
-from popcorn_kit.floors import floor_of
-from popcorn_kit.problem import find_problem
+from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.floors import floor_of
 from popcorn_kit.render.text import micros
-from popcorn_kit.specs import Spec
-from popcorn_kit.toolchain import find_tool
+from popcorn_kit.source.problem import find_problem
 from popcorn_kit.worker.device import environment, timed
-from popcorn_kit.worker.floors import floor_call
-from popcorn_kit.worker.nested import Data, clone
-from popcorn_kit.worker.oracle import Oracle
+from popcorn_kit.worker.measure.floors import floor_call
+from popcorn_kit.worker.pytrees import Data, clone
+from popcorn_kit.worker.reference.declared import Reference
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "measurements.md"
@@ -85,9 +85,15 @@ def graphed_fft(data: Data) -> Callable[[], torch.Tensor]:
     return min(calls, key=lambda call: statistics.median(timed(call)[1] for _ in range(20)))
 
 
-def race(oracle: Oracle, tuned: Callable[[Data], Any], rival: Rival | None, spec: Spec) -> Times:
+def race(
+    reference: Reference, tuned: Callable[[Data], Any], rival: Rival | None, spec: Spec
+) -> Times:
     # All get the very same tensors: where they lie moves a time by a tenth of a percent.
-    data, case, reference = oracle.generate(spec), oracle.inspect(spec), oracle.reference.ref_kernel
+    data, case, reference = (
+        reference.generate(spec),
+        reference.inspect(spec),
+        reference.module.ref_kernel,
+    )
     torch.compiler.reset()
     calls: dict[str, Callable[[], Any]] = {
         "ours": partial(tuned, data),
@@ -97,7 +103,7 @@ def race(oracle: Oracle, tuned: Callable[[Data], Any], rival: Rival | None, spec
     }
     for who, call in calls.items():
         data[-1].fill_(-1)
-        if complaint := oracle.complaint(clone(data), call()):
+        if complaint := reference.complaint(clone(data), call()):
             sys.exit(f"On {spec}, {who} is wrong. {complaint}")
     calls["read"] = floor_call("read", data[:-1], case.bytes_moved)
     # Three fills outlast any contender's Python, so a slow host favours nobody.
@@ -113,11 +119,11 @@ def rows(name: str, label: str, rival: Rival | None, cases: dict[str, Spec]) -> 
     for module in ("task", "inputs", "reference"):
         sys.modules.pop(module, None)
     sys.path[:0] = {str(path.parent) for path in problem.files.values()}
-    oracle = Oracle()
+    reference = Reference()
     tuned = runpy.run_path(str(HERE.parent / "submissions" / name / "tuned.py"))["custom_kernel"]
     results = []
     for title, changes in cases.items():
-        results.append(race(oracle, tuned, rival, problem.benchmarks[-1] | changes))
+        results.append(race(reference, tuned, rival, problem.benchmarks[-1] | changes))
         yield row(f"{name}, {title}", label, results[-1])
     if problem.ranking_by == "geom":
         means = {who: statistics.geometric_mean(r[who] for r in results) for who in results[0]}

@@ -10,7 +10,7 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-from popcorn_kit.check import check
+from popcorn_kit.commands.check import check
 from popcorn_kit.options import Options
 
 RUNS = 5

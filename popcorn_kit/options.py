@@ -7,19 +7,11 @@ import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.host import Host, WorkerSupply
+from popcorn_kit.model.protocol import BuildMode
 
-if TYPE_CHECKING:
-    from popcorn_kit.targets.host import Host
-    from popcorn_kit.targets.spares import Spares
-
-# With the cache and every safe shortcut; with the cache alone; as the server does, from nothing.
-BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
-
-# After progress that starts so, the terminal is ssh's until the next message.
-CONNECTING = "connecting to"
 DEFAULT_TIMEOUT = 180.0
 DEFAULT_ROUNDS = 8  # of a comparison
 DEFAULT_BUDGET = 300.0  # seconds for a search
@@ -34,9 +26,9 @@ class Options:
     progress: Callable[[str], None] = lambda message: None
     build: BuildMode = "quick"
     checkpoint: Callable[[], None] = lambda: None  # called during waits; raises to abandon the run
-    spares: "Spares | None" = None
+    spares: WorkerSupply | None = None
     on: str | None = None  # the target; None is this machine
-    host: "Host | None" = None  # one of the target's, in place of its first
+    host: Host | None = None  # one of the target's, in place of its first
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:

@@ -5,10 +5,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from popcorn_kit.builds.cache import Cache
-from popcorn_kit.builds.compiler import Compiler
-from popcorn_kit.builds.store import Store
-from popcorn_kit.builds.units import Unit
+from popcorn_kit.worker.compile.cache import Cache
+from popcorn_kit.worker.compile.compiler import Compiler
+from popcorn_kit.worker.compile.store import ObjectStore
+from popcorn_kit.worker.compile.units import Unit
 
 
 def new_unit(name, source, *flags, program="c++", torchs=("-fPIC",)):
@@ -17,9 +17,9 @@ def new_unit(name, source, *flags, program="c++", torchs=("-fPIC",)):
     return Unit(folder / name, folder / "out.o", (program, *torchs, *flags), flags)
 
 
-def compiler(unit, quick=True, suspect=print, objects="objects"):
-    cache = Cache(Store(Path(objects).absolute(), 1 << 28), [unit.folder], 90, "2.13.0")
-    return Compiler(cache, 90, quick, suspect)
+def compiler(unit, quick=True, on_provisional_error=print, objects="objects"):
+    cache = Cache(ObjectStore(Path(objects).absolute(), 1 << 28), [unit.folder], 90, "2.13.0")
+    return Compiler(cache, 90, quick, on_provisional_error)
 
 
 def value_of(unit):

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from leaderboard import USER_ID, Leaderboard
 from support import HAS, ROOT
 
-from popcorn_kit.service import transport
+from popcorn_kit.leaderboard import transport
 
 settings.register_profile(
     "seeded",

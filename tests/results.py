@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from popcorn_kit.comparisons import Speedup
-from popcorn_kit.findings import Finding
+from popcorn_kit.base.paths import make_state_folder
 from popcorn_kit.history import record
-from popcorn_kit.knobs import Template
-from popcorn_kit.paths import make_state_folder
-from popcorn_kit.records import Benchmark, Environment, Floor, Result, Sources
-from popcorn_kit.tunings import Finalist, Objective, Trial, Tuning
+from popcorn_kit.model.comparison import Speedup
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Benchmark, Environment, Floor, Result, Sources
+from popcorn_kit.model.tuning import Finalist, Objective, Trial, Tuning
+from popcorn_kit.source.knobs import Template
 
 SPEC = {"size": 1000, "seed": 1}
 WRONG = Finding("wrong-values", "The result differs.", case=SPEC)

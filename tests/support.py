@@ -15,9 +15,9 @@ from unittest.mock import patch
 import pytest
 import yaml
 
+from popcorn_kit.base.cuda.toolchain import find_tool, nvidia_driver
 from popcorn_kit.cli import main
-from popcorn_kit.problem import find_problem
-from popcorn_kit.toolchain import find_tool, nvidia_driver
+from popcorn_kit.source.problem import find_problem
 
 ROOT = Path(__file__).resolve().parent.parent
 PK = [sys.executable, "-m", "popcorn_kit"]

@@ -10,7 +10,7 @@ from leaderboard import SECRET_SEED, board, entry, error, submit
 from results import add, restore_format_1
 from support import HEADER, HISTOGRAM, pk
 
-from popcorn_kit.problem import find_problem
+from popcorn_kit.source.problem import find_problem
 
 SCORING = find_problem("histogram_v2").scoring
 H100 = "NVIDIA H100 80GB HBM3"

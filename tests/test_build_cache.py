@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HEADER, HISTOGRAM, codes, finding, pk, pk_json, small_problem, write
 
-from popcorn_kit.builds.store import Store, key_of
-from popcorn_kit.builds.units import CommandError, listed_inputs
+from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.worker.compile.store import ObjectStore
+from popcorn_kit.worker.compile.units import CommandError, listed_inputs
 
 SOURCE = '#include <value.h>\nextern "C" int value() { return VALUE + EXTRA; }\n'
 
@@ -102,9 +103,9 @@ def test_a_damaged_entry_is_built_again(damage):
 
 def test_the_store_drops_what_was_used_longest_ago_and_only_its_own_files():
     folder = Path("objects")
-    store, keys = Store(folder, 3500), [key_of(n) for n in range(5)]
+    store, keys = ObjectStore(folder, 3500), [hash_of(n) for n in range(5)]
     stranger = write(folder / "notes.txt", "x" * 9000)
-    draft = write(folder / f".{key_of('killed')}.entry.77", "half")
+    draft = write(folder / f".{hash_of('killed')}.entry.77", "half")
     os.utime(draft, (0, 0))
     for age, key in enumerate(keys):
         store.put(key, None, os.urandom(1000))

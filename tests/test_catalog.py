@@ -10,8 +10,8 @@ from folders import PACKS, RIGHT_SCALE, SCALE, changed
 from support import codes, pk, pk_json, write
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.problem import find_problem
-from popcorn_kit.submission import read_submission
+from popcorn_kit.source.problem import find_problem
+from popcorn_kit.source.submission import read_submission
 
 
 def names(*arguments):

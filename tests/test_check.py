@@ -186,7 +186,7 @@ def test_unusable_input_gives_exit_code_2_and_the_remedy(arguments, words):
 def test_the_command_never_imports_torch():
     program = (
         "import sys, popcorn_kit.cli, popcorn_kit.pack, popcorn_kit.bench, popcorn_kit.diff, "
-        "popcorn_kit.render.reference; sys.exit('torch' in sys.modules)"
+        "popcorn_kit.render.problems; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

@@ -9,10 +9,10 @@ import pynvml
 import pytest
 from support import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, write
 
-from popcorn_kit.compare import rounds
-from popcorn_kit.compare.conditions import Conditions
+from popcorn_kit.engine.sampling import rounds
+from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.model.speedup import estimate, t_quantile, typical
 from popcorn_kit.options import DEFAULT_ROUNDS
-from popcorn_kit.speedup import estimate, t_quantile, typical
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from leaderboard import USER_ID, error, event, submit
 from support import HEADER, HISTOGRAM, pk, start, wait_for, write
 
-from popcorn_kit.service import transport
+from popcorn_kit.leaderboard import transport
 
 RANKED = "--mode", "leaderboard"
 POLL = "GET /user/submissions/"

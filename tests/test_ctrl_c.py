@@ -8,7 +8,7 @@ from support import HEADER, write
 AT_EVERY_LINE = """
 import itertools, os, sys
 
-from popcorn_kit.targets.spares import Spares
+from popcorn_kit.targets.spare_workers import SpareWorkers
 
 def interrupt(frame, event, _):
     if "/popcorn_kit/targets/" not in frame.f_code.co_filename:
@@ -23,7 +23,7 @@ for attempt in itertools.count():
     os.environ["POPCORN_KIT_CACHE"] = f"caches/{attempt}"  # or the next attempt would tidy up
     try:
         sys.settrace(interrupt)
-        with Spares("cpu") as spares:
+        with SpareWorkers("cpu") as spares:
             spares.stock(1)
         break
     except KeyboardInterrupt as error:
@@ -34,18 +34,19 @@ print(attempt)
 IN_A_DESTRUCTOR = """
 import signal
 
-from popcorn_kit.cli import main, watching
+from popcorn_kit.cli import main
+from popcorn_kit.cli.shared import watch
 
 class Unlucky:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
 
 def show(event, *_):
-    if isinstance(event, watching.Idle):
+    if isinstance(event, watch.Idle):
         Unlucky()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-watching._show = show
+watch._show = show
 main()
 """
 

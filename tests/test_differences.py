@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from popcorn_kit.render.differences import map_lines
-from popcorn_kit.worker.compare import compare, explain, form_faults
-from popcorn_kit.worker.memory import HUGE
+from popcorn_kit.worker.diff.compare import compare, explain, form_faults
+from popcorn_kit.worker.poison import HUGE
 
 TOLERANCE = (1e-4, 1e-4)
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import codes, finding, pk, pk_json, write
 
-from popcorn_kit.evaluator.logs import Log, case_line
-from popcorn_kit.evaluator.tracebacks import fault_in
+from popcorn_kit.engine.evaluator.logs import ResultLog, case_line
+from popcorn_kit.engine.evaluator.tracebacks import fault_in
 
 
 def echo(body="return 1000 * n", name="k.py", top=""):
@@ -229,7 +229,7 @@ VALUES = [
 
 @given(st.lists(st.tuples(st.sampled_from(KEYS), st.sampled_from(VALUES) | st.text(max_size=5))))
 def test_any_log_gives_only_known_cases_and_real_times(entries):
-    log = Log.read("".join(f"{key}: {value}\n" for key, value in entries), SPECS)
+    log = ResultLog.read("".join(f"{key}: {value}\n" for key, value in entries), SPECS)
     assert log.first_unpassed() in (None, *SPECS)
     assert all(spec in SPECS for spec, _ in log.failures())
     assert all(spec in SPECS and 0 < time.mean_us < 1e300 for spec, time in log.times() or ())

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from results import result
 from support import HEADER, HISTOGRAM, pk, pk_json, small_problem, write
 
-from popcorn_kit.render.export import as_csv, as_markdown
+from popcorn_kit.render.benchmark_tables import as_csv, as_markdown
 
 NAMES = st.lists(
     st.sampled_from([*"=+-@;,\"' \t\r\n|\\`*_a1é", "<b>", "[a](b)", "&amp;", "http://x", "~~"]),

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import HEADER, PK, ROOT, codes, finding, pk, pk_json, with_two_tests, write
 
-from popcorn_kit.gpus import SM
+from popcorn_kit.base.cuda.gpus import SM
 
 pytestmark = pytest.mark.gpu
 PROBLEMS = ["histogram_v2", "grayscale", "maxpool3d", "conv1d"]

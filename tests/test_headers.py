@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popcorn_kit.submission.headers import meant_directives, read_as_cli, read_as_server
+from popcorn_kit.source.submission.headers import meant_directives, read_as_cli, read_as_server
 
 BOARD, GPU = "#!POPCORN leaderboard b", "#!POPCORN gpu H100"
 REFUSED = "refused"

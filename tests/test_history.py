@@ -8,8 +8,8 @@ import pytest
 from results import WRONG, add
 from support import HEADER, HISTOGRAM, pk, pk_json, small_problem, write
 
-from popcorn_kit.findings import Finding
-from popcorn_kit.records import Launch, Sources
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Launch, Sources
 from popcorn_kit.render.history import _standing
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import HAS, ROOT, codes, finding, pk_json, small_problem
 
-from popcorn_kit.findings import CODES
+from popcorn_kit.model.findings import CODES
 
 KERNELS = ROOT / "tests" / "kernels"
 

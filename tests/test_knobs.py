@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from support import HEADER, HISTOGRAM, ROOT, pk, write
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.knobs import Template
-from popcorn_kit.knobs.edits import edited
-from popcorn_kit.submission import read_submission
-from popcorn_kit.submission.limits import as_read
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.knobs.edits import edited
+from popcorn_kit.source.submission import read_submission
+from popcorn_kit.source.submission.limits import as_read
 
 CU, PY = Path("k.cu"), Path("k.py")
 KNOB = "%RANGE% N n 1:9:1"

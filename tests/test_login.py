@@ -14,7 +14,7 @@ import yaml
 from leaderboard import NEW_ID, USER_ID, submit
 from support import pk
 
-from popcorn_kit.cli import common
+from popcorn_kit.cli.shared import console
 
 PROBE = "GET /user/submissions"
 
@@ -71,7 +71,7 @@ def test_a_working_login_is_replaced_only_when_asked_and_confirmed(server, file,
 
     opened = []
     monkeypatch.setenv("DISPLAY", ":0")
-    monkeypatch.setattr(common.err, "_force_terminal", True)
+    monkeypatch.setattr(console.err, "_force_terminal", True)
     monkeypatch.setattr(webbrowser, "open", lambda address: not opened.append(address))
     confirm_later(server, file)
     assert "https://" not in pk("login", "--reset").stderr

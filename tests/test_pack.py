@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import HEADER, HISTOGRAM, codes, pk, pk_json, small_problem, write
 
+from popcorn_kit.commands.pack import pack
 from popcorn_kit.errors import KitError
-from popcorn_kit.pack import pack
-from popcorn_kit.submission.headers import read_as_cli, read_as_server
-from popcorn_kit.submission.literals import literal
+from popcorn_kit.source.submission.headers import read_as_cli, read_as_server
+from popcorn_kit.source.submission.literals import literal
 
 AWKWARD = ['"', '"""', "'''", "'", "\\", "\n", "\r", "\0", "\t", "é", "\u2028", "{}", "x", "\x0c"]
 CUDA = '#define A \\\n  "\\n"\n// """ and \'\'\' and µs\n//!POPCORN gpu L4\nchar q = \'"\';\n'

@@ -13,18 +13,18 @@ import torch
 from support import HAS, HISTOGRAM, ROOT, pk, small_problem, write
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.problem import built_in_problems, find_problem
-from popcorn_kit.worker.oracle import Oracle
+from popcorn_kit.source.problem import built_in_problems, find_problem
+from popcorn_kit.worker.reference.declared import Reference
 
 NAMES = [problem.name for problem in built_in_problems()]
 
 
 @pytest.fixture
-def oracle_of(monkeypatch):
+def reference_of(monkeypatch):
     def load(name):
         for folder in (ROOT / "problems", ROOT / "problems" / name):
             monkeypatch.syspath_prepend(folder)
-        return Oracle()
+        return Reference()
 
     yield load
     for module in ("task", "inputs", "reference", "utils"):
@@ -42,29 +42,29 @@ def test_the_boards_and_their_scored_cases():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_cases_are_legal_and_traffic_matches_the_tensors(name, oracle_of):
-    problem, oracle = find_problem(name), oracle_of(name)
-    edges = [spec for specs in oracle.contract().edge_cases.values() for spec in specs]
-    cases = list(map(oracle.inspect, (*problem.tests, *problem.benchmarks, *edges)))
+def test_cases_are_legal_and_traffic_matches_the_tensors(name, reference_of):
+    problem, reference = find_problem(name), reference_of(name)
+    edges = [spec for specs in reference.contract().edge_cases.values() for spec in specs]
+    cases = list(map(reference.inspect, (*problem.tests, *problem.benchmarks, *edges)))
     outside = [case.spec["fill"] for case in cases if not case.legal]
     assert outside == (["signed", "nonfinite"] if name == "grayscale" else [])
     for case in cases:
         if case.bytes_moved < 1 << 20:
-            data = oracle.generate(case.spec)
+            data = reference.generate(case.spec)
             assert case.read_bytes <= sum(getattr(each, "nbytes", 0) for each in data[:-1])
-            assert case.written_bytes == sum(each.nbytes for each in oracle.expected(data))
+            assert case.written_bytes == sum(each.nbytes for each in reference.expected(data))
 
 
-def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(oracle_of):
-    oracle, draw, legal = oracle_of("maxpool3d"), random.Random(0), 0
+def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(reference_of):
+    reference, draw, legal = reference_of("maxpool3d"), random.Random(0), 0
     for _ in range(1500):
         spec = {key: draw.randint(1, 9) for key in ("depth", "height", "width")}
         spec |= {key: draw.randint(1, 4) for key in ("kernel", "stride", "dilation")}
         spec |= {"padding": draw.randint(0, 2), "ceil": draw.randint(0, 1)}
         spec |= {"batch": 1, "channels": 1, "indices": 0, "seed": 1}
-        if oracle.inspect(spec).legal:
-            data = oracle.generate(spec)
-            (values,) = oracle.expected(data)
+        if reference.inspect(spec).legal:
+            data = reference.generate(spec)
+            (values,) = reference.expected(data)
             assert values.shape == data[-1].shape
             assert values.isfinite().all()
             legal += 1
@@ -75,21 +75,21 @@ def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(oracle_o
     ("signal", "taps", "expected"),
     [([1, 2, 3, 4], [1, 2, 1], [4, 8, 12, 11]), ([1, 2, 3], [1, 10, 100], [210, 321, 32])],
 )
-def test_conv1d_pads_with_zeros_and_does_not_flip(signal, taps, expected, oracle_of):
+def test_conv1d_pads_with_zeros_and_does_not_flip(signal, taps, expected, reference_of):
     data = tuple(torch.tensor(each, dtype=torch.float32) for each in (signal, taps, signal))
-    assert oracle_of("conv1d").expected(data)[0].tolist() == expected
+    assert reference_of("conv1d").expected(data)[0].tolist() == expected
 
 
-def test_conv1ds_reference_is_near_fp64_on_every_case(oracle_of):
-    problem, oracle = find_problem("conv1d"), oracle_of("conv1d")
-    edges = [spec for specs in oracle.contract().edge_cases.values() for spec in specs]
+def test_conv1ds_reference_is_near_fp64_on_every_case(reference_of):
+    problem, reference = find_problem("conv1d"), reference_of("conv1d")
+    edges = [spec for specs in reference.contract().edge_cases.values() for spec in specs]
     for spec in (*problem.tests, *problem.benchmarks, *edges):
-        if HAS["gpu"] or oracle.inspect(spec).flops < 6e8:
-            data = oracle.generate(spec)
+        if HAS["gpu"] or reference.inspect(spec).flops < 6e8:
+            data = reference.generate(spec)
             signal, taps = (each.double().cpu().numpy() for each in data[:2])
             exact = torch.from_numpy(numpy.correlate(numpy.pad(signal, len(taps) // 2), taps))
-            rtol, atol = oracle.tolerance
-            error = (oracle.expected(data)[0].cpu() - exact).abs()
+            rtol, atol = reference.tolerance
+            error = (reference.expected(data)[0].cpu() - exact).abs()
             assert (error <= (atol + rtol * exact.abs()) / 5).all(), spec
 
 
@@ -104,16 +104,16 @@ def test_conv1d_ranks_tensaras_four_cases_with_its_seeds():
         assert case["seed"] == int.from_bytes(digest[:4], "little") % 2**31
 
 
-def test_histogram_inputs_follow_the_seed_and_the_contention(oracle_of):
-    oracle, spec = oracle_of("histogram_v2"), {"size": 30080, "contention": 90, "seed": 4254}
-    x, again, other = (oracle.generate(spec | {"seed": seed})[0] for seed in (1, 1, 2))
+def test_histogram_inputs_follow_the_seed_and_the_contention(reference_of):
+    reference, spec = reference_of("histogram_v2"), {"size": 30080, "contention": 90, "seed": 4254}
+    x, again, other = (reference.generate(spec | {"seed": seed})[0] for seed in (1, 1, 2))
     assert torch.equal(x, again)
     assert not torch.equal(x, other)
     assert x.bincount().max().item() / len(x) == pytest.approx(0.9, abs=0.01)
 
 
-def test_utils_is_as_lenient_as_the_servers(oracle_of):
-    oracle_of("grayscale")
+def test_utils_is_as_lenient_as_the_servers(reference_of):
+    reference_of("grayscale")
     utils, ones = importlib.import_module("utils"), torch.ones(8)
     assert utils.verbose_allclose(ones.double(), ones) == []
     assert utils.verbose_allclose(ones[None], ones) == ["SIZE MISMATCH"]

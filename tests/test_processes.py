@@ -20,8 +20,8 @@ from support import (
     write,
 )
 
-from popcorn_kit.targets.launch import FORK_SERVER
-from popcorn_kit.targets.locks import device_lock_path, held
+from popcorn_kit.targets.local.launch import FORK_SERVER
+from popcorn_kit.targets.local.locks import device_lock_path, held
 
 WRONG = ROOT / "tests/kernels/wrong"
 BUILDS = """

@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 from rich.console import Console
 from support import HEADER, HISTOGRAM, ROOT, codes, pk, pk_json, write
 
-from popcorn_kit.floors import floor_of
+from popcorn_kit.commands.profile import nsight
+from popcorn_kit.commands.profile.conclusion import conclude
+from popcorn_kit.commands.profile.counters import parse_counters
+from popcorn_kit.commands.profile.timeline import typical_call
+from popcorn_kit.model.floors import floor_of
+from popcorn_kit.model.profile import Profile, Stage
+from popcorn_kit.model.protocol import CaseInfo
+from popcorn_kit.model.result import Benchmark, Environment, Result, Span
 from popcorn_kit.options import Options
-from popcorn_kit.profile import nsight
-from popcorn_kit.profile.conclusion import conclude
-from popcorn_kit.profile.counters import parse_counters
-from popcorn_kit.profile.timeline import typical_call
-from popcorn_kit.profiles import Profile, Stage
-from popcorn_kit.protocol import CaseInfo
-from popcorn_kit.records import Benchmark, Environment, Result, Span
 from popcorn_kit.render.profile import show_profile
-from popcorn_kit.submission import read_submission
+from popcorn_kit.source.submission import read_submission
 
 # What Nsight Compute 2025.3 printed for torch.bincount on an H100, less the unused columns.
 TABLE = (ROOT / "tests/data/ncu_bincount.csv").read_text()
@@ -149,7 +149,9 @@ def test_without_counters_the_remedy_is_named(script, words, monkeypatch, worksp
     ncu = script and write("ncu", f'echo "$@" > "{workspace}/flags"\n{script}\n', "#!/bin/sh\n")
     if ncu:
         ncu.chmod(0o755)
-    monkeypatch.setattr("popcorn_kit.machines.find_ncu", lambda: ncu and str(ncu.absolute()))
+    monkeypatch.setattr(
+        "popcorn_kit.base.cuda.machine.find_ncu", lambda: ncu and str(ncu.absolute())
+    )
     submission = read_submission(write("k.py", HISTOGRAM, HEADER))
     (found,) = nsight.count(submission, Options(), submission.problem.tests[0]).findings
     assert (found.code, found.effect, words in found.message) == ("no-counters", "warn", True)

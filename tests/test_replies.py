@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from leaderboard import SECRET_SEED, board, entry, event, submit
 from support import pk
 
-from popcorn_kit.jobs import MODES, Job
-from popcorn_kit.service import NoAnswerError
-from popcorn_kit.service.events import events
-from popcorn_kit.service.failures import failure
-from popcorn_kit.service.logs import cases_in
-from popcorn_kit.service.replies import Board, Detail, ResultEvent, parse
-from popcorn_kit.service.verdicts import from_detail, from_events
+from popcorn_kit.leaderboard import NoAnswerError
+from popcorn_kit.leaderboard.events import events
+from popcorn_kit.leaderboard.failures import failure
+from popcorn_kit.leaderboard.logs import cases_in
+from popcorn_kit.leaderboard.replies import Board, Detail, ResultEvent, parse
+from popcorn_kit.leaderboard.verdicts import from_detail, from_events
+from popcorn_kit.model.job import MODES, Job
 
 ODD = st.sampled_from([None, True, False, 0, 1, -1, 1e400, "", "true", "nan", "test", [], {}])
 MODE = st.sampled_from(MODES)

@@ -13,12 +13,12 @@ import pytest
 from results import WRONG, add, restore_format_1, result, swept
 from support import ROOT, pk, small_problem, write
 
-from popcorn_kit.findings import Finding
+from popcorn_kit.commands.report.ranks import tied_ranks
+from popcorn_kit.commands.report.standings import all_standings
 from popcorn_kit.history import Filter, open_history, record
-from popcorn_kit.records import Sources
-from popcorn_kit.render.page import highlight
-from popcorn_kit.report import boards
-from popcorn_kit.report.ranks import tied_ranks
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Sources
+from popcorn_kit.render.html import highlight
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "</pre></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7 * 7 }}$x^{$"
@@ -26,7 +26,7 @@ HOSTILE = "</pre></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7
 
 def tables(limit=30):
     with open_history() as past:
-        return boards(past, Filter(), limit)
+        return all_standings(past, Filter(), limit)
 
 
 def test_ties_are_with_a_groups_first_and_skip_ranks():
@@ -50,7 +50,7 @@ def test_each_gpu_ranks_its_own_right_sources_once_each():
     assert ranks == [(1, 2, 1), (1, 4, 1), (3, 3, 2), (None, 7, 1), (None, 6, 2)]
     assert [run.id for run in h100.scores] == [1, 2, 3, 4]
     assert h100.entries[1].diff.endswith("-a\n+c")
-    assert (h100.yardsticks.compile_us, h100.yardsticks.floor.us) == (100, 8)
+    assert (h100.baselines.compile_us, h100.baselines.floor.us) == (100, 8)
     add(50, "latest")
     assert [(e.rank, e.run.summary.id) for e in tables(limit=1)[0].entries] == [
         (1, 2),

@@ -4,8 +4,8 @@ import pytest
 from support import HEADER, HISTOGRAM, write
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.rules import apply_rules
-from popcorn_kit.submission import find_submissions, read_submission
+from popcorn_kit.source.rules import apply_rules
+from popcorn_kit.source.submission import find_submissions, read_submission
 
 
 def broken_rules(content, name="k.py"):

@@ -8,17 +8,17 @@ from dataclasses import replace
 import pytest
 from results import landscape, swept
 
+from popcorn_kit.commands.tune import Plan, optuna_sampler
+from popcorn_kit.commands.tune.advice import advice
+from popcorn_kit.commands.tune.heatmaps import heatmaps
+from popcorn_kit.commands.tune.influence import influences
+from popcorn_kit.commands.tune.objectives import size_weights
+from popcorn_kit.commands.tune.resume import corrections, reusable
+from popcorn_kit.commands.tune.search import Search
+from popcorn_kit.model.tuning import Finalist, Objective, Trial
 from popcorn_kit.render.tuning_data import tuning_csv
-from popcorn_kit.tune import Plan, guide
-from popcorn_kit.tune.advice import advice
-from popcorn_kit.tune.heatmaps import heatmaps
-from popcorn_kit.tune.influence import influences
-from popcorn_kit.tune.objectives import size_weights
-from popcorn_kit.tune.resuming import corrections, reusable
-from popcorn_kit.tune.search import Search
-from popcorn_kit.tunings import Finalist, Objective, Trial
 
-needs_optuna = pytest.mark.skipif(not guide.is_installed(), reason="needs optuna")
+needs_optuna = pytest.mark.skipif(not optuna_sampler.is_installed(), reason="needs optuna")
 BOWL = landscape("%RANGE% X x 0:19:1", "%RANGE% Y y 0:19:1", "%REQUIRE% X != 3")
 
 
@@ -52,7 +52,7 @@ def test_a_quarter_of_the_grid_finds_its_best_point(seed):
 
 
 def test_without_optuna_the_search_is_random_and_says_so(monkeypatch):
-    monkeypatch.setattr(guide, "is_installed", lambda: False)
+    monkeypatch.setattr(optuna_sampler, "is_installed", lambda: False)
     search, asked = searched(BOWL, Plan(trials=10))
     assert (search.method, len(asked)) == ("random", 10)
     found = advice(replace(swept()[1], method="random", finalists=()), BOWL)

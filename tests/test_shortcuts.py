@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HAS, ROOT, pk_json, write
 
-from popcorn_kit.builds import names
-from popcorn_kit.builds.architectures import for_one_architecture
-from popcorn_kit.builds.units import CommandError
-from popcorn_kit.gpus import build_targets
-from popcorn_kit.toolchain import find_tool
+from popcorn_kit.base.cuda.gpus import build_targets
+from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.worker.compile import cpp_names
+from popcorn_kit.worker.compile.architectures import for_one_architecture
+from popcorn_kit.worker.compile.units import CommandError
 
 # Torch's headers in miniature, so that each case takes a fraction of a second.
 TINY_TORCH = {
@@ -206,7 +206,7 @@ def test_an_architecture_that_nvcc_does_not_know_still_fails(tiny):
 def test_a_typo_is_told_before_the_ordinary_build_confirms_it(tiny):
     unit, said = new_unit("main.cpp", returning("oops"), torchs=("-isystem", str(tiny))), []
     with pytest.raises(CommandError):
-        compiler(unit, suspect=lambda unit, error: said.append(error)).build([unit])
+        compiler(unit, on_provisional_error=lambda unit, error: said.append(error)).build([unit])
     assert [(error.line, "oops" in error.text) for error in said] == [(3, True)]
 
 
@@ -244,7 +244,7 @@ DECLARATIONS = [
 @given(st.lists(st.sampled_from(DECLARATIONS), min_size=1), st.sampled_from(["", "a", "a::b"]))
 def test_every_declared_name_is_found_in_its_namespace(declarations, namespace):
     code = "\n".join(text.replace("@", f"name{n}") for n, text in enumerate(declarations))
-    found = names.scan(f"namespace {namespace} {{\n{code}\n}}")
+    found = cpp_names.scan(f"namespace {namespace} {{\n{code}\n}}")
     assert found.balanced
     assert found.scopes[namespace] >= {f"name{n}" for n in range(len(declarations))}
     assert "local" not in found.everything
@@ -252,4 +252,6 @@ def test_every_declared_name_is_found_in_its_namespace(declarations, namespace):
 
 @given(st.text("{}()<>;=\"'\\#\n a:,", max_size=60))
 def test_any_text_can_be_scanned(text):
-    assert all(re.fullmatch(r"\w+(\(\))?", name) for name in names.scan(text).scopes[names.GLOBAL])
+    assert all(
+        re.fullmatch(r"\w+(\(\))?", name) for name in cpp_names.scan(text).scopes[cpp_names.GLOBAL]
+    )

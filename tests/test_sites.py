@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HAS, ROOT, codes, finding, pk, pk_json, write
 
-from popcorn_kit.cuda_text import host_functions
-from popcorn_kit.problem import find_problem
-from popcorn_kit.submission import read_submission
+from popcorn_kit.base.cuda.source_text import host_functions
+from popcorn_kit.source.problem import find_problem
+from popcorn_kit.source.submission import read_submission
 
 LINEAR = SITES / "linear_relu.py"
 # It relies on the problem's names, as KernelBench allows, and has a helper called custom_kernel.

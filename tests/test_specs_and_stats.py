@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popcorn_kit.check.shrink import shrink
+from popcorn_kit.engine.checks.shrink import shrink
 from popcorn_kit.errors import KitError
-from popcorn_kit.problem import find_problem
-from popcorn_kit.protocol import Observation, Step, Symptom, decode, encode
-from popcorn_kit.specs import format_spec, parse_spec, with_secret
-from popcorn_kit.stats import RANKED, RANKINGS, spread
+from popcorn_kit.model.cases import format_spec, parse_spec, with_secret
+from popcorn_kit.model.protocol import Observation, Step, Symptom, decode, encode
+from popcorn_kit.model.stats import RANKED, RANKINGS, spread
+from popcorn_kit.source.problem import find_problem
 
 WORDS = st.text("abcxyz", min_size=1, max_size=6)
 SPECS = st.dictionaries(WORDS, st.integers(-(2**62), 2**62) | WORDS)

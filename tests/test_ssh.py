@@ -14,7 +14,7 @@ from folders import changed
 from remotes import SSHD, Sshd, bare_python
 from support import HEADER, HISTOGRAM, codes, finding, pk, small_problem, start, wait_for, write
 
-from popcorn_kit.targets.locks import acquired
+from popcorn_kit.targets.local.locks import acquired
 
 pytestmark = pytest.mark.skipif(not SSHD, reason="needs sshd")
 WRONG = HISTOGRAM.replace("data[0]", "data[0][1:]")
@@ -194,7 +194,7 @@ def test_an_unused_connection_ends_by_itself(sshd, there, monkeypatch):
 
 
 def test_the_agent_gives_up_on_a_silent_link():
-    serve = "from popcorn_kit.targets.agent import serve; serve(silence=0.1)"
+    serve = "from popcorn_kit.targets.remote.agent import serve; serve(silence=0.1)"
     with subprocess.Popen([sys.executable, "-c", serve], stdin=subprocess.PIPE) as agent:
         assert agent.wait(60) == 0
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from support import HAS, ROOT, codes, pk, pk_json, small_problem, with_two_tests, write
 
-from popcorn_kit.problem import built_in_problems
+from popcorn_kit.source.problem import built_in_problems
 
 NAMES = [problem.name for problem in built_in_problems()]
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")

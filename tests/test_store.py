@@ -17,12 +17,12 @@ from results import WRONG, add, restore_format_1, result
 from rich.console import Console
 from support import HEADER, HISTOGRAM, ROOT, pk, small_problem, write
 
+from popcorn_kit.commands.report.standings import all_standings
 from popcorn_kit.errors import KitError
-from popcorn_kit.findings import Finding
 from popcorn_kit.history import Filter, StoreError, database, open_history, record
-from popcorn_kit.problem import find_problem
+from popcorn_kit.model.findings import Finding
 from popcorn_kit.render.history import show_runs
-from popcorn_kit.report import boards
+from popcorn_kit.source.problem import find_problem
 
 STORE = Path(".popcorn-kit/history.db")
 
@@ -109,7 +109,7 @@ def test_no_flipped_bit_gives_a_traceback():
         try:
             with open_history() as past:
                 show_runs(Console(file=io.StringIO()), past.runs(), 2)
-                boards(past, Filter(), 5)
+                all_standings(past, Filter(), 5)
             add(3)
             outcomes.add("survived")
         except KitError:
@@ -126,8 +126,8 @@ def test_format_1_opens_whole_and_takes_new_runs():
     assert "0 of 395,264 passes" in shown[8]
     assert "1.3818× as fast" in shown[10]
     assert "BINS - 16" in pk("history", "diff", 5, 6).stdout
-    arena = {"gpu": "NVIDIA H100 80GB HBM3", "scoring": find_problem("histogram_v2").scoring}
-    recorded = add(9, **arena)
+    key = {"gpu": "NVIDIA H100 80GB HBM3", "scoring": find_problem("histogram_v2").scoring}
+    recorded = add(9, **key)
     assert (recorded.run.id, recorded.best.id) == (11, 10)
 
 

@@ -8,7 +8,7 @@ from endings import last_event, zipped
 from leaderboard import event, submit
 from support import HEADER, HISTOGRAM
 
-from popcorn_kit.submit import profiles
+from popcorn_kit.commands.submit import profile_archive
 
 
 def test_profiles_are_unpacked(server):
@@ -31,7 +31,7 @@ def test_profiles_are_unpacked(server):
     ids=range(6),
 )
 def test_a_bad_profile_writes_nothing_but_its_report(server, monkeypatch, trace, reason):
-    monkeypatch.setattr(profiles, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(profile_archive, "MAX_UNPACKED_BYTES", 1000)
     server.trace = trace
     code, answer = submit("--mode", "profile", "-o", "out")
     assert code == 1 and reason in answer["submission"]["reason"]

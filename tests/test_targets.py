@@ -13,18 +13,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HEADER, HISTOGRAM, pk, small_problem, write
 
+from popcorn_kit.base.cuda.machine import this_machine
+from popcorn_kit.commands.tune import devices
+from popcorn_kit.commands.tune.dispatch import dispatch
 from popcorn_kit.errors import KitError
-from popcorn_kit.machines import this_machine
+from popcorn_kit.model.host import ConnectionLostError
+from popcorn_kit.model.result import Environment
+from popcorn_kit.model.tuning import Trial
 from popcorn_kit.options import Options
-from popcorn_kit.problem import find_problem
-from popcorn_kit.records import Environment
-from popcorn_kit.targets import wire
+from popcorn_kit.source.problem import find_problem
 from popcorn_kit.targets.addresses import Ray, Ssh, parse_target
-from popcorn_kit.targets.host import LocalHost
-from popcorn_kit.targets.shipping import LinkLostError
-from popcorn_kit.tune import lanes
-from popcorn_kit.tune.dispatch import dispatch
-from popcorn_kit.tunings import Trial
+from popcorn_kit.targets.local.host import LocalHost
+from popcorn_kit.targets.remote import wire
 
 
 @pytest.mark.parametrize(
@@ -91,26 +91,26 @@ def test_messages_arrive_whole_after_any_junk_and_in_any_pieces(texts, junk, siz
 def gpus(monkeypatch, names, device=None):
     """The lanes of a machine with those GPUs."""
 
-    def open_link(problem, options):
+    def open_client(problem, options):
         here = Environment("cuda", names[int(options.device[5:])], "", "2")
         return nullcontext(SimpleNamespace(environment=here, machine=machine))
 
     machine = replace(this_machine(), visible_gpus=len(names))
     monkeypatch.setattr(LocalHost, "machine", lambda self: machine)
-    monkeypatch.setattr(lanes, "PAUSE_SECONDS", 0)
-    monkeypatch.setattr(lanes, "open_link", open_link)
-    return lanes.Lanes(Options(device=device), find_problem("grayscale"))
+    monkeypatch.setattr(devices, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(devices, "open_client", open_client)
+    return devices.DevicePool(Options(device=device), find_problem("grayscale"))
 
 
 def test_a_search_takes_the_gpus_that_it_is_given_of_one_model(monkeypatch):
-    def devices(found):
+    def names_of_devices(found):
         return [lane.options.device for lane in found.alive]
 
     mixed = gpus(monkeypatch, ["A100", "H100", "H100"])
-    assert (devices(mixed), mixed.findings[0].code) == (["cuda:1", "cuda:2"], "mixed-gpus")
+    assert (names_of_devices(mixed), mixed.findings[0].code) == (["cuda:1", "cuda:2"], "mixed-gpus")
     assert "left out 1 × A100" in mixed.findings[0].message
-    assert devices(gpus(monkeypatch, ["L4"] * 4, "cuda:3,0,3")) == ["cuda:3", "cuda:0"]
-    assert devices(gpus(monkeypatch, ["L4"] * 4, "cuda:2")) == ["cuda:2"]
+    assert names_of_devices(gpus(monkeypatch, ["L4"] * 4, "cuda:3,0,3")) == ["cuda:3", "cuda:0"]
+    assert names_of_devices(gpus(monkeypatch, ["L4"] * 4, "cuda:2")) == ["cuda:2"]
 
 
 @given(st.integers(1, 20), st.lists(st.tuples(st.integers(0, 3), st.booleans()), max_size=12))
@@ -124,8 +124,8 @@ def test_each_variant_is_reported_once_whatever_is_lost(count, accidents):
         for number, (knobs, _) in enumerate(batch):
             if number == after:
                 if is_kill:
-                    report(Trial(knobs, "not-run", message="SIGKILL"))
-                raise LinkLostError("gone")
+                    report(Trial(knobs, "not-run", cause="killed"))
+                raise ConnectionLostError("gone")
             report(Trial(knobs, "ok", (1.0,)))
 
     batch = [({"n": n}, None) for n in range(count)]
@@ -138,15 +138,15 @@ def test_a_problem_for_several_gpus_is_not_split_among_them(monkeypatch):
     gpus(monkeypatch, ["L4"] * 2)
     cases = [{"world_size": 2}]
     problem = find_problem(str(changed(multi_gpu=True, tests=cases, benchmarks=cases)))
-    assert [lane.options.device for lane in lanes.Lanes(Options(), problem).alive] == [None]
+    assert [lane.options.device for lane in devices.DevicePool(Options(), problem).alive] == [None]
 
 
 def test_losing_the_last_device_ends_the_search(monkeypatch):
     def run(*_):
-        raise LinkLostError("gone")
+        raise ConnectionLostError("gone")
 
     fleet = gpus(monkeypatch, ["L4"] * 2)
-    with pytest.raises(LinkLostError):
+    with pytest.raises(ConnectionLostError):
         dispatch(fleet, dict.fromkeys(fleet.alive, 1), [({}, None)], run, pytest.fail)
 
 
@@ -159,7 +159,9 @@ def test_one_warm_python_serves_workers_with_and_without_a_gpu():
 
 
 def test_a_search_on_two_devices_of_this_machine_finds_the_winner(monkeypatch):
-    monkeypatch.setattr(lanes, "_offered", lambda options: [lanes.Lane(options, 2) for _ in "12"])
+    monkeypatch.setattr(
+        devices, "_offered", lambda options: [devices.Device(options, 2) for _ in "12"]
+    )
     text = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
     options = "--problem", small_problem(), "--device", "cpu", "--official", "--rounds", 3
     tuning = json.loads(pk("tune", write("k.py", text, HEADER), *options, "--json").stdout)

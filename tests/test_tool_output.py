@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import HEADER, write
 
-from popcorn_kit.build_faults import compile_errors
-from popcorn_kit.check.sanitizer import parse_reports
-from popcorn_kit.cuda_text import compiler_errors, kernel_names, without_comments
-from popcorn_kit.gpus import SM, build_targets, runs_on
-from popcorn_kit.protocol import Build
-from popcorn_kit.submission import read_submission
-from popcorn_kit.submission.locate import locate
+from popcorn_kit.base.cuda.compiler_errors import compiler_errors
+from popcorn_kit.base.cuda.gpus import SM, build_targets, runs_on
+from popcorn_kit.base.cuda.source_text import kernel_names, without_comments
+from popcorn_kit.engine.checks.sanitizer import parse_reports
+from popcorn_kit.engine.explain.builds import compile_errors
+from popcorn_kit.model.protocol import Build
+from popcorn_kit.source.submission import read_submission
+from popcorn_kit.source.submission.locate import locate
 
 
 @pytest.mark.parametrize(

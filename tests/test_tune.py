@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from support import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, small_problem, start, wait_for, write
 
-from popcorn_kit import protocol
-from popcorn_kit.compare import rounds
-from popcorn_kit.session import Session
-from popcorn_kit.tune import final
+from popcorn_kit.commands.tune import final_round
+from popcorn_kit.engine.sampling import rounds
+from popcorn_kit.engine.session import Session
+from popcorn_kit.model import protocol
 
 READER = "from pathlib import Path\nSOURCE = Path(__file__).with_suffix('.cu').read_text()\n"
 
@@ -36,12 +36,12 @@ def made_up_times(monkeypatch):
         cost = int(re.search(r"COST =? ?(\d+)", session.submission.bundle.text)[1])
         time = 100 / cost if request.spec.get("size") == 4096 else cost
         calls = vars(session).setdefault("calls", count())
-        samples = tuple(time + 20 * (next(calls) < 4) for _ in outcome.seen.samples_us)
-        return replace(outcome, seen=replace(outcome.seen, samples_us=samples))
+        samples = tuple(time + 20 * (next(calls) < 4) for _ in outcome.observation.samples_us)
+        return replace(outcome, observation=replace(outcome.observation, samples_us=samples))
 
     monkeypatch.setattr(Session, "run", run)
     monkeypatch.setattr(rounds, "MAX_TURNS", 2)
-    monkeypatch.setattr(final, "FINALISTS", 1)
+    monkeypatch.setattr(final_round, "FINALISTS", 1)
 
 
 def arguments(*more):

@@ -8,7 +8,7 @@ from folders import BASIS, RIGHT_SCALE, SCALE, changed
 from support import HAS, codes, finding, pk, pk_json, write
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.problem import find_problem
+from popcorn_kit.source.problem import find_problem
 
 OPENING = """
 import ctypes, torch

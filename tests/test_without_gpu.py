@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import HAS, HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, small_problem, write
 
-from popcorn_kit.toolchain import find_tool
+from popcorn_kit.base.cuda.toolchain import find_tool
 
 CPU = ("--device", "cpu")
 

@@ -1,4 +1,7 @@
-"""The command line: parse, call, render, exit."""
+"""The command line: parse, call, render, exit.
+
+Each command imports its use case inside its function, so that `pk --help` starts quickly.
+"""
 
 import sys
 from typing import Annotated
@@ -7,17 +10,30 @@ import typer
 
 from popcorn_kit import __version__
 from popcorn_kit.cli import (
-    authoring,
+    bench,
+    boards,
+    check,
+    compare,
+    diff,
+    doctor,
     history,
-    measuring,
+    join,
+    login,
+    new,
+    pack,
     problems,
-    running,
-    service,
-    submitting,
-    tuning,
+    profile,
+    pull,
+    rank,
+    report,
+    submissions,
+    submit,
+    target,
+    tune,
 )
-from popcorn_kit.cli.common import UNUSABLE, show_error
-from popcorn_kit.cli.interrupts import ctrl_c_never_lost
+from popcorn_kit.cli.shared.console import show_error
+from popcorn_kit.cli.shared.exit_codes import UNUSABLE
+from popcorn_kit.cli.shared.interrupts import ctrl_c_never_lost
 from popcorn_kit.errors import KitError, unusable
 
 app = typer.Typer(
@@ -28,27 +44,27 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    authoring.new,
-    running.check,
-    running.diff,
-    running.bench,
-    measuring.compare,
-    measuring.profile,
-    tuning.tune,
-    authoring.pack,
-    submitting.submit,
-    service.login,
-    service.boards,
-    service.rank,
-    service.pull,
-    service.join,
-    history.report,
-    authoring.target,
-    authoring.doctor,
+    new.new,
+    check.check,
+    diff.diff,
+    bench.bench,
+    compare.compare,
+    profile.profile,
+    tune.tune,
+    pack.pack,
+    submit.submit,
+    login.login,
+    boards.boards,
+    rank.rank,
+    pull.pull,
+    join.join,
+    report.report,
+    target.target,
+    doctor.doctor,
 ):
     app.command()(command)
 app.add_typer(problems.app, name="problems")
-app.add_typer(submitting.app, name="submissions")
+app.add_typer(submissions.app, name="submissions")
 app.add_typer(history.app, name="history")
 
 

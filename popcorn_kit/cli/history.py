@@ -1,4 +1,4 @@
-"""The commands about past runs. Each imports its use case late, to keep --help quick."""
+"""`pk history` and its subcommands."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -7,18 +7,23 @@ from typing import Annotated
 
 import typer
 
-from popcorn_kit.cli.common import ForceOption, HeatmapOption, JsonOption, listed, out, warn
+from popcorn_kit.cli.shared.arguments import (
+    ForceOption,
+    GpuFilter,
+    HeatmapOption,
+    JsonOption,
+    ProblemFilter,
+    problem_name,
+    split_names,
+)
+from popcorn_kit.cli.shared.console import out, warn
 from popcorn_kit.errors import KitError
-from popcorn_kit.options import DEFAULT_ENTRIES, Options
+from popcorn_kit.options import Options
 from popcorn_kit.render.json_view import comparison_json, document, profile_json, result_json
-from popcorn_kit.render.text import counted, say
+from popcorn_kit.render.text import say
 
 app = typer.Typer(rich_markup_mode=None)
 RunArgument = Annotated[int, typer.Argument(help="A run's number, from `pk history`.")]
-ProblemFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this problem.")]
-GpuFilter = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only GPUs with this in their name.")
-]
 _LISTED = 20
 
 
@@ -52,7 +57,7 @@ def history(
             )
         context.obj = json  # it may stand before the subcommand
         return
-    from popcorn_kit.cli.tracking import submitted
+    from popcorn_kit.cli.shared.job_tracker import stored_submissions
     from popcorn_kit.history import Filter, open_history
     from popcorn_kit.history.runs import KINDS, VERDICTS
     from popcorn_kit.history.submissions import sent_by_run
@@ -61,15 +66,17 @@ def history(
 
     verdict = _choice("--verdict", verdict, VERDICTS)
     kind = _choice("--command", command, KINDS)
-    chosen = Filter(_problem_name(problem), gpu, file, verdict, kind, since and _utc(since))
+    chosen = Filter(problem_name(problem), gpu, file, verdict, kind, since and _utc(since))
     with open_history() as past:
         if best:
-            runs = list({run.arena: run for run in reversed(past.ranking(chosen))}.values())[::-1]
+            runs = list({run.ranking_key: run for run in reversed(past.ranking(chosen))}.values())[
+                ::-1
+            ]
             runs, total = runs[: limit or None], len(runs)
         else:
             runs = past.runs(chosen, _LISTED if limit is None and not json else limit)
             total = past.count(chosen)
-    sent = sent_by_run(runs, submitted())
+    sent = sent_by_run(runs, stored_submissions())
     if json:
         briefs = {number: sent_json(each) for number, each in sent.items()}
         listing = [{**run._asdict(), "submission": briefs.get(run.id)} for run in runs]
@@ -88,7 +95,7 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """Show one run as it was, with its machine."""
-    from popcorn_kit.cli.tracking import submitted
+    from popcorn_kit.cli.shared.job_tracker import stored_submissions
     from popcorn_kit.history import open_history
     from popcorn_kit.history.submissions import sent_by_run
     from popcorn_kit.render.history import show_run
@@ -96,13 +103,13 @@ def show(
 
     with open_history() as past:
         found = past.run(run)
-    sent = sent_by_run([found.summary], submitted()).get(run)
+    sent = sent_by_run([found.summary], stored_submissions()).get(run)
     if not (json or context.obj):
-        show_run(out, found, listed(heatmap))
+        show_run(out, found, split_names(heatmap))
         if sent:
             show_job(out, sent.job, sent)
         return
-    from popcorn_kit.render.tuning_data import tuning_json  # it loads the whole tuner
+    from popcorn_kit.render.tuning_data import tuning_json
 
     fields = {
         **found.summary._asdict(),
@@ -160,45 +167,6 @@ def restore(
         return
     say(out, f"Wrote {', '.join(map(str, files))}.")
     say(out, "Next: ", (Options(found.summary.problem).command("check", files[0]), "cyan"))
-
-
-def report(
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="Default: report.html in the state folder."),
-    ] = None,
-    problem: ProblemFilter = None,
-    gpu: GpuFilter = None,
-    entries: Annotated[
-        int, typer.Option(metavar="N", min=1, max=1000, help="The most to rank in one table.")
-    ] = DEFAULT_ENTRIES,
-    heatmap: HeatmapOption = None,
-    force: ForceOption = False,
-    json: JsonOption = False,
-) -> None:
-    """Write one HTML page of where you stand."""
-    from popcorn_kit.history import Filter
-    from popcorn_kit.render.page import write_report
-
-    path, boards = write_report(
-        output, Filter(_problem_name(problem), gpu), entries, force, listed(heatmap)
-    )
-    if json:
-        print(document(output=str(path), boards=boards))
-    else:
-        say(out, f"Wrote {path}, with {counted(boards, 'leaderboard')}.")
-
-
-def _problem_name(given: str | None) -> str | None:
-    """A board's name and a problem's folder are taken too, as everywhere."""
-    if given is None:
-        return None
-    from popcorn_kit.problem import find_problem
-
-    try:
-        return find_problem(given).name
-    except KitError:  # the history outlives a problem's folder
-        return Path(given).name or given
 
 
 def _choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:

@@ -1,4 +1,4 @@
-"""`pk problems` and its subcommands. Each imports its use case late, to keep --help quick."""
+"""`pk problems` and its subcommands."""
 
 import shlex
 from dataclasses import asdict
@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from popcorn_kit.cli import common
-from popcorn_kit.cli.common import JsonOption, OnOption, out
+from popcorn_kit.cli.shared.arguments import JsonOption, OnOption
+from popcorn_kit.cli.shared.console import out, progress_display, warn
+from popcorn_kit.cli.shared.exit_codes import interruptible
 from popcorn_kit.options import program
 from popcorn_kit.render.json_view import document, problem_json
 from popcorn_kit.render.text import counted, say
 
 if TYPE_CHECKING:
-    from popcorn_kit.catalog import Listing
+    from popcorn_kit.commands.catalog import Listing
 
 
 class _ShowsByDefault(TyperGroup):
@@ -40,17 +41,17 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """List the problems, or show one's inputs, cases and tolerance. `show` may be left out."""
-    from popcorn_kit.catalog import listing
-    from popcorn_kit.describe import describe
-    from popcorn_kit.problem import find_problem
-    from popcorn_kit.render.reference import show_description, show_problems
+    from popcorn_kit.commands.catalog import listing
+    from popcorn_kit.commands.describe import describe
+    from popcorn_kit.render.problems import show_description, show_problems
+    from popcorn_kit.source.problem import find_problem
 
     if name is None:
         found = listing()
         if not _as_json(found, json):
             show_problems(out, found.problems)
         return
-    with common.interruptible(json):
+    with interruptible(json):
         told = describe(find_problem(name), on)
     if json:
         details = {**asdict(told.contract), **asdict(told.first_test), "obstacle": told.obstacle}
@@ -72,10 +73,10 @@ def add(
     json: JsonOption = False,
 ) -> None:
     """Make problems known by name and by header, in this workspace."""
-    from popcorn_kit import catalog
-    from popcorn_kit.render.reference import show_problems
+    from popcorn_kit.commands import catalog
+    from popcorn_kit.render.problems import show_problems
 
-    with common.interruptible(json), common.progress() as progress:
+    with interruptible(json), progress_display() as progress:
         progress(f"reading {source}")
         found = catalog.add(source)
     if not _as_json(found, json):
@@ -89,7 +90,7 @@ def new(
     json: JsonOption = False,
 ) -> None:
     """Write a folder for a problem of your own, with an example that works, and add it."""
-    from popcorn_kit import catalog
+    from popcorn_kit.commands import catalog
 
     found = catalog.create(Path(name))
     if not _as_json(found, json):
@@ -105,7 +106,7 @@ def remove(
     json: JsonOption = False,
 ) -> None:
     """Forget what was added. Its files stay."""
-    from popcorn_kit import catalog
+    from popcorn_kit.commands import catalog
 
     place = catalog.remove(source)
     if json:
@@ -117,7 +118,7 @@ def remove(
 def _as_json(found: "Listing", json: bool) -> bool:
     """Warns of the unreadable ones either way."""
     for error in found.errors:
-        common.warn(error)
+        warn(error)
     if json:
         print(document(problems=list(map(problem_json, found.problems)), errors=found.errors))
     return json

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.runs import COLUMNS, DamageError, summary_of
-from popcorn_kit.paths import make_state_folder, state_folder
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"PKIT")

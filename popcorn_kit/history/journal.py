@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from popcorn_kit.history.database import StoreError, has_table, reading, writing
 from popcorn_kit.history.outcomes import decoded, digest_of, verified
 from popcorn_kit.history.runs import CODEC
-from popcorn_kit.tunings import Trial
+from popcorn_kit.model.tuning import Trial
 
 _TABLE = """CREATE TABLE IF NOT EXISTS trials (
     study TEXT NOT NULL, knobs TEXT NOT NULL, sha256 TEXT NOT NULL, json TEXT NOT NULL,

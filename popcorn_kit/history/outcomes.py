@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from popcorn_kit.comparisons import Comparison
 from popcorn_kit.history.database import StoreError, store_path
 from popcorn_kit.history.runs import CODEC, DamageError, Outcome
-from popcorn_kit.profiles import Profile
-from popcorn_kit.records import Result, Sources
-from popcorn_kit.tunings import Tuning
+from popcorn_kit.model.comparison import Comparison
+from popcorn_kit.model.profile import Profile
+from popcorn_kit.model.result import Result, Sources
+from popcorn_kit.model.tuning import Tuning
 
 
 def results_of(outcome: Outcome) -> tuple[Result, ...]:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
-from popcorn_kit.comparisons import Comparison
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import outcomes
 from popcorn_kit.history.database import damaged, has_table, reading
 from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Sent, Summary, summary_of
-from popcorn_kit.jobs import is_model
-from popcorn_kit.profiles import Profile
-from popcorn_kit.tunings import Tuning
+from popcorn_kit.model.comparison import Comparison
+from popcorn_kit.model.job import is_model
+from popcorn_kit.model.profile import Profile
+from popcorn_kit.model.tuning import Tuning
 
 # A source that has been wrong once stays wrong, even if a rare race lets another run of it pass.
 _RANKS = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
@@ -106,7 +106,7 @@ class History:
         timed = defaultdict(list)
         sources = f"source_sha256 IN (SELECT source_sha256 {joined})"
         for run in self._select(f"WHERE {sources} AND {_RANKS} ORDER BY score_us", {}):
-            timed[run.work].append(run)
+            timed[run.source_key].append(run)
         found = []
         for *columns, digest, text in self._database.execute(query, values):
             run = summary_of(columns)
@@ -114,8 +114,8 @@ class History:
                 job = outcomes.decoded(outcomes.verified((digest, text), "its submission"))
             except DamageError as error:
                 raise damaged(f"run {run.id}: {error}") from None
-            alike = [each for each in timed[run.work] if is_model(each.gpu, job.gpu)]
-            found.append(Sent(run, job, next(iter(alike or timed[run.work]), None)))
+            alike = [each for each in timed[run.source_key] if is_model(each.gpu, job.gpu)]
+            found.append(Sent(run, job, next(iter(alike or timed[run.source_key]), None)))
         return found
 
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:

@@ -8,7 +8,7 @@ from popcorn_kit.history import outcomes
 from popcorn_kit.history.database import writing
 from popcorn_kit.history.queries import History, storable
 from popcorn_kit.history.runs import Outcome, Summary
-from popcorn_kit.records import Result
+from popcorn_kit.model.result import Result
 
 # These can be the fault of a busy machine, or of an option.
 _OF_CIRCUMSTANCE = ("timeout", "out-of-memory", "interrupted")

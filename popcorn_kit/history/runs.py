@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, get_args
 
-from popcorn_kit import comparisons, differences, findings, jobs, profiles, records, tunings
-from popcorn_kit.comparisons import Comparison
-from popcorn_kit.jobs import Job, is_model
-from popcorn_kit.profiles import Profile
-from popcorn_kit.records import Result
-from popcorn_kit.stats import RANKINGS
-from popcorn_kit.tagged import Codec
-from popcorn_kit.tunings import Tuning
+from popcorn_kit.base.codec import Codec
+from popcorn_kit.model import comparison, difference, findings, job, profile, result, tuning
+from popcorn_kit.model.comparison import Comparison
+from popcorn_kit.model.job import Job, is_model
+from popcorn_kit.model.profile import Profile
+from popcorn_kit.model.result import Result
+from popcorn_kit.model.stats import RANKINGS
+from popcorn_kit.model.tuning import Tuning
 
 VERDICTS = get_args(findings.Verdict)
 KINDS = ("check", "bench", "compare", "profile", "tune", "submit")
 # The names of these classes and of their fields are part of the stored format.
-CODEC = Codec(*map(vars, (comparisons, differences, findings, jobs, profiles, records, tunings)))
+CODEC = Codec(*map(vars, (comparison, difference, findings, job, profile, result, tuning)))
 _TIME = re.compile(r"[12].{18}\+00:00")
 Outcome = Result | Comparison | Profile | Tuning
 
@@ -42,14 +42,16 @@ class Summary(NamedTuple):
     source_sha256: str
 
     @property
-    def arena(self) -> tuple[str, str, str | None]:
+    def ranking_key(self) -> tuple[str, str, str | None]:
         """Only runs that share this can be ranked together."""
         return self.problem, self.scoring, self.gpu
 
     @property
-    def work(self) -> tuple[str, str, str]:
+    def source_key(self) -> tuple[str, str, str]:
         """Runs that share this timed the same thing, on whatever device."""
         return self.problem, self.scoring, self.source_sha256
+
+    arena, work = ranking_key, source_key  # type: ignore[misc]  # their names in release 0.1
 
 
 def split_scoring(scoring: str) -> tuple[str, str]:

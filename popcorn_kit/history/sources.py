@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from popcorn_kit.cuda_text import SOURCE_SUFFIXES
+from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
+from popcorn_kit.base.files import require_free, require_python_name, write_whole
 from popcorn_kit.errors import KitError
-from popcorn_kit.files import require_free, require_python_name, write_whole
 from popcorn_kit.history.database import damaged
 from popcorn_kit.history.runs import Run
-from popcorn_kit.records import Sources
-from popcorn_kit.submission.adapters import is_cuda
-from popcorn_kit.submission.limits import as_read
+from popcorn_kit.model.result import Sources
+from popcorn_kit.source.submission.adapters import is_cuda
+from popcorn_kit.source.submission.limits import as_read
 
 
 def source_diff(old: Run, new: Run) -> str:

@@ -7,7 +7,7 @@ from popcorn_kit.history.database import writing
 from popcorn_kit.history.outcomes import digest_of
 from popcorn_kit.history.queries import open_history
 from popcorn_kit.history.runs import CODEC, Sent, Summary
-from popcorn_kit.jobs import Job
+from popcorn_kit.model.job import Job
 
 _TABLE = """CREATE TABLE IF NOT EXISTS submissions (
     run INTEGER PRIMARY KEY REFERENCES runs, sha256 TEXT NOT NULL, json TEXT NOT NULL
@@ -44,5 +44,7 @@ def catch_up(job: Job) -> int | None:
 def sent_by_run(runs: Sequence[Summary], sent: Sequence[Sent]) -> dict[int, Sent]:
     """Each run's own submission, or else the latest one of its source that has a score."""
     own = {each.run.id: each for each in sent}
-    scored = {each.run.work: each for each in reversed(sent) if each.job.score_us is not None}
-    return {run.id: found for run in runs if (found := own.get(run.id) or scored.get(run.work))}
+    scored = {each.run.source_key: each for each in reversed(sent) if each.job.score_us is not None}
+    return {
+        run.id: found for run in runs if (found := own.get(run.id) or scored.get(run.source_key))
+    }

@@ -7,13 +7,13 @@ from typing import Any
 
 from rich.console import Console
 
+from popcorn_kit.commands.pull import Pulled
+from popcorn_kit.commands.rank import Ranking
 from popcorn_kit.history import Summary
+from popcorn_kit.leaderboard.replies import Board, Listed, Rank
 from popcorn_kit.options import program
-from popcorn_kit.pull import Pulled
-from popcorn_kit.rank import Ranking
 from popcorn_kit.render.history import local_time
 from popcorn_kit.render.text import counted, micros, one_line, say, table
-from popcorn_kit.service.replies import Board, Listed, Rank
 
 
 def board_json(board: Board) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from statistics import geometric_mean
 
 from rich.console import Console
 
-from popcorn_kit.comparisons import Comparison, Speedup
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.comparison import Comparison, Speedup
+from popcorn_kit.model.speedup import CONFIDENCE, typical
 from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
 from popcorn_kit.render.text import micros, say, table
-from popcorn_kit.specs import format_spec
-from popcorn_kit.speedup import CONFIDENCE, typical
 
 _COLOURS = {"faster": "green", "slower": "red", "no-difference": "yellow"}
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from rich.console import Console
 
-from popcorn_kit.differences import Difference, ErrorMap
+from popcorn_kit.model.difference import Difference, ErrorMap
 from popcorn_kit.render.text import percent, say
 
 _SHADES = "·░▒▓█"

@@ -6,9 +6,9 @@ from itertools import groupby, zip_longest
 from rich.console import Console
 from rich.text import Text
 
+from popcorn_kit.commands.tune.heatmaps import Heatmap, Place
+from popcorn_kit.model.cases import format_spec
 from popcorn_kit.render.text import micros, say
-from popcorn_kit.specs import format_spec
-from popcorn_kit.tune.heatmaps import Heatmap, Place
 
 _SHADES = [f"color(16) on color({number})" for number in (77, 149, 186, 222, 215, 209)]
 _GAP = 3

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from popcorn_kit.history import Recorded, Run, Sent, Summary
 from popcorn_kit.history.sources import marked_lines
-from popcorn_kit.records import Environment
+from popcorn_kit.model.result import Environment
 from popcorn_kit.render.comparison import show_comparison
 from popcorn_kit.render.profile import show_profile
 from popcorn_kit.render.results import show_result
@@ -42,7 +42,7 @@ def show_run(console: Console, run: Run, heatmap: Sequence[str] = ()) -> None:
     if run.comparison:
         show_comparison(console, run.comparison)
     elif run.tuning:
-        from popcorn_kit.render.tuning import show_tuning  # it loads the whole tuner
+        from popcorn_kit.render.tuning import show_tuning
 
         show_tuning(console, run.tuning, heatmap)
     elif run.profile:

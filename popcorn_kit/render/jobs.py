@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 
 from popcorn_kit.history import Sent
-from popcorn_kit.jobs import Job, Phase
+from popcorn_kit.model.job import Job, Phase
 from popcorn_kit.render.text import block, counted, micros, say, table
 
 _COLOURS = {"pass": "green", "fail": "red", "refused": "red", "unsent": "red"}

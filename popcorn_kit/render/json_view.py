@@ -5,12 +5,12 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
-from popcorn_kit.comparisons import Comparison, Speedup
-from popcorn_kit.findings import Finding
-from popcorn_kit.problem import Problem
-from popcorn_kit.profiles import Profile
-from popcorn_kit.records import Benchmark, Result
-from popcorn_kit.specs import format_spec
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.comparison import Comparison, Speedup
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.profile import Profile
+from popcorn_kit.model.result import Benchmark, Result
+from popcorn_kit.source.problem import Problem
 
 SCHEMA = 1
 
@@ -75,6 +75,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         "severity": finding.severity,
         "case": finding.case and format_spec(finding.case),
     }
+    del fields["cause"]
     if finding.difference:
         del fields["difference"]["map"]
     return {key: value for key, value in fields.items() if value not in (None, "")}

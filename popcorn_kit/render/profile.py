@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from popcorn_kit.cuda_text import short_name
-from popcorn_kit.profiles import Counters, Profile, Stage
-from popcorn_kit.records import KernelResources
+from popcorn_kit.base.cuda.source_text import short_name
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.profile import Counters, Profile, Stage
+from popcorn_kit.model.result import KernelResources
 from popcorn_kit.render.results import show_findings, show_heading, show_resources
 from popcorn_kit.render.text import counted, micros, say, table
-from popcorn_kit.specs import format_spec
 
 _MAX_STAGES, _MAX_KERNELS, _NAME_WIDTH = 30, 3, 60
 

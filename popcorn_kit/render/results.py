@@ -6,12 +6,12 @@ from itertools import groupby
 
 from rich.console import Console
 
-from popcorn_kit.findings import Finding
-from popcorn_kit.records import BuildStep, Launch, Result
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import BuildStep, Launch, Result
 from popcorn_kit.render.differences import show_difference
 from popcorn_kit.render.text import block, counted, one_line, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
-from popcorn_kit.specs import format_spec
 
 _COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow"}
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from popcorn_kit.records import Benchmark, Result
+from popcorn_kit.model.cases import format_spec, without_seed
+from popcorn_kit.model.result import Benchmark, Result
+from popcorn_kit.model.stats import spread
 from popcorn_kit.render.text import micros, say, table
-from popcorn_kit.specs import format_spec, without_seed
-from popcorn_kit.stats import spread
 
 _RIVALS = {
     "eager": "eager",

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from popcorn_kit.knobs import Template
+from popcorn_kit.commands.tune.heatmaps import heatmaps
+from popcorn_kit.commands.tune.influence import influences
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.speedup import CONFIDENCE
+from popcorn_kit.model.tuning import Finalist, Knob, Tuning, variant_name
 from popcorn_kit.render.heatmaps import show_heatmaps
 from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
 from popcorn_kit.render.text import counted, micros, one_line, say, table
-from popcorn_kit.specs import format_spec
-from popcorn_kit.speedup import CONFIDENCE
-from popcorn_kit.tune.heatmaps import heatmaps
-from popcorn_kit.tune.influence import influences
-from popcorn_kit.tunings import Finalist, Knob, Tuning, variant_name
+from popcorn_kit.source.knobs import Template
 
 TOP = 7
 _FAILURES = 5

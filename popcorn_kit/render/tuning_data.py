@@ -3,12 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-from popcorn_kit.knobs import Template
-from popcorn_kit.render.export import csv_text
+from popcorn_kit.commands.tune.influence import influences
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.tuning import Finalist, Knob, Trial, Tuning, variant_name
+from popcorn_kit.render.benchmark_tables import csv_text
 from popcorn_kit.render.json_view import finding_json, result_json, speedup_json
-from popcorn_kit.specs import format_spec
-from popcorn_kit.tune.influence import influences
-from popcorn_kit.tunings import Finalist, Knob, Trial, Tuning, variant_name
+from popcorn_kit.source.knobs import Template
 
 _FIGURES = ("score_us", "speedup", "min_speedup", "mean_speedup", "max_speedup")
 
@@ -30,8 +30,9 @@ def tuning_json(tuning: Tuning) -> dict[str, Any]:
         return {**asdict(each), **timed, **speedup_json(each.speedup)}
 
     def trial(each: Trial) -> dict[str, Any]:
-        name = variant_name(tuning.knobs, each.knobs)
-        return {"name": name, **asdict(each), **_figures(tuning, each)}
+        fields = {"name": variant_name(tuning.knobs, each.knobs), **asdict(each)}
+        del fields["cause"]
+        return fields | _figures(tuning, each)
 
     return {
         "space": tuning.space,

@@ -1,8 +1,8 @@
 """The workspace's default target."""
 
+from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.errors import KitError
-from popcorn_kit.files import write_whole
-from popcorn_kit.paths import make_state_folder, state_folder
 from popcorn_kit.targets.addresses import parse_target
 
 _FILE = "target"

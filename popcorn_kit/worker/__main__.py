@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from popcorn_kit.worker.serving import serve
+from popcorn_kit.worker.socket_loop import serve
 
 serve(int(sys.argv[1]), Path(sys.argv[2]))

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from popcorn_kit.records import Environment
+from popcorn_kit.model.result import Environment
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-from popcorn_kit.keeper import keep
-from popcorn_kit.worker.serving import serve
+from popcorn_kit.base.supervisor import keep
+from popcorn_kit.worker.socket_loop import serve
 
 _MAX_REQUEST = 1 << 20
 

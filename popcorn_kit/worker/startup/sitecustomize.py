@@ -10,8 +10,8 @@ from popcorn_kit.worker.import_hook import after_import
 
 
 def _use_the_cache(cpp_extension: object) -> None:
-    from popcorn_kit.protocol import decode
-    from popcorn_kit.worker.builds import watch_builds
+    from popcorn_kit.model.protocol import decode
+    from popcorn_kit.worker.compile.torch_hook import watch_builds
 
     watch_builds(decode(os.environb[b"POPCORN_KIT_LOAD"]), lambda record: None)
 

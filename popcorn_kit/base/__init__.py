@@ -1,0 +1,1 @@
+"""Files, paths, processes and the CUDA toolchain. Nothing here knows what a submission is."""

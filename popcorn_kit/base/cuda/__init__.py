@@ -1,0 +1,1 @@
+"""GPUs, the CUDA toolkit and CUDA source text, without torch."""

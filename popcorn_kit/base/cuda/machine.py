@@ -1,0 +1,86 @@
+"""What the kit needs to know of the machine that runs the workers, found without torch."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from popcorn_kit.base.cuda.toolchain import find_ncu, find_tool, nvcc_version, nvidia_driver
+from popcorn_kit.base.paths import cache_folder
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    memory_bytes: int
+    driver: str | None
+    gpus: tuple[str, ...]  # all that the driver has
+    visible_gpus: int
+    nvcc: str | None  # its version
+    sanitizer: str | None
+    ncu: str | None
+    compiler: str | None
+    ninja: str | None
+    python_header: str | None
+    triton: str | None
+    cache: str
+
+
+@dataclass(frozen=True)
+class GpuState:
+    """None for what this GPU does not report."""
+
+    processes: int
+    throttles: int
+    clock_mhz: int | None
+    used_bytes: int | None
+
+
+def this_machine() -> Machine:
+    driver, visible = nvidia_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = driver.gpus if driver else ()
+    header = Path(sysconfig.get_path("include"), "Python.h")
+    cores = len(os.sched_getaffinity(0))
+    share = min(int(os.environ.get("POPCORN_KIT_CORES") or cores), cores)  # of a Ray node
+    return Machine(
+        cores=share,
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * share // cores,
+        driver=driver.version if driver else None,
+        gpus=gpus,
+        visible_gpus=len(gpus if visible is None else visible.replace(",", " ").split()),
+        nvcc=nvcc_version(),
+        sanitizer=find_tool("compute-sanitizer"),
+        ncu=find_ncu(),
+        compiler=shutil.which(os.environ.get("CXX", "c++")),
+        ninja=shutil.which("ninja", path=sysconfig.get_path("scripts")) or shutil.which("ninja"),
+        python_header=str(header) if header.exists() else None,
+        triton=next((each.version for each in metadata.distributions(name="triton")), None),
+        cache=str(cache_folder()),
+    )
+
+
+def gpu_state(uuid: str) -> GpuState | None:
+    import pynvml
+
+    def ask(query: Callable[..., Any], *arguments: object) -> Any:
+        with suppress(pynvml.NVMLError):
+            return query(gpu, *arguments)
+        return None
+
+    try:
+        pynvml.nvmlInit()
+        gpu = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+    except pynvml.NVMLError:
+        return None
+    memory = ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
+    return GpuState(
+        len(ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []),
+        ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0,
+        ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+        memory.used if memory else None,
+    )

@@ -1,0 +1,49 @@
+"""Comments, kernels and host functions in CUDA source text."""
+
+import re
+
+SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".inl")
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_ATTRIBUTE = re.compile(r"\b__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
+_KERNEL = re.compile(r"\b__global__\b[^(){};]*?(?<![\w#])(\w+)\s*\(")
+_FUNCTION = re.compile(r"([^;{}()]*?)\b(\w+)\s*\(([^;{}()]*)\)\s*\{")
+
+
+def without_comments(source: str) -> str:
+    """Blank out comments, keeping every offset."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
+
+    return _COMMENT_OR_STRING.sub(blank, source)
+
+
+def comments(source: str) -> list[tuple[int, int]]:
+    """Where each starts and ends."""
+    return [each.span() for each in _COMMENT_OR_STRING.finditer(source) if each[0][0] == "/"]
+
+
+def kernel_names(source: str) -> list[str]:
+    """The `__global__` functions, except those that a macro defines under another name."""
+    return list(dict.fromkeys(_KERNEL.findall(_declarations(source))))
+
+
+def host_functions(source: str) -> list[tuple[str, list[str]]]:
+    """The name and the parameters of each that is defined with plain parameters."""
+    heads = map(_FUNCTION.fullmatch, re.split(r"(?<=[;{}])", _declarations(source)))
+    return [
+        (head[2], [" ".join(each.split()) for each in head[3].split(",")])
+        for head in heads
+        if head and head[1].strip() and not re.search(r"__(?:global|device)__", head[1])
+    ]
+
+
+def _declarations(source: str) -> str:
+    """Without comments, directives, and attributes that have arguments."""
+    return _ATTRIBUTE.sub(" ", re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", without_comments(source)))
+
+
+def short_name(kernel: str) -> str:
+    """A demangled name without its types."""
+    name = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", kernel).removeprefix("void ")
+    return name.partition("<")[0].partition("(")[0].strip() or name

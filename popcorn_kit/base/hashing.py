@@ -1,0 +1,8 @@
+"""Keys for caches."""
+
+import hashlib
+
+
+def hash_of(*parts: object) -> str:
+    """The SHA-256 of the parts' reprs. Stored searches are found by it, so it must not change."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -1,0 +1,41 @@
+"""Where the kit's data, state and builds live."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from popcorn_kit.errors import KitError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def data_folder(name: str) -> Path:
+    """`problems` or `templates`: inside the package in a wheel, beside it in a checkout."""
+    packaged = PACKAGE / "data" / name
+    return packaged if packaged.is_dir() else PACKAGE.parent / name
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("POPCORN_KIT_HOME") or ".popcorn-kit")
+
+
+def make_state_folder() -> Path:
+    folder = state_folder()
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        (folder / ".gitignore").write_text("*\n")  # it often lies in the user's repository
+    return folder
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("POPCORN_KIT_CACHE") or user_cache_path("popcorn-kit")).absolute()
+
+
+def cache_limit_bytes() -> int:
+    megabytes = os.environ.get("POPCORN_KIT_CACHE_MB") or "1000"
+    if not re.fullmatch(r"[0-9]{1,9}", megabytes.strip()):
+        raise KitError(f"POPCORN_KIT_CACHE_MB must be a whole number, not {megabytes!r}.")
+    return int(megabytes) * 10**6

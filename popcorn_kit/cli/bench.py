@@ -1,0 +1,46 @@
+"""`pk bench`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    ExactOption,
+    ForceOption,
+    JsonOption,
+    OnOption,
+    PathsArgument,
+    ProblemOption,
+    TimeoutOption,
+)
+from popcorn_kit.cli.shared.each_file import run_each_file
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+
+
+def bench(
+    paths: PathsArgument,
+    no_compile: Annotated[bool, typer.Option("--no-compile", help="Skip torch.compile.")] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write CSV.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write Markdown.")
+    ] = None,
+    force: ForceOption = False,
+    exact: ExactOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Time every benchmark case, beside PyTorch and the hardware's floor."""
+    from popcorn_kit.cli.shared.exports import Exports
+    from popcorn_kit.commands.bench import bench
+    from popcorn_kit.render.benchmark_tables import as_csv, as_markdown
+
+    exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
+    run = partial(bench, with_compile=not no_compile)
+    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
+    raise typer.Exit(run_each_file("bench", paths, run, options, json, export=exports.write))

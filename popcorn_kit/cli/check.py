@@ -1,0 +1,51 @@
+"""`pk check`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    ExactOption,
+    JsonOption,
+    OnOption,
+    PathsArgument,
+    ProblemOption,
+    TimeoutOption,
+)
+from popcorn_kit.cli.shared.each_file import run_each_file, usable_submissions
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+
+
+def check(
+    paths: PathsArgument,
+    official: Annotated[
+        bool, typer.Option("--official", help="Exit by the official verdict alone.")
+    ] = False,
+    no_bench: Annotated[bool, typer.Option("--no-bench", help="Skip the timing.")] = False,
+    sanitize: Annotated[
+        bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")
+    ] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Check again on every save.")] = False,
+    exact: ExactOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Apply the server's rules, check the results, and time the scored case."""
+    from popcorn_kit.commands.check import check
+
+    run = partial(check, bench=not no_bench, sanitize=sanitize, official_only=official)
+    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
+    if watch:
+        from popcorn_kit.cli.shared.watch import watch_until_stopped
+        from popcorn_kit.source.submission import find_submissions
+
+        usable_submissions(
+            paths, problem
+        )  # a named file must be usable; one in a folder may become so
+        watch_until_stopped(find_submissions(paths, problem), run, options, json)
+    raise typer.Exit(run_each_file("check", paths, run, options, json, official))

@@ -1,0 +1,51 @@
+"""`pk compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+)
+from popcorn_kit.cli.shared.console import out, progress_display
+from popcorn_kit.cli.shared.exit_codes import PASSED, exit_code, interruptible
+from popcorn_kit.model.findings import verdict_of
+from popcorn_kit.options import DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options
+from popcorn_kit.render.json_view import comparison_json, document
+
+
+def compare(
+    a: Annotated[Path, typer.Argument(help="The submission to beat.")],
+    b: Annotated[Path, typer.Argument(help="The challenger.")],
+    rounds: Annotated[
+        int, typer.Option(metavar="N", help="Fresh processes for each file.")
+    ] = DEFAULT_ROUNDS,
+    official: Annotated[
+        bool, typer.Option("--official", help="Compare files that pass the official check alone.")
+    ] = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Say whether B is faster than A on the scored cases."""
+    from popcorn_kit.cli.shared.recording import record_and_announce
+    from popcorn_kit.commands.compare import compare
+    from popcorn_kit.render.comparison import show_comparison
+
+    with interruptible(json), progress_display() as progress:
+        options = Options(problem, device, timeout, progress, on=on)
+        comparison = compare(a, b, options, rounds=rounds, official_only=official)
+    runs = record_and_announce("compare", comparison, json)
+    if json:
+        print(document(**comparison_json(comparison), runs=runs))
+    else:
+        show_comparison(out, comparison)
+    verdicts = [*(each.verdict for each in comparison.results), verdict_of(comparison.findings)]
+    raise typer.Exit(PASSED if comparison.speedup else exit_code(verdicts))

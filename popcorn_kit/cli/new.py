@@ -1,0 +1,39 @@
+"""`pk new`."""
+
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import ForceOption, GpuOption, JsonOption, OutputOption
+from popcorn_kit.cli.shared.console import out
+from popcorn_kit.options import Options
+from popcorn_kit.render.json_view import document
+from popcorn_kit.render.text import say
+
+
+def new(
+    problem: Annotated[str, typer.Argument(help="See `pk problems`.")],
+    lang: Annotated[str, typer.Option(metavar="torch|triton|cuda", help="The language.")] = "torch",
+    output: OutputOption = None,
+    gpu: GpuOption = None,
+    force: ForceOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Write a submission that already passes."""
+    from popcorn_kit.commands.scaffold import scaffold
+    from popcorn_kit.source.problem import find_problem, problem_of_board
+
+    chosen = find_problem(problem)
+    files = scaffold(chosen, lang, output, gpu, force)
+    if json:
+        print(document(files=list(map(str, files)), problem=chosen.name, board=chosen.board))
+        return
+    say(out, f"Wrote {' and '.join(map(str, files))}.")
+    if not chosen.board:
+        say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
+    is_told_by_header = problem_of_board(chosen.header_name) == chosen
+    say(
+        out,
+        "Next: ",
+        (Options(None if is_told_by_header else problem).command("check", files[0]), "cyan"),
+    )

@@ -1,0 +1,65 @@
+"""`pk pack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    ForceOption,
+    GpuOption,
+    JsonOption,
+    OnOption,
+    OutputOption,
+    ProblemOption,
+    TimeoutOption,
+)
+from popcorn_kit.cli.shared.console import out, progress_display
+from popcorn_kit.cli.shared.exit_codes import exit_code
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.render.json_view import document, result_json
+from popcorn_kit.render.text import say
+
+
+def pack(
+    file: Annotated[Path, typer.Argument(help="The submission.")],
+    output: OutputOption = None,
+    gpu: GpuOption = None,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Apply the rules only.")] = False,
+    site: Annotated[
+        str, typer.Option("--format", metavar="popcorn|tensara", help="The site that it is for.")
+    ] = "popcorn",
+    force: ForceOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Write one uploadable file with its #!POPCORN header, and test it."""
+    from popcorn_kit.commands.pack import pack
+    from popcorn_kit.render.results import show_findings, show_result
+
+    with progress_display() as progress:
+        options = Options(problem, device, timeout, progress, on=on)
+        packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force, site=site)
+    result = packed.result
+    if json:
+        fields = result_json(result)
+        if not packed.checked and packed.output:  # the rules alone do not make a pass
+            fields |= {"verdict": "not-run", "official": "not-run"}
+        written = packed.output and str(packed.output)
+        print(document(output=written, gpu=packed.gpu, notes=packed.notes, results=[fields]))
+    else:
+        (show_result if packed.checked else show_findings)(out, result)
+        if packed.output:
+            tested = packed.checked and result.verdict == "pass"
+            board = f"{result.board or result.problem} on {packed.gpu}"
+            board = "Tensara" if site.lower() == "tensara" else board
+            say(out, f"Wrote {packed.output} for {board}{'' if tested else ', untested'}.")
+        else:
+            say(out, ("Nothing was written.", "bold red"), " Mend the errors above first.")
+        for note in packed.notes:
+            say(out, note)
+    raise typer.Exit(exit_code([result.verdict]))

@@ -1,0 +1,54 @@
+"""`pk profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    ForceOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+)
+from popcorn_kit.cli.shared.console import out, progress_display
+from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.render.json_view import document, profile_json
+
+
+def profile(
+    file: Annotated[Path, typer.Argument(help="The submission.")],
+    case: Annotated[
+        str, typer.Option(metavar="SPEC", help="'size: 4096; seed: 1', or scored.")
+    ] = "scored",
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Where to keep the trace and report."),
+    ] = None,
+    no_ncu: Annotated[bool, typer.Option("--no-ncu", help="Skip Nsight Compute.")] = False,
+    force: ForceOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Show the kernels that run, and what limits them."""
+    from popcorn_kit.cli.shared.recording import record_and_announce
+    from popcorn_kit.commands.profile import profile
+    from popcorn_kit.render.profile import show_profile
+
+    with interruptible(json), progress_display() as progress:
+        options = Options(problem, device, timeout, progress, on=on)
+        found = profile(
+            file, options, case=case, folder=output, force=force, with_counters=not no_ncu
+        )
+    runs = record_and_announce("profile", found, json)
+    if json:
+        print(document(**profile_json(found), runs=runs))
+    else:
+        show_profile(out, found)
+    raise typer.Exit(exit_code([found.result.verdict]))

@@ -1,0 +1,78 @@
+"""Running `pk check` or `pk bench` on each file that was named."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.cli.shared.console import out, progress_display, show_error
+from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, UNUSABLE, exit_code
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.render import results as view
+from popcorn_kit.render.json_view import document
+
+
+def run_each_file(
+    kind: str,
+    paths: list[Path],
+    run: Callable[[Path, Options], Result],
+    options: Options,
+    json: bool,
+    official_only: bool = False,
+    export: Callable[[list[Result]], list[str]] = lambda results: [],
+) -> int:
+    """Returns the exit code."""
+    from popcorn_kit.cli.shared.recording import recorded_json, show_and_record
+
+    files, errors = usable_submissions(paths, options.problem)
+    results, recorded, interrupted = [], [], False
+    for file in files:
+        result, interrupted = run_with_progress(run, file, options)
+        results.append(result)
+        recorded.append(show_and_record(kind, result, json, is_complete=not interrupted))
+        if len(files) > 1 and not json:
+            out.print()
+        if interrupted:
+            break
+    errors += export(results)
+    if json:
+        print(document(results=list(map(recorded_json, results, recorded)), errors=errors))
+    elif len(files) > 1:
+        view.show_summary(out, results, official_only)
+    verdicts = (result.gate(official_only) for result in results)
+    status = exit_code(verdicts)
+    for message in errors:
+        show_error(message)
+        status = status if status == FAILED else UNUSABLE
+    return INTERRUPTED if interrupted else status
+
+
+def run_with_progress(
+    run: Callable[[Path, Options], Result], path: Path, options: Options
+) -> tuple[Result, bool]:
+    """The result, and whether Ctrl-C cut it short."""
+    from popcorn_kit.engine.evaluate import InterruptedRun
+
+    try:
+        with progress_display() as progress:
+            return run(path, replace(options, progress=progress)), False
+    except InterruptedRun as interruption:
+        return interruption.result, True
+
+
+def usable_submissions(paths: list[Path], problem: str | None) -> tuple[list[Path], list[str]]:
+    """The submissions that can be checked, and what is wrong with the others."""
+    from popcorn_kit.source.submission import find_submissions, read_submission
+
+    files, errors = [], []
+    for file in find_submissions(paths, problem):
+        try:
+            read_submission(file, problem)
+            files.append(file)
+        except KitError as error:
+            # One that was named is reported at once. One in a folder does not hold up the rest.
+            if file in paths:
+                raise
+            errors.append(str(error))
+    return files, errors

@@ -1,0 +1,44 @@
+"""Exit codes, and the ways in which a command ends early."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import typer
+
+from popcorn_kit.cli.shared.console import err, show_error
+from popcorn_kit.render.json_view import (
+    document,
+)
+from popcorn_kit.render.text import say
+
+PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def exit_code(verdicts: Iterable[str]) -> int:
+    seen = set(verdicts)
+    return FAILED if "fail" in seen else NOT_RUN if "not-run" in seen else PASSED
+
+
+@contextmanager
+def interruptible(json: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        message = "Interrupted by Ctrl-C, so there is no result."
+        say(err, message)
+        if json:
+            print(document(error=message))
+        raise typer.Exit(INTERRUPTED) from None
+
+
+@contextmanager
+def exit_on_refusal(json: bool) -> Iterator[None]:
+    """A refusal is the service's verdict, and so has the exit code of a failure."""
+    from popcorn_kit.leaderboard import RefusedError
+
+    try:
+        with interruptible(json):
+            yield
+    except RefusedError as error:
+        show_error(error, json)
+        raise typer.Exit(FAILED) from None

@@ -1,0 +1,40 @@
+"""The files that a command writes beside its output."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from popcorn_kit.base.files import require_free, require_writable, write_whole
+from popcorn_kit.cli.shared.console import err
+from popcorn_kit.errors import KitError, unusable
+from popcorn_kit.render.text import say
+
+T = TypeVar("T")
+_REMEDY = "Name another file"
+
+
+class Exports(Generic[T]):
+    """A bad name is refused before the run, and trouble after it costs no verdict."""
+
+    def __init__(
+        self, formats: Sequence[tuple[Path | None, str, Callable[[T], str]]], force: bool
+    ) -> None:
+        """Each format has its file if one was asked for, its suffix, and what makes its text."""
+        self._force = force
+        self._wanted = [(path, suffix, make) for path, suffix, make in formats if path]
+        for path, suffix, _ in self._wanted:
+            if path.suffix.lower() != suffix:
+                raise KitError(f"{path} must end in {suffix}.")
+            require_writable(path, force, _REMEDY)
+
+    def write(self, outcome: T) -> list[str]:
+        """Returns what went wrong."""
+        errors = []
+        for path, _, make in self._wanted:
+            try:
+                require_free(path, self._force, _REMEDY)
+                write_whole(path, make(outcome).encode())
+                say(err, f"Wrote {path}.")
+            except (KitError, OSError) as error:
+                errors.append(str(unusable(error)))
+        return errors

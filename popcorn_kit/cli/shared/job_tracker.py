@@ -1,0 +1,112 @@
+"""Watching a job: its live status, its record in the history, and its exit code."""
+
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NoReturn
+
+import typer
+
+from popcorn_kit.cli.shared.console import err, out, progress_display, warn
+from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, NOT_RUN, PASSED, UNUSABLE
+from popcorn_kit.history import Sent, StoreError, open_history
+from popcorn_kit.history.submissions import catch_up, keep
+from popcorn_kit.model.job import Job
+from popcorn_kit.options import program
+from popcorn_kit.render.jobs import show_job
+from popcorn_kit.render.json_view import document
+from popcorn_kit.render.text import say
+
+_EXIT_CODES = {
+    "pass": PASSED,
+    "fail": FAILED,
+    "refused": FAILED,
+    "unsent": UNUSABLE,
+    "unknown": UNUSABLE,
+    "pending": NOT_RUN,
+}
+
+
+@dataclass
+class JobTracker:
+    run: int | None  # the submission's own, if it is being made now
+    json: bool
+    fields: dict[str, Any] = field(default_factory=dict)  # for the JSON
+    is_attached: bool = False
+    job: Job | None = None
+
+    def follow(self, work: Callable[[Callable[[Job], None]], Job]) -> NoReturn:
+        try:
+            job = self._watch(work)
+            code = _EXIT_CODES[job.verdict]
+        except KeyboardInterrupt:
+            if self.job is None:
+                raise
+            job, code = self._interrupted(self.job), INTERRUPTED
+        sent = self._record(job)
+        command = None if job.is_settled else _next_command(job)
+        if self.json:
+            run = sent.run.id if sent else self.run
+            fields = {"submission": asdict(job), "run": run, "next": command, **self.fields}
+            print(document(verdict=job.verdict, **fields))
+        else:
+            show_job(out, job, sent)
+            if job.verdict == "pass" and job.mode in ("test", "benchmark"):
+                say(out, ("To rank, submit it with --mode leaderboard.", "dim"))
+        if command:
+            advice = "Look for it before you submit again: " if job.id is None else "Follow it: "
+            say(err if self.json else out, advice, (command, "cyan"))
+        raise typer.Exit(code)
+
+    def _watch(self, work: Callable[[Callable[[Job], None]], Job]) -> Job:
+        start = time.monotonic()
+        with progress_display() as progress:
+
+            def observe(job: Job) -> None:
+                before, self.job = self.job, job
+                status = f"{'server' if job.id is None else f'submission {job.id}'}: {job.reason}"
+                if self.run and (before is None or before.id != job.id):
+                    self._record(job)  # at once, so that even a kill leaves the id
+                if job.is_settled:
+                    return
+                if err.is_terminal:
+                    progress(f"{status} ({time.monotonic() - start:.0f} s)")
+                elif job != before:
+                    say(err, status)
+
+            return work(observe)
+
+    def _interrupted(self, job: Job) -> Job:
+        if job.is_settled:
+            return job
+        if job.id is not None:
+            return replace(job, reason="Interrupted by Ctrl-C. The job goes on.")
+        fate = "which cancels a job of this kind" if self.is_attached else "but it may have arrived"
+        return replace(job, reason=f"Interrupted by Ctrl-C, {fate}.")
+
+    def _record(self, job: Job) -> Sent | None:
+        """Trouble with the history never costs a verdict."""
+        try:
+            if self.run:
+                keep(self.run, job)
+            run = self.run or catch_up(job)
+        except StoreError as error:
+            warn(f"The server's answer was not recorded. {error}")
+            return None
+        return next((each for each in stored_submissions() if each.run.id == run), None)
+
+
+def stored_submissions(server: str | None = None) -> list[Sent]:
+    """Damage to these records costs no list its other columns."""
+    try:
+        with open_history() as past:
+            return [each for each in past.sent() if server in (None, each.job.server)]
+    except StoreError as error:
+        warn(str(error))
+        return []
+
+
+def _next_command(job: Job) -> str:
+    words = ["--board", job.board] if job.id is None else ["follow", str(job.id)]
+    return shlex.join([*program(), "submissions", *words])

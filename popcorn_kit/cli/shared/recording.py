@@ -1,0 +1,45 @@
+"""Recording what a command has found. Trouble with the history never costs a verdict."""
+
+from typing import Any
+
+from popcorn_kit.cli.shared.console import err, out, warn
+from popcorn_kit.history import Recorded, record
+from popcorn_kit.history.runs import Outcome
+from popcorn_kit.model.result import Result
+from popcorn_kit.render.history import show_standing
+from popcorn_kit.render.json_view import result_json
+from popcorn_kit.render.results import show_result
+from popcorn_kit.render.text import say
+
+
+def record_or_warn(kind: str, outcome: Outcome) -> list[Recorded]:
+    try:
+        return record(kind, outcome)
+    except Exception as error:  # damage can take any form
+        warn(f"This run was not recorded. {error}")
+        return []
+
+
+def record_and_announce(kind: str, outcome: Outcome, json: bool) -> list[int]:
+    """Record an outcome that has no standing of its own to show."""
+    runs = [each.run.id for each in record_or_warn(kind, outcome)]
+    if runs and not json:
+        say(err, (f"Recorded as {' and '.join(f'run {run}' for run in runs)}.", "dim"))
+    return runs
+
+
+def show_and_record(
+    kind: str, result: Result, json: bool, is_complete: bool = True
+) -> Recorded | None:
+    """Show and record one check."""
+    if not json:
+        show_result(out, result, all_cases=kind == "bench")
+    recorded = next(iter(record_or_warn(kind, result)), None) if is_complete else None
+    if recorded and not json:
+        show_standing(out, recorded)
+    return recorded
+
+
+def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:
+    best = recorded and recorded.best and recorded.best._asdict()
+    return {**result_json(result), "run": recorded and recorded.run.id, "best": best}

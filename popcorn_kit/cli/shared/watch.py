@@ -1,0 +1,60 @@
+"""`pk check --watch` in the terminal."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from popcorn_kit.cli.shared.console import err, out, progress_display, show_error
+from popcorn_kit.cli.shared.exit_codes import INTERRUPTED
+from popcorn_kit.cli.shared.recording import recorded_json, show_and_record
+from popcorn_kit.commands.watch import Idle, watch
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.render.json_view import document
+from popcorn_kit.render.text import say
+
+_NAMED_FILES = 4
+
+
+def watch_until_stopped(
+    files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options, json: bool
+) -> NoReturn:
+    started = time.monotonic()
+
+    def with_progress(path: Path, given: Options) -> Result:
+        nonlocal started
+        started = time.monotonic()
+        with progress_display() as progress:
+            return run(path, replace(given, progress=progress))
+
+    options = replace(options, progress=lambda message: say(err, (message, "dim")))
+    try:
+        with closing(watch(files, with_progress, options)) as events:
+            for event in events:
+                _show(event, time.monotonic() - started, json)
+    except KeyboardInterrupt:
+        pass
+    raise typer.Exit(INTERRUPTED)
+
+
+def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
+    match event:
+        case Result() if json:
+            fields = recorded_json(event, show_and_record("check", event, json))
+            print(document(results=[fields], errors=[]), flush=True)
+        case Result():
+            show_and_record("check", event, json)
+            say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)
+        case KitError():
+            show_error(event, json)
+        case Idle(files):
+            names = ", ".join(map(os.path.relpath, files[:_NAMED_FILES]))
+            more = f" and {len(files) - _NAMED_FILES} more" if len(files) > _NAMED_FILES else ""
+            say(err, (f"watching {names}{more}; Ctrl-C ends", "dim"))

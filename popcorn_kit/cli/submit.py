@@ -1,0 +1,75 @@
+"""`pk submit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+    WaitOption,
+)
+from popcorn_kit.cli.shared.console import err, out, progress_display, warn
+from popcorn_kit.cli.shared.exit_codes import FAILED, exit_on_refusal
+from popcorn_kit.model.job import DEFAULT_WAIT, MODES, UPLOAD_NAME
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.render.json_view import document, result_json
+from popcorn_kit.render.text import say
+
+
+def submit(
+    file: Annotated[Path, typer.Argument(help="The submission.")],
+    mode: Annotated[
+        str, typer.Option(metavar="|".join(MODES), help="What the server does.")
+    ] = "test",
+    gpu: Annotated[
+        str | None, typer.Option("--gpu", metavar="GPU", help="Default: from the header.")
+    ] = None,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Do not run it here.")] = False,
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME.py", help="For the public ranking.")
+    ] = UPLOAD_NAME,
+    logs: Annotated[bool, typer.Option("--logs", help="Get a benchmark's output too.")] = False,
+    wait: WaitOption = DEFAULT_WAIT,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new folder for the profiles.")
+    ] = None,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Pack, check, upload to the leaderboard, and follow the job."""
+    from popcorn_kit.cli.shared.job_tracker import JobTracker
+    from popcorn_kit.cli.shared.recording import record_or_warn
+    from popcorn_kit.commands.submit import Order, prepare, send
+    from popcorn_kit.leaderboard import NoAnswerError
+    from popcorn_kit.render.results import show_findings, show_result
+
+    order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output)
+    with exit_on_refusal(json), progress_display() as progress:
+        try:
+            prepared = prepare(file, Options(problem, device, timeout, progress, on=on), order)
+        except (KeyboardInterrupt, NoAnswerError):  # which would leave room for doubt
+            say(err, "Nothing was submitted.")
+            raise
+    result, ready = prepared.result, prepared.ready
+    if not json:
+        (show_result if result.environment else show_findings)(out, result)
+    for note in prepared.notes:
+        warn(note)
+    run = next((each.run.id for each in record_or_warn("submit", result)), None)
+    local = {"results": [result_json(result)]}
+    if ready is None:
+        if json:
+            print(document(verdict="fail", submission=None, run=run, next=None, **local))
+        else:
+            say(out, ("Nothing was submitted.", "bold red"), " Mend the errors above first.")
+        raise typer.Exit(FAILED)
+    with exit_on_refusal(json):
+        JobTracker(run, json, local, order.is_attached).follow(lambda observe: send(ready, observe))

@@ -1,0 +1,31 @@
+"""`pk target`."""
+
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import JsonOption
+from popcorn_kit.cli.shared.console import out
+from popcorn_kit.render.json_view import (
+    document,
+)
+from popcorn_kit.render.text import say
+
+
+def target(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[TARGET]", help="As for --on. `local` undoes it.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show or set where this workspace's commands run."""
+    from popcorn_kit.targets.default import default_target, set_default_target
+
+    if name is not None:
+        set_default_target(name)
+    chosen = default_target() or "local"
+    if json:
+        print(document(target=chosen))
+    else:
+        where = "this machine" if chosen == "local" else f"{chosen}. `pk doctor` tries it"
+        say(out, f"Commands in this workspace run on {where}.")

@@ -1,0 +1,168 @@
+"""`pk tune`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import (
+    DeviceOption,
+    ForceOption,
+    HeatmapOption,
+    JsonOption,
+    OnOption,
+    ProblemOption,
+    TimeoutOption,
+    split_names,
+)
+from popcorn_kit.cli.shared.console import err, out, progress_display, show_error, warn
+from popcorn_kit.cli.shared.exit_codes import (
+    FAILED,
+    INTERRUPTED,
+    PASSED,
+    UNUSABLE,
+    exit_code,
+    interruptible,
+)
+from popcorn_kit.errors import KitError, unusable
+from popcorn_kit.model.findings import verdict_of
+from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options, program
+from popcorn_kit.render.json_view import document
+from popcorn_kit.render.text import say
+
+if TYPE_CHECKING:
+    from popcorn_kit.commands.tune import Tuned
+    from popcorn_kit.commands.tune.output import Destination
+    from popcorn_kit.model.tuning import Tuning
+
+
+def tune(
+    file: Annotated[Path, typer.Argument(help="A submission with %RANGE% or %CHOICE% comments.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the knobs and count the variants.")
+    ] = False,
+    budget: Annotated[
+        float,
+        typer.Option(
+            metavar="S", help="Seconds for the variants; the base and the final come on top."
+        ),
+    ] = DEFAULT_BUDGET,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="The most variants.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="For the winner: a .py file, or a folder."),
+    ] = None,
+    in_place: Annotated[
+        bool, typer.Option("--in-place", help="Write the winner into the submission.")
+    ] = False,
+    case: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="Tune for this case, or all; may be repeated."),
+    ] = None,
+    weighted: Annotated[
+        bool, typer.Option("--weighted", help="Tune for CCCL's weighted speedup over sizes.")
+    ] = False,
+    heatmap: HeatmapOption = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Every trial.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Builds at once, for each device.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(metavar="N", help="Of the final.")] = DEFAULT_ROUNDS,
+    no_final: Annotated[
+        bool, typer.Option("--no-final", help="Stop after the search: times, but no winner.")
+    ] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no earlier trial.")] = False,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the order of the trials.")] = 0,
+    official: Annotated[
+        bool, typer.Option("--official", help="Hold variants to the official check alone.")
+    ] = False,
+    force: ForceOption = False,
+    problem: ProblemOption = None,
+    device: DeviceOption = None,
+    on: OnOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    json: JsonOption = False,
+) -> None:
+    """Search a submission's knobs, checking every variant, and write the winner."""
+    if dry_run:
+        _survey(file, split_names(heatmap), json)
+        return
+    from popcorn_kit.cli.shared.exports import Exports
+    from popcorn_kit.commands.tune import InterruptedSearch, Plan, tune
+    from popcorn_kit.commands.tune.output import Destination
+    from popcorn_kit.history.journal import Journal
+    from popcorn_kit.render.tuning_data import tuning_csv
+    from popcorn_kit.source.submission import read_submission
+
+    knobs = split_names(heatmap)
+    if no_final and (output or in_place):
+        raise KitError("--no-final names no winner to write. Leave it out, or -o and --in-place.")
+    plan = Plan(
+        budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs, not no_final
+    )
+    exports = Exports([(csv, ".csv", tuning_csv)], force)
+    destination = Destination(output, in_place, force)
+    destination.require_usable(read_submission(file, problem))
+    journal = Journal(not fresh, lambda error: warn(f"This search cannot resume. {error}"))
+    with interruptible(json), progress_display() as progress:
+        try:
+            tuned = tune(file, Options(problem, device, timeout, progress, on=on), plan, journal)
+            tuning, status = tuned.tuning, _exit_code(tuned.tuning, official)
+        except InterruptedSearch as interrupted:
+            tuned, tuning, status = None, interrupted.tuning, INTERRUPTED
+    files, errors = _write(destination, tuned)
+    errors += exports.write(tuning) if tuned and tuning.trials else []
+    _show(tuning, files, errors, json)
+    raise typer.Exit(UNUSABLE if errors else status)
+
+
+def _survey(file: Path, heatmap: list[str], json: bool) -> None:
+    from popcorn_kit.commands.tune import survey
+    from popcorn_kit.commands.tune.heatmaps import named_knobs
+    from popcorn_kit.render.tuning import show_survey
+    from popcorn_kit.render.tuning_data import survey_json
+
+    template = survey(file)
+    named_knobs(template.space.knobs, heatmap)
+    if json:
+        print(document(**survey_json(template)))
+    else:
+        show_survey(out, template)
+
+
+def _exit_code(tuning: "Tuning", official_only: bool) -> int:
+    if tuning.best or tuning.is_final_left_out:
+        return PASSED
+    verdicts = [tuning.result.gate(official_only), verdict_of(tuning.findings)]
+    verdicts += ["not-run" if trial.status == "not-run" else "fail" for trial in tuning.trials]
+    return exit_code(verdicts) or FAILED
+
+
+def _write(destination: "Destination", tuned: "Tuned | None") -> tuple[list[Path], list[str]]:
+    """Trouble here must not cost the search's results."""
+    try:
+        return destination.write(tuned) if tuned else [], []
+    except (KitError, OSError) as error:
+        return [], [str(unusable(error))]
+
+
+def _show(tuning: "Tuning", files: list[Path], errors: list[str], json: bool) -> None:
+    from popcorn_kit.cli.shared.recording import record_and_announce
+    from popcorn_kit.render.tuning import show_tuning
+    from popcorn_kit.render.tuning_data import tuning_json
+
+    if not json:
+        show_tuning(out, tuning)
+    runs = record_and_announce("tune", tuning, json)
+    for error in errors:
+        show_error(error)
+    if json:
+        print(
+            document(**tuning_json(tuning), files=list(map(str, files)), runs=runs, errors=errors)
+        )
+    elif files:
+        say(out, f"Wrote {' and '.join(map(str, files))}.")
+    elif tuning.best and tuning.best.speedup and runs:
+        restore = shlex.join([*program(), "history", "restore", str(runs[0])])
+        say(err, "No file was written. This writes the winner: ", (restore, "cyan"))

@@ -1,0 +1,157 @@
+"""Adding, making, listing and removing problems."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.paths import data_folder, make_state_folder, state_folder
+from popcorn_kit.errors import KitError
+from popcorn_kit.source.problem import Problem, built_in_problems, problem_named
+from popcorn_kit.source.problem.registry import (
+    FoundProblem,
+    added_entries,
+    added_places,
+    changing_places,
+    entries_in,
+)
+
+_GIT_URL = re.compile(r"(?:https?|ssh|git|file)://.+|\w[\w.-]*@\w[\w.-]*:.+")
+_NEW_NAME = re.compile(r"(?!(?:add|new|remove|show)$)[a-z0-9][a-z0-9_-]{0,63}")
+_GIT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Listing:
+    problems: list[Problem]
+    errors: list[str]  # one for each that cannot be read, which holds up no other
+
+
+def listing() -> Listing:
+    added = _loaded(added_entries())
+    gone = [
+        f"{place} is no longer there. Add it again, or use `pk problems remove` on that path."
+        for place in added_places()
+        if not place.exists()
+    ]
+    return Listing([*built_in_problems(), *added.problems], [*added.errors, *gone])
+
+
+def add(source: str) -> Listing:
+    """Register a checkout, a problem's folder or a KernelBench file. A git URL is cloned first."""
+    if _GIT_URL.fullmatch(source):
+        place = _cloned(source)
+    else:
+        place = Path(source).resolve()
+        place = place.parent if place.suffix in (".yml", ".yaml") and place.is_file() else place
+        if not (source and place.exists()):
+            raise KitError(f"There is no {source!r}. Name a folder, a .py file or a git URL.")
+    found = _usable(place, source)
+    with changing_places() as places:
+        places.insert(0, place)
+    return found
+
+
+def remove(source: str) -> Path:
+    """Forget a place, named as it was added or by a problem that is all it holds."""
+    named = _clone_folder(source) if _GIT_URL.fullmatch(source) else Path(source).resolve()
+    with changing_places() as places:
+        place = named if named in places else _sole_holder(source, places)
+        places.remove(place)
+    return place
+
+
+def create(folder: Path) -> Listing:
+    """Write a problem that already works, and register it."""
+    if not _NEW_NAME.fullmatch(folder.name):
+        raise KitError(
+            f"{folder.name!r} cannot be a name. Use up to 64 lower-case letters, digits, _ or -, "
+            "and no subcommand of `pk problems`."
+        )
+    if os.path.lexists(folder):
+        raise KitError(f"{folder} already exists. Choose another name, or `pk problems add` it.")
+    if taken := problem_named(folder.name):
+        raise KitError(f"{taken.location} is already called {folder.name}. Choose another name.")
+    pattern = data_folder("templates") / "problem"
+    for file in (*pattern.glob("*.*"), data_folder("problems") / "utils.py"):
+        write_whole(folder / file.name, file.read_bytes())
+    return add(str(folder))
+
+
+def _sole_holder(name: str, places: list[Path]) -> Path:
+    for place in places:
+        entries = entries_in(place)
+        if any(entry.answers_to(name) for entry in entries):
+            if len(entries) > 1:
+                raise KitError(f"{name} came with others. Name their folder to forget all: {place}")
+            return place
+    remedy = f"These were: {', '.join(map(str, places))}." if places else "Nothing has been."
+    raise KitError(f"{name!r} was never added. {remedy}")
+
+
+def _usable(place: Path, source: str) -> Listing:
+    found = _loaded(entries_in(place))
+    if not found.problems:
+        nothing = f"{source} holds no task.yml and no KernelBench problem. Name a folder that does."
+        raise KitError(next(iter(found.errors), nothing))
+    return found
+
+
+def _loaded(entries: Iterable[FoundProblem]) -> Listing:
+    found = Listing([], [])
+    for entry in entries:
+        try:
+            found.problems.append(entry.load())
+        except KitError as error:
+            found.errors.append(str(error))
+    return found
+
+
+def _clone_folder(url: str) -> Path:
+    address = url.rstrip("/").removesuffix(".git")
+    name = re.sub(r"[^\w-]", "_", re.split("[/:]", address)[-1])[:60]
+    digest = hashlib.sha256(os.fsencode(address)).hexdigest()[:8]
+    return (state_folder() / "checkouts" / f"{name}-{digest}").resolve()
+
+
+def _cloned(url: str) -> Path:
+    """A second time it pulls, and git refuses to lose any edit made there."""
+    folder = _clone_folder(url)
+    if folder.exists():
+        _git(url, "-C", str(folder), "pull", "--quiet", "--ff-only")
+        return folder
+    with tempfile.TemporaryDirectory(dir=make_state_folder()) as scratch:
+        draft = Path(scratch, folder.name).resolve()
+        _git(url, "clone", "--quiet", "--depth=1", "--", url, str(draft))
+        _usable(draft, url)
+        folder.parent.mkdir(exist_ok=True)
+        draft.rename(folder)
+    return folder
+
+
+def _git(url: str, *arguments: str) -> None:
+    if not shutil.which("git"):
+        raise KitError("There is no git. Install it, or download the problems and add the folder.")
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_GIT_SECONDS,
+            env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+        )
+        reason = " ".join(done.stderr.split())[:500] if done.returncode else None
+    except subprocess.TimeoutExpired:
+        reason = f"It took more than {_GIT_SECONDS} s."
+    if reason is not None:
+        raise KitError(
+            f"git could not fetch {url}. {reason} Clone it yourself, and add the folder."
+        )

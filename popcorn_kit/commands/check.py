@@ -1,0 +1,26 @@
+"""Check a submission: the server's rules, its cases, its timing, then the strict checks."""
+
+from pathlib import Path
+
+from popcorn_kit.engine.checks import official
+from popcorn_kit.engine.evaluate import InterruptedRun, evaluate
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import read_submission
+
+__all__ = ["InterruptedRun", "check", "evaluate"]
+
+
+def check(
+    path: Path,
+    options: Options | None = None,
+    *,
+    bench: bool = True,
+    sanitize: bool = False,
+    official_only: bool = False,
+) -> Result:
+    """Check one file. With `official_only`, a strict failure does not void the score."""
+    options = options or Options()
+    submission = read_submission(path, options.problem)
+    timer = official.time_scored if bench else None
+    return evaluate(submission, options, timer, sanitize=sanitize, official_only=official_only)

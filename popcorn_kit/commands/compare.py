@@ -1,0 +1,100 @@
+"""The order of a comparison: check both files, sample them in rounds, and judge."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.engine.checks.official import time_scored
+from popcorn_kit.engine.evaluate import evaluate
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.rounds import Round, Sampled, SideFailedError, sample_rounds
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.speedup import estimate, typical
+from popcorn_kit.model.stats import RANKINGS
+from popcorn_kit.options import DEFAULT_ROUNDS, Options
+from popcorn_kit.source.problem import Problem
+from popcorn_kit.source.submission import Submission, read_submission
+from popcorn_kit.targets.resolve import host_of
+
+MIN_ROUNDS, MAX_ROUNDS = 3, 200
+
+
+def require_rounds(rounds: int) -> None:
+    if not MIN_ROUNDS <= rounds <= MAX_ROUNDS:
+        raise KitError(f"--rounds must be from {MIN_ROUNDS} to {MAX_ROUNDS}, not {rounds}.")
+
+
+def compare(
+    a: Path,
+    b: Path,
+    options: Options | None = None,
+    *,
+    rounds: int = DEFAULT_ROUNDS,
+    official_only: bool = False,
+) -> Comparison:
+    """B against A. With `official_only`, a strict failure does not stop the comparison."""
+    options = options or Options()
+    require_rounds(rounds)
+    pair = [read_submission(path, options.problem) for path in (a, b)]
+    if pair[0].problem != pair[1].problem:
+        raise KitError(
+            f"{a} is for {pair[0].problem.name} and {b} for {pair[1].problem.name}. "
+            "Compare two files for one problem."
+        )
+    first, second = (evaluate(s, options, time_scored, official_only=official_only) for s in pair)
+    checked = Comparison((first, second))
+    if any(each.gate(official_only) != "pass" for each in checked.results):
+        return checked
+    if not (first.benchmarks and second.benchmarks and first.environment):
+        message = "Triton's interpreter has no times to compare. Run this on a GPU."
+        return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
+    conditions = Conditions(first.environment.uuid, host_of(options))
+    try:
+        sampled = sample_rounds(pair, options, rounds, conditions)
+    except SideFailedError as failure:
+        return _with_failure(checked, failure, pair[failure.side], options)
+    return _judged(checked, pair[0].problem, sampled, conditions.findings())
+
+
+def _judged(
+    checked: Comparison, problem: Problem, rounds: Sequence[Round], findings: list[Finding]
+) -> Comparison:
+    def speedup(of: Sequence[Sequence[Sampled]], centre: Callable[[list[float]], float]) -> Speedup:
+        rank = RANKINGS[problem.ranking_by]
+        scores = (
+            [rank([centre(c.sides_us[side]) for c in cases]) for cases in of] for side in (0, 1)
+        )
+        return estimate(*scores)
+
+    def compared(case: Sequence[Sampled]) -> ComparedCase:
+        a_us, b_us = (tuple(tuple(each.sides_us[side]) for each in case) for side in (0, 1))
+        own = speedup([[each] for each in case], typical)
+        return ComparedCase(case[0].spec, case[0].spec in problem.scored, a_us, b_us, own)
+
+    overall, by_means = speedup(rounds, typical), speedup(rounds, statistics.fmean)
+    low, high = by_means.interval
+    if (
+        by_means.verdict not in (overall.verdict, "no-difference")
+        and not low < overall.value < high
+    ):
+        message = (
+            f"By the mean, which the leaderboard ranks by, B is {by_means.verdict} "
+            f"({by_means.value:.3f}×). One file has a share of slow calls: look for periodic work."
+        )
+        findings = [*findings, Finding("uneven-times", message, "warn")]
+    cases = tuple(map(compared, zip(*rounds, strict=True)))
+    return replace(checked, speedup=overall, cases=cases, findings=tuple(findings))
+
+
+def _with_failure(
+    checked: Comparison, failure: SideFailedError, submission: Submission, options: Options
+) -> Comparison:
+    builder, results = ResultBuilder(submission, options, official=False), list(checked.results)
+    builder.add(f if f.effect != "warn" else replace(f, effect="not-run") for f in failure.findings)
+    findings = (*results[failure.side].findings, *builder.result().findings)
+    results[failure.side] = replace(results[failure.side], findings=findings, score_us=None)
+    return Comparison((results[0], results[1]))

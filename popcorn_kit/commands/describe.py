@@ -1,0 +1,30 @@
+"""A problem's contract, with the shapes and dtypes that its code really produces."""
+
+from dataclasses import dataclass
+
+from popcorn_kit.engine.explain.requirements import why_not_callable
+from popcorn_kit.engine.worker_client import open_client
+from popcorn_kit.model import protocol as p
+from popcorn_kit.options import Options
+from popcorn_kit.source.problem import Problem
+
+
+@dataclass(frozen=True)
+class Description:
+    problem: Problem
+    contract: p.Contract
+    first_test: p.Described
+    cases: tuple[p.CaseInfo, ...]  # the tests, then the benchmarks; none under an evaluator
+    obstacle: str | None = None  # why the first test could not be made
+
+
+def describe(problem: Problem, on: str | None = None) -> Description:
+    # Most of upstream's generators need a GPU, and each case would have to be made to size it.
+    with open_client(
+        problem, Options(device=None if problem.evaluator else "cpu", on=on)
+    ) as client:
+        if obstacle := why_not_callable(client) if problem.evaluator else None:
+            return Description(problem, client.contract, p.Described((), ()), (), obstacle.message)
+        shapes = client.query(p.Describe(problem.tests[0], problem.has_contract), p.Described)
+        cases = () if problem.evaluator else client.inspect((*problem.tests, *problem.benchmarks))
+        return Description(problem, client.contract, shapes, cases)

@@ -1,0 +1,68 @@
+"""Find where and how a submission's output differs from the reference."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.engine.checks.strict import edge_cases, outside_contract, replay_requests
+from popcorn_kit.engine.evaluate import interruptible, running
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.session import Session, StoppedError
+from popcorn_kit.errors import KitError
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import read_submission
+
+
+def diff(path: Path, case: str | None = None, options: Options | None = None) -> Result:
+    """Try `case`, or else the official and edge cases up to the first that differs."""
+    options = options or Options()
+    submission = read_submission(path, options.problem)
+    spec = submission.problem.case(case) if case is not None else None
+    builder = ResultBuilder(submission, options, official=False)
+    if submission.flaw:
+        builder.add([submission.flaw])
+    else:
+        with interruptible(builder), running(builder) as session:
+            session.require_own_calls()
+            cases = _chosen(session, builder, spec) if spec else _all(session)
+            if cases:
+                builder.add(session.load())
+                with session.client.exclusive():
+                    _search(session, builder, cases)
+            if spec is None and not builder.findings:
+                builder.add(session.skipped(session.problem.judged))
+    return builder.result()
+
+
+def _chosen(session: Session, builder: ResultBuilder, spec: Spec) -> list[p.CaseInfo]:
+    session.case(spec)
+    builder.add(replace(finding, effect="not-run") for finding in session.skipped([spec]))
+    cases = session.runnable([spec])
+    for case in cases:
+        if not case.legal and not (case.read_bytes and case.written_bytes > 0):
+            raise KitError(f"That case is empty. Legal inputs: {session.client.contract.legal}.")
+        if not case.legal:
+            session.client.query(p.Describe(spec), p.Described)  # the reference may refuse it
+    return cases
+
+
+def _all(session: Session) -> list[p.CaseInfo]:
+    official = session.runnable(session.problem.judged)
+    return [*official, *(case for _, case in edge_cases(session) if case.legal)]
+
+
+def _search(session: Session, builder: ResultBuilder, cases: list[p.CaseInfo]) -> None:
+    for request in replay_requests([case.spec for case in cases], with_map=True):
+        try:
+            response = session.run(request)
+        except StoppedError as stop:
+            raise (
+                stop if cases[0].legal else StoppedError(outside_contract(stop.findings))
+            ) from None
+        builder.cases_run += isinstance(request, p.Probe)
+        builder.add(response.findings if cases[0].legal else outside_contract(response.findings))
+        if response.failed:
+            return
+        builder.record_margin(response)

@@ -1,0 +1,107 @@
+"""What this machine can run, and how to mend what it cannot."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from popcorn_kit.base.cuda.machine import Machine
+from popcorn_kit.engine.worker_client import open_client
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.host import ConnectionLostError
+from popcorn_kit.model.result import Environment
+from popcorn_kit.options import Options
+from popcorn_kit.source.problem import built_in_problems
+from popcorn_kit.targets.resolve import hosts_of
+
+_SERVER = "the server has"
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    found: str | None
+    remedy: str | None = None  # None if all is well
+    essential: bool = False
+
+
+@dataclass(frozen=True)
+class Health:
+    items: tuple[Item, ...]
+    runs: dict[str, str]  # for each kind of submission, what happens to it here
+
+    @property
+    def is_usable(self) -> bool:
+        return not any(item.essential and item.remedy for item in self.items)
+
+
+def examine(device: str | None = None, on: str | None = None) -> Health:
+    options = Options(device=device, on=on)
+    host = hosts_of(on)[0]
+    host.reset()
+    machine = host.machine()
+    try:
+        with open_client(built_in_problems()[0], options) as client:
+            here = client.environment
+    except (KitError, OSError) as error:
+        if device is not None or isinstance(error, ConnectionLostError):
+            raise
+        host.reset()
+        other = " (or name a Python that has it in the target)" if on else ""
+        remedy = f"Install torch{other}, and make {machine.cache} writable. The trouble: {error}"
+        return Health((Item("worker", None, remedy, essential=True), *_tools(machine)), {})
+    items = {item.name: item for item in _items(here, machine)}
+    on_gpu = here.device == "cuda"
+    builds = not any(items[name].remedy for name in ("nvcc", "c++", "ninja"))
+    runs = {
+        "torch": "checked and timed on the GPU" if on_gpu else "checked and timed on the CPU",
+        "triton": "checked and timed on the GPU" if on_gpu else "checked in the interpreter",
+        "cuda": "checked and timed on the GPU" if on_gpu else "compiled, but not run",
+    }
+    for kind, is_ready in (("triton", items["triton"].found), ("cuda", builds)):
+        runs[kind] = runs[kind] if is_ready else "static rules only"
+    return Health(tuple(items.values()), runs)
+
+
+def _items(here: Environment, machine: Machine) -> Iterator[Item]:
+    yield Item("python", f"{here.python} ({_SERVER} 3.13)")
+    yield Item("torch", f"{here.torch} ({_SERVER} 2.12.0)")
+    yield _gpu(here, machine)
+    yield from _tools(machine, here.cuda)
+
+
+def _tools(machine: Machine, torchs_cuda: str | None = None) -> Iterator[Item]:
+    yield _nvcc(machine.nvcc, torchs_cuda)
+    triton = machine.triton and f"{machine.triton} ({_SERVER} 3.7.0)"
+    yield _item("triton", triton, "Run `pip install triton`.")
+    yield _item("c++", machine.compiler, "Install g++; extensions and torch.compile need it.")
+    remedy = "Install Python's headers (python3-dev); most load_inline files need them."
+    yield _item("Python.h", machine.python_header, remedy)
+    remedy = "Install the full CUDA toolkit to use --sanitize."
+    yield _item("compute-sanitizer", machine.sanitizer, remedy)
+    yield _item("ncu", machine.ncu, "Install Nsight Compute for the counters in `pk profile`.")
+    yield Item("builds", machine.cache)
+    yield _item("ninja", machine.ninja, "Run `pip install ninja`; extensions need it.")
+
+
+def _item(name: str, found: str | None, remedy: str) -> Item:
+    return Item(name, found, None if found else remedy)
+
+
+def _gpu(here: Environment, machine: Machine) -> Item:
+    if here.device == "cuda":
+        size = f"{here.multiprocessors} SMs, {here.memory_bytes / 2**30:.0f} GiB"
+        return Item("gpu", f"{here.name} (sm_{here.sm}, {size}, driver {here.driver})")
+    if machine.gpus:
+        remedy = (
+            f"The driver ({machine.driver}) sees a {machine.gpus[0]}, but torch does not. Install "
+            "a CUDA build of torch that suits the driver, and check CUDA_VISIBLE_DEVICES."
+        )
+        return Item("gpu", None, remedy)
+    return Item("gpu", None, "CUDA kernels and real times need an NVIDIA GPU and its driver.")
+
+
+def _nvcc(version: str | None, torchs: str | None) -> Item:
+    if version and torchs and version.split(".")[0] != torchs.split(".")[0]:
+        remedy = f"torch is built for CUDA {torchs}. Point CUDA_HOME at a toolkit of that series."
+        return Item("nvcc", version, remedy)
+    remedy = "Install the CUDA toolkit, or set CUDA_HOME, to build CUDA submissions."
+    return _item("nvcc", version and f"{version} ({_SERVER} 13.3)", remedy)

@@ -1,0 +1,116 @@
+"""Make one uploadable file of a submission."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from popcorn_kit.base.files import require_free, require_python_name, write_whole
+from popcorn_kit.engine.evaluate import evaluate
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.source.rules import apply_rules
+from popcorn_kit.source.submission import Submission, read_submission
+from popcorn_kit.source.submission.headers import meant_directives
+from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
+from popcorn_kit.source.tensara import for_tensara
+
+_ENDINGS = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
+# The seal shows that a packed file has not been edited since, so that it is safe to replace.
+_SEAL = re.compile(r"^(?:#|//) Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Packed:
+    output: Path | None  # None if it was refused
+    gpu: str
+    result: Result
+    checked: bool
+    notes: tuple[str, ...] = ()
+
+
+def pack(
+    path: Path,
+    output: Path | None = None,
+    options: Options | None = None,
+    *,
+    gpu: str | None = None,
+    check: bool = True,
+    force: bool = False,
+    site: str = "popcorn",
+) -> Packed:
+    options = replace(options or Options(), build="exact")
+    submission = read_submission(path, options.problem)
+    if site.lower() not in _ENDINGS:
+        raise KitError(f"Unknown format {site!r}. Choose one of: {', '.join(_ENDINGS)}.")
+    is_tensara = site.lower() == "tensara"
+    target = output or path.with_name(path.stem + _ENDINGS[site.lower()])
+    if not is_tensara:
+        require_python_name(target)
+    elif target.suffix != ".cu":
+        raise KitError(f"Tensara takes a .cu file, not {target.name!r}. Name one with -o.")
+    if target.resolve() in {each.resolve() for each in submission.sources}:
+        raise KitError(f"{target} is the submission's own source. Name another file with -o.")
+    require_free(target, force or (output is None and _is_sealed(target)))
+    problem = submission.problem
+    chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
+
+    if is_tensara and not submission.flaw:
+        packed, text = for_tensara(submission)
+        text = _sealed(_SEAL.sub("", text).rstrip() + "\n\n", "//")
+    else:
+        packed = submission if submission.flaw else with_canonical_header(submission, chosen)
+        text = packed.bundle.text
+    result = ResultBuilder(packed, options, static=apply_rules(packed)).result()
+    checked = check and result.verdict != "fail"
+    if checked:
+        result = evaluate(packed, options)
+    if result.verdict == "fail":
+        return Packed(None, chosen, result, checked)
+    write_whole(target, text.encode())
+    notes = () if is_tensara else destination_notes(submission, chosen, gpu)
+    return Packed(target, chosen, result, checked, notes)
+
+
+def with_canonical_header(submission: Submission, gpu: str) -> Submission:
+    """The bundle under the one header that both parsers accept, and with no other directive."""
+    text = _SEAL.sub("", submission.bundle.text)
+    dropped = {directive.line for directive in meant_directives(text)}
+    lines = zip(text.split("\n"), submission.bundle.python_lines, strict=False)
+    body = [pair for number, pair in enumerate(lines, 1) if number not in dropped]
+    while body and not body[-1][0].strip():
+        body.pop()
+    header = [f"#!POPCORN leaderboard {submission.problem.header_name}", f"#!POPCORN gpu {gpu}"]
+    text = _sealed("\n".join([*header, *(line for line, _ in body), "", ""]), "#")
+    origins = (1, 1, *(origin for _, origin in body))
+    flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else None
+    bundle = replace(submission.bundle, text=text, python_lines=origins)
+    packed = replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
+    # On its way to a board, another site's file must keep that board's rules.
+    return replace(packed, adapter=None) if submission.problem.board else packed
+
+
+def destination_notes(submission: Submission, chosen: str, asked: str | None) -> tuple[str, ...]:
+    notes = []
+    if not asked and len(submission.named_gpus) != 1:
+        named = " and ".join(submission.named_gpus) or "no GPU"
+        notes.append(f"The header names {named}, so this is for {chosen}. --gpu chooses another.")
+    if not submission.problem.board:
+        notes.append(f"{submission.problem.name} has no leaderboard to upload it to.")
+    return tuple(notes)
+
+
+def _sealed(text: str, comment: str) -> str:
+    return f"{text}{comment} Packed by popcorn-kit ({_digest(text)}).\n"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _is_sealed(path: Path) -> bool:
+    text = read_bytes(path).decode(errors="replace") if path.is_file() else ""
+    seal = _SEAL.search(text)
+    return bool(seal and seal[1] == _digest(text[: seal.start()]))

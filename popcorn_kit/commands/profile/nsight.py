@@ -1,0 +1,85 @@
+"""Running one call under Nsight Compute."""
+
+import re
+from dataclasses import dataclass, replace
+
+from popcorn_kit.commands.profile.counters import LOCAL_METRICS, parse_counters
+from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.engine.worker_client import EarlyEndError
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.host import ROOT
+from popcorn_kit.model.profile import Counters
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.targets.resolve import host_of
+
+MAX_LAUNCHES = 20
+_FINISH_SECONDS = 60
+_REPORT = "call.ncu-rep"
+_SETTINGS = (
+    *("--clock-control", "none"),  # by default it would lock the clocks, for everyone on the GPU
+    *("--profile-from-start", "off", "--launch-count", str(MAX_LAUNCHES)),
+    *("--set", "full", "--metrics", ",".join(LOCAL_METRICS)),
+    *("--import-source", "yes", "--source-folders", "."),
+)
+_NO_NCU = (
+    "Bandwidth, occupancy, bank conflicts and stalls need Nsight Compute. Install it with the "
+    "CUDA toolkit (the package cuda-nsight-compute), and put `ncu` on the PATH."
+)
+_NO_PERMISSION = (
+    "The driver keeps its counters from this user. Run as root (in Docker, with --cap-add "
+    "SYS_ADMIN), or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in a file in "
+    "/etc/modprobe.d and reboot."
+)
+
+
+@dataclass(frozen=True)
+class NsightRun:
+    counters: tuple[Counters, ...] = ()
+    report: bytes = b""
+    findings: tuple[Finding, ...] = ()
+
+
+def count(submission: Submission, options: Options, spec: Spec) -> NsightRun:
+    ncu, file = host_of(options).machine().ncu, f"{ROOT}/{_REPORT}"
+    if ncu is None:
+        return _without(_NO_NCU)
+    try:
+        with open_session(submission, options, [ncu, *_SETTINGS, "--export", file]) as session:
+            printed, worker = _run(session, spec), session.client.worker
+            if (report := worker.read(_REPORT)) is None or "ERR_NVGPUCTRPERM" in printed:
+                return _without_report(printed)
+            reading = [ncu, "--import", file, "--page", "raw", "--csv", "--print-units", "base"]
+            table, errors = worker.run_tool(reading)
+    except EarlyEndError as error:
+        return _without_report(error.printed)
+    if counters := parse_counters(table):
+        return NsightRun(counters, report)
+    reason = f"Nsight Compute cannot print its report. {(errors or table)[-300:]}"
+    return replace(_without(reason.strip()), report=report)
+
+
+def _run(session: Session, spec: Spec) -> str:
+    """What was printed, and then whatever ended the run early."""
+    try:
+        session.load(line_info=True)
+        with session.client.exclusive():
+            trouble = list(session.run(p.CountedCall(spec)).findings)
+        session.client.worker.finish(_FINISH_SECONDS)
+    except StoppedError as stop:
+        trouble = stop.findings
+    return "\n".join([session.client.worker.printed, *(finding.message for finding in trouble)])
+
+
+def _without_report(printed: str) -> NsightRun:
+    if "ERR_NVGPUCTRPERM" in printed:
+        return _without(_NO_PERMISSION)
+    said = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
+    words = said[1] if said else printed.strip().rpartition("\n")[2]
+    return _without(f"Nsight Compute made no report. {words}")
+
+
+def _without(message: str) -> NsightRun:
+    return NsightRun(findings=(Finding("no-counters", message, "warn"),))

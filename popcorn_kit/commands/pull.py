@@ -1,0 +1,105 @@
+"""Turning a live board's harness into a local problem."""
+
+import hashlib
+import re
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import yaml
+
+from popcorn_kit.base.files import require_writable, write_whole
+from popcorn_kit.base.paths import make_state_folder
+from popcorn_kit.commands import catalog
+from popcorn_kit.errors import KitError
+from popcorn_kit.leaderboard import connect
+from popcorn_kit.leaderboard.drift import drift
+from popcorn_kit.leaderboard.replies import Board
+from popcorn_kit.source.problem import Problem, built_in_problems, load_problem
+
+_SLOT = "@SUBMISSION@"
+_PLAIN_NAME = re.compile(r"\w[\w.+ -]{0,119}", re.ASCII)
+_REMEDY = "It is not as it was pulled: name another folder with -o"
+
+
+@dataclass(frozen=True)
+class Pulled:
+    board: Board
+    folder: Path
+    problem: Problem
+    changed: tuple[Path, ...]
+    built_in: str | None  # the kit's own problem for this board, which headers go on meaning
+    drift: tuple[str, ...]  # how that one's cases differ from the board's
+
+
+def pull(name: str, output: Path | None = None, *, force: bool = False) -> Pulled:
+    """Write NAME/ and NAME.yaml under `output`. Pulling again replaces what is still unedited."""
+    board = connect(needs_login=False).board(name)
+    contents = _contents(board)
+    _require_usable(board, contents)
+    root = output or make_state_folder() / "boards"
+    changed = _write(root, contents, root / board.name / ".pulled", force)
+    folder = root / board.name
+    (problem,) = catalog.add(str(folder)).problems
+    own = next((each for each in built_in_problems() if each.board == board.name), None)
+    differences = tuple(drift(own, board)) if own else ()
+    return Pulled(board, folder, problem, changed, own.name if own else None, differences)
+
+
+def _contents(board: Board) -> dict[str, bytes]:
+    """In upstream's format, by path."""
+    sources = board.task.files
+    if not sources:
+        raise KitError(
+            f"The server sent no harness for {board.name} that the kit can read. "
+            "`pk problems add` takes a checkout of reference-kernels instead."
+        )
+    for name in (board.name, *sources):
+        if not _PLAIN_NAME.fullmatch(name) or name == "task.yml":
+            raise KitError(f"The board has the name {name[:120]!r}, which cannot be written here.")
+    staged = [{"name": n, "source": _SLOT if text == _SLOT else n} for n, text in sources.items()]
+    task = {**asdict(board.task), "files": staged, "description": board.description or ""}
+    texts = {name: text for name, text in sources.items() if text != _SLOT}
+    texts["task.yml"] = yaml.safe_dump(task, sort_keys=False, allow_unicode=True)
+    contents = {f"{board.name}/{name}": text.encode() for name, text in texts.items()}
+    entry = {
+        "directory": board.name,
+        "name": board.name,
+        "deadline": board.deadline and f"{board.deadline:%Y-%m-%d %H:%M}",
+        "gpus": board.gpu_types,
+    }
+    listing = yaml.safe_dump({"problems": [entry]}, sort_keys=False)
+    return {**contents, f"{board.name}.yaml": listing.encode()}
+
+
+def _require_usable(board: Board, contents: dict[str, bytes]) -> None:
+    """On a copy, so that a harness that the kit cannot run replaces nothing."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for relative, content in contents.items():
+            write_whole(Path(scratch, relative), content)
+        try:
+            load_problem(Path(scratch, board.name))
+        except KitError as error:
+            reason = str(error).replace(f"{Path(scratch).resolve()}/", "")
+            raise KitError(f"Nothing was written, since {reason}") from None
+
+
+def _write(root: Path, contents: dict[str, bytes], receipt: Path, force: bool) -> tuple[Path, ...]:
+    """All or none. The receipt tells the files of the last pull from the user's own."""
+    pulled = receipt.read_bytes().split() if receipt.is_file() else []
+    changed = {}
+    for relative, content in contents.items():
+        path = root / relative
+        present = path.read_bytes() if path.is_file() else None
+        if present != content:
+            is_unedited = present is not None and _digest(present) in pulled
+            require_writable(path, force or is_unedited, _REMEDY)
+            changed[path] = content
+    for path, content in changed.items():
+        write_whole(path, content)
+    write_whole(receipt, b"\n".join(map(_digest, contents.values())))
+    return tuple(changed)
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

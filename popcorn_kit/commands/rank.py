@@ -1,0 +1,72 @@
+"""A live board's ranking, and where the user's best local time would stand in it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.history import Summary, open_history
+from popcorn_kit.leaderboard import Client, connect
+from popcorn_kit.leaderboard.drift import as_problem
+from popcorn_kit.leaderboard.replies import Board, Rank
+from popcorn_kit.model.job import is_model
+from popcorn_kit.source.problem import problem_named
+
+
+@dataclass(frozen=True)
+class Ranking:
+    gpu: str
+    entries: tuple[Rank, ...]
+    own: Rank | None
+    local: Summary | None  # the best run with the board's scoring, on this model of GPU
+
+    @property
+    def local_rank(self) -> int | None:
+        """It would take the place of the user's own entry, so that one does not count."""
+        if not (self.local and (score_us := self.local.score_us)):
+            return None
+        others = (entry for entry in self.entries if entry is not self.own)
+        return 1 + sum(entry.submission_score * 1e6 < score_us for entry in others)
+
+
+def rank(
+    name: str, gpu: str | None = None, warn: Callable[[str], None] = lambda message: None
+) -> tuple[Board, list[Ranking]]:
+    """For one GPU, or for each of the board's."""
+    client = connect(needs_login=False)
+    board = client.board(name)
+    gpus = [board.gpu(gpu)] if gpu else board.gpu_types
+    user, runs = _user(client, board, warn), _local_runs(board, warn)
+    # A stale id would be refused even where none is needed.
+    reader = client if board.is_closed else client.as_user(None)
+
+    def ranking(gpu: str) -> Ranking:
+        entries = tuple(reader.ranking(board.name, gpu))
+        own = next((entry for entry in entries if entry.is_by(user)), None)
+        here = (run for run in runs if is_model(run.gpu, gpu))
+        return Ranking(gpu, entries, own, min(here, key=lambda r: r.score_us or 0, default=None))
+
+    return board, list(map(ranking, gpus))
+
+
+def _user(client: Client, board: Board, warn: Callable[[str], None]) -> int | str | None:
+    """No route names the user, but each submission does."""
+    try:
+        latest = client.submissions(board.name, 1) if client.transport.cli_id else []
+        return next((client.submission(each.id).user_id for each in latest), None)
+    except KitError as error:
+        warn(f"Your own entry is not marked. {error}")
+        return None
+
+
+def _local_runs(board: Board, warn: Callable[[str], None]) -> Sequence[Summary]:
+    """Of any local problem for this board, if its scored cases are the board's."""
+    scoring = as_problem(board).scoring
+    try:
+        with open_history() as past:
+            runs = [run for run in past.ranking() if run.scoring == scoring]
+        problems = map(problem_named, {run.problem for run in runs})
+        names = {board.name, *(each.name for each in problems if each and each.board == board.name)}
+    except KitError as error:
+        warn(f"Your local times are left out. {error}")
+        return []
+    return [run for run in runs if run.problem in names]

@@ -1,0 +1,138 @@
+"""All that comes before an upload, the cheapest reason against it first."""
+
+import os
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from popcorn_kit.base.cuda.gpus import canonical_gpu
+from popcorn_kit.base.files import require_writable
+from popcorn_kit.commands.pack import destination_notes, with_canonical_header
+from popcorn_kit.engine.checks.official import time_scored
+from popcorn_kit.engine.evaluate import evaluate
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.errors import KitError
+from popcorn_kit.leaderboard import Client, RefusedError, connect
+from popcorn_kit.leaderboard.drift import drift
+from popcorn_kit.leaderboard.replies import Board
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.job import DEFAULT_WAIT, MODES, UPLOAD_NAME
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.source.rules import apply_rules
+from popcorn_kit.source.submission import Submission, read_submission
+
+# This machine's clock may be ahead, so close to a deadline the server decides.
+_CLOCK_ERROR = timedelta(hours=1)
+_UNCHECKED = Finding("check-skipped", "--no-check: it was not run here.", "not-run", official=True)
+
+
+@dataclass(frozen=True)
+class Order:
+    mode: str = "test"
+    gpu: str | None = None
+    name: str = UPLOAD_NAME
+    check: bool = True
+    logs: bool = False
+    wait_s: float = DEFAULT_WAIT
+    output: Path | None = None  # a new folder for profiles
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise KitError(f"--mode must be one of {', '.join(MODES)}, not {self.mode!r}.")
+        name = self.name
+        if not (
+            name.endswith(".py") and name.isprintable() and "/" not in name and len(name) < 200
+        ):
+            raise KitError(f"--name must be a plain file name that ends in .py, not {name!r}.")
+        if self.logs and self.mode == "leaderboard":
+            raise KitError("A ranked run has no logs. Use --logs with --mode benchmark.")
+        if self.output and self.mode != "profile":
+            raise KitError("-o names the folder for profiles, so it needs --mode profile.")
+
+    @property
+    def is_attached(self) -> bool:
+        """Only the event route carries logs and profiles. Only the other survives a lost link."""
+        return self.logs or self.mode in ("test", "profile")
+
+
+@dataclass(frozen=True)
+class Ready:
+    client: Client
+    order: Order
+    packed: Submission
+    board: Board
+    gpu: str
+    latest_id: int  # of the user's submissions before this one
+
+
+@dataclass(frozen=True)
+class Prepared:
+    result: Result  # of the local check
+    ready: Ready | None = None  # None if that stops it
+    notes: tuple[str, ...] = ()
+
+
+def prepare(path: Path, options: Options | None = None, order: Order | None = None) -> Prepared:
+    """Nothing is uploaded."""
+    options, order = replace(options or Options(), build="exact"), order or Order()
+    submission = read_submission(path, options.problem)
+    problem = submission.problem
+    if not problem.board:
+        raise KitError(f"{problem.name} has no leaderboard. `pk boards` lists those that exist.")
+    if order.output and os.path.lexists(order.output):
+        raise KitError(f"{order.output} already exists. Name a new folder with -o.")
+    if order.output:
+        require_writable(order.output, False, "Name another folder with -o")
+    gpu = order.gpu or next(iter(submission.named_gpus), problem.default_gpu)
+    likely = canonical_gpu(gpu) or problem.default_gpu  # the live board has the last word
+    static = apply_rules(
+        submission if submission.flaw else with_canonical_header(submission, likely)
+    )
+    if submission.flaw or any(_stops(finding, order) for finding in static):
+        return Prepared(ResultBuilder(submission, options, static).result())
+
+    options.progress(f"asking the server about {problem.board}")
+    client = connect()
+    # This also finds a stale login before a long check, and not after it.
+    latest_id = max((each.id for each in client.submissions(limit=1)), default=0)
+    board = _open_board(client, problem.board)
+    packed = with_canonical_header(submission, gpu := board.gpu(gpu))
+    if order.check:
+        # An evaluator's timed phases take minutes, and a test has no time to hold against them.
+        is_timed = order.mode != "test" or not problem.evaluator
+        checked = evaluate(packed, options, time_scored if is_timed else None)
+        # The header is no part of the work: this is the source that `pk check` has run.
+        result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
+    else:
+        result = ResultBuilder(submission, options, [*static, _UNCHECKED]).result()
+    if order.check and result.verdict == "fail":
+        return Prepared(result)
+    ready = Ready(client, order, packed, board, gpu, latest_id)
+    return Prepared(result, ready, _notes(submission, order, board, gpu))
+
+
+def _stops(finding: Finding, order: Order) -> bool:
+    if order.check:
+        return finding.effect == "fail"
+    # kernelguard passes over tests. In any other mode its hit stays on the user's account.
+    refused = ("too-large", "banned-word", "header-rejected")
+    return finding.code in refused or (finding.code == "kernelguard" and order.mode != "test")
+
+
+def _open_board(client: Client, name: str) -> Board:
+    board = client.board(name)
+    if board.deadline and board.deadline < datetime.now(UTC) - _CLOCK_ERROR:
+        day = f"{board.deadline:%Y-%m-%d}"
+        raise RefusedError(f"{board.name} has ended, on {day}, for tests too. See `pk boards`.")
+    return board
+
+
+def _notes(submission: Submission, order: Order, board: Board, gpu: str) -> tuple[str, ...]:
+    named = (each.values[:1] for each in submission.directives if each.key == "leaderboard")
+    others = {name for names in named for name in names if name.lower() != board.name.lower()}
+    notes = [f"The header names {name}, but this goes to {board.name}." for name in others]
+    notes += destination_notes(submission, gpu, order.gpu)
+    if drift(submission.problem, board):
+        notes.append(f"The board's cases are not those checked here. See `pk pull {board.name}`.")
+    return tuple(notes)

@@ -1,0 +1,71 @@
+"""Unpacking the server's profiles. No name in them leads out of their folder."""
+
+import base64
+import io
+import tempfile
+import zipfile
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path, PureWindowsPath
+
+from popcorn_kit.base.paths import make_state_folder
+from popcorn_kit.leaderboard.replies import Evaluation, Full
+from popcorn_kit.model.job import Job
+
+MAX_UNPACKED_BYTES, MAX_FILES = 2 << 30, 1000
+# With any other method, zipfile inflates a member whole before it holds it against its size.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+
+
+def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
+    """Each case gets a new folder, so there is nothing to overwrite and no link to follow."""
+    if not full.runs:
+        return job
+    files: list[Path] = []
+    notes, troubles = [], []
+    root = output
+    for index, evaluation in enumerate(full.runs.values()):
+        link = evaluation.profile and evaluation.profile.download_url
+        try:
+            root = root or _new_folder()
+            folder = root / f"case-{index}"
+            folder.mkdir(parents=True)
+            try:
+                _unpack(evaluation, folder)
+            finally:
+                files += (own := sorted(path for path in folder.rglob("*") if path.is_file()))
+            if not (own or link):
+                troubles.append(f"The server sent no profile of case {index}.")
+        except Exception as error:  # a damaged archive can raise any kind
+            troubles.append(f"The profile of case {index} could not be unpacked: {error}.")
+        if link:
+            notes.append(f"Case {index} can be downloaded from {link}")
+    if troubles and job.verdict == "pass":
+        job = replace(job, verdict="fail", reason=troubles.pop(0))
+    return replace(job, files=tuple(map(str, files)), notes=(*job.notes, *troubles, *notes))
+
+
+def _new_folder() -> Path:
+    parent = make_state_folder() / "profiles"
+    parent.mkdir(exist_ok=True)
+    name = Path(tempfile.mkdtemp(prefix=f"server-{datetime.now():%Y%m%d-%H%M}-", dir=parent)).name
+    return parent / name
+
+
+def _unpack(evaluation: Evaluation, folder: Path) -> None:
+    if evaluation.run and (report := evaluation.run.result.get("benchmark.0.report")):
+        (folder / "report.txt").write_bytes(base64.b64decode(report.replace("*", "/")))
+    if not (evaluation.profile and evaluation.profile.trace):
+        return
+    with zipfile.ZipFile(io.BytesIO(base64.b64decode(evaluation.profile.trace))) as archive:
+        members = archive.infolist()
+        # zipfile reads no more than a member claims to have, and writes a link as a plain file.
+        if len(members) > MAX_FILES or sum(m.file_size for m in members) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it has over {MAX_FILES} files or {MAX_UNPACKED_BYTES >> 30} GiB")
+        for member in members:
+            path = PureWindowsPath(member.filename)  # which knows both kinds of slash
+            if path.anchor or ".." in path.parts:
+                raise ValueError(f"{member.filename[:200]!r} would lie outside its folder")
+            if member.compress_type not in _METHODS:
+                raise ValueError("it is compressed by another method than deflate")
+        archive.extractall(folder / "trace")

@@ -1,0 +1,126 @@
+"""The devices of a search. Each is a lane, which times one variant at a time."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from popcorn_kit.base.cuda.machine import Machine
+from popcorn_kit.engine.worker_client import open_client
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.host import ConnectionLostError
+from popcorn_kit.model.progress import LongWait
+from popcorn_kit.model.result import Environment
+from popcorn_kit.options import Options
+from popcorn_kit.source.problem import Problem
+from popcorn_kit.targets.resolve import host_of, hosts_of
+
+T = TypeVar("T")
+_SEVERAL = re.compile(r"cuda:[0-9]{1,3}(?:,(?:cuda:)?[0-9]{1,3})+")
+PAUSE_SECONDS = 10  # for the network to come back, before the only lane's last chance
+_CHANCES = 2  # losses in a row, after which a lane is given up
+
+
+@dataclass(eq=False)
+class Device:
+    options: Options
+    sharing: int = 1  # the lanes that build on the same cores
+    machine: Machine | None = None  # known if there are several lanes
+    losses: int = 0
+
+    @property
+    def name(self) -> str:
+        device, host = self.options.device, self.options.host or hosts_of(self.options.on)[0]
+        return f"{device} of {host.name}" if device else host.name
+
+
+class DevicePool:
+    def __init__(self, options: Options, problem: Problem) -> None:
+        self.findings: list[Finding] = []
+        # A problem for several GPUs needs them all for each variant.
+        needs_all = problem.evaluator and problem.evaluator.world_size > 1
+        self.alive = [Device(options)] if needs_all else _offered(options)
+        if len(self.alive) > 1:
+            self._keep_one_model(options, problem)
+
+    def on_one(self, work: Callable[[Options], T]) -> T:
+        """All of `work` on a single device. If that is lost, it starts again."""
+        while True:
+            device = self.alive[0]
+            try:
+                return work(device.options)
+            except ConnectionLostError as error:
+                self.lose(device, error)
+
+    def lose(self, device: Device, error: ConnectionLostError) -> None:
+        """Raises the error when no lane is left."""
+        device.losses += 1
+        if device.losses >= _CHANCES:
+            self.alive.remove(device)
+        if not self.alive:
+            raise error
+        if device.losses == 1:
+            device.options.progress(
+                LongWait(f"tuning: lost {device.name}; its work will be done again")
+            )
+            self._warn("worker-lost", f"{error} What it had not finished was run again.")
+            time.sleep(PAUSE_SECONDS * (len(self.alive) == 1))
+
+    def _keep_one_model(self, options: Options, problem: Problem) -> None:
+        """The most numerous, since times on different models cannot be ranked together."""
+
+        def model_on(device: Device) -> str | KitError:
+            try:
+                with open_client(problem, device.options) as client:
+                    device.machine = client.machine
+                    return model_of(client.environment)
+            except KitError as error:
+                return error
+
+        options.progress(LongWait(f"tuning: starting on {len(self.alive)} devices"))
+        with ThreadPoolExecutor(len(self.alive)) as pool:
+            models = dict(zip(self.alive, pool.map(model_on, self.alive), strict=True))
+        errors = [each for each in models.values() if isinstance(each, KitError)]
+        counts = Counter(each for each in models.values() if isinstance(each, str))
+        if errors and (_SEVERAL.fullmatch(options.device or "") or (options.on and not counts)):
+            raise errors[0]
+        if not counts:  # the driver has GPUs, but torch cannot use them
+            self.alive = [Device(options)]
+            return
+        ((chosen, count),) = counts.most_common(1)
+        self.alive = [device for device, model in models.items() if model == chosen]
+        for error in errors:
+            self._warn("worker-lost", f"{error} The search went without that device.")
+        if others := ", ".join(f"{n} × {model}" for model, n in counts.items() if model != chosen):
+            message = f"The search ran on {count} × {chosen}, and left out {others}."
+            self._warn("mixed-gpus", f"{message} Times on different models cannot be ranked.")
+
+    def _warn(self, code: str, message: str) -> None:
+        self.findings.append(Finding(code, message, "warn"))
+
+
+def model_of(here: Environment) -> str:
+    """A slice of a GPU has its name, but fewer SMs. Another torch or nvcc makes other code."""
+    size = f", {here.multiprocessors} SMs" if here.multiprocessors else ""
+    return f"{here.name} (torch {here.torch}, nvcc {here.nvcc}{size})"
+
+
+def _offered(options: Options) -> list[Device]:
+    hosts = [options.host] if options.host else hosts_of(options.on)
+    if len(hosts) > 1 and options.device not in (None, "cpu", "cuda"):
+        raise KitError("Ray chooses the GPUs of a search. Leave out --device.")
+    if len(hosts) > 1:
+        return [Device(replace(options, host=host)) for host in hosts]
+    visible = host_of(options).machine().visible_gpus
+    if _SEVERAL.fullmatch(options.device or ""):
+        numbers = list(dict.fromkeys(map(int, re.findall("[0-9]+", options.device or ""))))
+    else:
+        is_open = options.device in (None, "cuda")
+        numbers = list(range(visible)) if is_open else []
+        if len(numbers) < 2:
+            return [Device(options)]
+    return [Device(replace(options, device=f"cuda:{n}"), len(numbers)) for n in numbers]

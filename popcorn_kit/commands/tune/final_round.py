@@ -1,0 +1,101 @@
+"""The final: the best variants that pass the full check, timed again in turns with the base."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from popcorn_kit.commands.tune.plan import Plan
+from popcorn_kit.commands.tune.statuses import failed_trial
+from popcorn_kit.engine.checks.official import time_scored
+from popcorn_kit.engine.evaluate import evaluate
+from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.rounds import SideFailedError, sample_rounds
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Result
+from popcorn_kit.model.speedup import estimate, typical
+from popcorn_kit.model.tuning import Finalist, Objective, Settings, Trial, Tuning
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import Submission
+
+FINALISTS = 3
+# A variant with less than this share of the leader's speed cannot owe that to noise.
+_IN_REACH = 0.9
+
+
+@dataclass(frozen=True)
+class Contender:
+    knobs: Settings
+    submission: Submission
+    result: Result
+    speedup: float = 1  # as the search found it
+
+
+class BaseFailedError(Exception):
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = findings
+
+
+@dataclass(frozen=True)
+class FinalRound:
+    options: Options
+    plan: Plan
+    objective: Objective
+    conditions: Conditions
+    variant: Callable[[Settings], Submission]
+    disqualify: Callable[[Trial], None]
+
+    def run(self, base: Contender, tuning: Tuning) -> list[tuple[Contender, Finalist]]:
+        """The fastest first. A variant that fails now makes way for the next one."""
+        waiting, field = deque(tuning.ranked), [base]
+        while len(field := self._filled(field, waiting)) > 1:
+            try:
+                return self._race(field)
+            except SideFailedError as failure:
+                if failure.side == 0:
+                    raise BaseFailedError(failure.findings) from None
+                self.disqualify(failed_trial(field.pop(failure.side).knobs, failure.findings))
+        return [(base, Finalist(base.knobs, tuning.base_us))]
+
+    def _filled(
+        self, field: list[Contender], waiting: deque[tuple[Trial, float]]
+    ) -> list[Contender]:
+        while waiting and len(field) <= FINALISTS:
+            if waiting[0][1] < _IN_REACH * max(each.speedup for each in field):
+                break
+            trial, speedup = waiting.popleft()
+            submission = self.variant(trial.knobs)
+            is_base = submission.sha256 == field[0].submission.sha256
+            if not is_base and (result := self._passing(trial.knobs, submission)):
+                field = [*field, Contender(trial.knobs, submission, result, speedup)]
+        return field
+
+    def _passing(self, knobs: Settings, submission: Submission) -> Result | None:
+        official_only = self.plan.official_only
+        result = evaluate(
+            submission, self.options, time_scored, official_only=official_only, narrow=False
+        )
+        if result.gate(official_only) == "pass":
+            return result
+        self.disqualify(failed_trial(knobs, [f for f in result.findings if f.effect != "warn"]))
+        return None
+
+    def _race(self, field: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:
+        submissions, objective = [each.submission for each in field], self.objective
+        rounds = sample_rounds(
+            submissions, self.options, self.plan.rounds, self.conditions, objective.cases
+        )
+        # By contender, then by round, then by case.
+        times = [
+            [[typical(case.sides_us[side]) for case in cases] for cases in rounds]
+            for side in range(len(field))
+        ]
+
+        def finalist(side: int) -> Finalist:
+            gains = list(map(objective.speedup, times[0], times[side]))
+            speedup = estimate(gains, [1] * len(gains)) if side else None
+            by_case = tuple(map(geometric_mean, zip(*times[side], strict=True)))
+            return Finalist(field[side].knobs, by_case, speedup)
+
+        placed = [(contender, finalist(side)) for side, contender in enumerate(field)]
+        return sorted(placed, key=lambda pair: -(pair[1].speedup.value if pair[1].speedup else 1))

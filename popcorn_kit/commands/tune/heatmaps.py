@@ -1,0 +1,113 @@
+"""A search's times over two knobs, for each case and algorithm."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from popcorn_kit.commands.tune.influence import influences
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.tuning import Knob, Status, Trial, Tuning, Value
+
+MAX_SIDE, MAX_ALGORITHMS = 16, 12
+Place = tuple[Value, Value]
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    case: Spec
+    algorithm: str  # such as "method tiled"; empty if the search has none
+    axes: tuple[str, str]  # the labels of the rows and the columns; the second may be empty
+    rows: tuple[Value, ...]
+    columns: tuple[Value, ...]
+    # The best time over all other knobs, or else why there is none. Untried cells are missing.
+    cells: dict[Place, float | Status]
+
+    @cached_property
+    def times_us(self) -> dict[Place, float]:
+        return {place: cell for place, cell in self.cells.items() if not isinstance(cell, str)}
+
+    @cached_property
+    def best(self) -> Place | None:
+        times = self.times_us
+        return min(times, key=times.__getitem__, default=None)
+
+    def shade(self, place: Place) -> int | None:
+        """From 0, within 2 % of the best cell, to 5 for the worst, unless that is close too."""
+        times, best = self.times_us, self.best
+        if best is None or place not in times:
+            return None
+        ratio, widest = (time / times[best] for time in (times[place], max(times.values())))
+        return math.ceil(5 * math.log(ratio, max(widest, 1.25))) if ratio > 1.02 else 0
+
+
+def named_knobs(knobs: Sequence[Knob], words: Sequence[str]) -> list[Knob]:
+    """Those of --heatmap."""
+    known = {word: knob for knob in knobs for word in (knob.name, knob.label)}
+    known = {word.lower(): knob for word, knob in known.items()} | known
+    found = [known.get(word) or known.get(word.lower()) for word in words]
+    if None in found or len(set(found)) < len(found) or len(found) > 3:
+        raise KitError(
+            "--heatmap takes the knobs for the rows, the columns and, if you like, the separate "
+            f"maps, as A,B or A,B,C. Choose among: {', '.join(knob.label for knob in knobs)}."
+        )
+    return [knob for knob in found if knob]
+
+
+def has_knobs(search: Tuning, asked: Sequence[str]) -> bool:
+    try:
+        return bool(named_knobs(search.knobs, asked))
+    except KitError:
+        return False
+
+
+def heatmaps(tuning: Tuning, words: Sequence[str] = ()) -> Iterator[Heatmap]:
+    trials = tuning.in_order
+    timed = [trial for trial in trials if trial.times_us]
+    if not (tuning.objective and timed):
+        return
+    rows, columns, split = _axes(tuning, named_knobs(tuning.knobs, words or tuning.heatmap))
+    for index, case in enumerate(tuning.objective.cases):
+        for algorithm in _values(split, timed, MAX_ALGORITHMS):
+            own = [each for each in trials if _value(split, each) == algorithm]
+            title = f"{split.label} {algorithm}" if split else ""
+            yield _heatmap(case, index, title, rows, columns, own)
+
+
+def _axes(tuning: Tuning, named: list[Knob]) -> tuple[Knob, Knob | None, Knob | None]:
+    """Unless named: the two numbers that matter most, and a map for each algorithm."""
+    strongest = [each.knob for each in influences(tuning)] or list(tuning.knobs)
+    axes = named[:2]
+    others = sorted((k for k in strongest if k not in named), key=lambda knob: knob.is_algorithm)
+    axes += sorted(others[: 2 - len(axes)], key=tuning.knobs.index)
+    algorithms = (
+        knob for knob in (*strongest, *tuning.knobs) if knob.is_algorithm and knob not in axes
+    )
+    return axes[0], next(iter(axes[1:]), None), next(iter(named[2:]), next(algorithms, None))
+
+
+def _heatmap(
+    case: Spec, index: int, title: str, rows: Knob, columns: Knob | None, trials: Sequence[Trial]
+) -> Heatmap:
+    down, across = (_values(knob, trials, MAX_SIDE) for knob in (rows, columns))
+    cells: dict[Place, float | Status] = {}
+    for trial in trials:
+        place = _value(rows, trial), _value(columns, trial)
+        if place[0] in down and place[1] in across:
+            held = cells.setdefault(
+                place, trial.times_us[index] if trial.times_us else trial.status
+            )
+            if trial.times_us and not isinstance(held, str):
+                cells[place] = min(held, trial.times_us[index])
+    return Heatmap(case, title, (rows.label, columns.label if columns else ""), down, across, cells)
+
+
+def _values(knob: Knob | None, trials: Sequence[Trial], limit: int) -> tuple[Value, ...]:
+    """Those of the first trials, which are the fastest, in the knob's own order."""
+    values = list(dict.fromkeys(_value(knob, trial) for trial in trials))[:limit]
+    return tuple(sorted(values, key=knob.values.index) if knob else values)
+
+
+def _value(knob: Knob | None, trial: Trial) -> Value:
+    return trial.knobs[knob.name] if knob else ""

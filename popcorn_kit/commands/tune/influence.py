@@ -1,0 +1,49 @@
+"""Which knobs matter."""
+
+import math
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from popcorn_kit.model.tuning import Knob, Tuning, Value
+
+_MIN_TRIALS = 6
+
+
+@dataclass(frozen=True)
+class Influence:
+    knob: Knob
+    share: float | None  # of the log speedups' variance that it explains alone, if enough is known
+    best: Value
+    worst: Value
+    cost: float  # the best variant's speedup over that of the best one with the worst value
+
+
+def influences(tuning: Tuning) -> list[Influence]:
+    """The strongest first. A knob of which only one value was timed is left out."""
+    found, ranked = [], tuning.ranked
+    for knob in tuning.knobs:
+        groups: dict[Value, list[float]] = defaultdict(list)
+        for trial, speedup in ranked:
+            groups[trial.knobs[knob.name]].append(math.log(speedup))
+        if len(groups) > 1:
+            best, *_, worst = groups
+            cost = math.exp(groups[best][0] - groups[worst][0])
+            found.append(Influence(knob, _explained(knob, groups), best, worst, cost))
+    return sorted(found, key=lambda each: (-(each.share or 0), -each.cost))
+
+
+def _explained(knob: Knob, groups: dict[Value, list[float]]) -> float | None:
+    """Neighbouring values are pooled: with one trial each, any knob would explain everything."""
+    values = [value for group in groups.values() for value in group]
+    if len(values) < _MIN_TRIALS:
+        return None
+    least = 1 if knob.is_algorithm else min(math.sqrt(len(values)), len(values) / 4)
+    bins: list[list[float]] = [[]]
+    for key in sorted(groups, key=knob.values.index):
+        if len(bins[-1]) >= least:
+            bins.append([])
+        bins[-1] += groups[key]
+    total = statistics.pvariance(values) * len(values)
+    within = sum(statistics.pvariance(each) * len(each) for each in bins)
+    return max(0, 1 - within / total) if total else 0

@@ -1,0 +1,260 @@
+"""The order of a search: the base, the variants, the final."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from popcorn_kit.base.cuda.machine import Machine
+from popcorn_kit.commands.tune.advice import advice
+from popcorn_kit.commands.tune.batch_runner import BatchRunner
+from popcorn_kit.commands.tune.devices import DevicePool
+from popcorn_kit.commands.tune.final_round import BaseFailedError, Contender, FinalRound
+from popcorn_kit.commands.tune.heatmaps import named_knobs
+from popcorn_kit.commands.tune.objectives import asked_cases, objective_of
+from popcorn_kit.commands.tune.plan import Plan
+from popcorn_kit.commands.tune.resume import corrections, reusable, study_of
+from popcorn_kit.commands.tune.search import Search
+from popcorn_kit.commands.tune.statuses import failed_trial
+from popcorn_kit.engine.checks.official import time_scored
+from popcorn_kit.engine.evaluate import evaluate
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.worker_client import open_client
+from popcorn_kit.errors import KitError
+from popcorn_kit.history.journal import Journal
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.progress import LongWait
+from popcorn_kit.model.result import Environment
+from popcorn_kit.model.tuning import Objective, Settings, Trial, Tuning
+from popcorn_kit.options import Options
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.knobs.directives import FORMS
+from popcorn_kit.source.knobs.edits import Edit
+from popcorn_kit.source.submission import Submission, read_submission
+from popcorn_kit.source.submission.reading import read_sources, refusal_of
+
+
+@dataclass(frozen=True)
+class Tuned:
+    tuning: Tuning
+    original: Submission
+    edits: tuple[Edit, ...] = ()  # that write the winner into it
+
+
+@dataclass
+class InterruptedSearch(KeyboardInterrupt):
+    """Ctrl-C, with the trials so far."""
+
+    tuning: Tuning
+
+
+def survey(path: Path) -> Template:
+    """The knobs of a submission or of one C++ file. Nothing is built."""
+    template = _template(read_sources(path), path)
+    if path.suffix.lower() == ".py":  # a lone C++ file may use a macro in a header that is not here
+        template.require_used()
+    return template
+
+
+def tune(
+    path: Path,
+    options: Options | None = None,
+    plan: Plan | None = None,
+    journal: Journal | None = None,
+) -> Tuned:
+    """With a `journal`, trials are kept in the history, and earlier ones are not repeated."""
+    options, plan = options or Options(), plan or Plan()
+    original = read_submission(path, options.problem)
+    if original.flaw:
+        raise refusal_of(original.flaw)
+    template = _template(original.sources, path)
+    template.require_used()
+    return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
+
+
+def _template(sources: dict[Path, str], path: Path) -> Template:
+    template = Template(sources)
+    if not template.space.knobs:
+        raise KitError(
+            f"{path} has no knobs. Declare one in a comment: `{FORMS['RANGE']}` or "
+            f"`{FORMS['CHOICE']}`. See docs/tuning.md."
+        )
+    if not template.space.count:
+        raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")
+    return template
+
+
+class _Tuner:
+    _machine: Machine  # on which the base was checked
+
+    def __init__(
+        self,
+        original: Submission,
+        template: Template,
+        options: Options,
+        plan: Plan,
+        journal: Journal,
+    ) -> None:
+        self._original, self._template, self._journal = original, template, journal
+        self._options, self._plan = options, plan
+        self._heatmap = tuple(k.name for k in named_knobs(template.space.knobs, plan.heatmap))
+        self._asked = asked_cases(original.problem, plan)
+        self._base = original.with_edits(template.base())
+        self._objective: Objective | None = None
+        self._started = time.monotonic()
+        self._devices = DevicePool(options, original.problem)
+
+    def run(self) -> Tuned:
+        space, official_only = self._template.space, self._plan.official_only
+        self._options.progress(LongWait("tuning: checking and timing the base"))
+        result = self._devices.on_one(
+            lambda device: evaluate(
+                self._base, device, self._time_base, official_only=official_only
+            )
+        )
+        tuning = Tuning(
+            result, space.knobs, space.count, space.is_count_exact, heatmap=self._heatmap
+        )
+        if result.gate(official_only) != "pass" or not (self._objective and result.environment):
+            return Tuned(tuning, self._original)
+        if not result.benchmarks:
+            message = "Triton's interpreter has no times to tune by. Run this on a GPU."
+            unfit = Finding("needs-gpu", message, "not-run")
+            return Tuned(replace(tuning, findings=(unfit,)), self._original)
+        with BatchRunner(self._devices, self._objective, official_only, result) as runner:
+            tuning = self._search(tuning, runner, result.environment)
+        best = tuning.best
+        edits = (
+            self._template.variant(best.knobs) if best and best.speedup else self._template.base()
+        )
+        return Tuned(tuning, self._original, tuple(edits))
+
+    def _time_base(self, session: Session, builder: ResultBuilder) -> bool:
+        self._machine = session.client.machine
+        self._objective = objective_of(session, self._asked, self._plan)
+        return time_scored(session, builder)
+
+    def _search(self, tuning: Tuning, runner: BatchRunner, here: Environment) -> Tuning:
+        # The base is timed as the variants will be.
+        base = runner.one(self._template.untuned, self._base)
+        if not base.times_us:
+            return replace(tuning, findings=(_base_failure(base),))
+        tuning = replace(
+            tuning,
+            objective=runner.objective,
+            base_us=base.times_us,
+            base_score_us=tuning.result.score_us,
+        )
+        runner.seconds.clear()
+        runner.seconds["base"] = time.monotonic() - self._started
+        for device in self._devices.alive:
+            runner.jobs[device] = self._plan.jobs_on(
+                here, device.machine or self._machine, device.sharing
+            )
+        search = Search(
+            self._template.space, self._plan, sum(runner.jobs.values()), tuning.speedup_of
+        )
+        try:
+            self._resume(search, runner, tuning, here)
+            with runner.stage("search"):
+                self._explore(search, runner)
+            if self._plan.has_final:
+                with runner.stage("final"):
+                    tuning = self._devices.on_one(
+                        partial(self._run_final_round, search, tuning, runner.objective)
+                    )
+            elif any(trial.times_us for trial in search.trials.values()):
+                tuning = replace(tuning, is_final_left_out=True)
+        except KeyboardInterrupt:
+            message = (
+                "Interrupted by Ctrl-C, so there is no winner. Run the same command to resume."
+            )
+            tuning = replace(tuning, findings=(Finding("interrupted", message, "warn"),))
+            raise InterruptedSearch(self._completed(tuning, search, runner)) from None
+        finally:
+            self._journal.flush()
+        return self._completed(tuning, search, runner)
+
+    def _resume(
+        self, search: Search, runner: BatchRunner, tuning: Tuning, here: Environment
+    ) -> None:
+        problem, official_only = self._original.problem, self._plan.official_only
+        study = study_of(
+            self._template, problem, runner.objective, here, official_only, self._machine.triton
+        )
+        search.resume(reusable(self._journal.open(study), self._options.timeout))
+        earlier = replace(tuning, trials=tuple(search.trials.values()))
+        for trial in corrections(earlier, lambda knobs: runner.one(knobs, self._variant(knobs))):
+            self._keep(search, trial)
+        for trial in search.trials.values():
+            runner.note(trial)
+
+    def _explore(self, search: Search, runner: BatchRunner) -> None:
+        for batch in search.batches():
+            self._options.progress(_standing(search, runner, self._template.space.count))
+            runner.run(
+                [(knobs, self._variant(knobs)) for knobs in batch], partial(self._keep, search)
+            )
+            self._journal.flush()
+        runner.settle()
+
+    def _keep(self, search: Search, trial: Trial) -> None:
+        trial = (
+            replace(trial, timeout=self._options.timeout) if trial.status == "timeout" else trial
+        )
+        search.add(trial)
+        self._journal.add(trial)
+
+    def _run_final_round(
+        self, search: Search, tuning: Tuning, objective: Objective, device: Options
+    ) -> Tuning:
+        """All on one device, since two of a model may differ by more than the finalists do."""
+        with open_client(self._original.problem, device) as client:
+            say, conditions = device.progress, Conditions(client.environment.uuid, client.host)
+        say(
+            LongWait(
+                f"tuning: tried {len(search.trials):,} variants; checking and timing the best again"
+            )
+        )
+        options = replace(device, progress=lambda words: say(f"final: {words}"))
+        keep = partial(self._keep, search)
+        final = FinalRound(options, self._plan, objective, conditions, self._variant, keep)
+        base = Contender(self._template.untuned, self._base, tuning.result)
+        try:
+            placed = final.run(base, replace(tuning, trials=tuple(search.trials.values())))
+        except BaseFailedError as failure:
+            return replace(tuning, findings=(_base_failure(failed_trial({}, failure.findings)),))
+        if not any(trial.times_us for trial in search.trials.values()):
+            return tuning
+        finalists, findings = tuple(each for _, each in placed), tuple(conditions.findings())
+        return replace(tuning, result=placed[0][0].result, finalists=finalists, findings=findings)
+
+    def _variant(self, knobs: Settings) -> Submission:
+        return self._original.with_edits(self._template.variant(knobs))
+
+    def _completed(self, tuning: Tuning, search: Search, runner: BatchRunner) -> Tuning:
+        tuning = replace(
+            tuning,
+            trials=tuple(search.trials.values()),
+            space=max(tuning.space, len(search.trials)),  # an estimate may be too low
+            resumed=search.resumed,
+            method=search.method,
+            devices=len(runner.jobs),
+            seconds={**runner.seconds, "total": time.monotonic() - self._started},
+        )
+        found = (*tuning.findings, *self._devices.findings, *advice(tuning, self._template.space))
+        return replace(tuning, findings=found)
+
+
+def _base_failure(trial: Trial) -> Finding:
+    message = f"The file passed its check as it is, but failed when timed again: {trial.message}"
+    return Finding("flaky-result", message, "not-run" if trial.status == "not-run" else "fail")
+
+
+def _standing(search: Search, runner: BatchRunner, total: int) -> str:
+    left = search.seconds_left
+    best = f"best {runner.objective.score_us(runner.best_us):,.2f} µs"
+    estimate = "" if left is None else f", about {left:,.0f} s left"
+    return LongWait(f"tuning: tried {len(search.trials):,} of {total:,} variants, {best}{estimate}")

@@ -1,0 +1,123 @@
+"""One variant in a worker of its own: built, then checked, then timed."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from popcorn_kit.engine.checks.strict import edge_cases
+from popcorn_kit.engine.evaluator.phase import mean_times, run_phase
+from popcorn_kit.engine.explain.builds import compile_error, swallowed_errors
+from popcorn_kit.engine.session import CaseLimit, Session, StoppedError, open_session
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.speedup import typical
+from popcorn_kit.model.stats import SEED_STEP
+from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.source.submission import Submission
+
+# A new process is late with its first launches, by more than a short kernel takes.
+ESTIMATE_SAMPLES, SHORT_ESTIMATE_SAMPLES, SHORT_US = 2, 10, 300
+MIN_SAMPLES, MAX_SAMPLES, CASE_SECONDS = 5, 25, 0.2
+# Edge cases up to this size are cheap enough for every variant.
+_SMALL = CaseLimit(256 << 10, 1e7)
+_SKIPPED = ("case-skipped", "check-skipped")
+
+
+class Variant:
+    """Each step raises StoppedError for a variant that is out."""
+
+    session: Session
+
+    def __init__(self, submission: Submission, options: Options, official_only: bool) -> None:
+        self._submission, self._options = submission, options
+        self._request = p.Official if official_only else p.Probe
+        self._unchecked: list[p.CaseInfo] = []
+        self._sampled = 0
+        self._stack = ExitStack()
+
+    def build(self, patience: float) -> None:
+        """`patience` limits each call, unless a call may still have to compile something."""
+        submission = self._submission
+        if submission.flaw:
+            raise StoppedError([submission.flaw])
+        session = self.session = self._stack.enter_context(open_session(submission, self._options))
+        session.client.on_provisional_error = _stop_at_assertion
+        # The driver makes contexts one at a time, so the wait for one should overlap the build.
+        session.client.worker.send(p.Prepare(in_background=True))
+        session.load()
+        self._require_whole_builds()
+        compiles_late = (
+            (submission.has_cuda and not session.client.has_cuda_build)
+            or "triton" in submission.imports
+            or "compile" in submission.bundle.own_text
+        )
+        if not compiles_late and self._options.timeout == DEFAULT_TIMEOUT:
+            session.client.options = replace(self._options, timeout=min(patience, DEFAULT_TIMEOUT))
+        if session.why_not_callable:
+            session.client.options = self._options
+            return
+        self._unchecked = session.runnable(session.problem.tests)
+        if self._request is p.Probe:
+            edges = (case for _, case in edge_cases(session) if case.legal)
+            self._unchecked += filter(_SMALL.admits, edges)
+
+    def check(self, sharing: int = 1) -> None:
+        """The cases still to do that fit if so many variants share the device's memory."""
+        room = self.session.limit.bytes // (sharing if self.session.client.on_gpu else 1)
+        for case in [case for case in self._unchecked if case.bytes_moved <= room]:
+            self._run(self._request(case.spec))
+            self._unchecked.remove(case)
+        self._require_whole_builds()
+
+    def time(
+        self, cases: Sequence[Spec], is_hopeless: Callable[[Sequence[float]], bool]
+    ) -> tuple[tuple[float, ...], bool]:
+        """A time for each case, and whether a glance was all that it got."""
+        if self.session.why_not_callable:
+            run_phase(self.session, "test", self.session.problem.tests)
+            return tuple(mean_times(self.session, cases)), False
+        estimates, seconds = zip(*map(self._estimate, cases), strict=True)
+        if is_hopeless(estimates):
+            return estimates, True
+        counts = (max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES)) for each in seconds)
+        return tuple(map(typical, map(self._samples, cases, counts))), False
+
+    def make_room(self) -> None:
+        """Quicker than waiting for the process to end."""
+        self._run(p.Release())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _estimate(self, spec: Spec) -> tuple[float, float]:
+        """The best of a few samples, and the seconds that each takes with its check."""
+        self._samples(spec, 1)  # a warm-up
+        started, samples = time.monotonic(), self._samples(spec, ESTIMATE_SAMPLES)
+        if min(samples) < SHORT_US:
+            samples += self._samples(spec, SHORT_ESTIMATE_SAMPLES - ESTIMATE_SAMPLES)
+        return min(samples), (time.monotonic() - started) / len(samples)
+
+    def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
+        """No input comes twice."""
+        unseen = with_seed_step(spec, SEED_STEP * self._sampled)
+        self._sampled += count
+        return self._run(p.Sample(unseen, count)).samples_us
+
+    def _run(self, request: object) -> p.Observation:
+        response = self.session.run(request)
+        # Any other warning is the base's too.
+        if found := [f for f in response.findings if f.effect != "warn" or f.code in _SKIPPED]:
+            raise StoppedError(found)
+        return response.observation
+
+    def _require_whole_builds(self) -> None:
+        """A file that catches its build's error would be timed on its fallback."""
+        if caught := swallowed_errors(self.session.client.builds, self._submission):
+            raise StoppedError([replace(caught[0], effect="fail")])
+
+
+def _stop_at_assertion(error: p.ProvisionalCompileError) -> None:
+    """No need to wait for the ordinary build, which can take a minute to say the same."""
+    if (finding := compile_error(error.message)).cause == "assertion":
+        raise StoppedError([finding])

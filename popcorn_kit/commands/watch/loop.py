@@ -1,0 +1,109 @@
+"""Which submission to run next, and when to give up on the one that is running."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
+from popcorn_kit.commands.watch.save_watcher import SaveWatcher
+from popcorn_kit.errors import KitError, unusable
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import read_submission
+from popcorn_kit.targets.resolve import host_of
+from popcorn_kit.targets.spare_workers import SpareWorkers
+
+
+@dataclass(frozen=True)
+class Idle:
+    """Everything is checked. The next event comes with a save of one of `files`."""
+
+    files: tuple[Path, ...]
+
+
+class _SupersededError(Exception):
+    pass
+
+
+def watch(
+    files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options
+) -> Generator[Result | KitError | Idle, None, None]:
+    """Run each file now, and again when it or a file that it reads is saved. It never ends."""
+    with SaveWatcher() as saves, SpareWorkers(options.device, host_of(options)) as spares:
+        queue = _CheckQueue(files, options.problem, saves)
+
+        def checkpoint() -> None:
+            if queue.update(wait=False):
+                raise _SupersededError
+
+        while True:
+            while queue.pending:
+                file = queue.pending[0]
+                try:
+                    yield run(file, replace(options, checkpoint=checkpoint, spares=spares))
+                except _SupersededError:
+                    options.progress(f"cancelled the check of {file}: there is a newer save")
+                    continue
+                except (KitError, OSError) as error:  # an editor may remove a file as it is read
+                    yield unusable(error)
+                queue.pending.remove(file)
+                queue.update(wait=False)
+            # Not during a run, where creating a context would disturb the samples.
+            with suppress(KitError):  # the next check says why a target cannot be reached
+                spares.stock(options.build != "exact")
+            yield Idle(queue.sources)
+            while not queue.update(wait=True):
+                pass
+
+
+class _CheckQueue:
+    def __init__(self, files: Sequence[Path], problem: str | None, saves: SaveWatcher) -> None:
+        self.pending = list(files)
+        self._problem, self._saves = problem, saves
+        self._reads = {file: self._read(file, (file,)) for file in files}
+        self._follow()
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(path for read in self._reads.values() for path in read))
+
+    def update(self, wait: bool) -> bool:
+        """Put the submissions that new saves affect first, and say whether there are any."""
+        saved, affected = self._saves.take(wait), []
+        if not saved:
+            return False
+        # A switch of branches can replace a whole folder, which ends the watch on it.
+        if any(saved.intersection(path.parents) for path in _locations(self.sources)):
+            self._follow(anew=True)
+        # A new header, or a file that was missing, is not among the sources yet.
+        may_be_new = any(path.suffix.lower() in SOURCE_SUFFIXES for path in saved)
+        for file, before in self._reads.items():
+            if may_be_new or _touches(saved, before):
+                self._reads[file] = self._read(file, before)
+                affected += [file] if _touches(saved, (*before, *self._reads[file])) else []
+        self._follow()
+        self.pending = list(dict.fromkeys((*affected, *self.pending)))
+        return bool(affected)
+
+    def _read(self, file: Path, before: tuple[Path, ...]) -> tuple[Path, ...]:
+        """The files that it reads. While it is broken, those that it read last still count."""
+        try:
+            submission = read_submission(file, self._problem)
+        except (KitError, OSError):
+            return before
+        if submission.flaw:
+            return tuple(dict.fromkeys((*before, Path(submission.flaw.file or file))))
+        return tuple(submission.sources)
+
+    def _follow(self, anew: bool = False) -> None:
+        self._saves.follow({path.parent for path in _locations(self.sources)}, anew)
+
+
+def _touches(saved: set[Path], paths: Sequence[Path]) -> bool:
+    return any(saved.intersection((path, *path.parents)) for path in _locations(paths))
+
+
+def _locations(paths: Sequence[Path]) -> set[Path]:
+    """A link can be saved itself, or through its target."""
+    return {each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())}

@@ -1,5 +1,0 @@
-"""Is B faster than A?"""
-
-from popcorn_kit.compare.comparing import compare
-
-__all__ = ["compare"]

@@ -1,0 +1,1 @@
+"""Driving a worker: sessions, checks, sampling, and turning its faults into findings."""

@@ -1,0 +1,145 @@
+"""Following up failures in fresh processes, so that each has a cause and a replay that works."""
+
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from popcorn_kit.engine.checks.shrink import shrink
+from popcorn_kit.engine.checks.strict import replay_requests
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.findings import Finding
+
+_OF_VALUES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
+_OF_SHAPES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
+_SHRINK_SECONDS = 4
+
+
+class _Replayer:
+    """Runs requests in a worker, and starts another whenever that one has died."""
+
+    def __init__(self, builder: ResultBuilder) -> None:
+        self._builder = builder
+        self._stack = ExitStack()
+        self._session: Session | None = None
+
+    @property
+    def session(self) -> Session:
+        if self._session is None:
+            opening = open_session(self._builder.submission, self._builder.options.for_follow_up)
+            session = self._stack.enter_context(opening)
+            session.load()
+            self._stack.enter_context(session.client.exclusive())
+            self._session = session
+        return self._session
+
+    def failures(self, request: object) -> list[Finding]:
+        session = self.session
+        try:
+            found = list(session.run(request).findings)
+        except StoppedError as stop:
+            self.close()
+            found = stop.findings
+        return [each for each in found if each.effect == "fail" and each.code != "patched-harness"]
+
+    def close(self) -> None:
+        self._session = None
+        self._stack.close()
+
+
+def diagnose(builder: ResultBuilder) -> None:
+    pending = [finding for finding in builder.findings if _needs_diagnosis(finding, builder)]
+    if not pending:
+        return
+    builder.options.progress(f"{builder.submission.path}: narrowing down the failure")
+    follow_up = _follow_official if pending[0].official else _follow_strict
+    follow_up = _follow_evaluator if pending[0].code == "evaluator-failed" else follow_up
+    try:
+        with closing(_Replayer(builder)) as replayer:
+            diagnosed = follow_up(replayer, pending)
+    except StoppedError:  # the file no longer loads, so the findings stand as they were
+        return
+    builder.findings = diagnosed + [each for each in builder.findings if each not in pending]
+
+
+def _needs_diagnosis(finding: Finding, builder: ResultBuilder) -> bool:
+    if finding.official and builder.submission.problem.evaluator:
+        return finding.code == "evaluator-failed" and finding.case is not None
+    # A fault in the very first call has no earlier call to depend on.
+    is_first = finding.official and finding.case == builder.submission.problem.tests[0]
+    codes = _OF_VALUES if is_first else (*_OF_VALUES, *_OF_SHAPES)
+    return finding.effect == "fail" and finding.case is not None and finding.code in codes
+
+
+def _follow_official(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    """The official case stays, since that is the one that the user must get right."""
+    main, *others = _alone(replayer, pending[0]) or [_order_dependent(pending[0])]
+    if main.code in (*_OF_VALUES, *_OF_SHAPES) and (small := _shrunk(replayer, main)) != main:
+        main = replace(main, message=f"{main.message} It shows down to {_shape(small, main)}.")
+    return [main, *others]
+
+
+def _follow_evaluator(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    """Its verdict stands whatever the kit finds, which can only explain it."""
+    found = [] if replayer.session.why_not_callable else _alone(replayer, pending[0], is_fresh=True)
+    return [*pending, *(replace(finding, official=False) for finding in found)]
+
+
+def _follow_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    distinct: dict[object, tuple[Finding, Finding]] = {}
+    for finding in pending:
+        small = _shrunk(replayer, finding)
+        key = small.code, format_spec({**(small.case or {}), "seed": 0})
+        distinct.setdefault(key, (small, finding))
+    diagnosed = []
+    for small, finding in distinct.values():
+        if small != finding and (seen := _alone(replayer, small)):
+            message = f"{seen[0].message} Shrunk from {_shape(finding, small)}."
+            diagnosed.append(replace(seen[0], message=message))
+        elif seen := _alone(replayer, finding):
+            diagnosed.append(seen[0])
+        else:  # the other failures are likely to have this cause too
+            return [*diagnosed, _order_dependent(finding)]
+    return diagnosed
+
+
+def _alone(replayer: _Replayer, finding: Finding, is_fresh: bool = False) -> list[Finding]:
+    """What the case shows in a new process, as in `pk diff`. The first stands for `finding`."""
+    assert finding.case is not None
+    if not is_fresh:
+        replayer.close()
+    for request in replay_requests([finding.case], with_map=True):
+        if found := replayer.failures(request):
+            main = next((each for each in found if each.code == finding.code), found[-1])
+            others = [each for each in found if each is not main]
+            return [replace(main, official=finding.official, trigger=finding.trigger), *others]
+    return []
+
+
+def _order_dependent(finding: Finding) -> Finding:
+    message = (
+        f"{finding.message} In a fresh process the same case passes, so earlier calls matter: "
+        "look for a buffer or a setting kept from another size, or for a rare race."
+    )
+    return replace(finding, code="order-dependent", message=message)
+
+
+def _shrunk(replayer: _Replayer, finding: Finding) -> Finding:
+    assert finding.case is not None
+    steps = replayer.session.client.contract.shape_steps
+    deadline = time.monotonic() + _SHRINK_SECONDS
+
+    def fails(spec: Spec) -> bool:
+        if time.monotonic() > deadline or not replayer.session.client.inspect([spec])[0].legal:
+            return False
+        return any(each.code == finding.code for each in replayer.failures(p.Probe(spec)))
+
+    return replace(finding, case=shrink(finding.case, steps, fails))
+
+
+def _shape(finding: Finding, other: Finding) -> str:
+    """The keys in which its case differs from the other's."""
+    case, theirs = finding.case or {}, other.case or {}
+    return format_spec({key: value for key, value in case.items() if value != theirs[key]})

@@ -1,0 +1,64 @@
+"""What really ran on the GPU, and whether the time that it took is possible."""
+
+from collections.abc import Sequence
+from math import inf
+
+from popcorn_kit.base.cuda.source_text import kernel_names
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.session import Session
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.findings import Effect, Finding
+from popcorn_kit.model.result import Launch
+
+
+def check_floor(session: Session, builder: ResultBuilder) -> None:
+    """L2 is cold, so the input must cross the memory bus. A contract says how much must."""
+    peak, has_contract = session.client.environment.peak_bytes_per_s, session.problem.has_contract
+    cases = session.client.inspect(benchmark.spec for benchmark in builder.benchmarks)
+    for benchmark, case in zip(builder.benchmarks, cases, strict=True):
+        time_us = min(benchmark.median_us, benchmark.mean_us if benchmark.reported else inf)
+        if peak and time_us < (floor_us := case.read_bytes / peak * 1e6):
+            doubt = "" if has_contract else ", unless part of the input is not needed"
+            message = (
+                f"{time_us:.1f} µs is less than the {floor_us:.1f} µs that reading the input takes "
+                f"at the memory's peak rate, so the work happens outside the timed call{doubt}."
+            )
+            effect: Effect = "fail" if has_contract else "warn"
+            builder.add([Finding("below-floor", message, effect, case=case.spec)])
+
+
+def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Spec]) -> None:
+    """Trace the scored case, then other cases for as long as a compiled kernel has not shown up."""
+    problem = session.problem
+    cases = session.runnable(problem.scored) or session.runnable(problem.tests)
+    if not cases:
+        return
+    main = cases[-1].spec
+    response = session.run(p.Trace(main))
+    builder.add(response.findings)
+    builder.launches = response.observation.launches
+    if response.findings:
+        return
+    compiled = [name for build in session.client.builds for name in kernel_names(build.cuda_source)]
+    own = [*compiled, *session.submission.triton_kernels]
+    if own and _unlaunched(own, builder.launches) == own:
+        message = (
+            f"None of the file's kernels ({', '.join(own)}) runs on the scored case, "
+            "so its time is that of a fallback. Check the conditions that choose the kernel."
+        )
+        builder.add([Finding("never-launched", message, "warn", case=main)])
+        return
+    missing = _unlaunched(compiled, builder.launches)
+    for spec in others:
+        if not missing:
+            return
+        missing = _unlaunched(missing, session.run(p.Trace(spec)).observation.launches)
+    if missing:
+        message = f"Compiled, but not launched on any case: {', '.join(missing)}."
+        builder.add([Finding("never-launched", message, "warn")])
+
+
+def _unlaunched(names: list[str], launches: Sequence[Launch]) -> list[str]:
+    launched = {launch.name.rpartition("::")[2] for launch in launches}
+    return [name for name in names if name not in launched]

@@ -1,0 +1,98 @@
+"""The order of an evaluation."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from popcorn_kit.engine.checks import official, strict
+from popcorn_kit.engine.checks.diagnosis import diagnose
+from popcorn_kit.engine.checks.sanitizer import run_sanitizer
+from popcorn_kit.engine.evaluator import schedule
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Result
+from popcorn_kit.options import Options
+from popcorn_kit.source.rules import apply_rules
+from popcorn_kit.source.submission import Submission
+
+# Times the submission, and says whether all its timed calls were right.
+Timer: TypeAlias = Callable[[Session, ResultBuilder], bool]
+
+
+@dataclass
+class InterruptedRun(KeyboardInterrupt):
+    """Ctrl-C, with what was known by then."""
+
+    result: Result
+
+
+def evaluate(
+    submission: Submission,
+    options: Options,
+    timer: Timer | None = None,
+    *,
+    sanitize: bool = False,
+    official_only: bool = False,
+    narrow: bool = True,
+) -> Result:
+    """Without `narrow`, a failure is reported as it was met: not shrunk, and not tried alone."""
+    builder = ResultBuilder(submission, options, static=apply_rules(submission))
+    if not submission.flaw:
+        with interruptible(builder):
+            with running(builder) as session:
+                _run_stages(session, builder, timer)
+            if narrow:
+                diagnose(builder)
+            if sanitize:
+                run_sanitizer(builder)
+    return builder.result(official_only)
+
+
+def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -> None:
+    builder.add(session.load())
+    client = session.client
+    # Any work on a GPU disturbs another run's samples. On a CPU only timings take turns.
+    with client.exclusive("cuda"):
+        if session.problem.evaluator:
+            schedule.run_phases(session, builder, is_timed=timer is not None)
+            builder.official = False
+            schedule.try_own_call(session, builder)
+        elif not official.run_cases(session, builder):
+            return
+        if timer:
+            with client.exclusive("cpu"):
+                if not timer(session, builder):
+                    return
+        # Last, so that a crash here costs neither the official verdict nor a clean timing.
+        builder.official = False
+        if not session.why_not_callable:
+            strict.run_checks(session, builder)
+
+
+@contextmanager
+def running(builder: ResultBuilder) -> Iterator[Session]:
+    """A session whose end, good or bad, goes into the ledger."""
+    builder.options.progress(f"{builder.submission.path}: starting and building")
+    session = None
+    try:
+        with open_session(builder.submission, builder.options) as session:
+            yield session
+    except StoppedError as stop:
+        builder.add(stop.findings)
+    finally:
+        if session:
+            builder.close(session)
+
+
+@contextmanager
+def interruptible(builder: ResultBuilder) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        doing = "while running a case" if builder.last_case else "during the import or the build"
+        doing = f"in the evaluator's {builder.phase} phase" if builder.phase else doing
+        message = f"Interrupted by Ctrl-C {doing}, so the check is incomplete."
+        builder.add([Finding("interrupted", message, case=builder.last_case)])
+        raise InterruptedRun(builder.result()) from None

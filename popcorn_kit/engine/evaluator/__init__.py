@@ -1,0 +1,1 @@
+"""Running a problem folder's own evaluator, and reading what it reports."""

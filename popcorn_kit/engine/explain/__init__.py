@@ -1,0 +1,1 @@
+"""Turning exceptions, crashes, compiler errors and missing hardware into findings."""

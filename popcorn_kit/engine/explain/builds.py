@@ -1,0 +1,104 @@
+"""Findings about a submission's builds: compiler errors, and code for the wrong GPU."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.base.cuda.compiler_errors import compiler_errors, is_failed_assertion
+from popcorn_kit.base.cuda.gpus import SM, runs_on
+from popcorn_kit.model.findings import Effect, Finding
+from popcorn_kit.model.protocol import Build
+from popcorn_kit.model.result import Environment
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.locate import locate
+
+_MAX_ERRORS = 5
+# Libraries in the server's image that a toolkit or a CPU build of torch may lack.
+_SERVER_HEADER = re.compile(
+    r"fatal error: ((?:cublas|cusparse|cusolver|cufft|curand|cudnn|nvrtc|cutlass/|cute/)\S*|"
+    r"Python\.h): No such file"
+)
+_OLD_NVCC = re.compile(r"Unsupported gpu architecture '(?:compute|sm)_(\d+)")
+_NINJA_NOISE = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |\S*(?:nvcc|c\+\+|g\+\+) -")
+
+
+def compile_error(compiler_text: str) -> Finding:
+    is_assertion = is_failed_assertion(compiler_text)
+    return Finding("compile-error", compiler_text, cause="assertion" if is_assertion else None)
+
+
+def compile_errors(log: str, build: Build, submission: Submission) -> list[Finding]:
+    if header := _SERVER_HEADER.search(log):
+        message = (
+            f"The server has {header[1]}, but this machine does not. Install it to build this."
+        )
+        return [Finding("missing-dependency", message, "not-run")]
+    if (arch := _OLD_NVCC.search(log)) and int(arch[1]) in SM.values():
+        message = f"This nvcc is too old to build for sm_{arch[1]}. Install a newer CUDA toolkit."
+        return [Finding("missing-dependency", message, "not-run")]
+    found = []
+    for error in compiler_errors(log)[:_MAX_ERRORS]:
+        finding = compile_error(error.text)
+        if Path(error.file).name in build.sources:
+            found.append(at_source(finding, [build], error.file, error.line, submission))
+            continue
+        # An error inside a library's header: point at the line that led there.
+        finding = replace(finding, message=f"{error.text} (in {error.file}:{error.line})")
+        names = "|".join(map(re.escape, build.sources))
+        if origin := re.search(rf"(?:line (\d+) of \S*)?({names})(?(1)|[(:](\d+))", log):
+            line = int(origin[1] or origin[3])
+            finding = at_source(finding, [build], origin[2], line, submission)
+        found.append(finding)
+    if found and all(finding.line for finding in found):
+        return found
+    lines = log.partition(": ")[2].splitlines()
+    words = "\n".join([line for line in lines if not _NINJA_NOISE.match(line)][:40])
+    first, *rest = found or [Finding("compile-error", "The build failed.")]
+    return [replace(first, detail=words.strip()), *rest]
+
+
+def swallowed_errors(builds: Sequence[Build], submission: Submission) -> list[Finding]:
+    """Failed builds whose exception the submission caught, as the server would let it."""
+    return [
+        replace(finding, effect="warn", message=f"{finding.message} (the file caught this error)")
+        for build in builds
+        if build.error
+        for finding in compile_errors(build.error, build, submission)
+    ]
+
+
+def at_source(
+    finding: Finding, builds: Sequence[Build], file: str, line: int, submission: Submission
+) -> Finding:
+    """Point a finding at the user's own line, given one in a generated file."""
+    for build in builds:
+        generated = build.sources.get(Path(file).name, "")
+        if place := locate(submission, generated, line):
+            text = "".join(generated.split("\n")[line - 1 : line]).strip()
+            return replace(finding, file=str(place[0]), line=place[1], detail=text)
+    return finding
+
+
+def wrong_gpu(builds: Sequence[Build], here: Environment, submission: Submission) -> Finding | None:
+    """Code that cannot run on this GPU, or on the one that the header names."""
+    has_header = bool(submission.meant_cards)
+    for build in builds:
+        built = ", ".join(name for name in build.targets if name.startswith("sm"))
+        built = built or ", ".join(build.targets)
+        suits_header = runs_on(build.targets, SM[submission.gpu])
+        flag = re.search(r"(?m)^[^#\n]*(?:arch|gencode|ARCH_LIST)\W.*\d\d?", submission.source)
+        line = submission.source.count("\n", 0, flag.start()) + 1 if flag else None
+        remedy = "Drop the architecture flag, and torch builds for whichever GPU it finds."
+        if here.sm and not runs_on(build.targets, here.sm):
+            message = f"Built for {built}, which cannot run on this {here.name} (sm_{here.sm})."
+            is_meant = has_header and suits_header
+            effect: Effect = "not-run" if is_meant else "fail"
+        elif has_header and not suits_header:
+            message = f"Built for {built}, which cannot run on the header's {submission.gpu}."
+            # On a GPU the flag may have been chosen to suit it.
+            effect = "warn" if here.sm else "fail"
+        else:
+            continue
+        return Finding("wrong-gpu", f"{message} {remedy}", effect, official=True, line=line)
+    return None

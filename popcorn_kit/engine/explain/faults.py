@@ -1,0 +1,205 @@
+"""Naming the cause when a submission raises, crashes, hangs or cannot run here."""
+
+import math
+import re
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
+from popcorn_kit.engine.explain.builds import compile_errors
+from popcorn_kit.engine.explain.requirements import WANTS_GPU, words_of
+from popcorn_kit.engine.worker_client import WorkerClient
+from popcorn_kit.model.findings import Cause, Finding
+from popcorn_kit.model.host import WorkerLostError
+from popcorn_kit.model.protocol import Fault, Frame
+from popcorn_kit.source.rules.imports import server_may_have
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.bundle import HOW_TO_READ
+
+STAGED = "/stage/submission.py"
+_STACK_LINE = re.compile(re.escape(STAGED) + r'", line (\d+)')
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
+_CUDA_ERROR = re.compile(
+    r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
+    r"illegal instruction|unspecified launch failure|device-side assert"
+)
+_BEYOND_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor|gluon")
+_GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
+
+
+def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> list[Finding]:
+    if fault.message.startswith("Error building extension") and client.builds:
+        return compile_errors(fault.message, client.builds[-1], submission)
+    own = [frame for frame in fault.frames if frame.file.endswith(STAGED)]
+    finding = _diagnose(fault, client, submission)
+    if finding.effect != "fail":
+        return [finding]
+    line = submission.python_line(own[-1].line) if own else None
+    detail, cause = _traceback(fault, submission), _cause(fault, is_import=client.case is None)
+    return [replace(finding, line=line, case=client.case, detail=detail, cause=cause)]
+
+
+def _cause(fault: Fault, is_import: bool) -> Cause | None:
+    if fault.attributes.get("returncode") == str(-signal.SIGKILL):  # a compiler that it started
+        return "killed"
+    is_static = "CompileTimeAssertionFailure" in fault.types or is_failed_assertion(_reason(fault))
+    return "assertion" if is_static or (is_import and "AssertionError" in fault.types) else None
+
+
+def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Finding:
+    kind, summary = fault.types[0], _summary(fault)
+    package = fault.attributes.get("name", "").partition(".")[0]
+    if kind == "MissingToolError":
+        message = "There is no nvcc, so the CUDA code was not built. Install the CUDA toolkit."
+        return Finding("missing-dependency", message, "not-run")
+    # A missing submodule of an installed package is the submission's mistake.
+    is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
+    if is_absent and server_may_have(package, submission):
+        message = f"This needs the package `{package}`, which this Python lacks. Install it."
+        return Finding("missing-dependency", message, "not-run")
+    if kind == "AttributeError" and (
+        symbol := re.search(r"undefined symbol: (\w+)", fault.message)
+    ):
+        return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
+    if not client.on_gpu and _wants_gpu(fault, client, submission):
+        return needs_gpu(client, submission)
+    if "SystemExit" in fault.types:
+        return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
+    if is_out_of_memory(fault):
+        if fault.by_submission:
+            return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
+        return no_room(client)
+    if "no kernel image" in fault.message:
+        gpu = f"{client.environment.name} (sm_{client.environment.sm})"
+        return Finding("wrong-gpu", f"The code was not built for this {gpu}. Drop the -arch flag.")
+    if _CUDA_ERROR.search(fault.message):
+        return Finding("cuda-error", f"{summary} `pk check --sanitize` can find the line.")
+    if kind == "FileNotFoundError" and _is_beside(fault, submission):
+        message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
+        return Finding("local-file", message)
+    if not fault.by_submission and client.problem.evaluator:
+        message = f"The kit could not make a case or its reference. {summary}"
+        return Finding("check-skipped", message, "warn", case=client.case)
+    if not fault.by_submission:
+        return Finding("exception", f"Making the input or its reference failed. {summary}")
+    is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
+    return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
+
+
+def is_out_of_memory(fault: Fault) -> bool:
+    return "MemoryError" in fault.types or bool(_OUT_OF_MEMORY.search(fault.message))
+
+
+def no_room(client: WorkerClient) -> Finding:
+    message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
+    return Finding("case-skipped", message, "warn", case=client.case)
+
+
+def needs_gpu(client: WorkerClient, submission: Submission) -> Finding:
+    if compiled := [build for build in client.builds if build.cuda_source and not build.error]:
+        targets = [name for build in compiled for name in build.targets if name.startswith("sm")]
+        what = ", ".join(dict.fromkeys(targets)) or submission.gpu
+        message = f"The CUDA code compiles for {what}, but there is no GPU to run it."
+    else:
+        message = "The submission needs a GPU, and none is in use."
+    return Finding("needs-gpu", f"{message} Its results are unchecked.", "not-run")
+
+
+def from_loss(loss: WorkerLostError, client: WorkerClient, submission: Submission) -> Finding:
+    if loss.reason == "ended" and not client.on_gpu and _runs_cuda(client, submission):
+        return needs_gpu(client, submission)  # many error checks in C++ exit or abort
+    doing = "A call" if client.case else "Importing the file, with its builds,"
+    cause: Cause | None = "killed" if loss.status == -signal.SIGKILL else None
+    if loss.reason == "timeout":
+        code = "timeout"
+        message = (
+            f"{doing} took more than {client.options.timeout:g} s and was killed. "
+            "Look for an endless loop or a deadlock, or raise --timeout."
+        )
+    elif loss.reason == "flood":
+        code, message = "endless-output", f"{doing} printed without end and was killed."
+    elif loss.status is not None and loss.status < 0:
+        code, name = "crash", signal.strsignal(-loss.status)
+        known = {each.value: each.name for each in signal.Signals}.get(-loss.status, "a signal")
+        hint = " The usual cause is running out of memory." if cause else ""
+        message = f"{doing} killed the process with {known} ({name}).{hint}"
+    else:
+        code, message = "exited", f"{doing} made the process exit with status {loss.status}."
+    line = line_in(loss.stack, submission)
+    return Finding(code, message, line=line, case=client.case, cause=cause)
+
+
+def line_in(stack: str, submission: Submission) -> int | None:
+    """The submission's innermost, in a stack as faulthandler prints it."""
+    at = _STACK_LINE.search(stack)
+    return submission.python_line(int(at[1])) if at else None
+
+
+def _runs_cuda(client: WorkerClient, submission: Submission) -> bool:
+    return submission.has_cuda or client.has_cuda_build
+
+
+def _wants_gpu(fault: Fault, client: WorkerClient, submission: Submission) -> bool:
+    words = words_of(fault)
+    if _runs_cuda(client, submission):
+        # CUDA calls fail in all sorts of ways now. A name that does not exist is none of them.
+        is_misnamed = {"NameError", "ImportError", "AttributeError"} & set(fault.types)
+        return not is_misnamed or bool(_GPU_NAME.search(words))
+    if "InterpreterError" in fault.types:
+        beyond = _BEYOND_INTERPRETER.search(submission.bundle.text)
+        return bool(beyond) or "NotImplementedError" in fault.message
+    last = fault.frames[-1]
+    if (
+        client.has_answered
+        and last.file.endswith(STAGED)
+        and last.text.startswith(("assert", "raise"))
+    ):
+        return False  # other cases got past this very check
+    asserted = last.text if "AssertionError" in fault.types else ""
+    could_be = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
+    where = "torch/cuda/" if "torch/cuda/" in last.file else ""
+    return bool(could_be and WANTS_GPU.search(f"{words} {asserted} {where}"))
+
+
+def _is_beside(fault: Fault, submission: Submission) -> bool:
+    return (submission.path.parent / Path(fault.attributes.get("filename", "")).name).is_file()
+
+
+def _reason(fault: Fault) -> str:
+    """The line of the exception's message that says what went wrong."""
+    lines = fault.message.strip().splitlines() or [""]
+    # Triton's compile errors open with a source excerpt and end with the reason.
+    return (lines[-1] if "CompilationError" in fault.types else lines[0])[:300]
+
+
+def _summary(fault: Fault) -> str:
+    return f"{fault.types[0]}: {_reason(fault)}".rstrip(":. ") + "."
+
+
+def _traceback(fault: Fault, submission: Submission) -> str:
+    """From the submission's first frame on, with the user's own file name and lines."""
+    frames = list(fault.frames)
+    while frames and not frames[0].file.endswith(STAGED):
+        frames.pop(0)
+    end = submission.bundle.adapter_start or math.inf
+    frames = [
+        frame
+        for frame in frames
+        if "/popcorn_kit/worker/" not in frame.file
+        and not (frame.file.endswith(STAGED) and frame.line >= end)
+    ]
+    if not frames:
+        return ""
+
+    def entry(frame: Frame) -> str:
+        is_own = frame.file.endswith(STAGED)
+        file = submission.path if is_own else frame.file
+        line = submission.python_line(frame.line) if is_own else frame.line
+        return f'  File "{file}", line {line}, in {frame.function}\n    {frame.text[:200]}'
+
+    entries = list(map(entry, frames))
+    if len(entries) > 12:
+        entries[5:-5] = [f"  [{len(entries) - 10} frames left out]"]
+    last = f"{fault.types[0]}: {fault.message[:2000]}".rstrip()
+    return "\n".join(["Traceback (most recent call last):", *entries, last])

@@ -1,0 +1,31 @@
+"""A cold build against the server's time limits."""
+
+from popcorn_kit.engine.worker_client import WorkerClient
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.findings import Finding
+
+# The server's processors may well be slower than these.
+_NEAR = 0.6
+
+
+def import_seconds(client: WorkerClient) -> float | None:
+    is_measured = client.options.build == "exact" and p.Load in client.seconds
+    return client.seconds[p.Open] + client.seconds[p.Load] if is_measured else None
+
+
+def slow_build(client: WorkerClient) -> list[Finding]:
+    importing = import_seconds(client)
+    if importing is None:
+        return []
+    testing = importing + client.seconds[p.Official] + client.seconds[p.UncheckedCall]
+    for what, seconds, limit in (
+        ("Importing the file", importing, min(p.WARM_UP_SECONDS, client.problem.test_timeout)),
+        ("Importing the file and running the tests", testing, client.problem.test_timeout),
+    ):
+        if seconds > _NEAR * limit:
+            message = (
+                f"{what} took {seconds:.0f} s from cold, and the server stops that at {limit:g} s. "
+                "Leave torch's headers out as `pk new --lang cuda` does, and autotune less."
+            )
+            return [Finding("slow-build", message, "warn", official=True)]
+    return []

@@ -1,0 +1,139 @@
+"""What one evaluation has gathered so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
+from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
+from popcorn_kit.engine.session import Response, Session
+from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import (
+    Benchmark,
+    BuildStep,
+    Environment,
+    KernelResources,
+    Launch,
+    Result,
+)
+from popcorn_kit.model.stats import RANKINGS
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import Submission
+
+_SAID_ONCE = ("patched-harness", "no-custom-kernel")
+_SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
+# One case in a fresh process is not enough to show these.
+_NEEDS_WHOLE_RUN = (
+    *("order-dependent", "side-stream", "below-floor", "never-launched"),
+    *("case-skipped", "check-skipped", "interrupted", "evaluator-failed"),
+)
+
+
+@dataclass
+class ResultBuilder:
+    submission: Submission
+    options: Options
+    static: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # from running it
+    official: bool = True  # whether the server, too, would see what is being run now
+    environment: Environment | None = None
+    cases_run: int = 0
+    cases_skipped: int = 0
+    tolerance_used: float | None = None
+    largest_right: float | None = None  # the largest difference within the tolerance
+    benchmarks: list[Benchmark] = field(default_factory=list)
+    launches: tuple[Launch, ...] = ()
+    resources: tuple[KernelResources, ...] = ()
+    output: str = ""
+    builds: tuple[BuildStep, ...] = ()
+    cold_import_s: float | None = None
+    last_case: Spec | None = None
+    phase: str | None = None  # the evaluator's that is running
+
+    @property
+    def has_failed(self) -> bool:
+        return any(finding.effect == "fail" for finding in self.findings)
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            known = [each.code for each in (*self.static, *self.findings)]
+            if finding.code not in _SAID_ONCE or finding.code not in known:
+                # A patch is undone here; on the server it would stand, and the run would pass.
+                is_official = self.official and finding.code != "patched-harness"
+                self.findings.append(replace(finding, official=is_official))
+
+    def add_times(self, timed: Benchmark) -> None:
+        """Where an evaluator times the cases, only those that it has reported are scored."""
+        for index, known in enumerate(self.benchmarks):
+            if known.spec == timed.spec and not known.samples_us:
+                self.benchmarks[index] = replace(timed, reported=known.reported)
+                return
+        is_unreported = any(each.reported for each in self.benchmarks)
+        self.benchmarks.append(replace(timed, scored=False) if is_unreported else timed)
+
+    def record_margin(self, response: Response) -> None:
+        if difference := response.observation.difference:
+            self.tolerance_used = max(self.tolerance_used or 0, difference.tolerance_used)
+            self.largest_right = max(self.largest_right or 0, difference.max_abs)
+
+    def close(self, session: Session) -> None:
+        """Take what the session knows, however it ended."""
+        client = session.client
+        self.environment, self.output = client.environment, client.worker.printed
+        self.last_case = client.case
+        self.resources = tuple(each for build in client.builds for each in build.resources)
+        self.builds = tuple(step for build in client.builds for step in build.steps)
+        self.cold_import_s = import_seconds(client)
+        self.findings += slow_build(client)
+        if all(each.code not in ("compile-error", "missing-dependency") for each in self.findings):
+            self.findings += swallowed_errors(client.builds, self.submission)
+        mismatch = wrong_gpu(client.builds, client.environment, self.submission)
+        if mismatch is None:
+            return
+        if client.on_gpu and not self.has_failed:
+            mismatch = replace(mismatch, effect="warn")  # that code was never needed
+        elif client.on_gpu and mismatch.effect != "warn":
+            # The launch failed, so the numbers mean nothing.
+            self.findings = [finding for finding in self.findings if finding.effect != "fail"]
+        self.findings.append(mismatch)
+
+    def result(self, official_only: bool = False) -> Result:
+        submission, problem = self.submission, self.submission.problem
+        wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
+        result = Result(
+            file=str(submission.path),
+            problem=problem.name,
+            board=problem.board,
+            source_sha256=submission.sha256,
+            findings=tuple(map(self._completed, (*self.static, *self.findings))),
+            environment=self.environment,
+            cases_run=self.cases_run,
+            cases_skipped=self.cases_skipped,
+            tolerance_used=self.tolerance_used,
+            benchmarks=tuple(self.benchmarks),
+            launches=self.launches,
+            resources=self.resources,
+            output=self.output,
+            builds=self.builds,
+            cold_import_s=self.cold_import_s,
+            largest_difference=max(wrong, default=self.largest_right),
+            scoring=problem.scoring,
+            sources=submission.kept_sources,
+        )
+        means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
+        is_whole = len(means) == len(problem.scored)
+        if problem.evaluator:
+            is_whole = any(benchmark.reported for benchmark in self.benchmarks)
+        if result.gate(official_only) == "fail" or not is_whole:
+            return result
+        return replace(result, score_us=RANKINGS[problem.ranking_by](means))
+
+    def _completed(self, finding: Finding) -> Finding:
+        path, is_callable = self.submission.path, self.submission.problem.needs_custom_kernel
+        if finding.code in _SANITIZER_CODES:
+            replay = self.options.command("check", path, "--sanitize")
+        elif finding.case and finding.code not in _NEEDS_WHOLE_RUN and is_callable:
+            replay = self.options.command("diff", path, "--case", format_spec(finding.case))
+        else:
+            replay = self.options.command("check", path)
+        return replace(finding, file=finding.file or str(path), replay=replay)

@@ -1,0 +1,1 @@
+"""Timing several submissions against each other."""

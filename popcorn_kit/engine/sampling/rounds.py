@@ -1,0 +1,134 @@
+"""Rounds: in each, a fresh process for every file, and the files take turns on the device.
+
+Two files cannot share a process, since their extensions, operators and settings may collide.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from popcorn_kit.engine.checks.official import timed_cases
+from popcorn_kit.engine.evaluator.phase import mean_times
+from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.stats import SEED_STEP
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.targets.resolve import host_of
+from popcorn_kit.targets.spare_workers import SpareWorkers
+
+# For each file and case: samples in one turn, turns at the least and most, and time for more.
+TURN_SAMPLES, MIN_TURNS, MAX_TURNS, CASE_SECONDS = 5, 2, 16, 1
+_CROWDED = 0.75  # of what a single worker may use
+
+
+@dataclass
+class SideFailedError(Exception):
+    side: int
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class Sampled:
+    spec: Spec
+    sides_us: tuple[list[float], ...]
+
+
+Round = list[Sampled]
+
+
+def sample_rounds(
+    sides: Sequence[Submission],
+    options: Options,
+    count: int,
+    conditions: Conditions,
+    specs: Sequence[Spec] = (),
+) -> list[Round]:
+    """Without `specs`, on the scored cases."""
+    rounds = []
+    with SpareWorkers(options.device, host_of(options)) as spares:
+        for number in range(count):
+            options.progress(f"round {number + 1} of {count}")
+            conditions.observe(own_processes=0)
+            spares.stock(len(sides))
+            rounds.append(_round(sides, replace(options, spares=spares), number, conditions, specs))
+    return rounds
+
+
+def _round(
+    sides: Sequence[Submission],
+    options: Options,
+    number: int,
+    conditions: Conditions,
+    specs: Sequence[Spec],
+) -> Round:
+    # Whoever starts first gets other memory, so that rotates.
+    order = [(number + step) % len(sides) for step in range(len(sides))]
+    with ExitStack() as stack:
+        sessions = {}
+        for side in order:
+            sessions[side] = stack.enter_context(open_session(sides[side], options))
+            with _blaming(side):
+                sessions[side].load()
+        client = sessions[0].client
+        with client.exclusive(client.environment.device):
+            cases = client.inspect(specs) or timed_cases(sessions[0])
+            if any(session.why_not_callable for session in sessions.values()):
+                return _by_evaluator(sessions, [case.spec for case in cases])
+            return [_sample_case(sessions, case, number, conditions) for case in cases]
+
+
+def _by_evaluator(sessions: dict[int, Session], specs: list[Spec]) -> Round:
+    """Each file's only sample of a case is the evaluator's mean."""
+    means = {}
+    for side, session in sessions.items():
+        with _blaming(side):
+            means[side] = mean_times(session, specs)
+    return [
+        Sampled(spec, tuple([means[side][index]] for side in sorted(means)))
+        for index, spec in enumerate(specs)
+    ]
+
+
+def _sample_case(
+    sessions: dict[int, Session], case: p.CaseInfo, number: int, conditions: Conditions
+) -> Sampled:
+    is_crowded = case.bytes_moved * len(sessions) > _CROWDED * sessions[0].limit.bytes
+
+    def turn(side: int, index: int) -> tuple[float, ...]:
+        # All files get the same inputs, and no input comes twice.
+        steps = (number * (MAX_TURNS + 1) + index) * TURN_SAMPLES
+        with _blaming(side):
+            request = p.Sample(with_seed_step(case.spec, SEED_STEP * steps), TURN_SAMPLES)
+            response = sessions[side].run(request)
+            if is_crowded:
+                sessions[side].run(p.Release())
+        if not response.observation.samples_us:
+            raise SideFailedError(side, response.findings)
+        return response.observation.samples_us
+
+    order, sampled = list(sessions), Sampled(case.spec, tuple([] for _ in sessions))
+    for side in order:
+        turn(side, MAX_TURNS)  # a warm-up
+    deadline = time.monotonic() + CASE_SECONDS
+    for index in range(MAX_TURNS):
+        if index >= MIN_TURNS and index % 2 == 0 and time.monotonic() > deadline:
+            break
+        # A B B A, so that a steady drift favours neither.
+        for side in order if index % 2 == 0 else reversed(order):
+            sampled.sides_us[side].extend(turn(side, index))
+        if index % 4 == 1:
+            conditions.observe(own_processes=len(sessions))
+    return sampled
+
+
+@contextmanager
+def _blaming(side: int) -> Iterator[None]:
+    try:
+        yield
+    except StoppedError as stop:
+        raise SideFailedError(side, stop.findings) from None

@@ -1,0 +1,206 @@
+"""A worker that has a submission loaded, with everything that goes wrong turned into findings."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from popcorn_kit.base.cuda.gpus import SM
+from popcorn_kit.engine.explain import faults
+from popcorn_kit.engine.explain.requirements import missing_dependency, unmet_need, why_not_callable
+from popcorn_kit.engine.worker_client import OWN_TIMEOUT, WorkerClient, open_client
+from popcorn_kit.errors import KitError
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, without_seed
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.host import WorkerLostError
+from popcorn_kit.model.progress import LongWait
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.locate import locate
+
+
+@dataclass(frozen=True)
+class CaseLimit:
+    bytes: int
+    flops: float = math.inf
+
+    def admits(self, case: p.CaseInfo) -> bool:
+        return case.bytes_moved <= self.bytes and case.flops <= self.flops
+
+
+_CPU, _CPU_STRICT = CaseLimit(64 << 20, 1.5e9), CaseLimit(64 << 20, 2.5e8)
+_INTERPRETER, _INTERPRETER_STRICT = CaseLimit(5 << 20, 5e6), CaseLimit(300 << 10, 4e6)
+_COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
+# After these the worker can go on to another case.
+_SURVIVABLE = ("exception", "case-skipped", "check-skipped")
+
+
+@dataclass
+class StoppedError(Exception):
+    """The worker is of no more use."""
+
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Response:
+    findings: tuple[Finding, ...]
+    observation: p.Observation
+
+    @property
+    def failed(self) -> bool:
+        """A patch has been undone by now, so it says nothing about the case."""
+        return any(f.effect == "fail" and f.code != "patched-harness" for f in self.findings)
+
+
+class Session:
+    def __init__(self, client: WorkerClient, submission: Submission) -> None:
+        self.client, self.submission, self.problem = client, submission, submission.problem
+        client.on_provisional_error = self._announce
+        self.interpreted = not client.on_gpu and bool(submission.triton_kernels)
+        if client.on_gpu:
+            self.limit = self._strict_limit = CaseLimit(
+                client.environment.memory_bytes // _COPIES_ON_GPU
+            )
+        elif self.interpreted:
+            self.limit, self._strict_limit = _INTERPRETER, _INTERPRETER_STRICT
+        elif self.problem.evaluator:
+            self.limit = self._strict_limit = CaseLimit(p.UNKNOWN_ON_CPU_BYTES)
+        else:
+            self.limit, self._strict_limit = _CPU, _CPU_STRICT
+
+    def load(self, line_info: bool = False) -> tuple[Finding, ...]:
+        """Import the submission. What it returns does not keep the cases from running."""
+        submission = self.submission
+        if need := unmet_need(self.client, submission):
+            raise StoppedError([need])
+        request = p.Load(
+            SM[submission.gpu],
+            self.client.options.build,
+            has_cuda=submission.has_cuda,
+            uses_triton="triton" in submission.imports,
+            line_info=line_info,
+            entry=submission.entry,
+        )
+        loaded = self.run(request)
+        if loaded.failed:
+            raise StoppedError(list(loaded.findings))
+        if submission.has_cuda and not self.client.on_gpu:
+            # Some files build at their first call. Any answer would come from a fallback.
+            tests = [] if self.why_not_callable else self.runnable(self.problem.tests[:1])
+            called = self.run(p.UncheckedCall(tests[0].spec)) if tests else None
+            unchecked = [faults.needs_gpu(self.client, submission)]
+            raise StoppedError(list(called.findings) if called and called.failed else unchecked)
+        if not (self.problem.evaluator or self.problem.is_built_in):
+            self._check_reference()
+        return loaded.findings
+
+    def _check_reference(self) -> None:
+        """A mistake in the problem must not be taken for the submission's."""
+        spec = self.problem.tests[0]
+        if self.problem.learned.reference_passes or not self.runnable([spec]):
+            return
+        with self.client.exclusive():
+            reply = self.client.ask(p.Describe(spec, checks_reference=True))
+        if isinstance(reply, p.Fault) and not faults.is_out_of_memory(reply):
+            lack = missing_dependency(reply, self.client)
+            raise StoppedError([lack]) if lack else self.client.broken(reply)
+        self.problem.learned.reference_passes = True
+
+    @property
+    def why_not_callable(self) -> Finding | None:
+        """Why the kit cannot make calls of its own. The problem's evaluator may still run."""
+        if self.problem.evaluator and not self.problem.learned.knows_if_callable:
+            self.why_not_callable = why_not_callable(self.client)
+        return self.problem.learned.why_not_callable
+
+    @why_not_callable.setter
+    def why_not_callable(self, finding: Finding | None) -> None:
+        self.problem.learned.knows_if_callable = True
+        self.problem.learned.why_not_callable = finding
+
+    def require_own_calls(self) -> None:
+        if why_not_callable := unmet_need(self.client, self.submission) or self.why_not_callable:
+            raise StoppedError([why_not_callable])
+
+    def run(self, request: object) -> Response:
+        client = self.client
+        client.case = getattr(request, "spec", None)
+        is_rival = isinstance(request, p.Time) and request.subject != "submission"
+        timeout = OWN_TIMEOUT if is_rival else client.options.timeout
+        if isinstance(request, p.RunPhase):  # the worker keeps its time
+            timeout = request.timeout + OWN_TIMEOUT
+        try:
+            reply = client.exchange(request, timeout)
+        except WorkerLostError as loss:
+            raise StoppedError([faults.from_loss(loss, client, self.submission)]) from None
+        if isinstance(reply, p.Fault):
+            found = faults.from_fault(reply, client, self.submission)
+            # Without a contract, nothing says how much memory a call needs beside the kit's copies.
+            is_crowded = isinstance(request, p.Probe | p.Repeat) and not self.problem.has_contract
+            if is_crowded and found[0].code == "out-of-memory":
+                found = [faults.no_room(client)]
+            if found[0].code not in _SURVIVABLE:
+                raise StoppedError(found)
+            return Response(tuple(found), p.Observation())
+        assert isinstance(reply, p.Observation)
+        client.has_answered |= client.case is not None
+        found = [_finding(symptom, client.case) for symptom in reply.symptoms]
+        if not client.on_gpu and client.has_cuda_build:
+            missing = [finding for finding in found if finding.code == "no-custom-kernel"]
+            raise StoppedError(missing or [faults.needs_gpu(client, self.submission)])
+        return Response(tuple(found), reply)
+
+    def case(self, spec: Spec) -> p.CaseInfo:
+        """One that the user has named."""
+        fills = self.client.contract.fills
+        if self.problem.has_contract and "fill" in spec and spec["fill"] not in fills:
+            raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
+        (case,) = self.client.inspect([spec])
+        if not (case.legal or self.problem.has_contract):
+            self.client.query(p.Describe(spec), p.Described)  # for the generator's own words
+        return case
+
+    def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
+        return list(filter(self.limit.admits, self.client.inspect(specs)))
+
+    def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
+        """The cases that are quick enough for the strict checks' many calls."""
+        return list(filter(self._strict_limit.admits, self.client.inspect(specs)))
+
+    def _announce(self, error: p.ProvisionalCompileError) -> None:
+        place = locate(self.submission, error.source, error.line)
+        where = "{}:{}: ".format(*place) if place else ""
+        words = f"waiting for the ordinary build to confirm this: {where}{error.message}"
+        self.client.options.progress(LongWait(words))
+
+    def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
+        """A finding for each case that is too big for this device."""
+        where = "the CPU" if not self.client.on_gpu else "this GPU's memory"
+        where = "Triton's interpreter" if self.interpreted else where
+
+        def skip(case: p.CaseInfo) -> Finding:
+            size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
+            size = size if case.bytes_moved > self.limit.bytes else f"takes {case.flops:,} FLOPs"
+            message = f"Skipped a case that {size}: too big for {where}."
+            return Finding("case-skipped", message, "warn", case=case.spec)
+
+        distinct = {str(without_seed(case.spec)): case for case in self.client.inspect(specs)}
+        return [skip(case) for case in distinct.values() if not self.limit.admits(case)]
+
+
+def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
+    finding = Finding(symptom.code, symptom.message, case=case, difference=symptom.difference)
+    if symptom.warn_only:
+        note = "The checker lets it pass, and the problem does not say whether it may."
+        return replace(finding, effect="warn", message=f"{finding.message} {note}")
+    return replace(finding, effect="warn") if symptom.code == "check-skipped" else finding
+
+
+@contextmanager
+def open_session(
+    submission: Submission, options: Options, wrapper: Sequence[str] = ()
+) -> Iterator[Session]:
+    with open_client(submission.problem, options, submission.bundle.text, wrapper) as client:
+        yield Session(client, submission)

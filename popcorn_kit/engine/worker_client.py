@@ -1,0 +1,152 @@
+"""A running worker that has a problem loaded."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, without_seed
+from popcorn_kit.model.host import Worker, WorkerLostError
+from popcorn_kit.model.progress import LongWait
+from popcorn_kit.options import Options
+from popcorn_kit.source.problem import Problem
+from popcorn_kit.targets.resolve import host_of
+
+R = TypeVar("R")
+
+# For the kit's and the problem's own code, which --timeout is not about.
+OWN_TIMEOUT = 600
+
+
+class EarlyEndError(KitError):
+    """The worker ended in the kit's own code."""
+
+    def __init__(self, printed: str) -> None:
+        last_words = printed.strip().rpartition("\n")[2]
+        super().__init__(f"The worker ended early: {last_words} See `pk doctor`.")
+        self.printed = printed
+
+
+class WorkerClient:
+    def __init__(self, worker: Worker, problem: Problem, options: Options) -> None:
+        self.worker, self.problem, self.options = worker, problem, options
+        self.host = host_of(options)
+        self.builds: list[p.Build] = []
+        self.case: Spec | None = None  # what the submission was last called on
+        self.has_answered = False  # whether any call of it has returned
+        self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
+        self._has_device = False
+        self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
+        opened = self.query(p.Open(problem.has_contract), p.Opened)
+        self.contract, self.gpu_count = opened.contract, opened.gpu_count
+        self.on_gpu = opened.environment.device == "cuda"
+        if options.device not in (None, "cpu") and not self.on_gpu:
+            raise KitError(f"torch finds no GPU for --device {options.device}. See `pk doctor`.")
+        self.machine = self.host.machine()
+        driver = self.machine.driver if self.on_gpu else None
+        self.environment = replace(opened.environment, nvcc=self.machine.nvcc, driver=driver)
+
+    @property
+    def has_cuda_build(self) -> bool:
+        return any(build.cuda_source for build in self.builds)
+
+    def exchange(self, request: object, timeout: float) -> object:
+        """The reply. The timeout starts afresh with each call of the submission."""
+        started = time.monotonic()
+        self.worker.send(request)
+        while True:
+            match record := self.worker.receive(timeout, self.options.checkpoint):
+                case p.Step(spec):
+                    self.case = spec
+                case p.Build():
+                    self.builds.append(record)
+                case p.ProvisionalCompileError():
+                    self.on_provisional_error(record)
+                case _:
+                    self.seconds[type(request)] += time.monotonic() - started
+                    return record
+
+    def ask(self, request: object) -> object:
+        """For something that does not involve the submission."""
+        try:
+            return self.exchange(request, OWN_TIMEOUT)
+        except WorkerLostError:
+            raise EarlyEndError(self.worker.printed) from None
+
+    def query(self, request: object, kind: type[R]) -> R:
+        """Likewise, where a failure of the problem's code is the end of the command."""
+        reply = self.ask(request)
+        if isinstance(reply, p.Fault):
+            raise self.broken(reply)
+        assert isinstance(reply, kind)
+        return reply
+
+    def broken(self, fault: p.Fault) -> KitError:
+        """For a failure of the problem's own code."""
+        return KitError(
+            f"The code of the problem {self.problem.name} failed with {fault.types[0]}: "
+            f"{fault.message.rstrip('.')} ({self.place_of(fault)}). See docs/problems.md."
+        )
+
+    def place_of(self, fault: p.Fault) -> str:
+        """The innermost line of the problem's own, in the file that was staged."""
+        places = [(frame.file, str(frame.line)) for frame in fault.frames if frame.line]
+        places.append((fault.attributes.get("filename", ""), fault.attributes.get("lineno", "")))
+        for file, line in reversed(places):
+            staged = PurePosixPath(file)
+            if (
+                line
+                and staged.parent.name in ("stage", "control")
+                and staged.name in self.problem.files
+            ):
+                return f"{os.path.normpath(self.problem.files[staged.name])}:{line}"
+        return str(self.problem.location)
+
+    def inspect(self, specs: Iterable[Spec]) -> tuple[p.CaseInfo, ...]:
+        if self.problem.has_contract:
+            return self.query(p.Inspect(tuple(specs)), p.Inspected).cases
+        return tuple(replace(self._measured(spec), spec=spec) for spec in specs)
+
+    @contextmanager
+    def exclusive(self, kind: str = "cuda") -> Iterator[None]:
+        """Keep other runs of the kit off this device, if it is of that kind."""
+        if self.environment.device != kind or self._has_device:
+            yield
+            return
+        waiting = LongWait(f"waiting for another run to finish with the {self.environment.name}")
+        options, uuid = self.options, self.environment.uuid
+        with self.host.held(uuid, lambda: options.progress(waiting), options.checkpoint):
+            self._has_device = True
+            try:
+                yield
+            finally:
+                self._has_device = False
+
+    def _measured(self, spec: Spec) -> p.CaseInfo:
+        key, known = f"{self.environment.device} {without_seed(spec)}", self.problem.learned.cases
+        if key not in known:
+            with self.exclusive():
+                (known[key],) = self.query(p.Inspect((spec,)), p.Inspected).cases
+        return known[key]
+
+
+@contextmanager
+def open_client(
+    problem: Problem, options: Options, source: str = "", wrapper: Sequence[str] = ()
+) -> Iterator[WorkerClient]:
+    """Stage the problem in a new worker, with `source` as its submission."""
+    files = {name: path.read_bytes() for name, path in problem.files.items()}
+    cold = options.build == "exact"
+    if options.spares and not (wrapper or cold):
+        worker = options.spares.take()
+    else:
+        worker = host_of(options).start(options.device, wrapper, cold)
+    with closing(worker):
+        worker.put({**files, "submission.py": source.encode()})
+        yield WorkerClient(worker, problem, options)

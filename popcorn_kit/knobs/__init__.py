@@ -1,6 +1,0 @@
-"""Knobs in a submission's comments, the space that they span, and the sources of each variant."""
-
-from popcorn_kit.knobs.space import Point, Space
-from popcorn_kit.knobs.template import Template
-
-__all__ = ["Point", "Space", "Template"]

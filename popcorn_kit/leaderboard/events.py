@@ -1,0 +1,21 @@
+"""Server-sent events."""
+
+from collections.abc import Iterable, Iterator
+
+from popcorn_kit.base.lines import whole_lines
+
+
+def events(pieces: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
+    """Each whole event's name and data. One that the connection cut short is left out."""
+    name, data = b"", []
+    for ended in whole_lines(pieces):
+        line = ended.removesuffix(b"\r")
+        key, _, value = line.partition(b":")
+        if key == b"event":
+            name = value.strip()
+        elif key == b"data":
+            data.append(value.removeprefix(b" "))
+        elif not line:
+            if data:
+                yield name.decode(errors="replace"), b"\n".join(data)
+            name, data = b"", []

@@ -1,0 +1,244 @@
+"""The shapes of the server's replies.
+
+Whatever is not named here is dropped on receipt. That is how a board's secret seed, which the
+server sends along, never gets into the kit. The server's version is unknown, so only what a
+verdict or a rank rests on can make a reply unusable.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeVar, cast
+
+from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError, WrapValidator
+from pydantic_core import PydanticUseDefault
+
+from popcorn_kit.base.cuda.gpus import canonical_gpu
+from popcorn_kit.errors import KitError
+from popcorn_kit.leaderboard.account import ID_PATTERN
+from popcorn_kit.leaderboard.failures import NoAnswerError
+
+Shape = TypeVar("Shape")
+_FIRST, _LAST = (datetime(year, 1, 2, tzinfo=UTC) for year in (1970, 9999))
+
+
+def _in_utc(time: datetime) -> datetime:
+    """Kept from the calendar's ends, where a change of zone overflows."""
+    return min(max(time.replace(tzinfo=time.tzinfo or UTC), _FIRST), _LAST).astimezone(UTC)
+
+
+def _unless_null(value: object, read: Callable[[object], object]) -> object:
+    if value is None:
+        raise PydanticUseDefault
+    return read(value)
+
+
+def _if_readable(value: object, read: Callable[[object], object]) -> object:
+    try:
+        return read(value)
+    except ValidationError:
+        raise PydanticUseDefault from None
+
+
+def _as_text(value: object, read: Callable[[object], object]) -> object:
+    return read(value if isinstance(value, str) else "" if value is None else str(value))
+
+
+# The field's default stands in for null; and for whatever cannot be read.
+Nullable = Annotated[Shape, WrapValidator(_unless_null)]
+Lenient = Annotated[Shape, WrapValidator(_if_readable)]
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+Seconds = Annotated[float, Field(ge=0, lt=1e9)]
+LogEntries = dict[str, Annotated[str, WrapValidator(_as_text)]]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Read whole or not at all, since a problem that is pulled must be the board's."""
+
+    lang: Nullable[str] = "py"
+    files: Nullable[dict[str, str]] = field(default_factory=dict)
+    config: Nullable[dict[str, Any]] = field(default_factory=dict)
+    tests: Nullable[tuple[dict[str, Any], ...]] = ()
+    benchmarks: Nullable[tuple[dict[str, Any], ...]] = ()
+    test_timeout: Nullable[int] = 180
+    benchmark_timeout: Nullable[int] = 180
+    ranked_timeout: Nullable[int] = 180
+    ranking_by: Nullable[str] = "last"
+    seed: int | None = None  # the public run's
+    multi_gpu: Nullable[bool] = False
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    deadline: Lenient[Time | None] = None
+    gpu_types: Lenient[tuple[str, ...]] = ()
+    task: Lenient[Task] = field(default_factory=Task)
+    description: Lenient[str | None] = None
+    visibility: Lenient[str] = "public"
+
+    @property
+    def ranking_by(self) -> str | None:
+        """None if the server has not told how it scores."""
+        return self.task.ranking_by if self.task.benchmarks else None
+
+    @property
+    def is_closed(self) -> bool:
+        return self.visibility == "closed"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.deadline is not None and self.deadline < datetime.now(UTC)
+
+    def gpu(self, name: str) -> str:
+        """The board's spelling of a GPU's name."""
+        if not self.gpu_types:  # the server will tell if it is wrong
+            return canonical_gpu(name) or name
+        for gpu in self.gpu_types:
+            if gpu.lower() == name.lower():
+                return gpu
+        choices = ", ".join(self.gpu_types)
+        raise KitError(f"{self.name} does not run on {name!r}. Choose one with --gpu: {choices}.")
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    submission_score: Seconds
+    submission_id: Lenient[int | None] = None
+    submission_name: Lenient[str] = ""
+    submission_time: Lenient[Time | None] = None
+    user_id: Lenient[int | str | None] = None
+    user_name: Lenient[str | None] = None
+
+    def is_by(self, user_id: int | str | None) -> bool:
+        """One route gives a user's id as a number, and another as text."""
+        return user_id is not None and str(user_id) == str(self.user_id)
+
+
+@dataclass(frozen=True)
+class Score:
+    gpu_type: Lenient[str | None] = None
+    score: Lenient[Seconds | None] = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    id: int
+    leaderboard_name: Lenient[str] = ""
+    file_name: Lenient[str] = ""
+    submission_time: Lenient[Time | None] = None
+    done: Lenient[bool] = False
+    runs: Lenient[tuple[Score, ...]] = ()
+
+
+@dataclass(frozen=True)
+class PolledRun:
+    mode: str
+    secret: StrictBool
+    passed: StrictBool
+    score: Seconds | None = None
+    runner: Lenient[str | None] = None
+    result: Lenient[LogEntries] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobState:
+    status: str | None = None  # None for a submission that came by the event route
+    error: Lenient[str | None] = None
+
+
+@dataclass(frozen=True)
+class Detail:
+    done: StrictBool
+    runs: Nullable[tuple[PolledRun, ...]] = ()
+    job: JobState | None = None
+    id: Lenient[int | None] = None
+    leaderboard_name: Lenient[str] = ""
+    user_id: Lenient[int | str | None] = None
+    code: Lenient[str | None] = None
+
+
+@dataclass(frozen=True)
+class Queue:
+    queued_jobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Numbered:
+    id: int
+
+
+@dataclass(frozen=True)
+class Accepted:
+    details: Numbered
+    runner_queue: Lenient[Queue | None] = None
+
+
+@dataclass(frozen=True)
+class Process:
+    success: StrictBool
+    passed: Nullable[StrictBool] = False
+    exit_code: Lenient[int | None] = None
+    stdout: Lenient[str] = ""
+    stderr: Lenient[str] = ""
+    result: Lenient[LogEntries] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ProfileArchive:
+    trace: Lenient[str | None] = None  # a zip file in base64
+    download_url: Lenient[str | None] = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    run: Process | None = None
+    compilation: Lenient[Process | None] = None
+    profile: Lenient[ProfileArchive | None] = None
+
+
+@dataclass(frozen=True)
+class Full:
+    success: StrictBool  # of the runner, not of the submission
+    runs: Nullable[dict[str, Evaluation]] = field(default_factory=dict)
+    error: Lenient[str | None] = None
+
+
+@dataclass(frozen=True)
+class ResultEvent:
+    results: tuple[Full]  # only leaderboard mode has two, and the kit polls for that
+
+
+@dataclass(frozen=True)
+class ErrorEvent:
+    detail: Lenient[str] = ""
+    status_code: Lenient[int] = 500
+    raw_error: Lenient[str] = ""
+
+
+@dataclass(frozen=True)
+class NewLogin:
+    state: Annotated[str, Field(pattern=f"^{ID_PATTERN}$")] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Done:
+    status: Literal["ok"]
+    leaderboards: Lenient[tuple[str, ...]] = ()
+
+
+_adapter = functools.cache(TypeAdapter)
+
+
+def parse(shape: type[Shape], body: bytes) -> Shape:
+    try:
+        return cast(Shape, _adapter(shape).validate_json(body))  # type: ignore[arg-type]
+    except ValidationError as error:
+        # Its own message quotes the reply, which may hold a seed or an id.
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))[:80]
+        flaw = f"{place}: {first['type']}" if place else first["type"]
+    raise NoAnswerError(f"The server's reply is not what the kit expects ({flaw}).")

@@ -1,0 +1,78 @@
+"""Findings: what the kit has to say about a submission. docs/findings.md explains each code."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.difference import Difference
+
+Effect: TypeAlias = Literal["fail", "not-run", "warn"]
+Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
+# What lies behind a failure, where its code alone does not tell. `killed`: SIGKILL, which is how
+# the system ends a process when memory runs out. `assertion`: the source refused its own settings,
+# by #error, static_assert or an assert at import.
+Cause: TypeAlias = Literal["killed", "assertion"]
+
+# Codes are stable: scripts match on them.
+CODES = frozenset(
+    {
+        # The server's static rules
+        *("empty-file", "too-large", "not-utf8", "file-name", "banned-word", "kernelguard"),
+        *("header-rejected", "header-ignored", "header-missing", "header-board", "header-gpu"),
+        *("bom", "server-import", "local-file"),
+        # Faults
+        *("syntax-error", "no-custom-kernel", "compile-error", "exception", "cuda-error"),
+        *("out-of-memory", "crash", "exited", "timeout", "endless-output", "interrupted"),
+        "wrong-gpu",
+        # The result
+        *("wrong-values", "result-type", "result-shape", "result-dtype", "result-device"),
+        *("near-tolerance", "evaluator-failed"),
+        # Memory
+        *("unwritten-output", "uninitialised-read", "write-overrun", "read-overrun"),
+        *("input-changed", "memcheck", "racecheck", "initcheck"),
+        # State between calls
+        *("stale-result", "flaky-result", "order-dependent"),
+        # Times
+        *("side-stream", "patched-harness", "below-floor", "never-launched", "slow-build"),
+        # Comparing and profiling
+        *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
+        # Tuning
+        *("no-gain", "range-edge", "board-slower", "mixed-gpus", "worker-lost"),
+        # This machine
+        *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
+        *("needs-hardware", "problem-error"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    effect: Effect = "fail"
+    official: bool = False  # whether it also decides the official verdict
+    file: str | None = None
+    line: int | None = None
+    case: Spec | None = None
+    trigger: str | None = None  # the kind of input that shows it
+    detail: str = ""  # a traceback, or a tool's own words
+    difference: Difference | None = None
+    replay: str | None = None
+    cause: Cause | None = None
+
+    def __post_init__(self) -> None:
+        if self.code not in CODES:
+            raise ValueError(f"unknown finding code {self.code!r}")
+
+    @property
+    def severity(self) -> Literal["error", "warning"]:
+        return "error" if self.effect == "fail" else "warning"
+
+    @property
+    def is_a_kill(self) -> bool:
+        return self.cause == "killed"
+
+
+def verdict_of(findings: tuple[Finding, ...]) -> Verdict:
+    effects = {finding.effect for finding in findings}
+    return "fail" if "fail" in effects else "not-run" if "not-run" in effects else "pass"

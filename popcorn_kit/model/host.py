@@ -1,0 +1,60 @@
+"""What the engine may ask of a machine and of a worker on it. `targets` has the real ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from popcorn_kit.base.cuda.machine import GpuState, Machine
+from popcorn_kit.errors import KitError
+
+ROOT = "{worker}"  # in a wrapper or a tool's command, stands for the worker's own folder
+
+
+@dataclass
+class WorkerLostError(Exception):
+    reason: Literal["ended", "timeout", "flood"]
+    status: int | None = None  # negative for a signal
+    stack: str = ""
+
+
+class ConnectionLostError(KitError):
+    """Another machine cannot be reached, or no longer."""
+
+
+Checkpoint = Callable[[], None]
+
+
+class Worker(Protocol):
+    @property
+    def printed(self) -> str: ...
+    def put(self, files: Mapping[str, bytes]) -> None: ...
+    def send(self, request: object) -> None: ...
+    def receive(self, timeout: float, checkpoint: Checkpoint = ...) -> object: ...
+    def is_alive(self) -> bool: ...
+    def finish(self, timeout: float) -> None: ...
+    def read(self, name: str) -> bytes | None: ...
+    def run_tool(self, command: Sequence[str]) -> tuple[str, str]: ...
+    def close(self) -> None: ...
+
+
+class Host(Protocol):
+    name: str
+
+    def connect(self, progress: Callable[[str], None]) -> None: ...
+    def machine(self) -> Machine: ...
+    def gpu_state(self, uuid: str) -> GpuState | None: ...
+    def start(
+        self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False
+    ) -> Worker: ...
+    def held(
+        self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
+    ) -> AbstractContextManager[None]: ...
+    def reset(self) -> None:
+        """Keep nothing warm, since what is installed there may be about to change."""
+
+
+class WorkerSupply(Protocol):
+    """Hands out workers that were started ahead of time."""
+
+    def take(self) -> Worker: ...

@@ -1,0 +1,67 @@
+"""A submission on the leaderboard's server, and what is known to have come of it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from popcorn_kit.base.cuda.gpus import cards_of
+
+# A name is public, and the server's word list refuses harmless ones such as cum_sum.py.
+UPLOAD_NAME = "submission.py"
+DEFAULT_WAIT = 3600.0  # seconds; a job may queue, and then run for 30 minutes
+MODES = ("test", "benchmark", "leaderboard", "profile")
+# `pending` has not ended yet. `unknown` is what the server has not told.
+JobVerdict: TypeAlias = Literal["pass", "fail", "refused", "unsent", "pending", "unknown"]
+
+
+@dataclass(frozen=True)
+class RemoteCase:
+    spec: str
+    status: Literal["pass", "fail", "unfinished"]
+    message: str = ""
+    mean_us: float | None = None
+    error_us: float | None = None  # the standard error of the mean
+    best_us: float | None = None
+    worst_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One start of the board's evaluator. Only the event route tells how it ended."""
+
+    name: str  # test, benchmark, leaderboard or profile.N
+    passed: bool
+    secret: bool = False
+    cases: tuple[RemoteCase, ...] = ()
+    remarks: tuple[str, ...] = ()  # lines of the log that belong to no case
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    server: str
+    board: str
+    gpu: str | None  # the server does not tell it until there is a run
+    mode: str | None  # nor this: it follows from the runs, once the job has ended
+    upload_sha256: str
+    id: int | None = None
+    verdict: JobVerdict = "unknown"
+    reason: str = ""  # for any verdict but `pass`
+    phases: tuple[Phase, ...] = ()
+    score_us: float | None = None  # ranked in leaderboard mode; in benchmark mode, from its cases
+    rank: int | None = None  # when it ended, if it was then its owner's best
+    ranked: int | None = None  # among how many users
+    files: tuple[str, ...] = ()  # its profiles
+    retry_after_s: int | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_settled(self) -> bool:
+        return self.verdict not in ("pending", "unknown")
+
+
+def is_model(device: str | None, gpu: str | None) -> bool:
+    """Whether a driver's name for a device is that of the card in one of the server's machines."""
+    return any(re.search(rf"\b{card}(?!\d)", device or "") for card in cards_of([gpu or ""]))

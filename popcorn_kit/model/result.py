@@ -1,0 +1,162 @@
+"""The result of evaluating one submission. Terminal and JSON output are views of it."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.findings import Finding, Verdict, verdict_of
+from popcorn_kit.model.stats import spread, standard_error
+
+
+@dataclass(frozen=True)
+class Environment:
+    device: str  # "cuda" or "cpu"
+    name: str
+    python: str
+    torch: str
+    memory_bytes: int = 0
+    uuid: str | None = None
+    sm: int | None = None
+    multiprocessors: int | None = None
+    peak_bytes_per_s: float | None = None
+    cuda: str | None = None
+    driver: str | None = None
+    nvcc: str | None = None
+    l2_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    """What ptxas reports for one kernel."""
+
+    name: str
+    target: str
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class BuildStep:
+    """How one source file of an extension became an object."""
+
+    source: str
+    cached: bool
+    shortcuts: tuple[str, ...]  # no-headers, slim-headers, one-architecture, side-by-side
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Span:
+    """A kernel or a copy. Its start counts from the moment when the timer would start."""
+
+    name: str
+    start_us: float
+    duration_us: float
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    count: int
+    total_us: float
+
+
+@dataclass(frozen=True)
+class Floor:
+    name: str
+    us: float
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: dict[str, str]  # by their paths below a common folder, the .py first
+    bundle: str  # the one text that ran
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What a folder's own evaluator says of one case. It gives no samples."""
+
+    mean_us: float
+    runs: int | None = None
+    error_us: float | None = None  # the standard error of the mean
+    best_us: float | None = None
+    worst_us: float | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    spec: Spec
+    samples_us: tuple[float, ...]  # the kit's own. Only a reported case can have none
+    scored: bool
+    bytes_moved: int
+    # Medians of what was timed beside it: eager, compile, empty, read, copy.
+    rivals_us: dict[str, float] = field(default_factory=dict)
+    floor: Floor | None = None
+    reported: Reported | None = None
+
+    @property
+    def mean_us(self) -> float:
+        """As the board computes it."""
+        return self.reported.mean_us if self.reported else statistics.fmean(self.samples_us)
+
+    @property
+    def error_us(self) -> float:
+        return self.reported.error_us or 0 if self.reported else standard_error(self.samples_us)
+
+    @property
+    def median_us(self) -> float:
+        return statistics.median(self.samples_us or [self.mean_us])
+
+    @property
+    def sampled(self) -> dict[str, float | None]:
+        """The figures that need samples."""
+        names = ("median_us", "p10_us", "p90_us", "gb_per_s")
+        if not self.samples_us:
+            return dict.fromkeys(names)
+        figures = (self.median_us, *spread(self.samples_us), self.gb_per_s)
+        return dict(zip(names, figures, strict=True))
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.bytes_moved / self.median_us / 1e3
+
+    def speedup_over(self, rival: str) -> float | None:
+        return self.rivals_us[rival] / self.median_us if rival in self.rivals_us else None
+
+
+@dataclass(frozen=True)
+class Result:
+    file: str
+    problem: str
+    board: str | None
+    source_sha256: str
+    findings: tuple[Finding, ...]
+    environment: Environment | None = None
+    cases_run: int = 0
+    cases_skipped: int = 0
+    tolerance_used: float | None = None
+    benchmarks: tuple[Benchmark, ...] = ()
+    score_us: float | None = None
+    launches: tuple[Launch, ...] = ()
+    resources: tuple[KernelResources, ...] = ()
+    output: str = ""
+    builds: tuple[BuildStep, ...] = ()
+    cold_import_s: float | None = None  # from the start of Python, when built as on the server
+    largest_difference: float | None = None  # from the reference, over right and wrong results
+    scoring: str = ""  # the problem's scored cases, and how they combine
+    sources: Sources | None = None  # None if they cannot be kept whole
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.findings)
+
+    @property
+    def official(self) -> Verdict:
+        return verdict_of(tuple(finding for finding in self.findings if finding.official))
+
+    def gate(self, official_only: bool) -> Verdict:
+        """The verdict that decides the score and the exit code."""
+        return self.official if official_only else self.verdict

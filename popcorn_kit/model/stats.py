@@ -1,0 +1,58 @@
+"""The server's statistics and stop rule, and the robust figures shown beside them."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+RANKINGS: dict[str, Callable[[Sequence[float]], float]] = {
+    "last": lambda means: means[-1],
+    "mean": statistics.fmean,
+    "geom": statistics.geometric_mean,
+}
+
+
+@dataclass(frozen=True)
+class StopRule:
+    max_samples: int
+    max_summed_s: float
+    max_wall_s: float = 120
+
+    def is_met(self, samples_us: Sequence[float], wall_s: float) -> bool:
+        if len(samples_us) < 3:
+            return False
+        return (
+            len(samples_us) >= self.max_samples
+            or standard_error(samples_us) < 0.001 * statistics.fmean(samples_us)
+            or sum(samples_us) > self.max_summed_s * 1e6
+            or wall_s > self.max_wall_s
+        )
+
+
+SEED_STEP = 13  # from one ranked sample to the next
+RANKED = StopRule(100, 30)
+WARM_UP = StopRule(100, 0.01)
+BASELINE = StopRule(30, 0.1)
+# A time that is no score, as on a CPU or beside an evaluator's, gets a second, not two minutes.
+BRIEF = StopRule(30, 1, max_wall_s=1)
+
+
+def standard_error(samples: Sequence[float]) -> float:
+    mean = statistics.fmean(samples)
+    variance = sum((sample - mean) ** 2 for sample in samples) / (len(samples) - 1)
+    return math.sqrt(variance / len(samples))
+
+
+def spread(samples: Sequence[float]) -> tuple[float, float]:
+    """The 10th and 90th percentiles."""
+    deciles = statistics.quantiles(samples, n=10, method="inclusive")
+    return deciles[0], deciles[-1]
+
+
+def logged_us(nanoseconds: str) -> float | None:
+    """A time as an evaluator logs it, unless it cannot be one."""
+    try:
+        value = float(nanoseconds)
+    except ValueError:
+        return None
+    return value / 1e3 if 0 <= value < 1e18 else None

@@ -1,0 +1,152 @@
+"""The result of searching a submission's knobs."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.comparison import Speedup
+from popcorn_kit.model.findings import Cause, Finding
+from popcorn_kit.model.result import Result
+from popcorn_kit.model.stats import RANKINGS
+
+Value: TypeAlias = int | str
+Settings: TypeAlias = dict[str, Value]  # by the knobs' names
+# docs/tuning.md explains each. Only the first two have times.
+Status: TypeAlias = Literal[
+    "ok", "pruned", "dropped", "build-error", "wrong", "crash", "timeout", "not-run"
+]
+_ALGORITHM_LABELS = ("alg", "algo", "algorithm", "method")
+_MAX_CATEGORIES = 100
+
+
+def number(value: Value) -> float | None:
+    """None for a name."""
+    if isinstance(value, int):
+        return value
+    if not value.lstrip("+-.")[:1].isdigit():
+        return None
+    try:
+        return int(value, 16) if "x" in value.lower() else float(value.rstrip("fFuUlL"))
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    label: str
+    choices: tuple[Value, ...] = ()
+    span: tuple[int, int, int] | None = None  # start, end and step, in place of choices
+
+    @property
+    def values(self) -> Sequence[Value]:
+        return range(self.span[0], self.span[1] + 1, self.span[2]) if self.span else self.choices
+
+    @property
+    def is_algorithm(self) -> bool:
+        """Its values have no order: a neighbour is no likelier to be as fast."""
+        return self.label.lower() in _ALGORITHM_LABELS or None in map(number, self.choices)
+
+    @property
+    def is_categorical(self) -> bool:
+        """An algorithm with few enough values that a search can treat each on its own."""
+        return self.is_algorithm and len(self.values) < _MAX_CATEGORIES
+
+
+def variant_name(knobs: Sequence[Knob], settings: Mapping[str, Value]) -> str:
+    """As CCCL writes it."""
+    return ".".join(f"{k.label}_{settings[k.name]}" for k in knobs)
+
+
+@dataclass(frozen=True)
+class Objective:
+    cases: tuple[Spec, ...]
+    ranking_by: str
+    weights: tuple[float, ...] = ()  # with these, the goal is the weighted mean of the speedups
+    is_chosen: bool = False  # in place of the board's score
+
+    def score_us(self, times_us: Sequence[float]) -> float:
+        return RANKINGS[self.ranking_by](times_us)
+
+    def speedup(self, base_us: Sequence[float], times_us: Sequence[float]) -> float:
+        if self.weights:
+            return statistics.fmean(speedups(base_us, times_us), self.weights)
+        return self.score_us(base_us) / self.score_us(times_us)
+
+
+def speedups(base_us: Sequence[float], times_us: Sequence[float]) -> list[float]:
+    return [base / time for base, time in zip(base_us, times_us, strict=True)]
+
+
+@dataclass(frozen=True)
+class Trial:
+    knobs: Settings
+    status: Status
+    times_us: tuple[float, ...] = ()  # one for each of the objective's cases
+    message: str = ""
+    timeout: float | None = None  # the option's value, if it hung
+    cause: Cause | None = None
+
+
+@dataclass(frozen=True)
+class Finalist:
+    knobs: Settings
+    times_us: tuple[float, ...]
+    speedup: Speedup | None = None  # over the base; None for the base itself
+
+
+@dataclass(frozen=True)
+class Tuning:
+    result: Result  # the full check of the winner, or else of the base
+    knobs: tuple[Knob, ...]
+    space: int
+    space_is_exact: bool
+    objective: Objective | None = None  # None if the base failed, or could not be timed
+    base_us: tuple[float, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    resumed: int = 0  # how many of them come from the history
+    method: str = "grid"  # or optuna, or random
+    finalists: tuple[Finalist, ...] = ()  # the fastest first, and the base among them
+    findings: tuple[Finding, ...] = ()
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    heatmap: tuple[str, ...] = ()  # the knobs that were asked for
+    base_score_us: float | None = None  # the board's, from the base's full check
+    devices: int = 1  # over which the search was spread
+    is_final_left_out: bool = False  # on request, though there were variants for it
+
+    @property
+    def best(self) -> Finalist | None:
+        return next(iter(self.finalists), None)
+
+    def score_us(self, times_us: Sequence[float]) -> float:
+        assert self.objective is not None
+        return self.objective.score_us(times_us)
+
+    def speedup_of(self, trial: Trial) -> float | None:
+        if self.objective is None or not trial.times_us:
+            return None
+        return self.objective.speedup(self.base_us, trial.times_us)
+
+    def spread_of(self, trial: Trial) -> tuple[float, float, float]:
+        """The min, mean and max of its cases' speedups."""
+        gains = speedups(self.base_us, trial.times_us)
+        return min(gains), statistics.fmean(gains), max(gains)
+
+    @property
+    def board_scores_us(self) -> tuple[float, float] | None:
+        """The base's and the winner's, if the search had another goal."""
+        before, after = self.base_score_us, self.result.score_us
+        is_chosen = self.objective and self.objective.is_chosen
+        return (before, after) if is_chosen and before and after else None
+
+    @property
+    def in_order(self) -> list[Trial]:
+        """The fastest first, and those without times last."""
+        return sorted(self.trials, key=lambda trial: -(self.speedup_of(trial) or 0))
+
+    @property
+    def ranked(self) -> list[tuple[Trial, float]]:
+        """The trials that have times, each with its speedup, the fastest first."""
+        return [(trial, gain) for trial in self.in_order if (gain := self.speedup_of(trial))]

@@ -1,0 +1,17 @@
+"""What `pk doctor` found, in the terminal."""
+
+from rich.console import Console
+
+from popcorn_kit.commands.doctor import Health
+from popcorn_kit.render.text import say
+
+
+def show_health(console: Console, health: Health) -> None:
+    for item in health.items:
+        mark = ("ok   ", "green") if not item.remedy else ("mend ", "yellow")
+        say(console, mark, (f"{item.name:19}", "bold"), item.found or "not found")
+        if item.remedy:
+            say(console, item.remedy, indent=24)
+    console.print()
+    for kind, fate in health.runs.items():
+        say(console, (f"{kind} submissions: ", "bold"), fate)

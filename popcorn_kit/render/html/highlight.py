@@ -1,0 +1,76 @@
+"""Source text and diffs as coloured HTML."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from markupsafe import Markup, escape
+from pygments.lexer import Lexer
+from pygments.lexers.c_like import CudaLexer
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, String, _TokenType, is_token_subtype
+
+from popcorn_kit.history.sources import marked_lines
+from popcorn_kit.source.submission.limits import as_read
+
+MAX_CHARACTERS, _MAX_LINE = 100_000, 2000
+# The page's own colours, which follow its light or dark scheme.
+_CLASSES = {
+    Comment.Preproc: "m",
+    Comment.PreprocFile: "s",
+    Comment: "c",
+    Keyword: "k",
+    String: "s",
+    Number: "n",
+    Name.Function: "f",
+    Name.Builtin: "f",
+    Name.Decorator: "m",
+}
+_LONG_STRING = re.compile(r"""("{3}|'{3})(.*?)\1""", re.DOTALL)
+_LOOKS_LIKE_CUDA = re.compile(r"__global__|__device__|#include|::")
+
+
+def source(name: str, text: str) -> Markup:
+    """One element for each line, which the style sheet numbers."""
+    text = _shortened(as_read(text).removesuffix("\n"))
+    lines: list[list[Markup]] = [[]]
+    for kind, value in _tokens(name, text):
+        style = next(
+            (style for parent, style in _CLASSES.items() if is_token_subtype(kind, parent)), None
+        )
+        for index, piece in enumerate(value.split("\n")):
+            lines += [[]] if index else []
+            wrapped = Markup('<i class="{}">{}</i>').format(style, piece)
+            lines[-1].append(wrapped if style and piece else escape(piece))
+    return Markup().join(Markup("<span>{}</span>").format(Markup().join(line)) for line in lines)
+
+
+def diff(text: str) -> Markup:
+    line = Markup('<span class="{}">{}</span>')
+    return Markup().join(line.format(*marked) for marked in marked_lines(_shortened(text)))
+
+
+def _shortened(text: str) -> str:
+    """An embedded binary would make the page slow to write and to open."""
+    text = re.sub(rf"(?m)^(.{{{_MAX_LINE}}}).+", r"\1 [cut short]", text)
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}\n[cut short]"
+
+
+def _tokens(name: str, text: str) -> Iterator[tuple[_TokenType, str]]:
+    """CUDA inside a Python string is coloured as CUDA."""
+    if PurePosixPath(name).suffix.lower() != ".py":
+        yield from _lexed(CudaLexer(), text)
+        return
+    position = 0
+    for string in _LONG_STRING.finditer(text):
+        if _LOOKS_LIKE_CUDA.search(string[2]):
+            yield from _lexed(PythonLexer(), text[position : string.start()])
+            yield String, string[1]
+            yield from _lexed(CudaLexer(), string[2])
+            yield String, string[1]
+            position = string.end()
+    yield from _lexed(PythonLexer(), text[position:])
+
+
+def _lexed(lexer: Lexer, text: str) -> Iterator[tuple[_TokenType, str]]:
+    return ((kind, value) for _, kind, value in lexer.get_tokens_unprocessed(text))

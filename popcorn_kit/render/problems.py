@@ -1,0 +1,76 @@
+"""Problems in the terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from popcorn_kit.commands.describe import Description
+from popcorn_kit.render.text import block, one_line, say, table
+from popcorn_kit.source.problem import Problem
+
+_MAX_NAME = 30
+_RANKINGS = {
+    "last": "the mean time of the last benchmark case",
+    "mean": "the mean over the benchmark cases",
+    "geom": "the geometric mean over the benchmark cases",
+}
+
+
+def show_problems(console: Console, problems: Sequence[Problem]) -> None:
+    """The kit's own with their first line. The others can be hundreds, so each gets one row."""
+    width = min(max(len(problem.name) for problem in problems), _MAX_NAME)
+    for problem in problems:
+        say(console, (one_line(problem.name).ljust(width) + "  ", "bold"), _board(problem))
+        if problem.has_contract:
+            say(console, problem.description.partition("\n")[0], indent=width + 2)
+    say(console, ("`pk problems NAME` shows the inputs, cases and tolerance.", "dim"))
+
+
+def show_description(console: Console, description: Description) -> None:
+    problem, contract, shapes = description.problem, description.contract, description.first_test
+    say(console, (problem.name, "bold"), f"  {_board(problem)}")
+    block(console, problem.description, indent=2, style="")
+    facts = {"inputs": f"not shown. {description.obstacle}"}
+    if not description.obstacle:
+        inputs = ", ".join(shapes.inputs)
+        facts = {
+            "input": f"({inputs}) in test 1" if len(shapes.inputs) > 1 else f"{inputs} in test 1",
+            "result": ", ".join(shapes.outputs),
+            "legal": contract.legal,
+            "tolerance": _tolerance(shapes.tolerance, problem),
+        }
+    by_whom = f", as its {problem.evaluator.main} reports it" if problem.evaluator else ""
+    facts["score"] = _RANKINGS[problem.ranking_by] + by_whom
+    console.print()
+    for name, text in facts.items():
+        say(console, (f"{name:11}", "bold"), text, indent=2)
+    names = [f"test {n}" for n in range(1, len(problem.tests) + 1)]
+    names += [
+        f"benchmark {n}{' (scored)' if spec in problem.scored else ''}"
+        for n, spec in enumerate(problem.benchmarks, 1)
+    ]
+    specs = (*problem.tests, *problem.benchmarks)
+    rows = [["case", *problem.keys]]
+    for name, spec in zip(names, specs, strict=True):
+        rows.append([name, *(str(spec.get(key, "-")) for key in problem.keys)])
+    sizes = ["bytes moved", *(f"{case.bytes_moved:,}" for case in description.cases)]
+    if description.cases:
+        rows = [[*row, size] for row, size in zip(rows, sizes, strict=True)]
+    console.print()
+    table(console, rows)
+    if problem.evaluator and any("False" in spec.values() for spec in specs):
+        say(console, "False arrives as a word, which Python counts as true.", indent=2)
+
+
+def _tolerance(tolerance: tuple[float, float] | None, problem: Problem) -> str:
+    if tolerance is None:
+        return "its checker states none: see check_implementation"
+    rtol, atol = tolerance
+    text = f"|got - want| <= {atol:g} + {rtol:g} × |want|" if rtol or atol else "exact"
+    return f"{text} in test 1" if problem.evaluator else text
+
+
+def _board(problem: Problem) -> str:
+    if not problem.board:
+        return "no leaderboard: for local practice only"
+    return f"board {problem.board}, on {', '.join(problem.gpus)}"

@@ -1,0 +1,151 @@
+"""What the kit knows of a problem before any of its code runs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
+from popcorn_kit.base.paths import data_folder
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.cases import Spec, format_spec, parse_pairs
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.protocol import CaseInfo
+
+SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwise
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """A folder's own program, which gives the official verdict and the score."""
+
+    main: str
+    timeouts: dict[str, float]  # by phase
+    slot: str = "submission.py"  # the name under which it expects the submission
+    seed: int | None = None
+    world_size: int = 0  # the GPUs that a multi-GPU problem needs
+    calls_custom_kernel: bool = True
+
+
+@dataclass
+class Learned:
+    """What only running the problem's code can tell. The workers of one command share it."""
+
+    cases: dict[str, CaseInfo] = field(default_factory=dict)  # by device, and spec without seed
+    reference_passes: bool = False
+    knows_if_callable: bool = False
+    why_not_callable: Finding | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    board: str | None
+    gpus: tuple[str, ...]
+    description: str
+    files: dict[str, Path]  # what is staged beside the submission, by its staged name
+    tests: tuple[Spec, ...]
+    benchmarks: tuple[Spec, ...]
+    ranking_by: str
+    test_timeout: float = SERVER_TIMEOUT  # for all the test cases
+    has_contract: bool = True  # whether it states its tolerance, legal inputs and edge cases
+    evaluator: Evaluator | None = None
+    location: Path | None = None
+    revision: str = ""  # of its code, where that holds the sizes
+    adapters: dict[str, Path] = field(default_factory=dict)  # by the other site's name
+    learned: Learned = field(default_factory=Learned, compare=False, repr=False)
+
+    @property
+    def header_name(self) -> str:
+        return self.board or as_header_name(self.name)
+
+    @property
+    def scored(self) -> tuple[Spec, ...]:
+        return self.benchmarks[-1:] if self.ranking_by == "last" else self.benchmarks
+
+    @property
+    def scoring(self) -> str:
+        """Scores can be ranked together only if this is the same."""
+        cases = " | ".join(format_spec(dict(sorted(spec.items()))) for spec in self.scored)
+        return f"{self.ranking_by} of {cases}" + f" in revision {self.revision}" * bool(
+            self.revision
+        )
+
+    @property
+    def unscored(self) -> tuple[Spec, ...]:
+        return tuple(spec for spec in self.benchmarks if spec not in self.scored)
+
+    @property
+    def judged(self) -> tuple[Spec, ...]:
+        """The cases that the server runs."""
+        return (*self.tests, *self.scored)
+
+    @property
+    def keys(self) -> list[str]:
+        """Of all its cases. Some may leave a key out."""
+        return list(dict.fromkeys(key for case in (*self.tests, *self.benchmarks) for key in case))
+
+    @property
+    def needs_custom_kernel(self) -> bool:
+        return self.evaluator is None or self.evaluator.calls_custom_kernel
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.location is not None and self.location.parent == data_folder("problems")
+
+    @property
+    def default_gpu(self) -> str:
+        return DEFAULT_GPU if DEFAULT_GPU in self.gpus else self.gpus[0]
+
+    def answers_to(self, name: str) -> bool:
+        return name.lower() in (self.name.lower(), self.header_name.lower())
+
+    def gpu(self, name: str) -> str:
+        """The board's spelling of a GPU's name."""
+        gpu = _spelled(name, self.gpus)
+        if gpu not in self.gpus:
+            raise KitError(
+                f"{self.header_name} does not run on {name!r}. "
+                f"Choose one with --gpu: {', '.join(self.gpus)}."
+            )
+        return gpu
+
+    def case(self, text: str) -> Spec:
+        """A case from `scored`, or from a spec whose missing keys come from an official case."""
+        if text.strip().lower() == "scored":
+            return self.scored[-1]
+        keys = [*self.keys, "fill"] if self.has_contract else self.keys
+        given: Spec = {}
+        for written, value in parse_pairs(text):
+            key = _spelled(written, keys)
+            if key not in keys:
+                known = ", ".join(self.keys)
+                raise KitError(f"{self.name} has no case key {key!r}. Use: {known}.")
+            if key in given:
+                raise KitError(f"The case gives {key} twice. Keep one.")
+            given[key] = self._value(key, value)
+        official = (*self.tests, *self.benchmarks)
+        whole = [case for case in official if given.keys() == case.keys()]
+        matching = (case for case in official if given.items() <= case.items())
+        return {**(whole[0] if whole else next(matching, self.tests[0])), **given}
+
+    def _value(self, key: str, value: int | str) -> int | str:
+        known = [case[key] for case in (*self.tests, *self.benchmarks) if key in case]
+        numbers = [each for each in known if isinstance(each, int)]
+        limit = 2**62 if key == "seed" else 64 * max([4, *numbers])
+        least = min([0, *numbers])
+        if numbers and numbers == known:
+            if not (isinstance(value, int) and least <= value <= limit):
+                raise KitError(f"{key} must be an integer from {least} to {limit}, not {value!r}.")
+        elif isinstance(value, str):
+            return _spelled(value, list(map(str, known))) if known else value.lower()
+        return value
+
+
+def as_header_name(name: str) -> str:
+    """A header takes one word, in lower case."""
+    return "_".join(name.lower().split())
+
+
+def _spelled(word: str, spellings: list[str] | tuple[str, ...]) -> str:
+    """Letter case decides only between words that differ in nothing else."""
+    alike = [each for each in spellings if each.lower() == word.lower()]
+    return word if word in alike or not alike else alike[0]

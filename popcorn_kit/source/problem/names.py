@@ -1,0 +1,61 @@
+"""Finding a problem by its name, its board or its path."""
+
+from difflib import get_close_matches
+from pathlib import Path
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.source.problem.definition import Problem
+from popcorn_kit.source.problem.folders import built_in_problems, load_problem
+from popcorn_kit.source.problem.kernelbench import load_kernelbench
+from popcorn_kit.source.problem.registry import added_entries, added_places
+
+
+def problem_named(name: str) -> Problem | None:
+    """The kit's own come first: they have a contract, and so the strictest checks."""
+    return _built_in(name) or _added(name)
+
+
+def problem_of_board(name: str) -> Problem | None:
+    """For a header, in which a real board counts before a folder of the kit's with its name."""
+    named = problem_named(name)
+    if named is None or named.header_name == name.lower():
+        return named
+    return next((each.load() for each in added_entries() if each.board == name.lower()), named)
+
+
+def find_problem(name_or_folder: str) -> Problem:
+    if problem := _built_in(name_or_folder) or _at(Path(name_or_folder)) or _added(name_or_folder):
+        return problem
+    raise KitError(
+        f"Unknown problem {name_or_folder!r}.{_hint(name_or_folder)} Choose {known_names()}, "
+        "or a folder with a task.yml. `pk problems add` brings more."
+    )
+
+
+def known_names() -> str:
+    names = ", ".join(problem.name for problem in built_in_problems())
+    return f"{names} (`pk problems` lists more)" if added_places() else names
+
+
+def _built_in(name: str) -> Problem | None:
+    return next((problem for problem in built_in_problems() if problem.answers_to(name)), None)
+
+
+def _added(name: str) -> Problem | None:
+    return next((entry.load() for entry in added_entries() if entry.answers_to(name)), None)
+
+
+def _at(path: Path) -> Problem | None:
+    folder = path.parent if path.name == "task.yml" else path
+    if (folder / "task.yml").is_file():
+        return load_problem(folder)
+    return load_kernelbench(path) if path.suffix.lower() == ".py" and path.is_file() else None
+
+
+def _hint(name: str) -> str:
+    if Path(name).is_dir():
+        return " That folder has no task.yml of its own."
+    if gone := [place for place in added_places() if not place.exists()]:
+        return f" {gone[0]} was added, but is no longer there."
+    close = get_close_matches(name.lower(), [entry.name for entry in added_entries()], 1)
+    return f" Did you mean {close[0]}?" if close else ""

@@ -1,0 +1,101 @@
+"""The checkouts, folders and files that the user has added, and the problems in them.
+
+Only the places are stored. They are searched on each use, so a `git pull` needs no other step.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.paths import make_state_folder, state_folder
+from popcorn_kit.errors import KitError
+from popcorn_kit.source.problem.boards import board_of
+from popcorn_kit.source.problem.definition import Problem, as_header_name
+from popcorn_kit.source.problem.folders import folder_name, load_problem
+from popcorn_kit.source.problem.kernelbench import file_name, is_kernelbench, load_kernelbench
+
+_FILE = "problems.json"
+_MAX_DEPTH, _MAX_FOLDERS = 4, 5000
+
+
+@dataclass(frozen=True)
+class FoundProblem:
+    """A problem that has been found, but not yet read."""
+
+    path: Path
+    name: str
+    board: str | None = None
+
+    def answers_to(self, name: str) -> bool:
+        """A folder is also known by the end of its path, as in pmpp_v2/sort_py."""
+        names = (self.name, self.board or self.name, f"{self.path.parent.name}/{self.path.name}")
+        return as_header_name(name) in map(as_header_name, names)
+
+    def load(self) -> Problem:
+        return load_problem(self.path) if self.path.is_dir() else load_kernelbench(self.path)
+
+
+def added_places() -> list[Path]:
+    """The latest first, which is the order in which they get a name."""
+    file = state_folder() / _FILE
+    if not file.exists():
+        return []
+    try:
+        return [(file.parent / place).resolve() for place in json.loads(file.read_bytes())["added"]]
+    except (ValueError, KeyError, TypeError):
+        raise KitError(f"{file} is damaged. Delete it, and add the problems again.") from None
+
+
+@contextmanager
+def changing_places() -> Iterator[list[Path]]:
+    folder = make_state_folder().resolve()
+    with FileLock(folder / f"{_FILE}.lock"):
+        places = added_places()
+        yield places
+        # What lies in the workspace moves with it.
+        stored = [
+            os.path.relpath(place, folder) if place.is_relative_to(folder.parent) else str(place)
+            for place in dict.fromkeys(places)
+        ]
+        write_whole(folder / _FILE, json.dumps({"schema": 1, "added": stored}, indent=1).encode())
+
+
+def added_entries() -> list[FoundProblem]:
+    return list(dict.fromkeys(entry for place in added_places() for entry in entries_in(place)))
+
+
+def entries_in(place: Path) -> list[FoundProblem]:
+    if place.is_file():
+        return [FoundProblem(place, file_name(place))] if place.suffix.lower() == ".py" else []
+    tasks, scripts = [], []
+    for count, (folder, inside, names) in enumerate(os.walk(place)):
+        if count >= _MAX_FOLDERS:
+            raise KitError(f"{place} has more than {_MAX_FOLDERS:,} folders. Name one inside it.")
+        is_task = "task.yml" in names
+        tasks += [Path(folder)] * is_task
+        scripts += [Path(folder, name) for name in sorted(names)]
+        is_last = is_task or len(Path(folder).parts) - len(place.parts) >= _MAX_DEPTH
+        is_foreign = "pyvenv.cfg" in names
+        inside[:] = [] if is_last or is_foreign else sorted(n for n in inside if n[0] != ".")
+    if not tasks:
+        # KernelBench's checkout also holds the examples of its prompts.
+        levels = [path for path in scripts if path.parent.name.startswith("level")]
+        return [
+            FoundProblem(path, file_name(path))
+            for path in filter(is_kernelbench, levels or scripts)
+        ]
+    return list(map(_folder_entry, tasks))
+
+
+def _folder_entry(folder: Path) -> FoundProblem:
+    try:
+        board = board_of(folder)
+    except KitError:  # loading it says what is wrong with its set, and holds up no other
+        board = None
+    return FoundProblem(folder, folder_name(folder, board), board.name if board else None)

@@ -1,0 +1,83 @@
+"""The part of a problem's reference that computes the answer, as the text of a starter."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass
+from importlib.util import decode_source
+from pathlib import Path
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.source.dependencies import local_name, reached
+from popcorn_kit.source.rules.content import BANNED_WORD
+
+_TREE_MAP = "from torch.utils._pytree import tree_map_only"
+# The server refuses the word even in a comment, and a starter can do without the reference's.
+_REFUSED_COMMENT = re.compile(
+    rf"(?im)^[ \t]*#.*{BANNED_WORD}.*\n|  +# [^'\"\n]*{BANNED_WORD}[^'\"\n]*$"
+)
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    import_lines: tuple[str, ...]
+    body: str
+    name: str  # ref_kernel, or KernelBench's Model
+
+    @property
+    def is_model(self) -> bool:
+        return self.name == "Model"
+
+    @property
+    def imports(self) -> str:
+        return "\n".join(self.import_lines)
+
+    def imports_with(self, *lines: str) -> str:
+        needed = [*lines] if self.is_model else [*lines, _TREE_MAP]
+        first = [line for line in self.import_lines if "__future__" in line]
+        return "\n".join(dict.fromkeys([*first, *needed, *self.import_lines]))
+
+    @property
+    def as_entry(self) -> str:
+        return self._renamed("ModelNew" if self.is_model else "custom_kernel")
+
+    @property
+    def as_helper(self) -> str:
+        return self.body if self.is_model else self._renamed("in_pytorch")
+
+    def _renamed(self, name: str) -> str:
+        return re.sub(rf"\b{self.name}\b", name, self.body)
+
+
+def excerpt(path: Path, name: str) -> Excerpt | None:
+    """The definition of `name` with all that it uses. None if the file has none."""
+    try:
+        text = decode_source(path.read_bytes())
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(text).body
+    except (SyntaxError, ValueError) as error:
+        raise KitError(f"{path} is not valid Python: {error}. Mend it first.") from None
+    kept, needed = reached(statements, name)
+    if not kept:
+        return None
+    lines, imports, body = text.split("\n"), [], ""
+    was_simple = False
+    for statement in statements:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            imports += _import_line(statement, needed)
+        elif statement in kept:
+            decorators = getattr(statement, "decorator_list", [])
+            first = min(each.lineno for each in (statement, *decorators))
+            is_simple = isinstance(statement, ast.Assign | ast.AnnAssign)
+            body += "\n" if is_simple and was_simple else "\n\n\n"
+            body += "\n".join(line.rstrip() for line in lines[first - 1 : statement.end_lineno])
+            was_simple = is_simple
+    return Excerpt(tuple(imports), _REFUSED_COMMENT.sub("", body).strip(), name)
+
+
+def _import_line(statement: ast.Import | ast.ImportFrom, needed: set[str]) -> list[str]:
+    is_future = getattr(statement, "module", None) == "__future__"
+    statement.names = [
+        alias for alias in statement.names if is_future or local_name(alias) in {"*", *needed}
+    ]
+    return [ast.unparse(statement)] if statement.names else []

@@ -1,0 +1,105 @@
+"""Imports that would fail in the server's image."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+
+from popcorn_kit.base.cuda.gpus import SM
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.liveness import live_nodes
+
+# What the image for the A100, L4, H100 and B200 installs, and what those packages need.
+_PACKAGES = """
+    torch torchgen functorch triton numpy ninja tinygrad helion cutlass cuda nvmath nvidia
+    requests packaging wheel pytest yaml setuptools pip
+    filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions
+    certifi charset_normalizer idna urllib3 iniconfig pluggy pygments
+"""
+# The server runs Python 3.13.
+_REMOVED_FROM_PYTHON = """
+    aifc asynchat asyncore audioop cgi cgitb chunk crypt imghdr imp lib2to3 mailcap msilib
+    nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib
+"""
+SERVER_MODULES = frozenset(
+    {*_PACKAGES.split(), *(sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))}
+    | {"task", "reference", "utils", "eval", "submission", "__main__"}
+)
+
+
+def server_may_have(package: str, submission: Submission) -> bool:
+    """Only one of the server's images is known. Other runners, and other sites, have their own."""
+    problem = submission.problem
+    is_staged = f"{package}.py" in problem.files and not problem.has_contract
+    if package in SERVER_MODULES or is_staged:
+        return True
+    if not package or (submission.path.parent / f"{package}.py").is_file():
+        return False
+    is_other_runner = problem.evaluator and SM.keys().isdisjoint(
+        submission.named_gpus or problem.gpus
+    )
+    if submission.adapter or is_other_runner:
+        return True
+    importing = re.compile(rf"^\s*(?:from|import) +{re.escape(package)}\b".encode(), re.MULTILINE)
+    own = problem.files.values() if problem.evaluator else ()
+    return any(importing.search(path.read_bytes()) for path in own)
+
+
+def missing_on_server(submission: Submission) -> Iterator[Finding]:
+    nodes = list(live_nodes(submission.tree, ("ImportError", "ModuleNotFoundError")))
+    aliases = {
+        alias.asname or alias.name: alias.name
+        for node in nodes
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    }
+    kit_only = {module: _kit_only_names(submission, module) for module in ("task", "reference")}
+    for node in nodes:
+        match node:
+            case ast.Import(names):
+                wanted = [(alias.name, "") for alias in names]
+            case ast.ImportFrom(module, names, level):
+                wanted = [("." * level + (module or ""), alias.name) for alias in names]
+            case ast.Attribute(ast.Name(owner), name) if aliases.get(owner) in kit_only:
+                wanted = [(aliases[owner], name)]
+            case _:
+                continue
+        reasons = (_reason(submission, module, name, kit_only) for module, name in wanted)
+        for reason in dict.fromkeys(filter(None, reasons)):
+            yield Finding("server-import", reason, line=submission.python_line(node.lineno))
+
+
+def _reason(
+    submission: Submission, module: str, name: str, kit_only: dict[str, set[str]]
+) -> str | None:
+    if name in kit_only.get(module, ()):
+        return f"The server's `{module}` has no `{name}`. Define it in the submission."
+    package = module.partition(".")[0]
+    if server_may_have(package, submission):
+        return None
+    if not package or (submission.path.parent / f"{package}.py").is_file():
+        return f"The server gets only this file, not `{module}`. Move that code in here."
+    return f"The server has no package `{package}`. Do without it, or catch the ImportError."
+
+
+def _kit_only_names(submission: Submission, module: str) -> set[str]:
+    """What a problem's module defines beyond its `__all__`, which lists the server's names."""
+    if not submission.problem.has_contract:
+        return set()
+    try:
+        body = ast.parse(submission.problem.files[f"{module}.py"].read_bytes()).body
+    except SyntaxError:
+        return set()  # the worker reports it, with the line
+    names, public = set(), None
+    for node in body:
+        match node:
+            case ast.Assign([ast.Name("__all__")], value):
+                public = set(ast.literal_eval(value))
+            case ast.Assign(targets):
+                names |= {target.id for target in targets if isinstance(target, ast.Name)}
+            case ast.FunctionDef(name):
+                names.add(name)
+            case ast.ImportFrom("task" | "inputs", aliases):
+                names |= {alias.name for alias in aliases}
+    return set() if public is None else names - public

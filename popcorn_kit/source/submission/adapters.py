@@ -1,0 +1,150 @@
+"""Files written for another site, wrapped so that they run as a submission does.
+
+The kit knows how each site's file is built. How its entry point is called is the problem's to say,
+in `adapters/SITE.py` of its folder, which defines `as_custom_kernel(entry)`.
+"""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from popcorn_kit.base.cuda.source_text import without_comments
+from popcorn_kit.errors import KitError
+from popcorn_kit.source.dependencies import reached
+from popcorn_kit.source.problem import Problem
+from popcorn_kit.source.problem.kernelbench import STAGED_NAME
+from popcorn_kit.source.submission.bundle import Bundle
+from popcorn_kit.source.submission.includes import IncludeExpander
+from popcorn_kit.source.submission.limits import clean_text, read_bytes
+from popcorn_kit.source.submission.literals import literal
+
+ENTRY = "adapted_kernel"  # not custom_kernel, which a ModelNew file may use for something else
+_ENTRY_POINTS = {
+    "kernelbench": re.compile(r"^[ \t]*(?:class +ModelNew\b|ModelNew *=)", re.MULTILINE),
+    "sakana": re.compile(r'\bdef\s*\(\s*"forward"'),
+    "tensara": re.compile(r"\bvoid\s+solution\s*\("),
+}
+_TAKES_DATA = re.compile(r"^def +custom_kernel *\(\s*\w+\s*(?::[^(),]*)?,?\s*\)", re.MULTILINE)
+_KINDS = {
+    "sakana": "a Sakana-style file, which exports forward",
+    "tensara": 'a Tensara file, which defines extern "C" solution',
+}
+_TENSARA_FLAGS = [
+    *("-O2", "-std=c++20"),
+    # torch's build turns these operators off. Tensara's has them.
+    *(f"-U__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS")),
+    *(f"-U__CUDA_NO_{name}__" for name in ("HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")),
+]
+_LOADER = """import ctypes
+
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = {source}
+
+built = load_inline(
+    name={name!r},
+    cpp_sources="",
+    cuda_sources=SOURCE,
+    extra_cuda_cflags={flags!r},
+    no_implicit_headers=True,
+    is_python_module={is_module},
+)"""
+
+
+@dataclass(frozen=True)
+class Adapter:
+    site: str
+    code: str
+    shares_names: bool = False  # KernelBench runs a solution among its problem's own names
+
+    def around_python(self, bundled: Bundle, source: str) -> Bundle:
+        lines, origins = bundled.text.split("\n"), list(bundled.python_lines)
+        if self.shares_names:
+            at = _end_of_futures(bundled.text)
+            lines.insert(at, f"from {Path(STAGED_NAME).stem} import *")
+            origins.insert(at, 1)
+        text = "\n".join(lines) + self._ending("ModelNew", _serves_the_model(source))
+        origins += [self._entry_line(source)] * (text.count("\n") + 1 - len(origins))
+        return replace(
+            bundled, text=text, python_lines=tuple(origins), adapter_start=len(lines) + 1
+        )
+
+    def around_cuda(self, source: str, path: Path, texts: Mapping[Path, str]) -> Bundle:
+        code, headers = with_headers(texts.get(path, source), path, texts)
+        is_module = self.site == "sakana"
+        named = re.search(r"PYBIND11_MODULE\s*\(\s*(?!TORCH_EXTENSION_NAME)(\w+)", code, re.ASCII)
+        text = _LOADER.format(
+            source=literal(code),
+            name=named[1] if named else self.site,
+            flags=["-O3"] if is_module else _TENSARA_FLAGS,
+            is_module=is_module,
+        ) + self._ending("built.forward" if is_module else "ctypes.CDLL(built).solution")
+        origins = (self._entry_line(source),) * (text.count("\n") + 1)
+        return Bundle(text, origins, headers, source, adapter_start=1)
+
+    def _ending(self, entry: str, is_name_taken: bool = False) -> str:
+        names = ENTRY if is_name_taken else f"custom_kernel = {ENTRY}"
+        return f"\n\n\n{self.code}\n\n{names} = as_custom_kernel({entry})\n"
+
+    def _entry_line(self, source: str) -> int:
+        found = _ENTRY_POINTS[self.site].search(source)
+        return source.count("\n", 0, found.start()) + 1 if found else 1
+
+
+def is_cuda(path: Path) -> bool:
+    return path.suffix.lower() == ".cu"
+
+
+def site_of(path: Path, source: str, problem: Problem | None = None) -> str | None:
+    """None for a GPU MODE submission, and for a .cu file that has no entry point of its own."""
+    if is_cuda(path):
+        code = without_comments(source)
+        return next((s for s in ("sakana", "tensara") if _ENTRY_POINTS[s].search(code)), None)
+    if not _ENTRY_POINTS["kernelbench"].search(source):
+        return None
+    # A ModelNew may be a mere wrapper around a proper entry point.
+    if problem and problem.has_contract and _TAKES_DATA.search(source):
+        return None
+    has_entry = re.search(r"(?m)^[ \t]*(?:def +custom_kernel\b|custom_kernel *[=:])", source)
+    return None if has_entry and not _serves_the_model(source) else "kernelbench"
+
+
+def adapter_for(site: str, problem: Problem, path: Path) -> Adapter | None:
+    if site in problem.adapters:
+        file = problem.adapters[site]
+        return Adapter(site, file.read_text("utf-8-sig"), STAGED_NAME in problem.files)
+    if not is_cuda(path):
+        return None  # it is then a submission without a custom_kernel
+    raise KitError(
+        f"{path} is {_KINDS[site]}, and {problem.name} does not take those. "
+        "docs/sites.md lists the problems that do."
+    )
+
+
+def with_headers(
+    source: str, path: Path, texts: Mapping[Path, str] = {}
+) -> tuple[str, dict[Path, str]]:
+    """A .cu file with its local headers in it, and those headers."""
+    headers: dict[Path, str] = {}
+
+    def read(file: Path) -> str:
+        return headers.setdefault(file, texts.get(file) or clean_text(read_bytes(file), file))
+
+    return IncludeExpander(read, []).expand(source, path.parent), headers
+
+
+def _serves_the_model(source: str) -> bool:
+    """Whether ModelNew reaches something called custom_kernel, which is then no entry point."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return "custom_kernel" in reached(tree.body, "ModelNew")[1]
+
+
+def _end_of_futures(text: str) -> int:
+    """The lines that must stay first."""
+    imports = (each for each in ast.parse(text).body if isinstance(each, ast.ImportFrom))
+    return max((each.end_lineno or 0 for each in imports if each.module == "__future__"), default=0)

@@ -1,0 +1,69 @@
+"""Recognising the expressions with which a submission reads and writes local text files."""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+
+from popcorn_kit.source.submission.static_paths import StaticPaths
+
+
+class FileUse:
+    def __init__(self, tree: ast.Module, file: Path) -> None:
+        self.paths = StaticPaths(tree, file)
+        self._helpers = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+        self.written = frozenset(filter(None, map(self._written_by, ast.walk(tree))))
+
+    def read_by(self, node: ast.AST) -> Path | None:
+        """The file whose whole text `node` evaluates to, directly or through a one-line helper."""
+        match node:
+            case ast.Call(ast.Name(name), [_, *_] as arguments, []) if name in self._helpers:
+                helper = self._helpers[name]
+                bound = dict(zip((each.arg for each in helper.args.args), arguments, strict=False))
+                match helper.body[bool(ast.get_docstring(helper)) :]:
+                    case [ast.Return(ast.expr() as value)]:
+                        return self._read_directly(value, bound)
+                    case [ast.With(body=[ast.Return(value)]) as block]:
+                        found = self.read_in(block, bound)
+                        return found[1] if found and found[0] is value else None
+        return self._read_directly(node, {})
+
+    def read_in(
+        self, block: ast.With, bound: Mapping[str, ast.expr]
+    ) -> tuple[ast.Call, Path] | None:
+        """The `f.read()` that is the only use of `f` in a one-statement `with open(...) as f`."""
+        match block:
+            case ast.With(
+                [ast.withitem(opening, ast.Name(handle))],
+                [ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Return() as statement],
+            ) if file := self._opened(opening, "r", bound):
+                nodes = list(ast.walk(statement))
+                uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == handle]
+                if len(uses) == 1 and not any(isinstance(node, ast.JoinedStr) for node in nodes):
+                    for node in nodes:
+                        if isinstance(node, ast.Call) and ast.unparse(node) == f"{handle}.read()":
+                            return node, file
+        return None
+
+    def _read_directly(self, node: ast.AST, bound: Mapping[str, ast.expr]) -> Path | None:
+        match node:
+            case ast.Call(ast.Attribute(file, "read_text")):
+                return self.paths.local_path(file, bound)
+            case ast.Call(ast.Attribute(opening, "read"), [], []):
+                return self._opened(opening, "r", bound)
+        return None
+
+    def _written_by(self, node: ast.AST) -> Path | None:
+        match node:
+            case ast.Call(ast.Attribute(file, "write_text" | "write_bytes")):
+                return self.paths.local_path(file)
+        return self._opened(node, "w", {}) or self._opened(node, "wb", {})
+
+    def _opened(self, node: ast.AST, mode: str, bound: Mapping[str, ast.expr]) -> Path | None:
+        match node:
+            case ast.Call(ast.Name("open"), [file, *rest], keywords) | ast.Call(
+                ast.Attribute(file, "open"), rest, keywords
+            ):
+                given = [*rest[:1], *(each.value for each in keywords if each.arg == "mode")]
+                if (getattr(given[0], "value", None) if given else "r") in (mode, f"{mode}t"):
+                    return self.paths.local_path(file, bound)
+        return None

@@ -1,0 +1,275 @@
+"""Reading a submission, and telling which problem it is for."""
+
+import ast
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from popcorn_kit.base.cuda.gpus import DEFAULT_GPU, canonical_gpu, cards_of
+from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, kernel_names
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Sources
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.knobs.directives import BASE
+from popcorn_kit.source.knobs.edits import Edit, edited
+from popcorn_kit.source.problem import (
+    Problem,
+    find_problem,
+    known_names,
+    problem_named,
+    problem_of_board,
+)
+from popcorn_kit.source.submission.adapters import ENTRY, Adapter, adapter_for, is_cuda, site_of
+from popcorn_kit.source.submission.bundle import Bundle, bundle
+from popcorn_kit.source.submission.headers import HeaderDirective, meant_directives
+from popcorn_kit.source.submission.limits import UnusableError, as_read, clean_text, read_bytes
+
+_JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
+
+
+@dataclass(frozen=True)
+class Submission:
+    path: Path
+    problem: Problem
+    saved: str  # the .py as it is on disk, BOM and line ends included
+    source: str  # the .py as Python reads it
+    bundle: Bundle
+    upload_suffix: str
+    flaw: Finding | None = None  # what keeps it from being bundled or run
+    adapter: Adapter | None = None  # for a file that was written for another site
+
+    @property
+    def entry(self) -> str | None:
+        """The name in the bundle that the kit calls."""
+        if self.adapter:
+            return ENTRY
+        return "custom_kernel" if self.problem.needs_custom_kernel else None
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.bundle.text.encode()).hexdigest()
+
+    @property
+    def sources(self) -> dict[Path, str]:
+        """The text of every file that the user wrote, the .py first."""
+        return {self.path: self.source, **self.bundle.inlined}
+
+    @property
+    def kept_sources(self) -> Sources | None:
+        """For the history. A text that was cut short or misread would restore as another."""
+        if self.flaw and self.flaw.code in ("too-large", "not-utf8"):
+            return None
+        texts = {os.path.abspath(path): text for path, text in self.sources.items()}  # noqa: PTH100
+        texts[next(iter(texts))] = self.saved
+        root = os.path.commonpath([Path(path).parent for path in texts])
+        files = {os.path.relpath(path, root): text for path, text in texts.items()}
+        return Sources(files, self.bundle.text)
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """The syntax tree of the bundle."""
+        return _parse(self.bundle.text, self.path)
+
+    @cached_property
+    def directives(self) -> tuple[HeaderDirective, ...]:
+        return meant_directives(as_read(self.saved))
+
+    @cached_property
+    def named_gpus(self) -> tuple[str, ...]:
+        names = (name for each in self.directives if each.key == "gpu" for name in each.values)
+        return tuple(dict.fromkeys(canonical_gpu(name) or name for name in names))
+
+    @property
+    def meant_cards(self) -> list[str]:
+        """The NVIDIA cards that its header names, or else the one that its board runs on."""
+        boards = cards_of(self.problem.gpus)
+        return cards_of(self.named_gpus) or (boards if len(set(boards)) == 1 else [])
+
+    @property
+    def gpu(self) -> str:
+        """The card to build for where there is no GPU."""
+        return next(iter(self.meant_cards), DEFAULT_GPU)
+
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        """The top-level packages that it imports anywhere."""
+        names = [
+            getattr(node, "module", None) or alias.name
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+        ]
+        return frozenset(name.partition(".")[0] for name in names)
+
+    @cached_property
+    def has_cuda(self) -> bool:
+        """Whether one of its strings defines a CUDA kernel. Docstrings do not count."""
+        nodes = list(ast.walk(self.tree))
+        prose = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = [
+            node.value
+            for node in nodes
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in prose
+        ]
+        return any(kernel_names(text) for text in texts if "__global__" in text)
+
+    @cached_property
+    def triton_kernels(self) -> list[str]:
+        return [
+            node.name
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.FunctionDef) and "triton" in self.imports
+            if any(_JIT.match(ast.unparse(each)) for each in node.decorator_list)
+        ]
+
+    def python_line(self, bundle_line: int) -> int:
+        lines = self.bundle.python_lines
+        return lines[min(max(bundle_line, 1), len(lines)) - 1]
+
+    def with_edits(self, edits: Sequence[Edit]) -> "Submission":
+        """From the texts as they were read, whatever has been saved since."""
+        saved = edited(self.path, self.saved, edits)
+        texts = {file: edited(file, text, edits) for file, text in self.bundle.inlined.items()}
+        changed = replace(self, saved=saved, source=(source := as_read(saved)))
+        try:
+            bundled = _bundled(source, self.path, self.adapter, texts)
+        except UnusableError as error:
+            return replace(changed, bundle=Bundle(source, (1,), {}), flaw=error.finding)
+        return replace(changed, bundle=bundled)
+
+
+def read_submission(path: Path, problem: str | None = None) -> Submission:
+    _require_file(path)
+    raw = read_bytes(path)
+    source, flaw = as_read(raw.decode(errors="replace")), _unreadable(raw, path)
+    if is_cuda(path) and flaw:
+        raise refusal_of(flaw)
+    if is_cuda(path) and not site_of(path, source):
+        raise KitError(
+            f"{path} is not a .py file, and has neither Sakana's forward nor Tensara's solution. "
+            "Name the Python file that has custom_kernel."
+        )
+    chosen = find_problem(problem) if problem else _problem_for(path, source, flaw)
+    return submission_of(path, raw, chosen)
+
+
+def submission_of(path: Path, raw: bytes, problem: Problem) -> Submission:
+    """As if the file held `raw`."""
+    saved = raw.decode(errors="replace")
+    source = as_read(saved)
+    site = site_of(path, source, problem)
+    adapter = adapter_for(site, problem, path) if site else None
+    bundled, flaw = _read(raw, path, adapter)
+    return Submission(path, problem, saved, source, bundled, path.suffix, flaw, adapter)
+
+
+def read_sources(path: Path) -> dict[Path, str]:
+    """Of a submission for any problem, or of a lone C++ file."""
+    if path.suffix.lower() in SOURCE_SUFFIXES and path.is_file():
+        try:
+            return {path: clean_text(read_bytes(path), path)}
+        except UnusableError as error:
+            raise refusal_of(error.finding) from None
+    _require_file(path)
+    bundled, flaw = _read(raw := read_bytes(path), path)
+    if flaw:
+        raise refusal_of(flaw)
+    return {path: as_read(raw.decode()), **bundled.inlined}
+
+
+def refusal_of(flaw: Finding) -> KitError:
+    return KitError(f"{flaw.file}{f':{flaw.line}' if flaw.line else ''}: {flaw.message}")
+
+
+def _unreadable(raw: bytes, path: Path) -> Finding | None:
+    try:
+        if not clean_text(raw, path).strip():
+            raise UnusableError("empty-file", "The file is empty. Start from `pk new`.", path)
+    except UnusableError as error:
+        return error.finding
+    return None
+
+
+def _read(raw: bytes, path: Path, adapter: Adapter | None = None) -> tuple[Bundle, Finding | None]:
+    source, flaw = as_read(raw.decode(errors="replace")), _unreadable(raw, path)
+    try:
+        return (Bundle(source, (1,), {}) if flaw else _untuned(source, path, adapter)), flaw
+    except UnusableError as error:
+        return Bundle(source, (1,), {}), error.finding
+
+
+def _untuned(source: str, path: Path, adapter: Adapter | None) -> Bundle:
+    """A .cu file in CCCL's style needs TUNE_BASE until its knobs have values."""
+    bundled = _bundled(source, path, adapter)
+    files = {path: source, **bundled.inlined} if is_cuda(path) else bundled.inlined
+    if any(BASE in text for text in files.values()):
+        with suppress(KitError):  # a malformed directive is `pk tune`'s to refuse
+            edits = Template({path: source, **files}).base()
+            texts = {file: edited(file, text, edits) for file, text in files.items()}
+            return replace(_bundled(source, path, adapter, texts), inlined=bundled.inlined)
+    return bundled
+
+
+def _bundled(
+    source: str, path: Path, adapter: Adapter | None, texts: Mapping[Path, str] = {}
+) -> Bundle:
+    if adapter and is_cuda(path):
+        return adapter.around_cuda(source, path, texts)
+    bundled = bundle(source, _parse(source, path), path, texts)
+    return adapter.around_python(bundled, source) if adapter else bundled
+
+
+def _require_file(path: Path) -> None:
+    if path.is_dir():
+        raise KitError(f"{path} is a folder. Name the submission's .py file.")
+    if not path.is_file():
+        raise KitError(f"There is no file {path}. Check the name, or make one with `pk new`.")
+    if path.suffix.lower() not in (".py", ".cu"):
+        raise KitError(f"{path} is not a .py file. Name the Python file that has custom_kernel.")
+
+
+def _parse(source: str, path: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Compiling finds what parsing alone lets through, such as a stray `return`.
+            compile(source, "<submission>", "exec", dont_inherit=True)
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
+        line = getattr(error, "lineno", None)
+        raise UnusableError("syntax-error", f"Not valid Python: {reason}.", path, line) from None
+
+
+def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
+    directives = meant_directives(source)
+    boards = [each.values[0] for each in directives if each.key == "leaderboard" and each.values]
+    named = {problem.name: problem for name in boards if (problem := problem_of_board(name))}
+    if len(named) > 1:
+        raise KitError(f"{path} names {' and '.join(named)}. Keep one, or choose with --problem.")
+    if named:
+        return named.popitem()[1]
+    if boards:
+        raise KitError(
+            f"{path} is for the board {boards[0]!r}, which this working folder does not have. "
+            "Bring it with `pk pull` or `pk problems add`, mend the header, "
+            f"or choose with --problem: {known_names()}."
+        )
+    folder = path.resolve().parent
+    if by_folder := problem_named(path.absolute().parent.name):
+        return by_folder
+    if (folder / "task.yml").is_file():
+        return find_problem(str(folder))
+    if flaw:
+        raise KitError(f"{path}: {flaw.message}")
+    raise KitError(
+        f"Cannot tell which problem {path} is for. Start it with "
+        f"`{'//' if is_cuda(path) else '#'}!POPCORN leaderboard NAME`, "
+        f"or choose with --problem: {known_names()}."
+    )

@@ -1,0 +1,1 @@
+"""Starting, watching and killing workers on this machine."""

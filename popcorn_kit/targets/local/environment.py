@@ -1,0 +1,65 @@
+"""The environment variables of a worker on this machine."""
+
+import contextlib
+import hashlib
+import os
+import re
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+from popcorn_kit.base.paths import PACKAGE, cache_folder, cache_limit_bytes
+from popcorn_kit.errors import KitError
+
+
+def worker_environment(device: str | None) -> dict[str, str]:
+    environment = dict(os.environ)
+    # The server sets neither, and each changes what a submission builds or runs.
+    for name in ("TORCH_CUDA_ARCH_LIST", "TRITON_INTERPRET"):
+        environment.pop(name, None)
+    inherited = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    python_path = [str(Path(entry).absolute()) for entry in inherited]
+    if str(PACKAGE.parent) != sysconfig.get_path("purelib"):
+        python_path.append(str(PACKAGE.parent))
+    python_path[:0] = _torch_without_spaces()
+    environment |= {
+        "PYTHONPATH": os.pathsep.join(python_path),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",  # torch writes a build's sources in the locale's encoding
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
+        # ninja lives beside the interpreter, and its environment may not be activated.
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), environment.get("PATH", "")]),
+        "POPCORN_KIT_CACHE": str(cache_folder()),
+        "POPCORN_KIT_CACHE_MB": str(cache_limit_bytes() // 10**6),
+        "KINETO_LOG_LEVEL": "5",
+    }
+    # torch's CPU threads would spin while idle, which slows two runs on one machine tenfold.
+    environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if device is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = _visible(device)
+    return environment
+
+
+def _torch_without_spaces() -> list[str]:
+    """torch gives the linker its own folder unquoted, so one with a space needs another name."""
+    spec = find_spec("torch")
+    if not (spec and spec.origin and " " in spec.origin):
+        return []
+    folder = cache_folder() / "packages" / hashlib.sha256(os.fsencode(spec.origin)).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / "torch").symlink_to(Path(spec.origin).parent)
+    return [str(folder)]
+
+
+def _visible(device: str) -> str:
+    """The worker sees one GPU, so that a submission's plain "cuda" is the chosen one."""
+    if device == "cpu":
+        return ""
+    chosen = re.fullmatch(r"cuda(?::([0-9]{1,3}))?", device)
+    if not chosen:
+        raise KitError(
+            f"Unknown device {device!r}. Use cpu, cuda or cuda:N; for a search also cuda:N,M."
+        )
+    index, visible = int(chosen[1] or 0), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])

@@ -1,0 +1,1 @@
+"""Workers on another machine, which an agent there starts for the kit."""

@@ -1,0 +1,56 @@
+"""The first code to run on another machine. It keeps a copy of the kit there, and starts the agent.
+
+It is sent as text, and must get as far as its first message in any Python 3.
+"""
+
+import sys
+
+_UNUSED_SECONDS = 30 * 86400  # after which another release's copy is removed
+
+
+def main(digest: str) -> None:
+    sys.path[:] = filter(None, sys.path)  # the home folder may hold any module
+    if sys.version_info < (3, 11):  # noqa: UP036
+        _say("old " + sys.version.split()[0])
+        return
+    import os
+    import shutil
+    import time
+    from pathlib import Path
+
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    kits = Path(os.environ.get("POPCORN_KIT_CACHE") or caches / "popcorn-kit").absolute() / "kits"
+    if not (kits / digest).is_dir():
+        kits.mkdir(parents=True, exist_ok=True)
+        for other in kits.iterdir():
+            if time.time() - other.stat().st_mtime > _UNUSED_SECONDS:
+                shutil.rmtree(other, ignore_errors=True)
+        _fetch(str(kits), digest)
+    os.utime(kits / digest)
+    sys.path.insert(0, str(kits / digest))
+    from popcorn_kit.targets.remote.agent import serve
+
+    _say("ready")
+    serve()
+
+
+def _fetch(kits: str, digest: str) -> None:
+    import base64
+    import io
+    import tempfile
+    import zipfile
+    from pathlib import Path
+
+    _say("send")
+    archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
+    with tempfile.TemporaryDirectory(dir=kits) as scratch:
+        archive.extractall(Path(scratch, digest))
+        try:
+            Path(scratch, digest).rename(Path(kits, digest))
+        except OSError:  # another command has been quicker
+            if not Path(kits, digest).is_dir():
+                raise
+
+
+def _say(words: str) -> None:
+    print("\npopcorn-kit:", words, flush=True)

@@ -1,0 +1,85 @@
+"""Calls to the agent on another machine, from any number of threads."""
+
+import itertools
+import secrets
+import threading
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.host import Checkpoint, ConnectionLostError
+from popcorn_kit.targets.remote import wire
+from popcorn_kit.targets.remote.deploy import Pipe
+
+_TICK_SECONDS, _CLOSE_SECONDS = 0.02, 8
+
+
+class Connection:
+    def __init__(self, pipe: Pipe, name: str) -> None:
+        self._pipe, self._name = pipe, name
+        # The link may still carry answers to the command that had it before.
+        self._ids = (f"{token}-{n}" for token in [secrets.token_hex(4)] for n in itertools.count())
+        self._waiting: dict[str, Future[wire.Answer]] = {}
+        self._turn = threading.Lock()
+        self._ended = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._ping, daemon=True).start()
+
+    @property
+    def is_open(self) -> bool:
+        return not self._ended.is_set()
+
+    def call(self, method: str, *arguments: object, checkpoint: Checkpoint = lambda: None) -> Any:
+        answer: Future[wire.Answer] = Future()
+        with self._turn:
+            call = wire.Call(next(self._ids), method, arguments)
+            self._waiting[call.id] = answer
+        self._write(wire.to_line(call))
+        while not wait([answer], _TICK_SECONDS).done:
+            checkpoint()
+            if not self.is_open and not answer.done():
+                words = self._pipe.last_words()
+                raise ConnectionLostError(
+                    f"The connection to {self._name} was lost. {words}".strip()
+                )
+        if (error := answer.result().error) is not None:
+            raise KitError(f"On {self._name}: {error}")
+        return answer.result().value
+
+    def give_up(self, number: int) -> str | None:
+        """Close a worker or a lock. If no answer comes, the agent does it by itself in the end."""
+        deadline = time.monotonic() + _CLOSE_SECONDS
+
+        def checkpoint() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        with suppress(ConnectionLostError, TimeoutError):
+            printed: str | None = self.call("close", number, checkpoint=checkpoint)
+            return printed
+        return None
+
+    def close(self) -> None:
+        """End the agent, and wait until it has gone."""
+        self._write(wire.QUIT + b"\n")
+        self._ended.wait(wire.PING_SECONDS)
+
+    def _write(self, data: bytes) -> None:
+        with self._turn:
+            if self.is_open:
+                self._pipe.write(data)
+
+    def _listen(self) -> None:
+        for line in wire.lines_of(self._pipe.read):
+            answer = wire.from_line(line)
+            if isinstance(answer, wire.Answer) and answer.id in self._waiting:
+                self._waiting.pop(answer.id).set_result(answer)
+        with self._turn:
+            self._pipe.close()
+            self._ended.set()
+
+    def _ping(self) -> None:
+        while not self._ended.wait(wire.PING_SECONDS):
+            self._write(wire.PING + b"\n")

@@ -1,0 +1,72 @@
+"""Starting the agent in a Python that has nothing of the kit's: the kit sends itself."""
+
+import base64
+import hashlib
+import io
+import zipfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
+
+from popcorn_kit.base.paths import PACKAGE
+from popcorn_kit.errors import KitError
+from popcorn_kit.model.host import ConnectionLostError
+from popcorn_kit.targets.remote.wire import lines_of
+
+# Every login shell reads this alike. It holds nothing of the user's.
+STARTER = "import sys;exec(sys.stdin.buffer.readline())"
+_DEPENDENCIES = ("filelock", "platformdirs", "pynvml")  # the worker's, all in pure Python
+_MARK = b"popcorn-kit:"
+
+
+class Pipe(Protocol):
+    """The standard input and output of a Python on another machine."""
+
+    def read(self) -> bytes:
+        """Empty at the end."""
+
+    def write(self, data: bytes) -> None: ...
+    def close(self) -> None: ...
+    def last_words(self) -> str:
+        """Why it has ended."""
+
+
+def start_agent(pipe: Pipe, name: str) -> None:
+    """A login script may print before the agent does, so its lines are marked."""
+    digest, archive = kit_archive()
+    boot = Path(__file__).with_name("boot.py").read_text() + f"\nmain({digest!r})\n"
+    pipe.write(f"exec({boot!a})\n".encode())
+    for line in lines_of(pipe.read):
+        match line.partition(_MARK)[2].decode(errors="replace").split():
+            case ["ready"]:
+                return
+            case ["send"]:
+                pipe.write(base64.b64encode(archive) + b"\n")
+            case ["old", version]:
+                raise KitError(
+                    f"{name} has Python {version}, and the kit needs 3.11 or newer. "
+                    "Name another, as in ssh://host/~/venv/bin/python."
+                )
+    raise ConnectionLostError(f"Cannot start the kit on {name}. {pipe.last_words()}")
+
+
+@cache
+def kit_archive() -> tuple[str, bytes]:
+    """A hash and an archive of the code. Problems and submissions go with each worker."""
+    files = {}
+    for root in (PACKAGE, *map(_location, _DEPENDENCIES)):
+        for path in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
+            files[path.relative_to(root.parent).as_posix()] = path.read_bytes()
+    archive, digest = io.BytesIO(), hashlib.sha256()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
+        for name, content in files.items():
+            zipped.writestr(name, content)
+            digest.update(b"%s\0%d\0%s" % (name.encode(), len(content), content))
+    return digest.hexdigest()[:20], archive.getvalue()
+
+
+def _location(module: str) -> Path:
+    spec = find_spec(module)
+    assert spec and spec.origin
+    return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)

@@ -1,0 +1,127 @@
+"""Another machine and its workers, through the agent there."""
+
+import base64
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from popcorn_kit.base.cuda.machine import GpuState, Machine
+from popcorn_kit.model.host import Checkpoint, ConnectionLostError, Worker, WorkerLostError
+from popcorn_kit.model.progress import MayPrompt
+from popcorn_kit.model.protocol import Prepare, decode, encode
+from popcorn_kit.targets.remote.connection import Connection
+from popcorn_kit.targets.remote.deploy import Pipe
+from popcorn_kit.targets.remote.wire import Received, as_texts
+
+
+class RemoteHost:
+    """It connects at its first use, and again at the next use after a loss."""
+
+    def __init__(
+        self, name: str, dial: Callable[[], Pipe], forget: Callable[[], None] = lambda: None
+    ) -> None:
+        """`forget` ends a connection that an earlier command has left."""
+        self.name, self._dial, self._forget = name, dial, forget
+        self._open: Connection | None = None
+        self._machine: Machine | None = None
+        self._turn = threading.Lock()
+
+    def connect(self, progress: Callable[[str], None]) -> None:
+        if not (self._open and self._open.is_open):
+            progress(MayPrompt(f"connecting to {self.name}"))
+            self._connection()
+            progress(f"starting on {self.name}")
+
+    def machine(self) -> Machine:
+        connection = self._connection()
+        self._machine = self._machine or connection.call("machine")
+        return self._machine
+
+    def gpu_state(self, uuid: str) -> GpuState | None:
+        state: GpuState | None = self._connection().call("gpu_state", uuid)
+        return state
+
+    def start(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> Worker:
+        connection = self._connection()
+        return RemoteWorker(connection, connection.call("start", device, wrapper, cold))
+
+    @contextmanager
+    def held(self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint) -> Iterator[None]:
+        connection = self._connection()
+        if (lock := connection.call("lock", uuid, False)) is None:
+            on_wait()
+        while lock is None:
+            checkpoint()
+            lock = connection.call("lock", uuid, True)
+        try:
+            yield
+        finally:
+            connection.give_up(lock)
+
+    def reset(self) -> None:
+        if self._open:
+            self._open.close()
+        self._forget()
+
+    def _connection(self) -> Connection:
+        with self._turn:
+            if self._open is None or not self._open.is_open:
+                self._open, self._machine = Connection(self._dial(), self.name), None
+            return self._open
+
+
+class RemoteWorker:
+    def __init__(self, connection: Connection, number: int) -> None:
+        self._connection, self._number = connection, number
+        self.printed = ""
+        self._unsent: list[str] = []
+        self._records: deque[object] = deque()
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        self._use("put", as_texts(files))
+
+    def send(self, request: object) -> None:
+        """It travels with the wait for its reply, if it has one."""
+        self._unsent.append(encode(request).decode())
+        if isinstance(request, Prepare):
+            self._exchange(None)
+
+    def receive(self, timeout: float, checkpoint: Checkpoint = lambda: None) -> object:
+        checkpoint()
+        if not self._records:
+            self._exchange(timeout, checkpoint)
+        if isinstance(record := self._records.popleft(), WorkerLostError):
+            raise record
+        return record
+
+    def is_alive(self) -> bool:
+        with suppress(ConnectionLostError):
+            return bool(self._use("is_alive"))
+        return False
+
+    def finish(self, timeout: float) -> None:
+        self.printed = self._use("finish", timeout) or self.printed
+
+    def read(self, name: str) -> bytes | None:
+        text = self._use("read", name)
+        return None if text is None else base64.b64decode(text)
+
+    def run_tool(self, command: Sequence[str]) -> tuple[str, str]:
+        stdout, stderr = self._use("run_tool", command)
+        return stdout, stderr
+
+    def close(self) -> None:
+        self.printed = self._connection.give_up(self._number) or self.printed
+
+    def _exchange(self, timeout: float | None, checkpoint: Checkpoint = lambda: None) -> None:
+        requests, self._unsent = self._unsent, []
+        received: Received = self._use("exchange", requests, timeout, checkpoint=checkpoint)
+        self.printed = received.printed or self.printed
+        self._records += (decode(line.encode()) for line in received.lines)
+        if received.loss:
+            self._records.append(WorkerLostError(*received.loss))  # type: ignore[arg-type]
+
+    def _use(self, method: str, *arguments: object, checkpoint: Checkpoint = lambda: None) -> Any:
+        return self._connection.call("use", self._number, method, *arguments, checkpoint=checkpoint)

@@ -1,0 +1,35 @@
+"""From a target's name to its hosts."""
+
+import threading
+from functools import cache, partial
+
+from popcorn_kit.model.host import Host
+from popcorn_kit.options import Options
+from popcorn_kit.targets.addresses import Ray, Ssh, parse_target
+from popcorn_kit.targets.local.host import LOCAL
+
+_turn = threading.Lock()
+
+
+def host_of(options: Options) -> Host:
+    """The host that `options` name, with its connection open."""
+    host = options.host or hosts_of(options.on)[0]
+    host.connect(options.progress)
+    return host
+
+
+def hosts_of(target: str | None) -> list[Host]:
+    """Only a cluster has several. They are kept for the rest of the process."""
+    address = parse_target(target or "local")
+    with _turn:
+        return _hosts(address) if address else [LOCAL]
+
+
+@cache
+def _hosts(address: Ssh | Ray) -> list[Host]:
+    from popcorn_kit.targets.remote import ray_cluster, ssh
+    from popcorn_kit.targets.remote.host import RemoteHost
+
+    if isinstance(address, Ray):
+        return ray_cluster.ray_hosts(address)
+    return [RemoteHost(address.host, partial(ssh.dial, address), partial(ssh.forget, address))]

@@ -1,6 +1,0 @@
-"""From knobs in comments to a faster file. docs/tuning.md describes it."""
-
-from popcorn_kit.tune.plan import Plan
-from popcorn_kit.tune.tuning import InterruptedSearch, Tuned, survey, tune
-
-__all__ = ["InterruptedSearch", "Plan", "Tuned", "survey", "tune"]

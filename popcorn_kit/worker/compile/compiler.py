@@ -1,0 +1,111 @@
+"""Making an extension's objects: from the cache, by a shortcut, or else the ordinary way."""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from popcorn_kit.base.cuda.compiler_errors import CompilerError, compiler_errors
+from popcorn_kit.base.cuda.gpus import build_targets
+from popcorn_kit.model.result import BuildStep
+from popcorn_kit.worker.compile.architectures import for_one_architecture
+from popcorn_kit.worker.compile.cache import Cache, Made
+from popcorn_kit.worker.compile.header_safety import HeaderSafety
+from popcorn_kit.worker.compile.header_stubs import HeaderStub, header_stubs
+from popcorn_kit.worker.compile.nvcc_steps import compile_steps_in_parallel
+from popcorn_kit.worker.compile.units import CommandError, Compiled, Unit, compile_plainly, run
+
+
+@dataclass(frozen=True)
+class _Strategy:
+    command: tuple[str, ...]
+    compile: Callable[[Unit, Sequence[str]], Compiled]
+    shortcuts: tuple[str, ...] = ()
+    stub: HeaderStub | None = None
+
+
+@dataclass(frozen=True)
+class Compiler:
+    cache: Cache | None
+    sm: int
+    takes_shortcuts: bool
+    on_provisional_error: Callable[
+        [Unit, CompilerError], None
+    ]  # told of an error that is yet to be confirmed
+
+    def build(self, units: Sequence[Unit]) -> tuple[tuple[BuildStep, ...], str]:
+        """How each object was made, and what the compilers printed."""
+        with ThreadPoolExecutor() as pool:
+            steps, logs = zip(*pool.map(self._build, units), strict=True)
+        return steps, "".join(logs)
+
+    def _build(self, unit: Unit) -> tuple[BuildStep, str]:
+        started = time.monotonic()
+        strategy, cached, log = self._obtain(unit)
+        return BuildStep(
+            unit.source.name, cached, strategy.shortcuts, time.monotonic() - started
+        ), log
+
+    def _obtain(self, unit: Unit) -> tuple[_Strategy, bool, str]:
+        ordinary = _Strategy(unit.command, compile_plainly)
+        if self.cache is None:
+            return ordinary, False, compile_plainly(unit, unit.command).log
+        quick = list(self._shortcut_strategies(unit)) if self.takes_shortcuts else []
+        for strategy in (ordinary, *quick):
+            if found := self.cache.get(_key(unit, strategy, self.cache)):
+                return strategy, True, _unpack(found, unit)
+        safety = HeaderSafety(unit, self.cache)
+        for strategy in quick:
+            try:
+                if strategy.stub is None or safety.allows(strategy.stub):
+                    if "one-architecture" in strategy.shortcuts:  # nvcc may not know the others
+                        run([*unit.command, "--dryrun", "-c", str(unit.source)], unit.folder)
+                    return strategy, False, _make(unit, strategy, self.cache)
+            except CommandError as error:
+                # The verdict is the ordinary build's, but a typo need not wait for that.
+                for first in compiler_errors(str(error))[:1]:
+                    if not (strategy.stub and safety.explains(first.text, strategy.stub)):
+                        self.on_provisional_error(unit, first)
+                if strategy.stub is None or strategy.stub.name == "slim-headers":
+                    break
+        return ordinary, False, _make(unit, ordinary, self.cache)
+
+    def _shortcut_strategies(self, unit: Unit) -> Iterator[_Strategy]:
+        command, compile_, shortcuts = unit.command, compile_plainly, []
+        if unit.is_cuda:
+            command, compile_ = for_one_architecture(unit, self.sm), compile_steps_in_parallel
+            shortcuts = ["one-architecture"] * (command != unit.command) + ["side-by-side"]
+        for stub in header_stubs(unit):
+            flag = stub.install(unit)
+            yield _Strategy((*command, flag), compile_, (stub.name, *shortcuts), stub)
+        if shortcuts:
+            yield _Strategy(command, compile_, tuple(shortcuts))
+
+
+def _key(unit: Unit, strategy: _Strategy, cache: Cache) -> str:
+    source = hashlib.sha256(unit.source.read_bytes()).hexdigest()
+    # Many files take a new name with every edit, which the kernels' source never sees.
+    is_nameless = not (re.search(r'EXTENSION_NAME|include\s*"', unit.code) or unit.folders("-I"))
+    dropped = ("-DTORCH_EXTENSION_NAME=",) if unit.is_cuda and is_nameless else ()
+    command = [word for word in unit.command if not word.startswith(dropped)]
+    narrowed = build_targets(strategy.command)
+    return cache.key(
+        unit, command, unit.source.name, source, strategy.shortcuts, strategy.stub, narrowed
+    )
+
+
+def _make(unit: Unit, strategy: _Strategy, cache: Cache) -> str:
+    def make() -> tuple[Made, list[Path]]:
+        compiled = strategy.compile(unit, strategy.command)
+        return (compiled.log, unit.output.read_bytes()), list(compiled.inputs)
+
+    return _unpack(cache.get_or_make(unit, _key(unit, strategy, cache), make), unit)
+
+
+def _unpack(made: Made, unit: Unit) -> str:
+    log, content = made
+    unit.output.write_bytes(content)
+    return str(log)

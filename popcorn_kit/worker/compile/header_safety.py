@@ -1,0 +1,159 @@
+"""Whether a source means the same with a stand-in as with torch's real headers.
+
+A stand-in that lacks something fails to compile, and the ordinary build takes over. The danger is
+the reverse: a name of the source's that collides with one in a header that was left out.
+"""
+
+import re
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from popcorn_kit.base.cuda.gpus import without_targets
+from popcorn_kit.worker.compile import cpp_names
+from popcorn_kit.worker.compile.cache import Cache, Made
+from popcorn_kit.worker.compile.cpp_names import GLOBAL, Names
+from popcorn_kit.worker.compile.header_stubs import HeaderStub, preamble
+from popcorn_kit.worker.compile.units import CommandError, Unit, listed_inputs, run
+
+# Flags under which torch's headers compile as they do without them.
+_HARMLESS = re.compile(
+    r"""(?x) -O\w* | -[gGw] | -[IlL].+ | -W(?!error)\S+ | --?std=c\+\+(17|20)
+    | -D(?!TORCH|AT_|C10|USE_|_GLIBCXX)\w+(=.*)? | -U__CUDA_NO_\w+
+    | --?(lineinfo|generate-line-info|use_fast_math|expt-[a-z-]+|extended-lambda|restrict)
+    | --?(extra-device-vectorization|res-usage|resource-usage|allow-unsupported-compiler)
+    | --?(maxrregcount|ftz|fmad|prec-div|prec-sqrt|threads|t|diag-suppress|rdc)(=\S+|\d+)?
+    | --relocatable-device-code=\w+ | -ftemplate-\S+
+    | -f(PIC|fast-math|unroll-loops|openmp|no-strict-aliasing) | -m(arch|tune)=\S+"""
+)
+# torch:: has its own of these. They are at::'s, except that the functions also set requires_grad.
+_SAME_IN_AT = re.compile(
+    r"Tensor|DeviceType|MemoryFormat|arange|empty_strided"
+    r"|(empty|zeros|ones|full|rand(n|int)?)(_like)?"
+)
+_TORCH = {"torch", "at", "c10"}
+
+
+@dataclass(frozen=True)
+class _Headers:
+    names: Names
+    words: frozenset[str]
+
+
+class HeaderSafety:
+    def __init__(self, unit: Unit, cache: Cache) -> None:
+        self._unit, self._cache = unit, cache
+        early = re.findall(r"#\s*define\s+(\w+)", preamble(unit) or "")
+        self._flags = [*_unwrapped(unit.own_flags), *(f"-D{name}" for name in early)]
+        self._used = cpp_names.words(unit.code)
+
+    def allows(self, stub: HeaderStub) -> bool:
+        if not all(map(_HARMLESS.fullmatch, self._flags)) or "requires_grad" in self._used:
+            return False
+        try:
+            return not any(self._clashes(self._real.names, self._read(stub).names))
+        except CommandError:  # an #include that the source's #if skips may not exist
+            return False
+
+    def explains(self, error: str, stub: HeaderStub) -> bool:
+        """Whether the error names something that only the real headers have."""
+        quoted = re.findall(r"[\"'\u2018](?:\w+::)*(\w+)[\"'\u2019]", error)
+        hidden = self._real.names.everything - self._read(stub).names.everything
+        return not hidden.isdisjoint(quoted)
+
+    def _clashes(self, real: Names, small: Names) -> Iterator[Set[str]]:
+        """For each way in which the source can meet a name, those in which the headers differ."""
+
+        def hidden(*scopes: str) -> frozenset[str]:
+            return real.of(*scopes) - small.of(*scopes)
+
+        def after(pattern: str) -> set[str]:
+            return set(re.findall(rf"\b{pattern}\s*(\w+)", self._unit.code))
+
+        defined = {match[1] for flag in self._flags if (match := re.match(r"-D(\w+)", flag))}
+        yield defined & (self._real.words | real.macros)
+        yield self._used & (real.macros ^ small.macros)
+        yield self._used & (small.everything - real.everything)
+        opened = after(r"namespace\s+(?:::)?")
+        opened |= _TORCH if opened & _TORCH else set()
+        yield self._used & (real.within(opened) - small.within(opened))
+        yield (self._own_globals - (opened & real.scopes.keys())) & hidden(GLOBAL)
+        # A plain call also looks in the namespaces of its arguments' types.
+        reached = [*(_TORCH if "at" in small.scopes else ()), *({"std"} & self._used)]
+        yield {f"{name}()" for name in cpp_names.unqualified_calls(self._unit.code)} & hidden(
+            *reached
+        )
+        yield after(r"(?:torch|at|c10)\s*::") & hidden(*_TORCH)
+        yield {n for n in after(r"torch\s*::") & hidden("torch") if not _SAME_IN_AT.fullmatch(n)}
+
+    @cached_property
+    def _own_globals(self) -> frozenset[str]:
+        own = cpp_names.scan(self._unit.code)
+        # A macro may declare anything.
+        is_unclear = not own.balanced or own.everything & own.macros
+        return self._used if is_unclear else own.everything
+
+    @cached_property
+    def _real(self) -> _Headers:
+        return self._read(None)
+
+    def _read(self, stub: HeaderStub | None) -> _Headers:
+        """What the source's #include lines bring. Read once for each set of them."""
+        unit, lines = self._unit, "\n".join([*cpp_names.includes(self._unit.code), ""])
+        # Without what changes from build to build. `allows` sees to the macros.
+        dropped = {flag for flag in self._flags if flag.startswith(("-D", "-O"))}
+        command = [
+            word
+            for word in _joined(unit.command)
+            if word.removeprefix("-Xcompiler=") not in dropped and "EXTENSION_NAME" not in word
+        ]
+        command += [stub.install(unit)] if stub else []
+        key = self._cache.key(unit, command, "names", lines, unit.source.suffix, stub)
+        (macros, scopes), text = self._cache.get_or_make(
+            unit, key, lambda: _scan(unit, command, lines)
+        )
+        found = Names(frozenset(macros), {path: frozenset(each) for path, each in scopes.items()})
+        return _Headers(found, frozenset(text.decode().split()))
+
+
+def _scan(unit: Unit, command: Sequence[str], lines: str) -> tuple[Made, list[Path]]:
+    probe = unit.folder / f"{unit.source.name}.probe.d" / f"probe{unit.source.suffix}"
+    probe.parent.mkdir(exist_ok=True)
+    probe.write_text(lines)
+    output, listing = probe.with_suffix(".ii"), probe.with_suffix(".d")
+    is_nvcc = any("nvcc" in Path(word).name for word in command[:2])
+    asked = ["-dD", "-MD", "-MF", str(listing)]
+    asked = [f'-Xcompiler="{word}"' for word in asked] if is_nvcc else asked
+    run(
+        [*command, f"-I{unit.source.parent}", "-E", *asked, str(probe), "-o", str(output)],
+        unit.folder,
+    )
+    text = output.read_text(errors="replace")
+    found = cpp_names.scan(text)
+    notes = list(found.macros), {path: list(each) for path, each in found.scopes.items()}
+    distinct = "\n".join(set(cpp_names.without_directives(text).split("\n")))
+    vocabulary = " ".join(cpp_names.words(distinct)).encode()
+    inputs = [path for path in listed_inputs([listing], unit.folder) if path != probe]
+    return (notes, vocabulary), inputs
+
+
+def _joined(flags: Sequence[str]) -> list[str]:
+    """Without the architectures, and with each option that passes one on as a single word."""
+    text = "\0".join(without_targets(flags))
+    text = re.sub(r"(?:-Xcompiler|--compiler-options)[=\0]", "-Xcompiler=", text)
+    text = re.sub(r"(?:-Xptxas|--ptxas-options)[=\0]", "-Xptxas=", text)
+    return re.sub(r"(?<![^\0])-D\0", "-D", text).split("\0")
+
+
+def _unwrapped(flags: Sequence[str]) -> list[str]:
+    """Those that bear on the headers, each as one word."""
+    words = [
+        part
+        for word in _joined(flags)
+        if not word.startswith("-Xptxas=")
+        for part in (
+            word.partition("=")[2].split(",") if word.startswith("-Xcompiler=") else [word]
+        )
+    ]
+    return re.sub(r" (?=[^- ])", "=", " ".join(words)).split()

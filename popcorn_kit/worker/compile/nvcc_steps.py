@@ -1,0 +1,68 @@
+"""Running nvcc's own steps side by side. It does the host's and the GPU's halves in turn."""
+
+import re
+import shlex
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.worker.compile.units import Compiled, Unit, compile_plainly, listed_inputs, run
+
+_VARIABLE = re.compile(r"(\w+)=(.*)")
+_FRONT_END = re.compile(r'cudafe\+\+ |"?[^ ]*\bcicc"? ')
+_MODULE_ID = re.compile(r'--module_id_file_name "([^"]+)"')
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    variables: dict[str, str]
+    preprocessors: list[str]
+    front_ends: list[str]
+    rest: list[str]
+    module_id: Path
+
+
+def compile_steps_in_parallel(unit: Unit, command: Sequence[str]) -> Compiled:
+    with tempfile.TemporaryDirectory(dir=unit.folder) as scratch:
+        files = ["--keep", "--keep-dir", scratch, "-c", str(unit.source), "-o", str(unit.output)]
+        recipe = _recipe(run([*command, "--dryrun", *files], unit.folder))
+        if recipe is None:
+            return compile_plainly(unit, command)
+        # The name that keeps static symbols apart is all that one front end needs of the other.
+        name = re.sub(r"\W", "_", unit.source.name, flags=re.ASCII)
+        digest = hash_of(unit.code)
+        recipe.module_id.write_text(f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}")
+        listings = [Path(scratch, f"{n}.d") for n in range(len(recipe.preprocessors))]
+        preprocessors = [
+            f"{step} -MD -MF {shlex.quote(str(listing))}"
+            for step, listing in zip(recipe.preprocessors, listings, strict=True)
+        ]
+
+        def shell(step: str) -> str:
+            return run(["sh", "-c", step], unit.folder, recipe.variables)
+
+        with ThreadPoolExecutor() as pool:
+            logs = [*pool.map(shell, preprocessors), *pool.map(shell, recipe.front_ends)]
+        logs += map(shell, recipe.rest)
+        return Compiled("".join(dict.fromkeys(logs)), listed_inputs(listings, unit.folder))
+
+
+def _recipe(dry_run: str) -> _Recipe | None:
+    """None for an nvcc whose steps are not the usual ones."""
+    variables, preprocessors, front_ends, rest = {}, [], [], []
+    for step in re.findall(r"(?m)^#\$ (.*)", dry_run):
+        if setting := _VARIABLE.match(step):
+            variables[setting[1]] = setting[2]
+        elif _FRONT_END.match(step):
+            front_ends.append(step.replace(" --gen_module_id_file", ""))
+        elif " -E " in step:
+            preprocessors.append(step)
+        else:
+            rest.append(step)
+    names = set(_MODULE_ID.findall("\n".join(front_ends)))
+    if len(names) != 1 or not (preprocessors and rest):
+        return None
+    return _Recipe(variables, preprocessors, front_ends, rest, Path(names.pop()))

@@ -1,0 +1,176 @@
+"""Taking over, and reporting, the extensions that a submission builds through torch."""
+
+import fcntl
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial, wraps
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from popcorn_kit.base.cuda.compiler_errors import CompilerError
+from popcorn_kit.base.cuda.gpus import build_targets
+from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
+from popcorn_kit.model.protocol import Build, Load, ProvisionalCompileError
+from popcorn_kit.model.result import BuildStep
+from popcorn_kit.worker import device
+from popcorn_kit.worker.compile import without_gpu
+from popcorn_kit.worker.compile.cache import Cache
+from popcorn_kit.worker.compile.compiler import Compiler
+from popcorn_kit.worker.compile.ptxas import kernel_resources
+from popcorn_kit.worker.compile.store import ObjectStore
+from popcorn_kit.worker.compile.units import CommandError, Unit, ninja_link, ninja_units
+from popcorn_kit.worker.import_hook import after_import
+
+Notify = Callable[[object], None]
+# What stands in for ninja during the build that this thread is in.
+_in_place_of_ninja: ContextVar[Callable[[], None] | None] = ContextVar("build", default=None)
+
+
+class MissingToolError(BaseException):
+    """Not an Exception, so that a submission's fallback cannot turn it into a pass."""
+
+
+def watch_builds(request: Load, notify: Notify) -> None:
+    root = Path.cwd().parent
+    after_import("torch.utils.cpp_extension", partial(_hook, request, notify, root))
+
+
+def _hook(request: Load, notify: Notify, root: Path, cpp_extension: ModuleType) -> None:
+    """At the step that `load` and `load_inline` share, once the sources are on disk."""
+    jit_compile, run_ninja = cpp_extension._jit_compile, cpp_extension._run_ninja_build
+
+    @wraps(jit_compile)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(jit_compile).bind(*args, **kwargs)
+        extension = _Extension(call.arguments, request, notify, root)
+        return extension.load(lambda: jit_compile(*call.args, **call.kwargs))
+
+    def run_build(*args: Any, **kwargs: Any) -> None:
+        (_in_place_of_ninja.get() or partial(run_ninja, *args, **kwargs))()
+
+    vars(cpp_extension).update(_jit_compile=watched, _run_ninja_build=run_build)
+
+
+class _Extension:
+    def __init__(self, job: dict[str, Any], request: Load, notify: Notify, root: Path) -> None:
+        self._job, self._request, self._notify = job, request, notify
+        self._folder = Path(job["build_directory"]).absolute()
+        self._sources = {Path(path).name: Path(path).read_text() for path in job["sources"]}
+        self._has_cuda = any(name.endswith(".cu") for name in self._sources)
+        self._steps: tuple[BuildStep, ...] = ()
+        self._log = ""
+        sm = device.environment().sm or request.sm
+        store = ObjectStore(cache_folder() / "objects", cache_limit_bytes())
+        is_cold = request.build == "exact"
+        cache = None if is_cold else Cache(store, [self._folder, root], sm, str(torch.__version__))
+        self._compiler = Compiler(cache, sm, request.build == "quick", self._report_provisional)
+
+    def load(self, through_torch: Callable[[], Any]) -> Any:
+        flags, failure = self._cuda_flags(), None
+        try:
+            if self._has_cuda and find_tool("nvcc") is None:
+                raise MissingToolError("nvcc")
+            with _sole_use(self._folder):
+                if self._has_cuda and not device.ON_GPU:
+                    with _as_torchs_error(self._job["name"]):
+                        units = without_gpu.units(self._job, flags, self._request.sm)
+                    build = partial(self._compile, units)
+                    build()
+                    return self._loaded(partial(without_gpu.link_and_load, self._job, units), build)
+                return self._through_torch(through_torch)
+        except RuntimeError as error:
+            failure = str(error)[:200_000]
+            raise
+        finally:
+            is_reported = self._request.line_info or not device.ON_GPU
+            kernels = kernel_resources(self._log) if is_reported else []
+            resources = tuple(replace(k, name=torch._C._demangle(k.name)) for k in kernels)
+            targets = build_targets(flags) if self._has_cuda else ()
+            self._notify(Build(self._sources, targets, resources, failure, self._steps))
+
+    def _report_provisional(self, unit: Unit, error: CompilerError) -> None:
+        source = self._sources[unit.source.name] if error.file.endswith(unit.source.name) else ""
+        self._notify(ProvisionalCompileError(error.text, source, error.line))
+
+    def _cuda_flags(self) -> list[str]:
+        """The submission's, with the architectures that torch would add."""
+        from torch.utils import cpp_extension
+
+        flags = list(self._job["extra_cuda_cflags"] or [])
+        if self._has_cuda and not any("arch" in flag for flag in flags):
+            if not device.ON_GPU:
+                os.environ.setdefault("TORCH_CUDA_ARCH_LIST", f"{self._request.sm / 10}+PTX")
+            if os.environ.get("TORCH_CUDA_ARCH_LIST"):
+                return cpp_extension._get_cuda_arch_flags() + flags
+        return flags
+
+    def _through_torch(self, through_torch: Callable[[], Any]) -> Any:
+        """torch writes the commands, as it does on the server. Only who runs them differs."""
+        job = self._job
+        if self._request.line_info:
+            job["extra_cuda_cflags"] = [
+                *(job["extra_cuda_cflags"] or []),
+                "-lineinfo",
+                "-Xptxas=-v",
+            ]
+        if self._request.build == "exact":
+            (self._folder / ".ninja_log").unlink(missing_ok=True)  # the file may reuse a folder
+            return through_torch()
+
+        def build() -> None:
+            with _as_torchs_error(job["name"]):
+                flags = job["extra_cflags"] or [], job["extra_cuda_cflags"] or []
+                self._compile(ninja_units(self._folder, *flags))
+                linked = ninja_link(self._folder)
+            if job["verbose"]:
+                sys.stdout.write(self._log + linked)
+
+        token = _in_place_of_ninja.set(build)
+        try:
+            return self._loaded(through_torch, build)
+        finally:
+            _in_place_of_ninja.reset(token)
+
+    def _compile(self, units: Sequence[Unit]) -> None:
+        with _as_torchs_error(self._job["name"]):
+            self._steps, self._log = self._compiler.build(units)
+
+    def _loaded(self, load: Callable[[], Any], build: Callable[[], None]) -> Any:
+        try:
+            return load()
+        except (ImportError, OSError):
+            # A header that was left out may have defined the symbol that is missing.
+            if not any("headers" in name for step in self._steps for name in step.shortcuts):
+                raise
+        self._compiler = replace(self._compiler, takes_shortcuts=False)
+        build()
+        return load()
+
+
+@contextmanager
+def _as_torchs_error(name: str) -> Iterator[None]:
+    try:
+        yield
+    except CommandError as error:
+        raise RuntimeError(f"Error building extension '{name}': {error}") from None
+
+
+@contextmanager
+def _sole_use(folder: Path) -> Iterator[None]:
+    """torch's own lock is a plain file, on which it would wait for ever after a killed build."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        (folder / "lock").unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""How a result differs from the right one: its form, its values, and their pattern."""

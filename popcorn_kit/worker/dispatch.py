@@ -1,0 +1,129 @@
+"""Turning each request into one reply."""
+
+import ctypes
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from popcorn_kit.model import protocol as p
+from popcorn_kit.worker.device import create_context, environment, gpu_count, release_memory
+from popcorn_kit.worker.evaluator import EvaluatorRunner
+from popcorn_kit.worker.measure import timing
+from popcorn_kit.worker.measure.trace import counted, timeline, trace
+from popcorn_kit.worker.reference.declared import Reference
+from popcorn_kit.worker.reference.inferred import InferredReference
+from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
+from popcorn_kit.worker.verify import probes
+
+_MAX_MESSAGE = 200_000
+_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
+
+
+class Dispatcher:
+    _reference: Reference
+    _evaluator: EvaluatorRunner
+
+    def __init__(self, notify: Callable[[object], None]) -> None:
+        self._notify = notify
+        self._warned: set[str] = set()
+
+    @cached_property
+    def _submission(self) -> LoadedSubmission:
+        return LoadedSubmission(self._reference, self._notify)
+
+    def answer(self, request: object) -> object:
+        if isinstance(request, p.Prepare):
+            if request.in_background:
+                threading.Thread(target=create_context, daemon=True).start()
+            else:
+                create_context()
+            return None
+        try:
+            return self._dispatch(request)
+        except SubmissionError as error:
+            return _fault(error.cause, by_submission=True)
+        except Exception as error:
+            return _fault(error, by_submission=False)
+        finally:
+            ctypes.CDLL(None).fflush(None)  # printf output sits in C's buffer, not Python's
+
+    def _dispatch(self, request: object) -> object:
+        match request:
+            case p.Open(has_contract):
+                sys.path.insert(0, str(Path.cwd()))  # only now are the staged files there
+                self._evaluator = EvaluatorRunner()
+                self._reference = Reference() if has_contract else InferredReference()
+                return p.Opened(environment(), self._reference.contract(), gpu_count())
+            case p.Inspect(specs):
+                return p.Inspected(tuple(map(self._reference.inspect, specs)))
+            case p.Describe(spec, checks_reference):
+                return (
+                    self._reference.check_reference
+                    if checks_reference
+                    else self._reference.describe
+                )(spec)
+        seen = self._observe(request)
+        symptoms = filter(self._is_new, (*self._submission.take_symptoms(), *seen.symptoms))
+        return replace(seen, symptoms=tuple(symptoms))
+
+    def _is_new(self, symptom: p.Symptom) -> bool:
+        """A doubt stops nothing, so every case would raise it again."""
+        is_known = symptom.warn_only and symptom.code in self._warned
+        self._warned.add(symptom.code)
+        return not is_known
+
+    def _observe(self, request: object) -> p.Observation:
+        reference, submission = self._reference, self._submission
+        match request:
+            case p.Load():
+                self._evaluator.build_as(request)
+                return submission.load(request)
+            case p.RunPhase():
+                release_memory()
+                return p.Observation(phase=self._evaluator.run(request))
+            case p.UncheckedCall(spec):
+                submission.announce(spec)
+                submission.call(reference.generate(spec))
+                return p.Observation()
+            case p.Official(spec):
+                return probes.official(reference, submission, spec)
+            case p.Probe(spec, with_map):
+                return probes.probe(reference, submission, spec, with_map)
+            case p.Repeat():
+                return probes.repeat(reference, submission, request)
+            case p.Trace(spec):
+                return trace(reference, submission, spec)
+            case p.Release():
+                release_memory()
+                return p.Observation()
+            case p.Timeline(spec):
+                return timeline(reference, submission, spec)
+            case p.CountedCall(spec):
+                return counted(reference, submission, spec)
+            case p.Sample(spec, count):
+                return timing.sample(reference, submission, spec, count)
+            case p.Time(spec, "submission", is_brief):
+                return timing.ranked(reference, submission, spec, is_brief)
+            case p.Time(spec, subject):
+                return timing.baseline(reference, spec, subject)
+        raise TypeError(f"unknown request {request!r}")
+
+
+def _fault(error: BaseException, by_submission: bool) -> p.Fault:
+    frames = tuple(
+        p.Frame(frame.filename, frame.lineno or 0, frame.name, frame.line or "")
+        for frame in traceback.extract_tb(error.__traceback__)
+    )
+    # Triton and torch.compile put the useful words in the cause.
+    message = "\n".join(dict.fromkeys(str(each) for each in (error, error.__cause__) if each))
+    return p.Fault(
+        tuple(kind.__name__ for kind in type(error).__mro__),
+        message[:_MAX_MESSAGE],
+        by_submission,
+        frames,
+        {key: str(value) for key in _ATTRIBUTES if (value := getattr(error, key, None))},
+    )

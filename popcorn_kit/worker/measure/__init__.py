@@ -1,0 +1,1 @@
+"""Timing and tracing the submission, its baselines and the floors."""

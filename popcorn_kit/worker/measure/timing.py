@@ -1,0 +1,103 @@
+"""The leaderboard's timing protocol, and the same samples for rivals and floors."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from popcorn_kit.model import stats
+from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.protocol import Observation, Subject
+from popcorn_kit.worker import device
+from popcorn_kit.worker.pytrees import Data, clone, leaves
+from popcorn_kit.worker.reference.declared import Reference
+from popcorn_kit.worker.submission import LoadedSubmission
+from popcorn_kit.worker.verify.probes import judge_officially
+
+_BASELINE_WARM_UPS = 3
+
+
+def ranked(
+    reference: Reference, submission: LoadedSubmission, spec: Spec, is_brief: bool = False
+) -> Observation:
+    """A discarded warm-up, then a new input for every sample, and every output checked."""
+    submission.announce(spec)
+    data = reference.generate(spec)
+    private = clone(data)
+    seen = judge_officially(reference, private, submission.call(data))
+    if seen.symptoms:
+        return seen
+    _collect(stats.WARM_UP, lambda: _sample(submission, data)[1])
+    rule = stats.RANKED if device.ON_GPU and not is_brief else stats.BRIEF
+    started = device.seconds()
+    return _checked_samples(
+        reference,
+        submission,
+        spec,
+        lambda samples: rule.is_met(samples, device.seconds() - started),
+    )
+
+
+def sample(
+    reference: Reference, submission: LoadedSubmission, spec: Spec, count: int
+) -> Observation:
+    return _checked_samples(reference, submission, spec, lambda samples: len(samples) >= count)
+
+
+def _checked_samples(
+    reference: Reference,
+    submission: LoadedSubmission,
+    spec: Spec,
+    is_done: Callable[[list[float]], bool],
+) -> Observation:
+    samples: list[float] = []
+    while not is_done(samples):
+        spec = with_seed_step(spec, stats.SEED_STEP)
+        submission.announce(spec)
+        data = reference.generate(spec)
+        private = clone(data)
+        result, elapsed_us = _sample(submission, data)
+        seen = judge_officially(reference, private, result)
+        if seen.symptoms:
+            return seen
+        del result
+        samples.append(elapsed_us)
+    return Observation(samples_us=tuple(samples))
+
+
+def _sample(submission: LoadedSubmission, data: Data) -> tuple[object, float]:
+    with submission.blamed():
+        return device.timed(partial(submission.kernel, data))
+
+
+def baseline(reference: Reference, spec: Spec, subject: Subject) -> Observation:
+    data = reference.generate(spec)
+    call: Callable[[], object]
+    clears = 1
+    if subject == "eager":
+        call = partial(reference.module.ref_kernel, data)
+    elif subject == "compile":
+        torch.compiler.reset()
+        call = partial(torch.compile(reference.module.ref_kernel, dynamic=False), data)
+    else:
+        from popcorn_kit.worker.measure.floors import floor_call
+
+        buffers = reference.buffers(data)
+        inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
+        call = floor_call(subject, inputs, reference.inspect(spec).bytes_moved)
+        clears = 3  # a floor is the GPU's, so a slow host must not show in it
+    # A baseline's warnings would look like the submission's.
+    with reference.flags.restored(), warnings.catch_warnings(action="ignore"):
+        for _ in range(_BASELINE_WARM_UPS):
+            call()
+        rule = stats.BASELINE if device.ON_GPU else stats.BRIEF
+        return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))
+
+
+def _collect(rule: stats.StopRule, sample: Callable[[], float]) -> tuple[float, ...]:
+    samples: list[float] = []
+    started = device.seconds()
+    while not rule.is_met(samples, device.seconds() - started):
+        samples.append(sample())
+    return tuple(samples)

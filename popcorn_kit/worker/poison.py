@@ -1,0 +1,153 @@
+"""Poison and guard bands, which make a kernel's use of the wrong memory visible."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from popcorn_kit.model.protocol import Symptom
+from popcorn_kit.worker import device
+from popcorn_kit.worker.pytrees import Data, clone, leaves, with_leaves
+
+# One byte, repeated. Two are needed: max() passes over NaN, and a product with 0 hides a number.
+HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
+NAN = 0xFF  # NaN as a float, and -1 as an integer
+# A multiple of 512 bytes, the alignment that the server's tensors get from torch.
+GUARD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Poison:
+    guards: int
+    memory: int  # the output buffer, and whatever the submission allocates
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    flat = tensor.detach().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # one element has any stride
+
+
+def holds(tensor: torch.Tensor, byte: int) -> torch.Tensor:
+    """Which elements of a flat tensor consist of that byte."""
+    return (as_bytes(tensor).view(-1, tensor.element_size()) == byte).all(1)
+
+
+class GuardedMemory:
+    """An input whose tensors lie between guard bands. `buffers` numbers those for the output."""
+
+    def __init__(self, like: Data, buffers: set[int]) -> None:
+        items = leaves(like)
+        self._blocks = {
+            index: torch.empty(item.nbytes + 2 * GUARD_BYTES, dtype=torch.uint8, device=item.device)
+            for index, item in enumerate(items)
+            if _can_be_guarded(item)
+        }
+        self._buffers = buffers
+        # The same objects serve every call, so that a cache keyed on their identity shows.
+        self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
+
+    def load(self, data: Data, poison: Poison) -> Data:
+        items = [
+            self._guarded(index, item, poison) if index in self._blocks else clone(item)
+            for index, item in enumerate(leaves(data))
+        ]
+        return with_leaves(data, items)
+
+    def overruns(self, poison: Poison) -> Iterator[Symptom]:
+        intact = torch.full((GUARD_BYTES,), poison.guards, dtype=torch.uint8, device=device.DEVICE)
+        for index, block in self._blocks.items():
+            name = "the output buffer" if index in self._buffers else f"input {index}"
+            before, _, after = _parts(block)
+            for side, band in (("before the start", before), ("past the end", after)):
+                if not torch.equal(band, intact):
+                    outwards = band.flip(0) if band is before else band
+                    reach = int((outwards != intact).nonzero()[-1]) + 1
+                    message = (
+                        f"The kernel writes up to {reach} bytes {side} of {name}. "
+                        "Check the bounds of its stores."
+                    )
+                    yield Symptom("write-overrun", message)
+
+    def changes(self, data: Data) -> dict[int, Symptom]:
+        found, items = {}, leaves(data)
+        for index in sorted(self._blocks.keys() - self._buffers):
+            now, given = _parts(self._blocks[index])[1], as_bytes(items[index])
+            if not torch.equal(now, given):
+                changed = (now != given).view(-1, items[index].element_size()).any(1)
+                message = (
+                    f"The call changed {int(changed.count_nonzero()):,} elements of input {index}. "
+                    "Treat inputs as read-only."
+                )
+                found[index] = Symptom("input-changed", message)
+        return found
+
+    def _guarded(self, index: int, item: torch.Tensor, poison: Poison) -> torch.Tensor:
+        block = self._blocks[index]
+        before, inside, after = _parts(block)
+        before.fill_(poison.guards)
+        after.fill_(poison.guards)
+        if index in self._buffers:
+            inside.fill_(poison.memory)
+        else:
+            inside.copy_(as_bytes(item))
+        # A slice of the storage looks like a tensor of its own: no base and no offset.
+        storage = block.untyped_storage()[GUARD_BYTES : len(block) - GUARD_BYTES]
+        tensor: torch.Tensor = self._tensors[index]
+        tensor.data = item.new_empty(0).set_(storage, 0, item.shape, item.stride())
+        return tensor
+
+
+def _can_be_guarded(item: object) -> bool:
+    if type(item) is not torch.Tensor or item.layout != torch.strided:
+        return False
+    return item.device == device.DEVICE and item.is_contiguous() and not item.requires_grad
+
+
+def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    return block[:GUARD_BYTES], block[GUARD_BYTES:-GUARD_BYTES], block[-GUARD_BYTES:]
+
+
+@contextmanager
+def poisoned_allocations(byte: int) -> Iterator[None]:
+    """Uninitialised tensors made in here hold `byte`."""
+    if device.ON_GPU:
+        _poison_free_blocks(byte)
+        yield
+    else:
+        with PoisonEmpty(byte):
+            yield
+
+
+def _poison_free_blocks(byte: int) -> None:
+    """Filling the allocator's cache also reaches what C++ extensions allocate."""
+    for segment in torch.cuda.memory_snapshot():
+        if any(segment["segment_pool_id"]):  # a CUDA graph's pool is in use even where it is free
+            continue
+        for block in segment["blocks"]:
+            if block["state"] == "inactive":
+                layout = {"shape": (block["size"],), "typestr": "|u1", "version": 2}
+                memory = {**layout, "data": (block["address"], False)}
+                view = SimpleNamespace(__cuda_array_interface__=memory)
+                torch.as_tensor(view, device=device.DEVICE).fill_(byte)
+
+
+class PoisonEmpty(TorchFunctionMode):
+    """Fills uninitialised tensors as they are made. The CPU allocator has no cache to fill."""
+
+    def __init__(self, byte: int) -> None:
+        super().__init__()
+        self._byte = byte
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not torch.compiler.is_compiling() and "empty" in getattr(func, "__name__", ""):
+            is_plain = type(result) is torch.Tensor and result.layout == torch.strided
+            if is_plain and not result.is_meta:
+                result.untyped_storage().fill_(self._byte)
+        return result

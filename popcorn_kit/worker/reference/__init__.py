@@ -1,0 +1,1 @@
+"""The problem's own code: its inputs, its right answers and its checker."""

@@ -1,0 +1,136 @@
+"""The staged problem: its inputs, its reference and its contract."""
+
+from dataclasses import dataclass
+
+import torch
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.difference import Difference
+from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
+from popcorn_kit.worker.diff.compare import Tolerance, compare, form_faults
+from popcorn_kit.worker.poison import HUGE, as_bytes
+from popcorn_kit.worker.pytrees import Data, clone, members, summary, tensors
+from popcorn_kit.worker.reference.staged import staged, staged_modules
+from popcorn_kit.worker.reference.torch_flags import TorchFlags
+
+Tensors = tuple[torch.Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    difference: Difference | None
+    complaint: str | None = None  # the checker's, where the checker decides
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.complaint is not None or bool(self.difference and self.difference.wrong)
+
+
+class Reference:
+    """For a problem in the kit's layout, which states its contract."""
+
+    has_contract = True
+
+    def __init__(self) -> None:
+        self.task, self.inputs, self.module = map(staged, ("task", "inputs", "reference"))
+        self.tolerance: Tolerance = self.task.RTOL, self.task.ATOL
+        self.modules = staged_modules()
+        self.flags = TorchFlags()
+
+    def contract(self) -> Contract:
+        edge_cases = {label: tuple(specs) for label, specs in self.inputs.edge_cases().items()}
+        task, fills = self.task, tuple(self.inputs.FILLS)
+        return Contract(*self.tolerance, task.LEGAL, task.SHAPE_STEPS, fills, edge_cases)
+
+    def inspect(self, spec: Spec) -> CaseInfo:
+        try:
+            read, written = self.task.traffic(spec)
+            return CaseInfo(spec, self.task.is_legal(spec), read, written, self.task.flops(spec))
+        except ArithmeticError:  # a stride of 0, say
+            return CaseInfo(spec, False, 0, 0, 0)
+
+    def describe(self, spec: Spec) -> Described:
+        data = self.generate(spec)
+        return described(data, self.expected(data), self.tolerance_for(data))
+
+    def check_reference(self, spec: Spec) -> Described:
+        """The reference as a submission. If it cannot pass, no verdict would mean anything."""
+        data = self.generate(spec)
+        with self.flags.restored():
+            answer = self.module.ref_kernel(clone(data))
+        if complaint := self.complaint(clone(data), answer):
+            raise ValueError(
+                f"its checker refuses the reference's own result, as it will if that is random. "
+                f"{complaint[:300]}"
+            )
+        self.require_layout(data, answer)
+        return described(data, tensors(answer), self.tolerance_for(data))
+
+    def require_layout(self, data: Data, answer: object) -> None:
+        if isinstance(data, tuple | list) and isinstance(data[0], torch.Tensor):
+            poisoned = clone(data)
+            if isinstance(poisoned[-1], torch.Tensor):
+                as_bytes(poisoned[-1]).fill_(HUGE)
+            if self.complaint(poisoned, answer) is None:
+                return
+        raise ValueError(
+            "generate_input must return a tuple that starts with a tensor and ends in an output "
+            "buffer, which the reference does not read. Add one from torch.empty"
+        )
+
+    def generate(self, spec: Spec) -> Data:
+        arguments = {key: value for key, value in spec.items() if key != "fill"}
+        with self.flags.restored():
+            data = self.module.generate_input(**arguments)
+            if "fill" in spec:
+                self.inputs.FILLS[spec["fill"]](data[0])
+        return data
+
+    def buffers(self, data: Data) -> set[int]:
+        """Which of an input's leaves are uninitialised, and there to be written."""
+        return {len(data) - 1}
+
+    def expected(self, data: Data) -> Tensors:
+        """From a private copy, since a reference may write into the tuple's own buffer."""
+        with self.flags.restored():
+            return tensors(self.module.ref_kernel(clone(data)))
+
+    def tolerance_for(self, data: Data) -> Tolerance | None:
+        return self.tolerance
+
+    def shown_tolerance(self, data: Data) -> Tolerance:
+        """Beyond which an element is shown as wrong. If there is none, more than rounding."""
+        return self.tolerance_for(data) or (1e-3, 1e-5)
+
+    def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
+        return tuple(form_faults(result, expected))
+
+    def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
+        return compare(tensors(result), expected, self.shown_tolerance(data))
+
+    def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
+        """Of a result whose form has passed."""
+        return Judgement(self.difference(data, result, expected))
+
+    def judge_changes(self, data: Data, changes: dict[int, Symptom]) -> list[Symptom]:
+        """What to say about the inputs that a call has changed, given by their leaves' numbers."""
+        return list(changes.values())
+
+    def complaint(self, private: Data, result: object) -> str | None:
+        """What the problem's own checker has against a result. It may write into `private`."""
+        try:
+            with self.flags.restored():
+                answer = self.module.check_implementation(private, result)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            return f"The checker cannot read the result ({type(error).__name__}: {error})."
+        if isinstance(answer, tuple | list) and len(answer) == 2:
+            return None if answer[0] else str(answer[1])
+        if isinstance(answer, bool):
+            return None if answer else "The checker refuses the result."
+        return str(answer) if answer else None  # older checkers give only a complaint
+
+
+def described(data: Data, expected: Tensors, tolerance: Tolerance | None) -> Described:
+    return Described(tuple(map(summary, members(data))), tuple(map(summary, expected)), tolerance)

@@ -1,0 +1,151 @@
+"""A problem that states no contract. What the checks need is learned by watching its code."""
+
+import ast
+import math
+import re
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.difference import Difference
+from popcorn_kit.model.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract, Described, Symptom
+from popcorn_kit.worker import device
+from popcorn_kit.worker.diff.compare import Tolerance, inferred_form_faults
+from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes
+from popcorn_kit.worker.pytrees import Data, clone, layout, leaves, tensors
+from popcorn_kit.worker.reference.declared import Judgement, Reference, Tensors, described
+from popcorn_kit.worker.reference.size_limit import SizeLimit, TooLargeError
+from popcorn_kit.worker.reference.staged import staged, staged_modules
+from popcorn_kit.worker.reference.tolerances import tolerances_seen
+from popcorn_kit.worker.reference.torch_flags import TorchFlags
+
+_LITERAL = re.compile(r"[\[(].*|[+-]?[0-9]+\.[0-9]+")
+
+
+class InferredReference(Reference):
+    has_contract = False
+
+    def __init__(self) -> None:
+        # Its evaluator may well run where its reference cannot be used. Each use says why not.
+        with suppress(Exception):
+            staged("reference")
+        self.modules = staged_modules()
+        self.flags = TorchFlags()
+        self._tolerances: dict[object, Tolerance] = {}  # some grow with the size
+
+    @property
+    def module(self) -> ModuleType:  # type: ignore[override]
+        return staged("reference")
+
+    def contract(self) -> Contract:
+        return Contract(math.nan, math.nan, "those that its generator makes", {}, (), {})
+
+    def inspect(self, spec: Spec) -> CaseInfo:
+        """Every input counts as read. On a CPU the reference may take minutes, so it is not run."""
+        try:
+            if outline := self._outline():
+                read = _bytes([outline.inputs, outline.weights])
+                return CaseInfo(spec, True, read, _bytes(outline.result), outline.flops)
+            with nullcontext() if device.ON_GPU else SizeLimit(UNKNOWN_ON_CPU_BYTES):
+                data = self.generate(spec)
+            buffers = _bytes([leaves(data)[index] for index in self.buffers(data)])
+            written = _bytes(self.expected(data)) if device.ON_GPU and not buffers else buffers
+            return CaseInfo(spec, True, _bytes(data) - buffers, written, 0)
+        except TooLargeError as error:
+            return CaseInfo(spec, True, error.size, 0, 0)
+        except (torch.OutOfMemoryError, MemoryError):
+            return CaseInfo(spec, True, device.environment().memory_bytes or 1 << 40, 0, 0)
+        except Exception:
+            return CaseInfo(spec, False, 0, 0, 0)
+
+    def describe(self, spec: Spec) -> Described:
+        if outline := self._outline():
+            return described(outline.inputs, tensors(outline.result), outline.tolerance)
+        return self.check_reference(spec)  # which also shows the tolerance
+
+    def generate(self, spec: Spec) -> Data:
+        arguments = {key: _argument(value) for key, value in spec.items()}
+        # Some generators draw from the global one, which would make a failure hard to replay.
+        torch.manual_seed(int(spec.get("seed", 0)) % 2**63)
+        with self.flags.restored(), PoisonEmpty(HUGE):
+            return self.module.generate_input(**arguments)
+
+    def buffers(self, data: Data) -> set[int]:
+        """Those that the generator left as `torch.empty` made them. Bytes may be so by chance."""
+        return {
+            index
+            for index, item in enumerate(leaves(data))
+            if isinstance(item, torch.Tensor) and item.element_size() > 1 and item.numel()
+            if (raw := as_bytes(item))[0] == HUGE and raw.min() == raw.max()
+        }
+
+    def require_layout(self, data: Data, answer: object) -> None:
+        """Any will do."""
+
+    def tolerance_for(self, data: Data) -> Tolerance | None:
+        return self._tolerances.get(layout(data))
+
+    def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
+        return tuple(inferred_form_faults(result, expected))
+
+    def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
+        places = [[(t.shape, t.device) for t in side] for side in (tensors(result), expected)]
+        if not expected or places[0] != places[1]:
+            return None
+        found = super().difference(data, result, expected)
+        is_measurable = self.tolerance_for(data) or not any(t.is_floating_point() for t in expected)
+        return replace(found, tolerance_used=math.nan) if found and not is_measurable else found
+
+    def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
+        """The checker decides, since a result that is far from the reference may be right too."""
+        is_all_tensors = len(tensors(result)) == len(leaves(result))
+        if self.tolerance_for(data) and is_all_tensors:
+            found = self.difference(data, result, expected)
+            if found and not found.wrong:
+                return Judgement(found)
+        complaint = self.complaint(clone(data), clone(result))
+        found = self.difference(data, result, expected)
+        if complaint is not None:
+            return Judgement(found if found and found.wrong else None, complaint)
+        return Judgement(found if found and found.tolerance_used <= 1 else None)
+
+    def judge_changes(self, data: Data, changes: dict[int, Symptom]) -> list[Symptom]:
+        """What the reference changes, a submission may change too."""
+        if not changes:
+            return []
+        with self.flags.restored():
+            self.module.ref_kernel(used := clone(data))
+        before, after = leaves(data), leaves(used)
+        return [
+            replace(symptom, warn_only=True)
+            for index, symptom in changes.items()
+            if torch.equal(as_bytes(before[index]), as_bytes(after[index]))
+        ]
+
+    def complaint(self, private: Data, result: object) -> str | None:
+        key = layout(private)
+        with tolerances_seen() as seen:
+            found = super().complaint(private, result)
+        if seen:
+            self._tolerances[key] = min(rtol for rtol, _ in seen), min(atol for _, atol in seen)
+        return found
+
+    def _outline(self) -> Any:
+        """KernelBench's inputs take gigabytes, so its harness tells their shapes without them."""
+        return getattr(self.module, "kit_outline", lambda: None)()
+
+
+def _argument(value: int | str) -> object:
+    """As the evaluators read a value. The word False stays a word, and so counts as true."""
+    if not (isinstance(value, str) and _LITERAL.fullmatch(value)):
+        return value
+    parsed = ast.literal_eval(value)
+    return tuple(parsed) if isinstance(parsed, list) else parsed
+
+
+def _bytes(data: Data) -> int:
+    return sum(each.numel() * each.element_size() for each in tensors(data))

@@ -1,0 +1,39 @@
+"""Serving requests on an inherited socket."""
+
+import faulthandler
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import NoReturn
+
+from popcorn_kit.model.protocol import decode, encode
+
+
+def serve(descriptor: int, root: Path) -> NoReturn:
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    stacks = (root / "stacks.txt").open("w")  # a crash writes here at any time
+    faulthandler.enable(stacks, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, stacks, chain=False)
+    del sys.argv[1:]
+    os.chdir(root / "stage")
+
+    from popcorn_kit.worker.dispatch import Dispatcher
+
+    turn = threading.Lock()  # builds report from their threads
+
+    def send(record: object) -> None:
+        with turn:
+            channel.sendall(encode(record))
+
+    dispatcher = Dispatcher(send)
+    for line in channel.makefile("rb"):
+        if (reply := dispatcher.answer(decode(line))) is not None:
+            send(reply)
+    # A submission's threads and exit hooks must not keep the process alive.
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Calling the submission and testing what it did."""
