@@ -1,1 +1,1 @@
-"""One use case in each module. Together they are the Python API."""
+"""One module or package for each command. Together they are the Python API."""

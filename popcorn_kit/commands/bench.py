@@ -14,7 +14,7 @@ from popcorn_kit.source.submission import read_submission
 
 
 def bench(path: Path, options: Options | None = None, *, with_compile: bool = True) -> Result:
-    """A full check, with all the benchmark cases in place of the scored ones."""
+    """Run the full check, but time all the benchmark cases instead of only the scored ones."""
     options = options or Options()
     timer = partial(_time_all, with_compile=with_compile)
     return evaluate(read_submission(path, options.problem), options, timer)
@@ -24,14 +24,15 @@ def _time_all(session: Session, builder: ResultBuilder, with_compile: bool) -> b
     problem = session.problem
     builder.add(session.skipped(problem.unscored))
     cases = session.runnable(problem.benchmarks) or largest_runnable(session)
-    # The scored cases first: they alone bear on the official verdict.
+    # The scored cases go first, since only they affect the official verdict.
     for case in sorted(cases, key=lambda case: case.spec not in problem.scored):
         builder.official = case.spec in problem.scored and not problem.evaluator
         baselines: list[Subject] = ["eager", "compile"] if with_compile else ["eager"]
         if session.client.on_gpu:
             baselines += ["empty", "read"]
-            # A copy is no yardstick for a kernel that hardly writes.
-            baselines += ["copy"] if case.written_bytes > case.read_bytes / 100 else []
+            # A copy is a poor baseline for a kernel that writes almost nothing.
+            if case.written_bytes > case.read_bytes / 100:
+                baselines.append("copy")
         if not time_case(session, builder, case, baselines):
             return False
     order = [*problem.benchmarks, *problem.tests]

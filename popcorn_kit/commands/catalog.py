@@ -1,4 +1,4 @@
-"""Adding, making, listing and removing problems."""
+"""Add, create, list and remove problems. A place is a registered folder or file of problems."""
 
 import hashlib
 import os
@@ -24,17 +24,18 @@ from popcorn_kit.source.problem.registry import (
 
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://.+|\w[\w.-]*@\w[\w.-]*:.+")
 _NEW_NAME = re.compile(r"(?!(?:add|new|remove|show)$)[a-z0-9][a-z0-9_-]{0,63}")
-_GIT_SECONDS = 600
+_GIT_TIMEOUT_S = 600
 
 
 @dataclass(frozen=True)
 class Listing:
     problems: list[Problem]
-    errors: list[str]  # one for each that cannot be read, which holds up no other
+    errors: list[str]  # one for each problem that could not be loaded
 
 
 def listing() -> Listing:
-    added = _loaded(added_entries())
+    """Return the built-in problems and the added ones."""
+    added = _load_entries(added_entries())
     gone = [
         f"{place} is no longer there. Add it again, or use `pk problems remove` on that path."
         for place in added_places()
@@ -46,29 +47,29 @@ def listing() -> Listing:
 def add(source: str) -> Listing:
     """Register a checkout, a problem's folder or a KernelBench file. A git URL is cloned first."""
     if _GIT_URL.fullmatch(source):
-        place = _cloned(source)
+        place = _clone_or_pull(source)
     else:
         place = Path(source).resolve()
         place = place.parent if place.suffix in (".yml", ".yaml") and place.is_file() else place
         if not (source and place.exists()):
             raise KitError(f"There is no {source!r}. Name a folder, a .py file or a git URL.")
-    found = _usable(place, source)
+    found = _load_or_raise(place, source)
     with changing_places() as places:
         places.insert(0, place)
     return found
 
 
 def remove(source: str) -> Path:
-    """Forget a place, named as it was added or by a problem that is all it holds."""
+    """Unregister a place, given its path, its git URL or the name of its only problem."""
     named = _clone_folder(source) if _GIT_URL.fullmatch(source) else Path(source).resolve()
     with changing_places() as places:
-        place = named if named in places else _sole_holder(source, places)
+        place = named if named in places else _place_holding_only(source, places)
         places.remove(place)
     return place
 
 
 def create(folder: Path) -> Listing:
-    """Write a problem that already works, and register it."""
+    """Write a working example problem into `folder`, and register it."""
     if not _NEW_NAME.fullmatch(folder.name):
         raise KitError(
             f"{folder.name!r} cannot be a name. Use up to 64 lower-case letters, digits, _ or -, "
@@ -78,32 +79,36 @@ def create(folder: Path) -> Listing:
         raise KitError(f"{folder} already exists. Choose another name, or `pk problems add` it.")
     if taken := problem_named(folder.name):
         raise KitError(f"{taken.location} is already called {folder.name}. Choose another name.")
-    pattern = data_folder("templates") / "problem"
-    for file in (*pattern.glob("*.*"), data_folder("problems") / "utils.py"):
+    template = data_folder("templates") / "problem"
+    for file in (*template.glob("*.*"), data_folder("problems") / "utils.py"):
         write_whole(folder / file.name, file.read_bytes())
     return add(str(folder))
 
 
-def _sole_holder(name: str, places: list[Path]) -> Path:
+def _place_holding_only(name: str, places: list[Path]) -> Path:
     for place in places:
         entries = entries_in(place)
         if any(entry.answers_to(name) for entry in entries):
             if len(entries) > 1:
-                raise KitError(f"{name} came with others. Name their folder to forget all: {place}")
+                raise KitError(
+                    f"{name} was added with other problems. "
+                    f"To remove them all, name their folder: {place}"
+                )
             return place
-    remedy = f"These were: {', '.join(map(str, places))}." if places else "Nothing has been."
+    added = ", ".join(map(str, places))
+    remedy = f"The added paths are: {added}." if places else "No problems have been added."
     raise KitError(f"{name!r} was never added. {remedy}")
 
 
-def _usable(place: Path, source: str) -> Listing:
-    found = _loaded(entries_in(place))
+def _load_or_raise(place: Path, source: str) -> Listing:
+    found = _load_entries(entries_in(place))
     if not found.problems:
         nothing = f"{source} holds no task.yml and no KernelBench problem. Name a folder that does."
-        raise KitError(next(iter(found.errors), nothing))
+        raise KitError(found.errors[0] if found.errors else nothing)
     return found
 
 
-def _loaded(entries: Iterable[FoundProblem]) -> Listing:
+def _load_entries(entries: Iterable[FoundProblem]) -> Listing:
     found = Listing([], [])
     for entry in entries:
         try:
@@ -120,8 +125,8 @@ def _clone_folder(url: str) -> Path:
     return (state_folder() / "checkouts" / f"{name}-{digest}").resolve()
 
 
-def _cloned(url: str) -> Path:
-    """A second time it pulls, and git refuses to lose any edit made there."""
+def _clone_or_pull(url: str) -> Path:
+    """Return the local clone of `url`. Pulls are fast-forward only, so local edits are safe."""
     folder = _clone_folder(url)
     if folder.exists():
         _git(url, "-C", str(folder), "pull", "--quiet", "--ff-only")
@@ -129,7 +134,7 @@ def _cloned(url: str) -> Path:
     with tempfile.TemporaryDirectory(dir=make_state_folder()) as scratch:
         draft = Path(scratch, folder.name).resolve()
         _git(url, "clone", "--quiet", "--depth=1", "--", url, str(draft))
-        _usable(draft, url)
+        _load_or_raise(draft, url)
         folder.parent.mkdir(exist_ok=True)
         draft.rename(folder)
     return folder
@@ -145,12 +150,12 @@ def _git(url: str, *arguments: str) -> None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_GIT_SECONDS,
+            timeout=_GIT_TIMEOUT_S,
             env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
         )
         reason = " ".join(done.stderr.split())[:500] if done.returncode else None
     except subprocess.TimeoutExpired:
-        reason = f"It took more than {_GIT_SECONDS} s."
+        reason = f"It took more than {_GIT_TIMEOUT_S} s."
     if reason is not None:
         raise KitError(
             f"git could not fetch {url}. {reason} Clone it yourself, and add the folder."

@@ -1,4 +1,4 @@
-"""The order of a comparison: check both files, sample them in rounds, and judge."""
+"""Compare two submissions: check both, sample them in rounds, and estimate the speedup."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ def compare(
     rounds: int = DEFAULT_ROUNDS,
     official_only: bool = False,
 ) -> Comparison:
-    """B against A. With `official_only`, a strict failure does not stop the comparison."""
+    """Compare B against A. With `official_only`, a strict failure does not stop the comparison."""
     options = options or Options()
     require_rounds(rounds)
     pair = [read_submission(path, options.problem) for path in (a, b)]
@@ -57,23 +57,26 @@ def compare(
         sampled = sample_rounds(pair, options, rounds, conditions)
     except SideFailedError as failure:
         return _with_failure(checked, failure, pair[failure.side], options)
-    return _judged(checked, pair[0].problem, sampled, conditions.findings())
+    return _with_speedups(checked, pair[0].problem, sampled, conditions.findings())
 
 
-def _judged(
+def _with_speedups(
     checked: Comparison, problem: Problem, rounds: Sequence[Round], findings: list[Finding]
 ) -> Comparison:
-    def speedup(of: Sequence[Sequence[Sampled]], centre: Callable[[list[float]], float]) -> Speedup:
-        rank = RANKINGS[problem.ranking_by]
+    def speedup(
+        by_round: Sequence[Sequence[Sampled]], average: Callable[[list[float]], float]
+    ) -> Speedup:
+        combine = RANKINGS[problem.ranking_by]
         scores = (
-            [rank([centre(c.sides_us[side]) for c in cases]) for cases in of] for side in (0, 1)
+            [combine([average(c.sides_us[side]) for c in cases]) for cases in by_round]
+            for side in (0, 1)
         )
         return estimate(*scores)
 
     def compared(case: Sequence[Sampled]) -> ComparedCase:
         a_us, b_us = (tuple(tuple(each.sides_us[side]) for each in case) for side in (0, 1))
-        own = speedup([[each] for each in case], typical)
-        return ComparedCase(case[0].spec, case[0].spec in problem.scored, a_us, b_us, own)
+        case_speedup = speedup([[each] for each in case], typical)
+        return ComparedCase(case[0].spec, case[0].spec in problem.scored, a_us, b_us, case_speedup)
 
     overall, by_means = speedup(rounds, typical), speedup(rounds, statistics.fmean)
     low, high = by_means.interval
@@ -83,7 +86,7 @@ def _judged(
     ):
         message = (
             f"By the mean, which the leaderboard ranks by, B is {by_means.verdict} "
-            f"({by_means.value:.3f}×). One file has a share of slow calls: look for periodic work."
+            f"({by_means.value:.3f}×). One file has occasional slow calls: look for periodic work."
         )
         findings = [*findings, Finding("uneven-times", message, "warn")]
     cases = tuple(map(compared, zip(*rounds, strict=True)))
@@ -93,7 +96,9 @@ def _judged(
 def _with_failure(
     checked: Comparison, failure: SideFailedError, submission: Submission, options: Options
 ) -> Comparison:
-    builder, results = ResultBuilder(submission, options, official=False), list(checked.results)
+    """Add a failure during sampling to that file's result, and clear its score."""
+    builder = ResultBuilder(submission, options, official=False)
+    results = list(checked.results)
     builder.add(f if f.effect != "warn" else replace(f, effect="not-run") for f in failure.findings)
     findings = (*results[failure.side].findings, *builder.result().findings)
     results[failure.side] = replace(results[failure.side], findings=findings, score_us=None)

@@ -14,12 +14,13 @@ class Description:
     problem: Problem
     contract: p.Contract
     first_test: p.Described
-    cases: tuple[p.CaseInfo, ...]  # the tests, then the benchmarks; none under an evaluator
-    obstacle: str | None = None  # why the first test could not be made
+    cases: tuple[p.CaseInfo, ...]  # the tests, then the benchmarks; empty under an evaluator
+    obstacle: str | None = None  # why the first test case could not be generated
 
 
 def describe(problem: Problem, on: str | None = None) -> Description:
-    # Most of upstream's generators need a GPU, and each case would have to be made to size it.
+    # A problem with an evaluator comes from upstream, where most input generators need a GPU.
+    # Its cases are not listed, since finding a case's size would mean generating its input.
     with open_client(
         problem, Options(device=None if problem.evaluator else "cpu", on=on)
     ) as client:

@@ -26,17 +26,22 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
     else:
         with interruptible(builder), running(builder) as session:
             session.require_own_calls()
-            cases = _chosen(session, builder, spec) if spec else _all(session)
+            cases = (
+                _requested_case(session, builder, spec)
+                if spec
+                else _official_and_edge_cases(session)
+            )
             if cases:
                 builder.add(session.load())
                 with session.client.exclusive():
-                    _search(session, builder, cases)
+                    _run_until_failure(session, builder, cases)
             if spec is None and not builder.findings:
                 builder.add(session.skipped(session.problem.judged))
     return builder.result()
 
 
-def _chosen(session: Session, builder: ResultBuilder, spec: Spec) -> list[p.CaseInfo]:
+def _requested_case(session: Session, builder: ResultBuilder, spec: Spec) -> list[p.CaseInfo]:
+    """Return the case in a list, which is empty if the case cannot run here."""
     session.case(spec)
     builder.add(replace(finding, effect="not-run") for finding in session.skipped([spec]))
     cases = session.runnable([spec])
@@ -48,12 +53,12 @@ def _chosen(session: Session, builder: ResultBuilder, spec: Spec) -> list[p.Case
     return cases
 
 
-def _all(session: Session) -> list[p.CaseInfo]:
+def _official_and_edge_cases(session: Session) -> list[p.CaseInfo]:
     official = session.runnable(session.problem.judged)
     return [*official, *(case for _, case in edge_cases(session) if case.legal)]
 
 
-def _search(session: Session, builder: ResultBuilder, cases: list[p.CaseInfo]) -> None:
+def _run_until_failure(session: Session, builder: ResultBuilder, cases: list[p.CaseInfo]) -> None:
     for request in replay_requests([case.spec for case in cases], with_map=True):
         try:
             response = session.run(request)
@@ -61,7 +66,8 @@ def _search(session: Session, builder: ResultBuilder, cases: list[p.CaseInfo]) -
             raise (
                 stop if cases[0].legal else StoppedError(outside_contract(stop.findings))
             ) from None
-        builder.cases_run += isinstance(request, p.Probe)
+        if isinstance(request, p.Probe):
+            builder.cases_run += 1
         builder.add(response.findings if cases[0].legal else outside_contract(response.findings))
         if response.failed:
             return

@@ -1,4 +1,4 @@
-"""What this machine can run, and how to mend what it cannot."""
+"""Find out what a machine can run, and how to fix what it cannot."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _SERVER = "the server has"
 
 @dataclass(frozen=True)
 class Item:
+    """One tool or device: the version or path that was found, or how to get it."""
+
     name: str
     found: str | None
     remedy: str | None = None  # None if all is well
@@ -26,7 +28,7 @@ class Item:
 @dataclass(frozen=True)
 class Health:
     items: tuple[Item, ...]
-    runs: dict[str, str]  # for each kind of submission, what happens to it here
+    runs: dict[str, str]  # for each kind of submission, how far this machine can check it
 
     @property
     def is_usable(self) -> bool:
@@ -34,42 +36,44 @@ class Health:
 
 
 def examine(device: str | None = None, on: str | None = None) -> Health:
+    """Start a worker on the local machine or the target `on`, and list what it has."""
     options = Options(device=device, on=on)
     host = hosts_of(on)[0]
     host.reset()
     machine = host.machine()
     try:
         with open_client(built_in_problems()[0], options) as client:
-            here = client.environment
+            environment = client.environment
     except (KitError, OSError) as error:
         if device is not None or isinstance(error, ConnectionLostError):
             raise
         host.reset()
         other = " (or name a Python that has it in the target)" if on else ""
-        remedy = f"Install torch{other}, and make {machine.cache} writable. The trouble: {error}"
+        remedy = f"Install torch{other}, and make {machine.cache} writable. The error was: {error}"
         return Health((Item("worker", None, remedy, essential=True), *_tools(machine)), {})
-    items = {item.name: item for item in _items(here, machine)}
-    on_gpu = here.device == "cuda"
-    builds = not any(items[name].remedy for name in ("nvcc", "c++", "ninja"))
+    items = {item.name: item for item in _items(environment, machine)}
+    on_gpu = environment.device == "cuda"
+    can_build = not any(items[name].remedy for name in ("nvcc", "c++", "ninja"))
     runs = {
         "torch": "checked and timed on the GPU" if on_gpu else "checked and timed on the CPU",
         "triton": "checked and timed on the GPU" if on_gpu else "checked in the interpreter",
         "cuda": "checked and timed on the GPU" if on_gpu else "compiled, but not run",
     }
-    for kind, is_ready in (("triton", items["triton"].found), ("cuda", builds)):
-        runs[kind] = runs[kind] if is_ready else "static rules only"
+    for kind, is_ready in (("triton", items["triton"].found), ("cuda", can_build)):
+        if not is_ready:
+            runs[kind] = "static rules only"
     return Health(tuple(items.values()), runs)
 
 
-def _items(here: Environment, machine: Machine) -> Iterator[Item]:
-    yield Item("python", f"{here.python} ({_SERVER} 3.13)")
-    yield Item("torch", f"{here.torch} ({_SERVER} 2.12.0)")
-    yield _gpu(here, machine)
-    yield from _tools(machine, here.cuda)
+def _items(environment: Environment, machine: Machine) -> Iterator[Item]:
+    yield Item("python", f"{environment.python} ({_SERVER} 3.13)")
+    yield Item("torch", f"{environment.torch} ({_SERVER} 2.12.0)")
+    yield _gpu(environment, machine)
+    yield from _tools(machine, environment.cuda)
 
 
-def _tools(machine: Machine, torchs_cuda: str | None = None) -> Iterator[Item]:
-    yield _nvcc(machine.nvcc, torchs_cuda)
+def _tools(machine: Machine, torch_cuda: str | None = None) -> Iterator[Item]:
+    yield _nvcc(machine.nvcc, torch_cuda)
     triton = machine.triton and f"{machine.triton} ({_SERVER} 3.7.0)"
     yield _item("triton", triton, "Run `pip install triton`.")
     yield _item("c++", machine.compiler, "Install g++; extensions and torch.compile need it.")
@@ -86,10 +90,12 @@ def _item(name: str, found: str | None, remedy: str) -> Item:
     return Item(name, found, None if found else remedy)
 
 
-def _gpu(here: Environment, machine: Machine) -> Item:
-    if here.device == "cuda":
-        size = f"{here.multiprocessors} SMs, {here.memory_bytes / 2**30:.0f} GiB"
-        return Item("gpu", f"{here.name} (sm_{here.sm}, {size}, driver {here.driver})")
+def _gpu(environment: Environment, machine: Machine) -> Item:
+    if environment.device == "cuda":
+        size = f"{environment.multiprocessors} SMs, {environment.memory_bytes / 2**30:.0f} GiB"
+        return Item(
+            "gpu", f"{environment.name} (sm_{environment.sm}, {size}, driver {environment.driver})"
+        )
     if machine.gpus:
         remedy = (
             f"The driver ({machine.driver}) sees a {machine.gpus[0]}, but torch does not. Install "
@@ -99,9 +105,11 @@ def _gpu(here: Environment, machine: Machine) -> Item:
     return Item("gpu", None, "CUDA kernels and real times need an NVIDIA GPU and its driver.")
 
 
-def _nvcc(version: str | None, torchs: str | None) -> Item:
-    if version and torchs and version.split(".")[0] != torchs.split(".")[0]:
-        remedy = f"torch is built for CUDA {torchs}. Point CUDA_HOME at a toolkit of that series."
+def _nvcc(version: str | None, torch_cuda: str | None) -> Item:
+    if version and torch_cuda and version.split(".")[0] != torch_cuda.split(".")[0]:
+        remedy = (
+            f"torch is built for CUDA {torch_cuda}. Point CUDA_HOME at a toolkit of that series."
+        )
         return Item("nvcc", version, remedy)
     remedy = "Install the CUDA toolkit, or set CUDA_HOME, to build CUDA submissions."
     return _item("nvcc", version and f"{version} ({_SERVER} 13.3)", remedy)

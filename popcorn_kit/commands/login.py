@@ -1,4 +1,4 @@
-"""Logging in, which the browser does and the kit confirms."""
+"""Log in: the user authorises in a browser, while the kit polls until the new id works."""
 
 import base64
 import json
@@ -29,58 +29,61 @@ def login(
     reset: bool = False,
     force: bool = False,
 ) -> bool:
-    """False if the saved id works already. `visit` takes the user to an address."""
+    """Log in and return True, or return False if the saved id already works.
+
+    `visit` is called with the URL that the user must open.
+    """
     provider = provider.lower()
     if provider not in _PROVIDERS:
         raise KitError(f"Log in with {' or '.join(_PROVIDERS)}, not {provider!r}.")
     client = anonymous()
     saved = None if force else saved_id()
-    if saved and not reset and _works(client.as_user(saved)):
+    if saved and not reset and _is_logged_in(client.as_user(saved)):
         return False
-    # A reset ends the old id, so it must be certain that the new one can be kept.
+    # A reset revokes the old id, so first make sure that the new one can be saved.
     path = account_path().resolve()
     if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise KitError(f"Cannot write {path}. Mend that, or set HOME to another folder.")
+        raise KitError(f"Cannot write {path}. Fix that, or set HOME to another folder.")
     cli_id = client.begin_login(provider)
-    visit(_address(provider, cli_id, reset))
+    visit(_authorize_url(provider, cli_id, reset))
     _await_browser(client.as_user(cli_id), wait_s, reset)
     save_id(cli_id)
     return True
 
 
 def other_way(reset: bool) -> str:
-    """Only the browser is told that the choice was wrong."""
+    """Return a hint to toggle --reset. The server reports a wrong choice only to the browser."""
     if reset:
         return "If the page says that the user was not found, start again without --reset."
     return "If the page says that you have an account already, start again with --reset."
 
 
-def _address(provider: str, cli_id: str, reset: bool) -> str:
+def _authorize_url(provider: str, cli_id: str, reset: bool) -> str:
     page, query = _PROVIDERS[provider]
     state = base64.urlsafe_b64encode(json.dumps({"cli_id": cli_id, "is_reset": reset}).encode())
-    # These applications lead back to the public server only, whatever POPCORN_API_URL says.
-    back = f"{DEFAULT_URL}/auth/cli/{provider}"
-    return f"{page}?{urlencode({**query, 'redirect_uri': back, 'state': state.rstrip(b'=')})}"
+    # The OAuth applications redirect to the public server only, whatever POPCORN_API_URL says.
+    redirect = f"{DEFAULT_URL}/auth/cli/{provider}"
+    return f"{page}?{urlencode({**query, 'redirect_uri': redirect, 'state': state.rstrip(b'=')})}"
 
 
 def _await_browser(client: Client, wait_s: float, reset: bool) -> None:
     start = time.monotonic()
     while True:
         try:
-            if _works(client):
+            if _is_logged_in(client):
                 return
             cause = other_way(reset)
         except NoAnswerError as error:  # giving up now could lose an id that is about to work
             cause = str(error)
         if time.monotonic() >= start + wait_s:
             raise RefusedError(
-                f"The login was not confirmed in {wait_s:g} s, and {account_path()} is as it was. "
+                f"The login was not confirmed in {wait_s:g} s, and {account_path()} is unchanged. "
                 f"{cause}"
             )
         client.pace.rest(start, start + wait_s)
 
 
-def _works(client: Client) -> bool:
+def _is_logged_in(client: Client) -> bool:
     try:
         client.submissions(limit=1)
     except RefusedError as error:

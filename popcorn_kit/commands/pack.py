@@ -1,4 +1,4 @@
-"""Make one uploadable file of a submission."""
+"""Pack a submission into one uploadable file."""
 
 import hashlib
 import re
@@ -17,14 +17,14 @@ from popcorn_kit.source.submission.headers import meant_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
 from popcorn_kit.source.tensara import for_tensara
 
-_ENDINGS = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
-# The seal shows that a packed file has not been edited since, so that it is safe to replace.
+_SUFFIXES = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
+# A packed file ends with a hash of its text. If that still matches, the file is safe to overwrite.
 _SEAL = re.compile(r"^(?:#|//) Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Packed:
-    output: Path | None  # None if it was refused
+    output: Path | None  # None if the submission failed, so nothing was written
     gpu: str
     result: Result
     checked: bool
@@ -41,12 +41,13 @@ def pack(
     force: bool = False,
     site: str = "popcorn",
 ) -> Packed:
+    """Write the packed file, unless it breaks the server's rules or fails its check."""
     options = replace(options or Options(), build="exact")
     submission = read_submission(path, options.problem)
-    if site.lower() not in _ENDINGS:
-        raise KitError(f"Unknown format {site!r}. Choose one of: {', '.join(_ENDINGS)}.")
+    if site.lower() not in _SUFFIXES:
+        raise KitError(f"Unknown format {site!r}. Choose one of: {', '.join(_SUFFIXES)}.")
     is_tensara = site.lower() == "tensara"
-    target = output or path.with_name(path.stem + _ENDINGS[site.lower()])
+    target = output or path.with_name(path.stem + _SUFFIXES[site.lower()])
     if not is_tensara:
         require_python_name(target)
     elif target.suffix != ".cu":
@@ -75,7 +76,7 @@ def pack(
 
 
 def with_canonical_header(submission: Submission, gpu: str) -> Submission:
-    """The bundle under the one header that both parsers accept, and with no other directive."""
+    """Return the submission with its directives replaced by a header that both parsers accept."""
     text = _SEAL.sub("", submission.bundle.text)
     dropped = {directive.line for directive in meant_directives(text)}
     lines = zip(text.split("\n"), submission.bundle.python_lines, strict=False)
@@ -88,11 +89,12 @@ def with_canonical_header(submission: Submission, gpu: str) -> Submission:
     flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else None
     bundle = replace(submission.bundle, text=text, python_lines=origins)
     packed = replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
-    # On its way to a board, another site's file must keep that board's rules.
+    # A file written for another site must follow the board's rules if it goes to a board.
     return replace(packed, adapter=None) if submission.problem.board else packed
 
 
 def destination_notes(submission: Submission, chosen: str, asked: str | None) -> tuple[str, ...]:
+    """Return notes for the user if the GPU was ambiguous or the problem has no board."""
     notes = []
     if not asked and len(submission.named_gpus) != 1:
         named = " and ".join(submission.named_gpus) or "no GPU"

@@ -1,4 +1,4 @@
-"""Turning a live board's harness into a local problem."""
+"""Download a live board's harness, and register it as a local problem."""
 
 import hashlib
 import re
@@ -17,9 +17,9 @@ from popcorn_kit.leaderboard.drift import drift
 from popcorn_kit.leaderboard.replies import Board
 from popcorn_kit.source.problem import Problem, built_in_problems, load_problem
 
-_SLOT = "@SUBMISSION@"
+_SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _PLAIN_NAME = re.compile(r"\w[\w.+ -]{0,119}", re.ASCII)
-_REMEDY = "It is not as it was pulled: name another folder with -o"
+_REMEDY = "It differs from what was pulled: name another folder with -o"
 
 
 @dataclass(frozen=True)
@@ -28,26 +28,26 @@ class Pulled:
     folder: Path
     problem: Problem
     changed: tuple[Path, ...]
-    built_in: str | None  # the kit's own problem for this board, which headers go on meaning
-    drift: tuple[str, ...]  # how that one's cases differ from the board's
+    built_in: str | None  # the kit's problem for this board, which headers still select
+    drift: tuple[str, ...]  # how the built-in problem's cases differ from the board's
 
 
 def pull(name: str, output: Path | None = None, *, force: bool = False) -> Pulled:
     """Write NAME/ and NAME.yaml under `output`. Pulling again replaces what is still unedited."""
     board = connect(needs_login=False).board(name)
-    contents = _contents(board)
+    contents = _board_files(board)
     _require_usable(board, contents)
     root = output or make_state_folder() / "boards"
     changed = _write(root, contents, root / board.name / ".pulled", force)
     folder = root / board.name
     (problem,) = catalog.add(str(folder)).problems
-    own = next((each for each in built_in_problems() if each.board == board.name), None)
-    differences = tuple(drift(own, board)) if own else ()
-    return Pulled(board, folder, problem, changed, own.name if own else None, differences)
+    built_in = next((each for each in built_in_problems() if each.board == board.name), None)
+    differences = tuple(drift(built_in, board)) if built_in else ()
+    return Pulled(board, folder, problem, changed, built_in.name if built_in else None, differences)
 
 
-def _contents(board: Board) -> dict[str, bytes]:
-    """In upstream's format, by path."""
+def _board_files(board: Board) -> dict[str, bytes]:
+    """Return the board's files in upstream's layout, by relative path."""
     sources = board.task.files
     if not sources:
         raise KitError(
@@ -56,10 +56,13 @@ def _contents(board: Board) -> dict[str, bytes]:
         )
     for name in (board.name, *sources):
         if not _PLAIN_NAME.fullmatch(name) or name == "task.yml":
-            raise KitError(f"The board has the name {name[:120]!r}, which cannot be written here.")
-    staged = [{"name": n, "source": _SLOT if text == _SLOT else n} for n, text in sources.items()]
+            raise KitError(f"The board uses the name {name[:120]!r}, which cannot be written here.")
+    staged = [
+        {"name": n, "source": _SUBMISSION_PLACEHOLDER if text == _SUBMISSION_PLACEHOLDER else n}
+        for n, text in sources.items()
+    ]
     task = {**asdict(board.task), "files": staged, "description": board.description or ""}
-    texts = {name: text for name, text in sources.items() if text != _SLOT}
+    texts = {name: text for name, text in sources.items() if text != _SUBMISSION_PLACEHOLDER}
     texts["task.yml"] = yaml.safe_dump(task, sort_keys=False, allow_unicode=True)
     contents = {f"{board.name}/{name}": text.encode() for name, text in texts.items()}
     entry = {
@@ -73,7 +76,7 @@ def _contents(board: Board) -> dict[str, bytes]:
 
 
 def _require_usable(board: Board, contents: dict[str, bytes]) -> None:
-    """On a copy, so that a harness that the kit cannot run replaces nothing."""
+    """Load the problem from a temporary copy, so that an unusable harness overwrites nothing."""
     with tempfile.TemporaryDirectory() as scratch:
         for relative, content in contents.items():
             write_whole(Path(scratch, relative), content)
@@ -85,7 +88,10 @@ def _require_usable(board: Board, contents: dict[str, bytes]) -> None:
 
 
 def _write(root: Path, contents: dict[str, bytes], receipt: Path, force: bool) -> tuple[Path, ...]:
-    """All or none. The receipt tells the files of the last pull from the user's own."""
+    """Write the files that differ, and return them. Write none if the user has edited one.
+
+    `receipt` holds the hashes from the last pull, which identify the unedited files.
+    """
     pulled = receipt.read_bytes().split() if receipt.is_file() else []
     changed = {}
     for relative, content in contents.items():

@@ -21,7 +21,7 @@ class Ranking:
 
     @property
     def local_rank(self) -> int | None:
-        """It would take the place of the user's own entry, so that one does not count."""
+        """The best local time's rank, not counting the user's entry, which it would replace."""
         if not (self.local and (score_us := self.local.score_us)):
             return None
         others = (entry for entry in self.entries if entry is not self.own)
@@ -31,25 +31,26 @@ class Ranking:
 def rank(
     name: str, gpu: str | None = None, warn: Callable[[str], None] = lambda message: None
 ) -> tuple[Board, list[Ranking]]:
-    """For one GPU, or for each of the board's."""
+    """Return the board, and its ranking on `gpu` or else on each of its GPUs."""
     client = connect(needs_login=False)
     board = client.board(name)
     gpus = [board.gpu(gpu)] if gpu else board.gpu_types
-    user, runs = _user(client, board, warn), _local_runs(board, warn)
-    # A stale id would be refused even where none is needed.
+    user, runs = _user_id(client, board, warn), _local_runs(board, warn)
+    # Read a public board anonymously: the server refuses a stale id even where it needs none.
     reader = client if board.is_closed else client.as_user(None)
 
     def ranking(gpu: str) -> Ranking:
         entries = tuple(reader.ranking(board.name, gpu))
         own = next((entry for entry in entries if entry.is_by(user)), None)
-        here = (run for run in runs if is_model(run.gpu, gpu))
-        return Ranking(gpu, entries, own, min(here, key=lambda r: r.score_us or 0, default=None))
+        on_this_gpu = (run for run in runs if is_model(run.gpu, gpu))
+        best = min(on_this_gpu, key=lambda run: run.score_us or 0, default=None)
+        return Ranking(gpu, entries, own, best)
 
     return board, list(map(ranking, gpus))
 
 
-def _user(client: Client, board: Board, warn: Callable[[str], None]) -> int | str | None:
-    """No route names the user, but each submission does."""
+def _user_id(client: Client, board: Board, warn: Callable[[str], None]) -> int | str | None:
+    """Read the user's id from their latest submission, since the API has no route for it."""
     try:
         latest = client.submissions(board.name, 1) if client.transport.cli_id else []
         return next((client.submission(each.id).user_id for each in latest), None)
@@ -59,11 +60,11 @@ def _user(client: Client, board: Board, warn: Callable[[str], None]) -> int | st
 
 
 def _local_runs(board: Board, warn: Callable[[str], None]) -> Sequence[Summary]:
-    """Of any local problem for this board, if its scored cases are the board's."""
+    """Return the ranked runs of local problems for this board that score the same cases."""
     scoring = as_problem(board).scoring
     try:
-        with open_history() as past:
-            runs = [run for run in past.ranking() if run.scoring == scoring]
+        with open_history() as history:
+            runs = [run for run in history.ranking() if run.scoring == scoring]
         problems = map(problem_named, {run.problem for run in runs})
         names = {board.name, *(each.name for each in problems if each and each.board == board.name)}
     except KitError as error:

@@ -39,7 +39,10 @@ def scaffold(
 
 
 def _starter(problem: Problem, lang: str, gpu: str) -> dict[str, str]:
-    """By suffix. A problem without starters of its own gets one made from its reference."""
+    """Return the starter's texts by file suffix.
+
+    A problem without templates of its own gets a starter made from its reference.
+    """
     folder = data_folder("templates") / "starters"
     renderer = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),
@@ -71,7 +74,7 @@ def _outline(problem: Problem) -> Excerpt | None:
 
 
 def _sample(problem: Problem, lang: str) -> str:
-    """The folder's own submission, without its header."""
+    """Return the submission.py in the problem's folder, without its header."""
     sample = problem.location and problem.location / "submission.py"
     if not (sample and sample.is_file() and lang == "torch"):
         remedy = "Use --lang torch" if sample and sample.is_file() else "Write one by hand"

@@ -1,4 +1,4 @@
-"""One sentence on what limits a call, and on how far the floor is."""
+"""Sum up a profile in one sentence: what limits the call, and how far it is from the floor."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from popcorn_kit.model.profile import Counters, Stage
 from popcorn_kit.model.result import Benchmark, Environment
 
-_AT_FLOOR, _MUCH, _BUSY = 1.1, 0.25, 0.6
-_COPIES, _MAX_EXTRA_KERNELS = ("Memcpy", "Memset"), 2
+_AT_FLOOR = 1.1  # a time up to this multiple of the floor counts as reaching it
+_SIGNIFICANT = 0.25  # the share of time or traffic above which an overhead is named
+_BUSY = 0.6  # the share of its peak at which a unit counts as the bottleneck
+_COPIES = ("Memcpy", "Memset")
+_MAX_EXTRA_KERNELS = 2
 _STALLS = {
     "long_scoreboard": "waiting for global memory (keep more loads in flight)",
     "short_scoreboard": "waiting for shared memory or special functions",
@@ -31,27 +34,27 @@ def conclude(
 ) -> str:
     time, floor = benchmark.median_us, benchmark.floor
     if floor is None:
-        return f"{_limit(benchmark, stages, counters, gpu)}."
+        return f"{_bottleneck(benchmark, stages, counters, gpu)}."
     if time <= _AT_FLOOR * floor.us:
         is_tiny = 2 * benchmark.rivals_us.get("empty", 0) > floor.us
         bound = "the cost of a launch" if is_tiny else "memory bandwidth"
         limit = f"The call is limited by {bound}"
     else:
-        limit = _limit(benchmark, stages, counters, gpu)
+        limit = _bottleneck(benchmark, stages, counters, gpu)
     return (
         f"{limit}; at {time:,.1f} µs it takes {time / floor.us:.2f}× the floor, "
         f"which is {floor.us:,.1f} µs for {floor.name}."
     )
 
 
-def _limit(
+def _bottleneck(
     benchmark: Benchmark, stages: Sequence[Stage], counters: Sequence[Counters], gpu: Environment
 ) -> str:
     idle = sum(stage.gap_us for stage in stages)
     total = idle + sum(stage.duration_us for stage in stages)
-    # Every call has a gap before its first kernel. Only a long one is the host's doing.
-    usual = min(stages[0].gap_us, benchmark.rivals_us.get("empty", 0)) if stages else 0
-    if total and idle - usual > _MUCH * total:
+    # Every call has a gap before its first kernel. Only a long one is caused by the host.
+    usual_gap = min(stages[0].gap_us, benchmark.rivals_us.get("empty", 0)) if stages else 0
+    if total and idle - usual_gap > _SIGNIFICANT * total:
         remedy = "fuse them, and never wait for the GPU" if len(stages) > 1 else "do less in Python"
         launches = f"its {len(stages)} launches" if len(stages) > 1 else "its launch"
         return (
@@ -70,15 +73,19 @@ def _limit(
     ]
     if matching:
         kernel = max(matching, key=lambda each: each.duration_us)
-        return f"{kernel.name} is limited by {_cause(kernel, benchmark.bytes_moved, gpu)}"
+        return (
+            f"{kernel.name} is limited by {_kernel_bottleneck(kernel, benchmark.bytes_moved, gpu)}"
+        )
     if not total:
         return "Nothing shows what limits the call"
-    doubt = "" if longest.startswith(_COPIES) else ", and only counters can tell why"
-    return f"The call is limited by {longest}, which takes {busy[longest] / total:.0%} of it{doubt}"
+    caveat = "" if longest.startswith(_COPIES) else ", and only counters can tell why"
+    return (
+        f"The call is limited by {longest}, which takes {busy[longest] / total:.0%} of it{caveat}"
+    )
 
 
 def _extra_launches(benchmark: Benchmark, stages: Sequence[Stage]) -> str | None:
-    """Near the floor, a memset before the kernel can be most of what is left to gain."""
+    """Describe short extra launches, such as a memset, if they cost half the gap to the floor."""
     if len(stages) < 2 or benchmark.floor is None:
         return None
     *others, main = sorted(stages, key=lambda stage: stage.duration_us)
@@ -88,8 +95,8 @@ def _extra_launches(benchmark: Benchmark, stages: Sequence[Stage]) -> str | None
         len(names) <= _MAX_EXTRA_KERNELS and main.name not in names and cost < main.duration_us
     )
     are_short = others[-1].duration_us < benchmark.rivals_us.get("empty", 0)
-    matter = 2 * cost >= benchmark.median_us - benchmark.floor.us
-    if main.name.startswith(_COPIES) or not (are_extra and are_short and matter):
+    are_costly = 2 * cost >= benchmark.median_us - benchmark.floor.us
+    if main.name.startswith(_COPIES) or not (are_extra and are_short and are_costly):
         return None
     return (
         f"The call is limited by its extra launches: {' and '.join(names)}, with the gaps, "
@@ -97,7 +104,8 @@ def _extra_launches(benchmark: Benchmark, stages: Sequence[Stage]) -> str | None
     )
 
 
-def _cause(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
+def _kernel_bottleneck(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
+    """Name what limits one kernel, from its Nsight Compute counters."""
     shares = {
         "DRAM bandwidth": kernel.dram_share,
         "L2 bandwidth": kernel.l2_share,
@@ -105,20 +113,22 @@ def _cause(kernel: Counters, needed_bytes: int, gpu: Environment) -> str:
         "instruction throughput": kernel.compute_share,
     }
     unit = max(shares, key=lambda name: shares[name])
-    # Too few bytes to keep more SMs busy are no fault of the grid's.
+    # Blame a small grid only if there is work for more blocks: over 16 KiB for each.
     if 2 * kernel.blocks <= (gpu.multiprocessors or 0) and needed_bytes > kernel.blocks << 14:
         return f"its small grid, which gives work to {kernel.blocks} of {gpu.multiprocessors} SMs"
-    if kernel.local_requests * 32 > needed_bytes * _MUCH:
+    if kernel.local_requests * 32 > needed_bytes * _SIGNIFICANT:
         return "local memory (spills, or an array indexed at run time)"
-    if kernel.bank_conflicts > _MUCH * kernel.shared_passes and kernel.l1_share >= _BUSY:
+    if kernel.bank_conflicts > _SIGNIFICANT * kernel.shared_passes and kernel.l1_share >= _BUSY:
         wasted = kernel.bank_conflicts / kernel.shared_passes
         return f"bank conflicts, which cause {wasted:.0%} of its passes through shared memory"
     if shares[unit] >= _BUSY:
         excess = kernel.dram_bytes / needed_bytes
-        waste = f", moving {excess:.1f}× the bytes that it must" if excess > 1 + _MUCH else ""
+        waste = (
+            f", moving {excess:.1f}× the bytes that it must" if excess > 1 + _SIGNIFICANT else ""
+        )
         return f"{unit} ({shares[unit]:.0%} of the peak{waste})"
     cause = f"latency: no unit is over {shares[unit]:.0%} busy"
     for reason, share in list(kernel.stalls.items())[:1]:
-        doing = _STALLS.get(reason, f"stalled on {reason}")
-        cause += f", and its warps spend {share:.0%} of their time {doing}"
+        activity = _STALLS.get(reason, f"stalled on {reason}")
+        cause += f", and its warps spend {share:.0%} of their time {activity}"
     return cause

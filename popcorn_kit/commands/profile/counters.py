@@ -1,4 +1,4 @@
-"""Reading Nsight Compute's raw table."""
+"""Parse Nsight Compute's raw CSV table."""
 
 import csv
 import re
@@ -19,14 +19,14 @@ _TOP_STALLS = 3
 
 
 def parse_counters(table: str) -> tuple[Counters, ...]:
-    """From `--page raw --csv --print-units base`: the metrics' names, their units, the launches."""
+    """Parse `ncu --page raw --csv --print-units base`: metric names, units, then launches."""
     rows = csv.DictReader(line for line in table.splitlines() if line.startswith('"'))
     return tuple(_counters(row) for row in rows if row.get("Kernel Name"))
 
 
 def _counters(row: Mapping[str, str]) -> Counters:
     def number(metric: str) -> float:
-        """0 for one that this GPU does not have."""
+        """Return the metric's value, or 0 if this GPU does not have it."""
         digits = re.match(r"\d+(?:\.\d+)?", (row.get(metric) or "").replace(",", ""))
         return float(digits[0]) if digits else 0
 

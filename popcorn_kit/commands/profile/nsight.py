@@ -1,4 +1,4 @@
-"""Running one call under Nsight Compute."""
+"""Run one call under Nsight Compute."""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from popcorn_kit.targets.resolve import host_of
 MAX_LAUNCHES = 20
 _FINISH_SECONDS = 60
 _REPORT = "call.ncu-rep"
-_SETTINGS = (
+_NCU_FLAGS = (
     *("--clock-control", "none"),  # by default it would lock the clocks, for everyone on the GPU
     *("--profile-from-start", "off", "--launch-count", str(MAX_LAUNCHES)),
     *("--set", "full", "--metrics", ",".join(LOCAL_METRICS)),
@@ -29,7 +29,7 @@ _NO_NCU = (
     "CUDA toolkit (the package cuda-nsight-compute), and put `ncu` on the PATH."
 )
 _NO_PERMISSION = (
-    "The driver keeps its counters from this user. Run as root (in Docker, with --cap-add "
+    "The driver denies this user access to its counters. Run as root (in Docker, with --cap-add "
     "SYS_ADMIN), or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in a file in "
     "/etc/modprobe.d and reboot."
 )
@@ -43,43 +43,46 @@ class NsightRun:
 
 
 def count(submission: Submission, options: Options, spec: Spec) -> NsightRun:
-    ncu, file = host_of(options).machine().ncu, f"{ROOT}/{_REPORT}"
+    """Collect the counters for one case. If ncu cannot, the result has a warning that says why."""
+    ncu = host_of(options).machine().ncu
+    file = f"{ROOT}/{_REPORT}"
     if ncu is None:
-        return _without(_NO_NCU)
+        return _no_counters(_NO_NCU)
     try:
-        with open_session(submission, options, [ncu, *_SETTINGS, "--export", file]) as session:
-            printed, worker = _run(session, spec), session.client.worker
+        with open_session(submission, options, [ncu, *_NCU_FLAGS, "--export", file]) as session:
+            printed = _run(session, spec)
+            worker = session.client.worker
             if (report := worker.read(_REPORT)) is None or "ERR_NVGPUCTRPERM" in printed:
                 return _without_report(printed)
-            reading = [ncu, "--import", file, "--page", "raw", "--csv", "--print-units", "base"]
-            table, errors = worker.run_tool(reading)
+            command = [ncu, "--import", file, "--page", "raw", "--csv", "--print-units", "base"]
+            table, errors = worker.run_tool(command)
     except EarlyEndError as error:
         return _without_report(error.printed)
     if counters := parse_counters(table):
         return NsightRun(counters, report)
     reason = f"Nsight Compute cannot print its report. {(errors or table)[-300:]}"
-    return replace(_without(reason.strip()), report=report)
+    return replace(_no_counters(reason.strip()), report=report)
 
 
 def _run(session: Session, spec: Spec) -> str:
-    """What was printed, and then whatever ended the run early."""
+    """Make the call. Return the worker's output, followed by the messages of any findings."""
     try:
         session.load(line_info=True)
         with session.client.exclusive():
-            trouble = list(session.run(p.CountedCall(spec)).findings)
+            findings = list(session.run(p.CountedCall(spec)).findings)
         session.client.worker.finish(_FINISH_SECONDS)
     except StoppedError as stop:
-        trouble = stop.findings
-    return "\n".join([session.client.worker.printed, *(finding.message for finding in trouble)])
+        findings = stop.findings
+    return "\n".join([session.client.worker.printed, *(finding.message for finding in findings)])
 
 
 def _without_report(printed: str) -> NsightRun:
     if "ERR_NVGPUCTRPERM" in printed:
-        return _without(_NO_PERMISSION)
-    said = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
-    words = said[1] if said else printed.strip().rpartition("\n")[2]
-    return _without(f"Nsight Compute made no report. {words}")
+        return _no_counters(_NO_PERMISSION)
+    match = re.search(r"==(?:ERROR|WARNING)== (.*)", printed)
+    reason = match[1] if match else printed.strip().rpartition("\n")[2]
+    return _no_counters(f"Nsight Compute made no report. {reason}")
 
 
-def _without(message: str) -> NsightRun:
+def _no_counters(message: str) -> NsightRun:
     return NsightRun(findings=(Finding("no-counters", message, "warn"),))

@@ -1,4 +1,4 @@
-"""The order of a profile: check one case, time it, trace it, and read the counters."""
+"""Profile a submission: check one case, time it, trace it, and read the counters."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -32,13 +32,13 @@ def profile(
     force: bool = False,
     with_counters: bool = True,
 ) -> Profile:
-    """The trace and the report go into `folder`, by default one of the kit's."""
+    """Profile one case. The trace and the report go to `folder`, or else to the state folder."""
     options = options or Options()
     submission = read_submission(path, options.problem)
     spec = submission.problem.case(case)
-    targets = _targets(submission, folder)
-    for kind in ("trace", "report")[: 1 + with_counters]:
-        require_free(targets[kind], force or folder is None, "Name another folder with -o")
+    outputs = _output_paths(submission, folder)
+    for kind in ("trace", "report") if with_counters else ("trace",):
+        require_free(outputs[kind], force or folder is None, "Name another folder with -o")
     builder = ResultBuilder(submission, options, official=False)
     if submission.flaw:
         builder.add([submission.flaw])
@@ -51,7 +51,7 @@ def profile(
             options.progress(f"{path}: reading counters")
             nsight_run = nsight.count(submission, options, spec)
             builder.add(nsight_run.findings)
-    result = replace(builder.result(), score_us=None)  # one case's check is no ground for a score
+    result = replace(builder.result(), score_us=None)  # one checked case does not earn a score
     if not (traced and result.environment):
         return Profile(result)
     (benchmark,) = result.benchmarks
@@ -60,14 +60,14 @@ def profile(
         make_state_folder()
     for kind, content in (("trace", traced.trace.encode()), ("report", nsight_run.report)):
         if content:
-            write_whole(targets[kind], content)
-            files[kind] = str(targets[kind])
+            write_whole(outputs[kind], content)
+            files[kind] = str(outputs[kind])
     stages = typical_call(traced.timelines)
     conclusion = conclude(benchmark, stages, nsight_run.counters, result.environment)
     return Profile(result, stages, nsight_run.counters, benchmark.floor, conclusion, files)
 
 
-def _targets(submission: Submission, folder: Path | None) -> dict[str, Path]:
+def _output_paths(submission: Submission, folder: Path | None) -> dict[str, Path]:
     if folder and folder.exists() and not folder.is_dir():
         raise KitError(f"{folder} is a file. Name a folder with -o.")
     stem = submission.path.stem if folder else f"{submission.path.stem}-{submission.sha256[:8]}"
@@ -76,6 +76,7 @@ def _targets(submission: Submission, folder: Path | None) -> dict[str, Path]:
 
 
 def _trace(session: Session, builder: ResultBuilder, spec: Spec) -> p.Observation | None:
+    """Time and trace the case. Return None if it could not be timed on a GPU."""
     session.require_own_calls()
     case = session.case(spec)
     if not case.legal:

@@ -1,4 +1,4 @@
-"""One typical call, out of several traced ones."""
+"""Reduce several traced calls to one typical call."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from popcorn_kit.model.result import Span
 
 
 def typical_call(calls: Sequence[Sequence[Span]]) -> tuple[Stage, ...]:
-    """Among the calls that launch the most usual sequence."""
+    """Return the median gaps and durations of the calls with the most common launch sequence."""
     if not calls:
         return ()
     sequences = [tuple(span.name for span in call) for call in calls]

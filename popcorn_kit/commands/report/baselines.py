@@ -1,4 +1,4 @@
-"""PyTorch's times and the floors, which are the GPU's and not one entry's."""
+"""PyTorch's times and the floors. They depend on the GPU, so all entries of a table share them."""
 
 import statistics
 from collections import defaultdict
@@ -21,7 +21,7 @@ class CaseBaselines:
 
 @dataclass(frozen=True)
 class Baselines:
-    """Each time is combined over the scored cases as the score is."""
+    """The baselines by case, and combined over the scored cases in the same way as the score."""
 
     cases: tuple[CaseBaselines, ...]
     eager_us: float | None
@@ -30,12 +30,14 @@ class Baselines:
 
 
 def baselines(results: Iterable[Result], ranking_by: str) -> Baselines:
-    """Medians over the runs, so that every entry is held against the same figures."""
+    """Take medians over the runs, so that every entry is compared with the same figures."""
     timed: dict[str, list[Benchmark]] = defaultdict(list)
     for result in results:
         for benchmark in result.benchmarks:
             timed[format_spec(benchmark.spec)].append(benchmark)
-    cases = sorted((_case(spec, same) for spec, same in timed.items()), key=lambda c: c.bytes_moved)
+    cases = sorted(
+        (_case_baselines(spec, same) for spec, same in timed.items()), key=lambda c: c.bytes_moved
+    )
     scored = [case for case in cases if case.scored]
 
     def combined(times: Sequence[float | None]) -> float | None:
@@ -48,11 +50,11 @@ def baselines(results: Iterable[Result], ranking_by: str) -> Baselines:
     return Baselines(tuple(cases), eager, compiled, Floor(names, floor_us) if floor_us else None)
 
 
-def _case(spec: str, same: Sequence[Benchmark]) -> CaseBaselines:
-    rivals = _medians(pair for each in same for pair in each.rivals_us.items())
+def _case_baselines(spec: str, same: Sequence[Benchmark]) -> CaseBaselines:
+    times_us = _medians(pair for each in same for pair in each.rivals_us.items())
     floors = _medians((each.floor.name, each.floor.us) for each in same if each.floor)
     floor = max((Floor(*pair) for pair in floors.items()), key=lambda f: f.us, default=None)
-    return CaseBaselines(spec, same[0].bytes_moved, same[0].scored, rivals, floor)
+    return CaseBaselines(spec, same[0].bytes_moved, same[0].scored, times_us, floor)
 
 
 def _medians(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:

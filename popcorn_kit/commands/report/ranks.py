@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from popcorn_kit.model.result import Result
 
-# One long sample makes the error huge, and must not tie files that are plainly apart.
+# One slow sample can make the error huge, which must not tie files that clearly differ.
 _WIDEST_TIE = 0.01
 
 
@@ -17,7 +17,10 @@ def relative_error(result: Result) -> float:
 
 
 def tied_ranks(scores: Sequence[tuple[float, float]]) -> list[int]:
-    """For scores in rising order, each with its relative error. A tie is with a group's first."""
+    """Rank (score, relative error) pairs that are sorted by rising score.
+
+    A score ties with a group if it is within the noise of the group's first score.
+    """
     ranks: list[int] = []
     first = 0
     for index, (score, error) in enumerate(scores):

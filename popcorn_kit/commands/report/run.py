@@ -1,4 +1,4 @@
-"""Gathering what the report shows."""
+"""Gather what the report shows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ from popcorn_kit.history import Filter, open_history
 class Report:
     standings: Sequence[Standings]
     server: ServerSubmissions
-    heatmap: Sequence[str]  # the knobs that were asked for
+    heatmap: Sequence[str]  # the knobs named with --heatmap
 
 
 def report(chosen: Filter, limit: int, heatmap: Sequence[str] = ()) -> Report:
-    """The runs that match `chosen`, with at most `limit` ranked entries in each table."""
-    with open_history() as past:
-        standings = all_standings(past, chosen, limit)
-        server = server_submissions(past, chosen, limit)
+    """Report on the runs that match `chosen`, with at most `limit` ranked entries in each table."""
+    with open_history() as history:
+        standings = all_standings(history, chosen, limit)
+        server = server_submissions(history, chosen, limit)
     if not standings and chosen != Filter():
         raise KitError("No run matches, so nothing was written. `pk history` lists the runs.")
     searches = [run.tuning for each in standings for run in each.searches if run.tuning]

@@ -1,4 +1,4 @@
-"""Sorting runs into boards and entries. An entry is one source, however often it ran."""
+"""Group runs into standings and entries. An entry is one source text, however often it ran."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ RankingKey = tuple[str, str, str | None]
 
 @dataclass(frozen=True)
 class Entry:
-    run: Run  # its best; or else the one that shows why it does not rank
+    run: Run  # its best run, or else the run that shows why it does not rank
     runs: int
     rank: int | None
     bench: Run | None
@@ -27,14 +27,16 @@ class Entry:
 
 @dataclass(frozen=True)
 class Standings:
+    """The report's table for one problem, scoring and GPU."""
+
     problem: str
     scoring: str
     gpu: str | None
-    entries: tuple[Entry, ...]  # by rank, and then the unranked ones from the newest on
+    entries: tuple[Entry, ...]  # by rank, then the unranked ones, the newest first
     entries_left_out: int
     unreadable: tuple[str, ...]  # why some entries could not be shown
     runs: int
-    scores: tuple[Summary, ...]  # of all its runs that rank, the oldest first
+    scores: tuple[Summary, ...]  # all the runs that rank, the oldest first
     baselines: Baselines
     searches: tuple[Run, ...] = ()  # the latest of each file, the newest first
 
@@ -53,40 +55,44 @@ class Standings:
 
 
 def all_standings(history: History, chosen: Filter, limit: int) -> list[Standings]:
-    """The one that was worked on last comes first. Each ranks at most `limit` entries."""
-    ranking = {run.id for run in history.ranking(chosen)}
+    """Return the standings, the most recently used first. Each ranks at most `limit` entries."""
+    ranked_ids = {run.id for run in history.ranking(chosen)}
     groups = _by_ranking_key(history.runs(chosen)[::-1])
     return [
-        _StandingsBuilder(history, key, runs, ranking).make(limit)
+        _StandingsBuilder(history, key, runs, ranked_ids).make(limit)
         for key, runs in sorted(groups.items(), key=lambda item: -item[1][-1].id)
     ]
 
 
 def _by_ranking_key(runs: Sequence[Summary]) -> dict[RankingKey, list[Summary]]:
-    """A run that never reached a device, for a syntax error say, goes with its neighbours."""
-    latest = {(run.problem, run.scoring): run.gpu for run in reversed(runs) if run.gpu}
+    """Group runs by problem, scoring and GPU.
+
+    A run that never reached a device, say for a syntax error, takes the GPU of the nearest
+    earlier run, or else of the first later one.
+    """
+    latest_gpu = {(run.problem, run.scoring): run.gpu for run in reversed(runs) if run.gpu}
     groups = defaultdict(list)
     for run in runs:
-        contest = run.problem, run.scoring
+        key = run.problem, run.scoring
         if run.gpu:
-            latest[contest] = run.gpu
-        groups[(*contest, latest.get(contest))].append(run)
+            latest_gpu[key] = run.gpu
+        groups[(*key, latest_gpu.get(key))].append(run)
     return groups
 
 
 class _StandingsBuilder:
     def __init__(
-        self, history: History, key: RankingKey, runs: Sequence[Summary], ranking: set[int]
+        self, history: History, key: RankingKey, runs: Sequence[Summary], ranked_ids: set[int]
     ) -> None:
         self._history, self._key, self._runs = history, key, runs
         self._loaded: dict[int, Run | StoreError] = {}
-        self._scores = tuple(run for run in runs if run.id in ranking)
+        self._scores = tuple(run for run in runs if run.id in ranked_ids)
         self._by_source: dict[str, list[Summary]] = defaultdict(list)
-        self._before: dict[str, Summary | None] = {}
+        self._predecessor: dict[str, Summary | None] = {}
         last_of_file: dict[str, Summary] = {}
         last_passed = None
         for run in runs:
-            self._before.setdefault(run.source_sha256, last_of_file.get(run.file, last_passed))
+            self._predecessor.setdefault(run.source_sha256, last_of_file.get(run.file, last_passed))
             self._by_source[run.source_sha256].append(run)
             last_of_file[run.file] = run
             last_passed = run if run.verdict == "pass" else last_passed
@@ -99,15 +105,23 @@ class _StandingsBuilder:
         others.sort(key=lambda runs: -runs[-1].id)
         unranked = self._load(map(self._run_to_show, others[: (limit + 1) // 2]))
         entries = (*self._ranked(list(best.values()), limit), *map(self._entry, unranked))
-        marks, searches = self._baselines(), self._searches()
+        baseline_times = self._baselines()
+        searches = self._searches()
         errors = tuple(str(each) for each in self._loaded.values() if isinstance(each, StoreError))
         left_out = len(self._by_source) - len(entries)
         return Standings(
-            *self._key, entries, left_out, errors, len(self._runs), self._scores, marks, searches
+            *self._key,
+            entries,
+            left_out,
+            errors,
+            len(self._runs),
+            self._scores,
+            baseline_times,
+            searches,
         )
 
     def _ranked(self, best: Sequence[Summary], limit: int) -> Iterator[Entry]:
-        """The first few, and the latest work wherever it stands."""
+        """Yield the `limit` best entries, and the most recently scored one whatever its rank."""
         runs = self._load(best[:limit])
         scores = [(run.summary.score_us or 0, relative_error(run.result)) for run in runs]
         yield from map(self._entry, runs, tied_ranks(scores))
@@ -116,6 +130,7 @@ class _StandingsBuilder:
                 yield from (self._entry(run, rank) for run in self._load([summary]))
 
     def _run_to_show(self, runs: Sequence[Summary]) -> Summary:
+        """Return the run that shows why a source does not rank."""
         checks = [run for run in runs if run.kind != "profile"] or runs
         return self._history.first_wrong(runs[-1]._replace(gpu=self._key[2])) or checks[-1]
 
@@ -126,7 +141,7 @@ class _StandingsBuilder:
             next(iter(self._latest(runs, kind, 1)), None) for kind in ("bench", "profile")
         )
         entry = Entry(run, len(runs), rank, bench, profile)
-        for earlier in self._load(filter(None, [self._before[source]])):
+        for earlier in self._load(filter(None, [self._predecessor[source]])):
             if earlier.result.sources and run.result.sources:
                 return replace(entry, before=earlier.summary, diff=source_diff(earlier, run))
         return entry
@@ -154,7 +169,7 @@ class _StandingsBuilder:
         )
 
     def _load(self, summaries: Iterable[Summary]) -> list[Run]:
-        """One damaged run does not cost the page the others."""
+        """Load the runs, skipping damaged ones so that the rest can still be shown."""
         numbers = [summary.id for summary in summaries]
         for number in set(numbers) - self._loaded.keys():
             try:

@@ -1,4 +1,4 @@
-"""The submissions that a report sets beside their local times."""
+"""The server's submissions, which the report shows beside their local times."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,11 @@ from popcorn_kit.history import Filter, History, Sent, StoreError
 class ServerSubmissions:
     sent: tuple[Sent, ...] = ()  # the newest first
     left_out: int = 0
-    unreadable: str = ""
+    unreadable: str = ""  # the error, if the history could not be read
 
 
 def server_submissions(history: History, chosen: Filter, limit: int) -> ServerSubmissions:
-    """The latest ones, and the best of each board and GPU however old it is."""
+    """Return the `limit` latest submissions, plus the best for each board and GPU, however old."""
     try:
         sent = history.sent(chosen)
     except StoreError as error:

@@ -1,4 +1,4 @@
-"""Pack, check, upload, follow."""
+"""Submit a file: pack it, check it, upload it, and follow the job."""
 
 from popcorn_kit.commands.submit.polling import follow, look_up
 from popcorn_kit.commands.submit.preflight import Order, Prepared, prepare

@@ -1,4 +1,4 @@
-"""Asking after a submission until it has ended."""
+"""Poll the server about a submission until it has ended."""
 
 import hashlib
 import time
@@ -14,15 +14,15 @@ from popcorn_kit.model.job import Job
 from popcorn_kit.model.stats import RANKINGS
 
 Observer: TypeAlias = Callable[[Job], None]
-_LOST_POLLS = 8  # in a row, each with its own retries
+_MAX_FAILED_POLLS = 8  # in a row, each with its own retries
 
 
 def look_up(client: Client, number: int, mode: str | None = None) -> Job:
-    """What the server tells of any submission. Without `mode`, its runs must tell which it was."""
+    """Fetch a submission by its number. Without `mode`, the mode is inferred from its runs."""
     detail = client.submission(number)
     digest = "" if detail.code is None else hashlib.sha256(detail.code.encode()).hexdigest()
     job = Job(client.url, detail.leaderboard_name, None, mode, digest, number)
-    return _read(client, job, detail)
+    return _updated(client, job, detail)
 
 
 def follow(
@@ -32,16 +32,21 @@ def follow(
     observe: Observer = lambda job: None,
     board: Board | None = None,
 ) -> Job:
-    """It is still `pending` after `wait_s`, and `unknown` if the server stops telling."""
-    start, lost = time.monotonic(), 0
+    """Poll until the job ends, and return its last state.
+
+    The verdict stays `pending` if `wait_s` runs out, and is `unknown` if polling fails.
+    """
+    start = time.monotonic()
+    failures = 0
     deadline = start + wait_s
     while job.id is not None and not job.is_settled and time.monotonic() < deadline:
         client.pace.rest(start, deadline)
         try:
-            job, lost = _read(client, job, client.submission(job.id), board), 0
+            job = _updated(client, job, client.submission(job.id), board)
+            failures = 0
         except (NoAnswerError, RefusedError) as error:
-            lost += 1
-            if lost == _LOST_POLLS or isinstance(error, RefusedError):
+            failures += 1
+            if failures == _MAX_FAILED_POLLS or isinstance(error, RefusedError):
                 return replace(job, verdict="unknown", reason=str(error))
             job = replace(job, reason="no answer; asking again")
         observe(job)
@@ -49,7 +54,7 @@ def follow(
 
 
 def with_estimate(job: Job, board: Board) -> Job:
-    """The server gives no score in benchmark mode, but the board's rule does."""
+    """Add a score by the board's rule to a benchmark job, for which the server gives none."""
     means = [case.mean_us or 0 for phase in job.phases for case in phase.cases]
     combine = RANKINGS.get(board.ranking_by or "")
     if (job.mode, job.verdict) == ("benchmark", "pass") and combine and means and all(means):
@@ -57,15 +62,16 @@ def with_estimate(job: Job, board: Board) -> Job:
     return job
 
 
-def _read(client: Client, job: Job, detail: Detail, board: Board | None = None) -> Job:
+def _updated(client: Client, job: Job, detail: Detail, board: Board | None = None) -> Job:
+    """Return the job updated from the server's reply, with its rank or score if it passed."""
     job = from_detail(job, detail)
     try:
         if (job.mode, job.verdict) == ("leaderboard", "pass"):
             return _with_rank(client, job, detail.user_id)
         if (job.mode, job.verdict) == ("benchmark", "pass"):
             return with_estimate(job, board or client.board(job.board))
-    except KitError as error:  # the verdict is proven without it
-        return _noted(job, f"The board could not be read. {error}")
+    except KitError as error:  # the verdict does not depend on the board
+        return _with_note(job, f"The board could not be read. {error}")
     return job
 
 
@@ -73,15 +79,15 @@ def _with_rank(client: Client, job: Job, user: int | str | None) -> Job:
     ranking = client.ranking(job.board, job.gpu or "")
     best = next((e for e in ranking if e.submission_id == job.id or e.is_by(user)), None)
     if best is None:
-        return _noted(job, f"The ranking does not list you yet. See `pk rank {job.board}`.")
+        return _with_note(job, f"The ranking does not list you yet. See `pk rank {job.board}`.")
     if best.submission_id == job.id:
         return replace(job, rank=best.rank, ranked=len(ranking))
-    return _noted(
+    return _with_note(
         job,
         f"Your best is still submission {best.submission_id}, "
         f"with {best.submission_score * 1e6:,.2f} µs, at rank {best.rank} of {len(ranking)}.",
     )
 
 
-def _noted(job: Job, note: str) -> Job:
+def _with_note(job: Job, note: str) -> Job:
     return replace(job, notes=(*job.notes, note))

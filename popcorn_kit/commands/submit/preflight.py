@@ -1,4 +1,4 @@
-"""All that comes before an upload, the cheapest reason against it first."""
+"""The checks before an upload, the cheapest first."""
 
 import os
 from dataclasses import dataclass, replace
@@ -29,6 +29,8 @@ _UNCHECKED = Finding("check-skipped", "--no-check: it was not run here.", "not-r
 
 @dataclass(frozen=True)
 class Order:
+    """The options of `pk submit`."""
+
     mode: str = "test"
     gpu: str | None = None
     name: str = UPLOAD_NAME
@@ -52,29 +54,34 @@ class Order:
 
     @property
     def is_attached(self) -> bool:
-        """Only the event route carries logs and profiles. Only the other survives a lost link."""
+        """Whether the job runs over the server's event stream instead of being queued and polled.
+
+        Only the stream carries logs and profiles, but only a queued job survives a lost connection.
+        """
         return self.logs or self.mode in ("test", "profile")
 
 
 @dataclass(frozen=True)
 class Ready:
+    """Everything that `send` needs for the upload."""
+
     client: Client
     order: Order
     packed: Submission
     board: Board
     gpu: str
-    latest_id: int  # of the user's submissions before this one
+    latest_id: int  # the id of the user's previous submission, or 0
 
 
 @dataclass(frozen=True)
 class Prepared:
     result: Result  # of the local check
-    ready: Ready | None = None  # None if that stops it
+    ready: Ready | None = None  # None if the local check blocks the upload
     notes: tuple[str, ...] = ()
 
 
 def prepare(path: Path, options: Options | None = None, order: Order | None = None) -> Prepared:
-    """Nothing is uploaded."""
+    """Pack and check the file, and ask the server about the board. Nothing is uploaded."""
     options, order = replace(options or Options(), build="exact"), order or Order()
     submission = read_submission(path, options.problem)
     problem = submission.problem
@@ -85,24 +92,24 @@ def prepare(path: Path, options: Options | None = None, order: Order | None = No
     if order.output:
         require_writable(order.output, False, "Name another folder with -o")
     gpu = order.gpu or next(iter(submission.named_gpus), problem.default_gpu)
-    likely = canonical_gpu(gpu) or problem.default_gpu  # the live board has the last word
+    likely_gpu = canonical_gpu(gpu) or problem.default_gpu  # until the live board is known
     static = apply_rules(
-        submission if submission.flaw else with_canonical_header(submission, likely)
+        submission if submission.flaw else with_canonical_header(submission, likely_gpu)
     )
-    if submission.flaw or any(_stops(finding, order) for finding in static):
+    if submission.flaw or any(_blocks_upload(finding, order) for finding in static):
         return Prepared(ResultBuilder(submission, options, static).result())
 
     options.progress(f"asking the server about {problem.board}")
     client = connect()
-    # This also finds a stale login before a long check, and not after it.
+    # This request also reveals a stale login before the long check starts.
     latest_id = max((each.id for each in client.submissions(limit=1)), default=0)
     board = _open_board(client, problem.board)
     packed = with_canonical_header(submission, gpu := board.gpu(gpu))
     if order.check:
-        # An evaluator's timed phases take minutes, and a test has no time to hold against them.
+        # An evaluator's timing takes minutes, and test mode gives no server time to compare with.
         is_timed = order.mode != "test" or not problem.evaluator
         checked = evaluate(packed, options, time_scored if is_timed else None)
-        # The header is no part of the work: this is the source that `pk check` has run.
+        # Record the source without the new header, so that it matches the runs of `pk check`.
         result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
     else:
         result = ResultBuilder(submission, options, [*static, _UNCHECKED]).result()
@@ -112,10 +119,10 @@ def prepare(path: Path, options: Options | None = None, order: Order | None = No
     return Prepared(result, ready, _notes(submission, order, board, gpu))
 
 
-def _stops(finding: Finding, order: Order) -> bool:
+def _blocks_upload(finding: Finding, order: Order) -> bool:
     if order.check:
         return finding.effect == "fail"
-    # kernelguard passes over tests. In any other mode its hit stays on the user's account.
+    # The server skips kernelguard in test mode. In other modes, a hit stays on the user's account.
     refused = ("too-large", "banned-word", "header-rejected")
     return finding.code in refused or (finding.code == "kernelguard" and order.mode != "test")
 

@@ -1,4 +1,4 @@
-"""Unpacking the server's profiles. No name in them leads out of their folder."""
+"""Unpack the server's profiles, without letting an archive write outside its folder."""
 
 import base64
 import io
@@ -13,16 +13,19 @@ from popcorn_kit.leaderboard.replies import Evaluation, Full
 from popcorn_kit.model.job import Job
 
 MAX_UNPACKED_BYTES, MAX_FILES = 2 << 30, 1000
-# With any other method, zipfile inflates a member whole before it holds it against its size.
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+# With any other method, zipfile decompresses a whole member before checking its declared size.
+_SAFE_COMPRESSION = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
-    """Each case gets a new folder, so there is nothing to overwrite and no link to follow."""
+    """Unpack the profiles, and return the job with their files.
+
+    Each case gets a new folder, so there is no file to overwrite and no symlink to follow.
+    """
     if not full.runs:
         return job
     files: list[Path] = []
-    notes, troubles = [], []
+    notes, errors = [], []
     root = output
     for index, evaluation in enumerate(full.runs.values()):
         link = evaluation.profile and evaluation.profile.download_url
@@ -33,16 +36,17 @@ def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
             try:
                 _unpack(evaluation, folder)
             finally:
-                files += (own := sorted(path for path in folder.rglob("*") if path.is_file()))
-            if not (own or link):
-                troubles.append(f"The server sent no profile of case {index}.")
+                unpacked = sorted(path for path in folder.rglob("*") if path.is_file())
+                files += unpacked
+            if not (unpacked or link):
+                errors.append(f"The server sent no profile of case {index}.")
         except Exception as error:  # a damaged archive can raise any kind
-            troubles.append(f"The profile of case {index} could not be unpacked: {error}.")
+            errors.append(f"The profile of case {index} could not be unpacked: {error}.")
         if link:
             notes.append(f"Case {index} can be downloaded from {link}")
-    if troubles and job.verdict == "pass":
-        job = replace(job, verdict="fail", reason=troubles.pop(0))
-    return replace(job, files=tuple(map(str, files)), notes=(*job.notes, *troubles, *notes))
+    if errors and job.verdict == "pass":
+        job = replace(job, verdict="fail", reason=errors.pop(0))
+    return replace(job, files=tuple(map(str, files)), notes=(*job.notes, *errors, *notes))
 
 
 def _new_folder() -> Path:
@@ -59,13 +63,13 @@ def _unpack(evaluation: Evaluation, folder: Path) -> None:
         return
     with zipfile.ZipFile(io.BytesIO(base64.b64decode(evaluation.profile.trace))) as archive:
         members = archive.infolist()
-        # zipfile reads no more than a member claims to have, and writes a link as a plain file.
+        # zipfile stops at a member's declared size, and writes a symlink as a plain file.
         if len(members) > MAX_FILES or sum(m.file_size for m in members) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it has over {MAX_FILES} files or {MAX_UNPACKED_BYTES >> 30} GiB")
         for member in members:
-            path = PureWindowsPath(member.filename)  # which knows both kinds of slash
+            path = PureWindowsPath(member.filename)  # splits at both kinds of slash
             if path.anchor or ".." in path.parts:
                 raise ValueError(f"{member.filename[:200]!r} would lie outside its folder")
-            if member.compress_type not in _METHODS:
+            if member.compress_type not in _SAFE_COMPRESSION:
                 raise ValueError("it is compressed by another method than deflate")
         archive.extractall(folder / "trace")

@@ -1,4 +1,4 @@
-"""The upload. It is sent once, whatever happens: a second would be a second submission."""
+"""Upload a submission. The upload is never retried, since that could submit it twice."""
 
 import re
 import time
@@ -14,20 +14,20 @@ from popcorn_kit.leaderboard.verdicts import from_events
 from popcorn_kit.model.job import Job
 from popcorn_kit.source.submission import Submission
 
-_LONGEST_RUN = 3900  # seconds; the server's runners stop after an hour
-_RECENT = 20
+_RUN_TIMEOUT_S = 3900  # the server's runners stop after an hour
+_RECENT_SUBMISSIONS = 20
 _FRAME = re.compile(r'File "(?:[^"\n]{0,500}/)?submission\.py", line (\d{1,9})')
 
 
 def send(ready: Ready, observe: Observer = lambda job: None) -> Job:
-    """`observe` gets each state of the job, so that Ctrl-C loses nothing that is known."""
+    """Upload and follow the job. `observe` gets each new state, so Ctrl-C loses nothing known."""
     client, order, text = ready.client, ready.order, ready.packed.bundle.text
     upload = Upload(ready.board.name, ready.gpu, order.mode, order.name, text)
     job = Job(client.url, upload.board, upload.gpu, upload.mode, ready.packed.sha256)
     observe(job := replace(job, reason="uploading"))
     try:
         if order.is_attached:
-            job = _run(ready, upload, job, observe)
+            job = _run_attached(ready, upload, job, observe)
             observe(job)
             return replace(job, id=_find_id(ready))
         accepted = client.enqueue(upload)
@@ -44,11 +44,13 @@ def send(ready: Ready, observe: Observer = lambda job: None) -> Job:
     return follow(client, job, order.wait_s, observe, ready.board)
 
 
-def _run(ready: Ready, upload: Upload, job: Job, observe: Observer) -> Job:
+def _run_attached(ready: Ready, upload: Upload, job: Job, observe: Observer) -> Job:
     running = replace(job, reason="running")
-    full = ready.client.run(upload, _LONGEST_RUN, lambda: observe(running))
+    full = ready.client.run(upload, _RUN_TIMEOUT_S, lambda: observe(running))
     job = from_events(job, full)
-    phases = (replace(each, stderr=_located(each.stderr, ready.packed)) for each in job.phases)
+    phases = (
+        replace(each, stderr=_with_source_lines(each.stderr, ready.packed)) for each in job.phases
+    )
     job = replace(job, phases=tuple(phases))
     if upload.mode == "profile":
         return with_profiles(job, full, ready.order.output)
@@ -56,6 +58,7 @@ def _run(ready: Ready, upload: Upload, job: Job, observe: Observer) -> Job:
 
 
 def _recovered(ready: Ready, job: Job, observe: Observer) -> Job:
+    """Follow a job whose connection was lost after the upload was sent."""
     if job.id is None:
         return replace(job, reason=f"{job.reason} The upload may or may not have arrived.")
     note = f"{job.reason} The upload had arrived, and was not sent again."
@@ -70,18 +73,18 @@ def _recovered(ready: Ready, job: Job, observe: Observer) -> Job:
 
 
 def _find_id(ready: Ready) -> int | None:
-    """No event names the submission, so it is the one new submission with this very text."""
+    """Return the id of the only new submission with this text, since no event carries the id."""
     client, text = ready.client, ready.packed.bundle.text
     try:
-        recent = [each.id for each in client.submissions(ready.board.name, _RECENT)]
+        recent = [each.id for each in client.submissions(ready.board.name, _RECENT_SUBMISSIONS)]
         same = [n for n in recent if n > ready.latest_id and client.submission(n).code == text]
     except KitError:
         return None
     return same[0] if len(same) == 1 else None
 
 
-def _located(traceback: str, packed: Submission) -> str:
-    """The server counts the lines of the packed file."""
+def _with_source_lines(traceback: str, packed: Submission) -> str:
+    """Add the user's file and line to each frame, since the server numbers the packed file."""
 
     def with_origin(frame: re.Match[str]) -> str:
         return f"{frame[0]} [{packed.path}:{packed.python_line(int(frame[1]))}]"

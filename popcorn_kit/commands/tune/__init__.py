@@ -1,4 +1,4 @@
-"""From knobs in comments to a faster file. docs/tuning.md describes it."""
+"""Search the knobs that a submission declares in comments. See docs/tuning.md."""
 
 from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.commands.tune.run import InterruptedSearch, Tuned, survey, tune

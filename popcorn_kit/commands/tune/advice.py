@@ -1,4 +1,4 @@
-"""What to tell the user about a search's winner."""
+"""Warnings about a search and its winner."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.tuning import Finalist, Tuning
 from popcorn_kit.source.knobs import Space
 
-_LOSS = 1.05  # two checks of one file differ by less
+_SCORE_NOISE = 1.05  # two checks of the same file differ by less than this factor
 
 
 def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
@@ -19,14 +19,14 @@ def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
     if best := tuning.best:
         yield from _no_gain(best)
         yield from _board_loss(tuning)
-        yield from _edges(best, space)
+        yield from _range_edges(best, space)
 
 
 def _board_loss(tuning: Tuning) -> Iterator[Finding]:
     if tuning.board_scores_us is None:
         return
     before, after = tuning.board_scores_us
-    if after > before * _LOSS:
+    if after > before * _SCORE_NOISE:
         message = (
             f"The board's own score goes from {before:,.2f} to {after:,.2f} µs with this winner. "
             "Tune without --case and --weighted if that score is what counts."
@@ -39,26 +39,28 @@ def _no_gain(best: Finalist) -> Iterator[Finding]:
         yield Finding("no-gain", "No variant that was tried beats the file as it is.", "warn")
     elif best.speedup.verdict != "faster":
         message = (
-            "The winner may be no real gain: the final cannot tell it from the base. A change "
-            f"of {best.speedup.detectable:.1%} would have shown; more --rounds show a smaller one."
+            "The winner may be no real gain: the final round cannot tell it from the base. It "
+            f"could detect a change of {best.speedup.detectable:.1%}; more --rounds detect a "
+            "smaller one."
         )
         yield Finding("no-gain", message, "warn")
 
 
-def _edges(best: Finalist, space: Space) -> Iterator[Finding]:
+def _range_edges(best: Finalist, space: Space) -> Iterator[Finding]:
+    """Warn about knobs whose winning value is the first or last of their range."""
     if (point := space.point(best.knobs)) is None:
         return
     movable = {
         axis
         for other in filter(space.allows, space.neighbours(point))
-        for axis, at in enumerate(point)
-        if other[axis] != at
+        for axis, index in enumerate(point)
+        if other[axis] != index
     }
     edges = [
-        f"{knob.name} = {knob.values[at]} is the {'highest' if at else 'lowest'} value"
-        for axis, (knob, at) in enumerate(zip(space.knobs, point, strict=True))
-        if axis in movable and at in (0, len(knob.values) - 1)
-        if not knob.is_algorithm and list(knob.values[:3]) != [0, 1]  # a switch has no beyond
+        f"{knob.name} = {knob.values[index]} is the {'highest' if index else 'lowest'} value"
+        for axis, (knob, index) in enumerate(zip(space.knobs, point, strict=True))
+        if axis in movable and index in (0, len(knob.values) - 1)
+        if not knob.is_algorithm and list(knob.values[:3]) != [0, 1]  # 0/1 cannot be widened
     ]
     if edges:
         message = (

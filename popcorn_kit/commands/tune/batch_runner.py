@@ -1,6 +1,6 @@
-"""Trying a batch of variants: built and checked side by side, then timed one at a time.
+"""Run a batch of variants: build and check them in parallel, then time them one at a time.
 
-Nothing else of a lane's runs during its timing. A busy host or a second context would show in it.
+Nothing else runs for a device during timing: a busy host or a second context would skew it.
 """
 
 import time
@@ -22,9 +22,9 @@ from popcorn_kit.model.tuning import Objective, Settings, Trial
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
-HOPELESS = 1.5  # times slower than the best so far
-# A call counts as hanging after this many seconds, plus so many of the base's slowest call.
-_PATIENCE_SECONDS, _PATIENCE_CALLS = 10, 50
+_PRUNE_SLOWDOWN = 1.5  # a variant this many times slower than the best is not timed in full
+# A call counts as hung after _HANG_SECONDS plus _HANG_CALLS times the base's slowest call.
+_HANG_SECONDS, _HANG_CALLS = 10, 50
 OpenVariant = tuple[Settings, Variant]
 
 
@@ -35,7 +35,7 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
         self._devices, self._official_only, self.objective = devices, official_only, objective
         self._slowest_us = max(each.median_us for each in base.benchmarks)
         self._model = base.environment and model_of(base.environment)
-        self.jobs: dict[Device, int] = defaultdict(lambda: 1)  # builds at once
+        self.jobs: dict[Device, int] = defaultdict(lambda: 1)  # parallel builds by device
         self.best_us: Sequence[float] = ()
         self.seconds: dict[str, float] = defaultdict(float)  # by stage
         self._closer = ThreadPoolExecutor(MAX_JOBS)
@@ -44,22 +44,25 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
     def __exit__(self, *error: object) -> None:
         self._closer.shutdown()
 
-    def note(self, trial: Trial) -> None:
-        if trial.status == "ok" and (not self.best_us or self._gain(trial.times_us) > 1):
+    def update_best(self, trial: Trial) -> None:
+        """Remember the trial's times if it is the fastest so far."""
+        if trial.status == "ok" and (
+            not self.best_us or self._speedup_over_best(trial.times_us) > 1
+        ):
             self.best_us = trial.times_us
             self._slowest_us = max(self._slowest_us, *trial.times_us)
 
     def run(self, batch: Sequence[PendingVariant], report: Callable[[Trial], None]) -> None:
-        """Each trial is reported once, in this thread, as soon as it is known."""
+        """Run the batch. Each trial is reported once, in this thread, as soon as it is known."""
         dispatch(self._devices, self.jobs, batch, self._run_on, report)
 
-    def one(self, settings: Settings, submission: Submission) -> Trial:
+    def run_one(self, settings: Settings, submission: Submission) -> Trial:
         trials: list[Trial] = []
         self.run([(settings, submission)], trials.append)
         return trials[0]
 
-    def settle(self, device: Device | None = None) -> None:
-        """Wait until the earlier batches' workers are gone."""
+    def wait_for_closed(self, device: Device | None = None) -> None:
+        """Wait until the workers of earlier batches have exited."""
         for closing in [self._closing[device]] if device else self._closing.values():
             while closing:
                 closing.pop().result()
@@ -76,7 +79,7 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
             with ThreadPoolExecutor(len(batch)) as pool:
                 self._run_stages(device, pool, entries, report)
         finally:
-            # A process takes long to give up its context. The next builds need not wait.
+            # Releasing a CUDA context is slow, so it overlaps with the next batch's builds.
             self._closing[device] += [self._closer.submit(variant.close) for _, variant in entries]
 
     def _run_stages(
@@ -86,19 +89,20 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
         entries: list[OpenVariant],
         report: Callable[[Trial], None],
     ) -> None:
-        def together(
-            step: Callable[[Variant], None], among: list[OpenVariant]
+        def in_parallel(
+            step: Callable[[Variant], None], variants: list[OpenVariant]
         ) -> list[OpenVariant]:
-            failures = list(pool.map(partial(_failure_in, step), among))
+            """Run `step` on all variants, report those that fail, and return the rest."""
+            failures = list(pool.map(partial(_try_step, step), variants))
             for failure in filter(None, failures):
                 report(failure)
-            return [each for each, failure in zip(among, failures, strict=True) if not failure]
+            return [each for each, failure in zip(variants, failures, strict=True) if not failure]
 
-        patience = _PATIENCE_SECONDS + _PATIENCE_CALLS * self._slowest_us / 1e6
+        call_timeout = _HANG_SECONDS + _HANG_CALLS * self._slowest_us / 1e6
         stage = partial(self.stage, share=1 / len(self._devices.alive))
         with stage("build"):
-            built = together(lambda variant: variant.build(patience), entries)
-            self.settle(device)
+            built = in_parallel(lambda variant: variant.build(call_timeout), entries)
+            self.wait_for_closed(device)
         if not built:
             return
         client = built[0][1].session.client
@@ -106,36 +110,38 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
             raise ConnectionLostError(f"{device.name} is now a {model_of(client.environment)}.")
         with client.exclusive("cuda"):
             with stage("check"):
-                right = together(lambda variant: variant.check(sharing=len(built)), built)
+                correct = in_parallel(lambda variant: variant.check(sharing=len(built)), built)
             with client.exclusive("cpu"), stage("time"):
-                for entry in right:
-                    report(_failure_in(Variant.check, entry) or self._timed(*entry))
+                for entry in correct:
+                    report(_try_step(Variant.check, entry) or self._timed(*entry))
 
     def _timed(self, settings: Settings, variant: Variant) -> Trial:
         try:
-            times_us, is_pruned = variant.time(self.objective.cases, self._is_hopeless)
-            variant.make_room()
+            times_us, is_pruned = variant.time(self.objective.cases, self._should_prune)
+            variant.free_memory()
         except StoppedError as stop:
             variant.close()
             return failed_trial(settings, stop.findings)
         trial = Trial(settings, "pruned" if is_pruned else "ok", times_us)
-        self.note(trial)
+        self.update_best(trial)
         return trial
 
-    def _is_hopeless(self, times_us: Sequence[float]) -> bool:
-        return bool(self.best_us) and self._gain(times_us) < 1 / HOPELESS
+    def _should_prune(self, times_us: Sequence[float]) -> bool:
+        return bool(self.best_us) and self._speedup_over_best(times_us) < 1 / _PRUNE_SLOWDOWN
 
-    def _gain(self, times_us: Sequence[float]) -> float:
+    def _speedup_over_best(self, times_us: Sequence[float]) -> float:
         return self.objective.speedup(self.best_us, times_us)
 
     @contextmanager
     def stage(self, name: str, share: float = 1) -> Iterator[None]:
+        """Add `share` of the block's duration to that stage's seconds."""
         started = time.monotonic()
         yield
         self.seconds[name] += share * (time.monotonic() - started)
 
 
-def _failure_in(step: Callable[[Variant], None], entry: OpenVariant) -> Trial | None:
+def _try_step(step: Callable[[Variant], None], entry: OpenVariant) -> Trial | None:
+    """Run `step`, and return a failed trial if the variant stops, or else None."""
     settings, variant = entry
     try:
         step(variant)

@@ -1,4 +1,4 @@
-"""The devices of a search. Each is a lane, which times one variant at a time."""
+"""The devices of a search. Each times one variant at a time."""
 
 import re
 import time
@@ -20,25 +20,28 @@ from popcorn_kit.source.problem import Problem
 from popcorn_kit.targets.resolve import host_of, hosts_of
 
 T = TypeVar("T")
-_SEVERAL = re.compile(r"cuda:[0-9]{1,3}(?:,(?:cuda:)?[0-9]{1,3})+")
-PAUSE_SECONDS = 10  # for the network to come back, before the only lane's last chance
-_CHANCES = 2  # losses in a row, after which a lane is given up
+_DEVICE_LIST = re.compile(r"cuda:[0-9]{1,3}(?:,(?:cuda:)?[0-9]{1,3})+")
+PAUSE_SECONDS = 10  # lets the network recover before the last remaining device is retried
+_MAX_LOSSES = 2  # lost connections in a row, after which a device is dropped
 
 
 @dataclass(eq=False)
 class Device:
     options: Options
-    sharing: int = 1  # the lanes that build on the same cores
-    machine: Machine | None = None  # known if there are several lanes
+    sharing: int = 1  # how many devices build on the same CPU cores
+    machine: Machine | None = None  # known only if there are several devices
     losses: int = 0
 
     @property
     def name(self) -> str:
-        device, host = self.options.device, self.options.host or hosts_of(self.options.on)[0]
+        device = self.options.device
+        host = self.options.host or hosts_of(self.options.on)[0]
         return f"{device} of {host.name}" if device else host.name
 
 
 class DevicePool:
+    """The devices that a search can still use, all of one model."""
+
     def __init__(self, options: Options, problem: Problem) -> None:
         self.findings: list[Finding] = []
         # A problem for several GPUs needs them all for each variant.
@@ -47,8 +50,8 @@ class DevicePool:
         if len(self.alive) > 1:
             self._keep_one_model(options, problem)
 
-    def on_one(self, work: Callable[[Options], T]) -> T:
-        """All of `work` on a single device. If that is lost, it starts again."""
+    def run_on_one(self, work: Callable[[Options], T]) -> T:
+        """Run all of `work` on a single device, and start it again if the connection is lost."""
         while True:
             device = self.alive[0]
             try:
@@ -57,9 +60,9 @@ class DevicePool:
                 self.lose(device, error)
 
     def lose(self, device: Device, error: ConnectionLostError) -> None:
-        """Raises the error when no lane is left."""
+        """Record a lost connection, and drop a device that keeps failing. Raise if none is left."""
         device.losses += 1
-        if device.losses >= _CHANCES:
+        if device.losses >= _MAX_LOSSES:
             self.alive.remove(device)
         if not self.alive:
             raise error
@@ -68,10 +71,11 @@ class DevicePool:
                 LongWait(f"tuning: lost {device.name}; its work will be done again")
             )
             self._warn("worker-lost", f"{error} What it had not finished was run again.")
-            time.sleep(PAUSE_SECONDS * (len(self.alive) == 1))
+            if len(self.alive) == 1:
+                time.sleep(PAUSE_SECONDS)
 
     def _keep_one_model(self, options: Options, problem: Problem) -> None:
-        """The most numerous, since times on different models cannot be ranked together."""
+        """Keep only the most common model, since times on different models are not comparable."""
 
         def model_on(device: Device) -> str | KitError:
             try:
@@ -86,7 +90,7 @@ class DevicePool:
             models = dict(zip(self.alive, pool.map(model_on, self.alive), strict=True))
         errors = [each for each in models.values() if isinstance(each, KitError)]
         counts = Counter(each for each in models.values() if isinstance(each, str))
-        if errors and (_SEVERAL.fullmatch(options.device or "") or (options.on and not counts)):
+        if errors and (_DEVICE_LIST.fullmatch(options.device or "") or (options.on and not counts)):
             raise errors[0]
         if not counts:  # the driver has GPUs, but torch cannot use them
             self.alive = [Device(options)]
@@ -103,24 +107,28 @@ class DevicePool:
         self.findings.append(Finding(code, message, "warn"))
 
 
-def model_of(here: Environment) -> str:
-    """A slice of a GPU has its name, but fewer SMs. Another torch or nvcc makes other code."""
-    size = f", {here.multiprocessors} SMs" if here.multiprocessors else ""
-    return f"{here.name} (torch {here.torch}, nvcc {here.nvcc}{size})"
+def model_of(environment: Environment) -> str:
+    """Describe a device and its toolchain, so that equal strings mean comparable times.
+
+    A slice of a GPU has the same name but fewer SMs, and another torch or nvcc builds other code.
+    """
+    size = f", {environment.multiprocessors} SMs" if environment.multiprocessors else ""
+    return f"{environment.name} (torch {environment.torch}, nvcc {environment.nvcc}{size})"
 
 
 def _offered(options: Options) -> list[Device]:
+    """Return the devices that --on and --device select."""
     hosts = [options.host] if options.host else hosts_of(options.on)
     if len(hosts) > 1 and options.device not in (None, "cpu", "cuda"):
         raise KitError("Ray chooses the GPUs of a search. Leave out --device.")
     if len(hosts) > 1:
         return [Device(replace(options, host=host)) for host in hosts]
     visible = host_of(options).machine().visible_gpus
-    if _SEVERAL.fullmatch(options.device or ""):
+    if _DEVICE_LIST.fullmatch(options.device or ""):
         numbers = list(dict.fromkeys(map(int, re.findall("[0-9]+", options.device or ""))))
     else:
-        is_open = options.device in (None, "cuda")
-        numbers = list(range(visible)) if is_open else []
+        is_unspecified = options.device in (None, "cuda")
+        numbers = list(range(visible)) if is_unspecified else []
         if len(numbers) < 2:
             return [Device(options)]
     return [Device(replace(options, device=f"cuda:{n}"), len(numbers)) for n in numbers]

@@ -1,4 +1,4 @@
-"""Dealing a batch of variants out to the lanes, and again if one of them is lost."""
+"""Assign a batch of variants to the devices, and reassign the work of a lost device."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -24,11 +24,12 @@ def dispatch(
     run: Runner,
     report: OnTrial,
 ) -> None:
-    """A variant stays pending until its one trial has been reported."""
-    pending, killed = list(batch), []
+    """Run the batch, and report exactly one trial for each variant."""
+    pending = list(batch)
+    killed = []
 
-    def settle(trial: Trial) -> None:
-        # A node that is going down may lose its workers a moment before its connection.
+    def finish(trial: Trial) -> None:
+        # Retry a killed variant once: a dying node may lose its workers before its connection.
         if trial.cause == "killed" and trial.knobs not in killed:
             killed.append(trial.knobs)
         else:
@@ -36,44 +37,46 @@ def dispatch(
             report(trial)
 
     while pending:
-        # In turns, so that a short batch is spread over all the lanes.
+        # Round robin, so that a short batch is spread over all the devices.
         slots = sorted(
             (slot, n) for n, device in enumerate(devices.alive) for slot in range(jobs[device])
         )
-        shares: dict[Device, list[PendingVariant]] = {}
-        for (_, number), order in zip(slots, pending, strict=False):
-            shares.setdefault(devices.alive[number], []).append(order)
-        for device, error in _run_shares(shares, run, settle).items():
+        assigned: dict[Device, list[PendingVariant]] = {}
+        for (_, number), variant in zip(slots, pending, strict=False):
+            assigned.setdefault(devices.alive[number], []).append(variant)
+        for device, error in _run_assigned(assigned, run, finish).items():
             if error:
                 devices.lose(device, error)
             else:
                 device.losses = 0
 
 
-def _run_shares(
-    shares: Mapping[Device, Sequence[PendingVariant]], run: Runner, report: OnTrial
+def _run_assigned(
+    assigned: Mapping[Device, Sequence[PendingVariant]], run: Runner, report: OnTrial
 ) -> dict[Device, ConnectionLostError | None]:
-    """Every lane in a thread of its own. Says how each was lost."""
+    """Run each device's variants in a thread. Return each one's connection error, or None."""
     events: SimpleQueue[Trial | tuple[Device, BaseException | None]] = SimpleQueue()
     ends: dict[Device, ConnectionLostError | None] = {}
     abandoned = threading.Event()
 
-    def run_share(device: Device) -> None:
+    def run_device(device: Device) -> None:
         def checkpoint() -> None:
             device.options.checkpoint()
             if abandoned.is_set():
                 raise CancelledError
 
         try:
-            run(device, replace(device.options, checkpoint=checkpoint), shares[device], events.put)
+            run(
+                device, replace(device.options, checkpoint=checkpoint), assigned[device], events.put
+            )
             events.put((device, None))
         except BaseException as error:
             events.put((device, error))
 
-    with ThreadPoolExecutor(len(shares)) as pool:
+    with ThreadPoolExecutor(len(assigned)) as pool:
         try:
-            pool.map(run_share, shares)
-            while len(ends) < len(shares):
+            pool.map(run_device, assigned)
+            while len(ends) < len(assigned):
                 match events.get():
                     case Trial() as trial:
                         report(trial)

@@ -1,4 +1,4 @@
-"""The final: the best variants that pass the full check, timed again in turns with the base."""
+"""The final round: fully check the best variants, and time them in turns with the base."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,19 +19,23 @@ from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
 FINALISTS = 3
-# A variant with less than this share of the leader's speed cannot owe that to noise.
-_IN_REACH = 0.9
+# Below this share of the leader's speed, a variant is slower by more than noise.
+_MIN_RELATIVE_SPEED = 0.9
 
 
 @dataclass(frozen=True)
 class Contender:
+    """A variant, or the base, that has passed the full check."""
+
     knobs: Settings
     submission: Submission
     result: Result
-    speedup: float = 1  # as the search found it
+    speedup: float = 1  # as measured during the search
 
 
 class BaseFailedError(Exception):
+    """The base failed while it was timed in the final round."""
+
     def __init__(self, findings: Sequence[Finding]) -> None:
         self.findings = findings
 
@@ -46,31 +50,34 @@ class FinalRound:
     disqualify: Callable[[Trial], None]
 
     def run(self, base: Contender, tuning: Tuning) -> list[tuple[Contender, Finalist]]:
-        """The fastest first. A variant that fails now makes way for the next one."""
-        waiting, field = deque(tuning.ranked), [base]
-        while len(field := self._filled(field, waiting)) > 1:
+        """Return the finalists, the fastest first. A variant that fails is replaced by the next."""
+        waiting = deque(tuning.ranked)
+        contenders = [base]
+        while len(contenders := self._topped_up(contenders, waiting)) > 1:
             try:
-                return self._race(field)
+                return self._time_together(contenders)
             except SideFailedError as failure:
                 if failure.side == 0:
                     raise BaseFailedError(failure.findings) from None
-                self.disqualify(failed_trial(field.pop(failure.side).knobs, failure.findings))
+                self.disqualify(failed_trial(contenders.pop(failure.side).knobs, failure.findings))
         return [(base, Finalist(base.knobs, tuning.base_us))]
 
-    def _filled(
-        self, field: list[Contender], waiting: deque[tuple[Trial, float]]
+    def _topped_up(
+        self, contenders: list[Contender], waiting: deque[tuple[Trial, float]]
     ) -> list[Contender]:
-        while waiting and len(field) <= FINALISTS:
-            if waiting[0][1] < _IN_REACH * max(each.speedup for each in field):
+        """Add the best waiting variants that pass the full check, up to FINALISTS of them."""
+        while waiting and len(contenders) <= FINALISTS:
+            if waiting[0][1] < _MIN_RELATIVE_SPEED * max(each.speedup for each in contenders):
                 break
             trial, speedup = waiting.popleft()
             submission = self.variant(trial.knobs)
-            is_base = submission.sha256 == field[0].submission.sha256
-            if not is_base and (result := self._passing(trial.knobs, submission)):
-                field = [*field, Contender(trial.knobs, submission, result, speedup)]
-        return field
+            is_base = submission.sha256 == contenders[0].submission.sha256
+            if not is_base and (result := self._full_check(trial.knobs, submission)):
+                contenders = [*contenders, Contender(trial.knobs, submission, result, speedup)]
+        return contenders
 
-    def _passing(self, knobs: Settings, submission: Submission) -> Result | None:
+    def _full_check(self, knobs: Settings, submission: Submission) -> Result | None:
+        """Return the variant's result if it passes. Otherwise disqualify it."""
         official_only = self.plan.official_only
         result = evaluate(
             submission, self.options, time_scored, official_only=official_only, narrow=False
@@ -80,22 +87,23 @@ class FinalRound:
         self.disqualify(failed_trial(knobs, [f for f in result.findings if f.effect != "warn"]))
         return None
 
-    def _race(self, field: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:
-        submissions, objective = [each.submission for each in field], self.objective
+    def _time_together(self, contenders: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:
+        submissions = [each.submission for each in contenders]
+        objective = self.objective
         rounds = sample_rounds(
             submissions, self.options, self.plan.rounds, self.conditions, objective.cases
         )
         # By contender, then by round, then by case.
         times = [
             [[typical(case.sides_us[side]) for case in cases] for cases in rounds]
-            for side in range(len(field))
+            for side in range(len(contenders))
         ]
 
         def finalist(side: int) -> Finalist:
             gains = list(map(objective.speedup, times[0], times[side]))
             speedup = estimate(gains, [1] * len(gains)) if side else None
             by_case = tuple(map(geometric_mean, zip(*times[side], strict=True)))
-            return Finalist(field[side].knobs, by_case, speedup)
+            return Finalist(contenders[side].knobs, by_case, speedup)
 
-        placed = [(contender, finalist(side)) for side, contender in enumerate(field)]
+        placed = [(contender, finalist(side)) for side, contender in enumerate(contenders)]
         return sorted(placed, key=lambda pair: -(pair[1].speedup.value if pair[1].speedup else 1))

@@ -1,4 +1,4 @@
-"""A search's times over two knobs, for each case and algorithm."""
+"""Heatmaps of a search's times over two knobs, one for each case and algorithm."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ class Heatmap:
     axes: tuple[str, str]  # the labels of the rows and the columns; the second may be empty
     rows: tuple[Value, ...]
     columns: tuple[Value, ...]
-    # The best time over all other knobs, or else why there is none. Untried cells are missing.
+    # The best time over all other knobs, or else a failure's status. Untried cells are missing.
     cells: dict[Place, float | Status]
 
     @cached_property
@@ -34,7 +34,10 @@ class Heatmap:
         return min(times, key=times.__getitem__, default=None)
 
     def shade(self, place: Place) -> int | None:
-        """From 0, within 2 % of the best cell, to 5 for the worst, unless that is close too."""
+        """Return a colour level from 0, within 2 % of the best cell, to 5, the slowest cell.
+
+        The scale spans at least 25 %, so close times stay low. A cell without a time gets None.
+        """
         times, best = self.times_us, self.best
         if best is None or place not in times:
             return None
@@ -42,11 +45,11 @@ class Heatmap:
         return math.ceil(5 * math.log(ratio, max(widest, 1.25))) if ratio > 1.02 else 0
 
 
-def named_knobs(knobs: Sequence[Knob], words: Sequence[str]) -> list[Knob]:
-    """Those of --heatmap."""
-    known = {word: knob for knob in knobs for word in (knob.name, knob.label)}
-    known = {word.lower(): knob for word, knob in known.items()} | known
-    found = [known.get(word) or known.get(word.lower()) for word in words]
+def named_knobs(knobs: Sequence[Knob], names: Sequence[str]) -> list[Knob]:
+    """Look up the knobs given to --heatmap, by name or label."""
+    known = {name: knob for knob in knobs for name in (knob.name, knob.label)}
+    known = {name.lower(): knob for name, knob in known.items()} | known
+    found = [known.get(name) or known.get(name.lower()) for name in names]
     if None in found or len(set(found)) < len(found) or len(found) > 3:
         raise KitError(
             "--heatmap takes the knobs for the rows, the columns and, if you like, the separate "
@@ -62,21 +65,24 @@ def has_knobs(search: Tuning, asked: Sequence[str]) -> bool:
         return False
 
 
-def heatmaps(tuning: Tuning, words: Sequence[str] = ()) -> Iterator[Heatmap]:
+def heatmaps(tuning: Tuning, names: Sequence[str] = ()) -> Iterator[Heatmap]:
     trials = tuning.in_order
     timed = [trial for trial in trials if trial.times_us]
     if not (tuning.objective and timed):
         return
-    rows, columns, split = _axes(tuning, named_knobs(tuning.knobs, words or tuning.heatmap))
+    rows, columns, split = _axes(tuning, named_knobs(tuning.knobs, names or tuning.heatmap))
     for index, case in enumerate(tuning.objective.cases):
         for algorithm in _values(split, timed, MAX_ALGORITHMS):
-            own = [each for each in trials if _value(split, each) == algorithm]
+            matching = [each for each in trials if _value(split, each) == algorithm]
             title = f"{split.label} {algorithm}" if split else ""
-            yield _heatmap(case, index, title, rows, columns, own)
+            yield _heatmap(case, index, title, rows, columns, matching)
 
 
 def _axes(tuning: Tuning, named: list[Knob]) -> tuple[Knob, Knob | None, Knob | None]:
-    """Unless named: the two numbers that matter most, and a map for each algorithm."""
+    """Return the knobs for the rows, the columns and the separate maps.
+
+    The default is the two most influential numeric knobs, with a map for each algorithm.
+    """
     strongest = [each.knob for each in influences(tuning)] or list(tuning.knobs)
     axes = named[:2]
     others = sorted((k for k in strongest if k not in named), key=lambda knob: knob.is_algorithm)
@@ -84,7 +90,9 @@ def _axes(tuning: Tuning, named: list[Knob]) -> tuple[Knob, Knob | None, Knob | 
     algorithms = (
         knob for knob in (*strongest, *tuning.knobs) if knob.is_algorithm and knob not in axes
     )
-    return axes[0], next(iter(axes[1:]), None), next(iter(named[2:]), next(algorithms, None))
+    columns = axes[1] if len(axes) > 1 else None
+    split = named[2] if len(named) > 2 else next(algorithms, None)
+    return axes[0], columns, split
 
 
 def _heatmap(
@@ -95,16 +103,16 @@ def _heatmap(
     for trial in trials:
         place = _value(rows, trial), _value(columns, trial)
         if place[0] in down and place[1] in across:
-            held = cells.setdefault(
+            current = cells.setdefault(
                 place, trial.times_us[index] if trial.times_us else trial.status
             )
-            if trial.times_us and not isinstance(held, str):
-                cells[place] = min(held, trial.times_us[index])
+            if trial.times_us and not isinstance(current, str):
+                cells[place] = min(current, trial.times_us[index])
     return Heatmap(case, title, (rows.label, columns.label if columns else ""), down, across, cells)
 
 
 def _values(knob: Knob | None, trials: Sequence[Trial], limit: int) -> tuple[Value, ...]:
-    """Those of the first trials, which are the fastest, in the knob's own order."""
+    """Return the knob's values in the fastest trials, which come first, in the knob's order."""
     values = list(dict.fromkeys(_value(knob, trial) for trial in trials))[:limit]
     return tuple(sorted(values, key=knob.values.index) if knob else values)
 

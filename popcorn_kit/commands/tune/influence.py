@@ -1,4 +1,4 @@
-"""Which knobs matter."""
+"""Estimate how much each knob affects the speed."""
 
 import math
 import statistics
@@ -13,15 +13,16 @@ _MIN_TRIALS = 6
 @dataclass(frozen=True)
 class Influence:
     knob: Knob
-    share: float | None  # of the log speedups' variance that it explains alone, if enough is known
+    share: float | None  # of the log speedups' variance that it explains; None with few trials
     best: Value
     worst: Value
-    cost: float  # the best variant's speedup over that of the best one with the worst value
+    cost: float  # the best variant's speedup over the fastest variant that has the worst value
 
 
 def influences(tuning: Tuning) -> list[Influence]:
-    """The strongest first. A knob of which only one value was timed is left out."""
-    found, ranked = [], tuning.ranked
+    """Return the knobs' influences, the strongest first, omitting knobs with one timed value."""
+    found = []
+    ranked = tuning.ranked
     for knob in tuning.knobs:
         groups: dict[Value, list[float]] = defaultdict(list)
         for trial, speedup in ranked:
@@ -29,19 +30,22 @@ def influences(tuning: Tuning) -> list[Influence]:
         if len(groups) > 1:
             best, *_, worst = groups
             cost = math.exp(groups[best][0] - groups[worst][0])
-            found.append(Influence(knob, _explained(knob, groups), best, worst, cost))
+            found.append(Influence(knob, _variance_explained(knob, groups), best, worst, cost))
     return sorted(found, key=lambda each: (-(each.share or 0), -each.cost))
 
 
-def _explained(knob: Knob, groups: dict[Value, list[float]]) -> float | None:
-    """Neighbouring values are pooled: with one trial each, any knob would explain everything."""
+def _variance_explained(knob: Knob, groups: dict[Value, list[float]]) -> float | None:
+    """Return the share of the variance that the knob explains, or None with too few trials.
+
+    Neighbouring values are pooled: with one trial for each value, any knob would explain it all.
+    """
     values = [value for group in groups.values() for value in group]
     if len(values) < _MIN_TRIALS:
         return None
-    least = 1 if knob.is_algorithm else min(math.sqrt(len(values)), len(values) / 4)
+    min_bin_size = 1 if knob.is_algorithm else min(math.sqrt(len(values)), len(values) / 4)
     bins: list[list[float]] = [[]]
     for key in sorted(groups, key=knob.values.index):
-        if len(bins[-1]) >= least:
+        if len(bins[-1]) >= min_bin_size:
             bins.append([])
         bins[-1] += groups[key]
     total = statistics.pvariance(values) * len(values)

@@ -1,4 +1,4 @@
-"""Which cases a search times, and how their times make one figure."""
+"""Which cases a search times, and how their times combine into one figure."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,12 @@ from popcorn_kit.source.problem import Problem
 
 
 def asked_cases(problem: Problem, plan: Plan) -> list[Spec]:
-    """Empty for the board's own score."""
+    """Return the cases that --case and --weighted select. Empty means the board's own score."""
     groups = {"all": problem.benchmarks, "scored": problem.scored}
+    default = ["all"] if plan.weighted else []
     specs = (
         spec
-        for text in plan.cases or ["all"] * plan.weighted
+        for text in plan.cases or default
         for spec in groups.get(text.strip().lower()) or [problem.case(text)]
     )
     return list({format_spec(spec): spec for spec in specs}.values())
@@ -44,7 +45,7 @@ def objective_of(session: Session, asked: Sequence[Spec], plan: Plan) -> Objecti
 
 
 def size_weights(sizes: Sequence[int]) -> tuple[float, ...]:
-    """CCCL's for an importance-ordered axis. Cases of one size share that size's weight."""
+    """Return CCCL's weights for an importance-ordered axis. Equal sizes share one weight."""
     order = sorted(set(sizes))
     raw = [(1 - 0.4 * 0.0025 ** (order.index(n) / len(order))) / sizes.count(n) for n in sizes]
     return tuple(weight / sum(raw) for weight in raw)

@@ -1,4 +1,4 @@
-"""Optuna's advice on where to look next."""
+"""Optuna's TPE sampler, which suggests the next variant to try."""
 
 import math
 import warnings
@@ -39,10 +39,10 @@ class OptunaSampler:
         self._study.add_trial(create_trial(params=params, distributions=self._axes, value=value))
 
     def suggest(self) -> Point:
-        """It may have been tried, or be ruled out."""
+        """Return the next point. It may have been tried already, or break a requirement."""
         from optuna.trial import TrialState
 
         trial = self._study.ask(self._axes)
-        # What is tried in the end may be a neighbour, so the answer comes as a trial of its own.
+        # The search may try a neighbour instead, so discard this trial. `tell` adds the real one.
         self._study.tell(trial, state=TrialState.FAIL)
         return tuple(trial.params[name] for name in self._axes)

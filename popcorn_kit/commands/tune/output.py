@@ -1,4 +1,4 @@
-"""Writing a winner: to new files, or into the files that it came from."""
+"""Write a search's winner to new files, or into the files that it came from."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ class Destination:
     force: bool = False
 
     def require_usable(self, submission: Submission) -> None:
-        """To be called before the search, so that none is wasted."""
+        """Raise if the winner could not be written. Call it first, so that no search is wasted."""
         if self.output and self.in_place:
             raise KitError("Choose one of -o and --in-place.")
         own = {path.resolve() for path in submission.sources}

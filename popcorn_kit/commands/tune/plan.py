@@ -1,4 +1,4 @@
-"""What a search is asked to do, and how many workers this machine can give it."""
+"""The options of a search, and how many parallel workers a machine can give it."""
 
 import math
 from collections.abc import Sequence
@@ -11,24 +11,26 @@ from popcorn_kit.model.result import Environment
 from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS
 
 MAX_JOBS = 64
-# Larger batches leave a guided search fewer rounds of advice.
+# With larger batches, Optuna gets fewer chances to learn from the results.
 _DEFAULT_JOBS = 16
-# For each worker: a compiler on torch's headers; a CUDA context, with as much again for the cases.
-_HOST_BYTES, _GPU_BYTES = 2 << 30, 3 << 30
+_HOST_BYTES = 2 << 30  # for each worker: a compiler that parses torch's headers
+_GPU_BYTES = 3 << 30  # for each worker: a CUDA context, and as much again for the cases
 
 
 @dataclass(frozen=True)
 class Plan:
-    budget: float = DEFAULT_BUDGET  # seconds for the search, without the base and the final
+    """The options of `pk tune` that control the search."""
+
+    budget: float = DEFAULT_BUDGET  # seconds, not counting the base and the final round
     trials: int | None = None
     jobs: int | None = None
     cases: Sequence[str] = ()  # as for `pk diff`, or `all`. Default: the board's
     weighted: bool = False
-    rounds: int = DEFAULT_ROUNDS  # of the final
+    rounds: int = DEFAULT_ROUNDS  # of sampling in the final round
     official_only: bool = False
     seed: int = 0
     heatmap: Sequence[str] = ()
-    has_final: bool = True  # without one there are times, but no winner
+    has_final: bool = True  # without a final round there are times, but no winner
 
     def __post_init__(self) -> None:
         if not 0 < self.budget < math.inf:
@@ -40,9 +42,10 @@ class Plan:
         require_rounds(self.rounds)
 
     def jobs_on(self, here: Environment, machine: Machine | None = None, sharing: int = 1) -> int:
-        """For one of `sharing` devices on that machine."""
+        """Return the number of parallel workers for one of `sharing` devices on the machine."""
         machine = machine or this_machine()
         by_host = min(machine.cores, machine.memory_bytes // _HOST_BYTES) // sharing
         limits = [_DEFAULT_JOBS, by_host]
-        limits += [here.memory_bytes // _GPU_BYTES] if here.device == "cuda" else []
+        if here.device == "cuda":
+            limits.append(here.memory_bytes // _GPU_BYTES)
         return self.jobs or max(1, min(limits))

@@ -1,4 +1,4 @@
-"""Going on from the trials of an earlier search."""
+"""Resume a search from the trials of an earlier one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,41 +10,51 @@ from popcorn_kit.model.tuning import Objective, Settings, Trial, Tuning, speedup
 from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.problem import Problem
 
-_DRIFT = 0.05  # less than this may be one process's noise
+_MIN_DRIFT = 0.05  # a smaller change may be noise between processes
 
 
-def study_of(
+def study_key(
     template: Template,
     problem: Problem,
     objective: Objective,
-    here: Environment,
+    environment: Environment,
     official: bool,
     triton_version: str | None,
 ) -> str:
-    """Trials are reused for as long as this is the same."""
+    """Hash everything that a trial's result depends on. Trials with the same key are reused."""
     triton = [triton_version] if triton_version else []
-    machine = here.name, here.multiprocessors, here.driver, here.torch, here.nvcc, triton
+    machine = (
+        environment.name,
+        environment.multiprocessors,
+        environment.driver,
+        environment.torch,
+        environment.nvcc,
+        triton,
+    )
     files = [path.read_bytes() for path in problem.files.values()]
     return hash_of(template.skeleton, files, problem.tests, objective.cases, machine, official)
 
 
 def reusable(trials: Sequence[Trial], timeout: float) -> list[Trial]:
-    """Under another --timeout, one that hung gets another try."""
+    """Drop the trials that hung under a different --timeout, so that they are tried again."""
     return [each for each in trials if each.status != "timeout" or each.timeout == timeout]
 
 
 def corrections(earlier: Tuning, try_again: Callable[[Settings], Trial]) -> list[Trial]:
-    """The leader is timed again. If the machine's speed has changed, all times follow it."""
+    """Time the earlier leader again, and return the trials that must be replaced.
+
+    That is the leader if it fails, or every timed trial, rescaled, if the machine's speed changed.
+    """
     ranked = earlier.ranked
     if not (earlier.objective and ranked):
         return []
-    then = ranked[0][0]
-    now = try_again(then.knobs)
-    if not now.times_us:
-        return [now]
-    if abs(earlier.objective.speedup(then.times_us, now.times_us) - 1) < _DRIFT:
+    leader = ranked[0][0]
+    retimed = try_again(leader.knobs)
+    if not retimed.times_us:
+        return [retimed]
+    if abs(earlier.objective.speedup(leader.times_us, retimed.times_us) - 1) < _MIN_DRIFT:
         return []
-    drifts = speedups(then.times_us, now.times_us)
+    drifts = speedups(leader.times_us, retimed.times_us)
     return [
         replace(trial, times_us=tuple(map(truediv, trial.times_us, drifts))) for trial, _ in ranked
     ]

@@ -1,4 +1,7 @@
-"""The order of a search: the base, the variants, the final."""
+"""The stages of a search: check the base, try the variants, and run the final round.
+
+The base is the submission as it is, before any knob is changed.
+"""
 
 import time
 from dataclasses import dataclass, replace
@@ -13,7 +16,7 @@ from popcorn_kit.commands.tune.final_round import BaseFailedError, Contender, Fi
 from popcorn_kit.commands.tune.heatmaps import named_knobs
 from popcorn_kit.commands.tune.objectives import asked_cases, objective_of
 from popcorn_kit.commands.tune.plan import Plan
-from popcorn_kit.commands.tune.resume import corrections, reusable, study_of
+from popcorn_kit.commands.tune.resume import corrections, reusable, study_key
 from popcorn_kit.commands.tune.search import Search
 from popcorn_kit.commands.tune.statuses import failed_trial
 from popcorn_kit.engine.checks.official import time_scored
@@ -38,22 +41,24 @@ from popcorn_kit.source.submission.reading import read_sources, refusal_of
 
 @dataclass(frozen=True)
 class Tuned:
+    """A search's result, with the edits that turn the original into the winner."""
+
     tuning: Tuning
     original: Submission
-    edits: tuple[Edit, ...] = ()  # that write the winner into it
+    edits: tuple[Edit, ...] = ()
 
 
 @dataclass
 class InterruptedSearch(KeyboardInterrupt):
-    """Ctrl-C, with the trials so far."""
+    """Raised on Ctrl-C. It carries the trials so far."""
 
     tuning: Tuning
 
 
 def survey(path: Path) -> Template:
-    """The knobs of a submission or of one C++ file. Nothing is built."""
+    """Read the knobs of a submission or of one C++ file, without building anything."""
     template = _template(read_sources(path), path)
-    if path.suffix.lower() == ".py":  # a lone C++ file may use a macro in a header that is not here
+    if path.suffix.lower() == ".py":  # a lone C++ file may use a knob in a header that is missing
         template.require_used()
     return template
 
@@ -64,7 +69,7 @@ def tune(
     plan: Plan | None = None,
     journal: Journal | None = None,
 ) -> Tuned:
-    """With a `journal`, trials are kept in the history, and earlier ones are not repeated."""
+    """Search the knobs. A `journal` keeps trials in the history, so that none is repeated."""
     options, plan = options or Options(), plan or Plan()
     original = read_submission(path, options.problem)
     if original.flaw:
@@ -107,9 +112,10 @@ class _Tuner:
         self._devices = DevicePool(options, original.problem)
 
     def run(self) -> Tuned:
-        space, official_only = self._template.space, self._plan.official_only
+        space = self._template.space
+        official_only = self._plan.official_only
         self._options.progress(LongWait("tuning: checking and timing the base"))
-        result = self._devices.on_one(
+        result = self._devices.run_on_one(
             lambda device: evaluate(
                 self._base, device, self._time_base, official_only=official_only
             )
@@ -121,8 +127,8 @@ class _Tuner:
             return Tuned(tuning, self._original)
         if not result.benchmarks:
             message = "Triton's interpreter has no times to tune by. Run this on a GPU."
-            unfit = Finding("needs-gpu", message, "not-run")
-            return Tuned(replace(tuning, findings=(unfit,)), self._original)
+            finding = Finding("needs-gpu", message, "not-run")
+            return Tuned(replace(tuning, findings=(finding,)), self._original)
         with BatchRunner(self._devices, self._objective, official_only, result) as runner:
             tuning = self._search(tuning, runner, result.environment)
         best = tuning.best
@@ -136,9 +142,9 @@ class _Tuner:
         self._objective = objective_of(session, self._asked, self._plan)
         return time_scored(session, builder)
 
-    def _search(self, tuning: Tuning, runner: BatchRunner, here: Environment) -> Tuning:
-        # The base is timed as the variants will be.
-        base = runner.one(self._template.untuned, self._base)
+    def _search(self, tuning: Tuning, runner: BatchRunner, environment: Environment) -> Tuning:
+        # Time the base in the same way as the variants, so that the times are comparable.
+        base = runner.run_one(self._template.untuned, self._base)
         if not base.times_us:
             return replace(tuning, findings=(_base_failure(base),))
         tuning = replace(
@@ -151,18 +157,18 @@ class _Tuner:
         runner.seconds["base"] = time.monotonic() - self._started
         for device in self._devices.alive:
             runner.jobs[device] = self._plan.jobs_on(
-                here, device.machine or self._machine, device.sharing
+                environment, device.machine or self._machine, device.sharing
             )
         search = Search(
             self._template.space, self._plan, sum(runner.jobs.values()), tuning.speedup_of
         )
         try:
-            self._resume(search, runner, tuning, here)
+            self._resume(search, runner, tuning, environment)
             with runner.stage("search"):
                 self._explore(search, runner)
             if self._plan.has_final:
                 with runner.stage("final"):
-                    tuning = self._devices.on_one(
+                    tuning = self._devices.run_on_one(
                         partial(self._run_final_round, search, tuning, runner.objective)
                     )
             elif any(trial.times_us for trial in search.trials.values()):
@@ -178,49 +184,56 @@ class _Tuner:
         return self._completed(tuning, search, runner)
 
     def _resume(
-        self, search: Search, runner: BatchRunner, tuning: Tuning, here: Environment
+        self, search: Search, runner: BatchRunner, tuning: Tuning, environment: Environment
     ) -> None:
-        problem, official_only = self._original.problem, self._plan.official_only
-        study = study_of(
-            self._template, problem, runner.objective, here, official_only, self._machine.triton
+        problem = self._original.problem
+        official_only = self._plan.official_only
+        study = study_key(
+            self._template,
+            problem,
+            runner.objective,
+            environment,
+            official_only,
+            self._machine.triton,
         )
         search.resume(reusable(self._journal.open(study), self._options.timeout))
         earlier = replace(tuning, trials=tuple(search.trials.values()))
-        for trial in corrections(earlier, lambda knobs: runner.one(knobs, self._variant(knobs))):
-            self._keep(search, trial)
+        for trial in corrections(
+            earlier, lambda knobs: runner.run_one(knobs, self._variant(knobs))
+        ):
+            self._record(search, trial)
         for trial in search.trials.values():
-            runner.note(trial)
+            runner.update_best(trial)
 
     def _explore(self, search: Search, runner: BatchRunner) -> None:
         for batch in search.batches():
-            self._options.progress(_standing(search, runner, self._template.space.count))
+            self._options.progress(_progress_line(search, runner, self._template.space.count))
             runner.run(
-                [(knobs, self._variant(knobs)) for knobs in batch], partial(self._keep, search)
+                [(knobs, self._variant(knobs)) for knobs in batch], partial(self._record, search)
             )
             self._journal.flush()
-        runner.settle()
+        runner.wait_for_closed()
 
-    def _keep(self, search: Search, trial: Trial) -> None:
-        trial = (
-            replace(trial, timeout=self._options.timeout) if trial.status == "timeout" else trial
-        )
+    def _record(self, search: Search, trial: Trial) -> None:
+        if trial.status == "timeout":
+            trial = replace(trial, timeout=self._options.timeout)
         search.add(trial)
         self._journal.add(trial)
 
     def _run_final_round(
         self, search: Search, tuning: Tuning, objective: Objective, device: Options
     ) -> Tuning:
-        """All on one device, since two of a model may differ by more than the finalists do."""
+        """Run on a single device: two GPUs of one model may differ more than the finalists do."""
         with open_client(self._original.problem, device) as client:
-            say, conditions = device.progress, Conditions(client.environment.uuid, client.host)
-        say(
+            conditions = Conditions(client.environment.uuid, client.host)
+        device.progress(
             LongWait(
                 f"tuning: tried {len(search.trials):,} variants; checking and timing the best again"
             )
         )
-        options = replace(device, progress=lambda words: say(f"final: {words}"))
-        keep = partial(self._keep, search)
-        final = FinalRound(options, self._plan, objective, conditions, self._variant, keep)
+        options = replace(device, progress=lambda message: device.progress(f"final: {message}"))
+        record = partial(self._record, search)
+        final = FinalRound(options, self._plan, objective, conditions, self._variant, record)
         base = Contender(self._template.untuned, self._base, tuning.result)
         try:
             placed = final.run(base, replace(tuning, trials=tuple(search.trials.values())))
@@ -228,7 +241,8 @@ class _Tuner:
             return replace(tuning, findings=(_base_failure(failed_trial({}, failure.findings)),))
         if not any(trial.times_us for trial in search.trials.values()):
             return tuning
-        finalists, findings = tuple(each for _, each in placed), tuple(conditions.findings())
+        finalists = tuple(each for _, each in placed)
+        findings = tuple(conditions.findings())
         return replace(tuning, result=placed[0][0].result, finalists=finalists, findings=findings)
 
     def _variant(self, knobs: Settings) -> Submission:
@@ -253,7 +267,7 @@ def _base_failure(trial: Trial) -> Finding:
     return Finding("flaky-result", message, "not-run" if trial.status == "not-run" else "fail")
 
 
-def _standing(search: Search, runner: BatchRunner, total: int) -> str:
+def _progress_line(search: Search, runner: BatchRunner, total: int) -> str:
     left = search.seconds_left
     best = f"best {runner.objective.score_us(runner.best_us):,.2f} µs"
     estimate = "" if left is None else f", about {left:,.0f} s left"

@@ -1,4 +1,4 @@
-"""Choosing the variants to try, batch by batch, within a budget."""
+"""Choose the variants to try, batch by batch, within a budget."""
 
 import math
 import time
@@ -11,12 +11,14 @@ from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.model.tuning import Settings, Trial
 from popcorn_kit.source.knobs import Point, Space
 
-# A short search needs several rounds of advice more than it needs full batches.
+# A short guided search gains more from several small batches than from a few full ones.
 _MIN_BATCHES, _MIN_BATCH = 6, 2
-_NEARBY = 2000  # combinations around a suggestion, in which to look for a free one
+_MAX_NEARBY = 2000  # points around a suggestion that are searched for an untried one
 
 
 class Search:
+    """Tries every variant if the budget allows, and otherwise lets Optuna or chance choose."""
+
     def __init__(
         self,
         space: Space,
@@ -48,17 +50,19 @@ class Search:
             self._taken.add(point)
 
     def batches(self) -> Iterator[list[Settings]]:
-        """The trials of one batch are to be added before the next is asked for."""
+        """Yield batches of settings. Call `add` with a batch's trials before taking the next."""
         self._started = self._clock()
-        while self._untried and (room := self._room()) >= 1:
-            fits = room >= self._untried
+        while self._untried and (allowed := self._trials_left()) >= 1:
+            fits = allowed >= self._untried
             if not fits:
                 self.method = "optuna" if optuna_sampler.is_installed() else "random"
             is_guided = not fits and self.method == "optuna"
-            share = (len(self.trials) + room) / _MIN_BATCHES if is_guided else math.inf
-            size = int(min(self._jobs, room, max(share, _MIN_BATCH)))
-            size = min(size, self._untried) if self._space.is_count_exact else size
-            points = list(islice(iter(self._advised if is_guided else self._any, None), size))
+            share = (len(self.trials) + allowed) / _MIN_BATCHES if is_guided else math.inf
+            size = int(min(self._jobs, allowed, max(share, _MIN_BATCH)))
+            if self._space.is_count_exact:
+                size = min(size, self._untried)
+            next_point = self._guided_point if is_guided else self._random_point
+            points = list(islice(iter(next_point, None), size))
             if not points:
                 break
             yield [self._space.settings(point) for point in points]
@@ -71,48 +75,51 @@ class Search:
 
     @property
     def seconds_left(self) -> float | None:
-        if self._pace is None:
+        if self._seconds_per_trial is None:
             return None
-        return min(self._untried, max(self._room(), 0)) * self._pace
+        return min(self._untried, max(self._trials_left(), 0)) * self._seconds_per_trial
 
     @property
     def _untried(self) -> int:
         return max(self._space.count - len(self.trials), 0 if self._space.is_count_exact else 1)
 
     @property
-    def _pace(self) -> float | None:
-        """Seconds for each trial."""
+    def _seconds_per_trial(self) -> float | None:
         done = len(self.trials) - self.resumed
         return max(self.seconds, 1e-9) / done if done else None
 
-    def _room(self) -> float:
+    def _trials_left(self) -> float:
         """How many more trials the budget allows."""
         built = sum(trial.status != "dropped" for trial in self.trials.values())
         by_count = self._plan.trials - built if self._plan.trials else math.inf
-        if self._pace is None:
+        if self._seconds_per_trial is None:
             return by_count
-        return min(by_count, (self._plan.budget - self.seconds) / self._pace)
+        return min(by_count, (self._plan.budget - self.seconds) / self._seconds_per_trial)
 
-    def _advised(self) -> Point | None:
+    def _guided_point(self) -> Point | None:
         if self._sampler is None:
             self._sampler = optuna_sampler.OptunaSampler(
                 self._space, self._plan.seed + len(self.trials)
             )
             for point, trial in self.trials.items():
                 self._sampler.tell(point, self._speedup_of(trial))
-        # TPE finds the right region, but is slow to try the one step that is left from its best.
+        # TPE finds the right region but is slow to refine it, so every other pick is a neighbour
+        # of the best point.
         if len(self._taken) % 2 and len(self.trials) >= optuna_sampler.RANDOM_TRIALS:
             best = max(self.trials, key=lambda point: self._speedup_of(self.trials[point]) or 0)
-            if step := self._take(self._space.neighbours(best)):
+            if step := self._take_first_free(self._space.neighbours(best)):
                 return step
-        return self._take(islice(self._around(self._sampler.suggest()), _NEARBY)) or self._any()
+        return (
+            self._take_first_free(islice(self._around(self._sampler.suggest()), _MAX_NEARBY))
+            or self._random_point()
+        )
 
-    def _any(self) -> Point | None:
-        """Where requirements leave few combinations, finding one can take the whole budget."""
+    def _random_point(self) -> Point | None:
+        """Return a random untried point. Tight requirements make that slow, hence the deadline."""
         deadline = self._clock() + max(self._plan.budget - self.seconds, 1)
-        return self._take(takewhile(lambda _: self._clock() < deadline, self._shuffled))
+        return self._take_first_free(takewhile(lambda _: self._clock() < deadline, self._shuffled))
 
-    def _take(self, points: Iterable[Point]) -> Point | None:
+    def _take_first_free(self, points: Iterable[Point]) -> Point | None:
         for point in points:
             if point not in self._taken and self._space.allows(point):
                 self._taken.add(point)
@@ -120,7 +127,7 @@ class Search:
         return None
 
     def _around(self, centre: Point) -> Iterator[Point]:
-        """The nearest first."""
+        """Yield the points around `centre`, the nearest first."""
         waiting, seen = deque([centre]), {centre}
         while waiting:
             yield (point := waiting.popleft())

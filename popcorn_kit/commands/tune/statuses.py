@@ -1,4 +1,4 @@
-"""From the findings about a variant to its status."""
+"""Turn the findings about a failed variant into a trial with a status."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ _BY_CODE: dict[str, Status] = {
     **dict.fromkeys(("compile-error", "syntax-error", "too-large", "wrong-gpu"), "build-error"),
     **dict.fromkeys(("exception", "cuda-error", "crash", "exited", "no-custom-kernel"), "crash"),
     **dict.fromkeys(("timeout", "endless-output"), "timeout"),
-    # Its neighbours in the batch may have taken the memory.
+    # The other variants in the batch may have taken the memory.
     "out-of-memory": "not-run",
 }
 
@@ -22,8 +22,8 @@ def failed_trial(settings: Settings, findings: Sequence[Finding]) -> Trial:
         status = "not-run"
     elif finding.cause == "assertion" and status in ("build-error", "crash"):
         status = "dropped"
-    words = finding.message
+    message = finding.message
     if finding.code == "compile-error" and not finding.line:  # ptxas and the linker name no line
-        words = next((line for line in finding.detail.split("\n") if "error" in line), words)
+        message = next((line for line in finding.detail.split("\n") if "error" in line), message)
     case = f" ({format_spec(finding.case)})" if finding.case else ""
-    return Trial(settings, status, message=f"[{finding.code}] {words}{case}", cause=finding.cause)
+    return Trial(settings, status, message=f"[{finding.code}] {message}{case}", cause=finding.cause)

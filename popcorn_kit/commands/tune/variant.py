@@ -1,4 +1,4 @@
-"""One variant in a worker of its own: built, then checked, then timed."""
+"""One variant in its own worker, where it is built, checked and timed."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -16,16 +16,17 @@ from popcorn_kit.model.stats import SEED_STEP
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.source.submission import Submission
 
-# A new process is late with its first launches, by more than a short kernel takes.
+# A short kernel needs more samples, since a new process's first launches are late by more than that
+# kernel's whole time.
 ESTIMATE_SAMPLES, SHORT_ESTIMATE_SAMPLES, SHORT_US = 2, 10, 300
 MIN_SAMPLES, MAX_SAMPLES, CASE_SECONDS = 5, 25, 0.2
 # Edge cases up to this size are cheap enough for every variant.
-_SMALL = CaseLimit(256 << 10, 1e7)
+_SMALL_CASES = CaseLimit(256 << 10, 1e7)
 _SKIPPED = ("case-skipped", "check-skipped")
 
 
 class Variant:
-    """Each step raises StoppedError for a variant that is out."""
+    """The steps of one trial. Each raises StoppedError if the variant fails or cannot run."""
 
     session: Session
 
@@ -37,16 +38,16 @@ class Variant:
         self._stack = ExitStack()
 
     def build(self, patience: float) -> None:
-        """`patience` limits each call, unless a call may still have to compile something."""
+        """Import the variant. Calls then time out after `patience` seconds, unless they compile."""
         submission = self._submission
         if submission.flaw:
             raise StoppedError([submission.flaw])
         session = self.session = self._stack.enter_context(open_session(submission, self._options))
         session.client.on_provisional_error = _stop_at_assertion
-        # The driver makes contexts one at a time, so the wait for one should overlap the build.
+        # The driver creates CUDA contexts one at a time, so overlap that wait with the build.
         session.client.worker.send(p.Prepare(in_background=True))
         session.load()
-        self._require_whole_builds()
+        self._require_no_failed_build()
         compiles_late = (
             (submission.has_cuda and not session.client.has_cuda_build)
             or "triton" in submission.imports
@@ -60,38 +61,38 @@ class Variant:
         self._unchecked = session.runnable(session.problem.tests)
         if self._request is p.Probe:
             edges = (case for _, case in edge_cases(session) if case.legal)
-            self._unchecked += filter(_SMALL.admits, edges)
+            self._unchecked += filter(_SMALL_CASES.admits, edges)
 
     def check(self, sharing: int = 1) -> None:
-        """The cases still to do that fit if so many variants share the device's memory."""
-        room = self.session.limit.bytes // (sharing if self.session.client.on_gpu else 1)
-        for case in [case for case in self._unchecked if case.bytes_moved <= room]:
+        """Check the remaining cases that fit when `sharing` variants share the device's memory."""
+        max_bytes = self.session.limit.bytes // (sharing if self.session.client.on_gpu else 1)
+        for case in [case for case in self._unchecked if case.bytes_moved <= max_bytes]:
             self._run(self._request(case.spec))
             self._unchecked.remove(case)
-        self._require_whole_builds()
+        self._require_no_failed_build()
 
     def time(
-        self, cases: Sequence[Spec], is_hopeless: Callable[[Sequence[float]], bool]
+        self, cases: Sequence[Spec], should_prune: Callable[[Sequence[float]], bool]
     ) -> tuple[tuple[float, ...], bool]:
-        """A time for each case, and whether a glance was all that it got."""
+        """Return a time for each case, and whether the variant was pruned after an estimate."""
         if self.session.why_not_callable:
             run_phase(self.session, "test", self.session.problem.tests)
             return tuple(mean_times(self.session, cases)), False
         estimates, seconds = zip(*map(self._estimate, cases), strict=True)
-        if is_hopeless(estimates):
+        if should_prune(estimates):
             return estimates, True
         counts = (max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES)) for each in seconds)
         return tuple(map(typical, map(self._samples, cases, counts))), False
 
-    def make_room(self) -> None:
-        """Quicker than waiting for the process to end."""
+    def free_memory(self) -> None:
+        """Release the worker's memory, which is quicker than waiting for the process to exit."""
         self._run(p.Release())
 
     def close(self) -> None:
         self._stack.close()
 
     def _estimate(self, spec: Spec) -> tuple[float, float]:
-        """The best of a few samples, and the seconds that each takes with its check."""
+        """Return the best of a few samples, and the seconds that one takes with its check."""
         self._samples(spec, 1)  # a warm-up
         started, samples = time.monotonic(), self._samples(spec, ESTIMATE_SAMPLES)
         if min(samples) < SHORT_US:
@@ -99,25 +100,25 @@ class Variant:
         return min(samples), (time.monotonic() - started) / len(samples)
 
     def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
-        """No input comes twice."""
+        """Take `count` samples, each on an input that this variant has not seen."""
         unseen = with_seed_step(spec, SEED_STEP * self._sampled)
         self._sampled += count
         return self._run(p.Sample(unseen, count)).samples_us
 
     def _run(self, request: object) -> p.Observation:
         response = self.session.run(request)
-        # Any other warning is the base's too.
+        # Warnings are ignored, since the base has them too, unless they say that work was skipped.
         if found := [f for f in response.findings if f.effect != "warn" or f.code in _SKIPPED]:
             raise StoppedError(found)
         return response.observation
 
-    def _require_whole_builds(self) -> None:
-        """A file that catches its build's error would be timed on its fallback."""
+    def _require_no_failed_build(self) -> None:
+        """Fail a file that caught a build error, since its fallback would be timed instead."""
         if caught := swallowed_errors(self.session.client.builds, self._submission):
             raise StoppedError([replace(caught[0], effect="fail")])
 
 
 def _stop_at_assertion(error: p.ProvisionalCompileError) -> None:
-    """No need to wait for the ordinary build, which can take a minute to say the same."""
+    """Stop at a failed assertion: the ordinary build could take a minute to report the same."""
     if (finding := compile_error(error.message)).cause == "assertion":
         raise StoppedError([finding])

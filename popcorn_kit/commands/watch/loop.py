@@ -1,4 +1,4 @@
-"""Which submission to run next, and when to give up on the one that is running."""
+"""The watch loop: which submission to run next, and when to cancel the running check."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -17,12 +17,14 @@ from popcorn_kit.targets.spare_workers import SpareWorkers
 
 @dataclass(frozen=True)
 class Idle:
-    """Everything is checked. The next event comes with a save of one of `files`."""
+    """Every file has been checked. Nothing more happens until one of `files` is saved."""
 
     files: tuple[Path, ...]
 
 
 class _SupersededError(Exception):
+    """Cancels the running check, because a newer save needs checking."""
+
     pass
 
 
@@ -49,45 +51,49 @@ def watch(
                     yield unusable(error)
                 queue.pending.remove(file)
                 queue.update(wait=False)
-            # Not during a run, where creating a context would disturb the samples.
+            # Start a spare worker only when idle: creating its CUDA context disturbs timing.
             with suppress(KitError):  # the next check says why a target cannot be reached
-                spares.stock(options.build != "exact")
+                spares.stock(0 if options.build == "exact" else 1)
             yield Idle(queue.sources)
             while not queue.update(wait=True):
                 pass
 
 
 class _CheckQueue:
+    """The submissions that wait for a check, and the files that each depends on."""
+
     def __init__(self, files: Sequence[Path], problem: str | None, saves: SaveWatcher) -> None:
         self.pending = list(files)
         self._problem, self._saves = problem, saves
-        self._reads = {file: self._read(file, (file,)) for file in files}
+        self._dependencies = {file: self._find_dependencies(file, (file,)) for file in files}
         self._follow()
 
     @property
     def sources(self) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys(path for read in self._reads.values() for path in read))
+        return tuple(dict.fromkeys(path for paths in self._dependencies.values() for path in paths))
 
     def update(self, wait: bool) -> bool:
-        """Put the submissions that new saves affect first, and say whether there are any."""
-        saved, affected = self._saves.take(wait), []
+        """Move the submissions that new saves affect to the front. Return whether there are any."""
+        saved = self._saves.take(wait)
         if not saved:
             return False
-        # A switch of branches can replace a whole folder, which ends the watch on it.
+        # Switching git branches can replace a whole folder, which ends the watch on it.
         if any(saved.intersection(path.parents) for path in _locations(self.sources)):
             self._follow(anew=True)
         # A new header, or a file that was missing, is not among the sources yet.
         may_be_new = any(path.suffix.lower() in SOURCE_SUFFIXES for path in saved)
-        for file, before in self._reads.items():
+        affected = []
+        for file, before in self._dependencies.items():
             if may_be_new or _touches(saved, before):
-                self._reads[file] = self._read(file, before)
-                affected += [file] if _touches(saved, (*before, *self._reads[file])) else []
+                self._dependencies[file] = self._find_dependencies(file, before)
+                if _touches(saved, (*before, *self._dependencies[file])):
+                    affected.append(file)
         self._follow()
         self.pending = list(dict.fromkeys((*affected, *self.pending)))
         return bool(affected)
 
-    def _read(self, file: Path, before: tuple[Path, ...]) -> tuple[Path, ...]:
-        """The files that it reads. While it is broken, those that it read last still count."""
+    def _find_dependencies(self, file: Path, before: tuple[Path, ...]) -> tuple[Path, ...]:
+        """Return the files that a submission reads. While it is broken, `before` still counts."""
         try:
             submission = read_submission(file, self._problem)
         except (KitError, OSError):
@@ -105,5 +111,5 @@ def _touches(saved: set[Path], paths: Sequence[Path]) -> bool:
 
 
 def _locations(paths: Sequence[Path]) -> set[Path]:
-    """A link can be saved itself, or through its target."""
+    """Return each path and its symlink target, since a save may go to either."""
     return {each for path in paths for each in (path.parent.resolve() / path.name, path.resolve())}

@@ -1,4 +1,4 @@
-"""The files that have been saved in some folders."""
+"""Detect saved files in a set of folders."""
 
 import threading
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _QUIET_MS = 20
 
 
 class SaveWatcher(AbstractContextManager["SaveWatcher"]):
-    """Folders are watched, not files: many editors save by replacing the file."""
+    """Watches folders rather than files, because many editors save by replacing the file."""
 
     def __init__(self) -> None:
         self._batches: SimpleQueue[set[Path]] = SimpleQueue()
@@ -21,7 +21,10 @@ class SaveWatcher(AbstractContextManager["SaveWatcher"]):
         self._watcher: tuple[threading.Thread, threading.Event] | None = None
 
     def follow(self, folders: set[Path], anew: bool = False) -> None:
-        """No save after this call is missed. For a missing folder, its return is waited for."""
+        """Watch these folders instead of the current ones, missing no save after this call.
+
+        For a missing folder, its nearest existing parent is watched until it reappears.
+        """
         present = {
             next(each for each in (path, *path.parents) if each.is_dir()) for path in folders
         }
@@ -30,7 +33,7 @@ class SaveWatcher(AbstractContextManager["SaveWatcher"]):
         stop = threading.Event()
         changes = watchfiles.watch(
             *present,
-            watch_filter=_is_news,
+            watch_filter=_is_relevant,
             step=_QUIET_MS,
             debounce=200,
             stop_event=stop,
@@ -39,8 +42,8 @@ class SaveWatcher(AbstractContextManager["SaveWatcher"]):
             recursive=False,
         )
         try:
-            self._put(next(changes))  # it starts watching at its first step
-        except FileNotFoundError:  # a folder has just gone
+            self._put(next(changes))  # the generator starts watching on its first next()
+        except FileNotFoundError:  # a folder was just removed
             self.follow(folders, anew=True)
             return
         self._stop()
@@ -49,7 +52,10 @@ class SaveWatcher(AbstractContextManager["SaveWatcher"]):
         thread.start()
 
     def take(self, wait: bool) -> set[Path]:
-        """A wait lasts a second at most: a Ctrl-C that comes as it begins does not end it."""
+        """Return the paths saved since the last call.
+
+        A wait is limited to a second, since a Ctrl-C just as it begins would not interrupt it.
+        """
         saved: set[Path] = set()
         try:
             saved |= self._batches.get(block=wait, timeout=1)
@@ -76,5 +82,5 @@ class SaveWatcher(AbstractContextManager["SaveWatcher"]):
         self._stop()
 
 
-def _is_news(change: watchfiles.Change, name: str) -> bool:
+def _is_relevant(change: watchfiles.Change, name: str) -> bool:
     return change != watchfiles.Change.modified or not Path(name).is_dir()
