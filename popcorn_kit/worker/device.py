@@ -15,7 +15,7 @@ T = TypeVar("T")
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
 
-# Bound before any submission is imported, so that replacing them changes no time.
+# Bound before any submission is imported, so that it cannot affect timing by replacing them.
 _now_ns = time.perf_counter_ns
 _synchronize = torch.cuda.synchronize
 _Event = torch.cuda.Event
@@ -49,7 +49,7 @@ def gpu_count() -> int:
 
 
 def create_context() -> None:
-    """A GPU that cannot give one now will say so again, when the answer has somewhere to go."""
+    """Create the CUDA context. A failure recurs in a later request, which can report it."""
     with suppress(RuntimeError):
         raise_launch_error()
 
@@ -64,7 +64,7 @@ def synchronize() -> None:
 
 
 def raise_launch_error() -> None:
-    """A failed launch that nobody checked is reported by torch's next one."""
+    """Launch a tiny kernel, so that torch raises the error of any unchecked failed launch."""
     if ON_GPU:
         torch.ones(1, device=DEVICE)
 
@@ -74,18 +74,19 @@ def release_memory() -> None:
 
 
 def clear_l2() -> None:
+    """Queue a 256 MiB fill, which evicts L2."""
     torch.empty(1 << 25, dtype=torch.int64, device=DEVICE).fill_(42)
 
 
 def timed(call: Callable[[], T], clears: int = 1) -> tuple[T, float]:
-    """One sample in microseconds, taken in the server's order of steps."""
+    """Return the call's result and its time in microseconds, with the server's order of steps."""
     if not ON_GPU:
         started = _now_ns()
         result = call()
         return result, (_now_ns() - started) / 1e3
     _synchronize()
     start, end = _Event(enable_timing=True), _Event(enable_timing=True)
-    # Nothing waits for the clear, so launch time on the host hides behind it, as on the server.
+    # No synchronisation after the clear, so it hides the host's launch overhead, as on the server.
     for _ in range(clears):
         clear_l2()
     _record(start)

@@ -1,4 +1,4 @@
-"""Turning each request into one reply."""
+"""Answering the parent's requests, with an exception turned into a Fault reply."""
 
 import ctypes
 import sys
@@ -13,14 +13,14 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.worker.device import create_context, environment, gpu_count, release_memory
 from popcorn_kit.worker.evaluator import EvaluatorRunner
 from popcorn_kit.worker.measure import timing
-from popcorn_kit.worker.measure.trace import counted, timeline, trace
+from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.reference.inferred import InferredReference
 from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
 from popcorn_kit.worker.verify import probes
 
 _MAX_MESSAGE = 200_000
-_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
+_ERROR_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
 
 
 class Dispatcher:
@@ -29,7 +29,7 @@ class Dispatcher:
 
     def __init__(self, notify: Callable[[object], None]) -> None:
         self._notify = notify
-        self._warned: set[str] = set()
+        self._reported_codes: set[str] = set()
 
     @cached_property
     def _submission(self) -> LoadedSubmission:
@@ -54,33 +54,31 @@ class Dispatcher:
     def _dispatch(self, request: object) -> object:
         match request:
             case p.Open(has_contract):
-                sys.path.insert(0, str(Path.cwd()))  # only now are the staged files there
+                sys.path.insert(0, str(Path.cwd()))  # the staged files arrive after start-up
                 self._evaluator = EvaluatorRunner()
                 self._reference = Reference() if has_contract else InferredReference()
                 return p.Opened(environment(), self._reference.contract(), gpu_count())
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(self._reference.inspect, specs)))
             case p.Describe(spec, checks_reference):
-                return (
-                    self._reference.check_reference
-                    if checks_reference
-                    else self._reference.describe
-                )(spec)
-        seen = self._observe(request)
-        symptoms = filter(self._is_new, (*self._submission.take_symptoms(), *seen.symptoms))
-        return replace(seen, symptoms=tuple(symptoms))
+                if checks_reference:
+                    return self._reference.check_reference(spec)
+                return self._reference.describe(spec)
+        observation = self._observe(request)
+        symptoms = filter(self._is_new, (*self._submission.take_symptoms(), *observation.symptoms))
+        return replace(observation, symptoms=tuple(symptoms))
 
     def _is_new(self, symptom: p.Symptom) -> bool:
-        """A doubt stops nothing, so every case would raise it again."""
-        is_known = symptom.warn_only and symptom.code in self._warned
-        self._warned.add(symptom.code)
+        """Whether to report a symptom. A warning stops nothing, so every case would repeat it."""
+        is_known = symptom.warn_only and symptom.code in self._reported_codes
+        self._reported_codes.add(symptom.code)
         return not is_known
 
     def _observe(self, request: object) -> p.Observation:
         reference, submission = self._reference, self._submission
         match request:
             case p.Load():
-                self._evaluator.build_as(request)
+                self._evaluator.configure_builds(request)
                 return submission.load(request)
             case p.RunPhase():
                 release_memory()
@@ -103,7 +101,7 @@ class Dispatcher:
             case p.Timeline(spec):
                 return timeline(reference, submission, spec)
             case p.CountedCall(spec):
-                return counted(reference, submission, spec)
+                return counted_call(reference, submission, spec)
             case p.Sample(spec, count):
                 return timing.sample(reference, submission, spec, count)
             case p.Time(spec, "submission", is_brief):
@@ -118,12 +116,12 @@ def _fault(error: BaseException, by_submission: bool) -> p.Fault:
         p.Frame(frame.filename, frame.lineno or 0, frame.name, frame.line or "")
         for frame in traceback.extract_tb(error.__traceback__)
     )
-    # Triton and torch.compile put the useful words in the cause.
+    # Triton and torch.compile put the useful message in the exception's cause.
     message = "\n".join(dict.fromkeys(str(each) for each in (error, error.__cause__) if each))
     return p.Fault(
         tuple(kind.__name__ for kind in type(error).__mro__),
         message[:_MAX_MESSAGE],
         by_submission,
         frames,
-        {key: str(value) for key in _ATTRIBUTES if (value := getattr(error, key, None))},
+        {key: str(value) for key in _ERROR_ATTRIBUTES if (value := getattr(error, key, None))},
     )

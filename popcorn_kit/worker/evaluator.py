@@ -19,12 +19,13 @@ from popcorn_kit.worker import device
 _REFERENCE_AS_SUBMISSION = b"from reference import ref_kernel as custom_kernel\n"
 _MAX_LOG_BYTES = 1 << 20
 _FATAL = "Fatal Python error: "
-# A pool waits for ever for a worker that has died. The death of any other child may be handled.
-_POOLS_FRAME = re.compile(r'/multiprocessing/(\w+)\.py", line \d+ in (\w+)')
+# A multiprocessing pool hangs if one of its workers crashes, so such a crash ends the phase.
+# The evaluator may handle the crash of any other child itself.
+_MULTIPROCESSING_FRAME = re.compile(r'/multiprocessing/(\w+)\.py", line \d+ in (\w+)')
 
 
 class EvaluatorRunner:
-    """Made before the submission is imported, which can then change nothing that a phase gets."""
+    """Runs phases with files and variables copied before the submission could change them."""
 
     def __init__(self) -> None:
         self._stage = Path.cwd()
@@ -32,7 +33,8 @@ class EvaluatorRunner:
         self._environment = dict(os.environ) | {"PYTHONFAULTHANDLER": "1"}
         self._environment.pop("POPCORN_SEED", None)
 
-    def build_as(self, load: Load) -> None:
+    def configure_builds(self, load: Load) -> None:
+        """Make the phases' processes build the submission the way that `load` asks."""
         if load.uses_triton and not device.ON_GPU:
             self._environment["TRITON_INTERPRET"] = "1"
         if load.build != "exact":
@@ -49,13 +51,13 @@ class EvaluatorRunner:
         (folder / phase.slot).write_bytes(submission)
         if phase.warms_up:
             _run([phase.slot], folder, self._environment | {"POPCORN_SEED": "1"}, WARM_UP_SECONDS)
-        given = {"POPCORN_SEED": phase.seed, "POPCORN_GPUS": phase.gpus}
-        own = {name: str(value) for name, value in given.items() if value is not None}
+        optional = {"POPCORN_SEED": phase.seed, "POPCORN_GPUS": phase.gpus}
+        variables = {name: str(value) for name, value in optional.items() if value is not None}
         with tempfile.NamedTemporaryFile("w", dir=folder.parent, encoding="utf-8") as cases:
             cases.write(phase.cases)
             cases.flush()
             arguments = [phase.main, phase.mode, cases.name]
-            log, printed = _run(arguments, folder, self._environment | own, phase.timeout)
+            log, printed = _run(arguments, folder, self._environment | variables, phase.timeout)
         if not phase.is_control:
             sys.stdout.write(printed)
         return log
@@ -64,7 +66,7 @@ class EvaluatorRunner:
 def _run(
     arguments: Sequence[str], folder: Path, environment: dict[str, str], timeout: float
 ) -> tuple[PhaseLog, str]:
-    """With what it printed, apart from any traceback."""
+    """Run Python with `arguments`. Return its log, and what it printed up to any traceback."""
     pipes = [os.pipe() for _ in range(3)]
     (_, log_end), (_, stdout_end), (_, stderr_end) = pipes
     outputs = log, stdout, stderr = (
@@ -72,11 +74,11 @@ def _run(
         BoundedOutput(),
         BoundedOutput(1 << 15),
     )
-    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as ready:
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for (readable, writable), output in zip(pipes, outputs, strict=True):
             stack.callback(os.close, readable)
             stack.callback(os.close, writable)
-            ready.register(readable, selectors.EVENT_READ, output)
+            selector.register(readable, selectors.EVENT_READ, output)
         process = subprocess.Popen(
             [sys.executable, "--", *arguments],
             cwd=folder,
@@ -88,32 +90,34 @@ def _run(
         )
         deadline = time.monotonic() + timeout
         while process.poll() is None and time.monotonic() < deadline:
-            if _read(ready, wait=0.02) and _death_in(stderr.text, of_pool=True):
+            if _read(selector, wait=0.02) and _last_crash(stderr.text, pool_only=True):
                 break
         status = process.poll()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        for _ in range(16):  # bounded, in case a daemon has escaped with a pipe
-            _read(ready, wait=0)
-    remarks = stderr.text
-    for opening in ("multiprocessing.pool.RemoteTraceback", "Traceback (most recent", _FATAL):
-        remarks = remarks.partition(opening)[0]
-    death = _death_in(stderr.text, of_pool=status is None) if status is None or status < 0 else ""
-    return PhaseLog(status, log.text, stderr.text, death), stdout.text + remarks
+        for _ in range(16):  # bounded, since a surviving daemon may keep writing to a pipe
+            _read(selector, wait=0)
+    before_traceback = stderr.text
+    for marker in ("multiprocessing.pool.RemoteTraceback", "Traceback (most recent", _FATAL):
+        before_traceback = before_traceback.partition(marker)[0]
+    was_killed = status is None or status < 0
+    crash = _last_crash(stderr.text, pool_only=status is None) if was_killed else ""
+    return PhaseLog(status, log.text, stderr.text, crash), stdout.text + before_traceback
 
 
-def _death_in(stderr: str, of_pool: bool) -> str:
-    """The last cause and stack that faulthandler has printed."""
+def _last_crash(stderr: str, pool_only: bool) -> str:
+    """The last crash that faulthandler printed (with `pool_only`, in a pool worker), if any."""
     for dump in reversed(stderr.split(_FATAL)[1:]):
         stack = dump.partition("Current thread")[2].partition("\n\n")[0]
-        if not of_pool or _POOLS_FRAME.findall(stack)[:1] == [("pool", "worker")]:
+        if not pool_only or _MULTIPROCESSING_FRAME.findall(stack)[:1] == [("pool", "worker")]:
             return dump.partition("\n")[0] + "\n" + stack
     return ""
 
 
-def _read(ready: selectors.BaseSelector, wait: float) -> bool:
-    events = ready.select(wait)
+def _read(selector: selectors.BaseSelector, wait: float) -> bool:
+    """Add what is waiting in the pipes to their outputs. Return whether there was anything."""
+    events = selector.select(wait)
     for key, _ in events:
         key.data.add(os.read(key.fd, 1 << 16))
     return bool(events)

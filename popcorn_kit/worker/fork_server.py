@@ -23,8 +23,8 @@ _MAX_REQUEST = 1 << 20
 
 def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
-    trouble = _preload()
-    gc.freeze()  # a collection in a fork would copy every page that torch's objects are on
+    preload_error = _preload()
+    gc.freeze()  # garbage collection in a fork would copy every page that holds torch's objects
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         request, descriptors, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 3)
@@ -33,7 +33,7 @@ def main() -> None:
         if _fork() == 0:
             try:
                 requests.close()
-                _become_keeper(request, descriptors, trouble)
+                _start_supervised_worker(request, descriptors, preload_error)
             except BaseException:
                 traceback.print_exc()
                 os._exit(1)
@@ -43,40 +43,43 @@ def main() -> None:
 
 
 def _preload() -> Exception | None:
-    """A failure is raised in each worker, whose output the kit reads."""
+    """Import torch. Return any error for each worker to raise, since only its output is read."""
     try:
         warnings.filterwarnings("ignore", "Failed to initialize NumPy")
         import_module("torch")
     except Exception as error:
         return error
     with contextlib.suppress(ImportError):
-        import_module("setuptools")  # most of the time that torch.utils.cpp_extension takes
+        import_module("setuptools")  # most of the import time of torch.utils.cpp_extension
     return None
 
 
-def _become_keeper(request: bytes, descriptors: list[int], trouble: Exception | None) -> None:
-    channel, output, kit = descriptors
+def _start_supervised_worker(
+    request: bytes, descriptors: list[int], preload_error: Exception | None
+) -> None:
+    """Fork again: this process supervises, and its child becomes the worker."""
+    channel, output, supervisor_socket = descriptors
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if pid := _fork():
         os.close(channel)
         os.close(output)
-        keep(pid, kit)
+        keep(pid, supervisor_socket)
         return
     os.setsid()
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    os.close(kit)
+    os.close(supervisor_socket)
     root, environment = json.loads(request)
     os.environ.clear()
     os.environ.update(environment)
-    if trouble:
-        raise trouble
+    if preload_error:
+        raise preload_error
     serve(channel, Path(root))
 
 
 def _fork() -> int:
-    # NumPy's BLAS has started idle threads, and knows how to survive a fork.
+    # Python warns about forking with threads, but these are NumPy's idle, fork-safe BLAS threads.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return os.fork()
 

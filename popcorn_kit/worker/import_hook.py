@@ -7,7 +7,10 @@ from types import ModuleType
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    """Importing it ahead of the submission would hide a missing import, which the server shows."""
+    """Call `action` with the module once something else has imported it.
+
+    Importing it here would hide a submission's missing import, which fails on the server.
+    """
     if name in sys.modules:
         action(sys.modules[name])
     else:

@@ -13,7 +13,7 @@ from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.pytrees import Data, clone, leaves, with_leaves
 
-# One byte, repeated. Two are needed: max() passes over NaN, and a product with 0 hides a number.
+# Poison is one repeated byte. It takes two kinds: max() ignores NaN, and 0 * HUGE hides HUGE.
 HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
 NAN = 0xFF  # NaN as a float, and -1 as an integer
 # A multiple of 512 bytes, the alignment that the server's tensors get from torch.
@@ -22,22 +22,24 @@ GUARD_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Poison:
+    """The bytes to fill memory with before a call."""
+
     guards: int
     memory: int  # the output buffer, and whatever the submission allocates
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     flat = tensor.detach().contiguous().view(-1)
-    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # one element has any stride
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # a lone element may have any stride
 
 
-def holds(tensor: torch.Tensor, byte: int) -> torch.Tensor:
-    """Which elements of a flat tensor consist of that byte."""
+def consists_of(tensor: torch.Tensor, byte: int) -> torch.Tensor:
+    """A mask of the elements of a flat tensor whose every byte is `byte`."""
     return (as_bytes(tensor).view(-1, tensor.element_size()) == byte).all(1)
 
 
 class GuardedMemory:
-    """An input whose tensors lie between guard bands. `buffers` numbers those for the output."""
+    """Memory for an input's tensors, between guard bands. `buffers` indexes the output leaves."""
 
     def __init__(self, like: Data, buffers: set[int]) -> None:
         items = leaves(like)
@@ -47,10 +49,11 @@ class GuardedMemory:
             if _can_be_guarded(item)
         }
         self._buffers = buffers
-        # The same objects serve every call, so that a cache keyed on their identity shows.
+        # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
 
     def load(self, data: Data, poison: Poison) -> Data:
+        """Return `data` copied into this memory, with the guards and output buffers poisoned."""
         items = [
             self._guarded(index, item, poison) if index in self._blocks else clone(item)
             for index, item in enumerate(leaves(data))
@@ -58,6 +61,7 @@ class GuardedMemory:
         return with_leaves(data, items)
 
     def overruns(self, poison: Poison) -> Iterator[Symptom]:
+        """A symptom for each guard band that was written to."""
         intact = torch.full((GUARD_BYTES,), poison.guards, dtype=torch.uint8, device=device.DEVICE)
         for index, block in self._blocks.items():
             name = "the output buffer" if index in self._buffers else f"input {index}"
@@ -73,11 +77,12 @@ class GuardedMemory:
                     yield Symptom("write-overrun", message)
 
     def changes(self, data: Data) -> dict[int, Symptom]:
+        """A symptom for each input tensor that differs from `data`, by its leaf index."""
         found, items = {}, leaves(data)
         for index in sorted(self._blocks.keys() - self._buffers):
-            now, given = _parts(self._blocks[index])[1], as_bytes(items[index])
-            if not torch.equal(now, given):
-                changed = (now != given).view(-1, items[index].element_size()).any(1)
+            current, original = _parts(self._blocks[index])[1], as_bytes(items[index])
+            if not torch.equal(current, original):
+                changed = (current != original).view(-1, items[index].element_size()).any(1)
                 message = (
                     f"The call changed {int(changed.count_nonzero()):,} elements of input {index}. "
                     "Treat inputs as read-only."
@@ -113,7 +118,7 @@ def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tenso
 
 @contextmanager
 def poisoned_allocations(byte: int) -> Iterator[None]:
-    """Uninitialised tensors made in here hold `byte`."""
+    """Make the uninitialised tensors that the block allocates hold `byte`."""
     if device.ON_GPU:
         _poison_free_blocks(byte)
         yield
@@ -123,9 +128,9 @@ def poisoned_allocations(byte: int) -> Iterator[None]:
 
 
 def _poison_free_blocks(byte: int) -> None:
-    """Filling the allocator's cache also reaches what C++ extensions allocate."""
+    """Fill the CUDA allocator's free blocks, which also covers what C++ extensions allocate."""
     for segment in torch.cuda.memory_snapshot():
-        if any(segment["segment_pool_id"]):  # a CUDA graph's pool is in use even where it is free
+        if any(segment["segment_pool_id"]):  # a CUDA graph still uses its pool's free blocks
             continue
         for block in segment["blocks"]:
             if block["state"] == "inactive":

@@ -1,4 +1,4 @@
-"""Inputs and results: tensors and settings, nested in any way in tuples, lists and dicts."""
+"""Inputs and results: tensors and other values, nested in tuples, lists and dicts."""
 
 import copy
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ def leaves(data: Data) -> list[Any]:
 
 
 def with_leaves(like: Data, items: list[Any]) -> Data:
+    """`items` nested in the same structure as `like`."""
     return pytree.tree_unflatten(items, pytree.tree_structure(like))
 
 
@@ -22,7 +23,7 @@ def tensors(data: Data) -> tuple[torch.Tensor, ...]:
 
 
 def layout(data: Data) -> tuple[object, ...]:
-    """Equal for two inputs that can take turns in the same memory."""
+    """The tensors' shapes, dtypes and strides. Inputs of equal layout can use the same memory."""
     return tuple(
         (item.shape, item.dtype, item.stride()) if isinstance(item, torch.Tensor) else None
         for item in leaves(data)
@@ -34,10 +35,12 @@ def clone(data: Data) -> Data:
 
 
 def members(result: Any) -> tuple[Any, ...]:
+    """The items of a tuple or list, or else the one value as a tuple."""
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def summary(item: object) -> str:
+    """A short description, such as `float32[4, 8]`."""
     if isinstance(item, torch.Tensor):
         return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
     if isinstance(item, dict):
@@ -50,5 +53,5 @@ def summary(item: object) -> str:
 def _copy(item: Any) -> Any:
     if isinstance(item, torch.Tensor):
         return item.detach().clone().requires_grad_(item.requires_grad)
-    # A module may hold state that a call changes, such as a cache of keys and values.
+    # A module may hold state that a call changes, such as a KV cache.
     return copy.deepcopy(item) if isinstance(item, torch.nn.Module) else item

@@ -14,10 +14,11 @@ from popcorn_kit.model.protocol import decode, encode
 
 
 def serve(descriptor: int, root: Path) -> NoReturn:
+    """Answer requests until the socket closes, then exit. `root` is the run folder."""
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    stacks = (root / "stacks.txt").open("w")  # a crash writes here at any time
+    stacks = (root / "stacks.txt").open("w")  # left open: a crash can write to it at any time
     faulthandler.enable(stacks, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stacks, chain=False)
     del sys.argv[1:]
@@ -25,10 +26,10 @@ def serve(descriptor: int, root: Path) -> NoReturn:
 
     from popcorn_kit.worker.dispatch import Dispatcher
 
-    turn = threading.Lock()  # builds report from their threads
+    send_lock = threading.Lock()  # builds send records from their own threads
 
     def send(record: object) -> None:
-        with turn:
+        with send_lock:
             channel.sendall(encode(record))
 
     dispatcher = Dispatcher(send)

@@ -1,4 +1,4 @@
-"""The submission inside the worker: importing it, calling it, and blaming it."""
+"""The submission inside the worker: importing it, calling it, and attributing errors to it."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +17,8 @@ from popcorn_kit.worker.tamper import TamperWatch
 
 
 class SubmissionError(Exception):
+    """Wraps an exception that the submission caused, as opposed to the problem or the kit."""
+
     def __init__(self, cause: BaseException) -> None:
         self.cause = cause
 
@@ -51,6 +53,7 @@ class LoadedSubmission:
         return Observation()
 
     def announce(self, spec: Spec) -> None:
+        """Tell the parent which case runs next, so that it can attribute a crash or a hang."""
         self._notify(Step(spec))
 
     def call(self, data: Data) -> Any:
@@ -59,7 +62,7 @@ class LoadedSubmission:
             try:
                 return self.kernel(data)
             except Exception as error:
-                # The kit brings more shapes than torch.compile is willing to specialise for.
+                # The kit tries more shapes than torch.compile's recompile limit: reset and retry.
                 if type(error).__name__ != "FailOnRecompileLimitHit":
                     raise
             sys.modules["torch._dynamo"].reset()
@@ -67,7 +70,7 @@ class LoadedSubmission:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Whatever goes wrong in here, or on the GPU by the end of it, is the submission's."""
+        """Raise any error in the block, or in the GPU work that it queued, as a SubmissionError."""
         try:
             try:
                 yield
@@ -79,6 +82,8 @@ class LoadedSubmission:
             raise SubmissionError(error) from None
 
     def take_symptoms(self) -> tuple[Symptom, ...]:
-        names, self._replaced = ", ".join(dict.fromkeys(self._replaced)), []
-        message = f"The submission replaced {names}, on which checks or times rely. Remove that."
+        """Report, and then forget, the watched functions that the submission has replaced."""
+        names = ", ".join(dict.fromkeys(self._replaced))
+        self._replaced = []
+        message = f"The submission replaced {names}, which checks or timing rely on. Remove that."
         return (Symptom("patched-harness", message),) if names else ()

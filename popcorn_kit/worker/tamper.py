@@ -16,16 +16,18 @@ _TIMERS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "torch.cuda.Event": (torch.cuda.Event, ("record", "elapsed_time", "synchronize")),
 }
 _TORCH = {"torch": torch, "torch.Tensor": torch.Tensor, "torch.nn.functional": torch.nn.functional}
-# What operators and the server's own checkers call, which no name in a problem's code shows.
-_COMPARING = """
+# Called by Python operators and by the server's checkers, even if no problem's code names them.
+_INDIRECTLY_USED = """
     abs allclose equal isclose isnan isposinf isneginf logical_or logical_xor ne not_equal nonzero
     count_nonzero clone item __eq__ __ne__ __gt__ __lt__ __add__ __sub__ __mul__ __setitem__
 """
 
 
 class TamperWatch:
+    """A snapshot of the functions that timing and checking rely on."""
+
     def __init__(self, problem_modules: list[ModuleType]) -> None:
-        used = {*_COMPARING.split(), *_names_used(problem_modules)}
+        used = {*_INDIRECTLY_USED.split(), *_names_used(problem_modules)}
         groups = {
             **_TIMERS,
             **{label: (owner, used) for label, owner in _TORCH.items()},
@@ -44,32 +46,33 @@ class TamperWatch:
         ]
 
     def undo(self) -> list[str]:
-        """Put back whatever was replaced, and name it."""
+        """Restore the functions that were replaced, and return their names."""
         replaced = []
         for label, owner, name, original in self._watched:
             current = _lookup(owner, name)
-            if current is not original and not _is_torchs_own(current, original):
+            if current is not original and not _is_wrapped_by_torch(current, original):
                 setattr(owner, name, original)
                 replaced.append(label)
         return replaced
 
 
 def _lookup(owner: Any, name: str) -> Any:
-    """Without running descriptors or a module's lazy imports."""
+    """Get an attribute without running descriptors or a module's lazy imports."""
     if isinstance(owner, FunctionType):
         return getattr(owner, name)
     scopes = owner.__mro__ if isinstance(owner, type) else (owner,)
     return next((vars(scope)[name] for scope in scopes if name in vars(scope)), None)
 
 
-def _is_torchs_own(replacement: Any, original: Any) -> bool:
-    """torch.compile wraps a few of torch's functions when it is first imported."""
+def _is_wrapped_by_torch(replacement: Any, original: Any) -> bool:
+    """Whether torch itself wrapped the function, as torch.compile does on its first import."""
     if not isinstance(replacement, FunctionType) or unwrap(replacement) is not unwrap(original):
         return False
     return replacement.__code__.co_filename.startswith(_TORCH_FOLDER)
 
 
 def _names_used(modules: list[ModuleType]) -> Iterator[str]:
+    """The globals and attributes that the modules' functions refer to."""
     pending = [
         value.__code__
         for module in modules

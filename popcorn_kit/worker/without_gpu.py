@@ -11,7 +11,7 @@ import torch
 
 @contextmanager
 def pretend_gpu(sm: int) -> Iterator[None]:
-    """Many files ask about the GPU at import, to decide whether and how to build."""
+    """Make torch report a GPU. Many files ask at import, to decide whether and how to build."""
     with (
         patch.object(torch.cuda, "is_available", return_value=True),
         patch.object(torch.cuda, "get_device_capability", return_value=divmod(sm, 10)),
@@ -27,5 +27,5 @@ def interpret_triton() -> None:
 
         # The interpreter computes in NumPy, which warns about arithmetic that a GPU does silently.
         numpy.seterr(all="ignore")
-        # Autotuning needs a GPU's clock. With equal times it takes the first configuration.
+        # Autotuning needs a GPU to time on. Given equal times, it takes the first configuration.
         Autotuner._bench = lambda *args, **kwargs: [1.0, 1.0, 1.0]

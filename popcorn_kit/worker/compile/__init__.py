@@ -1,1 +1,1 @@
-"""Compiling an extension with a cache and with shortcuts. It runs in the worker, without torch."""
+"""Compiling a submission's C++ and CUDA extensions, with a cache and with shortcuts."""

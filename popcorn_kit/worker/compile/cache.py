@@ -1,4 +1,4 @@
-"""What was made from sources, kept for as long as everything that went into it is unchanged."""
+"""The build cache. An entry is valid while everything that went into it is unchanged."""
 
 import contextlib
 import hashlib
@@ -16,69 +16,76 @@ from popcorn_kit.base.hashing import hash_of
 from popcorn_kit.worker.compile.store import ObjectStore
 from popcorn_kit.worker.compile.units import CommandError, Unit, run
 
-# To be raised whenever an entry's meaning changes, or a shortcut's conditions become stricter.
+# Increment this whenever an entry's meaning changes, or a shortcut's conditions become stricter.
 _FORMAT = 2
-_VARIABLES = (
+_COMPILER_VARIABLES = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
     *("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),
 )
-# A file's time stamp can be one tick of the kernel's clock behind.
+# A file's time stamp can be one tick of the OS clock behind.
 _TICK_NS = 20_000_000
-_DEPTH = 5  # of the name in an #include line
-Made = tuple[Any, bytes]
+_INCLUDE_DEPTH = 5  # the most path components that are considered in an #include name
+Entry = tuple[Any, bytes]  # metadata that fits JSON, and content
 
 
 class Cache:
-    """For one extension. Its folder and the worker's are new on every run, so keys omit both."""
+    """The cache for one extension. Keys omit its build and run folders, which change every run."""
 
     def __init__(
-        self, store: ObjectStore, own_folders: Sequence[Path], sm: int, torch: str
+        self, store: ObjectStore, own_folders: Sequence[Path], sm: int, torch_version: str
     ) -> None:
-        self._store, self._sm, self._torch = store, sm, torch
+        self._store, self._sm, self._torch_version = store, sm, torch_version
         self._aliases = {str(folder): f"<{n}>" for n, folder in enumerate(own_folders)}
 
     def key(self, unit: Unit, command: Sequence[str], *rest: object) -> str:
-        words = list(map(self._portable, command))
+        """Hash the command, its option files, the environment, the toolchain and `rest`."""
+        words = list(map(self._with_aliases, command))
         named = re.findall(
             r"(?:(?<![^ ,=])@|(?:--options-file|-optf)[ =])([^ ,]+)", " ".join(command)
         )
         option_files = [_digest(str(unit.folder / name)) for name in named]
-        variables = [os.environ.get(name) for name in _VARIABLES]
+        variables = [os.environ.get(name) for name in _COMPILER_VARIABLES]
         native = (self._sm, os.uname().nodename) if "native" in " ".join(words) else None
-        toolchain = self._torch, _toolchain(command)
+        toolchain = self._torch_version, _toolchain(command)
         return hash_of(_FORMAT, words, option_files, variables, native, toolchain, *rest)
 
-    def get(self, key: str) -> Made | None:
+    def get(self, key: str) -> Entry | None:
+        """The entry, if it exists and none of the files that it depends on has changed."""
         if found := self._store.get(key):
-            (digests, notes), content = found
-            if all(_is_as_before(self._local(name), digest) for name, digest in digests.items()):
-                return notes, content
+            (digests, metadata), content = found
+            if all(
+                _is_unchanged(self._without_aliases(name), digest)
+                for name, digest in digests.items()
+            ):
+                return metadata, content
         return None
 
     def get_or_make(
-        self, unit: Unit, key: str, make: Callable[[], tuple[Made, Iterable[Path]]]
-    ) -> Made:
-        """`make` also names the files that it read."""
-        with self._store.turn(key):
+        self, unit: Unit, key: str, make: Callable[[], tuple[Entry, Iterable[Path]]]
+    ) -> Entry:
+        """Return the entry, making it on a miss. `make` also returns the files that it read."""
+        with self._store.lock(key):
             if found := self.get(key):
                 return found
             started = time.time_ns() - _TICK_NS
-            (notes, content), inputs = make()
-            paths = {self._portable(str(path)): str(path) for path in inputs}
+            (metadata, content), inputs = make()
+            paths = {self._with_aliases(str(path)): str(path) for path in inputs}
             digests = {name: _digest(path) for name, path in paths.items()}
             # A header that was saved during the build may not be the one that was compiled.
             outside = [path for name, path in paths.items() if name == path]
             if all(digests.values()) and not any(_changed_since(p, started) for p in outside):
-                absent = map(self._portable, _hiding_places(unit.folders("-I"), paths.values()))
-                self._store.put(key, (digests | dict.fromkeys(absent), notes), content)
-            return notes, content
+                absent = map(
+                    self._with_aliases, _shadowing_paths(unit.folders("-I"), paths.values())
+                )
+                self._store.put(key, (digests | dict.fromkeys(absent), metadata), content)
+            return metadata, content
 
-    def _portable(self, text: str) -> str:
+    def _with_aliases(self, text: str) -> str:
         for folder, alias in self._aliases.items():
             text = text.replace(folder, alias)
         return text
 
-    def _local(self, name: str) -> str:
+    def _without_aliases(self, name: str) -> str:
         for folder, alias in self._aliases.items():
             name = name.replace(alias, folder)
         return name
@@ -98,13 +105,19 @@ def _changed_since(path: str, moment_ns: int) -> bool:
         return True
 
 
-def _is_as_before(path: str, digest: str | None) -> bool:
+def _is_unchanged(path: str, digest: str | None) -> bool:
+    """Whether the file still has this digest or, for None, still does not exist."""
     return _digest(path) == digest if digest else not Path(path).exists()
 
 
-def _hiding_places(folders: Sequence[Path], headers: Iterable[str]) -> set[str]:
-    """What does not exist yet, and could hide one of the headers if it did."""
-    tails = {Path(header).parts[-n:] for header in headers if folders for n in range(1, _DEPTH + 1)}
+def _shadowing_paths(folders: Sequence[Path], headers: Iterable[str]) -> set[str]:
+    """The missing paths in the include folders that could shadow a header if they appeared."""
+    tails = {
+        Path(header).parts[-n:]
+        for header in headers
+        if folders
+        for n in range(1, _INCLUDE_DEPTH + 1)
+    }
     places = set()
     for folder in folders:
         for tail in tails:
@@ -114,7 +127,7 @@ def _hiding_places(folders: Sequence[Path], headers: Iterable[str]) -> set[str]:
 
 
 def _toolchain(command: Sequence[str]) -> list[object]:
-    """The compiler, and the host compiler that nvcc would call."""
+    """Identify the compiler, and the host compiler that nvcc would call."""
     named = [after for word, after in pairwise(command) if word == "-ccbin"]
     programs = [word for word in command[:2] if not word.startswith("-")]
     return [_identity(shutil.which(name)) for name in (*programs, *(named or ["gcc"]))]

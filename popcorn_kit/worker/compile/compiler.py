@@ -12,7 +12,7 @@ from popcorn_kit.base.cuda.compiler_errors import CompilerError, compiler_errors
 from popcorn_kit.base.cuda.gpus import build_targets
 from popcorn_kit.model.result import BuildStep
 from popcorn_kit.worker.compile.architectures import for_one_architecture
-from popcorn_kit.worker.compile.cache import Cache, Made
+from popcorn_kit.worker.compile.cache import Cache, Entry
 from popcorn_kit.worker.compile.header_safety import HeaderSafety
 from popcorn_kit.worker.compile.header_stubs import HeaderStub, header_stubs
 from popcorn_kit.worker.compile.nvcc_steps import compile_steps_in_parallel
@@ -21,6 +21,8 @@ from popcorn_kit.worker.compile.units import CommandError, Compiled, Unit, compi
 
 @dataclass(frozen=True)
 class _Strategy:
+    """One way to compile a unit: the ordinary command, or one with shortcuts."""
+
     command: tuple[str, ...]
     compile: Callable[[Unit, Sequence[str]], Compiled]
     shortcuts: tuple[str, ...] = ()
@@ -32,12 +34,11 @@ class Compiler:
     cache: Cache | None
     sm: int
     takes_shortcuts: bool
-    on_provisional_error: Callable[
-        [Unit, CompilerError], None
-    ]  # told of an error that is yet to be confirmed
+    # Called with an error from a shortcut build, which the ordinary build has yet to confirm.
+    on_provisional_error: Callable[[Unit, CompilerError], None]
 
     def build(self, units: Sequence[Unit]) -> tuple[tuple[BuildStep, ...], str]:
-        """How each object was made, and what the compilers printed."""
+        """Compile the units in parallel. Return how each was made, and the compilers' output."""
         with ThreadPoolExecutor() as pool:
             steps, logs = zip(*pool.map(self._build, units), strict=True)
         return steps, "".join(logs)
@@ -45,11 +46,11 @@ class Compiler:
     def _build(self, unit: Unit) -> tuple[BuildStep, str]:
         started = time.monotonic()
         strategy, cached, log = self._obtain(unit)
-        return BuildStep(
-            unit.source.name, cached, strategy.shortcuts, time.monotonic() - started
-        ), log
+        seconds = time.monotonic() - started
+        return BuildStep(unit.source.name, cached, strategy.shortcuts, seconds), log
 
     def _obtain(self, unit: Unit) -> tuple[_Strategy, bool, str]:
+        """Write the unit's object. Return the strategy used, whether it was cached, and the log."""
         ordinary = _Strategy(unit.command, compile_plainly)
         if self.cache is None:
             return ordinary, False, compile_plainly(unit, unit.command).log
@@ -61,11 +62,12 @@ class Compiler:
         for strategy in quick:
             try:
                 if strategy.stub is None or safety.allows(strategy.stub):
-                    if "one-architecture" in strategy.shortcuts:  # nvcc may not know the others
+                    if "one-architecture" in strategy.shortcuts:
+                        # Fail as the full command would if nvcc does not know a dropped target.
                         run([*unit.command, "--dryrun", "-c", str(unit.source)], unit.folder)
                     return strategy, False, _make(unit, strategy, self.cache)
             except CommandError as error:
-                # The verdict is the ordinary build's, but a typo need not wait for that.
+                # The ordinary build gives the verdict, but a typo can be reported right away.
                 for first in compiler_errors(str(error))[:1]:
                     if not (strategy.stub and safety.explains(first.text, strategy.stub)):
                         self.on_provisional_error(unit, first)
@@ -74,10 +76,13 @@ class Compiler:
         return ordinary, False, _make(unit, ordinary, self.cache)
 
     def _shortcut_strategies(self, unit: Unit) -> Iterator[_Strategy]:
+        """The strategies with shortcuts that may apply to the unit, the quickest first."""
         command, compile_, shortcuts = unit.command, compile_plainly, []
         if unit.is_cuda:
             command, compile_ = for_one_architecture(unit, self.sm), compile_steps_in_parallel
-            shortcuts = ["one-architecture"] * (command != unit.command) + ["side-by-side"]
+            if command != unit.command:
+                shortcuts.append("one-architecture")
+            shortcuts.append("side-by-side")
         for stub in header_stubs(unit):
             flag = stub.install(unit)
             yield _Strategy((*command, flag), compile_, (stub.name, *shortcuts), stub)
@@ -87,9 +92,9 @@ class Compiler:
 
 def _key(unit: Unit, strategy: _Strategy, cache: Cache) -> str:
     source = hashlib.sha256(unit.source.read_bytes()).hexdigest()
-    # Many files take a new name with every edit, which the kernels' source never sees.
-    is_nameless = not (re.search(r'EXTENSION_NAME|include\s*"', unit.code) or unit.folders("-I"))
-    dropped = ("-DTORCH_EXTENSION_NAME=",) if unit.is_cuda and is_nameless else ()
+    # Many files rename their extension on every edit. Omit the name if the source cannot use it.
+    ignores_name = not (re.search(r'EXTENSION_NAME|include\s*"', unit.code) or unit.folders("-I"))
+    dropped = ("-DTORCH_EXTENSION_NAME=",) if unit.is_cuda and ignores_name else ()
     command = [word for word in unit.command if not word.startswith(dropped)]
     narrowed = build_targets(strategy.command)
     return cache.key(
@@ -98,14 +103,15 @@ def _key(unit: Unit, strategy: _Strategy, cache: Cache) -> str:
 
 
 def _make(unit: Unit, strategy: _Strategy, cache: Cache) -> str:
-    def make() -> tuple[Made, list[Path]]:
+    def make() -> tuple[Entry, list[Path]]:
         compiled = strategy.compile(unit, strategy.command)
         return (compiled.log, unit.output.read_bytes()), list(compiled.inputs)
 
     return _unpack(cache.get_or_make(unit, _key(unit, strategy, cache), make), unit)
 
 
-def _unpack(made: Made, unit: Unit) -> str:
-    log, content = made
+def _unpack(entry: Entry, unit: Unit) -> str:
+    """Write a cache entry's object to the unit's output, and return its compiler log."""
+    log, content = entry
     unit.output.write_bytes(content)
     return str(log)

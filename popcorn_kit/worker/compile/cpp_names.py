@@ -1,4 +1,4 @@
-"""The names that C++ text declares, found by its braces. It errs towards finding too many."""
+"""Finding the names that C++ text declares, from its braces. It errs towards too many."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ _INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include\b.*")
 _MACRO = re.compile(r"(?m)^[ \t]*#[ \t]*(define|undef)[ \t]+(\w+)")
 _NAMESPACE = re.compile(r"(\binline\s+)?\bnamespace\b\s*([\w:]*)[^;=]*$")
 # What these braces hold belongs to the scope around them.
-_SEE_THROUGH = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[^;()]*$')
+_TRANSPARENT_SCOPE = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[^;()]*$')
 _IMPORTED = re.compile(r"\busing\s+[\w:]*::(\w+)\s*;|\(\s*\*\s*(\w+)\s*\)")
 _BRACKETS = re.compile(r"\([^()]*\)"), re.compile(r"<[^<>;]*>")
 _DECLARED = re.compile(r"(?<![\w:])([A-Za-z_]\w*)\s*(?=[@=;,\[{}]|:(?!:)|__)")
@@ -26,15 +26,18 @@ _KEYWORDS = {word + end for word in _KEYWORD_LIST.split() for end in ("", "()")}
 
 @dataclass(frozen=True)
 class Names:
+    """The macros and the namespace-level names that some C++ text declares."""
+
     macros: frozenset[str]
-    scopes: dict[str, frozenset[str]]  # by namespace. A function is there as `f` and as `f()`
-    balanced: bool = True  # if not, `#if` has confused the scopes
+    scopes: dict[str, frozenset[str]]  # by namespace; a function appears as both `f` and `f()`
+    balanced: bool = True  # False if braces do not pair up, as `#if` branches can cause
 
     @property
     def everything(self) -> frozenset[str]:
         return frozenset().union(*self.scopes.values())
 
     def of(self, *paths: str) -> frozenset[str]:
+        """The names that are declared directly in these namespaces."""
         return frozenset().union(*(self.scopes.get(path, ()) for path in paths))
 
     def within(self, outermost: Container[str]) -> frozenset[str]:
@@ -42,13 +45,13 @@ class Names:
         return self.of(*(path for path in self.scopes if path.partition("::")[0] in outermost))
 
 
-def words(code: str) -> frozenset[str]:
+def identifiers(code: str) -> frozenset[str]:
     """The identifiers outside of string literals and #include lines."""
     return frozenset(re.findall(r"\b[A-Za-z_]\w*", _INCLUDE.sub("", _LITERAL.sub(" ", code))))
 
 
 def unqualified_calls(code: str) -> frozenset[str]:
-    """The functions that are also looked for in their arguments' namespaces."""
+    """The functions called without a qualifier, to which argument-dependent lookup applies."""
     calls = re.findall(r"(::|\.|->)?\s*\b([A-Za-z_]\w*)\s*(?:<[^<>;()]*>\s*)?\(", code)
     return frozenset(name for owner, name in calls if not owner)
 
@@ -62,8 +65,8 @@ def without_directives(code: str) -> str:
 
 
 def scan(code: str) -> Names:
-    """`code` has no comments."""
-    last_word = {name: verb for verb, name in _MACRO.findall(code)}
+    """Find the macros and the names that `code` declares. It must have no comments."""
+    last_directive = {name: verb for verb, name in _MACRO.findall(code)}
     texts: dict[str, list[str]] = defaultdict(list)
     stack: list[str | None] = [GLOBAL]  # None stands for a function's or a class's body
     pieces = re.split(r"([{}])", _LITERAL.sub('""', without_directives(code)))
@@ -79,17 +82,18 @@ def scan(code: str) -> Names:
         elif brace:
             balanced = False
     return Names(
-        frozenset(name for name, verb in last_word.items() if verb == "define"),
+        frozenset(name for name, verb in last_directive.items() if verb == "define"),
         {scope: _declared("".join(parts)) for scope, parts in texts.items()},
         balanced and len(stack) == 1,
     )
 
 
 def _scope_after(head: str, outer: str) -> str | None:
+    """The scope that a brace after `head` opens, or None for a function's or a class's body."""
     if namespace := _NAMESPACE.search(head):
         name = "" if namespace[1] or namespace[2].startswith("__attribute") else namespace[2]
         return "::".join(filter(None, (outer, name)))
-    return outer if _SEE_THROUGH.search(head) else None
+    return outer if _TRANSPARENT_SCOPE.search(head) else None
 
 
 def _declared(text: str) -> frozenset[str]:

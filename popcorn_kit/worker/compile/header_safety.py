@@ -1,7 +1,7 @@
-"""Whether a source means the same with a stand-in as with torch's real headers.
+"""Whether a source means the same with a header stub as with torch's real headers.
 
-A stand-in that lacks something fails to compile, and the ordinary build takes over. The danger is
-the reverse: a name of the source's that collides with one in a header that was left out.
+If a stub lacks something, the build fails and the ordinary build takes over. The danger is the
+reverse: a source that builds only because a header that it collides with was left out.
 """
 
 import re
@@ -12,13 +12,13 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.gpus import without_targets
 from popcorn_kit.worker.compile import cpp_names
-from popcorn_kit.worker.compile.cache import Cache, Made
+from popcorn_kit.worker.compile.cache import Cache, Entry
 from popcorn_kit.worker.compile.cpp_names import GLOBAL, Names
 from popcorn_kit.worker.compile.header_stubs import HeaderStub, preamble
 from popcorn_kit.worker.compile.units import CommandError, Unit, listed_inputs, run
 
 # Flags under which torch's headers compile as they do without them.
-_HARMLESS = re.compile(
+_HARMLESS_FLAG = re.compile(
     r"""(?x) -O\w* | -[gGw] | -[IlL].+ | -W(?!error)\S+ | --?std=c\+\+(17|20)
     | -D(?!TORCH|AT_|C10|USE_|_GLIBCXX)\w+(=.*)? | -U__CUDA_NO_\w+
     | --?(lineinfo|generate-line-info|use_fast_math|expt-[a-z-]+|extended-lambda|restrict)
@@ -27,29 +27,32 @@ _HARMLESS = re.compile(
     | --relocatable-device-code=\w+ | -ftemplate-\S+
     | -f(PIC|fast-math|unroll-loops|openmp|no-strict-aliasing) | -m(arch|tune)=\S+"""
 )
-# torch:: has its own of these. They are at::'s, except that the functions also set requires_grad.
+# torch:: redeclares these names of at::. They differ only in that the functions set requires_grad.
 _SAME_IN_AT = re.compile(
     r"Tensor|DeviceType|MemoryFormat|arange|empty_strided"
     r"|(empty|zeros|ones|full|rand(n|int)?)(_like)?"
 )
-_TORCH = {"torch", "at", "c10"}
+_TORCH_NAMESPACES = {"torch", "at", "c10"}
 
 
 @dataclass(frozen=True)
 class _Headers:
+    """The names that a set of headers declares, and every identifier that occurs in them."""
+
     names: Names
-    words: frozenset[str]
+    identifiers: frozenset[str]
 
 
 class HeaderSafety:
     def __init__(self, unit: Unit, cache: Cache) -> None:
         self._unit, self._cache = unit, cache
-        early = re.findall(r"#\s*define\s+(\w+)", preamble(unit) or "")
-        self._flags = [*_unwrapped(unit.own_flags), *(f"-D{name}" for name in early)]
-        self._used = cpp_names.words(unit.code)
+        early_macros = re.findall(r"#\s*define\s+(\w+)", preamble(unit) or "")
+        self._flags = [*_unwrapped(unit.own_flags), *(f"-D{name}" for name in early_macros)]
+        self._used = cpp_names.identifiers(unit.code)
 
     def allows(self, stub: HeaderStub) -> bool:
-        if not all(map(_HARMLESS.fullmatch, self._flags)) or "requires_grad" in self._used:
+        """Whether the stub is safe: the flags are harmless, and no name in the source clashes."""
+        if not all(map(_HARMLESS_FLAG.fullmatch, self._flags)) or "requires_grad" in self._used:
             return False
         try:
             return not any(self._clashes(self._real.names, self._read(stub).names))
@@ -62,30 +65,31 @@ class HeaderSafety:
         hidden = self._real.names.everything - self._read(stub).names.everything
         return not hidden.isdisjoint(quoted)
 
-    def _clashes(self, real: Names, small: Names) -> Iterator[Set[str]]:
-        """For each way in which the source can meet a name, those in which the headers differ."""
+    def _clashes(self, real: Names, stubbed: Names) -> Iterator[Set[str]]:
+        """For each way that the source can use a name, those names on which the headers differ."""
 
         def hidden(*scopes: str) -> frozenset[str]:
-            return real.of(*scopes) - small.of(*scopes)
+            return real.of(*scopes) - stubbed.of(*scopes)
 
-        def after(pattern: str) -> set[str]:
+        def names_after(pattern: str) -> set[str]:
             return set(re.findall(rf"\b{pattern}\s*(\w+)", self._unit.code))
 
         defined = {match[1] for flag in self._flags if (match := re.match(r"-D(\w+)", flag))}
-        yield defined & (self._real.words | real.macros)
-        yield self._used & (real.macros ^ small.macros)
-        yield self._used & (small.everything - real.everything)
-        opened = after(r"namespace\s+(?:::)?")
-        opened |= _TORCH if opened & _TORCH else set()
-        yield self._used & (real.within(opened) - small.within(opened))
+        yield defined & (self._real.identifiers | real.macros)
+        yield self._used & (real.macros ^ stubbed.macros)
+        yield self._used & (stubbed.everything - real.everything)
+        opened = names_after(r"namespace\s+(?:::)?")
+        opened |= _TORCH_NAMESPACES if opened & _TORCH_NAMESPACES else set()
+        yield self._used & (real.within(opened) - stubbed.within(opened))
         yield (self._own_globals - (opened & real.scopes.keys())) & hidden(GLOBAL)
-        # A plain call also looks in the namespaces of its arguments' types.
-        reached = [*(_TORCH if "at" in small.scopes else ()), *({"std"} & self._used)]
-        yield {f"{name}()" for name in cpp_names.unqualified_calls(self._unit.code)} & hidden(
-            *reached
-        )
-        yield after(r"(?:torch|at|c10)\s*::") & hidden(*_TORCH)
-        yield {n for n in after(r"torch\s*::") & hidden("torch") if not _SAME_IN_AT.fullmatch(n)}
+        # Argument-dependent lookup also searches the namespaces of the arguments' types.
+        searched = [*(_TORCH_NAMESPACES if "at" in stubbed.scopes else ()), *({"std"} & self._used)]
+        calls = {f"{name}()" for name in cpp_names.unqualified_calls(self._unit.code)}
+        yield calls & hidden(*searched)
+        yield names_after(r"(?:torch|at|c10)\s*::") & hidden(*_TORCH_NAMESPACES)
+        yield {
+            n for n in names_after(r"torch\s*::") & hidden("torch") if not _SAME_IN_AT.fullmatch(n)
+        }
 
     @cached_property
     def _own_globals(self) -> frozenset[str]:
@@ -99,9 +103,9 @@ class HeaderSafety:
         return self._read(None)
 
     def _read(self, stub: HeaderStub | None) -> _Headers:
-        """What the source's #include lines bring. Read once for each set of them."""
+        """Scan the source's includes, with the stub or the real headers. The result is cached."""
         unit, lines = self._unit, "\n".join([*cpp_names.includes(self._unit.code), ""])
-        # Without what changes from build to build. `allows` sees to the macros.
+        # Leave out the flags that change from build to build. `allows` checks the -D macros.
         dropped = {flag for flag in self._flags if flag.startswith(("-D", "-O"))}
         command = [
             word
@@ -117,29 +121,30 @@ class HeaderSafety:
         return _Headers(found, frozenset(text.decode().split()))
 
 
-def _scan(unit: Unit, command: Sequence[str], lines: str) -> tuple[Made, list[Path]]:
+def _scan(unit: Unit, command: Sequence[str], lines: str) -> tuple[Entry, list[Path]]:
+    """Preprocess the #include `lines`. Return their names as a cache entry, and the files read."""
     probe = unit.folder / f"{unit.source.name}.probe.d" / f"probe{unit.source.suffix}"
     probe.parent.mkdir(exist_ok=True)
     probe.write_text(lines)
-    output, listing = probe.with_suffix(".ii"), probe.with_suffix(".d")
+    output, depfile = probe.with_suffix(".ii"), probe.with_suffix(".d")
     is_nvcc = any("nvcc" in Path(word).name for word in command[:2])
-    asked = ["-dD", "-MD", "-MF", str(listing)]
-    asked = [f'-Xcompiler="{word}"' for word in asked] if is_nvcc else asked
+    options = ["-dD", "-MD", "-MF", str(depfile)]
+    options = [f'-Xcompiler="{word}"' for word in options] if is_nvcc else options
     run(
-        [*command, f"-I{unit.source.parent}", "-E", *asked, str(probe), "-o", str(output)],
+        [*command, f"-I{unit.source.parent}", "-E", *options, str(probe), "-o", str(output)],
         unit.folder,
     )
     text = output.read_text(errors="replace")
     found = cpp_names.scan(text)
-    notes = list(found.macros), {path: list(each) for path, each in found.scopes.items()}
+    metadata = list(found.macros), {path: list(each) for path, each in found.scopes.items()}
     distinct = "\n".join(set(cpp_names.without_directives(text).split("\n")))
-    vocabulary = " ".join(cpp_names.words(distinct)).encode()
-    inputs = [path for path in listed_inputs([listing], unit.folder) if path != probe]
-    return (notes, vocabulary), inputs
+    vocabulary = " ".join(cpp_names.identifiers(distinct)).encode()
+    inputs = [path for path in listed_inputs([depfile], unit.folder) if path != probe]
+    return (metadata, vocabulary), inputs
 
 
 def _joined(flags: Sequence[str]) -> list[str]:
-    """Without the architectures, and with each option that passes one on as a single word."""
+    """The flags without architectures, each -Xcompiler, -Xptxas and -D joined to its value."""
     text = "\0".join(without_targets(flags))
     text = re.sub(r"(?:-Xcompiler|--compiler-options)[=\0]", "-Xcompiler=", text)
     text = re.sub(r"(?:-Xptxas|--ptxas-options)[=\0]", "-Xptxas=", text)
@@ -147,7 +152,7 @@ def _joined(flags: Sequence[str]) -> list[str]:
 
 
 def _unwrapped(flags: Sequence[str]) -> list[str]:
-    """Those that bear on the headers, each as one word."""
+    """The flags that can affect the headers, one word each, with -Xcompiler unwrapped."""
     words = [
         part
         for word in _joined(flags)

@@ -1,11 +1,11 @@
-"""Smaller stand-ins for torch's umbrella headers, which take nearly all of a build's time."""
+"""Small stubs for torch's umbrella headers, which take nearly all of a build's time."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from popcorn_kit.worker.compile.cpp_names import unqualified_calls, words
+from popcorn_kit.worker.compile.cpp_names import identifiers, unqualified_calls
 from popcorn_kit.worker.compile.units import Unit
 
 UMBRELLAS = (
@@ -15,7 +15,8 @@ UMBRELLAS = (
 _UMBRELLA = re.compile(rf"(?m)^[ \t]*#[ \t]*include[ \t]*[<\"]({'|'.join(UMBRELLAS)})[>\"]")
 _PLAIN_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(?:include|define|pragma once)\b(?:.*\\\n)*.*")
 _USES_TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\b(?:TORCH|AT|C10|PYBIND11)_")
-# What sources get from torch's headers without asking, by a word that shows the need.
+# Headers that sources get implicitly through torch's. Each key is a regex for an identifier that
+# needs them, and "" means always.
 _STANDARD = {
     "": "cassert cfloat climits cstdint cstdio",
     "std": "algorithm array limits stdexcept string type_traits utility vector",
@@ -36,7 +37,7 @@ class HeaderStub:
     text: str
 
     def install(self, unit: Unit) -> str:
-        """The flag that makes the compiler find it first. The source stays as it is."""
+        """Write the stub, and return the -I flag with which it shadows the umbrella headers."""
         folder = unit.folder / f"{unit.source.name}.{self.name}.d"
         for umbrella in UMBRELLAS:
             (folder / umbrella).parent.mkdir(parents=True, exist_ok=True)
@@ -46,13 +47,13 @@ class HeaderStub:
 
 
 def header_stubs(unit: Unit) -> Iterator[HeaderStub]:
-    """Those that may be enough for the source, the smallest first."""
-    ahead = preamble(unit)
-    # A declaration ahead of torch's headers could break them, unseen by a stand-in.
-    if ahead is None or _PLAIN_DIRECTIVE.sub("", ahead).strip():
+    """The stubs that may be enough for the source, the smallest first."""
+    code_before = preamble(unit)
+    # A declaration before torch's headers could break them, and a stub would hide that.
+    if code_before is None or _PLAIN_DIRECTIVE.sub("", code_before).strip():
         return
-    used = words(unit.code)
-    # Only nvcc's own first header fixes what `abs` and its like mean.
+    used = identifiers(unit.code)
+    # CUDA only: nvcc's implicit first header settles which overloads `abs` and the like have.
     if unit.is_cuda and not _USES_TORCH.search(unit.code):
         yield HeaderStub("no-headers", _includes(_STANDARD, used))
     types = _find(unit, "torch/types.h")
@@ -67,11 +68,11 @@ def header_stubs(unit: Unit) -> Iterator[HeaderStub]:
 
 
 def preamble(unit: Unit) -> str | None:
-    """What precedes the last umbrella that is not a repeat. None if the source has none."""
-    firsts: dict[str, int] = {}
+    """The code before the last umbrella #include, ignoring repeats. None if there is none."""
+    first_offsets: dict[str, int] = {}
     for umbrella in _UMBRELLA.finditer(unit.code):
-        firsts.setdefault(umbrella[1], umbrella.start())
-    return unit.code[: max(firsts.values())] if firsts else None
+        first_offsets.setdefault(umbrella[1], umbrella.start())
+    return unit.code[: max(first_offsets.values())] if first_offsets else None
 
 
 def _includes(table: dict[str, str], used: frozenset[str]) -> str:

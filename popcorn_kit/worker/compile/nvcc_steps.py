@@ -1,4 +1,4 @@
-"""Running nvcc's own steps side by side. It does the host's and the GPU's halves in turn."""
+"""Running nvcc's host and device steps in parallel. nvcc itself runs them one after another."""
 
 import re
 import shlex
@@ -18,6 +18,8 @@ _MODULE_ID = re.compile(r'--module_id_file_name "([^"]+)"')
 
 @dataclass(frozen=True)
 class _Recipe:
+    """The shell commands that `nvcc --dryrun` lists, grouped by stage."""
+
     variables: dict[str, str]
     preprocessors: list[str]
     front_ends: list[str]
@@ -31,14 +33,15 @@ def compile_steps_in_parallel(unit: Unit, command: Sequence[str]) -> Compiled:
         recipe = _recipe(run([*command, "--dryrun", *files], unit.folder))
         if recipe is None:
             return compile_plainly(unit, command)
-        # The name that keeps static symbols apart is all that one front end needs of the other.
+        # The front ends share only the module ID, which keeps static symbols unique.
+        # Writing it here lets them run at the same time.
         name = re.sub(r"\W", "_", unit.source.name, flags=re.ASCII)
         digest = hash_of(unit.code)
         recipe.module_id.write_text(f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}")
-        listings = [Path(scratch, f"{n}.d") for n in range(len(recipe.preprocessors))]
+        depfiles = [Path(scratch, f"{n}.d") for n in range(len(recipe.preprocessors))]
         preprocessors = [
-            f"{step} -MD -MF {shlex.quote(str(listing))}"
-            for step, listing in zip(recipe.preprocessors, listings, strict=True)
+            f"{step} -MD -MF {shlex.quote(str(depfile))}"
+            for step, depfile in zip(recipe.preprocessors, depfiles, strict=True)
         ]
 
         def shell(step: str) -> str:
@@ -47,15 +50,15 @@ def compile_steps_in_parallel(unit: Unit, command: Sequence[str]) -> Compiled:
         with ThreadPoolExecutor() as pool:
             logs = [*pool.map(shell, preprocessors), *pool.map(shell, recipe.front_ends)]
         logs += map(shell, recipe.rest)
-        return Compiled("".join(dict.fromkeys(logs)), listed_inputs(listings, unit.folder))
+        return Compiled("".join(dict.fromkeys(logs)), listed_inputs(depfiles, unit.folder))
 
 
 def _recipe(dry_run: str) -> _Recipe | None:
-    """None for an nvcc whose steps are not the usual ones."""
+    """Parse the output of `nvcc --dryrun`. Return None if its steps are not the usual ones."""
     variables, preprocessors, front_ends, rest = {}, [], [], []
     for step in re.findall(r"(?m)^#\$ (.*)", dry_run):
-        if setting := _VARIABLE.match(step):
-            variables[setting[1]] = setting[2]
+        if assignment := _VARIABLE.match(step):
+            variables[assignment[1]] = assignment[2]
         elif _FRONT_END.match(step):
             front_ends.append(step.replace(" --gen_module_id_file", ""))
         elif " -E " in step:

@@ -8,7 +8,7 @@ _ENTRY = re.compile(r"Compiling entry function '(\w+)' for '(\w+)'")
 
 
 def kernel_resources(ptxas_log: str) -> list[KernelResources]:
-    """Read `-Xptxas -v`. Names stay mangled."""
+    """Parse the output of `-Xptxas -v`. Kernel names stay mangled."""
 
     def amount(unit: str, text: str) -> int:
         match = re.search(rf"(\d+) {unit}", text)

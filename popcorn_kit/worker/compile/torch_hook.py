@@ -31,21 +31,22 @@ from popcorn_kit.worker.compile.units import CommandError, Unit, ninja_link, nin
 from popcorn_kit.worker.import_hook import after_import
 
 Notify = Callable[[object], None]
-# What stands in for ninja during the build that this thread is in.
-_in_place_of_ninja: ContextVar[Callable[[], None] | None] = ContextVar("build", default=None)
+# The function that replaces ninja for the current thread's build.
+_ninja_replacement: ContextVar[Callable[[], None] | None] = ContextVar("build", default=None)
 
 
 class MissingToolError(BaseException):
-    """Not an Exception, so that a submission's fallback cannot turn it into a pass."""
+    """A build tool is absent. Not an Exception, so a submission's fallback cannot hide it."""
 
 
 def watch_builds(request: Load, notify: Notify) -> None:
+    """Route torch's extension builds through the kit, and report each one to `notify`."""
     root = Path.cwd().parent
     after_import("torch.utils.cpp_extension", partial(_hook, request, notify, root))
 
 
 def _hook(request: Load, notify: Notify, root: Path, cpp_extension: ModuleType) -> None:
-    """At the step that `load` and `load_inline` share, once the sources are on disk."""
+    """Wrap `_jit_compile`, which `load` and `load_inline` call once the sources are on disk."""
     jit_compile, run_ninja = cpp_extension._jit_compile, cpp_extension._run_ninja_build
 
     @wraps(jit_compile)
@@ -55,12 +56,14 @@ def _hook(request: Load, notify: Notify, root: Path, cpp_extension: ModuleType) 
         return extension.load(lambda: jit_compile(*call.args, **call.kwargs))
 
     def run_build(*args: Any, **kwargs: Any) -> None:
-        (_in_place_of_ninja.get() or partial(run_ninja, *args, **kwargs))()
+        (_ninja_replacement.get() or partial(run_ninja, *args, **kwargs))()
 
     vars(cpp_extension).update(_jit_compile=watched, _run_ninja_build=run_build)
 
 
 class _Extension:
+    """One extension's build. `job` holds the arguments of torch's `_jit_compile`."""
+
     def __init__(self, job: dict[str, Any], request: Load, notify: Notify, root: Path) -> None:
         self._job, self._request, self._notify = job, request, notify
         self._folder = Path(job["build_directory"]).absolute()
@@ -74,25 +77,27 @@ class _Extension:
         cache = None if is_cold else Cache(store, [self._folder, root], sm, str(torch.__version__))
         self._compiler = Compiler(cache, sm, request.build == "quick", self._report_provisional)
 
-    def load(self, through_torch: Callable[[], Any]) -> Any:
+    def load(self, torch_load: Callable[[], Any]) -> Any:
         flags, failure = self._cuda_flags(), None
         try:
             if self._has_cuda and find_tool("nvcc") is None:
                 raise MissingToolError("nvcc")
-            with _sole_use(self._folder):
+            with _exclusive_use(self._folder):
                 if self._has_cuda and not device.ON_GPU:
-                    with _as_torchs_error(self._job["name"]):
+                    with _as_torch_build_error(self._job["name"]):
                         units = without_gpu.units(self._job, flags, self._request.sm)
                     build = partial(self._compile, units)
                     build()
-                    return self._loaded(partial(without_gpu.link_and_load, self._job, units), build)
-                return self._through_torch(through_torch)
+                    return self._load_or_rebuild(
+                        partial(without_gpu.link_and_load, self._job, units), build
+                    )
+                return self._build_with_torch(torch_load)
         except RuntimeError as error:
             failure = str(error)[:200_000]
             raise
         finally:
-            is_reported = self._request.line_info or not device.ON_GPU
-            kernels = kernel_resources(self._log) if is_reported else []
+            reports_resources = self._request.line_info or not device.ON_GPU
+            kernels = kernel_resources(self._log) if reports_resources else []
             resources = tuple(replace(k, name=torch._C._demangle(k.name)) for k in kernels)
             targets = build_targets(flags) if self._has_cuda else ()
             self._notify(Build(self._sources, targets, resources, failure, self._steps))
@@ -102,7 +107,7 @@ class _Extension:
         self._notify(ProvisionalCompileError(error.text, source, error.line))
 
     def _cuda_flags(self) -> list[str]:
-        """The submission's, with the architectures that torch would add."""
+        """The submission's nvcc flags, with the architectures that torch would add."""
         from torch.utils import cpp_extension
 
         flags = list(self._job["extra_cuda_cflags"] or [])
@@ -113,8 +118,8 @@ class _Extension:
                 return cpp_extension._get_cuda_arch_flags() + flags
         return flags
 
-    def _through_torch(self, through_torch: Callable[[], Any]) -> Any:
-        """torch writes the commands, as it does on the server. Only who runs them differs."""
+    def _build_with_torch(self, torch_load: Callable[[], Any]) -> Any:
+        """Let torch write the commands, as on the server. Without --exact, the kit runs them."""
         job = self._job
         if self._request.line_info:
             job["extra_cuda_cflags"] = [
@@ -123,28 +128,30 @@ class _Extension:
                 "-Xptxas=-v",
             ]
         if self._request.build == "exact":
-            (self._folder / ".ninja_log").unlink(missing_ok=True)  # the file may reuse a folder
-            return through_torch()
+            # The submission may reuse a build folder. Without its log, ninja rebuilds everything.
+            (self._folder / ".ninja_log").unlink(missing_ok=True)
+            return torch_load()
 
         def build() -> None:
-            with _as_torchs_error(job["name"]):
+            with _as_torch_build_error(job["name"]):
                 flags = job["extra_cflags"] or [], job["extra_cuda_cflags"] or []
                 self._compile(ninja_units(self._folder, *flags))
                 linked = ninja_link(self._folder)
             if job["verbose"]:
                 sys.stdout.write(self._log + linked)
 
-        token = _in_place_of_ninja.set(build)
+        token = _ninja_replacement.set(build)
         try:
-            return self._loaded(through_torch, build)
+            return self._load_or_rebuild(torch_load, build)
         finally:
-            _in_place_of_ninja.reset(token)
+            _ninja_replacement.reset(token)
 
     def _compile(self, units: Sequence[Unit]) -> None:
-        with _as_torchs_error(self._job["name"]):
+        with _as_torch_build_error(self._job["name"]):
             self._steps, self._log = self._compiler.build(units)
 
-    def _loaded(self, load: Callable[[], Any], build: Callable[[], None]) -> Any:
+    def _load_or_rebuild(self, load: Callable[[], Any], build: Callable[[], None]) -> Any:
+        """Call `load`. If it fails after a header stub, rebuild without shortcuts and retry."""
         try:
             return load()
         except (ImportError, OSError):
@@ -157,7 +164,7 @@ class _Extension:
 
 
 @contextmanager
-def _as_torchs_error(name: str) -> Iterator[None]:
+def _as_torch_build_error(name: str) -> Iterator[None]:
     try:
         yield
     except CommandError as error:
@@ -165,8 +172,8 @@ def _as_torchs_error(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _sole_use(folder: Path) -> Iterator[None]:
-    """torch's own lock is a plain file, on which it would wait for ever after a killed build."""
+def _exclusive_use(folder: Path) -> Iterator[None]:
+    """Lock the folder. Delete torch's lock file: one left by a killed build would hang torch."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

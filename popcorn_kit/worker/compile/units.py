@@ -11,9 +11,9 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import without_comments
 
-# The options of torch's that name files, which differ with every build folder.
-_WITH_FILE = ("-c", "-o", "-MF", "--dependency-output")
-_DEPENDENCIES = ("-MD", "-MMD", "--generate-dependencies-with-compile")
+# The options in torch's commands that name files, which differ with every build folder.
+_FILE_OPTIONS = ("-c", "-o", "-MF", "--dependency-output")
+_DEPFILE_FLAGS = ("-MD", "-MMD", "--generate-dependencies-with-compile")
 
 
 class CommandError(Exception):
@@ -22,6 +22,8 @@ class CommandError(Exception):
 
 @dataclass(frozen=True)
 class Unit:
+    """A translation unit: one source file, its object file, and the command that compiles it."""
+
     source: Path
     output: Path
     command: tuple[str, ...]  # without the input and the outputs
@@ -40,7 +42,7 @@ class Unit:
         return without_comments(self.source.read_text(errors="replace"))
 
     def folders(self, option: str) -> list[Path]:
-        """Those that `-I` or `-isystem` names."""
+        """The folders that the command names with `option`, which is `-I` or `-isystem`."""
         following = zip(self.command, (*self.command[1:], ""), strict=True)
         named = (
             word[len(option) :] or after for word, after in following if word.startswith(option)
@@ -55,17 +57,17 @@ class Compiled:
 
 
 def ninja_units(folder: Path, host_flags: Sequence[str], cuda_flags: Sequence[str]) -> list[Unit]:
-    """What the build.ninja that torch has written would compile."""
+    """The units that the build.ninja that torch wrote in `folder` would compile."""
     units = []
     for entry in _ninja_commands(folder, "compile", "cuda_compile"):
         words, command = iter(_shell_words(entry["command"], folder)), []
         for word in words:
-            if word in _WITH_FILE:
+            if word in _FILE_OPTIONS:
                 next(words)
-            elif word not in _DEPENDENCIES:
+            elif word not in _DEPFILE_FLAGS:
                 command.append(word)
         source = folder / entry["file"]
-        own = own_words(cuda_flags if source.suffix == ".cu" else host_flags, folder)
+        own = expand_flags(cuda_flags if source.suffix == ".cu" else host_flags, folder)
         units.append(Unit(source, folder / entry["output"], tuple(command), own))
     return units
 
@@ -79,8 +81,8 @@ def _ninja_commands(folder: Path, *rules: str) -> list[dict[str, str]]:
     return list(json.loads(run(["ninja", "-t", "compdb", *rules], folder)))
 
 
-def own_words(flags: Iterable[str], folder: Path) -> tuple[str, ...]:
-    """A submission's flags pass through ninja and a shell: they may hold `$$(pkg-config ...)`."""
+def expand_flags(flags: Iterable[str], folder: Path) -> tuple[str, ...]:
+    """Expand a submission's flags as ninja and a shell would: they may hold `$$(pkg-config)`."""
     return _shell_words(" ".join(flags).replace("$$", "$"), folder)
 
 
@@ -90,22 +92,23 @@ def _shell_words(text: str, folder: Path) -> tuple[str, ...]:
 
 
 def compile_plainly(unit: Unit, command: Sequence[str]) -> Compiled:
-    listing = unit.output.with_suffix(".d")
-    files = ["-MD", "-MF", str(listing), "-c", str(unit.source), "-o", str(unit.output)]
-    return Compiled(run([*command, *files], unit.folder), listed_inputs([listing], unit.folder))
+    depfile = unit.output.with_suffix(".d")
+    files = ["-MD", "-MF", str(depfile), "-c", str(unit.source), "-o", str(unit.output)]
+    return Compiled(run([*command, *files], unit.folder), listed_inputs([depfile], unit.folder))
 
 
-def listed_inputs(listings: Iterable[Path], folder: Path) -> tuple[Path, ...]:
-    """The prerequisites in make rules that a compiler wrote."""
+def listed_inputs(depfiles: Iterable[Path], folder: Path) -> tuple[Path, ...]:
+    """The files that a compiler's dependency files (make rules) list as prerequisites."""
     names = (
         re.sub(r"\\([ #])|\$(\$)", r"\1\2", name)
-        for listing in listings
-        for name in re.findall(r"(?:\\ |\S)+", os.fsdecode(listing.read_bytes()).partition(": ")[2])
+        for depfile in depfiles
+        for name in re.findall(r"(?:\\ |\S)+", os.fsdecode(depfile.read_bytes()).partition(": ")[2])
     )
     return tuple(folder / name for name in dict.fromkeys(names) if name != "\\")
 
 
 def run(command: Sequence[str], folder: Path, variables: Mapping[str, str] | None = None) -> str:
+    """Run a command in `folder` and return its output. Raise CommandError if it fails."""
     try:
         done = subprocess.run(
             command,

@@ -9,18 +9,18 @@ from typing import Any
 import torch
 
 from popcorn_kit.base.cuda.toolchain import find_tool
-from popcorn_kit.worker.compile.units import Unit, own_words
+from popcorn_kit.worker.compile.units import Unit, expand_flags
 
 # What the driver, the CUDA libraries or a CUDA build of torch would provide.
 _GPU_SYMBOL = re.compile(r"^(?:cu|nv|__cuda)|^_ZN?K?(?:2at|3c10|5torch)")
 
 
 class NeedsGpuError(BaseException):
-    """Not an Exception, so that a submission's fallback cannot turn it into a pass."""
+    """Loading needs a GPU setup. Not an Exception, so a submission's fallback cannot hide it."""
 
 
 def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
-    """An extension's sources with torch's flags, for a GPU that is not there."""
+    """An extension's units, with the flags that torch would use on a GPU of architecture `sm`."""
     from torch.utils import cpp_extension
 
     nvcc = str(find_tool("nvcc"))
@@ -36,10 +36,10 @@ def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
     ]
     folder = Path(job["build_directory"]).absolute()
     # `native` would ask the GPU that is not there.
-    own = own_words((flag.replace("=native", f"=sm_{sm}") for flag in cuda_flags), folder)
+    own = expand_flags((flag.replace("=native", f"=sm_{sm}") for flag in cuda_flags), folder)
     cuda = (*cpp_extension.COMMON_NVCC_FLAGS, *own, "-Xptxas=-v")
     # Through nvcc, host code finds the toolkit's headers wherever they are installed.
-    own_host = own_words(job["extra_cflags"] or [], folder)
+    own_host = expand_flags(job["extra_cflags"] or [], folder)
     host = tuple(f"-Xcompiler={flag}" for flag in own_host)
 
     def unit(source: Path) -> Unit:
@@ -50,7 +50,7 @@ def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
 
 
 def link_and_load(job: dict[str, Any], compiled: list[Unit]) -> Any:
-    """Loading needs no GPU. It shows missing symbols, and lets the rest of the import run."""
+    """Link and import the extension, which shows missing symbols and lets the import go on."""
     from torch.utils import cpp_extension
 
     folder = Path(job["build_directory"], "without-gpu")

@@ -15,11 +15,11 @@ from popcorn_kit.worker.pytrees import members, tensors
 Tolerance = tuple[float, float]  # rtol, atol
 
 _CHUNK = 1 << 24  # keeps the temporaries small beside a gigabyte of output
-_WORST = 5
+_WORST_COUNT = 5
 
 
 def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
-    """Everything about a result except its values."""
+    """What is wrong with a result's form: its type, length, shapes, dtypes and devices."""
     is_tuple = isinstance(result, tuple | list)
     if is_tuple != (len(expected) > 1) or len(members(result)) != len(expected):
         wanted = "one tensor" if len(expected) == 1 else f"a tuple of {len(expected)} tensors"
@@ -30,7 +30,7 @@ def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Sy
 
 
 def inferred_form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
-    """Without a contract, the reference's form may be only one of several that are allowed."""
+    """`form_faults` without a contract: a mismatch only warns, as other forms may be allowed."""
     if len(found := tensors(result)) != len(expected):
         wanted = "one tensor" if len(expected) == 1 else f"{len(expected)} tensors"
         message = f"The result is {_kind(result)}, but the reference gives {wanted}."
@@ -42,7 +42,7 @@ def inferred_form_faults(result: object, expected: Sequence[torch.Tensor]) -> It
 
 
 def _type_faults(got: object) -> list[Symptom]:
-    """Anything but a plain tensor can put off its work until the checker looks."""
+    """Require a plain tensor, since anything else can defer its work until it is checked."""
     if type(got) is not torch.Tensor or got.layout != torch.strided:
         return [Symptom("result-type", f"The result is {_kind(got)}. Return a plain tensor.")]
     names = ", ".join(name for name in vars(got) if hasattr(torch.Tensor, name))
@@ -52,13 +52,13 @@ def _type_faults(got: object) -> list[Symptom]:
 
 def _mismatches(got: torch.Tensor, want: torch.Tensor, whose: str) -> list[Symptom]:
     return [
-        Symptom(f"result-{name}", f"The result's {name} is {has}, but {whose} is {needs}.")
-        for name, has, needs in (
+        Symptom(f"result-{name}", f"The result's {name} is {actual}, but {whose} is {wanted}.")
+        for name, actual, wanted in (
             ("shape", list(got.shape), list(want.shape)),
             ("dtype", got.dtype, want.dtype),
             ("device", got.device, want.device),
         )
-        if has != needs
+        if actual != wanted
     ]
 
 
@@ -75,9 +75,9 @@ def _kind(value: object) -> str:
 def compare(
     result: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: Tolerance
 ) -> Difference:
-    """The first member that is wrong, or else the one that comes nearest to it."""
+    """The difference of the first wrong output, or else of the one nearest to the tolerance."""
     differences = [
-        replace(_measure(_numbers(got), _numbers(want), tolerance), output=index)
+        replace(_measure(_as_real(got), _as_real(want), tolerance), output=index)
         for index, (got, want) in enumerate(zip(result, expected, strict=True))
     ]
     wrong = next((difference for difference in differences if difference.wrong), None)
@@ -92,14 +92,14 @@ def explain(
     poison: int | None,
     with_map: bool = False,
 ) -> Difference:
-    """Add the worst elements, the patterns and the map."""
-    got, want = _numbers(got).reshape(-1), _numbers(want).reshape(-1)
+    """Return `difference` with its worst elements, its patterns and, if asked, its error map."""
+    got, want = _as_real(got).reshape(-1), _as_real(want).reshape(-1)
     masks = []
     candidates: list[tuple[float, int]] = []
     for number, chunks in enumerate(zip(got.split(_CHUNK), want.split(_CHUNK), strict=True)):
         wrong, error, share = _errors(*chunks, tolerance)
-        badness = torch.where(wrong, share if _is_inexact(want, tolerance) else error, -1)
-        top = badness.topk(min(_WORST, int(wrong.count_nonzero())))
+        badness = torch.where(wrong, share if _has_tolerance(want, tolerance) else error, -1)
+        top = badness.topk(min(_WORST_COUNT, int(wrong.count_nonzero())))
         positions = (top.indices + number * _CHUNK).tolist()
         candidates += zip((-top.values).tolist(), positions, strict=True)
         masks.append(wrong)
@@ -107,15 +107,15 @@ def explain(
     mask = torch.cat(masks).view(shape)
     worst = tuple(
         Element(_coordinates(at, difference.shape), got[at].item(), want[at].item())
-        for _, at in sorted(candidates)[:_WORST]
+        for _, at in sorted(candidates)[:_WORST_COUNT]
     )
     patterns = find_patterns(Mismatch(got, want, mask, poison))
     picture = error_map(mask) if with_map else None
     return replace(difference, worst=worst, patterns=patterns, map=picture)
 
 
-def _numbers(tensor: torch.Tensor) -> torch.Tensor:
-    """As real numbers of a type that torch can compute with."""
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """Convert complex and 8-bit float tensors to real types that torch can compute with."""
     if tensor.is_complex():
         return torch.view_as_real(tensor.detach().resolve_conj())
     is_narrow = tensor.is_floating_point() and tensor.element_size() == 1
@@ -127,12 +127,13 @@ def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Dif
     if (got.dtype == want.dtype and torch.equal(got, want)) or not total:
         return Difference(shape, 0, total, 0.0, 0.0, 0.0)
     rows = []
-    for mine, theirs in zip(*(each.reshape(-1).split(_CHUNK) for each in (got, want)), strict=True):
-        wrong, error, share = _errors(mine, theirs, tolerance)
+    chunks = (each.reshape(-1).split(_CHUNK) for each in (got, want))
+    for got_chunk, want_chunk in zip(*chunks, strict=True):
+        wrong, error, share = _errors(got_chunk, want_chunk, tolerance)
         figures = (
             wrong.count_nonzero(),
             error.max(),
-            _ratio(error, theirs.abs()).max(),
+            _ratio(error, want_chunk.abs()).max(),
             share.max(),
         )
         rows.append(torch.stack([figure.double() for figure in figures]))
@@ -141,7 +142,7 @@ def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Dif
     return Difference(shape, int(table[:, 0].sum()), total, max_abs, max_rel, used)
 
 
-def _is_inexact(want: torch.Tensor, tolerance: Tolerance) -> bool:
+def _has_tolerance(want: torch.Tensor, tolerance: Tolerance) -> bool:
     return want.is_floating_point() and any(tolerance)
 
 
@@ -149,9 +150,9 @@ def _errors(
     got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Which elements are wrong, their absolute errors, and the share of the tolerance used."""
-    rtol, atol = tolerance if _is_inexact(want, tolerance) else (0.0, 0.0)
+    rtol, atol = tolerance if _has_tolerance(want, tolerance) else (0.0, 0.0)
     same = (got == want) | (got.isnan() & want.isnan())
-    got, want = got.double(), want.double()  # poison over a tolerance overflows fp32
+    got, want = got.double(), want.double()  # poison divided by a tolerance overflows fp32
     error = (got - want).abs().nan_to_num(inf, inf).masked_fill(same, 0)
     share = _ratio(error, atol + rtol * want.abs())
     return (share > 1 if rtol or atol else ~same), error, share

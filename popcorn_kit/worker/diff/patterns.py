@@ -7,45 +7,46 @@ from math import prod
 import torch
 
 from popcorn_kit.model.difference import Pattern
-from popcorn_kit.worker.poison import holds
+from popcorn_kit.worker.poison import consists_of
 
-_SAMPLE = 20_000
-_TOO_FEW = 4  # fewer wrong elements than this fit any pattern by chance
+_SAMPLE_SIZE = 20_000
+_MIN_ELEMENTS = 4  # fewer wrong elements than this fit any pattern by chance
 _SHIFTS = [sign * step for step in (*range(1, 9), 16, 32, 64, 128) for sign in (1, -1)]
 
 
 class Mismatch:
-    """A wrong output, with an even sample of its wrong elements."""
+    """A wrong output, with an evenly spaced sample of its wrong elements at flat `indices`."""
 
     def __init__(
         self, got: torch.Tensor, want: torch.Tensor, mask: torch.Tensor, poison: int | None
     ) -> None:
-        self.mask, self.shape, self.all_wanted = mask, tuple(mask.shape), want
+        self.mask, self.shape, self.all_want = mask, tuple(mask.shape), want
         self.count = int(mask.count_nonzero())
-        step, chunk = -(-self.count // _SAMPLE), 1 << 24
-        self.at = torch.cat(
+        step, chunk = -(-self.count // _SAMPLE_SIZE), 1 << 24
+        self.indices = torch.cat(
             [
                 part.nonzero()[::step, 0] + number * chunk
                 for number, part in enumerate(mask.view(-1).split(chunk))
             ]
         )
-        self.got, self.want = got[self.at].double(), want[self.at].double()
-        unpoisoned = torch.zeros_like(self.at, dtype=torch.bool)
-        self.poisoned = unpoisoned if poison is None else holds(got[self.at], poison)
+        self.got, self.want = got[self.indices].double(), want[self.indices].double()
+        unpoisoned = torch.zeros_like(self.indices, dtype=torch.bool)
+        self.poisoned = unpoisoned if poison is None else consists_of(got[self.indices], poison)
 
     def is_explained_by(self, guess: torch.Tensor, where: torch.Tensor | None = None) -> bool:
         """Whether `guess` is far nearer to the output than the reference is, nearly everywhere."""
         near = (self.got - guess).abs() < 0.05 * (self.got - self.want).abs()
         near = near if where is None else near[where]
-        return len(near) >= max(_TOO_FEW, len(self.at) / 2) and bool(near.float().mean() > 0.95)
+        is_enough = len(near) >= max(_MIN_ELEMENTS, len(self.indices) / 2)
+        return is_enough and bool(near.float().mean() > 0.95)
 
 
 def find_patterns(mismatch: Mismatch) -> tuple[Pattern, ...]:
-    """At most one pattern of values, then those of position."""
+    """At most one pattern in the wrong values, followed by the patterns in their positions."""
     finders = (_special_values, _transposed, _shifted, _scaled)
     value = next((pattern for finder in finders for pattern in finder(mismatch)), None)
-    places = (*_tail(mismatch), *_along_axes(mismatch)) or tuple(_frame(mismatch))
-    return (value, *places) if value else places
+    positions = (*_tail(mismatch), *_along_axes(mismatch)) or tuple(_frame(mismatch))
+    return (value, *positions) if value else positions
 
 
 def _special_values(m: Mismatch) -> Iterator[Pattern]:
@@ -66,19 +67,19 @@ def _special_values(m: Mismatch) -> Iterator[Pattern]:
 
 def _transposed(m: Mismatch) -> Iterator[Pattern]:
     for first, second in combinations(range(len(m.shape)), 2):
-        swapped = m.all_wanted.view(m.shape).transpose(first, second)
-        if m.is_explained_by(swapped.take(m.at)):
+        swapped = m.all_want.view(m.shape).transpose(first, second)
+        if m.is_explained_by(swapped.take(m.indices)):
             yield Pattern("transposed", f"transposed: axes {first} and {second} are swapped")
 
 
 def _shifted(m: Mismatch) -> Iterator[Pattern]:
     for axis, length in enumerate(m.shape):
         stride = prod(m.shape[axis + 1 :])
-        coordinate = m.at // stride % length
+        coordinate = m.indices // stride % length
         for shift in (shift for shift in _SHIFTS if abs(shift) < length):
             inside = (coordinate >= shift) & (coordinate - shift < length)
-            source = (m.at - shift * stride).clamp(0, len(m.all_wanted) - 1)
-            if m.is_explained_by(m.all_wanted[source], inside):
+            source = (m.indices - shift * stride).clamp(0, len(m.all_want) - 1)
+            if m.is_explained_by(m.all_want[source], inside):
                 text = f"shifted by {shift:+} along axis {axis}: got[i] = want[i{-shift:+}]"
                 yield Pattern("shifted", text)
 
@@ -94,8 +95,8 @@ def _scaled(m: Mismatch) -> Iterator[Pattern]:
 
 def _tail(m: Mismatch) -> Iterator[Pattern]:
     total = m.mask.numel()
-    length = total - int(m.at[0])
-    if total > _TOO_FEW and length <= total / 2 and m.count > 0.75 * length:
+    length = total - int(m.indices[0])
+    if total > _MIN_ELEMENTS and length <= total / 2 and m.count > 0.75 * length:
         yield Pattern("tail", f"only the tail: the last {length:,} of {total:,} elements")
 
 
@@ -123,19 +124,20 @@ def _along_axes(m: Mismatch) -> Iterator[Pattern]:
 
 
 def _frame(m: Mismatch) -> Iterator[Pattern]:
+    """Find wrong elements that lie only in a thin frame around the last two or three axes."""
     for axes, width in product((2, 3), (1, 2, 3, 4)):
         if len(m.shape) >= axes and min(m.shape[-axes:]) > 4 * width:
             inner = m.mask
             for axis in range(-axes, 0):
                 inner = inner.narrow(axis, width, m.shape[axis] - 2 * width)
-            if not inner.any() and m.count >= max(
-                _TOO_FEW, 0.05 * (m.mask.numel() - inner.numel())
-            ):
+            frame_size = m.mask.numel() - inner.numel()
+            if not inner.any() and m.count >= max(_MIN_ELEMENTS, 0.05 * frame_size):
                 yield Pattern("border", f"the borders of the last {axes} axes, {width} deep")
                 return
 
 
 def _period(indices: list[int], length: int) -> int | None:
+    """The step between `indices`, if they are evenly spaced along the whole axis."""
     steps = {after - before for before, after in pairwise(indices)}
     if len(indices) < 3 or len(steps) != 1 or (step := steps.pop()) < 2:
         return None

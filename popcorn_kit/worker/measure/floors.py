@@ -1,4 +1,4 @@
-"""The least that a GPU can do with a case: launch, read it, or move as many bytes."""
+"""The floors, or lower bounds on a case's time: an empty launch, a read, and a copy."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from popcorn_kit.worker.device import DEVICE
 from popcorn_kit.worker.poison import as_bytes
 from popcorn_kit.worker.pytrees import Data, tensors
 
-_WORDS = 2048
+_WORDS_PER_BLOCK = 2048
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -24,12 +24,13 @@ def _read(source: tl.tensor, sink: tl.tensor, count: int, block: tl.constexpr) -
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     # No eviction hint: evict-first is 2 % slower on an H100, so a kernel could beat it.
     words = tl.load(source + at, at < count, 0)
-    # The store all but never happens, yet it keeps the compiler from dropping the loads.
+    # The store almost never happens, but it keeps the compiler from dropping the loads.
     digest = tl.xor_sum(words, 0)
     tl.store(sink, digest, digest == 0x7FC12345)
 
 
 def floor_call(subject: Subject, data: Data, bytes_moved: int) -> Callable[[], object]:
+    """A function that runs the floor `subject` once: "empty", "copy" or "read"."""
     if subject == "empty":
         return lambda: _nothing[(1,)]()
     if subject == "copy":
@@ -39,5 +40,5 @@ def floor_call(subject: Subject, data: Data, bytes_moved: int) -> Callable[[], o
         return lambda: target.copy_(source)
     inputs = torch.cat([as_bytes(item) for item in tensors(data) if item.is_cuda])
     words = inputs[: len(inputs) // 4 * 4].view(torch.int32)
-    sink, grid = words.new_empty(1), (triton.cdiv(len(words), _WORDS),)
-    return lambda: _read[grid](words, sink, len(words), _WORDS, num_warps=8)
+    sink, grid = words.new_empty(1), (triton.cdiv(len(words), _WORDS_PER_BLOCK),)
+    return lambda: _read[grid](words, sink, len(words), _WORDS_PER_BLOCK, num_warps=8)

@@ -1,4 +1,4 @@
-"""The leaderboard's timing protocol, and the same samples for rivals and floors."""
+"""The leaderboard's timing protocol, and the same kind of samples for the baselines."""
 
 import warnings
 from collections.abc import Callable
@@ -21,14 +21,14 @@ _BASELINE_WARM_UPS = 3
 def ranked(
     reference: Reference, submission: LoadedSubmission, spec: Spec, is_brief: bool = False
 ) -> Observation:
-    """A discarded warm-up, then a new input for every sample, and every output checked."""
+    """Time as the server does: a discarded warm-up, then a new input and a check per sample."""
     submission.announce(spec)
     data = reference.generate(spec)
-    private = clone(data)
-    seen = judge_officially(reference, private, submission.call(data))
-    if seen.symptoms:
-        return seen
-    _collect(stats.WARM_UP, lambda: _sample(submission, data)[1])
+    private_data = clone(data)
+    observation = judge_officially(reference, private_data, submission.call(data))
+    if observation.symptoms:
+        return observation
+    _collect(stats.WARM_UP, lambda: _timed_call(submission, data)[1])
     rule = stats.RANKED if device.ON_GPU and not is_brief else stats.BRIEF
     started = device.seconds()
     return _checked_samples(
@@ -42,6 +42,7 @@ def ranked(
 def sample(
     reference: Reference, submission: LoadedSubmission, spec: Spec, count: int
 ) -> Observation:
+    """Take `count` checked samples, without a warm-up."""
     return _checked_samples(reference, submission, spec, lambda samples: len(samples) >= count)
 
 
@@ -56,22 +57,23 @@ def _checked_samples(
         spec = with_seed_step(spec, stats.SEED_STEP)
         submission.announce(spec)
         data = reference.generate(spec)
-        private = clone(data)
-        result, elapsed_us = _sample(submission, data)
-        seen = judge_officially(reference, private, result)
-        if seen.symptoms:
-            return seen
+        private_data = clone(data)
+        result, elapsed_us = _timed_call(submission, data)
+        observation = judge_officially(reference, private_data, result)
+        if observation.symptoms:
+            return observation
         del result
         samples.append(elapsed_us)
     return Observation(samples_us=tuple(samples))
 
 
-def _sample(submission: LoadedSubmission, data: Data) -> tuple[object, float]:
+def _timed_call(submission: LoadedSubmission, data: Data) -> tuple[object, float]:
     with submission.blamed():
         return device.timed(partial(submission.kernel, data))
 
 
 def baseline(reference: Reference, spec: Spec, subject: Subject) -> Observation:
+    """Time PyTorch eager, torch.compile or a floor on the case."""
     data = reference.generate(spec)
     call: Callable[[], object]
     clears = 1
@@ -86,7 +88,7 @@ def baseline(reference: Reference, spec: Spec, subject: Subject) -> Observation:
         buffers = reference.buffers(data)
         inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
         call = floor_call(subject, inputs, reference.inspect(spec).bytes_moved)
-        clears = 3  # a floor is the GPU's, so a slow host must not show in it
+        clears = 3  # extra L2 clears hide a slow host's launch time, which is no part of a floor
     # A baseline's warnings would look like the submission's.
     with reference.flags.restored(), warnings.catch_warnings(action="ignore"):
         for _ in range(_BASELINE_WARM_UPS):

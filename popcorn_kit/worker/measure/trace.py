@@ -17,15 +17,18 @@ from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.submission import LoadedSubmission
 
-_MARKER = "spin_kernel"
-# Several milliseconds: the host has queued the whole call before the opening marker ends.
+_MARKER = "spin_kernel"  # what torch.cuda._sleep launches
+# Several milliseconds, so that the host has queued the whole call before the opening marker ends.
 _HOLD_CYCLES = 10_000_000
 _SLACK_NS = 500
 _TIMELINE_CALLS, _TIMELINE_SECONDS, _TIMELINE_CLEARS = 21, 1, 2
 
 
 def trace(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
-    """Markers on the timed stream stand where the start and end events would."""
+    """List a call's launches, and find work on other streams that the timer would miss.
+
+    Marker kernels on the timed stream stand where the start and end events would.
+    """
     data = _warmed_up(reference, submission, spec)
     with _profiler() as profile, submission.blamed():
         torch.cuda._sleep(1)  # a profile's first launch is slow on the host
@@ -41,11 +44,11 @@ def trace(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Obs
         return Observation((Symptom("check-skipped", message),))
     opening, closing = markers[1], markers[-1]
     work = events[events.index(opening) + 1 : events.index(closing)]
-    return Observation(_escapes(work, opening, closing), launches=_launches(work))
+    return Observation(_side_stream_symptoms(work, opening, closing), launches=_launches(work))
 
 
 def timeline(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
-    """Calls as the server times them. The end of the fill that clears L2 is each one's origin."""
+    """Profile calls as the server times them. Each one's time 0 is the end of its L2 clear."""
     data = _warmed_up(reference, submission, spec)
     deadline = device.seconds() + _TIMELINE_SECONDS
     with _profiler() as profile, submission.blamed():
@@ -66,7 +69,8 @@ def timeline(reference: Reference, submission: LoadedSubmission, spec: Spec) -> 
     return Observation(timelines=tuple(map(_spans, calls)), trace=file.read_text(errors="replace"))
 
 
-def counted(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
+def counted_call(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
+    """Make one call between the marks at which Nsight Compute starts and stops counting."""
     data = _warmed_up(reference, submission, spec)
     with submission.blamed(), torch.cuda.profiler.profile():
         submission.kernel(data)
@@ -75,7 +79,7 @@ def counted(reference: Reference, submission: LoadedSubmission, spec: Spec) -> O
 
 
 def _warmed_up(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Data:
-    """Builds, autotuning and graph capture stay out of what is profiled."""
+    """Return an input after one call, so builds, autotuning and graph capture go unprofiled."""
     submission.announce(spec)
     data = reference.generate(spec)
     submission.call(data)
@@ -87,7 +91,7 @@ def _profiler() -> Any:
 
 
 def _gpu_events(profile: Any) -> list[Any]:
-    """In the order in which the host launched them."""
+    """The profile's GPU events, in the order in which the host launched them."""
     events = (each for each in profile.kineto_results.events() if each.device_type().name == "CUDA")
     return sorted(events, key=lambda event: (event.correlation_id(), event.start_ns()))
 
@@ -104,7 +108,8 @@ def _spans(events: list[Any]) -> tuple[Span, ...]:
     )
 
 
-def _escapes(work: list[Any], opening: Any, closing: Any) -> tuple[Symptom, ...]:
+def _side_stream_symptoms(work: list[Any], opening: Any, closing: Any) -> tuple[Symptom, ...]:
+    """A symptom for the first event on another stream that runs outside the two markers."""
     for event in work:
         if event.device_resource_id() == closing.device_resource_id():
             continue

@@ -18,8 +18,10 @@ Tensors = tuple[torch.Tensor, ...]
 
 @dataclass(frozen=True)
 class Judgement:
+    """How a result differs from the reference's, and whether that makes it wrong."""
+
     difference: Difference | None
-    complaint: str | None = None  # the checker's, where the checker decides
+    complaint: str | None = None  # the checker's error message, if the checker decided
 
     @property
     def is_wrong(self) -> bool:
@@ -27,7 +29,7 @@ class Judgement:
 
 
 class Reference:
-    """For a problem in the kit's layout, which states its contract."""
+    """The code of a problem in the kit's layout, which states its contract."""
 
     has_contract = True
 
@@ -54,19 +56,20 @@ class Reference:
         return described(data, self.expected(data), self.tolerance_for(data))
 
     def check_reference(self, spec: Spec) -> Described:
-        """The reference as a submission. If it cannot pass, no verdict would mean anything."""
+        """Check the reference like a submission. If it fails, no verdict would mean anything."""
         data = self.generate(spec)
         with self.flags.restored():
             answer = self.module.ref_kernel(clone(data))
         if complaint := self.complaint(clone(data), answer):
             raise ValueError(
-                f"its checker refuses the reference's own result, as it will if that is random. "
+                f"its checker rejects the reference's own result. Is the reference random? "
                 f"{complaint[:300]}"
             )
         self.require_layout(data, answer)
         return described(data, tensors(answer), self.tolerance_for(data))
 
     def require_layout(self, data: Data, answer: object) -> None:
+        """Raise unless the input starts with a tensor and its last item is an output buffer."""
         if isinstance(data, tuple | list) and isinstance(data[0], torch.Tensor):
             poisoned = clone(data)
             if isinstance(poisoned[-1], torch.Tensor):
@@ -87,11 +90,11 @@ class Reference:
         return data
 
     def buffers(self, data: Data) -> set[int]:
-        """Which of an input's leaves are uninitialised, and there to be written."""
+        """The indices of the input's leaves that are uninitialised output buffers."""
         return {len(data) - 1}
 
     def expected(self, data: Data) -> Tensors:
-        """From a private copy, since a reference may write into the tuple's own buffer."""
+        """The reference's result, from a copy of `data`, since it may write to the buffer."""
         with self.flags.restored():
             return tensors(self.module.ref_kernel(clone(data)))
 
@@ -99,7 +102,7 @@ class Reference:
         return self.tolerance
 
     def shown_tolerance(self, data: Data) -> Tolerance:
-        """Beyond which an element is shown as wrong. If there is none, more than rounding."""
+        """The tolerance for showing elements as wrong. If none is known, it allows rounding."""
         return self.tolerance_for(data) or (1e-3, 1e-5)
 
     def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
@@ -109,18 +112,18 @@ class Reference:
         return compare(tensors(result), expected, self.shown_tolerance(data))
 
     def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
-        """Of a result whose form has passed."""
+        """Judge the values of a result that has passed `form_faults`."""
         return Judgement(self.difference(data, result, expected))
 
     def judge_changes(self, data: Data, changes: dict[int, Symptom]) -> list[Symptom]:
-        """What to say about the inputs that a call has changed, given by their leaves' numbers."""
+        """The symptoms to report for the inputs that a call changed, given by leaf index."""
         return list(changes.values())
 
-    def complaint(self, private: Data, result: object) -> str | None:
-        """What the problem's own checker has against a result. It may write into `private`."""
+    def complaint(self, private_data: Data, result: object) -> str | None:
+        """The checker's error message, or None if it accepts. It may write to `private_data`."""
         try:
             with self.flags.restored():
-                answer = self.module.check_implementation(private, result)
+                answer = self.module.check_implementation(private_data, result)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
@@ -129,7 +132,7 @@ class Reference:
             return None if answer[0] else str(answer[1])
         if isinstance(answer, bool):
             return None if answer else "The checker refuses the result."
-        return str(answer) if answer else None  # older checkers give only a complaint
+        return str(answer) if answer else None  # older checkers return only an error message
 
 
 def described(data: Data, expected: Tensors, tolerance: Tolerance | None) -> Described:

@@ -1,4 +1,4 @@
-"""A problem that states no contract. What the checks need is learned by watching its code."""
+"""A problem that states no contract. What the checks need is inferred by running its code."""
 
 import ast
 import math
@@ -30,31 +30,35 @@ class InferredReference(Reference):
     has_contract = False
 
     def __init__(self) -> None:
-        # Its evaluator may well run where its reference cannot be used. Each use says why not.
+        # The evaluator may work even if this import fails. Each use of `module` raises it again.
         with suppress(Exception):
             staged("reference")
         self.modules = staged_modules()
         self.flags = TorchFlags()
-        self._tolerances: dict[object, Tolerance] = {}  # some grow with the size
+        self._tolerances: dict[object, Tolerance] = {}  # by layout: some grow with the size
 
     @property
     def module(self) -> ModuleType:  # type: ignore[override]
         return staged("reference")
 
     def contract(self) -> Contract:
-        return Contract(math.nan, math.nan, "those that its generator makes", {}, (), {})
+        return Contract(
+            math.nan, math.nan, "those that the problem's generate_input makes", {}, (), {}
+        )
 
     def inspect(self, spec: Spec) -> CaseInfo:
-        """Every input counts as read. On a CPU the reference may take minutes, so it is not run."""
+        """Size a case, counting every input as read. On a CPU the slow reference is not run."""
         try:
             if outline := self._outline():
-                read = _bytes([outline.inputs, outline.weights])
-                return CaseInfo(spec, True, read, _bytes(outline.result), outline.flops)
+                read = _total_bytes([outline.inputs, outline.weights])
+                return CaseInfo(spec, True, read, _total_bytes(outline.result), outline.flops)
             with nullcontext() if device.ON_GPU else SizeLimit(UNKNOWN_ON_CPU_BYTES):
                 data = self.generate(spec)
-            buffers = _bytes([leaves(data)[index] for index in self.buffers(data)])
-            written = _bytes(self.expected(data)) if device.ON_GPU and not buffers else buffers
-            return CaseInfo(spec, True, _bytes(data) - buffers, written, 0)
+            buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
+            written = (
+                _total_bytes(self.expected(data)) if device.ON_GPU and not buffers else buffers
+            )
+            return CaseInfo(spec, True, _total_bytes(data) - buffers, written, 0)
         except TooLargeError as error:
             return CaseInfo(spec, True, error.size, 0, 0)
         except (torch.OutOfMemoryError, MemoryError):
@@ -65,17 +69,17 @@ class InferredReference(Reference):
     def describe(self, spec: Spec) -> Described:
         if outline := self._outline():
             return described(outline.inputs, tensors(outline.result), outline.tolerance)
-        return self.check_reference(spec)  # which also shows the tolerance
+        return self.check_reference(spec)  # running the checker reveals the tolerance
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: _argument(value) for key, value in spec.items()}
-        # Some generators draw from the global one, which would make a failure hard to replay.
+        # Some problems draw from torch's global RNG. Seeding it makes their failures replayable.
         torch.manual_seed(int(spec.get("seed", 0)) % 2**63)
         with self.flags.restored(), PoisonEmpty(HUGE):
             return self.module.generate_input(**arguments)
 
     def buffers(self, data: Data) -> set[int]:
-        """Those that the generator left as `torch.empty` made them. Bytes may be so by chance."""
+        """The leaves that still hold poison, except one-byte dtypes, which can match by chance."""
         return {
             index
             for index, item in enumerate(leaves(data))
@@ -84,7 +88,7 @@ class InferredReference(Reference):
         }
 
     def require_layout(self, data: Data, answer: object) -> None:
-        """Any will do."""
+        """Accept any layout, since no contract prescribes one."""
 
     def tolerance_for(self, data: Data) -> Tolerance | None:
         return self._tolerances.get(layout(data))
@@ -93,15 +97,17 @@ class InferredReference(Reference):
         return tuple(inferred_form_faults(result, expected))
 
     def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
-        places = [[(t.shape, t.device) for t in side] for side in (tensors(result), expected)]
-        if not expected or places[0] != places[1]:
+        shapes_and_devices = [
+            [(t.shape, t.device) for t in side] for side in (tensors(result), expected)
+        ]
+        if not expected or shapes_and_devices[0] != shapes_and_devices[1]:
             return None
         found = super().difference(data, result, expected)
         is_measurable = self.tolerance_for(data) or not any(t.is_floating_point() for t in expected)
         return replace(found, tolerance_used=math.nan) if found and not is_measurable else found
 
     def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
-        """The checker decides, since a result that is far from the reference may be right too."""
+        """Let the checker decide, since a result far from the reference's may be right too."""
         is_all_tensors = len(tensors(result)) == len(leaves(result))
         if self.tolerance_for(data) and is_all_tensors:
             found = self.difference(data, result, expected)
@@ -114,7 +120,7 @@ class InferredReference(Reference):
         return Judgement(found if found and found.tolerance_used <= 1 else None)
 
     def judge_changes(self, data: Data, changes: dict[int, Symptom]) -> list[Symptom]:
-        """What the reference changes, a submission may change too."""
+        """Warn about the changed inputs, except those that the reference changes too."""
         if not changes:
             return []
         with self.flags.restored():
@@ -126,26 +132,27 @@ class InferredReference(Reference):
             if torch.equal(as_bytes(before[index]), as_bytes(after[index]))
         ]
 
-    def complaint(self, private: Data, result: object) -> str | None:
-        key = layout(private)
+    def complaint(self, private_data: Data, result: object) -> str | None:
+        """Run the checker, and remember the tightest tolerance that it uses."""
+        key = layout(private_data)
         with tolerances_seen() as seen:
-            found = super().complaint(private, result)
+            found = super().complaint(private_data, result)
         if seen:
             self._tolerances[key] = min(rtol for rtol, _ in seen), min(atol for _, atol in seen)
         return found
 
     def _outline(self) -> Any:
-        """KernelBench's inputs take gigabytes, so its harness tells their shapes without them."""
+        """A KernelBench problem's shapes and work, without its gigabytes of input. Else None."""
         return getattr(self.module, "kit_outline", lambda: None)()
 
 
 def _argument(value: int | str) -> object:
-    """As the evaluators read a value. The word False stays a word, and so counts as true."""
+    """Parse a spec's value as the evaluators do. "False" stays a string, and so is true."""
     if not (isinstance(value, str) and _LITERAL.fullmatch(value)):
         return value
     parsed = ast.literal_eval(value)
     return tuple(parsed) if isinstance(parsed, list) else parsed
 
 
-def _bytes(data: Data) -> int:
+def _total_bytes(data: Data) -> int:
     return sum(each.numel() * each.element_size() for each in tensors(data))

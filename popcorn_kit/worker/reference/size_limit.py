@@ -16,18 +16,20 @@ class TooLargeError(Exception):
 
 
 class SizeLimit(TorchFunctionMode):
-    def __init__(self, most_bytes: int) -> None:
+    """Raises TooLargeError before a torch factory function allocates more than `max_bytes`."""
+
+    def __init__(self, max_bytes: int) -> None:
         super().__init__()
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, size = kwargs or {}, 0
         if getattr(func, "__name__", "") in _FACTORIES:
-            shaping = {key: value for key, value in kwargs.items() if key != "generator"}
-            with suppress(RuntimeError, TypeError):  # the real call says what is wrong
-                size = func(*args, **shaping | {"device": "meta"}).nbytes
-        if size > self._most_bytes:
+            meta_kwargs = {key: value for key, value in kwargs.items() if key != "generator"}
+            with suppress(RuntimeError, TypeError):  # the real call below reports any mistake
+                size = func(*args, **meta_kwargs | {"device": "meta"}).nbytes
+        if size > self._max_bytes:
             raise TooLargeError(size)
         return func(*args, **kwargs)

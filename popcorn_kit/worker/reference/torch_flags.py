@@ -1,4 +1,4 @@
-"""Keeping a submission's process-wide torch settings away from the reference."""
+"""Keeping a submission's changes to torch's global flags away from the reference."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-# The per-operation precisions come last: the older switches before them overwrite them.
+# The per-operation precisions come last, since setting one of the older flags overwrites them.
 _BACKEND_FLAGS = (
     "cuda.matmul.allow_fp16_reduced_precision_reduction",
     "cuda.matmul.allow_bf16_reduced_precision_reduction",
@@ -26,14 +26,14 @@ _BACKEND_FLAGS = (
     "mkldnn.matmul.fp32_precision",
     "mkldnn.conv.fp32_precision",
 )
-_Switch = tuple[Callable[[], Any], Callable[[Any], object]]
+_Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
 
 
 class TorchFlags:
-    """The settings as they were when this was made."""
+    """A snapshot of torch's global flags, taken at construction."""
 
     def __init__(self) -> None:
-        self._switches: list[_Switch] = [
+        self._accessors: list[_Accessors] = [
             (torch.get_default_dtype, torch.set_default_dtype),
             (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
             *(_autocast(device) for device in ("cpu", "cuda")),
@@ -43,21 +43,22 @@ class TorchFlags:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        theirs = self._read()
-        changed = theirs != self._original
+        """Apply the snapshot within the block, then put the current flags back."""
+        current = self._read()
+        changed = current != self._original
         if changed:
             self._write(self._original)
         try:
             yield
         finally:
             if changed:
-                self._write(theirs)
+                self._write(current)
 
     def _read(self) -> list[Any]:
-        return [_value(getter) for getter, _ in self._switches]
+        return [_value(getter) for getter, _ in self._accessors]
 
     def _write(self, values: list[Any]) -> None:
-        for (getter, setter), value in zip(self._switches, values, strict=True):
+        for (getter, setter), value in zip(self._accessors, values, strict=True):
             if value is not None and _value(getter) != value:
                 setter(value)
 
@@ -65,16 +66,16 @@ class TorchFlags:
 def _value(getter: Callable[[], Any]) -> Any:
     try:
         return getter()
-    except RuntimeError:  # torch refuses to read an old TF32 switch once a new one is set
+    except RuntimeError:  # torch refuses to read an old TF32 flag once a new one is set
         return None
 
 
-def _autocast(device: str) -> _Switch:
+def _autocast(device: str) -> _Accessors:
     return partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device)
 
 
-def _backend_flag(path: str) -> _Switch | None:
-    """None for a flag that this torch does not have."""
+def _backend_flag(path: str) -> _Accessors | None:
+    """The getter and setter of a `torch.backends` flag, or None if this torch lacks it."""
     *parents, name = path.split(".")
     owner: object = torch.backends
     for parent in parents:

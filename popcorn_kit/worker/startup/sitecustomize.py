@@ -18,7 +18,7 @@ def _use_the_cache(cpp_extension: object) -> None:
 
 after_import("torch.utils.cpp_extension", _use_the_cache)
 
-# This file hides the installation's own.
-_elsewhere = [entry for entry in sys.path if entry != str(Path(__file__).parent)]
-if (_hidden := PathFinder.find_spec("sitecustomize", _elsewhere)) and _hidden.loader:
-    _hidden.loader.exec_module(module_from_spec(_hidden))
+# This file shadows any sitecustomize of the Python installation, so run that one too.
+_other_paths = [entry for entry in sys.path if entry != str(Path(__file__).parent)]
+if (_shadowed := PathFinder.find_spec("sitecustomize", _other_paths)) and _shadowed.loader:
+    _shadowed.loader.exec_module(module_from_spec(_shadowed))

@@ -1,4 +1,4 @@
-"""One input in guarded memory, and the submission's attempts at it."""
+"""Calling the submission on an input in guarded memory, and judging each call."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,9 @@ from popcorn_kit.worker.submission import LoadedSubmission
 
 @dataclass(frozen=True)
 class GuardedCall:
-    faults: tuple[Symptom, ...]  # of memory and of the result's form
+    """What one call returned, and what was wrong with it."""
+
+    faults: tuple[Symptom, ...]  # overruns, changed inputs, or a wrong type, shape, dtype or device
     result: Data = ()
     judgement: Judgement = field(default_factory=lambda: Judgement(None))
 
@@ -36,13 +38,14 @@ class GuardedCall:
         return self.judgement.complaint
 
     def same_as(self, other: "GuardedCall") -> bool:
-        mine, theirs = leaves(self.result), leaves(other.result)
-        return len(mine) == len(theirs) and all(map(_is_same, mine, theirs))
+        """Whether both calls returned identical results, bit for bit in the tensors."""
+        first, second = leaves(self.result), leaves(other.result)
+        return len(first) == len(second) and all(map(_is_same, first, second))
 
 
 @dataclass
 class GuardedInput:
-    """One input and its answer, ready to be tried any number of times."""
+    """One input and its expected result, on which the submission can be called repeatedly."""
 
     reference: Reference
     submission: LoadedSubmission
@@ -50,49 +53,60 @@ class GuardedInput:
     memory: GuardedMemory
     data: Data
     expected: Tensors
-    right: GuardedCall | None = None  # the latest right answer
+    last_correct: GuardedCall | None = None  # the latest call with a correct result
 
     def attempt(self, poison: Poison) -> GuardedCall:
+        """Call the submission once with this poison, and judge the call."""
         self.submission.announce(self.spec)
-        given = self.memory.load(self.data, poison)
+        guarded_data = self.memory.load(self.data, poison)
         with poisoned_allocations(poison.memory):
-            result = self.submission.call(given)
-        misshapen = self.reference.form_faults(result, self.expected)
-        # Copied at once: the buffer is reused, and work that is still going on must not count.
-        result = () if has_error(misshapen) else clone(result)
+            result = self.submission.call(guarded_data)
+        form_faults = self.reference.form_faults(result, self.expected)
+        # Copy at once: the buffer is reused, and work that is still running must not count.
+        result = () if has_error(form_faults) else clone(result)
         changes = self.reference.judge_changes(self.data, self.memory.changes(self.data))
-        damage = (*self.memory.overruns(poison), *changes)
-        attempt = GuardedCall((*damage, *misshapen), result)
-        if has_error(misshapen):
+        memory_faults = (*self.memory.overruns(poison), *changes)
+        attempt = GuardedCall((*memory_faults, *form_faults), result)
+        if has_error(form_faults):
             return attempt
-        if self.right and attempt.same_as(self.right):  # many times quicker than judging again
-            return replace(attempt, judgement=self.right.judgement)
+        # Comparing bytes is many times quicker than judging again.
+        if self.last_correct and attempt.same_as(self.last_correct):
+            return replace(attempt, judgement=self.last_correct.judgement)
         judgement = self.reference.judge(self.data, result, self.expected)
-        if misshapen and judgement.is_wrong and not judgement.difference:  # that settles the doubt
-            return GuardedCall((*damage, *(replace(each, warn_only=False) for each in misshapen)))
+        # If the checker rejects a result of another form, the warnings about it become errors.
+        if form_faults and judgement.is_wrong and not judgement.difference:
+            return GuardedCall(
+                (*memory_faults, *(replace(each, warn_only=False) for each in form_faults))
+            )
         attempt = replace(attempt, judgement=judgement)
-        self.right = self.right if attempt.is_wrong else attempt
+        if not attempt.is_wrong:
+            self.last_correct = attempt
         return attempt
 
     def accepts(self, attempt: GuardedCall) -> bool:
-        """Whether an attempt at another input would be right for this one."""
+        """Whether the result of a call, perhaps on another input, is correct for this one."""
         return not self.reference.judge(self.data, attempt.result, self.expected).is_wrong
 
     def explained(self, attempt: GuardedCall, poison: int, with_map: bool) -> Difference | None:
+        """The call's difference, with its worst elements, patterns and perhaps an error map."""
         if (difference := attempt.judgement.difference) is None:
             return None
         pair = tensors(attempt.result)[difference.output], self.expected[difference.output]
-        # NaN and -1 are also what wrong code computes, so they do not prove a missing write.
-        telling = poison if poison == HUGE else None
+        # Wrong code can compute NaN or -1 too, so only HUGE proves a missing write.
+        conclusive_poison = poison if poison == HUGE else None
         return explain(
-            difference, *pair, self.reference.shown_tolerance(self.data), telling, with_map
+            difference,
+            *pair,
+            self.reference.shown_tolerance(self.data),
+            conclusive_poison,
+            with_map,
         )
 
 
 def guard_inputs(
     reference: Reference, submission: LoadedSubmission, spec: Spec, inputs: Sequence[Data]
 ) -> list[GuardedInput]:
-    """They share one arena, and so their addresses."""
+    """Put the inputs in one shared guarded memory, so that they have the same addresses."""
     memory = GuardedMemory(inputs[0], reference.buffers(inputs[0]))
     return [
         GuardedInput(reference, submission, spec, memory, data, reference.expected(data))
@@ -104,7 +118,7 @@ def has_error(symptoms: Sequence[Symptom]) -> bool:
     return not all(symptom.warn_only for symptom in symptoms)
 
 
-def _is_same(mine: object, theirs: object) -> bool:
-    if isinstance(mine, torch.Tensor) and isinstance(theirs, torch.Tensor):
-        return torch.equal(as_bytes(mine), as_bytes(theirs))
-    return isinstance(mine, int | float | None) and type(mine) is type(theirs) and mine == theirs
+def _is_same(first: object, second: object) -> bool:
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        return torch.equal(as_bytes(first), as_bytes(second))
+    return isinstance(first, int | float | None) and type(first) is type(second) and first == second

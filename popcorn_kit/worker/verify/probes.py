@@ -18,7 +18,7 @@ from popcorn_kit.worker.verify.guarded_call import GuardedInput, guard_inputs, h
 # An answer that is wrong one time in ten survives this many calls 3 times in 100,000.
 REPEATS = 100
 _LARGE_BYTES = 1 << 30
-_CLEAN = Poison(guards=0, memory=0)
+_NO_POISON = Poison(guards=0, memory=0)
 _MESSAGES = {
     "wrong-values": "The result differs from the reference.",
     "unwritten-output": "Part of the output is never written. Check the grid size and the tail.",
@@ -38,31 +38,34 @@ _MESSAGES = {
 
 
 def official(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
-    """As on the server: ordinary memory, and the problem's own checker."""
+    """Check one call as the server does: ordinary memory, and the problem's own checker."""
     submission.announce(spec)
     data = reference.generate(spec)
     return judge_officially(reference, data, submission.call(clone(data)))
 
 
-def judge_officially(reference: Reference, private: Data, result: object) -> Observation:
-    complaint = reference.complaint(private, result)
+def judge_officially(reference: Reference, private_data: Data, result: object) -> Observation:
+    """Judge a result with the problem's checker. The submission never saw `private_data`."""
+    complaint = reference.complaint(private_data, result)
     if complaint is None:
         return Observation()
-    expected = reference.expected(private)
-    misshapen = reference.form_faults(result, expected)
-    difference = None if has_error(misshapen) else reference.difference(private, result, expected)
+    expected = reference.expected(private_data)
+    form_faults = reference.form_faults(result, expected)
+    difference = (
+        None if has_error(form_faults) else reference.difference(private_data, result, expected)
+    )
     if not (difference and difference.wrong):
-        faults = tuple(replace(fault, warn_only=False) for fault in misshapen)
+        faults = tuple(replace(fault, warn_only=False) for fault in form_faults)
         return Observation(faults or (Symptom("wrong-values", complaint),))
     pair = tensors(result)[difference.output], expected[difference.output]
-    difference = explain(difference, *pair, reference.shown_tolerance(private), poison=None)
+    difference = explain(difference, *pair, reference.shown_tolerance(private_data), poison=None)
     return Observation((_symptom("wrong-values", difference),))
 
 
 def probe(
     reference: Reference, submission: LoadedSubmission, spec: Spec, with_map: bool
 ) -> Observation:
-    """Call once with each poison."""
+    """Call once with each poison, and diagnose a wrong result."""
     submission.announce(spec)
     (guarded_input,) = guard_inputs(reference, submission, spec, [reference.generate(spec)])
     for byte in (HUGE, NAN):
@@ -80,38 +83,37 @@ def probe(
 
 
 def _cause(guarded_input: GuardedInput, byte: int, difference: Difference | None) -> str:
-    """Find out why a result is wrong, by taking the poisons away one at a time."""
+    """The finding code for a wrong result, found by removing the poisons one at a time."""
     if not all(guarded_input.attempt(Poison(byte, byte)).is_wrong for _ in range(3)):
         return "flaky-result"
-    clean = guarded_input.attempt(_CLEAN)
+    clean = guarded_input.attempt(_NO_POISON)
     guarded = guarded_input.attempt(Poison(guards=byte, memory=0))
-    if not guarded.same_as(clean) and guarded_input.attempt(_CLEAN).same_as(clean):
+    if not guarded.same_as(clean) and guarded_input.attempt(_NO_POISON).same_as(clean):
         return "read-overrun"
     patterns, worst = (difference.patterns, difference.worst) if difference else ((), ())
     is_unwritten = any(pattern.name == "never-written" for pattern in patterns)
-    # Skipping the elements whose answer is 0 also works on zeroed memory.
+    # A kernel that never writes the elements that should be 0 also passes on zeroed memory.
     skips_zeros = is_unwritten and all(element.want == 0 for element in worst)
     if not clean.is_wrong and not skips_zeros:
         return "uninitialised-read"
-    if byte != HUGE and clean.is_wrong:  # the first call was right, and now nothing helps
+    if byte != HUGE and clean.is_wrong:  # right on the first call, now wrong even unpoisoned
         return "flaky-result"
     return "unwritten-output" if is_unwritten else "wrong-values"
 
 
 def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) -> Observation:
-    """Call many times, moving between inputs that share their addresses."""
+    """Call many times, cycling through inputs that share their addresses."""
     spec = request.spec
     submission.announce(spec)
     first, second = reference.generate(spec), reference.generate(with_seed_step(spec, SEED_STEP))
     inputs = [first, second] if layout(first) == layout(second) else [first]
-    # Without a contract a blend may be illegal: half of one sorted list, and half of another.
+    # Without a contract a blend may be illegal: a mix of two sorted lists is not sorted.
     if reference.has_contract and first[0].nbytes < _LARGE_BYTES:
         inputs.append(_blend(second, first))
     guarded_inputs = guard_inputs(reference, submission, spec, inputs)
     deadline = device.seconds() + request.seconds
-    for call, guarded_input in enumerate(
-        islice(cycle([*guarded_inputs, guarded_inputs[-1]]), REPEATS)
-    ):
+    schedule = islice(cycle([*guarded_inputs, guarded_inputs[-1]]), REPEATS)
+    for call, guarded_input in enumerate(schedule):
         attempt = guarded_input.attempt(Poison(HUGE, HUGE))
         if attempt.is_wrong:
             is_stale = call > 0 and any(other.accepts(attempt) for other in guarded_inputs)
@@ -120,7 +122,9 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
             wrong = _symptom(code, difference, attempt.complaint)
             if not is_stale:
                 advice = "Look for a race, or for state kept between calls."
-                wrong = replace(wrong, message=f"Call {call + 1} in a row is wrong. {advice}")
+                wrong = replace(
+                    wrong, message=f"Call {call + 1} of a series gives a wrong result. {advice}"
+                )
             return Observation((*attempt.faults, wrong))
         if has_error(attempt.faults) or (
             call >= len(guarded_inputs) and device.seconds() > deadline
@@ -139,7 +143,7 @@ def _blend(base: Data, donor: Data) -> Data:
 
 
 def _symptom(code: str, difference: Difference | None, complaint: str | None = None) -> Symptom:
-    """Where the checker knows no tolerance, its own words say what it wants."""
-    is_telling = complaint and not (difference and difference.tolerance_used > 1)
-    words = f" The checker says: {str(complaint)[:500]}" if is_telling else ""
-    return Symptom(code, _MESSAGES[code] + words, difference)
+    """Build a symptom, quoting the checker unless an error beyond the tolerance explains it."""
+    quotes_checker = complaint and not (difference and difference.tolerance_used > 1)
+    quote = f" The checker says: {str(complaint)[:500]}" if quotes_checker else ""
+    return Symptom(code, _MESSAGES[code] + quote, difference)
