@@ -13,9 +13,9 @@ import yaml
 from popcorn_kit.errors import KitError
 
 DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
-ID_PATTERN = r"[!-~]{1,200}"  # what a header can hold
+ID_PATTERN = r"[!-~]{1,200}"  # what an HTTP header can hold
 _MAX_BYTES = 1 << 16
-_REMEDY = "Mend it, or replace it with `pk login --force`."
+_REMEDY = "Fix it, or replace it with `pk login --force`."
 
 
 def server_url() -> str:
@@ -25,10 +25,10 @@ def server_url() -> str:
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_usable = False
-    # It is shown and kept in the history, so it must hold no password.
+    # The URL is printed and stored in the history, so it must not contain a password.
     if not is_usable or re.search(r"[\s?#@]", url):
         raise KitError(
-            "POPCORN_API_URL must look like https://host[:port][/path]. Mend or unset it."
+            "POPCORN_API_URL must look like https://host[:port][/path]. Fix or unset it."
         )
     return url.rstrip("/")
 
@@ -38,10 +38,10 @@ def account_path() -> Path:
 
 
 def saved_id() -> str | None:
-    settings = _settings()
-    if "cli_id" not in settings and "cli_id" in (str(key).lower() for key in settings):
+    config = _read_config()
+    if "cli_id" not in config and "cli_id" in (str(key).lower() for key in config):
         raise KitError(f"The key cli_id in {account_path()} must be in lower case. {_REMEDY}")
-    value = settings.get("cli_id")
+    value = config.get("cli_id")
     if value in (None, ""):
         return None
     if not (isinstance(value, str) and re.fullmatch(ID_PATTERN, value.strip())):
@@ -50,9 +50,9 @@ def saved_id() -> str | None:
 
 
 def save_id(cli_id: str) -> None:
-    """The file is private from its first byte, and where it can be replaced, always whole."""
+    """Save the id in a file that only the user can ever read, atomically where possible."""
     try:
-        others = _settings()
+        others = _read_config()
     except (KitError, OSError):
         others = {}
     text = yaml.safe_dump({**others, "cli_id": cli_id}, sort_keys=False)
@@ -71,7 +71,7 @@ def save_id(cli_id: str) -> None:
             path.write_text(text)
 
 
-def _settings() -> dict[str, Any]:
+def _read_config() -> dict[str, Any]:
     path = account_path()
     if not path.exists():
         return {}
@@ -80,7 +80,7 @@ def _settings() -> dict[str, Any]:
     saved = path.read_bytes()
     try:
         content = yaml.safe_load(saved)
-    except Exception:  # a tag can raise any kind, and the words would quote the id
+    except Exception:  # a YAML tag can raise anything, and the message could quote the id
         raise KitError(f"{path} is not valid YAML. {_REMEDY}") from None
     if not isinstance(content, dict | None):
         raise KitError(f"{path} must have the line `cli_id: ID`. {_REMEDY}")

@@ -1,4 +1,4 @@
-"""The server's routes. A read is tried a few times, and anything else once."""
+"""A client for the server's routes. Reads are retried; every other request is sent once."""
 
 import difflib
 import time
@@ -15,12 +15,14 @@ from popcorn_kit.leaderboard.failures import NoAnswerError, RefusedError, failur
 from popcorn_kit.leaderboard.replies import Board, Detail, Listed, Rank, Shape, parse
 from popcorn_kit.leaderboard.transport import Transport
 
-_PAGE = 100  # the most that the server lists at once
+_PAGE_SIZE = 100  # the server's largest page of submissions
 _MAX_EVENT_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
 class Upload:
+    """A file to submit, with the board, GPU and mode to run it in."""
+
     board: str
     gpu: str
     mode: str
@@ -38,19 +40,22 @@ class Upload:
 
 class Client:
     def __init__(self, transport: Transport) -> None:
-        self.transport, self.url, self.pace = transport, transport.url, transport.pace
+        self.transport = transport
+        self.url = transport.url
+        self.pace = transport.pace
 
     def as_user(self, cli_id: str | None) -> "Client":
         return Client(Transport(self.url, cli_id, self.pace))
 
     def begin_login(self, provider: str) -> str:
+        """Start a login with an OAuth provider, and return the new id that it will activate."""
         return self._get(replies.NewLogin, "/auth/init", provider=provider).state
 
     def boards(self) -> list[Board]:
         return self.as_user(None)._get(list[Board], "/leaderboards")
 
     def board(self, name: str) -> Board:
-        """In any letter case. A closed one only for those who have joined it."""
+        """The board with this name, in any letter case. A closed board must have been joined."""
         boards = self.boards()
         by_name = {each.name.lower(): each for each in boards} | {b.name: b for b in boards}
         board = by_name.get(name) or by_name.get(name.lower())
@@ -59,22 +64,23 @@ class Client:
             hint = f" Did you mean {' or '.join(close)}?" if close else ""
             raise KitError(f"The server has no board {name!r}.{hint} `pk boards` lists them.")
         if board.is_closed:
-            self._get(list[str], _path("gpus", board.name))
+            self._get(list[str], _path("gpus", board.name))  # raises if the user has no access
         return board
 
     def ranking(self, board: str, gpu: str) -> list[Rank]:
         """Each user's best entry, the fastest first."""
         return self._get(list[Rank], _path("submissions", board, gpu))
 
-    def submissions(self, board: str | None = None, limit: int = _PAGE) -> list[Listed]:
-        """The newest first."""
+    def submissions(self, board: str | None = None, limit: int = _PAGE_SIZE) -> list[Listed]:
+        """The user's submissions, newest first."""
         found: dict[int, Listed] = {}
-        for offset in range(0, limit, _PAGE):
-            size, before = min(limit - offset, _PAGE), len(found)
+        for offset in range(0, limit, _PAGE_SIZE):
+            size = min(limit - offset, _PAGE_SIZE)
+            count_before = len(found)
             query = {"leaderboard": board, "limit": size, "offset": offset or None}
             page = self._get(list[Listed], "/user/submissions", **query)
-            found |= {each.id: each for each in page}  # a new one shifts the pages
-            if len(page) < size or len(found) == before:
+            found |= {each.id: each for each in page}  # a new submission makes pages overlap
+            if len(page) < size or len(found) == count_before:
                 break
         return list(found.values())[:limit]
 
@@ -85,16 +91,20 @@ class Client:
         parse(replies.Done, self.transport.exchange("DELETE", f"/user/submissions/{number}"))
 
     def join(self, code: str) -> tuple[str, ...]:
+        """Redeem an invitation code, and return the names of the boards that it opens."""
         body = self.transport.exchange("POST", "/user/join", json={"code": code})
         return parse(replies.Done, body).leaderboards
 
     def enqueue(self, upload: Upload) -> replies.Accepted:
-        """The job goes on without the client."""
+        """Upload a job that keeps running after the client disconnects."""
         body = self.transport.exchange("POST", f"/submission{upload.path}", files=upload.files)
         return parse(replies.Accepted, body)
 
     def run(self, upload: Upload, seconds: float, on_status: Callable[[], None]) -> replies.Full:
-        """By the event route, which alone carries logs, and on which leaving cancels the job."""
+        """Upload by the event route and wait for the result.
+
+        Only this route returns logs. Disconnecting from it cancels the job.
+        """
         pieces = self.transport.pieces(
             "POST", upload.path, seconds, _MAX_EVENT_BYTES, files=upload.files
         )
@@ -104,10 +114,10 @@ class Client:
                 return parse(replies.ResultEvent, data).results[0]
             if name == "error":
                 error = parse(replies.ErrorEvent, data)
-                words = ": ".join(filter(None, (error.detail, error.raw_error)))
+                message = ": ".join(filter(None, (error.detail, error.raw_error)))
                 if error.status_code < 500:
-                    raise failure(error.status_code, words)
-                return replies.Full(False, {}, words)
+                    raise failure(error.status_code, message)
+                return replies.Full(False, {}, message)
             on_status()
         raise NoAnswerError("The server's reply ended before the result.")
 
@@ -125,16 +135,18 @@ class Client:
         try:
             return self.transport.exchange("GET", path, params=query)
         except RefusedError as error:
-            if error.status == 429:  # no quota applies to a read, so this is a passing throttle
+            if error.status == 429:  # no quota applies to a read, so this throttle is temporary
                 raise NoAnswerError(str(error)) from None
             raise
 
 
 def anonymous() -> Client:
+    """A client that sends no login."""
     return Client(Transport(server_url()))
 
 
 def connect(*, needs_login: bool = True) -> Client:
+    """A client with the saved login."""
     client, cli_id = anonymous(), saved_id()
     if needs_login and cli_id is None:
         raise KitError("You are not logged in. Run `pk login`.")

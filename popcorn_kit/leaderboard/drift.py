@@ -1,4 +1,4 @@
-"""A live board beside the kit's own problem for it."""
+"""Comparing a board on the server with the kit's own problem for it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from popcorn_kit.source.problem import Problem
 
 
 def as_problem(board: Board) -> Problem:
-    """Its cases and scoring only. Nothing can be run with it."""
+    """A Problem with only the board's cases and scoring. It has no files, so it cannot be run."""
     tests, benchmarks = (
         tuple(map(_spec, each)) for each in (board.task.tests, board.task.benchmarks)
     )
@@ -18,10 +18,11 @@ def as_problem(board: Board) -> Problem:
 
 
 def drift(problem: Problem, board: Board) -> list[str]:
-    """Each way in which the board's cases and scoring are not the problem's."""
+    """A description of each difference between the board's cases or scoring and the problem's."""
     if board.ranking_by is None:
         return []
-    live, found = as_problem(board), []
+    live = as_problem(board)
+    found = []
     sides = {
         "test": (problem.tests, live.tests),
         "benchmark": (problem.benchmarks, live.benchmarks),
@@ -37,7 +38,7 @@ def drift(problem: Problem, board: Board) -> list[str]:
 
 
 def _lacking(cases: Iterable[Spec], others: tuple[Spec, ...]) -> list[str]:
-    """As mappings, since the server's database reorders the keys."""
+    """The cases missing from `others`, compared as mappings since the server reorders keys."""
     return [format_spec(case) for case in cases if case not in others]
 
 

@@ -1,4 +1,4 @@
-"""Server-sent events."""
+"""Parsing server-sent events."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,10 +6,10 @@ from popcorn_kit.base.lines import whole_lines
 
 
 def events(pieces: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
-    """Each whole event's name and data. One that the connection cut short is left out."""
+    """Yield each event's name and data. An event that the connection cut short is dropped."""
     name, data = b"", []
-    for ended in whole_lines(pieces):
-        line = ended.removesuffix(b"\r")
+    for raw_line in whole_lines(pieces):
+        line = raw_line.removesuffix(b"\r")
         key, _, value = line.partition(b":")
         if key == b"event":
             name = value.strip()

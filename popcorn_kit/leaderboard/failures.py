@@ -1,11 +1,11 @@
-"""What the server means by an error. Its statuses mislead, so its words come first."""
+"""Translating the server's errors. Its HTTP statuses mislead, so the message is matched first."""
 
 import re
 from datetime import datetime, timedelta
 
 from popcorn_kit.errors import KitError
 
-# Row by row: the server's words, and the kit's.
+# Each row has a pattern for the server's message, and the message that the kit shows for it.
 _MEANINGS = (
     (r"Leaderboard `(.*)` does not exist", "There is no board {}. `pk boards` lists them."),
     (r"GPU type '(.*?)'.* for leaderboard '(.*?)'", "{1} does not run on {0}. See `pk boards`."),
@@ -27,8 +27,8 @@ _MEANINGS = (
     ),
 )
 _QUOTA = re.compile(r"\d+/(\d+) (\w+) submissions per hour\. Try again in (\d{1,6})s")
-_WRAPPING = re.compile(r"^failed to prepare submission request: (?:\d{3}: )?")
-_LONGEST = 2000
+_WRAPPER_PREFIX = re.compile(r"^failed to prepare submission request: (?:\d{3}: )?")
+_MAX_MESSAGE_CHARS = 2000
 
 
 class RefusedError(KitError):
@@ -40,7 +40,10 @@ class RefusedError(KitError):
 
 
 class NoAnswerError(KitError):
-    """No usable reply came. Unless it was never sent, the request may have been carried out."""
+    """No usable reply came.
+
+    If `was_sent`, the server may have carried out the request. If `may_pass`, a retry may succeed.
+    """
 
     def __init__(self, message: str, *, was_sent: bool = True, may_pass: bool = True) -> None:
         super().__init__(message)
@@ -48,36 +51,38 @@ class NoAnswerError(KitError):
 
 
 def failure(status: int, words: str) -> RefusedError | NoAnswerError:
-    words = _WRAPPING.sub("", words.strip()[:_LONGEST])
+    """The exception for an error reply with this HTTP status and message."""
+    words = _WRAPPER_PREFIX.sub("", words.strip()[:_MAX_MESSAGE_CHARS])
     if quota := _QUOTA.search(words):
-        return _spent(int(quota[1]), quota[2], int(quota[3]))
+        return _quota_error(int(quota[1]), quota[2], int(quota[3]))
     if meaning := meaning_of(words):
         return RefusedError(meaning, status)
-    said = f"HTTP {status}: {words}" if words else f"HTTP {status}"
+    summary = f"HTTP {status}: {words}" if words else f"HTTP {status}"
     if status >= 500 or status == 408:
-        # The server's own 500 comes again. A proxy's 502 to 504 may not.
-        return NoAnswerError(f"The server failed ({said}).", may_pass=status != 500)
+        # A 500 is the server's own and would recur. A proxy's 502 to 504 may be temporary.
+        return NoAnswerError(f"The server failed ({summary}).", may_pass=status != 500)
     if status < 400 or (status in (404, 405) and words in ("", "Not Found", "Method Not Allowed")):
-        message = f"The reply is not the leaderboard's ({said}). Check POPCORN_API_URL."
+        message = f"The reply is not the leaderboard's ({summary}). Check POPCORN_API_URL."
         return NoAnswerError(message, may_pass=False)
-    return RefusedError(f"The server refused it ({said}).", status)
+    return RefusedError(f"The server refused it ({summary}).", status)
 
 
 def meaning_of(words: str) -> str | None:
+    """The kit's message for a known server error, or None."""
     for pattern, meaning in _MEANINGS:
-        if match := re.search(pattern, words[:_LONGEST]):
+        if match := re.search(pattern, words[:_MAX_MESSAGE_CHARS]):
             return meaning.format(*match.groups())
     return None
 
 
-def _spent(quota: int, kind: str, seconds: int) -> RefusedError:
+def _quota_error(quota: int, kind: str, seconds: int) -> RefusedError:
     what = "ranked" if kind == "leaderboard" else "test, benchmark or profile"
     if quota == 0:
         return RefusedError(f"The board takes no {what} submissions at present.", 429)
-    then = datetime.now() + timedelta(seconds=seconds + 1)  # the server rounds down
+    retry_at = datetime.now() + timedelta(seconds=seconds + 1)  # the server rounds down
     wait = f"{seconds // 60} min {seconds % 60} s" if seconds >= 60 else f"{seconds} s"
     message = (
         f"Your quota of {what} submissions, {quota} an hour, is spent. "
-        f"Try again in {wait}, at {then:%H:%M:%S}."
+        f"Try again in {wait}, at {retry_at:%H:%M:%S}."
     )
     return RefusedError(message, 429, seconds)

@@ -1,4 +1,4 @@
-"""The cases in an evaluator's result log, whose values are all text."""
+"""Reading the cases from an evaluator's result log, in which every value is a string."""
 
 import re
 
@@ -7,7 +7,7 @@ from popcorn_kit.model.job import RemoteCase
 from popcorn_kit.model.stats import logged_us
 
 _KEY = re.compile(r"(test|benchmark)\.([0-9]{1,6})\.(\w+)")
-_KNOWN = ("check", "test-count", "benchmark-count")
+_SUMMARY_KEYS = ("check", "test-count", "benchmark-count")
 
 
 def cases_in(log: LogEntries) -> tuple[RemoteCase, ...]:
@@ -19,15 +19,19 @@ def cases_in(log: LogEntries) -> tuple[RemoteCase, ...]:
 
 
 def stray_lines(log: LogEntries) -> list[str]:
-    """The server splits every line at a colon, so an error's later lines become keys."""
-    strays = [pair for pair in log.items() if not (pair[0] in _KNOWN or _KEY.fullmatch(pair[0]))]
-    return [f"{key}: {value}" if value else key for key, value in strays]
+    """The log entries that belong to no case, rejoined into lines.
+
+    The server splits every line at a colon, so the later lines of a multi-line error become keys.
+    """
+    strays = [key for key in log if not (key in _SUMMARY_KEYS or _KEY.fullmatch(key))]
+    return [f"{key}: {log[key]}" if log[key] else key for key in strays]
 
 
-def _case(fields: LogEntries, has_passed: bool) -> RemoteCase:
+def _case(fields: LogEntries, run_passed: bool) -> RemoteCase:
     times = [logged_us(fields.get(name, "")) for name in ("mean", "err", "best", "worst")]
-    spec, message = fields.get("spec", ""), fields.get("error") or fields.get("message", "")
+    spec = fields.get("spec", "")
+    message = fields.get("error") or fields.get("message", "")
     if fields.get("status", "pass") != "pass":
         return RemoteCase(spec, "fail", message)
-    is_over = "status" in fields or "mean" in fields or has_passed
-    return RemoteCase(spec, "pass" if is_over else "unfinished", message, *times)
+    is_finished = "status" in fields or "mean" in fields or run_passed
+    return RemoteCase(spec, "pass" if is_finished else "unfinished", message, *times)

@@ -1,8 +1,8 @@
-"""The shapes of the server's replies.
+"""The schemas of the server's replies.
 
-Whatever is not named here is dropped on receipt. That is how a board's secret seed, which the
-server sends along, never gets into the kit. The server's version is unknown, so only what a
-verdict or a rank rests on can make a reply unusable.
+Fields that are not declared here are dropped on receipt, so a board's secret seed, which the server
+sends along, never gets into the kit. The server's version is unknown, so only the fields that a
+verdict or a rank depends on are validated strictly.
 """
 
 import functools
@@ -24,17 +24,17 @@ _FIRST, _LAST = (datetime(year, 1, 2, tzinfo=UTC) for year in (1970, 9999))
 
 
 def _in_utc(time: datetime) -> datetime:
-    """Kept from the calendar's ends, where a change of zone overflows."""
+    """The time in UTC, clamped to the years in which converting time zones cannot overflow."""
     return min(max(time.replace(tzinfo=time.tzinfo or UTC), _FIRST), _LAST).astimezone(UTC)
 
 
-def _unless_null(value: object, read: Callable[[object], object]) -> object:
+def _default_if_null(value: object, read: Callable[[object], object]) -> object:
     if value is None:
         raise PydanticUseDefault
     return read(value)
 
 
-def _if_readable(value: object, read: Callable[[object], object]) -> object:
+def _default_if_invalid(value: object, read: Callable[[object], object]) -> object:
     try:
         return read(value)
     except ValidationError:
@@ -45,9 +45,9 @@ def _as_text(value: object, read: Callable[[object], object]) -> object:
     return read(value if isinstance(value, str) else "" if value is None else str(value))
 
 
-# The field's default stands in for null; and for whatever cannot be read.
-Nullable = Annotated[Shape, WrapValidator(_unless_null)]
-Lenient = Annotated[Shape, WrapValidator(_if_readable)]
+# A Nullable field takes its default if it is null, and a Lenient one if it is invalid in any way.
+Nullable = Annotated[Shape, WrapValidator(_default_if_null)]
+Lenient = Annotated[Shape, WrapValidator(_default_if_invalid)]
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 Seconds = Annotated[float, Field(ge=0, lt=1e9)]
 LogEntries = dict[str, Annotated[str, WrapValidator(_as_text)]]
@@ -55,7 +55,7 @@ LogEntries = dict[str, Annotated[str, WrapValidator(_as_text)]]
 
 @dataclass(frozen=True)
 class Task:
-    """Read whole or not at all, since a problem that is pulled must be the board's."""
+    """A board's task.yml. It is parsed whole or not at all, so that `pk pull` copies it exactly."""
 
     lang: Nullable[str] = "py"
     files: Nullable[dict[str, str]] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Task:
     benchmark_timeout: Nullable[int] = 180
     ranked_timeout: Nullable[int] = 180
     ranking_by: Nullable[str] = "last"
-    seed: int | None = None  # the public run's
+    seed: int | None = None  # the seed of the public run
     multi_gpu: Nullable[bool] = False
 
 
@@ -81,7 +81,7 @@ class Board:
 
     @property
     def ranking_by(self) -> str | None:
-        """None if the server has not told how it scores."""
+        """The board's ranking rule, or None if the server sent no benchmarks."""
         return self.task.ranking_by if self.task.benchmarks else None
 
     @property
@@ -94,7 +94,7 @@ class Board:
 
     def gpu(self, name: str) -> str:
         """The board's spelling of a GPU's name."""
-        if not self.gpu_types:  # the server will tell if it is wrong
+        if not self.gpu_types:  # the server will refuse a wrong name
             return canonical_gpu(name) or name
         for gpu in self.gpu_types:
             if gpu.lower() == name.lower():
@@ -114,7 +114,7 @@ class Rank:
     user_name: Lenient[str | None] = None
 
     def is_by(self, user_id: int | str | None) -> bool:
-        """One route gives a user's id as a number, and another as text."""
+        """Whether this entry is the user's. One route gives ids as numbers, another as text."""
         return user_id is not None and str(user_id) == str(self.user_id)
 
 
@@ -126,6 +126,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Listed:
+    """One row in the list of the user's submissions."""
+
     id: int
     leaderboard_name: Lenient[str] = ""
     file_name: Lenient[str] = ""
@@ -152,6 +154,8 @@ class JobState:
 
 @dataclass(frozen=True)
 class Detail:
+    """One submission with its runs so far, as polling returns it."""
+
     done: StrictBool
     runs: Nullable[tuple[PolledRun, ...]] = ()
     job: JobState | None = None
@@ -173,12 +177,16 @@ class Numbered:
 
 @dataclass(frozen=True)
 class Accepted:
+    """The reply to an upload that was queued."""
+
     details: Numbered
     runner_queue: Lenient[Queue | None] = None
 
 
 @dataclass(frozen=True)
 class Process:
+    """The result of one compiler or evaluator process on the runner."""
+
     success: StrictBool
     passed: Nullable[StrictBool] = False
     exit_code: Lenient[int | None] = None
@@ -202,7 +210,9 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Full:
-    success: StrictBool  # of the runner, not of the submission
+    """A job's complete result with its logs, as the event route returns it."""
+
+    success: StrictBool  # whether the runner worked, not whether the submission passed
     runs: Nullable[dict[str, Evaluation]] = field(default_factory=dict)
     error: Lenient[str | None] = None
 
@@ -234,10 +244,11 @@ _adapter = functools.cache(TypeAdapter)
 
 
 def parse(shape: type[Shape], body: bytes) -> Shape:
+    """Validate a JSON reply as `shape`, or raise NoAnswerError."""
     try:
         return cast(Shape, _adapter(shape).validate_json(body))  # type: ignore[arg-type]
     except ValidationError as error:
-        # Its own message quotes the reply, which may hold a seed or an id.
+        # Pydantic's message quotes the reply, which may hold a seed or an id.
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))[:80]
         flaw = f"{place}: {first['type']}" if place else first["type"]

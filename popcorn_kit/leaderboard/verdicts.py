@@ -1,4 +1,7 @@
-"""From what the server tells to a verdict. A pass needs proof: the status `succeeded` is none."""
+"""Deriving a job's verdict from the server's replies.
+
+A pass requires every run to be present and passed. The status `succeeded` does not prove that.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,21 +18,21 @@ from popcorn_kit.leaderboard.replies import (
 )
 from popcorn_kit.model.job import Job, Phase
 
-_RANKED = ("test", "benchmark", "leaderboard")
-_BAD_ENDS = {
+_RANKED_PHASES = ("test", "benchmark", "leaderboard")
+_FAILED_STATUSES = {
     "failed": "The job failed",
     "timed_out": "The job ran past the server's limit of 30 minutes",
     "hacked": "kernelguard has marked it as hacked",
 }
-# `done` is set a moment before the last status, so it can come with any of these.
-_SOUND = {
+# The server sets `done` just before the final status, so a finished job can have any of these.
+_NORMAL_STATUSES = {
     None: "running",
     "initial": "accepted",
     "pending": "waiting for a runner",
     "running": "running",
     "succeeded": "ending",
 }
-_EXITS = {
+_EXIT_REASONS = {
     110: "met a CUDA error",
     111: "could not report its results",
     113: "could not read the board's cases",
@@ -39,21 +42,24 @@ _NO_RUN = "The runner failed or the job was cancelled, so there is no result. Su
 
 
 def from_detail(job: Job, detail: Detail) -> Job:
+    """The job updated from a polled reply, with its phases, verdict and score."""
     state = detail.job or JobState()
-    runs = sorted(detail.runs, key=_order)
+    runs = sorted(detail.runs, key=_run_order)
     phases = tuple(_phase(run.mode, run.passed, run.result, run.secret) for run in runs)
     gpu = job.gpu or next((run.runner for run in runs if run.runner), None)
     job = replace(job, gpu=gpu, phases=phases)
-    if not detail.done and state.status not in _BAD_ENDS:
-        return replace(job, verdict="pending", reason=_SOUND.get(state.status) or f"{state.status}")
-    # Only now: the first runs of a ranked job look like a whole test.
+    if not detail.done and state.status not in _FAILED_STATUSES:
+        return replace(
+            job, verdict="pending", reason=_NORMAL_STATUSES.get(state.status) or f"{state.status}"
+        )
+    # Infer the mode only once the job has ended: an unfinished ranked job looks like a test job.
     job = replace(job, mode=job.mode or _mode_of(phases))
-    if state.status not in _SOUND:
-        ending = _BAD_ENDS.get(state.status or "", f"The job ended as {state.status!r}")
-        told = meaning_of(state.error or "") or _sentence(ending, state.error)
-        seen = _failure_in(phases) if state.status == "failed" else None
-        return replace(job, verdict="fail", reason=seen or told)
-    job = _judged(job)
+    if state.status not in _NORMAL_STATUSES:
+        ending = _FAILED_STATUSES.get(state.status or "", f"The job ended as {state.status!r}")
+        server_reason = meaning_of(state.error or "") or _sentence(ending, state.error)
+        phase_reason = _first_failure(phases) if state.status == "failed" else None
+        return replace(job, verdict="fail", reason=phase_reason or server_reason)
+    job = _with_verdict(job)
     if job.verdict != "pass" or job.mode != "leaderboard":
         return job
     score = next(run.score for run in runs if run.mode == "leaderboard" and not run.secret)
@@ -65,25 +71,29 @@ def from_detail(job: Job, detail: Detail) -> Job:
 
 
 def from_events(job: Job, full: Full) -> Job:
+    """The job updated from the event route's result, with its phases and verdict."""
     if not full.success:
         reason = _sentence("The server could not run it", full.error)
         return replace(job, verdict="fail", reason=reason)
-    return _judged(replace(job, phases=tuple(_logged(*pair) for pair in full.runs.items())))
+    return _with_verdict(
+        replace(job, phases=tuple(_phase_with_logs(*pair) for pair in full.runs.items()))
+    )
 
 
-def _judged(job: Job) -> Job:
-    reason = _failure_in(job.phases) or _gap_in(job)
+def _with_verdict(job: Job) -> Job:
+    reason = _first_failure(job.phases) or _missing_run(job)
     return replace(job, verdict="fail" if reason else "pass", reason=reason or "")
 
 
-def _gap_in(job: Job) -> str | None:
+def _missing_run(job: Job) -> str | None:
+    """A message about the first run that the job's mode requires but that is missing, or None."""
     if not job.phases:
         return _NO_RUN
-    have = {(phase.name.partition(".")[0], phase.secret) for phase in job.phases}
+    present = {(phase.name.partition(".")[0], phase.secret) for phase in job.phases}
     is_ranked = job.mode == "leaderboard"
     for secret in (False, True) if is_ranked else (False,):
-        for name in _RANKED if is_ranked else (job.mode,):
-            if (name, secret) not in have:
+        for name in _RANKED_PHASES if is_ranked else (job.mode,):
+            if (name, secret) not in present:
                 which = f"{'secret' if secret else 'public'} {name}"
                 return (
                     f"The server has no {which} run of it, so it does not count. Submit it again."
@@ -91,7 +101,8 @@ def _gap_in(job: Job) -> str | None:
     return None
 
 
-def _failure_in(phases: Sequence[Phase]) -> str | None:
+def _first_failure(phases: Sequence[Phase]) -> str | None:
+    """A message about the first phase that failed, or None."""
     phase = next((each for each in phases if not each.passed), None)
     if phase is None:
         return None
@@ -105,11 +116,11 @@ def _failure_in(phases: Sequence[Phase]) -> str | None:
         return f"The {phase.name} run failed on {wrong} of {len(phase.cases)} cases."
     if phase.exit_code is not None:
         other = f"ended with exit code {phase.exit_code}" if phase.exit_code else "did not pass"
-        return f"The {phase.name} run {_EXITS.get(phase.exit_code, other)}."
+        return f"The {phase.name} run {_EXIT_REASONS.get(phase.exit_code, other)}."
     flags = "--mode test" if phase.name == "test" else "--mode benchmark --logs"
     return (
-        f"The {phase.name} run failed, crashed or timed out, and the server keeps the cause to "
-        f"itself. A submission with `{flags}` gets its logs."
+        f"The {phase.name} run failed, crashed or timed out, and the server does not say why. "
+        f"Submit with `{flags}` to get the logs."
     )
 
 
@@ -119,7 +130,7 @@ def _phase(name: str, passed: bool, log: LogEntries, secret: bool = False) -> Ph
     return Phase(name, passed, secret, cases, remarks=tuple(stray_lines(log)))
 
 
-def _logged(name: str, evaluation: Evaluation) -> Phase:
+def _phase_with_logs(name: str, evaluation: Evaluation) -> Phase:
     process = evaluation.run or evaluation.compilation
     if process is None:
         return Phase(name, False)
@@ -135,10 +146,10 @@ def _mode_of(phases: Sequence[Phase]) -> str | None:
     return next(iter(names), None)
 
 
-def _order(run: PolledRun) -> tuple[bool, int, int, str]:
-    stage = _RANKED.index(run.mode) if run.mode in _RANKED else len(_RANKED)
+def _run_order(run: PolledRun) -> tuple[bool, int, int, str]:
+    stage = _RANKED_PHASES.index(run.mode) if run.mode in _RANKED_PHASES else len(_RANKED_PHASES)
     return run.secret, stage, len(run.mode), run.mode
 
 
-def _sentence(opening: str, words: str | None) -> str:
-    return f"{opening}: {words.strip()[:4000]}" if words else f"{opening}."
+def _sentence(opening: str, detail: str | None) -> str:
+    return f"{opening}: {detail.strip()[:4000]}" if detail else f"{opening}."

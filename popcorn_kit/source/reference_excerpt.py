@@ -1,4 +1,4 @@
-"""The part of a problem's reference that computes the answer, as the text of a starter."""
+"""Extracting the code that computes the answer from a problem's reference, for use in a starter."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ from popcorn_kit.source.dependencies import local_name, reached
 from popcorn_kit.source.rules.content import BANNED_WORD
 
 _TREE_MAP = "from torch.utils._pytree import tree_map_only"
-# The server refuses the word even in a comment, and a starter can do without the reference's.
+# The server refuses the banned word even in a comment, so comments that contain it are dropped.
 _REFUSED_COMMENT = re.compile(
     rf"(?im)^[ \t]*#.*{BANNED_WORD}.*\n|  +# [^'\"\n]*{BANNED_WORD}[^'\"\n]*$"
 )
@@ -20,6 +20,8 @@ _REFUSED_COMMENT = re.compile(
 
 @dataclass(frozen=True)
 class Excerpt:
+    """The reference's entry point, with the definitions and imports that it needs."""
+
     import_lines: tuple[str, ...]
     body: str
     name: str  # ref_kernel, or KernelBench's Model
@@ -33,16 +35,19 @@ class Excerpt:
         return "\n".join(self.import_lines)
 
     def imports_with(self, *lines: str) -> str:
+        """The import block of a starter that also needs `lines`, without duplicates."""
         needed = [*lines] if self.is_model else [*lines, _TREE_MAP]
         first = [line for line in self.import_lines if "__future__" in line]
         return "\n".join(dict.fromkeys([*first, *needed, *self.import_lines]))
 
     @property
     def as_entry(self) -> str:
+        """The body, with the reference renamed to be the submission's entry point."""
         return self._renamed("ModelNew" if self.is_model else "custom_kernel")
 
     @property
     def as_helper(self) -> str:
+        """The body, named so that the starter's own entry point can call it."""
         return self.body if self.is_model else self._renamed("in_pytorch")
 
     def _renamed(self, name: str) -> str:
@@ -50,32 +55,34 @@ class Excerpt:
 
 
 def excerpt(path: Path, name: str) -> Excerpt | None:
-    """The definition of `name` with all that it uses. None if the file has none."""
+    """The definition of `name` and all that it uses, or None if the file does not define it."""
     try:
         text = decode_source(path.read_bytes())
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(text).body
     except (SyntaxError, ValueError) as error:
-        raise KitError(f"{path} is not valid Python: {error}. Mend it first.") from None
+        raise KitError(f"{path} is not valid Python: {error}. Fix it first.") from None
     kept, needed = reached(statements, name)
     if not kept:
         return None
-    lines, imports, body = text.split("\n"), [], ""
-    was_simple = False
+    lines = text.split("\n")
+    imports, body = [], ""
+    was_assignment = False
     for statement in statements:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             imports += _import_line(statement, needed)
         elif statement in kept:
             decorators = getattr(statement, "decorator_list", [])
             first = min(each.lineno for each in (statement, *decorators))
-            is_simple = isinstance(statement, ast.Assign | ast.AnnAssign)
-            body += "\n" if is_simple and was_simple else "\n\n\n"
+            is_assignment = isinstance(statement, ast.Assign | ast.AnnAssign)
+            body += "\n" if is_assignment and was_assignment else "\n\n\n"
             body += "\n".join(line.rstrip() for line in lines[first - 1 : statement.end_lineno])
-            was_simple = is_simple
+            was_assignment = is_assignment
     return Excerpt(tuple(imports), _REFUSED_COMMENT.sub("", body).strip(), name)
 
 
 def _import_line(statement: ast.Import | ast.ImportFrom, needed: set[str]) -> list[str]:
+    """The import reduced to the needed names, as a list of one line or none."""
     is_future = getattr(statement, "module", None) == "__future__"
     statement.names = [
         alias for alias in statement.names if is_future or local_name(alias) in {"*", *needed}

@@ -16,7 +16,10 @@ _TORCH = re.compile(r"#\s*include\s*[<\"](?:torch|ATen|c10|pybind11)/")
 
 
 def for_tensara(submission: Submission) -> tuple[Submission, str]:
-    """The file as the kit checks it, with its lines where the user has them, and as it is sent."""
+    """The Tensara submission to check, and the text to upload.
+
+    The submission keeps the user's line numbers. The text has the local headers inlined.
+    """
     problem = submission.problem
     if "tensara" not in problem.adapters:
         raise KitError(f"{problem.name} is no Tensara problem. --format tensara is for conv1d.")
@@ -28,30 +31,34 @@ def for_tensara(submission: Submission) -> tuple[Submission, str]:
         )
     path = files[0]
     source = submission.sources[path]
-    whole, _ = with_headers(source, path)
-    if _TORCH.search(without_comments(whole)):
+    expanded, _ = with_headers(source, path)
+    if _TORCH.search(without_comments(expanded)):
         raise KitError(f"{path} uses torch's headers, which Tensara lacks. Pass raw pointers.")
     if site_of(path, source) != "tensara":
         entry = problem.adapters["tensara"].with_suffix(".cu").read_text("utf-8-sig")
-        source = f"{source.rstrip()}\n\n{entry.replace('LAUNCHER', _launcher(whole, entry, path))}"
-    made = submission_of(path, source.encode(), problem)
-    if BASE in whole:
-        made = made.with_edits(Template(made.sources).base())
-    text, _ = with_headers(made.source, path, made.bundle.inlined)
-    return replace(made, upload_suffix=".cu"), text
+        entry = entry.replace("LAUNCHER", _launcher(expanded, entry, path))
+        source = f"{source.rstrip()}\n\n{entry}"
+    converted = submission_of(path, source.encode(), problem)
+    if BASE in expanded:
+        converted = converted.with_edits(Template(converted.sources).base())
+    text, _ = with_headers(converted.source, path, converted.bundle.inlined)
+    return replace(converted, upload_suffix=".cu"), text
 
 
 def _launcher(code: str, entry: str, path: Path) -> str:
-    """The last host function that takes what `solution` does. A check shows whether it fits."""
+    """The name of the last host function whose parameters match those of `solution`.
+
+    Only their count and which are pointers are compared. Checking the file exposes a wrong guess.
+    """
 
     def pointers(parameters: list[str]) -> list[bool]:
         return ["*" in each for each in parameters]
 
     ((_, wanted),) = host_functions(entry)
-    fitting = [name for name, given in host_functions(code) if pointers(given) == pointers(wanted)]
-    if not fitting:
+    matching = [name for name, given in host_functions(code) if pointers(given) == pointers(wanted)]
+    if not matching:
         raise KitError(
             f"{path} has no host function that takes ({', '.join(wanted)}). "
             "Add one that launches the kernel."
         )
-    return fitting[-1]
+    return matching[-1]

@@ -1,4 +1,4 @@
-"""Knobs in a submission's comments, the space that they span, and the sources of each variant."""
+"""Tuning knobs declared in comments, their search space, and the source of each variant."""
 
 from popcorn_kit.source.knobs.space import Point, Space
 from popcorn_kit.source.knobs.template import Template

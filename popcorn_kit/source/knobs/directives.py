@@ -17,7 +17,7 @@ FORMS = {
     "REQUIRE": "%REQUIRE% expression",
 }
 _OPENING = re.compile(r"(?s)([/#*]+)\s*(%{0,2} ?([A-Za-z]+) ?%{0,2})(.*)")
-_BURIED = re.compile(r"\w.*%(?:(?:RANGE|CHOICE)%\s+\w+\s+\w+\s+[-\w.]+[:,]|REQUIRE%.*[<>=])")
+_MID_COMMENT = re.compile(r"\w.*%(?:(?:RANGE|CHOICE)%\s+\w+\s+\w+\s+[-\w.]+[:,]|REQUIRE%.*[<>=])")
 _INTEGER = r"[+-]?[0-9]{1,15}"
 _CHOICE = re.compile(r"""(["']?)([\w.:+-]{1,64})\1""", re.ASCII)
 
@@ -25,34 +25,39 @@ _CHOICE = re.compile(r"""(["']?)([\w.:+-]{1,64})\1""", re.ASCII)
 @dataclass(frozen=True)
 class KnobDirective:
     kind: str
-    words: str
+    words: str  # the text after %KIND%
     comment: Passage
 
 
 def directives(comments: Iterable[Passage]) -> Iterator[KnobDirective]:
-    """What only looks like one is refused: ignoring it would silently shrink the search."""
+    """The directives in the comments.
+
+    A near miss raises an error, because ignoring it would silently shrink the search.
+    """
     for comment in comments:
         if "%" not in comment.text:
             continue
-        # In a string that Python formats with %, every sign is doubled.
+        # In a string that Python formats with %, every percent sign is doubled.
         is_doubled = comment.file.tree and re.match(r"//+\s*%%", comment.text)
         opening = _OPENING.match(comment.text.replace("%%", "%") if is_doubled else comment.text)
-        if opening and (kind := _meant(opening[2], opening[3].upper())):
+        if opening and (kind := _intended_kind(opening[2], opening[3].upper())):
             if opening[2].strip().upper() != f"%{kind}%" or "*" in opening[1]:
                 raise comment.refusal(f"Write this as `{FORMS[kind]}`, in a // or # comment.")
             yield KnobDirective(kind, opening[4].strip(), comment)
-        elif "\n" not in comment.text and _BURIED.search(comment.text[:400]):
+        elif "\n" not in comment.text and _MID_COMMENT.search(comment.text[:400]):
             raise comment.refusal("A directive must open its comment. Give it a line of its own.")
 
 
-def _meant(marked: str, word: str) -> str | None:
+def _intended_kind(marked: str, word: str) -> str | None:
+    """The directive that `marked` spells or misspells, or None if it is ordinary text."""
     if "%" not in marked or not (marked.count("%") >= 2 or word in marked):
         return None
-    return next(iter(get_close_matches(word, FORMS, n=1, cutoff=0.8)), None)
+    close = get_close_matches(word, FORMS, n=1, cutoff=0.8)
+    return close[0] if close else None
 
 
 def declared_knobs(found: Iterable[KnobDirective]) -> dict[Knob, Passage]:
-    """Each with the comment that declares it."""
+    """The knobs that the directives declare, each mapped to its comment."""
     knobs: dict[Knob, Passage] = {}
     for directive in found:
         if directive.kind == "REQUIRE":
@@ -68,6 +73,7 @@ def declared_knobs(found: Iterable[KnobDirective]) -> dict[Knob, Passage]:
 
 
 def as_value(text: str) -> Value:
+    """An int if converting it back gives the same text, or else the text unchanged."""
     is_plain = re.fullmatch(_INTEGER, text) and str(int(text)) == text
     return int(text) if is_plain else text
 
@@ -113,7 +119,7 @@ def _choices(text: str, comment: Passage) -> tuple[Value, ...]:
         values.append(as_value(choice[2]))
     value, count = Counter(values).most_common(1)[0]
     if count > 1:
-        raise comment.refusal(f"The choice {value} comes {count} times. Keep one.")
-    # In order, so that neighbours in the list are neighbours in value.
+        raise comment.refusal(f"The choice {value} appears {count} times. Keep one.")
+    # Numbers are sorted, so that neighbours in the list are neighbours in value.
     is_numeric = None not in map(number, values)
     return tuple(sorted(values, key=lambda each: number(each) or 0) if is_numeric else values)

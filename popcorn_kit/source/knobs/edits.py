@@ -9,24 +9,26 @@ from pathlib import Path
 @dataclass(frozen=True, order=True)
 class Edit:
     path: Path
-    start: int  # in the text as Python reads it
+    start: int  # an offset into the text with LF line endings and no BOM
     end: int
     text: str
 
 
 def edited(path: Path, saved: str, edits: Iterable[Edit]) -> str:
-    """`saved` may have a BOM and any line ends."""
-    newline = next(iter(re.findall(r"\r\n?|\n", saved)), "\n")
-    unread = [match.start() for match in re.finditer(r"\A\ufeff|(?<=\r)\n", saved)]
+    """`saved` with the edits for `path` applied. Its BOM and its line endings are preserved."""
+    first_ending = re.search(r"\r\n?|\n", saved)
+    newline = first_ending[0] if first_ending else "\n"
+    # An edit's offsets count neither the BOM nor the second character of a CRLF.
+    uncounted = [match.start() for match in re.finditer(r"\A\ufeff|(?<=\r)\n", saved)]
 
-    def in_saved(offset: int) -> int:
-        for position in unread:
+    def saved_offset(offset: int) -> int:
+        for position in uncounted:
             if position > offset:
                 break
             offset += 1
         return offset
 
     for edit in sorted((edit for edit in edits if edit.path == path), reverse=True):
-        start, end = in_saved(edit.start), in_saved(edit.end)
+        start, end = saved_offset(edit.start), saved_offset(edit.end)
         saved = saved[:start] + edit.text.replace("\n", newline) + saved[end:]
     return saved

@@ -1,4 +1,4 @@
-"""Finding the comments of a source file, and the C++ in it: all of it, or its strings."""
+"""Finding a file's comments and its C++ code: the whole of a C++ file, or a .py file's strings."""
 
 import ast
 import io
@@ -14,15 +14,17 @@ from pathlib import Path
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, comments
 from popcorn_kit.errors import KitError
 
-_OPENING = re.compile(r"""([a-zA-Z]*)("{3}|'{3}|"|')""")
+_STRING_OPENING = re.compile(r"""([a-zA-Z]*)("{3}|'{3}|"|')""")
 
 
 @dataclass(frozen=True)
 class Passage:
+    """A span of a source file's text."""
+
     file: "SourceFile"
     start: int
     text: str
-    takes_lines: bool = False  # whether new lines may be put in front of it
+    takes_lines: bool = False  # whether new lines such as a #define may be inserted at its start
 
     @property
     def place(self) -> str:
@@ -36,6 +38,7 @@ class Passage:
         return self.file.text[max(0, self.start - length) : self.start]
 
     def refusal(self, message: str) -> KitError:
+        """An error whose message starts with this passage's file and line."""
         return KitError(f"{self.place}: {message}")
 
 
@@ -46,15 +49,15 @@ class SourceFile:
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        """None unless it is Python."""
-        # A .py file that the submission reads may be only a template of Python.
+        """The syntax tree, or None if the file is not valid Python."""
+        # A .py file that the submission reads may be a template that does not parse.
         with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
             return ast.parse(self.text) if self.path.suffix.lower() == ".py" else None
         return None
 
     @cached_property
     def code(self) -> list[Passage]:
-        """Whatever may be C++, or a compiler's flag."""
+        """The passages that may hold C++ code or a compiler flag."""
         if self.tree:
             return list(self._strings(self.tree))
         return [Passage(self, 0, self.text, self.path.suffix.lower() in SOURCE_SUFFIXES)]
@@ -87,18 +90,22 @@ class SourceFile:
         return self._line_starts[line - 1] + column
 
     def _strings(self, tree: ast.Module) -> Iterator[Passage]:
+        """The contents of every string literal except docstrings and other bare strings."""
         statements = (node.value for node in ast.walk(tree) if isinstance(node, ast.Expr))
-        prose = {self.passage_of(each).start for each in statements if type(each) is ast.Constant}
+        docstrings = {
+            self.passage_of(each).start for each in statements if type(each) is ast.Constant
+        }
         for start, end in self._literals():
-            opening = _OPENING.match(self.text, start)
-            if opening and start not in prose:
+            opening = _STRING_OPENING.match(self.text, start)
+            if opening and start not in docstrings:
                 text = self.text[opening.end() : end - len(opening[2])]
-                if "r" not in opening[1].lower():  # a line may end in an escape; offsets must stay
+                if "r" not in opening[1].lower():
+                    # A \n escape ends a C++ line too. The added space keeps the offsets valid.
                     text = re.sub(r"\\[\\n]", lambda m: m[0].replace("\\n", " \n"), text)
                 yield Passage(self, opening.end(), text, takes_lines=len(opening[2]) == 3)
 
     def _literals(self) -> Iterator[tuple[int, int]]:
-        """From Python 3.12 on, an f-string is many tokens."""
+        """The span of each outermost string literal. Python 3.12+ splits f-strings into tokens."""
         open_starts: list[int] = []
         for token in self._tokens:
             kind = tokenize.tok_name[token.type]

@@ -1,4 +1,4 @@
-"""%REQUIRE% expressions: arithmetic and logic over the knobs, in Python's spelling or in C's."""
+"""%REQUIRE% expressions: arithmetic and logic over the knobs, in Python or C syntax."""
 
 import ast
 import operator
@@ -12,8 +12,8 @@ from popcorn_kit.source.knobs.directives import KnobDirective
 
 MAX_LENGTH = 1000
 _Term = Callable[[Mapping[str, Value]], Any]
-_TRUTHS = {"true": 1, "false": 0, "True": 1, "False": 0}
-# C's ! binds as tightly as Python's ~, which stands in for it.
+_BOOLEANS = {"true": 1, "false": 0, "True": 1, "False": 0}
+# C's ! becomes ~, which has the same precedence. Python's `not` binds more loosely.
 _C_WORDS = {"&&": " and ", "||": " or ", "!": "~"}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
@@ -36,7 +36,7 @@ def _c_division(left: Any, right: Any) -> Any:
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
-    ast.Mult: lambda left, right: +left * +right,  # the signs keep a name from being repeated
+    ast.Mult: lambda left, right: +left * +right,  # unary + rejects a string, which * would repeat
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: lambda left, right: +left % right,
@@ -66,9 +66,11 @@ _C_OPERATORS = _OPERATORS | {
 
 
 class Requirement:
+    """One %REQUIRE% condition, compiled to a function of the knobs' settings."""
+
     def __init__(self, directive: KnobDirective, knobs: Sequence[Knob]) -> None:
         self.text, self._refusal = directive.words, directive.comment.refusal
-        self.names: set[str] = set()  # of the knobs that it uses
+        self.names: set[str] = set()  # the knobs that the expression uses
         self._knobs = {word: knob.name for knob in knobs for word in (knob.name, knob.label)}
         self._choices = {value for knob in knobs for value in knob.choices}
         self._operators = _C_OPERATORS if directive.comment.text[0] == "/" else _OPERATORS
@@ -79,7 +81,7 @@ class Requirement:
             if "~" in self.text:
                 raise SyntaxError
             with warnings.catch_warnings(action="ignore"):
-                self._holds = self._term(ast.parse(python.strip(), mode="eval").body)
+                self._holds = self._compile(ast.parse(python.strip(), mode="eval").body)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refusal(
                 f"Cannot read {self.text[:80]!r}. Write a condition such as `THREADS * ITEMS <= "
@@ -94,40 +96,42 @@ class Requirement:
             return False
         except (TypeError, ValueError, OverflowError) as error:
             given = ", ".join(f"{name} = {settings[name]}" for name in sorted(self.names))
-            raise self._refusal(f"This fails for {given}: {error}. Mend it.") from None
+            raise self._refusal(f"This fails for {given}: {error}. Fix it.") from None
 
-    def _term(self, node: ast.expr) -> _Term:
+    def _compile(self, node: ast.expr) -> _Term:
         match node:
             case ast.Constant(str(word)) if word not in map(str, self._choices):
-                raise self._refusal(f"{word[:80]!r} is no knob's choice. Mend its spelling.")
+                raise self._refusal(f"{word[:80]!r} is no knob's choice. Fix its spelling.")
             case ast.Constant(int() | float() | str() as constant):
                 return lambda settings: _operand(constant)
             case ast.Name() | ast.Attribute():
-                return self._word(ast.unparse(node))
+                return self._compile_name(ast.unparse(node))
             case ast.Tuple(items) | ast.List(items) | ast.Set(items):
-                return self._applied(lambda *values: values, *items)
+                return self._compile_call(lambda *values: values, *items)
             case ast.UnaryOp(op, operand):
-                return self._applied(self._operators[type(op)], operand)
+                return self._compile_call(self._operators[type(op)], operand)
             case ast.BinOp(left, op, right) if type(op) in self._operators:
-                return self._applied(self._operators[type(op)], left, right)
+                return self._compile_call(self._operators[type(op)], left, right)
             case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
-                return self._applied(_FUNCTIONS[name], *arguments)
+                return self._compile_call(_FUNCTIONS[name], *arguments)
             case ast.BoolOp(op, operands):
-                return _joined(all if isinstance(op, ast.And) else any, map(self._term, operands))
+                return _combine(
+                    all if isinstance(op, ast.And) else any, map(self._compile, operands)
+                )
             case ast.Compare(left, ops, rest) if all(type(op) in self._operators for op in ops):
-                links = zip(ops, [left, *rest], rest, strict=False)
-                tests = (self._applied(self._operators[type(op)], a, b) for op, a, b in links)
-                return _joined(all, tests)
+                pairs = zip(ops, [left, *rest], rest, strict=False)
+                tests = (self._compile_call(self._operators[type(op)], a, b) for op, a, b in pairs)
+                return _combine(all, tests)
             case ast.IfExp(test, body, orelse):
-                condition, yes, no = map(self._term, (test, body, orelse))
+                condition, yes, no = map(self._compile, (test, body, orelse))
                 return lambda settings: (yes if condition(settings) else no)(settings)
         raise SyntaxError
 
-    def _applied(self, function: Callable[..., Any], *nodes: ast.expr) -> _Term:
-        terms = list(map(self._term, nodes))
+    def _compile_call(self, function: Callable[..., Any], *nodes: ast.expr) -> _Term:
+        terms = list(map(self._compile, nodes))
         return lambda settings: function(*[term(settings) for term in terms])
 
-    def _word(self, word: str) -> _Term:
+    def _compile_name(self, word: str) -> _Term:
         if name := self._knobs.get(word):
             if word in self._choices:
                 raise self._refusal(
@@ -135,18 +139,20 @@ class Requirement:
                 )
             self.names.add(name)
             return lambda settings: _operand(settings[name])
-        if word in self._choices or word in _TRUTHS:
+        if word in self._choices or word in _BOOLEANS:
             return lambda settings: _operand(word)
         known = ", ".join(dict.fromkeys(self._knobs.values()))
         raise self._refusal(f"{word} is neither a knob nor one of its choices. The knobs: {known}.")
 
 
-def _joined(join: Callable[[Any], bool], parts: Any) -> _Term:
+def _combine(join: Callable[[Any], bool], parts: Any) -> _Term:
     terms = list(parts)
     return lambda settings: join(term(settings) for term in terms)
 
 
 def _operand(value: Value | float) -> Value | float:
+    """The value as a number if it spells one or a boolean, or else unchanged."""
     if not isinstance(value, str):
         return value
-    return _TRUTHS.get(value, value) if (amount := number(value)) is None else amount
+    amount = number(value)
+    return _BOOLEANS.get(value, value) if amount is None else amount

@@ -1,4 +1,4 @@
-"""The combinations of the knobs' values. However many there are, they are never listed."""
+"""The search space: all combinations of the knobs' values, which are never held in a list."""
 
 import math
 import random
@@ -13,7 +13,8 @@ from popcorn_kit.source.knobs.requirements import Requirement
 
 Point: TypeAlias = tuple[int, ...]  # for each knob, the position of its value
 
-_COUNTED, _SAMPLED = 200_000, 50_000
+_MAX_EXACT_COUNT = 200_000
+_SAMPLE_SIZE = 50_000
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,25 @@ class Space:
 
     @cached_property
     def count(self) -> int:
-        """Of those that meet the requirements. It is estimated if they tie too many together."""
-        free = self.combinations // self._tied.combinations
+        """How many combinations meet the requirements; an estimate unless `is_count_exact`."""
+        subspace = self._constrained
+        free = self.combinations // subspace.combinations
         if self.is_count_exact:
-            return free * sum(map(self._tied.allows, product(*map(range, self._tied.sizes))))
-        allowed = sum(map(self._tied.allows, islice(self._tied.shuffled(seed=0), _SAMPLED)))
-        return self.combinations * max(allowed, 1) // _SAMPLED
+            return free * sum(map(subspace.allows, product(*map(range, subspace.sizes))))
+        allowed = sum(map(subspace.allows, islice(subspace.shuffled(seed=0), _SAMPLE_SIZE)))
+        return self.combinations * max(allowed, 1) // _SAMPLE_SIZE
 
     @property
     def is_count_exact(self) -> bool:
-        return self._tied.combinations <= _COUNTED
+        return self._constrained.combinations <= _MAX_EXACT_COUNT
 
     def settings(self, point: Point) -> Settings:
         return {knob.name: knob.values[at] for knob, at in zip(self.knobs, point, strict=True)}
 
     def point(self, settings: Settings) -> Point | None:
-        """None for settings that lie outside."""
+        """The point with these settings, or None if they lie outside the space."""
         if any(knob.span and isinstance(settings.get(knob.name), str) for knob in self.knobs):
-            return None  # a range would look through all its values for it
+            return None  # range.index would scan the whole range for a string
         try:
             point = tuple(knob.values.index(settings[knob.name]) for knob in self.knobs)
         except (KeyError, ValueError):
@@ -60,12 +62,12 @@ class Space:
         return all(requirement.holds(settings) for requirement in self.requirements)
 
     def shuffled(self, seed: int) -> Iterator[Point]:
-        """Every combination once, allowed or not."""
-        draw, total = random.Random(seed), self.combinations
+        """Every combination once, allowed or not, in pseudo-random order."""
+        rng, total = random.Random(seed), self.combinations
         bits = max(total.bit_length(), 8)
-        keys = [(draw.getrandbits(bits) | 1, draw.getrandbits(bits)) for _ in range(3)]
+        keys = [(rng.getrandbits(bits) | 1, rng.getrandbits(bits)) for _ in range(3)]
         for index in range(1 << bits):
-            # Each step can be undone, so this permutes the numbers of that many bits.
+            # Each step is invertible, so together they permute the integers below 2**bits.
             for factor, offset in keys:
                 index = (index * factor + offset) % (1 << bits)
                 index ^= index >> bits // 2
@@ -73,7 +75,7 @@ class Space:
                 yield self._point_at(index)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
-        """One step in one knob. From an algorithm, every other one is a step."""
+        """The points one step away in one knob. In a categorical knob, any change is one step."""
         for axis, (knob, at) in enumerate(zip(self.knobs, point, strict=True)):
             size = self.sizes[axis]
             for other in range(size) if knob.is_categorical else (at - 1, at + 1):
@@ -88,6 +90,7 @@ class Space:
         return tuple(point)
 
     @cached_property
-    def _tied(self) -> "Space":
+    def _constrained(self) -> "Space":
+        """The subspace of the knobs that appear in a requirement."""
         names = {name for requirement in self.requirements for name in requirement.names}
         return Space(tuple(knob for knob in self.knobs if knob.name in names), self.requirements)

@@ -1,4 +1,4 @@
-"""Problems: the kit's own, upstream's folders and KernelBench's files."""
+"""Loading problems: the built-in ones, upstream's folders and KernelBench's files."""
 
 from popcorn_kit.source.problem.definition import Evaluator, Problem
 from popcorn_kit.source.problem.folders import MODULES, built_in_problems, load_problem

@@ -12,7 +12,7 @@ import yaml
 from popcorn_kit.errors import KitError
 
 MAX_YAML_BYTES = 1_000_000
-_LEVELS = 3  # of folders above a problem's, in which its set may lie
+_LEVELS = 3  # how many parent folders are searched for a problem's set
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,23 @@ class BoardListing:
 
 
 def board_of(folder: Path) -> BoardListing | None:
+    """The board that a problem set in a parent folder gives this problem, if any."""
     for parent in folder.parents[:_LEVELS]:
         for listing in sorted(parent.glob("*.yaml")):
-            for directory, board in _listed(listing, folder.name):
+            for directory, board in _boards_in(listing, folder.name):
                 if os.path.normpath(parent / directory) == str(folder):
                     return board
     return None
 
 
-def _listed(listing: Path, name: str) -> Iterator[tuple[str, BoardListing]]:
-    """A file that does not mention the folder is someone else's, whatever it holds."""
+def _boards_in(listing: Path, name: str) -> Iterator[tuple[str, BoardListing]]:
+    """Each directory and board in a problem set.
+
+    A YAML file that does not mention the folder `name` is not parsed, since it may be unrelated.
+    """
     if not (listing.is_file() and os.access(listing, os.R_OK)):
         return
-    raw = _head(listing)
+    raw = _read_capped(listing)
     if not (b"problems:" in raw and b"directory" in raw and os.fsencode(name) in raw):
         return
     entries = read_yaml(listing).get("problems")
@@ -47,16 +51,16 @@ def _listed(listing: Path, name: str) -> Iterator[tuple[str, BoardListing]]:
 
 
 def words(value: object) -> tuple[str, ...]:
-    """A list, of which YAML's writers often give a single member bare."""
+    """A YAML list as strings. A bare value counts as a list of one."""
     return tuple(map(str, value if isinstance(value, list) else filter(None, [value])))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    raw = _head(path)
+    raw = _read_capped(path)
     if len(raw) > MAX_YAML_BYTES:
         raise KitError(f"{path} has more than {MAX_YAML_BYTES:,} bytes. Make it smaller.")
     try:
-        content = _parsed(raw)
+        content = _parse_yaml(raw)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = str(error).replace('"<byte string>", ', "")
         raise KitError(f"{path} is not valid YAML: {reason}") from None
@@ -65,11 +69,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def _head(path: Path) -> bytes:
+def _read_capped(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(MAX_YAML_BYTES + 1)
 
 
-@lru_cache(64)  # a set is asked about each of its folders
-def _parsed(raw: bytes) -> object:
+@lru_cache(64)  # a problem set is read once for each of its folders
+def _parse_yaml(raw: bytes) -> object:
     return yaml.safe_load(raw)

@@ -15,11 +15,11 @@ SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwis
 
 @dataclass(frozen=True)
 class Evaluator:
-    """A folder's own program, which gives the official verdict and the score."""
+    """A problem folder's eval.py, which gives the official verdict and the score."""
 
     main: str
     timeouts: dict[str, float]  # by phase
-    slot: str = "submission.py"  # the name under which it expects the submission
+    slot: str = "submission.py"  # the file name under which it expects the submission
     seed: int | None = None
     world_size: int = 0  # the GPUs that a multi-GPU problem needs
     calls_custom_kernel: bool = True
@@ -27,9 +27,9 @@ class Evaluator:
 
 @dataclass
 class Learned:
-    """What only running the problem's code can tell. The workers of one command share it."""
+    """Facts found by running the problem's code, cached for all the workers of one command."""
 
-    cases: dict[str, CaseInfo] = field(default_factory=dict)  # by device, and spec without seed
+    cases: dict[str, CaseInfo] = field(default_factory=dict)  # by device and seedless spec
     reference_passes: bool = False
     knows_if_callable: bool = False
     why_not_callable: Finding | None = None
@@ -37,11 +37,13 @@ class Learned:
 
 @dataclass(frozen=True)
 class Problem:
+    """A problem's files, cases and scoring rule."""
+
     name: str
     board: str | None
     gpus: tuple[str, ...]
     description: str
-    files: dict[str, Path]  # what is staged beside the submission, by its staged name
+    files: dict[str, Path]  # the files copied beside the submission, by their names there
     tests: tuple[Spec, ...]
     benchmarks: tuple[Spec, ...]
     ranking_by: str
@@ -49,12 +51,13 @@ class Problem:
     has_contract: bool = True  # whether it states its tolerance, legal inputs and edge cases
     evaluator: Evaluator | None = None
     location: Path | None = None
-    revision: str = ""  # of its code, where that holds the sizes
+    revision: str = ""  # a hash of its code, if the sizes are in the code and not in the cases
     adapters: dict[str, Path] = field(default_factory=dict)  # by the other site's name
     learned: Learned = field(default_factory=Learned, compare=False, repr=False)
 
     @property
     def header_name(self) -> str:
+        """The name to write after `#!POPCORN leaderboard`."""
         return self.board or as_header_name(self.name)
 
     @property
@@ -63,11 +66,10 @@ class Problem:
 
     @property
     def scoring(self) -> str:
-        """Scores can be ranked together only if this is the same."""
+        """The ranking rule and the scored cases as text. Comparable scores have the same text."""
         cases = " | ".join(format_spec(dict(sorted(spec.items()))) for spec in self.scored)
-        return f"{self.ranking_by} of {cases}" + f" in revision {self.revision}" * bool(
-            self.revision
-        )
+        revision = f" in revision {self.revision}" if self.revision else ""
+        return f"{self.ranking_by} of {cases}{revision}"
 
     @property
     def unscored(self) -> tuple[Spec, ...]:
@@ -80,7 +82,7 @@ class Problem:
 
     @property
     def keys(self) -> list[str]:
-        """Of all its cases. Some may leave a key out."""
+        """Every key that appears in a case. A single case may lack some."""
         return list(dict.fromkeys(key for case in (*self.tests, *self.benchmarks) for key in case))
 
     @property
@@ -96,11 +98,12 @@ class Problem:
         return DEFAULT_GPU if DEFAULT_GPU in self.gpus else self.gpus[0]
 
     def answers_to(self, name: str) -> bool:
+        """Whether `name` is this problem's name or its board's, in any letter case."""
         return name.lower() in (self.name.lower(), self.header_name.lower())
 
     def gpu(self, name: str) -> str:
         """The board's spelling of a GPU's name."""
-        gpu = _spelled(name, self.gpus)
+        gpu = _known_spelling(name, self.gpus)
         if gpu not in self.gpus:
             raise KitError(
                 f"{self.header_name} does not run on {name!r}. "
@@ -109,25 +112,27 @@ class Problem:
         return gpu
 
     def case(self, text: str) -> Spec:
-        """A case from `scored`, or from a spec whose missing keys come from an official case."""
+        """Parse `scored`, or a spec whose missing keys are taken from an official case."""
         if text.strip().lower() == "scored":
             return self.scored[-1]
         keys = [*self.keys, "fill"] if self.has_contract else self.keys
         given: Spec = {}
         for written, value in parse_pairs(text):
-            key = _spelled(written, keys)
+            key = _known_spelling(written, keys)
             if key not in keys:
                 known = ", ".join(self.keys)
                 raise KitError(f"{self.name} has no case key {key!r}. Use: {known}.")
             if key in given:
                 raise KitError(f"The case gives {key} twice. Keep one.")
-            given[key] = self._value(key, value)
+            given[key] = self._checked_value(key, value)
         official = (*self.tests, *self.benchmarks)
-        whole = [case for case in official if given.keys() == case.keys()]
+        same_keys = [case for case in official if given.keys() == case.keys()]
         matching = (case for case in official if given.items() <= case.items())
-        return {**(whole[0] if whole else next(matching, self.tests[0])), **given}
+        defaults = same_keys[0] if same_keys else next(matching, self.tests[0])
+        return {**defaults, **given}
 
-    def _value(self, key: str, value: int | str) -> int | str:
+    def _checked_value(self, key: str, value: int | str) -> int | str:
+        """The value, range-checked if the key takes integers, or spelled as in an official case."""
         known = [case[key] for case in (*self.tests, *self.benchmarks) if key in case]
         numbers = [each for each in known if isinstance(each, int)]
         limit = 2**62 if key == "seed" else 64 * max([4, *numbers])
@@ -136,16 +141,16 @@ class Problem:
             if not (isinstance(value, int) and least <= value <= limit):
                 raise KitError(f"{key} must be an integer from {least} to {limit}, not {value!r}.")
         elif isinstance(value, str):
-            return _spelled(value, list(map(str, known))) if known else value.lower()
+            return _known_spelling(value, list(map(str, known))) if known else value.lower()
         return value
 
 
 def as_header_name(name: str) -> str:
-    """A header takes one word, in lower case."""
+    """The name as one lower-case word, which is what a header accepts."""
     return "_".join(name.lower().split())
 
 
-def _spelled(word: str, spellings: list[str] | tuple[str, ...]) -> str:
-    """Letter case decides only between words that differ in nothing else."""
+def _known_spelling(word: str, spellings: list[str] | tuple[str, ...]) -> str:
+    """The spelling that equals `word`, exactly or else ignoring case; failing that, `word`."""
     alike = [each for each in spellings if each.lower() == word.lower()]
     return word if word in alike or not alike else alike[0]

@@ -14,16 +14,16 @@ from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.source.problem.boards import BoardListing, board_of, read_yaml, words
 from popcorn_kit.source.problem.definition import SERVER_TIMEOUT, Evaluator, Problem
 
-MODULES = ("task.py", "inputs.py", "reference.py")  # of a folder that has a contract
-_SLOT = "@SUBMISSION@"
+MODULES = ("task.py", "inputs.py", "reference.py")  # required in a folder with a contract
+_SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _TIMEOUT_KEYS = {"test": "test", "benchmark": "benchmark", "leaderboard": "ranked"}
 _OPTIONAL_KEYS = ("ranking_by", "multi_gpu", *(f"{key}_timeout" for key in _TIMEOUT_KEYS.values()))
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\\0]{1,200}")
-_MAX_LIST = 1000  # numbers in one value of a case
+_MAX_LIST = 1000  # the longest list that a case may have as a value
 
 
-class _FlawError(Exception):
-    """Completes a sentence that starts with the name of the task.yml."""
+class _TaskFileError(Exception):
+    """A mistake in a task.yml. The message continues a sentence that starts with its path."""
 
 
 def load_problem(folder: Path) -> Problem:
@@ -31,14 +31,14 @@ def load_problem(folder: Path) -> Problem:
     task = read_yaml(folder / "task.yml")
     try:
         return _problem(folder, task, board_of(folder))
-    except _FlawError as flaw:
-        reason = f"{flaw}. See docs/problems.md for the layout."
+    except _TaskFileError as error:
+        reason = f"{error}. See docs/problems.md for the layout."
     except KeyError as error:
         reason = f"lacks the key {error}. See docs/problems.md for the layout."
     except (TypeError, ValueError, AttributeError) as error:
         reason = (
             "needs a description, files (each with a name and a source), tests and benchmarks. "
-            f"The trouble is at: {error}"
+            f"Reading it failed with: {error}"
         )
     raise KitError(f"{folder / 'task.yml'} {reason}")
 
@@ -48,11 +48,15 @@ def built_in_problems() -> list[Problem]:
 
 
 def folder_name(folder: Path, board: BoardListing | None) -> str:
-    """Its board's, unless it is laid out as the kit's own or one of those has that name."""
+    """The name of the problem in a folder: usually its board's.
+
+    Without a board, or with an inputs.py like the built-in problems, it is the folder's name. A
+    board name that a built-in problem already uses gets the parent folder's name as a prefix.
+    """
     if board is None or (folder / "inputs.py").is_file():
         return folder.name
-    own = _built_in_folders()
-    taken = [each.name for each in (*own, *map(board_of, own)) if each]
+    built_in = _built_in_folders()
+    taken = [each.name for each in (*built_in, *map(board_of, built_in)) if each]
     name = board.name.replace("/", "-")
     return f"{folder.parent.name}-{name}" if name in taken else name
 
@@ -63,15 +67,16 @@ def _built_in_folders() -> list[Path]:
 
 def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> Problem:
     if str(task.get("lang", "py")).lower() != "py":
-        raise _FlawError("is not `lang: py`, the only kind that the kit runs")
+        raise _TaskFileError("is not `lang: py`, the only kind that the kit runs")
     if (ranking_by := str(task.get("ranking_by", "last")).lower()) not in RANKINGS:
-        raise _FlawError(f"must rank by one of {', '.join(RANKINGS)}")
+        raise _TaskFileError(f"must rank by one of {', '.join(RANKINGS)}")
     files, slot = _files(folder, task["files"])
     timeouts = {phase: _timeout(task, f"{key}_timeout") for phase, key in _TIMEOUT_KEYS.items()}
     tests, benchmarks = (tuple(map(dict, task[key])) for key in ("tests", "benchmarks"))
     if not (tests and benchmarks):
-        raise _FlawError("needs at least one test and one benchmark")
-    main, evaluator = (task.get("config") or {}).get("main"), None
+        raise _TaskFileError("needs at least one test and one benchmark")
+    main = (task.get("config") or {}).get("main")
+    evaluator = None
     if main in files and not _states_contract(files):
         _refuse_typos(task)
         tests, benchmarks = (tuple(map(_as_printed, cases)) for cases in (tests, benchmarks))
@@ -80,11 +85,11 @@ def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> 
         calls = any(b"custom_kernel" in path.read_bytes() for path in files.values())
         evaluator = Evaluator(main, timeouts, slot, seed, max(sizes, default=0), calls)
     elif missing := [name for name in MODULES if name not in files]:
-        raise _FlawError(
+        raise _TaskFileError(
             f"does not list {' or '.join(missing)}, nor an evaluator under the name in config.main"
         )
     elif not all(isinstance(case.get("seed"), int) for case in (*tests, *benchmarks)):
-        raise _FlawError("needs a seed in each case")
+        raise _TaskFileError("needs a seed in each case")
     return Problem(
         name=folder_name(folder, board),
         board=board.name if board else None,
@@ -107,33 +112,33 @@ def adapters_in(folder: Path) -> dict[str, Path]:
 
 
 def _files(folder: Path, entries: list[dict[str, Any]]) -> tuple[dict[str, Path], str]:
-    """The problem's own, and the name of the submission among them."""
+    """The problem's files by staged name, and the name under which the submission is staged."""
     files, slot = {}, "submission.py"
     for entry in entries:
         name, source = entry["name"], entry["source"]
         if not (isinstance(name, str) and _PLAIN_NAME.fullmatch(name)):
-            raise _FlawError(f"stages {str(name)[:200]!r}, which is not a plain file name")
-        if source == _SLOT:
+            raise _TaskFileError(f"stages {str(name)[:200]!r}, which is not a plain file name")
+        if source == _SUBMISSION_PLACEHOLDER:
             slot = name
         elif (folder / source).is_file():
             files[name] = folder / source
         else:
-            raise _FlawError(f"lists {folder / source}, which does not exist")
+            raise _TaskFileError(f"lists {folder / source}, which does not exist")
     return files, slot
 
 
 def _refuse_typos(task: dict[str, Any]) -> None:
-    """Any other unknown key may be a new one of the server's."""
+    """Reject near misses of the optional keys. Other unknown keys may be new server features."""
     absent = [key for key in _OPTIONAL_KEYS if key not in task]
     for key in task.keys() - set(_OPTIONAL_KEYS):
-        if meant := get_close_matches(str(key).lower(), absent, 1, cutoff=0.82):
-            raise _FlawError(f"has the key {key}, where {meant[0]} seems to be meant")
+        if close := get_close_matches(str(key).lower(), absent, 1, cutoff=0.82):
+            raise _TaskFileError(f"has the key {key}, where {close[0]} seems to be meant")
 
 
 def _timeout(task: dict[str, Any], key: str) -> float:
     seconds = float(task.get(key, SERVER_TIMEOUT))
     if not 0 < seconds < math.inf:
-        raise _FlawError(f"must give {key} as a positive number of seconds")
+        raise _TaskFileError(f"must give {key} as a positive number of seconds")
     return seconds
 
 
@@ -147,5 +152,5 @@ def _as_printed(case: dict[Any, Any]) -> Spec:
     for key, value in case.items():
         members = value if isinstance(value, list) else [value]
         if len(members) > _MAX_LIST or any(isinstance(each, list | dict) for each in members):
-            raise _FlawError(f"must give {key} as a number, a word or a short list of them")
+            raise _TaskFileError(f"must give {key} as a number, a word or a short list of them")
     return {str(key): value if type(value) is int else str(value) for key, value in case.items()}

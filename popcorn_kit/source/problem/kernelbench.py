@@ -21,22 +21,24 @@ _TRIAL_SEEDS = (734796314, 576165995, 2197670066, 839703249, 2584932063)
 
 
 def is_kernelbench(path: Path) -> bool:
-    return path.suffix.lower() == ".py" and path.is_file() and not _missing_names(_head(path))
+    return (
+        path.suffix.lower() == ".py" and path.is_file() and not _missing_names(_read_capped(path))
+    )
 
 
 def load_kernelbench(path: Path) -> Problem:
     path = path.resolve()
-    raw = _head(path)
+    raw = _read_capped(path)
     if len(raw) > _MAX_BYTES:
         raise KitError(f"{path} has more than {_MAX_BYTES:,} bytes. Name a KernelBench problem.")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(raw, path.name)
     except (SyntaxError, ValueError, RecursionError) as error:
-        raise KitError(f"{path} is not valid Python: {error}. Mend it.") from None
+        raise KitError(f"{path} is not valid Python: {error}. Fix it.") from None
     if missing := _missing_names(raw):
         raise KitError(
-            f"{path} is no KernelBench problem: it does not define {' or '.join(missing)}. "
+            f"{path} is not a KernelBench problem: it does not define {' or '.join(missing)}. "
             "For a solution, use `pk check FILE --problem PROBLEM.py`."
         )
     models = (node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == "Model")
@@ -58,10 +60,11 @@ def load_kernelbench(path: Path) -> Problem:
 
 
 def file_name(path: Path) -> str:
+    """The name of the problem in a KernelBench file."""
     return as_header_name(path.stem)
 
 
-def _head(path: Path) -> bytes:
+def _read_capped(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_MAX_BYTES + 1)
 

@@ -11,12 +11,15 @@ from popcorn_kit.source.problem.registry import added_entries, added_places
 
 
 def problem_named(name: str) -> Problem | None:
-    """The kit's own come first: they have a contract, and so the strictest checks."""
+    """The problem with this name. Built-in ones win: their contract allows the strictest checks."""
     return _built_in(name) or _added(name)
 
 
 def problem_of_board(name: str) -> Problem | None:
-    """For a header, in which a real board counts before a folder of the kit's with its name."""
+    """The problem for a header's board name.
+
+    An added problem on that board wins over a built-in one that only has a folder of that name.
+    """
     named = problem_named(name)
     if named is None or named.header_name == name.lower():
         return named
@@ -24,15 +27,18 @@ def problem_of_board(name: str) -> Problem | None:
 
 
 def find_problem(name_or_folder: str) -> Problem:
-    if problem := _built_in(name_or_folder) or _at(Path(name_or_folder)) or _added(name_or_folder):
+    """The problem with this name or at this path. Raises KitError if there is none."""
+    problem = _built_in(name_or_folder) or _at_path(Path(name_or_folder)) or _added(name_or_folder)
+    if problem:
         return problem
     raise KitError(
         f"Unknown problem {name_or_folder!r}.{_hint(name_or_folder)} Choose {known_names()}, "
-        "or a folder with a task.yml. `pk problems add` brings more."
+        "or a folder with a task.yml. `pk problems add` adds more."
     )
 
 
 def known_names() -> str:
+    """The built-in problems' names, for an error message."""
     names = ", ".join(problem.name for problem in built_in_problems())
     return f"{names} (`pk problems` lists more)" if added_places() else names
 
@@ -45,7 +51,7 @@ def _added(name: str) -> Problem | None:
     return next((entry.load() for entry in added_entries() if entry.answers_to(name)), None)
 
 
-def _at(path: Path) -> Problem | None:
+def _at_path(path: Path) -> Problem | None:
     folder = path.parent if path.name == "task.yml" else path
     if (folder / "task.yml").is_file():
         return load_problem(folder)

@@ -1,6 +1,6 @@
 """The checkouts, folders and files that the user has added, and the problems in them.
 
-Only the places are stored. They are searched on each use, so a `git pull` needs no other step.
+Only their paths are stored. They are searched on each use, so a `git pull` takes effect at once.
 """
 
 import json
@@ -33,7 +33,7 @@ class FoundProblem:
     board: str | None = None
 
     def answers_to(self, name: str) -> bool:
-        """A folder is also known by the end of its path, as in pmpp_v2/sort_py."""
+        """Whether `name` is its name, its board, or the end of its path, as in pmpp_v2/sort_py."""
         names = (self.name, self.board or self.name, f"{self.path.parent.name}/{self.path.name}")
         return as_header_name(name) in map(as_header_name, names)
 
@@ -42,7 +42,7 @@ class FoundProblem:
 
 
 def added_places() -> list[Path]:
-    """The latest first, which is the order in which they get a name."""
+    """The added paths, newest first. If two have a problem of the same name, the first wins."""
     file = state_folder() / _FILE
     if not file.exists():
         return []
@@ -54,11 +54,12 @@ def added_places() -> list[Path]:
 
 @contextmanager
 def changing_places() -> Iterator[list[Path]]:
+    """Yield the added paths under a lock, and save the list as the caller leaves it."""
     folder = make_state_folder().resolve()
     with FileLock(folder / f"{_FILE}.lock"):
         places = added_places()
         yield places
-        # What lies in the workspace moves with it.
+        # Paths inside the workspace are stored as relative ones, so that it can be moved.
         stored = [
             os.path.relpath(place, folder) if place.is_relative_to(folder.parent) else str(place)
             for place in dict.fromkeys(places)
@@ -71,20 +72,22 @@ def added_entries() -> list[FoundProblem]:
 
 
 def entries_in(place: Path) -> list[FoundProblem]:
+    """The problems under a path: its task.yml folders or, if it has none, its KernelBench files."""
     if place.is_file():
         return [FoundProblem(place, file_name(place))] if place.suffix.lower() == ".py" else []
     tasks, scripts = [], []
-    for count, (folder, inside, names) in enumerate(os.walk(place)):
+    for count, (folder, subfolders, names) in enumerate(os.walk(place)):
         if count >= _MAX_FOLDERS:
             raise KitError(f"{place} has more than {_MAX_FOLDERS:,} folders. Name one inside it.")
         is_task = "task.yml" in names
-        tasks += [Path(folder)] * is_task
+        if is_task:
+            tasks.append(Path(folder))
         scripts += [Path(folder, name) for name in sorted(names)]
-        is_last = is_task or len(Path(folder).parts) - len(place.parts) >= _MAX_DEPTH
-        is_foreign = "pyvenv.cfg" in names
-        inside[:] = [] if is_last or is_foreign else sorted(n for n in inside if n[0] != ".")
+        is_leaf = is_task or len(Path(folder).parts) - len(place.parts) >= _MAX_DEPTH
+        is_venv = "pyvenv.cfg" in names
+        subfolders[:] = [] if is_leaf or is_venv else sorted(n for n in subfolders if n[0] != ".")
     if not tasks:
-        # KernelBench's checkout also holds the examples of its prompts.
+        # Prefer the level* folders: KernelBench's checkout also has example models for its prompts.
         levels = [path for path in scripts if path.parent.name.startswith("level")]
         return [
             FoundProblem(path, file_name(path))
@@ -96,6 +99,6 @@ def entries_in(place: Path) -> list[FoundProblem]:
 def _folder_entry(folder: Path) -> FoundProblem:
     try:
         board = board_of(folder)
-    except KitError:  # loading it says what is wrong with its set, and holds up no other
+    except KitError:  # reported when this problem is loaded, so that others still work
         board = None
     return FoundProblem(folder, folder_name(folder, board), board.name if board else None)

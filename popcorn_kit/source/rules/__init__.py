@@ -23,6 +23,7 @@ _OTHER_SITES_RULES = (content.local_files, content.refused_by_tensara)
 
 
 def apply_rules(submission: Submission) -> list[Finding]:
+    """The findings of the server's rules, or of another site's for a file written for it."""
     if submission.flaw:
         return [submission.flaw]
     return [

@@ -18,7 +18,7 @@ _QUOTED_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([\w./ -]{1,200})"', 
 
 def file_name(submission: Submission) -> Iterator[Finding]:
     if submission.upload_suffix != ".py":
-        message = "The server takes only a lower-case .py ending. `pk pack` mends this."
+        message = "The server takes only a lower-case .py ending. `pk pack` fixes this."
         yield Finding("file-name", message, "warn")
 
 
@@ -34,13 +34,16 @@ def entry_point(submission: Submission) -> Iterator[Finding]:
 
 
 def unresolved_includes(submission: Submission) -> Iterator[Finding]:
-    """Quoted includes that look like the user's own, but that no local file answers."""
-    left = set(_QUOTED_INCLUDE.findall(submission.bundle.text))
+    """Warn of quoted includes that look like the user's own headers but match no local file."""
+    unresolved = set(_QUOTED_INCLUDE.findall(submission.bundle.text))
     for path, source in submission.sources.items():
         for include in _QUOTED_INCLUDE.finditer(source):
             first, slash, _ = include[1].partition("/")
-            is_own = first and (path.parent / first).is_dir() if slash else first.endswith(".cuh")
-            if is_own and include[1] in left:
+            if slash:
+                is_own = bool(first) and (path.parent / first).is_dir()
+            else:
+                is_own = first.endswith(".cuh")
+            if is_own and include[1] in unresolved:
                 message = f"There is no {include[1]} to inline, and the server will not have it."
                 line = source.count("\n", 0, include.start()) + 1
                 yield Finding("local-file", message, "warn", file=str(path), line=line)
@@ -72,7 +75,7 @@ def refused_by_tensara(submission: Submission) -> Iterator[Finding]:
 
 
 def local_files(submission: Submission) -> Iterator[Finding]:
-    """Source files that are named in a way that bundling cannot follow."""
+    """Report source files that the submission names in a way that bundling cannot follow."""
     known = {path.resolve() for path in (*submission.bundle.inlined, *submission.bundle.written)}
     for node in live_nodes(submission.tree, FILE_ERRORS):
         if not (isinstance(node, ast.Constant) and isinstance(name := node.value, str)):

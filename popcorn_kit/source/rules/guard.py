@@ -1,4 +1,4 @@
-"""kernelguard, the server's detector of cheating, with the line that it does not give."""
+"""Running kernelguard, the server's cheat detector, and finding the line behind each match."""
 
 import ast
 import re
@@ -23,7 +23,7 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
     blocking = [match for match in matches if kernelguard.classify([match])[1]] or matches
     deadline = time.monotonic() + _SEARCH_SECONDS
     for pattern, evidence in {match["pattern"]: match["evidence"] for match in blocking}.items():
-        line = _culprit(submission.bundle.text, submission.tree, pattern, deadline)
+        line = _matching_line(submission.bundle.text, submission.tree, pattern, deadline)
         message = (
             f"kernelguard would mark the submission as hacked: {pattern} ({evidence}). "
             "Rewrite this part, even if it is honest."
@@ -32,12 +32,12 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
 
 
 def _analyse(text: str) -> Any:
-    # Its time grows with the square of a word's length, and an embedded binary is one long word.
+    # kernelguard's time is quadratic in a word's length, and an embedded binary is one long word.
     text = _LONG_WORD.sub(lambda word: word[0][:256], text)
     return kernelguard.analyze_code(text, compute_structural_hash=False)
 
 
-def _culprit(text: str, parent: ast.AST, pattern: str, deadline: float) -> int | None:
+def _matching_line(text: str, parent: ast.AST, pattern: str, deadline: float) -> int | None:
     """The line of the last, innermost statement without which the pattern no longer matches."""
     lines = text.split("\n")
     for node in reversed(list(ast.iter_child_nodes(parent))):
@@ -47,5 +47,5 @@ def _culprit(text: str, parent: ast.AST, pattern: str, deadline: float) -> int |
         opening = lines[node.lineno - 1].encode()[: node.col_offset].decode()
         without = "\n".join([*lines[: first - 1], f"{opening}pass", *lines[node.end_lineno :]])
         if all(match["pattern"] != pattern for match in _analyse(without)["matched_patterns"]):
-            return _culprit(text, node, pattern, deadline) or node.lineno
+            return _matching_line(text, node, pattern, deadline) or node.lineno
     return None

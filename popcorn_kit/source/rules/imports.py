@@ -10,7 +10,7 @@ from popcorn_kit.model.findings import Finding
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.liveness import live_nodes
 
-# What the image for the A100, L4, H100 and B200 installs, and what those packages need.
+# The packages in the server's image for the A100, L4, H100 and B200, and their dependencies.
 _PACKAGES = """
     torch torchgen functorch triton numpy ninja tinygrad helion cutlass cuda nvmath nvidia
     requests packaging wheel pytest yaml setuptools pip
@@ -29,7 +29,10 @@ SERVER_MODULES = frozenset(
 
 
 def server_may_have(package: str, submission: Submission) -> bool:
-    """Only one of the server's images is known. Other runners, and other sites, have their own."""
+    """Whether importing `package` may succeed on the server.
+
+    Only one of its images is known, so other runners and other sites get the benefit of the doubt.
+    """
     problem = submission.problem
     is_staged = f"{package}.py" in problem.files and not problem.has_contract
     if package in SERVER_MODULES or is_staged:
@@ -42,8 +45,9 @@ def server_may_have(package: str, submission: Submission) -> bool:
     if submission.adapter or is_other_runner:
         return True
     importing = re.compile(rf"^\s*(?:from|import) +{re.escape(package)}\b".encode(), re.MULTILINE)
-    own = problem.files.values() if problem.evaluator else ()
-    return any(importing.search(path.read_bytes()) for path in own)
+    # The server must have any package that the problem's own files import.
+    problem_files = problem.files.values() if problem.evaluator else ()
+    return any(importing.search(path.read_bytes()) for path in problem_files)
 
 
 def missing_on_server(submission: Submission) -> Iterator[Finding]:
@@ -65,12 +69,12 @@ def missing_on_server(submission: Submission) -> Iterator[Finding]:
                 wanted = [(aliases[owner], name)]
             case _:
                 continue
-        reasons = (_reason(submission, module, name, kit_only) for module, name in wanted)
+        reasons = (_why_import_fails(submission, module, name, kit_only) for module, name in wanted)
         for reason in dict.fromkeys(filter(None, reasons)):
             yield Finding("server-import", reason, line=submission.python_line(node.lineno))
 
 
-def _reason(
+def _why_import_fails(
     submission: Submission, module: str, name: str, kit_only: dict[str, set[str]]
 ) -> str | None:
     if name in kit_only.get(module, ()):
@@ -84,7 +88,7 @@ def _reason(
 
 
 def _kit_only_names(submission: Submission, module: str) -> set[str]:
-    """What a problem's module defines beyond its `__all__`, which lists the server's names."""
+    """The names in a problem's module that the server's copy lacks: those not in `__all__`."""
     if not submission.problem.has_contract:
         return set()
     try:

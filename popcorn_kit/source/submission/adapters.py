@@ -1,7 +1,7 @@
-"""Files written for another site, wrapped so that they run as a submission does.
+"""Files written for another site, wrapped so that they run like a submission.
 
-The kit knows how each site's file is built. How its entry point is called is the problem's to say,
-in `adapters/SITE.py` of its folder, which defines `as_custom_kernel(entry)`.
+This module knows how to build each site's file. The problem decides how to call its entry point:
+`adapters/SITE.py` in the problem's folder defines `as_custom_kernel(entry)`.
 """
 
 import ast
@@ -33,7 +33,7 @@ _KINDS = {
 }
 _TENSARA_FLAGS = [
     *("-O2", "-std=c++20"),
-    # torch's build turns these operators off. Tensara's has them.
+    # torch's build turns these operators off. Tensara's build leaves them on.
     *(f"-U__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS")),
     *(f"-U__CUDA_NO_{name}__" for name in ("HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")),
 ]
@@ -55,23 +55,27 @@ built = load_inline(
 
 @dataclass(frozen=True)
 class Adapter:
+    """A problem's code that wraps one site's entry point as `custom_kernel`."""
+
     site: str
     code: str
-    shares_names: bool = False  # KernelBench runs a solution among its problem's own names
+    shares_names: bool = False  # KernelBench runs a solution in its problem's namespace
 
     def around_python(self, bundled: Bundle, source: str) -> Bundle:
+        """The bundle of a ModelNew file, with the adapter appended."""
         lines, origins = bundled.text.split("\n"), list(bundled.python_lines)
         if self.shares_names:
             at = _end_of_futures(bundled.text)
             lines.insert(at, f"from {Path(STAGED_NAME).stem} import *")
             origins.insert(at, 1)
-        text = "\n".join(lines) + self._ending("ModelNew", _serves_the_model(source))
+        text = "\n".join(lines) + self._footer("ModelNew", _model_uses_custom_kernel(source))
         origins += [self._entry_line(source)] * (text.count("\n") + 1 - len(origins))
         return replace(
             bundled, text=text, python_lines=tuple(origins), adapter_start=len(lines) + 1
         )
 
     def around_cuda(self, source: str, path: Path, texts: Mapping[Path, str]) -> Bundle:
+        """A Python bundle that builds the .cu file with load_inline and adapts its entry point."""
         code, headers = with_headers(texts.get(path, source), path, texts)
         is_module = self.site == "sakana"
         named = re.search(r"PYBIND11_MODULE\s*\(\s*(?!TORCH_EXTENSION_NAME)(\w+)", code, re.ASCII)
@@ -80,11 +84,11 @@ class Adapter:
             name=named[1] if named else self.site,
             flags=["-O3"] if is_module else _TENSARA_FLAGS,
             is_module=is_module,
-        ) + self._ending("built.forward" if is_module else "ctypes.CDLL(built).solution")
+        ) + self._footer("built.forward" if is_module else "ctypes.CDLL(built).solution")
         origins = (self._entry_line(source),) * (text.count("\n") + 1)
         return Bundle(text, origins, headers, source, adapter_start=1)
 
-    def _ending(self, entry: str, is_name_taken: bool = False) -> str:
+    def _footer(self, entry: str, is_name_taken: bool = False) -> str:
         names = ENTRY if is_name_taken else f"custom_kernel = {ENTRY}"
         return f"\n\n\n{self.code}\n\n{names} = as_custom_kernel({entry})\n"
 
@@ -98,17 +102,20 @@ def is_cuda(path: Path) -> bool:
 
 
 def site_of(path: Path, source: str, problem: Problem | None = None) -> str | None:
-    """None for a GPU MODE submission, and for a .cu file that has no entry point of its own."""
+    """The other site that the file was written for.
+
+    None for a GPU MODE submission, and for a .cu file without a known entry point.
+    """
     if is_cuda(path):
         code = without_comments(source)
         return next((s for s in ("sakana", "tensara") if _ENTRY_POINTS[s].search(code)), None)
     if not _ENTRY_POINTS["kernelbench"].search(source):
         return None
-    # A ModelNew may be a mere wrapper around a proper entry point.
+    # ModelNew may be just a wrapper around a custom_kernel(data) that can be called directly.
     if problem and problem.has_contract and _TAKES_DATA.search(source):
         return None
     has_entry = re.search(r"(?m)^[ \t]*(?:def +custom_kernel\b|custom_kernel *[=:])", source)
-    return None if has_entry and not _serves_the_model(source) else "kernelbench"
+    return None if has_entry and not _model_uses_custom_kernel(source) else "kernelbench"
 
 
 def adapter_for(site: str, problem: Problem, path: Path) -> Adapter | None:
@@ -126,7 +133,7 @@ def adapter_for(site: str, problem: Problem, path: Path) -> Adapter | None:
 def with_headers(
     source: str, path: Path, texts: Mapping[Path, str] = {}
 ) -> tuple[str, dict[Path, str]]:
-    """A .cu file with its local headers in it, and those headers."""
+    """The source with its local headers inlined, and the text of each of those headers."""
     headers: dict[Path, str] = {}
 
     def read(file: Path) -> str:
@@ -135,8 +142,8 @@ def with_headers(
     return IncludeExpander(read, []).expand(source, path.parent), headers
 
 
-def _serves_the_model(source: str) -> bool:
-    """Whether ModelNew reaches something called custom_kernel, which is then no entry point."""
+def _model_uses_custom_kernel(source: str) -> bool:
+    """Whether ModelNew uses something named custom_kernel, which is then a helper of the model."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
@@ -145,6 +152,6 @@ def _serves_the_model(source: str) -> bool:
 
 
 def _end_of_futures(text: str) -> int:
-    """The lines that must stay first."""
+    """The last line of the `__future__` imports, which must stay first; 0 if there are none."""
     imports = (each for each in ast.parse(text).body if isinstance(each, ast.ImportFrom))
     return max((each.end_lineno or 0 for each in imports if each.module == "__future__"), default=0)

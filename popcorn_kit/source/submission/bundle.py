@@ -1,4 +1,4 @@
-"""Making one text out of a submission and the files that it reads."""
+"""Bundling: inlining the files that a submission reads, so that it is one text."""
 
 import ast
 from collections.abc import Iterator, Mapping
@@ -22,17 +22,19 @@ from popcorn_kit.source.submission.liveness import live_nodes
 
 FILE_ERRORS = ("FileNotFoundError", "OSError")
 HOW_TO_READ = 'Path(__file__).with_name("kernel.cu").read_text()'
-_FIELD = "\udfff"  # stands for an f-string's field; no UTF-8 file can hold it
+_FIELD = "\udfff"  # a placeholder for an f-string field; no UTF-8 file can contain it
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """A submission's text with its local files inlined, and where each part came from."""
+
     text: str
     python_lines: tuple[int, ...]  # for each line of `text`, the line of the .py it comes from
     inlined: dict[Path, str]
     own_text: str = ""  # the .py without the expressions that were replaced by a file's text
-    written: frozenset[Path] = frozenset()  # files that the submission makes for itself
-    adapter_start: int | None = None  # the line from which on it is the kit's code
+    written: frozenset[Path] = frozenset()  # files that the submission writes at run time
+    adapter_start: int | None = None  # the first line of the adapter code that the kit added
 
 
 @dataclass(frozen=True, order=True)
@@ -40,11 +42,11 @@ class _Replacement:
     start: int
     end: int
     text: str
-    is_read: bool = False
+    is_read: bool = False  # whether it replaces code that reads a file
 
 
 def bundle(source: str, tree: ast.Module, path: Path, texts: Mapping[Path, str] = {}) -> Bundle:
-    """`texts` stand in for the files of those names."""
+    """Inline the submission's local files. `texts` overrides their contents on disk, by path."""
     bundler = _Bundler(source, tree, path, texts)
     raw, edits = source.encode(), sorted(bundler.edits(tree))
     text, python_lines = _apply(raw, edits)
@@ -70,10 +72,10 @@ class _Bundler:
         self._path = path
         self._lines = source.split("\n")
         # The ast module counts columns in bytes.
-        self._starts = [0, *accumulate(len(line.encode()) + 1 for line in self._lines)]
+        self._line_starts = [0, *accumulate(len(line.encode()) + 1 for line in self._lines)]
         self._live = set(live_nodes(tree, FILE_ERRORS))
         self._escapes = _template_escapes(tree)
-        self._search = [
+        self._include_folders = [
             folder
             for node in ast.walk(tree)
             if isinstance(node, ast.keyword) and node.arg == "extra_include_paths"
@@ -87,7 +89,7 @@ class _Bundler:
             node = pending.pop()
             if edits := self._edits_at(node):
                 yield from edits
-            elif not isinstance(node, ast.JoinedStr):  # a literal cannot be nested in one
+            elif not isinstance(node, ast.JoinedStr):  # a literal cannot be put inside an f-string
                 pending.extend(ast.iter_child_nodes(node))
 
     def _edits_at(self, node: ast.AST) -> list[_Replacement]:
@@ -110,7 +112,7 @@ class _Bundler:
         return []
 
     def _edits_in_fstring(self, node: ast.JoinedStr) -> list[_Replacement]:
-        """If it needs a change, it becomes a sum of exact literals and its fields."""
+        """Rewrite an f-string that needs a change as a concatenation of literals and fields."""
         pieces, fields, has_read = [], [], False
         for part in node.values:
             if isinstance(part, ast.Constant):
@@ -134,7 +136,7 @@ class _Bundler:
         return any(map(is_directive, self._lines[node.lineno : node.end_lineno]))
 
     def _text_of(self, file: Path | None, read: ast.expr) -> str | None:
-        """None for a file that is not the kit's to inline, such as one made at run time."""
+        """The text to inline, or None for a file to leave alone, such as one made at run time."""
         if file is None or file in self.files.written:
             return None
         is_source = file.suffix.lower() in SOURCE_SUFFIXES
@@ -142,14 +144,16 @@ class _Bundler:
             text = self._read(file)
             return self._expand(text, file.parent, read) if is_source else text
         if is_source and read in self._live:
-            raise UnusableError("local-file", _missing(file), self._path, read.lineno)
+            raise UnusableError("local-file", _missing_file_message(file), self._path, read.lineno)
         return None
 
     def _expand(self, text: str, folder: Path, node: ast.expr) -> str:
         if "include" not in text:
             return text
         escapes = self._escapes.get(node, {})
-        expander = IncludeExpander(lambda file: self._read(file).translate(escapes), self._search)
+        expander = IncludeExpander(
+            lambda file: self._read(file).translate(escapes), self._include_folders
+        )
         return expander.expand(text, folder)
 
     def _read(self, file: Path) -> str:
@@ -158,16 +162,19 @@ class _Bundler:
         return self.inlined[file]
 
     def _start(self, node: ast.expr | ast.stmt) -> int:
-        return self._starts[node.lineno - 1] + node.col_offset
+        return self._line_starts[node.lineno - 1] + node.col_offset
 
     def _replace(self, node: ast.expr, text: str, is_read: bool = False) -> _Replacement:
         assert node.end_lineno is not None and node.end_col_offset is not None
-        end = self._starts[node.end_lineno - 1] + node.end_col_offset
+        end = self._line_starts[node.end_lineno - 1] + node.end_col_offset
         return _Replacement(self._start(node), end, text, is_read)
 
 
 def _template_escapes(tree: ast.Module) -> dict[ast.AST, dict[int, str]]:
-    """For each text that is later formatted, how to keep a header inside it from being so too."""
+    """The escape table for each string that is later formatted with .format, % or Template.
+
+    A header inlined into such a string needs its `{}`, `%` or `$` doubled to survive formatting.
+    """
     templates: dict[ast.AST | str, dict[int, str]] = {}
     for node in ast.walk(tree):
         match node:
@@ -189,17 +196,18 @@ def _template_escapes(tree: ast.Module) -> dict[ast.AST, dict[int, str]]:
     return escapes
 
 
-def _missing(file: Path) -> str:
-    twins = [
+def _missing_file_message(file: Path) -> str:
+    other_cases = [
         other.name for other in file.parent.glob("*") if other.name.lower() == file.name.lower()
     ]
-    remedy = (
-        f"Mind the letter case: there is {twins[0]}." if twins else "Create it or mend the name."
-    )
+    remedy = "Create it or fix the name."
+    if other_cases:
+        remedy = f"Mind the letter case: there is {other_cases[0]}."
     return f"This line reads {file}, which does not exist. {remedy}"
 
 
 def _apply(source: bytes, edits: list[_Replacement]) -> tuple[str, tuple[int, ...]]:
+    """The edited text, and for each of its lines the source line that it came from."""
     pieces, origins, position, line = [], [1], 0, 1
     for edit in [*edits, _Replacement(len(source), len(source), "")]:
         kept = source[position : edit.start].decode()

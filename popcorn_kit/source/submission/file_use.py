@@ -8,6 +8,8 @@ from popcorn_kit.source.submission.static_paths import StaticPaths
 
 
 class FileUse:
+    """Finds the local files that a module reads and writes."""
+
     def __init__(self, tree: ast.Module, file: Path) -> None:
         self.paths = StaticPaths(tree, file)
         self._helpers = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
@@ -19,7 +21,8 @@ class FileUse:
             case ast.Call(ast.Name(name), [_, *_] as arguments, []) if name in self._helpers:
                 helper = self._helpers[name]
                 bound = dict(zip((each.arg for each in helper.args.args), arguments, strict=False))
-                match helper.body[bool(ast.get_docstring(helper)) :]:
+                body = helper.body[1:] if ast.get_docstring(helper) else helper.body
+                match body:
                     case [ast.Return(ast.expr() as value)]:
                         return self._read_directly(value, bound)
                     case [ast.With(body=[ast.Return(value)]) as block]:
@@ -30,7 +33,10 @@ class FileUse:
     def read_in(
         self, block: ast.With, bound: Mapping[str, ast.expr]
     ) -> tuple[ast.Call, Path] | None:
-        """The `f.read()` that is the only use of `f` in a one-statement `with open(...) as f`."""
+        """The `f.read()` call and its file, for a one-statement `with open(...) as f`.
+
+        None if `f` has any other use. `bound` maps a helper's parameters to the caller's arguments.
+        """
         match block:
             case ast.With(
                 [ast.withitem(opening, ast.Name(handle))],
@@ -59,11 +65,13 @@ class FileUse:
         return self._opened(node, "w", {}) or self._opened(node, "wb", {})
 
     def _opened(self, node: ast.AST, mode: str, bound: Mapping[str, ast.expr]) -> Path | None:
+        """The local file that `node` opens, if it is an `open` call with this mode."""
         match node:
             case ast.Call(ast.Name("open"), [file, *rest], keywords) | ast.Call(
                 ast.Attribute(file, "open"), rest, keywords
             ):
                 given = [*rest[:1], *(each.value for each in keywords if each.arg == "mode")]
-                if (getattr(given[0], "value", None) if given else "r") in (mode, f"{mode}t"):
+                actual_mode = getattr(given[0], "value", None) if given else "r"
+                if actual_mode in (mode, f"{mode}t"):
                     return self.paths.local_path(file, bound)
         return None

@@ -1,4 +1,4 @@
-"""`#!POPCORN` directives, as the server reads them, as popcorn-cli does, and as they were meant."""
+"""Parsing `#!POPCORN` directives as the server does, as popcorn-cli does, and as intended."""
 
 import contextlib
 import io
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 MARKERS = ("#!POPCORN", "//!POPCORN")
 _KEYS = {"leaderboard": "leaderboard", "gpu": "gpu", "gpus": "gpu"}
-# Also the near misses, which both parsers take for plain comments.
-_MEANT = re.compile(r"(?:#|//)\s*!\s*popcorn(?:\s*:|\s|$)(.*)", re.IGNORECASE)
+# Also matches near misses, which the server and popcorn-cli treat as plain comments.
+_LOOSE_DIRECTIVE = re.compile(r"(?:#|//)\s*!\s*popcorn(?:\s*:|\s|$)(.*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class HeaderDirective:
 
 @dataclass(frozen=True)
 class Reading:
-    """What one parser makes of a file."""
+    """A file's header as one parser, the server's or popcorn-cli's, understands it."""
 
     directives: tuple[HeaderDirective, ...]
     board: str | None
@@ -30,14 +30,14 @@ class Reading:
 
 
 def read_as_server(text: str) -> Reading:
-    """Only the opening comment block counts, and anything odd in it is refused."""
+    """Parse as the server does: only the opening comments, refusing any malformed directive."""
     seen: list[HeaderDirective] = []
     accepted: dict[str, HeaderDirective] = {}
     refusals = []
     for number, line in enumerate(text.splitlines(), 1):
         if not line.startswith(("#", "//")):
             break
-        directive = _exact(number, line)
+        directive = _parse_strictly(number, line)
         if directive is None:
             continue
         seen.append(directive)
@@ -59,31 +59,33 @@ def read_as_server(text: str) -> Reading:
 
 
 def read_as_cli(text: str) -> Reading:
-    """Every line counts, inside strings too, and the last value wins."""
+    """Parse as popcorn-cli does: every line counts, even in a string, and the last value wins."""
     lines = enumerate(text.split("\n"), 1)
-    seen = tuple(directive for number, line in lines if (directive := _exact(number, line)))
+    seen = tuple(
+        directive for number, line in lines if (directive := _parse_strictly(number, line))
+    )
     boards = [d.values[0] for d in seen if d.key == "leaderboard" and d.values]
     last_gpu = next((d for d in reversed(seen) if d.key == "gpu"), None)
     gpus = last_gpu.values if last_gpu else ()
-    several = ((last_gpu.line, "it names several GPUs"),) if last_gpu and len(gpus) > 1 else ()
-    return Reading(seen, boards[-1] if boards else None, gpus, several)
+    refusals = ((last_gpu.line, "it names several GPUs"),) if last_gpu and len(gpus) > 1 else ()
+    return Reading(seen, boards[-1] if boards else None, gpus, refusals)
 
 
 def meant_directives(text: str) -> tuple[HeaderDirective, ...]:
-    """Every comment line that was meant as a directive, wherever and however it is written."""
+    """Every comment line that was intended as a directive, even if misplaced or malformed."""
     in_strings = _lines_inside_strings(text)
     return tuple(
         _directive(number, match[1].replace(",", " ").replace(":", " ").partition("#")[0].split())
         for number, line in enumerate(text.split("\n"), 1)
-        if number not in in_strings and (match := _MEANT.match(line.strip()))
+        if number not in in_strings and (match := _LOOSE_DIRECTIVE.match(line.strip()))
     )
 
 
 def is_directive(line: str) -> bool:
-    return _exact(0, line) is not None
+    return _parse_strictly(0, line) is not None
 
 
-def _exact(number: int, line: str) -> HeaderDirective | None:
+def _parse_strictly(number: int, line: str) -> HeaderDirective | None:
     words = line.split()
     is_marked = line.startswith(MARKERS) and words[0] in MARKERS
     return _directive(number, words[1:]) if is_marked else None

@@ -21,8 +21,9 @@ class IncludeExpander:
 
     read: Callable[[Path], str]
     search: Sequence[Path]  # the submission's own include folders
-    _open: list[Path] = field(default_factory=list)
-    _settled: set[Path] = field(default_factory=set)
+    _stack: list[Path] = field(default_factory=list)  # the headers being expanded, to stop cycles
+    # `#pragma once` headers that were included outside any #if, and so are never needed again.
+    _included_once: set[Path] = field(default_factory=set)
 
     def expand(self, text: str, folder: Path, conditional: bool = False) -> str:
         lines, depth, size = [], 0, 0
@@ -51,17 +52,17 @@ class IncludeExpander:
 
     def _header(self, path: Path, conditional: bool) -> str:
         identity = path.resolve()
-        if identity in self._open or identity in self._settled:
+        if identity in self._stack or identity in self._included_once:
             return ""
         text = self.read(path)
         once = _ONCE.search(without_comments(text))
         if once:
             text = text[: once.start()] + text[once.end() :].removeprefix("\n")
             if not conditional:
-                self._settled.add(identity)
-        self._open.append(identity)
+                self._included_once.add(identity)
+        self._stack.append(identity)
         body = self.expand(text, path.parent, conditional).removesuffix("\n")
-        self._open.pop()
+        self._stack.pop()
         if not once:
             return body
         # `#pragma once` means nothing in the middle of a file, so a guard takes over its job.

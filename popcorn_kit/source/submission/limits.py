@@ -21,13 +21,13 @@ def too_large(file: Path) -> UnusableError:
 
 
 def read_bytes(path: Path) -> bytes:
-    """At most one byte past the limit, so that a huge file is refused at once."""
+    """Read at most one byte past the limit, so that a huge file is refused quickly."""
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
 
 
 def clean_text(raw: bytes, path: Path) -> str:
-    """The text as Python reads it: no BOM, and LF line ends."""
+    """Decode a file as Python reads it. Raises UnusableError if it is too large or not UTF-8."""
     if len(raw) > MAX_BYTES:
         raise too_large(path)
     try:
@@ -43,5 +43,5 @@ def normal_newlines(text: str) -> str:
 
 
 def as_read(saved: str) -> str:
-    """A saved text as Python reads it."""
+    """The text without a BOM and with LF line endings, as Python reads it."""
     return normal_newlines(saved.removeprefix("\ufeff"))

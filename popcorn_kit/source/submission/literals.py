@@ -4,6 +4,7 @@ from popcorn_kit.source.submission.headers import is_directive
 
 
 def literal(text: str) -> str:
+    """A triple-quoted literal for `text`: raw if possible, or else with escapes."""
     lines = text.split("\n")
     is_plain = all(line.replace("\t", " ").isprintable() for line in lines)
     if is_plain and not any(map(is_directive, lines)):

@@ -1,4 +1,4 @@
-"""The parts of a submission that must work for it to run."""
+"""Finding the code of a submission that can run, and whose errors would not be caught."""
 
 import ast
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ _NEVER_TRUE = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"
 
 
 def live_nodes(tree: ast.Module, errors: tuple[str, ...]) -> Iterator[ast.AST]:
-    """The code that is reachable, and where none of `errors` would be caught."""
+    """The reachable nodes, except those in a `try` or `suppress` that catches one of `errors`."""
     unused = {
         node.name: node
         for node in tree.body

@@ -24,7 +24,7 @@ def locate(submission: Submission, generated: str, line: int) -> tuple[Path, int
         written = [text.strip() for text in source.split("\n")]
         for index in range(len(written)):
             score = sum(
-                _likeness(text, written[index + offset]) * (3 if offset == 0 else 1 / abs(offset))
+                _similarity(text, written[index + offset]) * (3 if offset == 0 else 1 / abs(offset))
                 for offset, text in wanted.items()
                 if 0 <= index + offset < len(written)
             )
@@ -33,7 +33,8 @@ def locate(submission: Submission, generated: str, line: int) -> tuple[Path, int
     return best
 
 
-def _likeness(compiled: str, written: str) -> float:
+def _similarity(compiled: str, written: str) -> float:
+    """Score a written line against a compiled one: 1 if equal, 0.8 if it contains it, else 0."""
     if compiled in (written, written.replace("{{", "{").replace("}}", "}")):
         return 1
     # A string's first line shares its line with Python code.

@@ -1,4 +1,4 @@
-"""Reading a submission, and telling which problem it is for."""
+"""Reading a submission, and working out which problem it is for."""
 
 import ast
 import hashlib
@@ -36,13 +36,15 @@ _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
 
 @dataclass(frozen=True)
 class Submission:
+    """The user's kernel file, with its problem and its bundle."""
+
     path: Path
     problem: Problem
     saved: str  # the .py as it is on disk, BOM and line ends included
     source: str  # the .py as Python reads it
     bundle: Bundle
     upload_suffix: str
-    flaw: Finding | None = None  # what keeps it from being bundled or run
+    flaw: Finding | None = None  # why it cannot be bundled or run
     adapter: Adapter | None = None  # for a file that was written for another site
 
     @property
@@ -63,11 +65,12 @@ class Submission:
 
     @property
     def kept_sources(self) -> Sources | None:
-        """For the history. A text that was cut short or misread would restore as another."""
+        """The files for the history, or None if a truncated or misdecoded text would be kept."""
         if self.flaw and self.flaw.code in ("too-large", "not-utf8"):
             return None
         texts = {os.path.abspath(path): text for path, text in self.sources.items()}  # noqa: PTH100
-        texts[next(iter(texts))] = self.saved
+        main_file = next(iter(texts))
+        texts[main_file] = self.saved
         root = os.path.commonpath([Path(path).parent for path in texts])
         files = {os.path.relpath(path, root): text for path, text in texts.items()}
         return Sources(files, self.bundle.text)
@@ -88,14 +91,15 @@ class Submission:
 
     @property
     def meant_cards(self) -> list[str]:
-        """The NVIDIA cards that its header names, or else the one that its board runs on."""
-        boards = cards_of(self.problem.gpus)
-        return cards_of(self.named_gpus) or (boards if len(set(boards)) == 1 else [])
+        """The NVIDIA GPUs that the header names, or else the board's if it has only one."""
+        board_cards = cards_of(self.problem.gpus)
+        return cards_of(self.named_gpus) or (board_cards if len(set(board_cards)) == 1 else [])
 
     @property
     def gpu(self) -> str:
-        """The card to build for where there is no GPU."""
-        return next(iter(self.meant_cards), DEFAULT_GPU)
+        """The GPU to compile for on a machine that has none."""
+        cards = self.meant_cards
+        return cards[0] if cards else DEFAULT_GPU
 
     @cached_property
     def imports(self) -> frozenset[str]:
@@ -112,11 +116,13 @@ class Submission:
     def has_cuda(self) -> bool:
         """Whether one of its strings defines a CUDA kernel. Docstrings do not count."""
         nodes = list(ast.walk(self.tree))
-        prose = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = [
             node.value
             for node in nodes
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in prose
+            if isinstance(node, ast.Constant)
+            and isinstance(node.value, str)
+            and node not in docstrings
         ]
         return any(kernel_names(text) for text in texts if "__global__" in text)
 
@@ -130,14 +136,16 @@ class Submission:
         ]
 
     def python_line(self, bundle_line: int) -> int:
+        """The line of the user's file that a line of the bundle came from."""
         lines = self.bundle.python_lines
         return lines[min(max(bundle_line, 1), len(lines)) - 1]
 
     def with_edits(self, edits: Sequence[Edit]) -> "Submission":
-        """From the texts as they were read, whatever has been saved since."""
+        """A copy with the edits applied to the texts in memory, ignoring later changes on disk."""
         saved = edited(self.path, self.saved, edits)
         texts = {file: edited(file, text, edits) for file, text in self.bundle.inlined.items()}
-        changed = replace(self, saved=saved, source=(source := as_read(saved)))
+        source = as_read(saved)
+        changed = replace(self, saved=saved, source=source)
         try:
             bundled = _bundled(source, self.path, self.adapter, texts)
         except UnusableError as error:
@@ -146,9 +154,11 @@ class Submission:
 
 
 def read_submission(path: Path, problem: str | None = None) -> Submission:
+    """Read and bundle a file. Without `problem`, its header or its folder names the problem."""
     _require_file(path)
     raw = read_bytes(path)
-    source, flaw = as_read(raw.decode(errors="replace")), _unreadable(raw, path)
+    source = as_read(raw.decode(errors="replace"))
+    flaw = _why_unreadable(raw, path)
     if is_cuda(path) and flaw:
         raise refusal_of(flaw)
     if is_cuda(path) and not site_of(path, source):
@@ -161,34 +171,37 @@ def read_submission(path: Path, problem: str | None = None) -> Submission:
 
 
 def submission_of(path: Path, raw: bytes, problem: Problem) -> Submission:
-    """As if the file held `raw`."""
+    """The submission that `path` would be if it held `raw`."""
     saved = raw.decode(errors="replace")
     source = as_read(saved)
     site = site_of(path, source, problem)
     adapter = adapter_for(site, problem, path) if site else None
-    bundled, flaw = _read(raw, path, adapter)
+    bundled, flaw = _try_bundle(raw, path, adapter)
     return Submission(path, problem, saved, source, bundled, path.suffix, flaw, adapter)
 
 
 def read_sources(path: Path) -> dict[Path, str]:
-    """Of a submission for any problem, or of a lone C++ file."""
+    """The text of each file of a submission, or of a lone C++ file. No problem is looked up."""
     if path.suffix.lower() in SOURCE_SUFFIXES and path.is_file():
         try:
             return {path: clean_text(read_bytes(path), path)}
         except UnusableError as error:
             raise refusal_of(error.finding) from None
     _require_file(path)
-    bundled, flaw = _read(raw := read_bytes(path), path)
+    raw = read_bytes(path)
+    bundled, flaw = _try_bundle(raw, path)
     if flaw:
         raise refusal_of(flaw)
     return {path: as_read(raw.decode()), **bundled.inlined}
 
 
 def refusal_of(flaw: Finding) -> KitError:
-    return KitError(f"{flaw.file}{f':{flaw.line}' if flaw.line else ''}: {flaw.message}")
+    """The finding as an error whose message starts with its file and line."""
+    line = f":{flaw.line}" if flaw.line else ""
+    return KitError(f"{flaw.file}{line}: {flaw.message}")
 
 
-def _unreadable(raw: bytes, path: Path) -> Finding | None:
+def _why_unreadable(raw: bytes, path: Path) -> Finding | None:
     try:
         if not clean_text(raw, path).strip():
             raise UnusableError("empty-file", "The file is empty. Start from `pk new`.", path)
@@ -197,20 +210,24 @@ def _unreadable(raw: bytes, path: Path) -> Finding | None:
     return None
 
 
-def _read(raw: bytes, path: Path, adapter: Adapter | None = None) -> tuple[Bundle, Finding | None]:
-    source, flaw = as_read(raw.decode(errors="replace")), _unreadable(raw, path)
+def _try_bundle(
+    raw: bytes, path: Path, adapter: Adapter | None = None
+) -> tuple[Bundle, Finding | None]:
+    source = as_read(raw.decode(errors="replace"))
+    if flaw := _why_unreadable(raw, path):
+        return Bundle(source, (1,), {}), flaw
     try:
-        return (Bundle(source, (1,), {}) if flaw else _untuned(source, path, adapter)), flaw
+        return _untuned_bundle(source, path, adapter), None
     except UnusableError as error:
         return Bundle(source, (1,), {}), error.finding
 
 
-def _untuned(source: str, path: Path, adapter: Adapter | None) -> Bundle:
-    """A .cu file in CCCL's style needs TUNE_BASE until its knobs have values."""
+def _untuned_bundle(source: str, path: Path, adapter: Adapter | None) -> Bundle:
+    """The bundle, with TUNE_BASE defined for CCCL-style .cu files whose knobs have no values."""
     bundled = _bundled(source, path, adapter)
     files = {path: source, **bundled.inlined} if is_cuda(path) else bundled.inlined
     if any(BASE in text for text in files.values()):
-        with suppress(KitError):  # a malformed directive is `pk tune`'s to refuse
+        with suppress(KitError):  # only `pk tune` reports a malformed directive
             edits = Template({path: source, **files}).base()
             texts = {file: edited(file, text, edits) for file, text in files.items()}
             return replace(_bundled(source, path, adapter, texts), inlined=bundled.inlined)
@@ -258,7 +275,7 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
     if boards:
         raise KitError(
             f"{path} is for the board {boards[0]!r}, which this working folder does not have. "
-            "Bring it with `pk pull` or `pk problems add`, mend the header, "
+            "Add it with `pk pull` or `pk problems add`, fix the header, "
             f"or choose with --problem: {known_names()}."
         )
     folder = path.resolve().parent

@@ -19,7 +19,7 @@ _OPERATIONS: dict[str, Callable[..., object]] = {
     "realpath": str,
     "join": Path,
     "joinpath": Path,
-    "dirname": lambda path: _above(path, 1),
+    "dirname": lambda path: _ancestor(path, 1),
     "with_name": lambda path, name: Path(path).with_name(name),
     "with_suffix": lambda path, suffix: Path(path).with_suffix(suffix),
 }
@@ -46,7 +46,7 @@ class StaticPaths:
         }
 
     def local_path(self, node: ast.expr, bound: Mapping[str, ast.expr] = {}) -> Path | None:
-        """The path that `node` names, unless it is unknown or fixed like `/opt/cutlass`."""
+        """The path that `node` evaluates to, or None if it is unknown or absolute."""
         scope = copy(self)
         scope._constants = {**self._constants, **bound}
         try:
@@ -58,7 +58,7 @@ class StaticPaths:
         return Path(os.path.normpath(self._file.parent / value))
 
     def _value(self, node: ast.expr) -> str:
-        """Paths are relative to the submission's folder."""
+        """Evaluate a path expression, relative to the submission's folder, or raise ValueError."""
         match node:
             case ast.Constant(str(text)):
                 return text
@@ -75,9 +75,9 @@ class StaticPaths:
             case ast.FormattedValue(value, -1, None):
                 return self._value(value)
             case ast.Attribute(value, "parent"):
-                return _above(self._value(value), 1)
+                return _ancestor(self._value(value), 1)
             case ast.Subscript(ast.Attribute(value, "parents"), ast.Constant(int(index))):
-                return _above(self._value(value), index + 1)
+                return _ancestor(self._value(value), index + 1)
             case ast.Call(ast.Name(name), arguments, []) if name in _OPERATIONS:
                 return self._apply(name, arguments)
             case ast.Call(ast.Attribute(owner, name), arguments, []) if name in _OPERATIONS:
@@ -86,9 +86,8 @@ class StaticPaths:
         raise ValueError("not a static path")
 
     def _apply(self, name: str, arguments: list[ast.expr]) -> str:
-
         return str(_OPERATIONS[name](*map(self._value, arguments)))
 
 
-def _above(path: str, levels: int) -> str:
+def _ancestor(path: str, levels: int) -> str:
     return os.path.normpath(Path(path, *[".."] * levels))
