@@ -1,8 +1,9 @@
 """Print the path of a Python that has the kit's dependencies and the extras named as arguments.
 
-That is this Python if it has them. Otherwise it is .venv, into which only the missing packages
-are installed: if this Python has torch, .venv borrows its packages. An extra written as +NAME is
-installed only along with something else. Only the standard library is available here.
+If the running Python has them all, that is the one. Otherwise it is .venv, into which only the
+missing packages are installed: if the running Python has torch, .venv reuses its packages. An
+extra written as +NAME is optional, and is installed only when a required package is missing too.
+This script runs before anything is installed, so it may use only the standard library.
 """
 
 import os
@@ -31,18 +32,18 @@ def is_installed(requirement: str) -> bool:
     def numbers(version: str) -> list[int]:
         return [int(part) for part in re.findall(r"\d+", version)]
 
-    name, _, least = re.sub("[>=]=", " ", requirement.partition(";")[0]).partition(" ")
+    name, _, minimum = re.sub("[>=]=", " ", requirement.partition(";")[0]).partition(" ")
     try:
-        return numbers(metadata.version(name.partition("[")[0])) >= numbers(least)
+        return numbers(metadata.version(name.partition("[")[0])) >= numbers(minimum)
     except metadata.PackageNotFoundError:
         return False
 
 
 def create_venv() -> None:
-    borrows = is_installed("torch")
-    venv.create(VENV, symlinks=True, with_pip=not (borrows and is_installed("pip")))
-    if borrows:
-        # --system-site-packages would reach past an active environment, to its base.
+    reuses_packages = is_installed("torch")
+    venv.create(VENV, symlinks=True, with_pip=not (reuses_packages and is_installed("pip")))
+    if reuses_packages:
+        # Not --system-site-packages: that exposes the base Python, not the active environment.
         folders = [entry for entry in sys.path if entry.endswith("-packages")]
         (packages,) = VENV.glob("lib/python*/site-packages")
         (packages / "borrowed.pth").write_text("\n".join(folders) + "\n")
@@ -51,9 +52,9 @@ def create_venv() -> None:
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this runs on whatever Python make found
         sys.exit("popcorn-kit needs Python 3.11 or newer. Name one: make PYTHON=python3.12")
-    needed = requirements([extra for extra in sys.argv[1:] if not extra.startswith("+")])
+    required = requirements([extra for extra in sys.argv[1:] if not extra.startswith("+")])
     wanted = requirements([extra.removeprefix("+") for extra in sys.argv[1:]])
-    is_ready = all(map(is_installed, needed))
+    is_ready = all(map(is_installed, required))
     missing = [] if is_ready else [each for each in wanted if not is_installed(each)]
     if missing and Path(sys.prefix).resolve() != VENV.resolve():
         if not VENV_PYTHON.exists():
@@ -64,7 +65,7 @@ def main() -> None:
         pins = [] if is_installed("torch") else ["--constraint", str(ROOT / "constraints.txt")]
         install = [sys.executable, "-m", "pip", "install", "--quiet", *missing, *pins]
         if subprocess.run(install, stdout=sys.stderr, check=False).returncode:
-            sys.exit("pip failed. Mend the cause above, or install those packages yourself.")
+            sys.exit("pip failed. Fix the cause above, or install those packages yourself.")
     print(sys.executable)
 
 

@@ -1,6 +1,6 @@
 """The command line: parse, call, render, exit.
 
-Each command imports its use case inside its function, so that `pk --help` starts quickly.
+Each command imports its implementation inside its function, so that `pk --help` starts quickly.
 """
 
 import sys

@@ -14,7 +14,7 @@ from popcorn_kit.render.text import counted, say
 
 
 def boards(
-    ended: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
+    ended: Annotated[bool, typer.Option("--all", help="Include boards that have ended.")] = False,
     json: JsonOption = False,
 ) -> None:
     """List the leaderboard's boards."""

@@ -21,7 +21,7 @@ from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 def check(
     paths: PathsArgument,
     official: Annotated[
-        bool, typer.Option("--official", help="Exit by the official verdict alone.")
+        bool, typer.Option("--official", help="Let the official verdict set the exit code.")
     ] = False,
     no_bench: Annotated[bool, typer.Option("--no-bench", help="Skip the timing.")] = False,
     sanitize: Annotated[
@@ -44,8 +44,7 @@ def check(
         from popcorn_kit.cli.shared.watch import watch_until_stopped
         from popcorn_kit.source.submission import find_submissions
 
-        usable_submissions(
-            paths, problem
-        )  # a named file must be usable; one in a folder may become so
+        # Raises for an unusable file that was named. One in a folder is watched until it is fixed.
+        usable_submissions(paths, problem)
         watch_until_stopped(find_submissions(paths, problem), run, options, json)
     raise typer.Exit(run_each_file("check", paths, run, options, json, official))

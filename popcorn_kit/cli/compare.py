@@ -23,10 +23,10 @@ def compare(
     a: Annotated[Path, typer.Argument(help="The submission to beat.")],
     b: Annotated[Path, typer.Argument(help="The challenger.")],
     rounds: Annotated[
-        int, typer.Option(metavar="N", help="Fresh processes for each file.")
+        int, typer.Option(metavar="N", help="How many fresh processes time each file.")
     ] = DEFAULT_ROUNDS,
     official: Annotated[
-        bool, typer.Option("--official", help="Compare files that pass the official check alone.")
+        bool, typer.Option("--official", help="Require only the official check to pass.")
     ] = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,

@@ -30,7 +30,10 @@ def diff(
     file: Annotated[Path, typer.Argument(help="The submission.")],
     case: Annotated[
         str | None,
-        typer.Option(metavar="SPEC", help="'size: 48; seed: 1', or scored. Default: search."),
+        typer.Option(
+            metavar="SPEC",
+            help="Like 'size: 48; seed: 1', or `scored`. Default: the first case that differs.",
+        ),
     ] = None,
     png: Annotated[
         Path | None, typer.Option("--png", "-o", help="Where to save the error map.")

@@ -24,7 +24,7 @@ from popcorn_kit.render.text import say
 
 app = typer.Typer(rich_markup_mode=None)
 RunArgument = Annotated[int, typer.Argument(help="A run's number, from `pk history`.")]
-_LISTED = 20
+_DEFAULT_LIMIT = 20
 
 
 @app.callback(invoke_without_command=True)
@@ -42,7 +42,9 @@ def history(
     since: Annotated[
         str | None, typer.Option(metavar="DATE", help="2026-01-31, or '2026-01-31 14:00'.")
     ] = None,
-    best: Annotated[bool, typer.Option("--best", help="The best of each problem and GPU.")] = False,
+    best: Annotated[
+        bool, typer.Option("--best", help="Only the best run of each problem and GPU.")
+    ] = False,
     limit: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, max=10**9, help="Default: 20, or all with --json."),
@@ -53,9 +55,10 @@ def history(
     if context.invoked_subcommand:
         if any((problem, gpu, file, verdict, command, since, best, limit is not None)):
             raise KitError(
-                f"The filters are for the list. `{context.invoked_subcommand}` takes none."
+                f"The filters apply only to the list of runs. `{context.invoked_subcommand}` "
+                "takes none."
             )
-        context.obj = json  # it may stand before the subcommand
+        context.obj = json  # --json may come before the subcommand
         return
     from popcorn_kit.cli.shared.job_tracker import stored_submissions
     from popcorn_kit.history import Filter, open_history
@@ -64,22 +67,22 @@ def history(
     from popcorn_kit.render.history import show_runs
     from popcorn_kit.render.jobs import sent_json
 
-    verdict = _choice("--verdict", verdict, VERDICTS)
-    kind = _choice("--command", command, KINDS)
+    verdict = _validated_choice("--verdict", verdict, VERDICTS)
+    kind = _validated_choice("--command", command, KINDS)
     chosen = Filter(problem_name(problem), gpu, file, verdict, kind, since and _utc(since))
     with open_history() as past:
         if best:
-            runs = list({run.ranking_key: run for run in reversed(past.ranking(chosen))}.values())[
-                ::-1
-            ]
-            runs, total = runs[: limit or None], len(runs)
+            # The slowest come first here, so the fastest run of each key is the one that stays.
+            fastest = {run.ranking_key: run for run in reversed(past.ranking(chosen))}
+            runs = list(reversed(fastest.values()))[: limit or None]
+            total = len(fastest)
         else:
-            runs = past.runs(chosen, _LISTED if limit is None and not json else limit)
+            runs = past.runs(chosen, _DEFAULT_LIMIT if limit is None and not json else limit)
             total = past.count(chosen)
     sent = sent_by_run(runs, stored_submissions())
     if json:
-        briefs = {number: sent_json(each) for number, each in sent.items()}
-        listing = [{**run._asdict(), "submission": briefs.get(run.id)} for run in runs]
+        submissions_json = {number: sent_json(each) for number, each in sent.items()}
+        listing = [{**run._asdict(), "submission": submissions_json.get(run.id)} for run in runs]
         print(document(runs=listing, total=total))
     elif runs:
         show_runs(out, runs, total, sent)
@@ -94,7 +97,7 @@ def show(
     heatmap: HeatmapOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show one run as it was, with its machine."""
+    """Show one recorded run, and the machine that it ran on."""
     from popcorn_kit.cli.shared.job_tracker import stored_submissions
     from popcorn_kit.history import open_history
     from popcorn_kit.history.submissions import sent_by_run
@@ -148,7 +151,7 @@ def restore(
     run: RunArgument,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A .py file, or a folder for the files as they were."),
+        typer.Option("--output", "-o", help="A .py file, or a folder for the separate files."),
     ] = None,
     force: ForceOption = False,
     json: JsonOption = False,
@@ -161,7 +164,7 @@ def restore(
         found = past.run(run)
     files = restore(found, output, force)
     if found.tuning and not found.tuning.best:
-        warn(f"The search of run {run} has no winner, so this is the file as it was.")
+        warn(f"The search of run {run} has no winner, so this is the untuned file.")
     if json or context.obj:
         print(document(files=list(map(str, files))))
         return
@@ -169,7 +172,7 @@ def restore(
     say(out, "Next: ", (Options(found.summary.problem).command("check", files[0]), "cyan"))
 
 
-def _choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:
+def _validated_choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:
     if given and given.lower() not in choices:
         raise KitError(f"{option} must be one of {', '.join(choices)}, not {given!r}.")
     return given and given.lower()

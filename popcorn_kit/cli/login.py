@@ -17,19 +17,27 @@ from popcorn_kit.render.json_view import (
 )
 from popcorn_kit.render.text import say
 
-_LOGIN_WAIT = 600.0  # the server may forget an unconfirmed id after that
+_LOGIN_WAIT = 600.0  # seconds; the server may forget an unconfirmed id after that
 
 
 def login(
     provider: Annotated[str, typer.Argument(metavar="[github|discord]")] = "github",
     reset: Annotated[
-        bool, typer.Option("--reset", help="For an account that exists. Its old id stops working.")
+        bool,
+        typer.Option(
+            "--reset", help="Get a new id for an existing account. The old one stops working."
+        ),
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a login that works, or a broken file.")
     ] = False,
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Print the address.")] = False,
-    wait: Annotated[float, typer.Option(metavar="S", min=0, help="For the browser.")] = _LOGIN_WAIT,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Print the login address instead of opening it.")
+    ] = False,
+    wait: Annotated[
+        float,
+        typer.Option(metavar="S", min=0, help="Seconds to wait for the login in the browser."),
+    ] = _LOGIN_WAIT,
     json: JsonOption = False,
 ) -> None:
     """Log in to the leaderboard. The login is shared with popcorn-cli."""
@@ -55,7 +63,7 @@ def login(
 
 
 def _open_in_browser(address: str) -> bool:
-    """Without a screen, Python would start a text browser in this very terminal."""
+    """Return whether a browser opened. With no screen, Python would start a text browser here."""
     import webbrowser
 
     has_screen = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

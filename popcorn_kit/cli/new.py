@@ -12,7 +12,7 @@ from popcorn_kit.render.text import say
 
 
 def new(
-    problem: Annotated[str, typer.Argument(help="See `pk problems`.")],
+    problem: Annotated[str, typer.Argument(help="A problem's name, from `pk problems`.")],
     lang: Annotated[str, typer.Option(metavar="torch|triton|cuda", help="The language.")] = "torch",
     output: OutputOption = None,
     gpu: GpuOption = None,
@@ -31,9 +31,6 @@ def new(
     say(out, f"Wrote {' and '.join(map(str, files))}.")
     if not chosen.board:
         say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
-    is_told_by_header = problem_of_board(chosen.header_name) == chosen
-    say(
-        out,
-        "Next: ",
-        (Options(None if is_told_by_header else problem).command("check", files[0]), "cyan"),
-    )
+    header_finds_problem = problem_of_board(chosen.header_name) == chosen
+    options = Options(None if header_finds_problem else problem)
+    say(out, "Next: ", (options.command("check", files[0]), "cyan"))

@@ -26,9 +26,11 @@ def pack(
     file: Annotated[Path, typer.Argument(help="The submission.")],
     output: OutputOption = None,
     gpu: GpuOption = None,
-    no_check: Annotated[bool, typer.Option("--no-check", help="Apply the rules only.")] = False,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Only apply the server's rules; do not run it.")
+    ] = False,
     site: Annotated[
-        str, typer.Option("--format", metavar="popcorn|tensara", help="The site that it is for.")
+        str, typer.Option("--format", metavar="popcorn|tensara", help="The site to pack for.")
     ] = "popcorn",
     force: ForceOption = False,
     problem: ProblemOption = None,
@@ -47,19 +49,20 @@ def pack(
     result = packed.result
     if json:
         fields = result_json(result)
-        if not packed.checked and packed.output:  # the rules alone do not make a pass
+        if not packed.checked and packed.output:  # passing the rules alone is not a pass
             fields |= {"verdict": "not-run", "official": "not-run"}
         written = packed.output and str(packed.output)
         print(document(output=written, gpu=packed.gpu, notes=packed.notes, results=[fields]))
     else:
-        (show_result if packed.checked else show_findings)(out, result)
+        show = show_result if packed.checked else show_findings
+        show(out, result)
         if packed.output:
             tested = packed.checked and result.verdict == "pass"
             board = f"{result.board or result.problem} on {packed.gpu}"
             board = "Tensara" if site.lower() == "tensara" else board
             say(out, f"Wrote {packed.output} for {board}{'' if tested else ', untested'}.")
         else:
-            say(out, ("Nothing was written.", "bold red"), " Mend the errors above first.")
+            say(out, ("Nothing was written.", "bold red"), " Fix the errors above first.")
         for note in packed.notes:
             say(out, note)
     raise typer.Exit(exit_code([result.verdict]))

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 
 class _ShowsByDefault(TyperGroup):
+    """A command group that runs `show` when no subcommand is given."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if args[:1] == ["--json"]:
             args = [*args[1:], "--json"]
-        is_named = args and args[0] in (*self.commands, *ctx.help_option_names)
-        return super().parse_args(ctx, args if is_named else ["show", *args])
+        has_subcommand = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if has_subcommand else ["show", *args])
 
 
 app = typer.Typer(
@@ -48,17 +50,21 @@ def show(
 
     if name is None:
         found = listing()
-        if not _as_json(found, json):
+        if not _warn_and_print_json(found, json):
             show_problems(out, found.problems)
         return
     with interruptible(json):
-        told = describe(find_problem(name), on)
+        description = describe(find_problem(name), on)
     if json:
-        details = {**asdict(told.contract), **asdict(told.first_test), "obstacle": told.obstacle}
+        details = {
+            **asdict(description.contract),
+            **asdict(description.first_test),
+            "obstacle": description.obstacle,
+        }
         details["rtol"], details["atol"] = details.pop("tolerance") or (None, None)
-        print(document(problems=[{**problem_json(told.problem), **details}]))
+        print(document(problems=[{**problem_json(description.problem), **details}]))
     else:
-        show_description(out, told)
+        show_description(out, description)
 
 
 @app.command()
@@ -72,14 +78,14 @@ def add(
     ],
     json: JsonOption = False,
 ) -> None:
-    """Make problems known by name and by header, in this workspace."""
+    """Add problems to this workspace, so that --problem and a file's header can name them."""
     from popcorn_kit.commands import catalog
     from popcorn_kit.render.problems import show_problems
 
     with interruptible(json), progress_display() as progress:
         progress(f"reading {source}")
         found = catalog.add(source)
-    if not _as_json(found, json):
+    if not _warn_and_print_json(found, json):
         say(out, f"Added {counted(len(found.problems), 'problem')}.")
         show_problems(out, found.problems)
 
@@ -93,7 +99,7 @@ def new(
     from popcorn_kit.commands import catalog
 
     found = catalog.create(Path(name))
-    if not _as_json(found, json):
+    if not _warn_and_print_json(found, json):
         say(
             out, f"Wrote and added {name}, with a softmax to replace. docs/problems.md has a guide."
         )
@@ -105,7 +111,7 @@ def remove(
     source: Annotated[str, typer.Argument(metavar="NAME|PATH|GIT-URL", help="What was added.")],
     json: JsonOption = False,
 ) -> None:
-    """Forget what was added. Its files stay."""
+    """Undo `pk problems add`. No files are deleted."""
     from popcorn_kit.commands import catalog
 
     place = catalog.remove(source)
@@ -115,8 +121,8 @@ def remove(
         say(out, f"Forgot {place}. Its files are untouched.")
 
 
-def _as_json(found: "Listing", json: bool) -> bool:
-    """Warns of the unreadable ones either way."""
+def _warn_and_print_json(found: "Listing", json: bool) -> bool:
+    """Warn about unreadable problems, print the listing if `json` is set, and return `json`."""
     for error in found.errors:
         warn(error)
     if json:

@@ -22,7 +22,7 @@ from popcorn_kit.render.json_view import document, profile_json
 def profile(
     file: Annotated[Path, typer.Argument(help="The submission.")],
     case: Annotated[
-        str, typer.Option(metavar="SPEC", help="'size: 4096; seed: 1', or scored.")
+        str, typer.Option(metavar="SPEC", help="Like 'size: 4096; seed: 1', or `scored`.")
     ] = "scored",
     output: Annotated[
         Path | None,

@@ -12,13 +12,13 @@ from popcorn_kit.render.json_view import (
 )
 from popcorn_kit.render.text import say
 
-_TOP = 10
+_DEFAULT_LIMIT = 10
 
 
 def rank(
     board: BoardArgument,
     gpu: Annotated[
-        str | None, typer.Option("--gpu", metavar="GPU", help="Default: each of the board's.")
+        str | None, typer.Option("--gpu", metavar="GPU", help="Default: all of the board's GPUs.")
     ] = None,
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Default: 10, or all with --json.")
@@ -31,11 +31,12 @@ def rank(
 
     with exit_on_refusal(json):
         found, rankings = rank(board, gpu, warn)
-    limit = _TOP if limit is None and not json else limit or None
+    limit = _DEFAULT_LIMIT if limit is None and not json else limit or None
     if json:
         print(document(board=found.name, rankings=[ranking_json(each, limit) for each in rankings]))
         return
     for ranking in rankings:
         show_ranking(out, found, ranking, limit)
     if not any(ranking.local for ranking in rankings):
-        say(out, ("No local time compares: that takes the board's GPU and scored cases.", "dim"))
+        note = "No local time is shown: that needs a run with the board's GPU and scored cases."
+        say(out, (note, "dim"))

@@ -30,13 +30,16 @@ def report(
     problem: ProblemFilter = None,
     gpu: GpuFilter = None,
     entries: Annotated[
-        int, typer.Option(metavar="N", min=1, max=1000, help="The most to rank in one table.")
+        int,
+        typer.Option(
+            metavar="N", min=1, max=1000, help="Rank at most this many entries in each table."
+        ),
     ] = DEFAULT_ENTRIES,
     heatmap: HeatmapOption = None,
     force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Write one HTML page of where you stand."""
+    """Write one HTML page that ranks and charts your recorded runs."""
     from popcorn_kit.base.paths import make_state_folder
     from popcorn_kit.commands.report import report
     from popcorn_kit.history import Filter

@@ -15,7 +15,7 @@ from popcorn_kit.render.text import say
 
 app = typer.Typer(rich_markup_mode=None)
 IdArgument = Annotated[
-    int, typer.Argument(metavar="ID", min=0, max=2**63 - 1, help="From the list.")
+    int, typer.Argument(metavar="ID", min=0, max=2**63 - 1, help="An id from `pk submissions`.")
 ]
 
 
@@ -28,7 +28,7 @@ def submissions(
 ) -> None:
     """List your submissions on the server, the newest first; or show, follow or delete one."""
     if context.invoked_subcommand:
-        context.obj = json  # it may stand before the subcommand
+        context.obj = json  # --json may come before the subcommand
         return
     from popcorn_kit.cli.shared.job_tracker import stored_submissions
     from popcorn_kit.leaderboard import connect
@@ -37,7 +37,7 @@ def submissions(
     with exit_on_refusal(json):
         client = connect()
         found = client.submissions(board, limit)
-        if board and not found:  # which is also the answer to a misspelt name
+        if board and not found:  # a misspelt name also gives an empty list, so look the board up
             found = client.submissions(client.board(board).name, limit)
     runs = {each.job.id: each.run for each in stored_submissions(client.url)}
     rows = [listed_json(each, runs.get(each.id)) for each in found]
@@ -51,7 +51,7 @@ def submissions(
 
 @app.command()
 def show(context: typer.Context, number: IdArgument, json: JsonOption = False) -> None:
-    """Show what has come of one so far. The exit code is its verdict."""
+    """Show a submission's current state. The exit code is its verdict."""
     follow(context, number, 0, json)
 
 
@@ -62,7 +62,7 @@ def follow(
     wait: WaitOption = DEFAULT_WAIT,
     json: JsonOption = False,
 ) -> None:
-    """Wait for one to end, and show it."""
+    """Wait for a submission to end, and show it."""
     from popcorn_kit.cli.shared.job_tracker import JobTracker, stored_submissions
     from popcorn_kit.commands.submit import follow, look_up
     from popcorn_kit.leaderboard import connect
@@ -79,10 +79,10 @@ def follow(
 def delete(
     context: typer.Context,
     number: IdArgument,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Delete one from the server, and so from the ranking."""
+    """Delete a submission from the server, and so from the ranking."""
     from popcorn_kit.leaderboard import NoAnswerError, connect
 
     json = json or context.obj

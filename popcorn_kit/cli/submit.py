@@ -24,16 +24,23 @@ from popcorn_kit.render.text import say
 def submit(
     file: Annotated[Path, typer.Argument(help="The submission.")],
     mode: Annotated[
-        str, typer.Option(metavar="|".join(MODES), help="What the server does.")
+        str, typer.Option(metavar="|".join(MODES), help="What the server does with the file.")
     ] = "test",
     gpu: Annotated[
         str | None, typer.Option("--gpu", metavar="GPU", help="Default: from the header.")
     ] = None,
-    no_check: Annotated[bool, typer.Option("--no-check", help="Do not run it here.")] = False,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Do not run it before the upload.")
+    ] = False,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME.py", help="For the public ranking.")
+        str,
+        typer.Option(
+            "--name", metavar="NAME.py", help="The file name shown in the public ranking."
+        ),
     ] = UPLOAD_NAME,
-    logs: Annotated[bool, typer.Option("--logs", help="Get a benchmark's output too.")] = False,
+    logs: Annotated[
+        bool, typer.Option("--logs", help="In benchmark mode, also get the printed output.")
+    ] = False,
     wait: WaitOption = DEFAULT_WAIT,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new folder for the profiles.")
@@ -55,12 +62,13 @@ def submit(
     with exit_on_refusal(json), progress_display() as progress:
         try:
             prepared = prepare(file, Options(problem, device, timeout, progress, on=on), order)
-        except (KeyboardInterrupt, NoAnswerError):  # which would leave room for doubt
+        except (KeyboardInterrupt, NoAnswerError):  # the user could think that it was sent
             say(err, "Nothing was submitted.")
             raise
     result, ready = prepared.result, prepared.ready
     if not json:
-        (show_result if result.environment else show_findings)(out, result)
+        show = show_result if result.environment else show_findings
+        show(out, result)
     for note in prepared.notes:
         warn(note)
     run = next((each.run.id for each in record_or_warn("submit", result)), None)
@@ -69,7 +77,7 @@ def submit(
         if json:
             print(document(verdict="fail", submission=None, run=run, next=None, **local))
         else:
-            say(out, ("Nothing was submitted.", "bold red"), " Mend the errors above first.")
+            say(out, ("Nothing was submitted.", "bold red"), " Fix the errors above first.")
         raise typer.Exit(FAILED)
     with exit_on_refusal(json):
         JobTracker(run, json, local, order.is_attached).follow(lambda observe: send(ready, observe))

@@ -14,7 +14,8 @@ from popcorn_kit.render.text import say
 
 def target(
     name: Annotated[
-        str | None, typer.Argument(metavar="[TARGET]", help="As for --on. `local` undoes it.")
+        str | None,
+        typer.Argument(metavar="[TARGET]", help="The new default for --on. `local` clears it."),
     ] = None,
     json: JsonOption = False,
 ) -> None:
@@ -27,5 +28,5 @@ def target(
     if json:
         print(document(target=chosen))
     else:
-        where = "this machine" if chosen == "local" else f"{chosen}. `pk doctor` tries it"
+        where = "this machine" if chosen == "local" else f"{chosen}. `pk doctor` tests it"
         say(out, f"Commands in this workspace run on {where}.")

@@ -45,37 +45,46 @@ def tune(
     budget: Annotated[
         float,
         typer.Option(
-            metavar="S", help="Seconds for the variants; the base and the final come on top."
+            metavar="S", help="Seconds for the search, not counting the base or the final round."
         ),
     ] = DEFAULT_BUDGET,
-    trials: Annotated[int | None, typer.Option(metavar="N", help="The most variants.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Try at most this many variants.")
+    ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="For the winner: a .py file, or a folder."),
+        typer.Option("--output", "-o", help="Where to write the winner: a .py file or a folder."),
     ] = None,
     in_place: Annotated[
         bool, typer.Option("--in-place", help="Write the winner into the submission.")
     ] = False,
     case: Annotated[
         list[str] | None,
-        typer.Option(metavar="SPEC", help="Tune for this case, or all; may be repeated."),
+        typer.Option(metavar="SPEC", help="Tune for this case, or for `all`. May be repeated."),
     ] = None,
     weighted: Annotated[
         bool, typer.Option("--weighted", help="Tune for CCCL's weighted speedup over sizes.")
     ] = False,
     heatmap: HeatmapOption = None,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Every trial.")] = None,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Builds at once, for each device.")
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Also write every trial as CSV.")
     ] = None,
-    rounds: Annotated[int, typer.Option(metavar="N", help="Of the final.")] = DEFAULT_ROUNDS,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Parallel builds for each device.")
+    ] = None,
+    rounds: Annotated[
+        int, typer.Option(metavar="N", help="How many fresh processes time each finalist.")
+    ] = DEFAULT_ROUNDS,
     no_final: Annotated[
-        bool, typer.Option("--no-final", help="Stop after the search: times, but no winner.")
+        bool,
+        typer.Option("--no-final", help="Skip the final round: show times, but pick no winner."),
     ] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no earlier trial.")] = False,
-    seed: Annotated[int, typer.Option(metavar="N", help="For the order of the trials.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Random seed for the order of the trials.")
+    ] = 0,
     official: Annotated[
-        bool, typer.Option("--official", help="Hold variants to the official check alone.")
+        bool, typer.Option("--official", help="Require only the official check to pass.")
     ] = False,
     force: ForceOption = False,
     problem: ProblemOption = None,
@@ -86,7 +95,7 @@ def tune(
 ) -> None:
     """Search a submission's knobs, checking every variant, and write the winner."""
     if dry_run:
-        _survey(file, split_names(heatmap), json)
+        _dry_run(file, split_names(heatmap), json)
         return
     from popcorn_kit.cli.shared.exports import Exports
     from popcorn_kit.commands.tune import InterruptedSearch, Plan, tune
@@ -97,7 +106,7 @@ def tune(
 
     knobs = split_names(heatmap)
     if no_final and (output or in_place):
-        raise KitError("--no-final names no winner to write. Leave it out, or -o and --in-place.")
+        raise KitError("--no-final leaves no winner to write. Drop it, or drop -o and --in-place.")
     plan = Plan(
         budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs, not no_final
     )
@@ -110,21 +119,23 @@ def tune(
             tuned = tune(file, Options(problem, device, timeout, progress, on=on), plan, journal)
             tuning, status = tuned.tuning, _exit_code(tuned.tuning, official)
         except InterruptedSearch as interrupted:
-            tuned, tuning, status = None, interrupted.tuning, INTERRUPTED
-    files, errors = _write(destination, tuned)
-    errors += exports.write(tuning) if tuned and tuning.trials else []
+            tuned = None
+            tuning, status = interrupted.tuning, INTERRUPTED
+    files, errors = _write_winner(destination, tuned)
+    if tuned and tuning.trials:
+        errors += exports.write(tuning)
     _show(tuning, files, errors, json)
     raise typer.Exit(UNUSABLE if errors else status)
 
 
-def _survey(file: Path, heatmap: list[str], json: bool) -> None:
+def _dry_run(file: Path, heatmap: list[str], json: bool) -> None:
     from popcorn_kit.commands.tune import survey
     from popcorn_kit.commands.tune.heatmaps import named_knobs
     from popcorn_kit.render.tuning import show_survey
     from popcorn_kit.render.tuning_data import survey_json
 
     template = survey(file)
-    named_knobs(template.space.knobs, heatmap)
+    named_knobs(template.space.knobs, heatmap)  # raises if --heatmap is invalid
     if json:
         print(document(**survey_json(template)))
     else:
@@ -139,8 +150,10 @@ def _exit_code(tuning: "Tuning", official_only: bool) -> int:
     return exit_code(verdicts) or FAILED
 
 
-def _write(destination: "Destination", tuned: "Tuned | None") -> tuple[list[Path], list[str]]:
-    """Trouble here must not cost the search's results."""
+def _write_winner(
+    destination: "Destination", tuned: "Tuned | None"
+) -> tuple[list[Path], list[str]]:
+    """Return the files written and any errors, so that a failed write cannot hide the results."""
     try:
         return destination.write(tuned) if tuned else [], []
     except (KitError, OSError) as error:
@@ -165,4 +178,4 @@ def _show(tuning: "Tuning", files: list[Path], errors: list[str], json: bool) ->
         say(out, f"Wrote {' and '.join(map(str, files))}.")
     elif tuning.best and tuning.best.speedup and runs:
         restore = shlex.join([*program(), "history", "restore", str(runs[0])])
-        say(err, "No file was written. This writes the winner: ", (restore, "cyan"))
+        say(err, "No file was written. To write the winner: ", (restore, "cyan"))

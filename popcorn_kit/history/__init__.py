@@ -1,4 +1,4 @@
-"""Every run, kept in SQLite. docs/history.md describes the store."""
+"""The history: every run, kept in one SQLite file. docs/history.md describes its format."""
 
 from popcorn_kit.history.database import StoreError
 from popcorn_kit.history.queries import Filter, History, open_history

@@ -1,4 +1,4 @@
-"""Opening the store, and leaving alone one that is not fit to use."""
+"""Opening the history's SQLite file. A damaged, newer or foreign file is never changed."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from popcorn_kit.history.runs import COLUMNS, DamageError, summary_of
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"PKIT")
 BUSY_SECONDS = 20
-# A smaller store is read whole before each write. In a larger one, damage shows where it is met.
-_VERIFIED_BYTES = 32 << 20
+# A smaller file is verified before each write. In a larger one, damage is found only when read.
+_MAX_VERIFIED_BYTES = 32 << 20
 _SCHEMA = (
     """CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, time TEXT NOT NULL, kind TEXT NOT NULL,
@@ -24,14 +24,16 @@ _SCHEMA = (
     )""",
     "CREATE INDEX by_score ON runs (problem, scoring, gpu, score_us)",
     "CREATE INDEX wrong_sources ON runs (source_sha256) WHERE is_wrong",
-    # Apart from `runs`, so that a list never reads them.
+    # The large values are kept out of `runs`, so that listing runs never reads them.
     "CREATE TABLE outcomes (id INTEGER PRIMARY KEY, sha256 TEXT NOT NULL, json TEXT NOT NULL)",
     "CREATE TABLE texts (sha256 TEXT PRIMARY KEY, text TEXT NOT NULL)",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
-_OF_THE_DISK = tuple(f"SQLITE_{name}" for name in ("CANTOPEN", "READONLY", "FULL", "IOERR", "PERM"))
-_ASIDE = "Move it aside to start a new history, or name another folder in POPCORN_KIT_HOME."
+_FILESYSTEM_ERRORS = tuple(
+    f"SQLITE_{name}" for name in ("CANTOPEN", "READONLY", "FULL", "IOERR", "PERM")
+)
+_REMEDY = "Move it aside to start a new history, or name another folder in POPCORN_KIT_HOME."
 
 
 class StoreError(KitError):
@@ -43,13 +45,14 @@ def store_path() -> Path:
 
 
 def damaged(reason: object) -> StoreError:
-    return StoreError(f"{store_path()} is damaged ({reason}), and was left as it is. {_ASIDE}")
+    """Return the error to raise for a damaged history."""
+    return StoreError(f"{store_path()} is damaged ({reason}), and was left as it is. {_REMEDY}")
 
 
 @contextmanager
 def reading() -> Iterator[sqlite3.Connection]:
-    """Where there is no store yet, an empty one that is never saved."""
-    with _explained():
+    """Open the history for reading. If there is none yet, yield an empty one in memory."""
+    with _as_store_errors():
         if store_path().exists():
             # Not read-only: after a killed write, SQLite must be able to roll back.
             with closing(_connect("rw")) as database:
@@ -63,33 +66,33 @@ def reading() -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def writing() -> Iterator[sqlite3.Connection]:
-    """One transaction. The journal is SQLite's default one, which works on network drives."""
-    with _explained():
+    """Open one write transaction, with SQLite's default journal, which works on network drives."""
+    with _as_store_errors():
         make_state_folder()
         with closing(_connect("rwc")) as database:
             database.execute("BEGIN IMMEDIATE")
             if _is_empty(database):
                 _create(database)
-            elif store_path().stat().st_size < _VERIFIED_BYTES:
+            elif store_path().stat().st_size < _MAX_VERIFIED_BYTES:
                 _verify(database)
             yield database
             database.execute("COMMIT")
 
 
 def has_table(database: sqlite3.Connection, name: str) -> bool:
-    """Some are made on first use. A kit that does not know them passes over them."""
+    """Whether a table exists. Some are created on first use, and older kits ignore those."""
     return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())
 
 
 def _connect(mode: str) -> sqlite3.Connection:
     if store_path().is_file() and store_path().stat().st_size == 1:
-        raise DamageError("it has one byte")  # which SQLite takes for an empty file
+        raise DamageError("it has one byte")  # SQLite would treat it as empty
     address = f"{store_path().absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
 
 
 def _is_empty(database: sqlite3.Connection) -> bool:
-    """Otherwise it is a history of this version, or an error."""
+    """Whether the database is blank. Raises unless it is blank or a history of this version."""
     owner, version, tables = database.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
@@ -97,7 +100,7 @@ def _is_empty(database: sqlite3.Connection) -> bool:
     if (owner, version, tables) == (0, 0, 0):
         return True
     if owner != APPLICATION_ID:
-        raise StoreError(f"{store_path()} is another program's, and was left as it is. {_ASIDE}")
+        raise StoreError(f"{store_path()} is another program's, and was left as it is. {_REMEDY}")
     if version > VERSION:
         raise StoreError(
             f"{store_path()} has format {version}, from a newer popcorn-kit; this one knows "
@@ -122,7 +125,7 @@ def _create(database: sqlite3.Connection) -> None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_store_errors() -> Iterator[None]:
     try:
         yield
     except (DamageError, UnicodeDecodeError) as error:
@@ -132,9 +135,9 @@ def _explained() -> Iterator[None]:
         if code.startswith("SQLITE_BUSY"):
             message = f"Another program has kept {store_path()} locked for {BUSY_SECONDS} s."
             raise StoreError(f"{message} Close it, and try again.") from None
-        if isinstance(error, sqlite3.Error) and not code.startswith(_OF_THE_DISK):
+        if isinstance(error, sqlite3.Error) and not code.startswith(_FILESYSTEM_ERRORS):
             raise damaged(error) from None
         raise StoreError(
             f"Cannot use {store_path()}: {getattr(error, 'strerror', None) or error}. "
-            "Make room or mend the permissions, or name another folder in POPCORN_KIT_HOME."
+            "Make room or fix the permissions, or name another folder in POPCORN_KIT_HOME."
         ) from None

@@ -1,4 +1,4 @@
-"""A search's trials, kept as they come, so that the next search can go on from them."""
+"""Saving a search's trials as they finish, so that a later search can resume from them."""
 
 import json
 from collections.abc import Callable
@@ -17,25 +17,25 @@ _TABLE = """CREATE TABLE IF NOT EXISTS trials (
 
 @dataclass
 class Journal:
-    """Trouble with the store is told once, and never costs a search."""
+    """Saves and loads trials. After a history error it stops saving, and the search continues."""
 
-    resumes: bool = True
-    on_trouble: Callable[[StoreError], None] = lambda error: None
-    is_kept: bool = True
+    resumes: bool = True  # whether earlier trials are reused
+    on_trouble: Callable[[StoreError], None] = lambda error: None  # called on the first error
+    is_kept: bool = True  # whether the history is used at all
     _study: str = ""
     _unsaved: list[Trial] = field(default_factory=list)
 
     def open(self, study: str) -> list[Trial]:
-        """The trials that the study has had so far."""
+        """Select a study, the key shared by searches that can reuse trials, and load its trials."""
         self._study = study
         try:
-            return _stored(study) if self.is_kept and self.resumes else []
+            return _load_trials(study) if self.is_kept and self.resumes else []
         except StoreError as error:
             self._give_up(error)
             return []
 
     def add(self, trial: Trial) -> None:
-        if trial.status != "not-run":  # the machine's fault, so worth another try
+        if trial.status != "not-run":  # not-run is the machine's fault, so a later search retries
             self._unsaved.append(trial)
 
     def flush(self) -> None:
@@ -45,7 +45,8 @@ class Journal:
             with writing() as database:
                 database.execute(_TABLE)
                 for trial in self._unsaved:
-                    knobs, text = json.dumps(trial.knobs, sort_keys=True), CODEC.dumps(trial)
+                    knobs = json.dumps(trial.knobs, sort_keys=True)
+                    text = CODEC.dumps(trial)
                     row = self._study, knobs, digest_of(text), text
                     database.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)", row)
         except StoreError as error:
@@ -57,7 +58,7 @@ class Journal:
         self.on_trouble(error)
 
 
-def _stored(study: str) -> list[Trial]:
+def _load_trials(study: str) -> list[Trial]:
     with reading() as database:
         if not has_table(database, "trials"):
             return []

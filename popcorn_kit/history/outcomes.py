@@ -1,4 +1,4 @@
-"""An outcome as stored: JSON in which each source text has given way to its hash."""
+"""Saving and loading outcomes: JSON in which each source text is replaced by its hash."""
 
 import hashlib
 import sqlite3
@@ -22,23 +22,26 @@ def results_of(outcome: Outcome) -> tuple[Result, ...]:
 
 
 def save(database: sqlite3.Connection, outcome: Outcome) -> int:
-    def stored(text: str) -> str:
+    """Insert an outcome and its source texts, and return the outcome's row id."""
+
+    def store_text(text: str) -> str:
         digest = digest_of(text)
         database.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", (digest, text))
-        _text(database, digest)  # the copy that was there already must be whole
+        _load_text(database, digest)  # raises if an existing copy is damaged
         return digest
 
-    json = CODEC.dumps(_with_texts(outcome, stored))
+    json = CODEC.dumps(_map_texts(outcome, store_text))
     added = database.execute("INSERT INTO outcomes VALUES (NULL, ?, ?)", (digest_of(json), json))
     return added.lastrowid or 0
 
 
 def load(database: sqlite3.Connection, number: int) -> Outcome:
     row = database.execute("SELECT sha256, json FROM outcomes WHERE id = ?", (number,)).fetchone()
-    return _with_texts(decoded(verified(row, "its record")), partial(_text, database))
+    return _map_texts(decoded(verified(row, "its record")), partial(_load_text, database))
 
 
 def decoded(json: str) -> Any:
+    """Decode a record whose hash is verified, so that a failure can only mean a newer format."""
     try:
         return CODEC.loads(json)
     except (KeyError, TypeError, ValueError) as error:
@@ -48,12 +51,13 @@ def decoded(json: str) -> Any:
         raise StoreError(message) from None
 
 
-def _text(database: sqlite3.Connection, digest: str) -> str:
+def _load_text(database: sqlite3.Connection, digest: str) -> str:
     row = database.execute("SELECT sha256, text FROM texts WHERE sha256 = ?", (digest,)).fetchone()
     return verified(row, "a source")
 
 
 def verified(row: tuple[object, object] | None, what: str) -> str:
+    """Return the text of a (sha256, text) row. Raises DamageError if it is missing or altered."""
     digest, text = row or (None, None)
     if not isinstance(text, str) or digest_of(text) != digest:
         raise DamageError(f"{what} is missing or altered")
@@ -64,7 +68,9 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _with_texts(outcome: Outcome, swap: Callable[[str], str]) -> Outcome:
+def _map_texts(outcome: Outcome, swap: Callable[[str], str]) -> Outcome:
+    """Return the outcome with `swap` applied to each of its source texts."""
+
     def swapped(result: Result) -> Result:
         if result.sources is None:
             return result

@@ -1,4 +1,4 @@
-"""Questions to the history."""
+"""Queries on the history."""
 
 import sqlite3
 from collections import defaultdict
@@ -15,8 +15,8 @@ from popcorn_kit.model.job import is_model
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.model.tuning import Tuning
 
-# A source that has been wrong once stays wrong, even if a rare race lets another run of it pass.
-_RANKS = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
+# A source that was wrong once never ranks on that GPU, even if a rare race lets another run pass.
+_IS_RANKED = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
     SELECT 1 FROM runs AS other INDEXED BY wrong_sources
     WHERE other.is_wrong AND other.source_sha256 = runs.source_sha256
     AND (other.problem, other.scoring, other.gpu) = (runs.problem, runs.scoring, runs.gpu))"""
@@ -32,6 +32,8 @@ _CONDITIONS = {
 
 @dataclass(frozen=True)
 class Filter:
+    """Which runs a query selects. A field that is None matches every run."""
+
     problem: str | None = None
     gpu: str | None = None  # a part of its name
     file: str | None = None  # a part of its path
@@ -41,11 +43,13 @@ class Filter:
 
 
 class History:
+    """Read access to the recorded runs. `open_history` yields one."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
     def runs(self, chosen: Filter | None = None, limit: int | None = None) -> list[Summary]:
-        """The newest first."""
+        """Return the matching runs, the newest first. A limit of 0 or None means all."""
         where, values = _where(chosen)
         return self._select(f"{where} ORDER BY id DESC LIMIT {int(limit or -1)}", values)
 
@@ -56,19 +60,21 @@ class History:
         )
 
     def ranking(self, chosen: Filter | None = None) -> list[Summary]:
-        """The runs that count for a rank, the fastest first within each problem and GPU."""
+        """Return the runs that can be ranked, the fastest first within each problem and GPU."""
         where, values = _where(chosen)
         order = "ORDER BY problem, scoring, gpu, score_us, id"
-        return self._select(f"{where} AND {_RANKS} {order}", values)
+        return self._select(f"{where} AND {_IS_RANKED} {order}", values)
 
     def best_before(self, run: Summary) -> Summary | None:
-        """Among the earlier runs that it can be ranked with."""
+        """Return the fastest earlier ranked run with the same problem, scoring and GPU, if any."""
         same = "WHERE problem = :problem AND scoring = :scoring AND gpu = :gpu AND id < :id"
-        found = self._select(f"{same} AND {_RANKS} ORDER BY score_us, id LIMIT 1", run._asdict())
+        found = self._select(
+            f"{same} AND {_IS_RANKED} ORDER BY score_us, id LIMIT 1", run._asdict()
+        )
         return next(iter(found), None)
 
     def first_wrong(self, run: Summary) -> Summary | None:
-        """The run, if any, that keeps this one's source from ranking."""
+        """Return the first run, if any, whose failure keeps this run's source from ranking."""
         same = "(problem, scoring, gpu) = (:problem, :scoring, :gpu)"
         clauses = (
             f"INDEXED BY wrong_sources WHERE is_wrong AND source_sha256 = :source_sha256 AND {same}"
@@ -76,6 +82,7 @@ class History:
         return next(iter(self._select(f"{clauses} ORDER BY id LIMIT 1", run._asdict())), None)
 
     def run(self, number: int) -> Run:
+        """Load one run in full, and verify that its row agrees with its outcome."""
         query = f"SELECT {COLUMNS}, outcome, side FROM runs WHERE id = ?"
         row = self._database.execute(query, (number,)).fetchone() if 0 < number < 2**63 else None
         if row is None:
@@ -98,15 +105,16 @@ class History:
         )
 
     def sent(self, chosen: Filter | None = None) -> list[Sent]:
-        """The submissions to the server, the newest first."""
+        """Return the submissions sent to the server, the newest first."""
         if not has_table(self._database, "submissions"):
             return []
-        joined, (where, values) = "FROM submissions JOIN runs ON run = id", _where(chosen)
+        joined = "FROM submissions JOIN runs ON run = id"
+        where, values = _where(chosen)
         query = f"SELECT {COLUMNS}, sha256, json {joined} {where} ORDER BY id DESC"
-        timed = defaultdict(list)
+        local_runs = defaultdict(list)
         sources = f"source_sha256 IN (SELECT source_sha256 {joined})"
-        for run in self._select(f"WHERE {sources} AND {_RANKS} ORDER BY score_us", {}):
-            timed[run.source_key].append(run)
+        for run in self._select(f"WHERE {sources} AND {_IS_RANKED} ORDER BY score_us", {}):
+            local_runs[run.source_key].append(run)
         found = []
         for *columns, digest, text in self._database.execute(query, values):
             run = summary_of(columns)
@@ -114,8 +122,8 @@ class History:
                 job = outcomes.decoded(outcomes.verified((digest, text), "its submission"))
             except DamageError as error:
                 raise damaged(f"run {run.id}: {error}") from None
-            alike = [each for each in timed[run.source_key] if is_model(each.gpu, job.gpu)]
-            found.append(Sent(run, job, next(iter(alike or timed[run.source_key]), None)))
+            same_gpu = [each for each in local_runs[run.source_key] if is_model(each.gpu, job.gpu)]
+            found.append(Sent(run, job, next(iter(same_gpu or local_runs[run.source_key]), None)))
         return found
 
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:
@@ -130,7 +138,7 @@ def open_history() -> Iterator[History]:
 
 
 def storable(text: str) -> str:
-    """A file's name may hold bytes that are not UTF-8, which SQLite refuses."""
+    """Escape bytes that are not UTF-8, which a file name may hold but SQLite refuses."""
     return text.encode(errors="backslashreplace").decode()
 
 

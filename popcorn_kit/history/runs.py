@@ -19,20 +19,20 @@ VERDICTS = get_args(findings.Verdict)
 KINDS = ("check", "bench", "compare", "profile", "tune", "submit")
 # The names of these classes and of their fields are part of the stored format.
 CODEC = Codec(*map(vars, (comparison, difference, findings, job, profile, result, tuning)))
-_TIME = re.compile(r"[12].{18}\+00:00")
+_UTC_TIME = re.compile(r"[12].{18}\+00:00")
 Outcome = Result | Comparison | Profile | Tuning
 
 
 class DamageError(Exception):
-    """The message says what is wrong in the store."""
+    """The history's contents are damaged. `database.damaged` turns this into a StoreError."""
 
 
 class Summary(NamedTuple):
-    """What a list shows. The fields are the columns of the table `runs`."""
+    """A run as `pk history` lists it. The fields are columns of the table `runs`."""
 
     id: int
     time: str  # UTC, in ISO 8601
-    kind: str
+    kind: str  # the command that ran: one of KINDS
     file: str
     problem: str
     scoring: str  # the scored cases, and how they combine
@@ -43,19 +43,19 @@ class Summary(NamedTuple):
 
     @property
     def ranking_key(self) -> tuple[str, str, str | None]:
-        """Only runs that share this can be ranked together."""
+        """The key that runs must share to be ranked together."""
         return self.problem, self.scoring, self.gpu
 
     @property
     def source_key(self) -> tuple[str, str, str]:
-        """Runs that share this timed the same thing, on whatever device."""
+        """The key shared by runs that timed the same source on the same cases, on any device."""
         return self.problem, self.scoring, self.source_sha256
 
-    arena, work = ranking_key, source_key  # type: ignore[misc]  # their names in release 0.1
+    arena, work = ranking_key, source_key  # type: ignore[misc]  # aliases for the 0.1 API
 
 
 def split_scoring(scoring: str) -> tuple[str, str]:
-    """How the cases combine, and the cases."""
+    """Split a `scoring` into how the cases combine (last, mean or geom) and the cases."""
     ranking_by, _, cases = scoring.partition(" of ")
     return ranking_by, cases
 
@@ -64,12 +64,12 @@ COLUMNS = ", ".join(Summary._fields)
 
 
 def summary_of(row: Sequence[Any]) -> Summary:
-    """SQLite notices no damage inside a value, so this does."""
+    """Build a Summary from a row, and validate it: SQLite does not notice damage inside a value."""
     run = Summary._make(row)
     texts = run.time, run.kind, run.file, run.problem, run.scoring, run.gpu or "", run.source_sha256
     if not (
         set(map(type, texts)) == {str}
-        and _TIME.fullmatch(run.time)
+        and _UTC_TIME.fullmatch(run.time)
         and run.verdict in VERDICTS
         and split_scoring(run.scoring)[0] in RANKINGS
         and (run.score_us is None or (type(run.score_us) is float and 0 < run.score_us < 1e15))
@@ -84,24 +84,26 @@ def summary_of(row: Sequence[Any]) -> Summary:
 
 @dataclass(frozen=True)
 class Run:
+    """A recorded run in full."""
+
     summary: Summary
     result: Result  # with its sources
-    comparison: Comparison | None = None  # in which it was A or B
+    comparison: Comparison | None = None  # the comparison in which this run was A or B
     profile: Profile | None = None
     tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)
 class Sent:
-    """A run of `pk submit`, and what the server made of it."""
+    """A run of `pk submit`, and its job on the server."""
 
     run: Summary
     job: Job
-    local: Summary | None  # its source's best, on the server's model of GPU if there is one
+    local: Summary | None  # the source's best local run, preferably on the server's GPU model
 
     @property
     def ratio(self) -> float | None:
-        """The server's time over the local one. Times on different models do not compare."""
+        """The server's time divided by the local one, or None unless both used one GPU model."""
         local, job = self.local, self.job
         if not (local and local.score_us and job.score_us and is_model(local.gpu, job.gpu)):
             return None

@@ -16,13 +16,12 @@ from popcorn_kit.source.submission.limits import as_read
 
 
 def source_diff(old: Run, new: Run) -> str:
-    """A unified diff. `a.py` with `a.cu` lines up with `b.py` and `b.cu`."""
+    """Return a unified diff of two runs. It pairs `a.py` and `a.cu` with `b.py` and `b.cu`."""
     before, after = (_by_role(_sources(run)) for run in (old, new))
     lines: list[str] = []
     for role in dict.fromkeys([*before, *after]):
-        (old_name, old_text), (new_name, new_text) = (
-            side.get(role, ("/dev/null", "")) for side in (before, after)
-        )
+        old_name, old_text = before.get(role, ("/dev/null", ""))
+        new_name, new_text = after.get(role, ("/dev/null", ""))
         labels = f"run {old.summary.id}", f"run {new.summary.id}"
         lines += difflib.unified_diff(
             _lines(old_text), _lines(new_text), old_name, new_name, *labels, lineterm=""
@@ -31,13 +30,14 @@ def source_diff(old: Run, new: Run) -> str:
 
 
 def marked_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line with its kind: hunk (for all headings), added, removed, or nothing."""
+    """Yield (kind, line) for a diff. The kind is "hunk" (any heading), "added", "removed" or ""."""
     for line in diff.split("\n"):
         is_heading = re.fullmatch(r"(?:---|\+\+\+) .*\trun \d+|@@.*", line)
         yield "hunk" if is_heading else {"+": "added", "-": "removed"}.get(line[:1], ""), line
 
 
 def restore(run: Run, output: Path | None = None, force: bool = False) -> list[Path]:
+    """Write a run's source to `output`, by default NAME_runN.py or .cu, and return the files."""
     sources = _sources(run)
     main = PurePosixPath(next(iter(sources.files)))
     suffix = ".cu" if _is_lone_cuda(sources) else ".py"
@@ -50,7 +50,7 @@ def restore(run: Run, output: Path | None = None, force: bool = False) -> list[P
 
 
 def planned_files(sources: Sources, output: Path) -> dict[Path, str]:
-    """One self-contained file if `output` ends in .py; else a folder of the files as they were."""
+    """Return the texts to write, by path: one self-contained file, or the files in a folder."""
     (name, main), *others = sources.files.items()
     if is_cuda(output) and _is_lone_cuda(sources):
         return {output: main}
@@ -61,7 +61,7 @@ def planned_files(sources: Sources, output: Path) -> dict[Path, str]:
         return {output: sources.bundle if others or is_cuda(Path(name)) else main}
     if output.exists() and not output.is_dir():
         raise KitError(f"{output} is a file. Name a .py file or a folder with -o.")
-    return dict(_inside(output, sources))
+    return dict(_files_under(output, sources))
 
 
 def _is_lone_cuda(sources: Sources) -> bool:
@@ -74,7 +74,7 @@ def _sources(run: Run) -> Sources:
     return run.result.sources
 
 
-def _inside(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
+def _files_under(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
     for name, text in sources.files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise damaged(f"it names the file {name!r}")
@@ -82,13 +82,13 @@ def _inside(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
 
 
 def _by_role(sources: Sources) -> dict[str, tuple[str, str]]:
-    main, roles = PurePosixPath(next(iter(sources.files))), {}
+    """Key each (name, text) by its suffix if it has the main file's stem, else by its name."""
+    main = PurePosixPath(next(iter(sources.files)))
+    roles = {}
     for name, text in sources.files.items():
         path = PurePosixPath(name)
-        roles[path.suffix.lower() if path.with_suffix("") == main.with_suffix("") else name] = (
-            name,
-            text,
-        )
+        role = path.suffix.lower() if path.with_suffix("") == main.with_suffix("") else name
+        roles[role] = name, text
     return roles
 
 

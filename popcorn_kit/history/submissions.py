@@ -1,4 +1,4 @@
-"""What the server made of the runs that were submitted."""
+"""Recording the server's job for each run of `pk submit`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ _TABLE = """CREATE TABLE IF NOT EXISTS submissions (
 
 
 def keep(run: int, job: Job) -> None:
-    """Raises StoreError if the store cannot be used."""
+    """Save a job as a run's submission, replacing its earlier state. May raise StoreError."""
     text = CODEC.dumps(job)
     with writing() as database:
         database.execute(_TABLE)
@@ -24,25 +24,26 @@ def keep(run: int, job: Job) -> None:
 
 
 def catch_up(job: Job) -> int | None:
-    """The run that a submission belongs to, whose record is completed if it was left open."""
+    """Return the run that submitted `job`, if any, and update its record if it is not settled."""
     with open_history() as past:
         sent = [each for each in past.sent() if each.job.server == job.server]
     same_text = [each for each in sent if each.job.upload_sha256 == job.upload_sha256]
-    # A server that leaves out the text leaves only the id to go by.
+    # If the server did not return the uploaded text, only the id can identify the job.
     candidates = same_text if job.upload_sha256 else sent
-    known = [each for each in candidates if each.job.id == job.id]
-    nameless = [each for each in same_text if each.job.id is None and not each.job.is_settled]
-    for each in known or [each for each in nameless if job.mode in (None, each.job.mode)]:
-        if not each.job.is_settled:  # a settled one may have logs, which the server tells once
-            was = each.job
-            job = replace(job, gpu=was.gpu, mode=was.mode, upload_sha256=was.upload_sha256)
+    same_id = [each for each in candidates if each.job.id == job.id]
+    without_id = [each for each in same_text if each.job.id is None and not each.job.is_settled]
+    for each in same_id or [each for each in without_id if job.mode in (None, each.job.mode)]:
+        # A settled record is left alone: it may hold logs that the server sends only once.
+        if not each.job.is_settled:
+            old = each.job
+            job = replace(job, gpu=old.gpu, mode=old.mode, upload_sha256=old.upload_sha256)
             keep(each.run.id, job)
         return each.run.id
     return None
 
 
 def sent_by_run(runs: Sequence[Summary], sent: Sequence[Sent]) -> dict[int, Sent]:
-    """Each run's own submission, or else the latest one of its source that has a score."""
+    """Map each run's id to its own submission, or else to its source's latest one with a score."""
     own = {each.run.id: each for each in sent}
     scored = {each.run.source_key: each for each in reversed(sent) if each.job.score_us is not None}
     return {

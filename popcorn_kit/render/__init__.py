@@ -1,1 +1,1 @@
-"""Records in; terminal text, JSON or pictures out."""
+"""Rendering of results as terminal text, JSON, CSV, HTML and images."""

@@ -9,14 +9,14 @@ from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.result import Result
 from popcorn_kit.render.text import harmless, micros
 
-_RIVALS = ("eager", "compile", "empty", "read", "copy")
+_BASELINES = ("eager", "compile", "empty", "read", "copy")
 _TIMES = (
     "mean_us",
     "median_us",
     "p10_us",
     "p90_us",
     "gb_per_s",
-    *(f"{name}_us" for name in _RIVALS),
+    *(f"{name}_us" for name in _BASELINES),
 )
 _COLUMNS = (
     "file",
@@ -52,8 +52,11 @@ def as_markdown(results: Sequence[Result]) -> str:
     def cell(value: Cell) -> str:
         if isinstance(value, str):
             text = " ".join(harmless(value).split())
+            # Escape whatever Markdown would turn into formatting, a link, a mention or an emoji.
             return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?! )|(?<=www)\.", r"\\\g<0>", text)
-        return "" if value is None else micros(value) if isinstance(value, float) else str(value)
+        if value is None:
+            return ""
+        return micros(value) if isinstance(value, float) else str(value)
 
     rows = [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(results)]
     names = [name for name in _COLUMNS if not rows or any(row[name] is not None for row in rows)]
@@ -73,4 +76,4 @@ def _rows(results: Sequence[Result]) -> Iterator[list[Cell]]:
         for each in result.benchmarks:
             case = format_spec(each.spec), "yes" if each.scored else "no", len(each.samples_us)
             times = each.mean_us, *each.sampled.values()
-            yield [*about, *case, *times, *map(each.rivals_us.get, _RIVALS)]
+            yield [*about, *case, *times, *map(each.rivals_us.get, _BASELINES)]

@@ -29,7 +29,8 @@ def board_json(board: Board) -> dict[str, Any]:
 
 def show_boards(console: Console, boards: Sequence[Board]) -> None:
     def row(board: Board) -> list[str]:
-        state = "ended" if board.has_ended else "by invitation" if board.is_closed else "open"
+        access = "by invitation" if board.is_closed else "open"
+        state = "ended" if board.has_ended else access
         deadline = f"{board.deadline:%Y-%m-%d %H:%M}" if board.deadline else "-"
         return [board.name, state, deadline, board.ranking_by or "-", " ".join(board.gpu_types)]
 
@@ -54,16 +55,16 @@ def show_ranking(console: Console, board: Board, ranking: Ranking, limit: int | 
 
     def row(entry: Rank) -> list[str]:
         user = f"{entry.user_name or entry.user_id or '-'}{' (you)' if entry is own else ''}"
-        time = _shown(_iso(entry.submission_time))
+        time = _local_time_or_dash(_iso(entry.submission_time))
         score = micros(entry.submission_score * 1e6)
         return [str(entry.rank), score, user, time, entry.submission_name]
 
     shown = entries[:limit]
-    shown += (own,) if own and own not in shown else ()
+    if own and own not in shown:
+        shown += (own,)
     if shown:
-        table(
-            console, [["rank", "score, µs", "user", "time", "file"], *map(row, shown)], 2, (2, 3, 4)
-        )
+        heading = ["rank", "score, µs", "user", "time", "file"]
+        table(console, [heading, *map(row, shown)], indent=2, left=(2, 3, 4))
     if (local := ranking.local) and local.score_us:
         say(
             console,
@@ -90,13 +91,14 @@ def show_pulled(console: Console, pulled: Pulled) -> None:
     state = f"Wrote {written}" if pulled.changed else "Nothing has changed"
     say(console, f"{state}: {pulled.folder} is the problem {name}.")
     if pulled.drift:
-        say(console, (f"The kit's own {pulled.built_in} differs from the board:", "bold yellow"))
+        say(console, (f"The built-in {pulled.built_in} differs from the board:", "bold yellow"))
         for difference in pulled.drift:
             say(console, difference, indent=2)
     elif pulled.built_in:
-        say(console, f"The kit's own {pulled.built_in} has the board's cases and scoring.")
+        say(console, f"The built-in {pulled.built_in} has the board's cases and scoring.")
     if pulled.built_in:
-        say(console, f"A header still means that one. --problem {name} chooses the board's.")
+        choice = f"--problem {name} selects the pulled one."
+        say(console, f"A file's header still selects the built-in problem. {choice}")
     say(console, "Next: ", (shlex.join([*program(), "problems", name]), "cyan"))
 
 
@@ -118,14 +120,15 @@ def listed_json(listed: Listed, run: Summary | None) -> dict[str, Any]:
 def show_submissions(console: Console, submissions: Sequence[dict[str, Any]]) -> None:
     def row(each: dict[str, Any]) -> list[str]:
         is_ranked = each["score_us"] is not None
-        state = "ranked" if is_ranked else "ended" if each["done"] else "not ended"
+        progress = "ended" if each["done"] else "not ended"
+        state = "ranked" if is_ranked else progress
         score = micros(each["score_us"]) if is_ranked else "-"
-        words = [_shown(each["time"]), each["board"], state, each["gpu"] or "-", score]
-        return [str(each["id"]), *words, str(each["run"] or "-"), each["file"] or each["name"]]
+        cells = [_local_time_or_dash(each["time"]), each["board"], state, each["gpu"] or "-", score]
+        return [str(each["id"]), *cells, str(each["run"] or "-"), each["file"] or each["name"]]
 
     heading = ["id", "time", "board", "state", "GPU", "score, µs", "run", "file"]
     table(console, [heading, *map(row, submissions)], indent=0, left=(1, 2, 3, 4, 7))
-    say(console, ("Ended need not mean passed: `pk submissions show ID` tells.", "dim"))
+    say(console, ("An ended job may have failed: see `pk submissions show ID`.", "dim"))
 
 
 def _entry_json(entry: Rank) -> dict[str, Any]:
@@ -143,5 +146,5 @@ def _iso(time: datetime | None) -> str | None:
     return time.isoformat() if time else None
 
 
-def _shown(time: str | None) -> str:
+def _local_time_or_dash(time: str | None) -> str:
     return local_time(time) if time else "-"

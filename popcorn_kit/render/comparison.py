@@ -31,24 +31,28 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         console.print()
         table(console, [["case", "A µs", "B µs", "speedup"], *rows])
         rounds = comparison.cases[0].a_us
-        note = f"Typical of {sum(map(len, rounds)):,} samples of each, in {len(rounds)} processes."
-        here = comparison.results[0].environment
-        note += " CPU times say nothing about the leaderboard." * (not here or here.device == "cpu")
+        samples = sum(map(len, rounds))
+        note = f"Typical times, from {samples:,} samples of each file in {len(rounds)} processes."
+        environment = comparison.results[0].environment
+        if not environment or environment.device == "cpu":
+            note += " CPU times say nothing about the leaderboard."
         say(console, (note, "dim"), indent=2)
     for finding in comparison.findings:
         show_finding(console, finding)
     if speedup := comparison.speedup:
         verdict = speedup.verdict, f"bold {_COLOURS[speedup.verdict]}"
-        say(console, verdict, f": {sentence(speedup)}")
+        say(console, verdict, f": {_speedup_sentence(speedup)}")
     else:
         say(console, ("Nothing was compared.", "bold red"), " Both files must pass and be timed.")
 
 
-def sentence(speedup: Speedup) -> str:
+def _speedup_sentence(speedup: Speedup) -> str:
     low, high = speedup.interval
     interval = f"{CONFIDENCE:.0%} interval {low:.4f} to {high:.4f}"
     figures = f"B is {speedup.value:.4f}× as fast as A ({interval})."
     if speedup.verdict != "no-difference":
         return figures
-    change = f"{speedup.detectable:.2%}"
-    return f"{figures} A change of {change} would have shown; more --rounds show a smaller one."
+    return (
+        f"{figures} The smallest change that this run could detect is {speedup.detectable:.2%}; "
+        "more --rounds can detect a smaller one."
+    )

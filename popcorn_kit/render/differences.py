@@ -1,4 +1,4 @@
-"""How an output differs, in the terminal."""
+"""How an output differs from the reference, in the terminal."""
 
 import math
 from itertools import groupby
@@ -13,45 +13,45 @@ _MAP_ROWS, _MAP_COLUMNS = 32, 64
 
 
 def show_difference(console: Console, difference: Difference, with_map: bool = True) -> None:
-    d = difference
-    member = f" of result {d.output}" if d.output else ""
-    share = percent(d.wrong / d.total)
-    say(
-        console, f"wrong: {d.wrong:,} of {d.total:,} ({share}) in {list(d.shape)}{member}", indent=4
-    )
-    used = f"{d.tolerance_used:.3g}× the tolerance"
-    if math.isinf(d.tolerance_used):
-        used = "beyond any tolerance" if math.isinf(d.max_abs) else "the tolerance is zero"
-    elif math.isnan(d.tolerance_used):
+    member = f" of result {difference.output}" if difference.output else ""
+    share = percent(difference.wrong / difference.total)
+    count = f"{difference.wrong:,} of {difference.total:,} ({share})"
+    say(console, f"wrong: {count} in {list(difference.shape)}{member}", indent=4)
+    used = f"{difference.tolerance_used:.3g}× the tolerance"
+    if math.isinf(difference.tolerance_used):
+        used = "beyond any tolerance" if math.isinf(difference.max_abs) else "the tolerance is zero"
+    elif math.isnan(difference.tolerance_used):
         used = "the checker states no tolerance"
-    figures = f"absolute {d.max_abs:.3g}, relative {d.max_rel:.3g}; {used}"
+    figures = f"absolute {difference.max_abs:.3g}, relative {difference.max_rel:.3g}; {used}"
     say(console, f"largest error: {figures}", indent=4)
-    for pattern in d.patterns:
+    for pattern in difference.patterns:
         say(console, "pattern: ", (pattern.text, "bold"), indent=4)
-    for element in d.worst:
+    for element in difference.worst:
         values = f"got {_number(element.got)}, want {_number(element.want)}"
         say(console, f"at {list(element.index)}: {values}", indent=4)
-    if d.map and with_map:
-        _show_map(console, d.map)
+    if difference.map and with_map:
+        _show_map(console, difference.map)
 
 
-def _show_map(console: Console, picture: ErrorMap) -> None:
-    lines = map_lines(picture)
-    rows, columns = picture.extent
+def _show_map(console: Console, error_map: ErrorMap) -> None:
+    lines = map_lines(error_map)
+    rows, columns = error_map.extent
     scale = f"{-(-rows // len(lines))} × {-(-columns // len(lines[0][1]))}"
-    say(console, f"map of {picture.caption}", indent=4)
-    say(console, (f"{scale} to a character: · right, ░▒▓ partly wrong, █ wrong", "dim"), indent=4)
+    say(console, f"map of {error_map.caption}", indent=4)
+    say(console, (f"{scale} per character: · right, ░▒▓ partly wrong, █ wrong", "dim"), indent=4)
     for _, group in groupby(lines, key=lambda line: line[1]):
         same = [(f"{label:>9} ", text) for label, text in group]
-        for label, text in same if len(same) <= 3 else (same[0], ("⋮ ".rjust(10), ""), same[-1]):
+        if len(same) > 3:  # fold a run of identical lines
+            same = [same[0], ("⋮ ".rjust(10), ""), same[-1]]
+        for label, text in same:
             say(console, (label, "dim"), text)
 
 
-def map_lines(picture: ErrorMap) -> list[tuple[int, str]]:
-    """Each line with its first row's index. A single wrong element still shows."""
-    cells = picture.cells
+def map_lines(error_map: ErrorMap) -> list[tuple[int, str]]:
+    """Return the map as (first row's index, text) lines. A single wrong element still shows."""
+    cells = error_map.cells
     tall, wide = -(-len(cells) // _MAP_ROWS), -(-len(cells[0]) // _MAP_COLUMNS)
-    rows_per_cell = -(-picture.extent[0] // len(cells)) * picture.row_step
+    rows_per_cell = -(-error_map.extent[0] // len(cells)) * error_map.row_step
 
     def shade(top: int, left: int) -> str:
         shares = [share for row in cells[top : top + tall] for share in row[left : left + wide]]

@@ -13,5 +13,5 @@ def show_health(console: Console, health: Health) -> None:
         if item.remedy:
             say(console, item.remedy, indent=24)
     console.print()
-    for kind, fate in health.runs.items():
-        say(console, (f"{kind} submissions: ", "bold"), fate)
+    for kind, support in health.runs.items():
+        say(console, (f"{kind} submissions: ", "bold"), support)

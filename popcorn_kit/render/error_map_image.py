@@ -11,15 +11,18 @@ from popcorn_kit.model.difference import Difference
 
 
 def error_map_figure(
-    difference: Difference, inches: tuple[float, float], right: ColorType
+    difference: Difference, inches: tuple[float, float], correct_colour: ColorType
 ) -> Figure:
-    """`right` is the colour of the cells in which nothing is wrong."""
+    """Draw the error map. Cells without a wrong element get `correct_colour`."""
     assert difference.map is not None
-    (rows, columns), step = difference.map.extent, difference.map.row_step
+    rows, columns = difference.map.extent
+    step = difference.map.row_step
     figure = Figure(figsize=inches, layout="constrained")
     axes = figure.subplots()
     # The scale starts at a strong colour, so that one wrong element in a large cell shows.
-    colours = ListedColormap(colormaps["YlOrRd"](range(90, 256))).with_extremes(under=right)
+    colours = ListedColormap(colormaps["YlOrRd"](range(90, 256))).with_extremes(
+        under=correct_colour
+    )
     image = axes.imshow(
         difference.map.cells,
         cmap=colours,
@@ -36,7 +39,7 @@ def error_map_figure(
 
 
 def error_map_png(difference: Difference, title: str) -> bytes:
-    figure = error_map_figure(difference, (7.5, 7), right="#f2f2f2")
+    figure = error_map_figure(difference, (7.5, 7), correct_colour="#f2f2f2")
     lines = [
         f"{title}: {difference.wrong:,} of {difference.total:,} wrong",
         *(pattern.text for pattern in difference.patterns),

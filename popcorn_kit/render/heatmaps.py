@@ -15,7 +15,7 @@ _GAP = 3
 
 
 def show_heatmaps(console: Console, maps: Sequence[Heatmap]) -> None:
-    for case, same in by_case(maps):
+    for case, case_maps in by_case(maps):
         console.print()
         say(
             console,
@@ -23,11 +23,11 @@ def show_heatmaps(console: Console, maps: Sequence[Heatmap]) -> None:
             ("  µs; * marks each map's best, and the colours are relative to it", "dim"),
             indent=2,
         )
-        blocks = [list(_lines(each)) for each in same]
+        blocks = [list(_lines(each)) for each in case_maps]
         width = max(line.cell_len for block in blocks for line in block) + _GAP
-        abreast = max(1, (console.width - 2 + _GAP) // width)
-        for first in range(0, len(blocks), abreast):
-            for lines in zip_longest(*blocks[first : first + abreast], fillvalue=Text()):
+        maps_per_row = max(1, (console.width - 2 + _GAP) // width)
+        for first in range(0, len(blocks), maps_per_row):
+            for lines in zip_longest(*blocks[first : first + maps_per_row], fillvalue=Text()):
                 padded = (Text.assemble(line, " " * (width - line.cell_len)) for line in lines)
                 row = Text.assemble("  ", *padded)
                 row.rstrip()
@@ -35,33 +35,37 @@ def show_heatmaps(console: Console, maps: Sequence[Heatmap]) -> None:
 
 
 def by_case(maps: Iterable[Heatmap]) -> list[tuple[str, list[Heatmap]]]:
-    return [(case, list(same)) for case, same in groupby(maps, lambda m: format_spec(m.case))]
+    return [
+        (case, list(case_maps)) for case, case_maps in groupby(maps, lambda m: format_spec(m.case))
+    ]
 
 
-def cell_words(heatmap: Heatmap, place: Place) -> str:
+def cell_text(heatmap: Heatmap, place: Place) -> str:
     cell = heatmap.cells.get(place, "·")
     if isinstance(cell, str):
         return cell
     return f"{cell:,.0f}" if cell >= 1000 else micros(cell)
 
 
-def corner(heatmap: Heatmap) -> str:
+def corner_label(heatmap: Heatmap) -> str:
+    """Return the top left cell, which names the knobs of the rows and the columns."""
     return " \\ ".join(filter(None, heatmap.axes))
 
 
 def _lines(heatmap: Heatmap) -> Iterator[Text]:
     best = heatmap.best
-    side = max(len(str(word)) for word in (corner(heatmap), *heatmap.rows))
-    words = [*heatmap.columns, *(cell_words(heatmap, place) for place in heatmap.cells)]
-    width = max(len(str(word)) for word in words) + 1
+    label_width = max(len(str(label)) for label in (corner_label(heatmap), *heatmap.rows))
+    texts = [*heatmap.columns, *(cell_text(heatmap, place) for place in heatmap.cells)]
+    width = max(len(str(text)) for text in texts) + 1
     if heatmap.algorithm:
         yield Text(heatmap.algorithm, "bold")
     heading = "".join(f"{column:>{width}} " for column in heatmap.columns)
-    yield Text(f"{corner(heatmap):>{side}} {heading}", "dim")
+    yield Text(f"{corner_label(heatmap):>{label_width}} {heading}", "dim")
     for row in heatmap.rows:
-        line = Text.assemble((f"{row:>{side}} ", "dim"))
+        line = Text.assemble((f"{row:>{label_width}} ", "dim"))
         for place in ((row, column) for column in heatmap.columns):
-            shade, mark = heatmap.shade(place), "*" if place == best else " "
-            style = "dim" if shade is None else _SHADES[shade] + " bold" * (place == best)
-            line.append(f"{cell_words(heatmap, place):>{width}}{mark}", style)
+            shade = heatmap.shade(place)
+            mark, weight = ("*", " bold") if place == best else (" ", "")
+            style = "dim" if shade is None else _SHADES[shade] + weight
+            line.append(f"{cell_text(heatmap, place):>{width}}{mark}", style)
         yield line

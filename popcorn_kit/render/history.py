@@ -13,7 +13,7 @@ from popcorn_kit.render.profile import show_profile
 from popcorn_kit.render.results import show_result
 from popcorn_kit.render.text import micros, one_line, say, table
 
-# Two checks of one file differ by about this much.
+# The scores of two checks of the same file differ by about this fraction.
 _NOISE = 0.03
 _DIFF_STYLES = {"added": "green", "removed": "red", "hunk": "cyan"}
 
@@ -21,12 +21,12 @@ _DIFF_STYLES = {"added": "green", "removed": "red", "hunk": "cyan"}
 def show_runs(
     console: Console, runs: Sequence[Summary], total: int, sent: Mapping[int, Sent] | None = None
 ) -> None:
-    """The server's columns appear once one of the runs has been there."""
+    """Print a table of runs, with the server's columns if any of them was submitted."""
 
     def row(run: Summary) -> list[str]:
-        words = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
+        cells = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
         server = _server_cells(sent.get(run.id)) if sent else []
-        return [str(run.id), *words, _score(run.score_us), *server, run.file]
+        return [str(run.id), *cells, _score(run.score_us), *server, run.file]
 
     heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs"]
     heading += ["server, µs", "submission", "file"] if sent else ["file"]
@@ -61,6 +61,7 @@ def show_run(console: Console, run: Run, heatmap: Sequence[str] = ()) -> None:
 
 
 def show_standing(console: Console, recorded: Recorded) -> None:
+    """Print a new run's number, and how its score compares with the best earlier run."""
     say(console, ("history  ", "bold"), f"run {recorded.run.id}{_standing(recorded)}", indent=2)
 
 
@@ -73,16 +74,17 @@ def local_time(time: str) -> str:
     return datetime.fromisoformat(time).astimezone().isoformat(" ", "minutes")[:16]
 
 
-def machine(here: Environment) -> str:
+def machine(environment: Environment) -> str:
+    """Describe the device and the software versions in one line."""
     versions = {
-        "driver": here.driver,
-        "torch": here.torch,
-        "nvcc": here.nvcc,
-        "Python": here.python,
+        "driver": environment.driver,
+        "torch": environment.torch,
+        "nvcc": environment.nvcc,
+        "Python": environment.python,
     }
-    size = [f"{here.multiprocessors} SMs"] if here.multiprocessors else []
+    size = [f"{environment.multiprocessors} SMs"] if environment.multiprocessors else []
     known = [f"{name} {version}" for name, version in versions.items() if version]
-    return ", ".join([here.name, *size, *known])
+    return ", ".join([environment.name, *size, *known])
 
 
 def _score(score_us: float | None) -> str:
@@ -107,13 +109,13 @@ def _standing(recorded: Recorded) -> str:
         return ", the first score on this device, and so the best"
     is_same = best.source_sha256 == run.source_sha256
     origin = "the same source" if is_same else one_line(best.file)
-    rival = f"{micros(best.score_us)} µs in run {best.id} ({origin})"
+    best_text = f"{micros(best.score_us)} µs in run {best.id} ({origin})"
     ratio = run.score_us / best.score_us
     if abs(ratio - 1) < _NOISE and not is_same:
-        rival += "; `pk compare` can tell if that is real"
+        best_text += "; `pk compare` can tell if that is real"
     if round(ratio, 3) == 1:
-        return f", level with the best, {rival}"
+        return f", level with the best, {best_text}"
     if ratio < 1:
-        return f", a new best: {1 - ratio:.1%} less than {rival}"
+        return f", a new best: {1 - ratio:.1%} less than {best_text}"
     change = f"{ratio - 1:.1%} more than" if ratio < 2 else f"{ratio:.1f}×"
-    return f", {change} the best, {rival}"
+    return f", {change} the best, {best_text}"

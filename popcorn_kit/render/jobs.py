@@ -1,4 +1,4 @@
-"""What the server made of a submission, in the terminal and as JSON."""
+"""A job's result on the server, in the terminal and as JSON."""
 
 from typing import Any
 
@@ -14,7 +14,8 @@ _COLOURS = {"pass": "green", "fail": "red", "refused": "red", "unsent": "red"}
 def show_job(console: Console, job: Job, sent: Sent | None = None) -> None:
     title = "submission" if job.id is None else f"submission {job.id}"
     where = f" on {job.gpu}" if job.gpu else ""
-    say(console, (title, "bold"), f"  {job.board}{where}{f', {job.mode} mode' if job.mode else ''}")
+    mode = f", {job.mode} mode" if job.mode else ""
+    say(console, (title, "bold"), f"  {job.board}{where}{mode}")
     for phase in job.phases:
         _show_phase(console, phase)
     if job.score_us is not None:
@@ -35,7 +36,7 @@ def show_job(console: Console, job: Job, sent: Sent | None = None) -> None:
 
 
 def sent_json(sent: Sent) -> dict[str, Any]:
-    """In brief, for a list."""
+    """Return the short form of a submission, as `pk history --json` lists it."""
     names = "id", "board", "gpu", "mode", "verdict", "score_us", "rank", "upload_sha256"
     local = {
         "run": sent.run.id,
@@ -51,9 +52,9 @@ def _line(console: Console, label: str, text: str) -> None:
 
 def _show_phase(console: Console, phase: Phase) -> None:
     name = f"{'secret ' if phase.secret else ''}{phase.name} run"
-    outcome = ("passed", "green") if phase.passed else ("failed", "red")
+    phase_status = ("passed", "green") if phase.passed else ("failed", "red")
     cases = f", {counted(len(phase.cases), 'case')}" if phase.cases else ""
-    say(console, (name, "bold"), " ", outcome, cases, indent=2)
+    say(console, (name, "bold"), " ", phase_status, cases, indent=2)
     timed = [case for case in phase.cases if case.mean_us is not None]
     for case in phase.cases:
         if case.mean_us is None:

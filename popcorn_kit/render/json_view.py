@@ -1,4 +1,4 @@
-"""Records as the JSON that scripts are written against. docs/commands.md lists the fields."""
+"""The --json output, which users' scripts rely on. docs/commands.md lists the fields."""
 
 import json
 import math
@@ -16,11 +16,13 @@ SCHEMA = 1
 
 
 def document(**fields: Any) -> str:
+    """Return the JSON object that a command prints: `fields` and the schema version."""
     return json.dumps(_finite({"schema": SCHEMA, **fields}), allow_nan=False)
 
 
 def result_json(result: Result) -> dict[str, Any]:
-    # asdict copies all that it meets, and an error map has up to 65,536 cells.
+    # Findings and benchmarks are converted below: asdict copies deeply, and an error map has up to
+    # 65,536 cells.
     fields = asdict(replace(result, findings=(), benchmarks=()))
     del fields["sources"]
     return {
@@ -28,12 +30,12 @@ def result_json(result: Result) -> dict[str, Any]:
         "verdict": result.verdict,
         "official": result.official,
         "findings": list(map(finding_json, result.findings)),
-        "benchmarks": list(map(_benchmark, result.benchmarks)),
+        "benchmarks": list(map(_benchmark_json, result.benchmarks)),
     }
 
 
 def partial_result_json(result: Result) -> dict[str, Any]:
-    """For a run of one case, which is no ground for an official verdict."""
+    """Return a result's JSON without `official`, which a run of a single case cannot decide."""
     return {key: value for key, value in result_json(result).items() if key != "official"}
 
 
@@ -81,7 +83,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value not in (None, "")}
 
 
-def _benchmark(benchmark: Benchmark) -> dict[str, Any]:
+def _benchmark_json(benchmark: Benchmark) -> dict[str, Any]:
     return {
         **asdict(benchmark),
         "mean_us": benchmark.mean_us,
@@ -91,7 +93,7 @@ def _benchmark(benchmark: Benchmark) -> dict[str, Any]:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+    """Replace NaN and infinities, which JSON lacks, with the strings "nan", "inf" and "-inf"."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -17,7 +17,7 @@ _RANKINGS = {
 
 
 def show_problems(console: Console, problems: Sequence[Problem]) -> None:
-    """The kit's own with their first line. The others can be hundreds, so each gets one row."""
+    """List the problems. Only those with a contract get a description: the rest can be hundreds."""
     width = min(max(len(problem.name) for problem in problems), _MAX_NAME)
     for problem in problems:
         say(console, (one_line(problem.name).ljust(width) + "  ", "bold"), _board(problem))
@@ -27,7 +27,8 @@ def show_problems(console: Console, problems: Sequence[Problem]) -> None:
 
 
 def show_description(console: Console, description: Description) -> None:
-    problem, contract, shapes = description.problem, description.contract, description.first_test
+    problem = description.problem
+    shapes = description.first_test
     say(console, (problem.name, "bold"), f"  {_board(problem)}")
     block(console, problem.description, indent=2, style="")
     facts = {"inputs": f"not shown. {description.obstacle}"}
@@ -36,11 +37,11 @@ def show_description(console: Console, description: Description) -> None:
         facts = {
             "input": f"({inputs}) in test 1" if len(shapes.inputs) > 1 else f"{inputs} in test 1",
             "result": ", ".join(shapes.outputs),
-            "legal": contract.legal,
+            "legal": description.contract.legal,
             "tolerance": _tolerance(shapes.tolerance, problem),
         }
-    by_whom = f", as its {problem.evaluator.main} reports it" if problem.evaluator else ""
-    facts["score"] = _RANKINGS[problem.ranking_by] + by_whom
+    reported_by = f", as its {problem.evaluator.main} reports it" if problem.evaluator else ""
+    facts["score"] = _RANKINGS[problem.ranking_by] + reported_by
     console.print()
     for name, text in facts.items():
         say(console, (f"{name:11}", "bold"), text, indent=2)
@@ -59,7 +60,7 @@ def show_description(console: Console, description: Description) -> None:
     console.print()
     table(console, rows)
     if problem.evaluator and any("False" in spec.values() for spec in specs):
-        say(console, "False arrives as a word, which Python counts as true.", indent=2)
+        say(console, "False is passed as a string, which Python treats as true.", indent=2)
 
 
 def _tolerance(tolerance: tuple[float, float] | None, problem: Problem) -> str:

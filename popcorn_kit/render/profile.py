@@ -31,7 +31,7 @@ def show_profile(console: Console, profile: Profile) -> None:
         for label, text in counter_facts(kernel, result.resources).items():
             say(console, (f"{label:16}", "bold"), text, indent=4)
     if len(longest) > _MAX_KERNELS:
-        say(console, (f"The report has {len(longest) - _MAX_KERNELS} more.", "dim"), indent=2)
+        say(console, (f"The ncu report has {len(longest) - _MAX_KERNELS} more.", "dim"), indent=2)
     if result.resources and not profile.counters:
         console.print()
         show_resources(console, result)
@@ -46,6 +46,8 @@ def show_profile(console: Console, profile: Profile) -> None:
 
 
 def stage_rows(stages: Sequence[Stage]) -> list[list[str]]:
+    """Return the table of a call's launches and the gaps between them, heading first."""
+
     def row(name: str, part: Sequence[Stage]) -> list[str]:
         gap, busy = sum(each.gap_us for each in part), sum(each.duration_us for each in part)
         return [name[:_NAME_WIDTH], micros(gap), micros(busy)]
@@ -59,8 +61,9 @@ def stage_rows(stages: Sequence[Stage]) -> list[list[str]]:
 
 
 def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dict[str, str]:
+    """Return one kernel's Nsight Compute counters as text, by label."""
     rate = kernel.dram_bytes / kernel.duration_us / 1e3 if kernel.duration_us else 0
-    # Templates' instances share a short name, and the launch's registers tell them apart.
+    # Instances of a template share a short name, so match the register count too.
     spills = {
         each.spill_bytes
         for each in resources

@@ -15,8 +15,8 @@ from popcorn_kit.render.timings import show_benchmarks, show_score
 
 _COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow"}
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
-_PRINTED_LINES = 30
-_SAME_CODE = 10
+_MAX_OUTPUT_LINES = 30
+_MAX_FINDINGS_PER_CODE = 10
 _MAX_KERNELS = 5
 
 
@@ -36,19 +36,20 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
             indent=2,
         )
     if result.launches:
-        say(console, ("kernels  ", "bold"), _named(result.launches), indent=2)
+        say(console, ("kernels  ", "bold"), _kernel_names(result.launches), indent=2)
     if all_cases:
         show_benchmarks(console, result)
     show_score(console, result)
     show_verdict(console, result)
 
 
-def _named(launches: Sequence[Launch]) -> str:
-    """A library call can launch dozens, each with a name of a hundred letters."""
+def _kernel_names(launches: Sequence[Launch]) -> str:
+    """Name the slowest kernels only: a library call can launch dozens, with very long names."""
     longest = sorted(launches, key=lambda each: -each.total_us)[:_MAX_KERNELS]
     names = [f"{e.name} ×{e.count}" if e.count > 1 else e.name for e in launches if e in longest]
     rest = len(launches) - len(names)
-    return ", ".join(names) + f", and {rest} that took less time; --json lists all" * (rest > 0)
+    more = f", and {rest} that took less time; --json lists all" if rest > 0 else ""
+    return ", ".join(names) + more
 
 
 def show_resources(console: Console, result: Result) -> None:
@@ -65,15 +66,16 @@ def show_resources(console: Console, result: Result) -> None:
 
 
 def _show_builds(console: Console, result: Result) -> None:
-    def words(step: BuildStep) -> str:
-        told = [name.replace("-", " ") for name in step.shortcuts if name != "side-by-side"]
-        return f"{step.source} {step.seconds:.1f} s" + (f" ({', '.join(told)})" if told else "")
+    def describe(step: BuildStep) -> str:
+        shortcuts = [name.replace("-", " ") for name in step.shortcuts if name != "side-by-side"]
+        note = f" ({', '.join(shortcuts)})" if shortcuts else ""
+        return f"{step.source} {step.seconds:.1f} s{note}"
 
-    made = [words(step) for step in result.builds if not step.cached]
+    builds = [describe(step) for step in result.builds if not step.cached]
     if result.cold_import_s is not None:
-        made = [f"as on the server: {result.cold_import_s:.1f} s to import from cold"]
-    if made:
-        say(console, ("build    ", "bold"), ", ".join(made), indent=2)
+        builds = [f"as on the server: {result.cold_import_s:.1f} s to import from cold"]
+    if builds:
+        say(console, ("build    ", "bold"), ", ".join(builds), indent=2)
 
 
 def show_verdict(console: Console, result: Result) -> None:
@@ -94,18 +96,19 @@ def show_heading(console: Console, result: Result, label: str = "") -> None:
 
 
 def show_findings(console: Console, result: Result, with_maps: bool = False) -> None:
-    """The findings, then whatever the submission printed."""
+    """Print the findings, then the submission's own output."""
     seen: Counter[str] = Counter()
     for finding in result.findings:
         seen[finding.code] += 1
-        if seen[finding.code] <= _SAME_CODE:
+        if seen[finding.code] <= _MAX_FINDINGS_PER_CODE:
             show_finding(console, finding, with_maps)
     for code, count in seen.items():
-        if count > _SAME_CODE:
-            say(console, f"{count - _SAME_CODE} more of {code}; --json lists all.", indent=2)
+        if count > _MAX_FINDINGS_PER_CODE:
+            hidden = count - _MAX_FINDINGS_PER_CODE
+            say(console, f"{hidden} more of {code}; --json lists all.", indent=2)
     if result.output.strip():
         say(console, ("printed", "bold"), indent=2)
-        block(console, _digest(result.output), indent=4)
+        block(console, _condensed(result.output), indent=4)
 
 
 def show_summary(console: Console, results: Sequence[Result], official_only: bool) -> None:
@@ -135,11 +138,11 @@ def show_finding(console: Console, finding: Finding, with_map: bool = False) -> 
         say(console, "replay: ", (one_line(finding.replay or ""), "cyan"), indent=4)
 
 
-def _digest(output: str) -> str:
-    """A print inside the kernel comes hundreds of times."""
+def _condensed(output: str) -> str:
+    """Merge repeated lines and cut the middle: a print in a kernel runs hundreds of times."""
     runs = [(line, len(list(same))) for line, same in groupby(output.strip("\n").split("\n"))]
     lines = [line[:400] + (f"  [×{count}]" if count > 1 else "") for line, count in runs]
-    half = _PRINTED_LINES // 2
-    if len(lines) > _PRINTED_LINES:
+    half = _MAX_OUTPUT_LINES // 2
+    if len(lines) > _MAX_OUTPUT_LINES:
         lines[half:-half] = ["[more lines left out]"]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Small pieces of terminal text. Users' text always goes in as text, never as markup."""
+"""Helpers for terminal output. They never interpret a user's text as rich markup."""
 
 import re
 from collections.abc import Container, Iterable, Sequence
@@ -11,12 +11,12 @@ Part = str | tuple[str, str]  # text, or text and its style
 
 
 def harmless(text: str) -> str:
-    """Show control characters, which could otherwise redraw the terminal."""
+    """Escape control characters, which could otherwise redraw the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(console: Console, *parts: Part, indent: int = 0) -> None:
-    """One line, left for the terminal to wrap so that it can be copied whole."""
+    """Print one line. Wrapping is left to the terminal, so that the line can be copied whole."""
     styled = [(part, "") if isinstance(part, str) else part for part in parts]
     line = Text.assemble(" " * indent, *((harmless(text), style) for text, style in styled))
     console.print(line, soft_wrap=True)
@@ -30,22 +30,24 @@ def block(console: Console, text: str, indent: int, style: str = "dim") -> None:
 def table(
     console: Console, rows: Iterable[Sequence[str]], indent: int = 2, left: Container[int] = (0,)
 ) -> None:
-    """A heading and its rows. The columns in `left` are aligned to the left."""
+    """Print a table whose first row is the heading. `left` indexes the left-aligned columns."""
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     layout = "  ".join(f"{{:{'<' if n in left else '>'}{width}}}" for n, width in enumerate(widths))
     heading, *lines = (" " * indent + layout.format(*row).rstrip() for row in cells)
     say(console, (heading, "bold"))
-    # Past rich, which takes seconds over a long list.
+    # Bypass rich, which takes seconds to print a long list.
     console.file.write("".join(f"{line}\n" for line in lines))
     console.file.flush()
 
 
 def one_line(text: str) -> str:
+    """Escape newlines and tabs as well as the other control characters."""
     return text if text.isprintable() else harmless(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def micros(value: float) -> str:
+    """Format a time in microseconds, without its unit."""
     return f"{value:,.{2 if value < 100 else 1}f}"
 
 
@@ -54,4 +56,5 @@ def percent(share: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a count with its noun: "1 case", "2 cases"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

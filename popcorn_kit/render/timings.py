@@ -9,7 +9,7 @@ from popcorn_kit.model.result import Benchmark, Result
 from popcorn_kit.model.stats import spread
 from popcorn_kit.render.text import micros, say, table
 
-_RIVALS = {
+_BASELINE_HEADINGS = {
     "eager": "eager",
     "compile": "compile",
     "empty": "launch",
@@ -25,25 +25,32 @@ def show_score(console: Console, result: Result) -> None:
         figure = f"{micros(result.score_us)} µs over {len(timed)} cases"
         say(console, ("CPU time " if on_cpu else "score    ", "bold"), figure, indent=2)
     for benchmark in timed:
-        is_score = result.score_us is not None and len(timed) == 1
-        label = "CPU time " if on_cpu else "score    " if is_score else "time     "
-        which = "the scored case" if benchmark.scored else "not the scored case"
-        which = "a scored case" if len(timed) > 1 else which
+        if on_cpu:
+            label = "CPU time "
+        elif result.score_us is not None and len(timed) == 1:
+            label = "score    "
+        else:
+            label = "time     "
+        if len(timed) > 1:
+            which = "a scored case"
+        else:
+            which = "the scored case" if benchmark.scored else "not the scored case"
         mean = f"{micros(benchmark.mean_us)} µs", "bold"
         say(console, (label, "bold"), mean, f"  {which}: {format_spec(benchmark.spec)}", indent=2)
-        for line in _figures(benchmark):
+        for line in _statistics_lines(benchmark):
             say(console, line, indent=11)
     if timed and on_cpu:
         say(console, ("CPU times say nothing about the leaderboard.", "dim"), indent=11)
 
 
-def _figures(benchmark: Benchmark) -> Iterator[str]:
+def _statistics_lines(benchmark: Benchmark) -> Iterator[str]:
     opening = f"mean of {len(benchmark.samples_us)};"
     if reported := benchmark.reported:
         opening = "the kit's own timer:"
         extremes = {"best": reported.best_us, "worst": reported.worst_us}
-        told = "".join(f", {name} {micros(us)}" for name, us in extremes.items() if us)
-        yield f"the evaluator's mean{f' of {reported.runs}' if reported.runs else ''}{told}"
+        details = "".join(f", {name} {micros(us)}" for name, us in extremes.items() if us)
+        count = f" of {reported.runs}" if reported.runs else ""
+        yield f"the evaluator's mean{count}{details}"
     if benchmark.samples_us:
         low, high = map(micros, spread(benchmark.samples_us))
         figures = f"{opening} median {micros(benchmark.median_us)}, p10–p90 {low}–{high}"
@@ -59,20 +66,25 @@ def show_benchmarks(console: Console, result: Result) -> None:
     keys = list(dict.fromkeys(key for each in benchmarks for key in without_seed(each.spec)))
     varying = [key for key in keys if len({each.spec.get(key) for each in benchmarks}) > 1]
     varying = varying or keys[:1] or list(benchmarks[0].spec)
-    rivals = [name for name in _RIVALS if any(name in each.rivals_us for each in benchmarks)]
+    baselines = [
+        name for name in _BASELINE_HEADINGS if any(name in each.rivals_us for each in benchmarks)
+    ]
 
     def row(each: Benchmark) -> list[str]:
-        case = "/".join(str(each.spec.get(key, "-")) for key in varying) + (
-            " *" if each.scored else ""
+        case = "/".join(str(each.spec.get(key, "-")) for key in varying)
+        if each.scored:
+            case += " *"
+        others = [micros(each.rivals_us[n]) if n in each.rivals_us else "-" for n in baselines]
+        sampled = (
+            [micros(each.median_us), f"{each.gb_per_s:,.0f}"] if each.samples_us else ["-", "-"]
         )
-        others = [micros(each.rivals_us[n]) if n in each.rivals_us else "-" for n in rivals]
-        sampled = [micros(each.median_us), f"{each.gb_per_s:,.0f}"] if each.samples_us else "--"
         return [case, micros(each.mean_us), *sampled, *others]
 
-    heading = ["/".join(varying), "mean", "median", "GB/s", *(_RIVALS[name] for name in rivals)]
+    heading = ["/".join(varying), "mean", "median", "GB/s"]
+    heading += [_BASELINE_HEADINGS[name] for name in baselines]
     table(console, [heading, *map(row, benchmarks)])
     unit = "CPU µs" if result.environment and result.environment.device == "cpu" else "µs"
-    floors = " Floors: an empty launch, a plain read or copy." if "read" in rivals else ""
+    floors = " Floors: an empty launch, a plain read or copy." if "read" in baselines else ""
     note = f"{unit}; * is scored. Baselines are medians: PyTorch eager and compiled.{floors}"
     if any(each.reported for each in benchmarks):
         note += " A scored mean is the evaluator's; all else is by the kit's own timer."

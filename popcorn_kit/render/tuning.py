@@ -15,13 +15,14 @@ from popcorn_kit.render.results import show_finding, show_findings, show_heading
 from popcorn_kit.render.text import counted, micros, one_line, say, table
 from popcorn_kit.source.knobs import Template
 
-TOP = 7
-_FAILURES = 5
+_TOP_VARIANTS = 7
+_MAX_FAILURES = 5
 _METHODS = {"grid": "in random order", "optuna": "chosen by Optuna", "random": "drawn at random"}
 Rows = list[list[str]]
 
 
 def show_survey(console: Console, template: Template) -> None:
+    """Print the knobs and the number of variants, for `pk tune --dry-run`."""
     space = template.space
 
     def row(knob: Knob) -> list[str]:
@@ -56,8 +57,8 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
                 console.print()
                 table(console, rows)
         console.print()
-        for label, words in facts(tuning):
-            say(console, (f"{label:9}", "bold"), one_line(words), indent=2)
+        for label, text in facts(tuning):
+            say(console, (f"{label:9}", "bold"), one_line(text), indent=2)
     show_findings(console, tuning.result)
     for finding in tuning.findings:
         show_finding(console, finding)
@@ -73,9 +74,11 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
 
 def top_rows(tuning: Tuning) -> Rows:
     rows = [["top variants", "score, µs", "speedup", "min", "mean", "max"]]
-    for trial, speedup in tuning.ranked[:TOP]:
+    for trial, speedup in tuning.ranked[:_TOP_VARIANTS]:
         figures = (f"{value:.3f}" for value in (speedup, *tuning.spread_of(trial)))
-        name = variant_name(tuning.knobs, trial.knobs) + " (pruned)" * (trial.status == "pruned")
+        name = variant_name(tuning.knobs, trial.knobs)
+        if trial.status == "pruned":
+            name += " (pruned)"
         rows.append([name, micros(tuning.score_us(trial.times_us)), *figures])
     return rows
 
@@ -89,6 +92,8 @@ def influence_rows(tuning: Tuning) -> Rows:
 
 
 def final_rows(tuning: Tuning) -> Rows:
+    """Return the final round's table, or no rows if there were fewer than two finalists."""
+
     def row(finalist: Finalist) -> list[str]:
         score = micros(tuning.score_us(finalist.times_us))
         if finalist.speedup is None:
@@ -102,13 +107,14 @@ def final_rows(tuning: Tuning) -> Rows:
 
 
 def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
+    """Yield the (label, text) lines that sum up a search."""
     yield "goal", _goal(tuning)
     yield "coverage", _coverage(tuning)
     failed = [each for each in tuning.trials if not each.times_us and each.status != "dropped"]
-    for trial in failed[:_FAILURES]:
+    for trial in failed[:_MAX_FAILURES]:
         yield "failed", f"{variant_name(tuning.knobs, trial.knobs)}: {trial.message}"
-    if len(failed) > _FAILURES:
-        yield "failed", f"{len(failed) - _FAILURES:,} more; --csv and --json list all"
+    if len(failed) > _MAX_FAILURES:
+        yield "failed", f"{len(failed) - _MAX_FAILURES:,} more; --csv and --json list all"
     if best := tuning.best:
         values = ", ".join(f"{name} = {value}" for name, value in best.knobs.items())
         gain = f"{best.speedup.value:.3f}× as fast as the base" if best.speedup else "the base"
@@ -120,36 +126,37 @@ def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
             before, after = tuning.board_scores_us
             yield (
                 "board",
-                f"its own score is {micros(after)} µs, and the base's {micros(before)} µs",
+                f"by its scoring the winner takes {micros(after)} µs, the base {micros(before)} µs",
             )
     elif tuning.is_final_left_out:
-        yield "winner", "none yet. A run without --no-final and --fresh goes on from these trials"
+        yield "winner", "none yet. Run again without --no-final or --fresh to resume these trials"
     elif not tuning.ranked and not tuning.findings:
         yield "winner", "none, since no variant both built and passed"
 
 
 def _goal(tuning: Tuning) -> str:
-    objective, here = tuning.objective, tuning.result.environment
-    assert objective and here
+    objective = tuning.objective
+    environment = tuning.result.environment
+    assert objective and environment
     mean = "geometric mean" if objective.ranking_by == "geom" else "mean"
     goal = f"the {mean} of the times on {len(objective.cases)} cases"
     if len(objective.cases) == 1:
         goal = f"the time on {format_spec(objective.cases[0])}"
     elif objective.weights:
         goal = f"the mean speedup on {len(objective.cases)} cases, weighted by size as in CCCL"
-    warning = ". CPU times say nothing about the leaderboard" * (here.device == "cpu")
+    warning = ". CPU times say nothing about the leaderboard" if environment.device == "cpu" else ""
     return f"{goal}; the base scores {micros(tuning.score_us(tuning.base_us))} µs{warning}"
 
 
 def _coverage(tuning: Tuning) -> str:
-    tried, about = len(tuning.trials), "" if tuning.space_is_exact else "about "
+    tried = len(tuning.trials)
+    about = "" if tuning.space_is_exact else "about "
     counts = Counter(trial.status for trial in tuning.trials).most_common()
     how = "the full grid" if tried == tuning.space else _METHODS[tuning.method]
     resumed = f", {tuning.resumed:,} of them from the history" if tuning.resumed else ""
     tally = ", ".join(f"{count:,} {status}" for status, count in counts) or "none finished"
+    devices = f", on {tuning.devices} devices" if tuning.devices > 1 else ""
     return (
         f"{tried:,} of {about}{counted(tuning.space, 'variant')} ({tried / tuning.space:.1%}), "
-        f"{how}{resumed}: {tally}; {tuning.seconds['total']:,.0f} s in all"
-        + f", on {tuning.devices} devices"
-        * (tuning.devices > 1)
+        f"{how}{resumed}: {tally}; {tuning.seconds['total']:,.0f} s in all{devices}"
     )

@@ -1,4 +1,4 @@
-"""A search for programs: as JSON, and as CSV with a row for each variant."""
+"""A search in machine-readable form: JSON, and CSV with a row for each variant."""
 
 from dataclasses import asdict
 from typing import Any
@@ -14,11 +14,12 @@ _FIGURES = ("score_us", "speedup", "min_speedup", "mean_speedup", "max_speedup")
 
 
 def survey_json(template: Template) -> dict[str, Any]:
+    """Return the JSON fields of `pk tune --dry-run`."""
     space = template.space
     return {
         "space": space.count,
         "space_is_exact": space.is_count_exact,
-        "knobs": list(map(_knob, space.knobs)),
+        "knobs": list(map(_knob_json, space.knobs)),
         "best": None,
         "trials": [],
     }
@@ -37,7 +38,7 @@ def tuning_json(tuning: Tuning) -> dict[str, Any]:
     return {
         "space": tuning.space,
         "space_is_exact": tuning.space_is_exact,
-        "knobs": list(map(_knob, tuning.knobs)),
+        "knobs": list(map(_knob_json, tuning.knobs)),
         "best": tuning.best and finalist(tuning.best),
         "trials": list(map(trial, tuning.trials)),
         "finalists": list(map(finalist, tuning.finalists)),
@@ -79,5 +80,5 @@ def _figures(tuning: Tuning, trial: Trial) -> dict[str, float | None]:
     return dict(zip(_FIGURES, (*overall, *tuning.spread_of(trial)), strict=True))
 
 
-def _knob(knob: Knob) -> dict[str, Any]:
+def _knob_json(knob: Knob) -> dict[str, Any]:
     return {**asdict(knob), "count": len(knob.values)}

@@ -1,1 +1,1 @@
-"""What several commands have in common."""
+"""Helpers that several commands share."""

@@ -10,15 +10,15 @@ from popcorn_kit.targets.addresses import parse_target
 from popcorn_kit.targets.default import default_target, has_default_target
 
 
-def _target(given: str | None) -> str | None:
+def _resolve_target(given: str | None) -> str | None:
     if given is None:
         return default_target()
-    # `local` is worth repeating in a replay command only against another default.
+    # A replay command needs `--on local` only if the workspace defaults to another target.
     return given if parse_target(given) or has_default_target() else None
 
 
 PathsArgument = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
-BoardArgument = Annotated[str, typer.Argument(help="See `pk boards`.")]
+BoardArgument = Annotated[str, typer.Argument(help="A board's name, from `pk boards`.")]
 ProblemOption = Annotated[
     str | None,
     typer.Option(metavar="NAME|DIR", help="Default: from the header, then the folder's name."),
@@ -30,7 +30,7 @@ OnOption = Annotated[
     str | None,
     typer.Option(
         metavar="TARGET",
-        callback=_target,
+        callback=_resolve_target,
         help="local, ssh://[user@]host[:port][/python], ray or ray://host:port. See `pk target`.",
     ),
 ]
@@ -52,7 +52,8 @@ ExactOption = Annotated[
 ]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 WaitOption = Annotated[
-    float, typer.Option(metavar="S", min=0, help="Stop following after this. The job goes on.")
+    float,
+    typer.Option(metavar="S", min=0, help="Stop following after S seconds. The job keeps running."),
 ]
 ProblemFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this problem.")]
 GpuFilter = Annotated[
@@ -60,17 +61,18 @@ GpuFilter = Annotated[
 ]
 
 
-def split_names(words: str | None) -> list[str]:
-    return (words or "").replace(",", " ").split()
+def split_names(text: str | None) -> list[str]:
+    """Split an option's value at commas and spaces."""
+    return (text or "").replace(",", " ").split()
 
 
 def problem_name(given: str | None) -> str | None:
-    """A board's name and a problem's folder are taken too, as everywhere."""
+    """Return the name that the history uses for a problem, given its name, board or folder."""
     if given is None:
         return None
     from popcorn_kit.source.problem import find_problem
 
     try:
         return find_problem(given).name
-    except KitError:  # the history outlives a problem's folder
+    except KitError:  # the history may hold runs of a problem whose folder is gone
         return Path(given).name or given

@@ -26,13 +26,16 @@ def show_error(error: object, json: bool = False) -> None:
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal. A log gets only what goes on long enough to look like a hang."""
+    """Yield a progress callback: a spinner on a terminal, else a log line for long waits only."""
     if err.is_terminal:
         with err.status("") as status:
 
             def show(message: str) -> None:
                 status.update(Text(harmless(message)))
-                (status.stop if isinstance(message, MayPrompt) else status.start)()
+                if isinstance(message, MayPrompt):
+                    status.stop()  # the spinner would overwrite ssh's prompt
+                else:
+                    status.start()
 
             yield show
     else:

@@ -22,11 +22,12 @@ def run_each_file(
     official_only: bool = False,
     export: Callable[[list[Result]], list[str]] = lambda results: [],
 ) -> int:
-    """Returns the exit code."""
+    """Run, show and record each submission under `paths`, and return the exit code."""
     from popcorn_kit.cli.shared.recording import recorded_json, show_and_record
 
     files, errors = usable_submissions(paths, options.problem)
-    results, recorded, interrupted = [], [], False
+    results, recorded = [], []
+    interrupted = False
     for file in files:
         result, interrupted = run_with_progress(run, file, options)
         results.append(result)
@@ -51,7 +52,7 @@ def run_each_file(
 def run_with_progress(
     run: Callable[[Path, Options], Result], path: Path, options: Options
 ) -> tuple[Result, bool]:
-    """The result, and whether Ctrl-C cut it short."""
+    """Run one file with a progress display. Return the result, and whether Ctrl-C cut it short."""
     from popcorn_kit.engine.evaluate import InterruptedRun
 
     try:
@@ -62,7 +63,7 @@ def run_with_progress(
 
 
 def usable_submissions(paths: list[Path], problem: str | None) -> tuple[list[Path], list[str]]:
-    """The submissions that can be checked, and what is wrong with the others."""
+    """Return the submissions that can be checked, and an error message for each of the others."""
     from popcorn_kit.source.submission import find_submissions, read_submission
 
     files, errors = [], []
@@ -71,7 +72,7 @@ def usable_submissions(paths: list[Path], problem: str | None) -> tuple[list[Pat
             read_submission(file, problem)
             files.append(file)
         except KitError as error:
-            # One that was named is reported at once. One in a folder does not hold up the rest.
+            # A bad file that the user named ends the command. One found in a folder does not.
             if file in paths:
                 raise
             errors.append(str(error))

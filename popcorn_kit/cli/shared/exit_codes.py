@@ -15,12 +15,16 @@ PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def exit_code(verdicts: Iterable[str]) -> int:
+    """Return the exit code for the worst of the verdicts."""
     seen = set(verdicts)
-    return FAILED if "fail" in seen else NOT_RUN if "not-run" in seen else PASSED
+    if "fail" in seen:
+        return FAILED
+    return NOT_RUN if "not-run" in seen else PASSED
 
 
 @contextmanager
 def interruptible(json: bool) -> Iterator[None]:
+    """Turn Ctrl-C into a message and exit code 130."""
     try:
         yield
     except KeyboardInterrupt:
@@ -33,7 +37,7 @@ def interruptible(json: bool) -> Iterator[None]:
 
 @contextmanager
 def exit_on_refusal(json: bool) -> Iterator[None]:
-    """A refusal is the service's verdict, and so has the exit code of a failure."""
+    """Exit as for a failed submission if the server refuses a request. Also handles Ctrl-C."""
     from popcorn_kit.leaderboard import RefusedError
 
     try:

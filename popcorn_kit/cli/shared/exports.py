@@ -14,26 +14,26 @@ _REMEDY = "Name another file"
 
 
 class Exports(Generic[T]):
-    """A bad name is refused before the run, and trouble after it costs no verdict."""
+    """A command's export files. Their paths are checked up front, so a bad one wastes no run."""
 
     def __init__(
         self, formats: Sequence[tuple[Path | None, str, Callable[[T], str]]], force: bool
     ) -> None:
-        """Each format has its file if one was asked for, its suffix, and what makes its text."""
+        """Each format is (its path or None, the required suffix, a function that renders it)."""
         self._force = force
-        self._wanted = [(path, suffix, make) for path, suffix, make in formats if path]
+        self._wanted = [(path, suffix, render) for path, suffix, render in formats if path]
         for path, suffix, _ in self._wanted:
             if path.suffix.lower() != suffix:
                 raise KitError(f"{path} must end in {suffix}.")
             require_writable(path, force, _REMEDY)
 
-    def write(self, outcome: T) -> list[str]:
-        """Returns what went wrong."""
+    def write(self, data: T) -> list[str]:
+        """Write the files. Errors are returned, not raised, so that the verdict is still shown."""
         errors = []
-        for path, _, make in self._wanted:
+        for path, _, render in self._wanted:
             try:
                 require_free(path, self._force, _REMEDY)
-                write_whole(path, make(outcome).encode())
+                write_whole(path, render(data).encode())
                 say(err, f"Wrote {path}.")
             except (KitError, OSError) as error:
                 errors.append(str(unusable(error)))

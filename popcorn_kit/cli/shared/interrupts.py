@@ -1,4 +1,4 @@
-"""Python prints and drops a Ctrl-C that lands in a destructor, so it is sent again."""
+"""Reliable Ctrl-C. Python prints and then drops a KeyboardInterrupt raised in a destructor."""
 
 import signal
 import sys
@@ -6,27 +6,29 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_DELAY_SECONDS = 0.1  # sent at once, it would land in the hook and be dropped too
+_DELAY_SECONDS = 0.1  # a signal sent at once would land in the hook and be dropped too
 
 
 @contextmanager
 def ctrl_c_never_lost() -> Iterator[None]:
-    usual, main = sys.unraisablehook, threading.get_ident()
+    """Send SIGINT to this thread again whenever Python drops a KeyboardInterrupt."""
+    previous_hook = sys.unraisablehook
+    main_thread = threading.get_ident()
     timers: list[threading.Timer] = []
 
     def send_again(dropped: "sys.UnraisableHookArgs") -> None:
         if issubclass(dropped.exc_type, KeyboardInterrupt):
             timers.append(
-                threading.Timer(_DELAY_SECONDS, signal.pthread_kill, [main, signal.SIGINT])
+                threading.Timer(_DELAY_SECONDS, signal.pthread_kill, [main_thread, signal.SIGINT])
             )
             timers[-1].start()
         else:
-            usual(dropped)
+            previous_hook(dropped)
 
     sys.unraisablehook = send_again
     try:
         yield
     finally:
-        sys.unraisablehook = usual
+        sys.unraisablehook = previous_hook
         for timer in timers:
             timer.cancel()

@@ -30,13 +30,16 @@ _EXIT_CODES = {
 
 @dataclass
 class JobTracker:
-    run: int | None  # the submission's own, if it is being made now
+    """Follows one job on the server, and keeps its record in the history up to date."""
+
+    run: int | None  # its run in the history; None when following an earlier submission
     json: bool
-    fields: dict[str, Any] = field(default_factory=dict)  # for the JSON
-    is_attached: bool = False
-    job: Job | None = None
+    fields: dict[str, Any] = field(default_factory=dict)  # added to the JSON output
+    is_attached: bool = False  # whether closing the connection cancels the job
+    job: Job | None = None  # the latest known state
 
     def follow(self, work: Callable[[Callable[[Job], None]], Job]) -> NoReturn:
+        """Call `work` with a callback for status updates, then show the final job and exit."""
         try:
             job = self._watch(work)
             code = _EXIT_CODES[job.verdict]
@@ -65,9 +68,10 @@ class JobTracker:
 
             def observe(job: Job) -> None:
                 before, self.job = self.job, job
-                status = f"{'server' if job.id is None else f'submission {job.id}'}: {job.reason}"
+                subject = "server" if job.id is None else f"submission {job.id}"
+                status = f"{subject}: {job.reason}"
                 if self.run and (before is None or before.id != job.id):
-                    self._record(job)  # at once, so that even a kill leaves the id
+                    self._record(job)  # at once, so that the id survives if this process is killed
                 if job.is_settled:
                     return
                 if err.is_terminal:
@@ -86,7 +90,7 @@ class JobTracker:
         return replace(job, reason=f"Interrupted by Ctrl-C, {fate}.")
 
     def _record(self, job: Job) -> Sent | None:
-        """Trouble with the history never costs a verdict."""
+        """Save the job in the history and return its record. A history error only warns."""
         try:
             if self.run:
                 keep(self.run, job)
@@ -98,7 +102,7 @@ class JobTracker:
 
 
 def stored_submissions(server: str | None = None) -> list[Sent]:
-    """Damage to these records costs no list its other columns."""
+    """Return the submissions in the history. If they are unreadable, warn and return none."""
     try:
         with open_history() as past:
             return [each for each in past.sent() if server in (None, each.job.server)]
@@ -108,5 +112,5 @@ def stored_submissions(server: str | None = None) -> list[Sent]:
 
 
 def _next_command(job: Job) -> str:
-    words = ["--board", job.board] if job.id is None else ["follow", str(job.id)]
-    return shlex.join([*program(), "submissions", *words])
+    arguments = ["--board", job.board] if job.id is None else ["follow", str(job.id)]
+    return shlex.join([*program(), "submissions", *arguments])

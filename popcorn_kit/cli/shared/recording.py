@@ -1,4 +1,4 @@
-"""Recording what a command has found. Trouble with the history never costs a verdict."""
+"""Recording a command's outcome. A history error only warns, and never changes the verdict."""
 
 from typing import Any
 
@@ -15,13 +15,13 @@ from popcorn_kit.render.text import say
 def record_or_warn(kind: str, outcome: Outcome) -> list[Recorded]:
     try:
         return record(kind, outcome)
-    except Exception as error:  # damage can take any form
+    except Exception as error:  # a damaged history can raise anything
         warn(f"This run was not recorded. {error}")
         return []
 
 
 def record_and_announce(kind: str, outcome: Outcome, json: bool) -> list[int]:
-    """Record an outcome that has no standing of its own to show."""
+    """Record a comparison, profile or search, and print and return its run numbers."""
     runs = [each.run.id for each in record_or_warn(kind, outcome)]
     if runs and not json:
         say(err, (f"Recorded as {' and '.join(f'run {run}' for run in runs)}.", "dim"))
@@ -31,7 +31,7 @@ def record_and_announce(kind: str, outcome: Outcome, json: bool) -> list[int]:
 def show_and_record(
     kind: str, result: Result, json: bool, is_complete: bool = True
 ) -> Recorded | None:
-    """Show and record one check."""
+    """Show a result, record it if it is complete, and say how it compares with the best run."""
     if not json:
         show_result(out, result, all_cases=kind == "bench")
     recorded = next(iter(record_or_warn(kind, result)), None) if is_complete else None
@@ -41,5 +41,6 @@ def show_and_record(
 
 
 def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:
+    """Return a result's JSON, with its run number and the best earlier run."""
     best = recorded and recorded.best and recorded.best._asdict()
     return {**result_json(result), "run": recorded and recorded.run.id, "best": best}

@@ -20,7 +20,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import say
 
-_NAMED_FILES = 4
+_MAX_LISTED_FILES = 4
 
 
 def watch_until_stopped(
@@ -55,6 +55,7 @@ def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
         case KitError():
             show_error(event, json)
         case Idle(files):
-            names = ", ".join(map(os.path.relpath, files[:_NAMED_FILES]))
-            more = f" and {len(files) - _NAMED_FILES} more" if len(files) > _NAMED_FILES else ""
-            say(err, (f"watching {names}{more}; Ctrl-C ends", "dim"))
+            names = ", ".join(map(os.path.relpath, files[:_MAX_LISTED_FILES]))
+            unlisted = len(files) - _MAX_LISTED_FILES
+            more = f" and {unlisted} more" if unlisted > 0 else ""
+            say(err, (f"watching {names}{more}; Ctrl-C stops", "dim"))

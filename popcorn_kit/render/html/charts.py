@@ -15,26 +15,27 @@ from popcorn_kit.commands.report.standings import Entry, Standings
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.result import Benchmark
 from popcorn_kit.render.error_map_image import error_map_figure
-from popcorn_kit.render.html.svg import COLOURS, SERIES, drawn
+from popcorn_kit.render.html.svg import COLOURS, SERIES, inline_svg
 
 _MAX_POINTS, _MAX_ROWS = 400, 8
 # For ticks of years, months, days, hours, minutes and seconds.
-_DATES = {
+_DATE_FORMATS = {
     "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
     "zero_formats": ["%Y", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
     "offset_formats": ["", "", "%Y", *["%d %b %Y"] * 3],
 }
-_WIDE_RANGE = 8  # beyond this ratio an axis of times is logarithmic
+_LOG_SCALE_RATIO = 8  # a time axis is logarithmic if its max / min exceeds this
 
 
-@drawn("Score over time")
+@inline_svg("Score over time")
 def scores(standings: Standings) -> Figure:
     figure, axes = _figure()
     moments = [
         datetime.fromisoformat(run.time).astimezone().replace(tzinfo=None)
         for run in standings.scores
     ]
-    days, values = list(date2num(moments)), [run.score_us or 0 for run in standings.scores]
+    days = list(date2num(moments))
+    values = [run.score_us or 0 for run in standings.scores]
     step = -(-len(days) // _MAX_POINTS)
     label = "run" if step == 1 else f"one run in {step}"
     axes.plot(days[::step], values[::step], "o", ms=3.5, color=COLOURS["muted"], label=label)
@@ -46,21 +47,27 @@ def scores(standings: Standings) -> Figure:
     margin = max((max(days) - min(days)) * 0.04, 5 / 86400)
     axes.set_xlim(min(days) - margin, max(days) + margin)
     locator = AutoDateLocator(minticks=2, maxticks=5)
-    axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator, **_DATES))
+    axes.xaxis.set(
+        major_locator=locator, major_formatter=ConciseDateFormatter(locator, **_DATE_FORMATS)
+    )
     _time_axis(axes, "y", [*values, floor.us] if floor else values)
     return _with_legend(figure)
 
 
-@drawn("Bandwidth against input size")
+@inline_svg("Bandwidth against input size")
 def bandwidth(standings: Standings) -> Figure:
     entries = standings.ranked[: len(SERIES)]
     figure, axes = _figure()
     for entry, colour in zip(entries, SERIES, strict=False):
         timed = (entry.bench or entry.run).result.benchmarks
-        points = _by_size([(each.bytes_moved, each.median_us) for each in timed if each.samples_us])
+        points = _bandwidth_by_size(
+            [(each.bytes_moved, each.median_us) for each in timed if each.samples_us]
+        )
         axes.plot(*points, "o-", ms=4, lw=1.4, color=colour, label=_name(entry))
     if floors := [(c.bytes_moved, c.floor.us) for c in standings.baselines.cases if c.floor]:
-        axes.plot(*_by_size(floors), "_--", ms=12, lw=1, color=COLOURS["text"], label="floor")
+        axes.plot(
+            *_bandwidth_by_size(floors), "_--", ms=12, lw=1, color=COLOURS["text"], label="floor"
+        )
     axes.set(xscale="log", xlabel="bytes read and written", ylabel="GB/s", ylim=(0, None))
     sizes = [case.bytes_moved for case in standings.baselines.cases if case.bytes_moved] or [1]
     _log_ticks(axes.xaxis, sizes)
@@ -68,14 +75,14 @@ def bandwidth(standings: Standings) -> Figure:
     return _with_legend(figure)
 
 
-@drawn("Distribution of samples")
+@inline_svg("Distribution of samples")
 def samples(standings: Standings) -> Figure:
     entries = standings.ranked[:_MAX_ROWS]
     figure, axes = _figure()
     times = [each.samples_us or (each.mean_us,) for each in map(_last_scored, entries)]
     for row, each in enumerate(times):
         colour = SERIES[row] if row < len(SERIES) else COLOURS["muted"]
-        # Spread over the row's height by the golden ratio, so that equal samples all show.
+        # Vertical jitter, in steps of the golden ratio, keeps equal samples from overlapping.
         heights = [row + (n * 0.618 % 1 - 0.5) * 0.55 for n in range(len(each))]
         axes.plot(each, heights, ".", ms=5, alpha=0.6, mew=0, color=colour)
         axes.vlines(statistics.median(each), row - 0.4, row + 0.4, color=COLOURS["text"], lw=1.2)
@@ -86,13 +93,13 @@ def samples(standings: Standings) -> Figure:
     return figure
 
 
-@drawn("Map of the wrong elements")
+@inline_svg("Map of the wrong elements")
 def error_map(difference: Difference) -> Figure:
-    return error_map_figure(difference, (4.4, 3.6), right=(0.5, 0.5, 0.5, 0.15))
+    return error_map_figure(difference, (4.4, 3.6), correct_colour=(0.5, 0.5, 0.5, 0.15))
 
 
 def _figure() -> tuple[Figure, Axes]:
-    """As wide as a phone, so that its text is never scaled down far."""
+    """Return an empty chart as narrow as a phone, so that its text is never scaled down much."""
     figure = Figure(figsize=(4.4, 3.1), layout="constrained")
     return figure, figure.subplots()
 
@@ -105,7 +112,7 @@ def _with_legend(figure: Figure) -> Figure:
 def _time_axis(axes: Axes, which: str, values: Sequence[float]) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     axis.set_label_text("µs")
-    if max(values) > _WIDE_RANGE * min(values):
+    if max(values) > _LOG_SCALE_RATIO * min(values):
         axes.set(**{f"{which}scale": "log"})
         _log_ticks(axis, values)
     else:
@@ -118,8 +125,8 @@ def _log_ticks(axis: Axis, values: Sequence[float]) -> None:
     axis.set(major_locator=LogLocator(subs=subs), minor_formatter=NullFormatter())
 
 
-def _by_size(times: Sequence[tuple[int, float]]) -> tuple[list[int], list[float]]:
-    """GB/s for each size. Cases that differ only in their data count by their median."""
+def _bandwidth_by_size(times: Sequence[tuple[int, float]]) -> tuple[list[int], list[float]]:
+    """Turn (bytes, µs) pairs into sizes and GB/s. Cases of the same size use their median time."""
     sizes = sorted({size for size, _ in times})
     return sizes, [
         n / statistics.median(us for size, us in times if size == n) / 1e3 for n in sizes

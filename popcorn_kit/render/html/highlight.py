@@ -14,8 +14,8 @@ from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.source.submission.limits import as_read
 
 MAX_CHARACTERS, _MAX_LINE = 100_000, 2000
-# The page's own colours, which follow its light or dark scheme.
-_CLASSES = {
+# Classes of the report's style.css, whose colours follow the light or dark scheme.
+_CSS_CLASSES = {
     Comment.Preproc: "m",
     Comment.PreprocFile: "s",
     Comment: "c",
@@ -31,15 +31,17 @@ _LOOKS_LIKE_CUDA = re.compile(r"__global__|__device__|#include|::")
 
 
 def source(name: str, text: str) -> Markup:
-    """One element for each line, which the style sheet numbers."""
+    """Return highlighted source as one <span> for each line, which the style sheet numbers."""
     text = _shortened(as_read(text).removesuffix("\n"))
     lines: list[list[Markup]] = [[]]
     for kind, value in _tokens(name, text):
         style = next(
-            (style for parent, style in _CLASSES.items() if is_token_subtype(kind, parent)), None
+            (style for parent, style in _CSS_CLASSES.items() if is_token_subtype(kind, parent)),
+            None,
         )
         for index, piece in enumerate(value.split("\n")):
-            lines += [[]] if index else []
+            if index:
+                lines.append([])
             wrapped = Markup('<i class="{}">{}</i>').format(style, piece)
             lines[-1].append(wrapped if style and piece else escape(piece))
     return Markup().join(Markup("<span>{}</span>").format(Markup().join(line)) for line in lines)
@@ -51,13 +53,13 @@ def diff(text: str) -> Markup:
 
 
 def _shortened(text: str) -> str:
-    """An embedded binary would make the page slow to write and to open."""
+    """Cut long lines and texts: an embedded binary would make the page slow to write and open."""
     text = re.sub(rf"(?m)^(.{{{_MAX_LINE}}}).+", r"\1 [cut short]", text)
     return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}\n[cut short]"
 
 
 def _tokens(name: str, text: str) -> Iterator[tuple[_TokenType, str]]:
-    """CUDA inside a Python string is coloured as CUDA."""
+    """Yield a file's tokens. CUDA source inside a Python string is lexed as CUDA."""
     if PurePosixPath(name).suffix.lower() != ".py":
         yield from _lexed(CudaLexer(), text)
         return

@@ -18,25 +18,25 @@ from popcorn_kit.render.html import charts, highlight
 
 
 def report_page(report: Report) -> str:
-    template = _renderer(report.heatmap).get_template("page.html.j2")
+    template = _jinja_environment(report.heatmap).get_template("page.html.j2")
     now = history.local_time(datetime.now(UTC).isoformat())
     return text.harmless(template.render(report=report, now=now, version=__version__))
 
 
 def _heatmaps_by_case(asked: Sequence[str], search: Tuning) -> list[tuple[str, list[Heatmap]]]:
-    """A search that lacks the knobs that were asked for keeps its own maps."""
+    """Return the heatmaps of the `asked` knobs, or the default ones if the search lacks them."""
     return maps.by_case(heatmaps(search, asked if has_knobs(search, asked) else ()))
 
 
-def _renderer(heatmap: Sequence[str]) -> jinja2.Environment:
-    renderer = jinja2.Environment(
+def _jinja_environment(heatmap: Sequence[str]) -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(data_folder("templates") / "report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    renderer.filters |= {
+    environment.filters |= {
         "micros": text.micros,
         "percent": text.percent,
         "counted": text.counted,
@@ -44,7 +44,7 @@ def _renderer(heatmap: Sequence[str]) -> jinja2.Environment:
         "local_time": history.local_time,
         "machine": history.machine,
     }
-    renderer.globals |= {
+    environment.globals |= {
         "charts": charts,
         "highlight": highlight,
         "maps": maps,
@@ -53,4 +53,4 @@ def _renderer(heatmap: Sequence[str]) -> jinja2.Environment:
         "stage_rows": profile.stage_rows,
         "counter_facts": profile.counter_facts,
     }
-    return renderer
+    return environment

@@ -11,10 +11,10 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 P = ParamSpec("P")
-# Stand-ins, each of which becomes the CSS variable of its name.
-_NAMES = ("text", "muted", "line", *(f"series-{n}" for n in range(5)))
-COLOURS = {name: f"#01020{number}" for number, name in enumerate(_NAMES)}
-SERIES = [COLOURS[name] for name in _NAMES[3:]]
+# Charts are drawn in placeholder colours, which `_to_svg` replaces with these CSS variables.
+_CSS_VARIABLES = ("text", "muted", "line", *(f"series-{n}" for n in range(5)))
+COLOURS = {name: f"#01020{number}" for number, name in enumerate(_CSS_VARIABLES)}
+SERIES = [COLOURS[name] for name in _CSS_VARIABLES[3:]]
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "popcorn-kit",
@@ -34,29 +34,30 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def drawn(label: str) -> Callable[[Callable[P, Figure]], Callable[P, Markup]]:
-    """Turns a function that makes a figure into one that gives SVG."""
+def inline_svg(label: str) -> Callable[[Callable[P, Figure]], Callable[P, Markup]]:
+    """Decorate a function that returns a figure, so that it returns SVG with this aria-label."""
 
     def decorate(draw: Callable[P, Figure]) -> Callable[P, Markup]:
         @wraps(draw)
         def as_markup(*args: P.args, **kwargs: P.kwargs) -> Markup:
             with matplotlib.rc_context():
-                matplotlib.rcdefaults()  # the user's own matplotlibrc is for other plots
+                matplotlib.rcdefaults()  # ignore the user's matplotlibrc
                 matplotlib.rcParams.update(_STYLE)
-                return _inline(draw(*args, **kwargs), label)
+                return _to_svg(draw(*args, **kwargs), label)
 
         return as_markup
 
     return decorate
 
 
-def _inline(figure: Figure, label: str) -> Markup:
+def _to_svg(figure: Figure, label: str) -> Markup:
     file = io.StringIO()
     figure.savefig(file, format="svg", transparent=True)
     svg = file.getvalue()
     box = re.search(r'viewBox="[^"]*"', svg)
     assert box is not None
-    # Its style sheet would apply to the whole page, and its groups' ids would repeat.
+    # Drop the SVG's style sheet, which would apply to the whole page, and the group ids, which
+    # would repeat between charts.
     body = re.sub(
         r"(?s)<style.*?</style>|(?<=<g) id=\"[^\"]*\"", "", svg.partition("</metadata>")[2]
     )
