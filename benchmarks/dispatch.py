@@ -1,8 +1,8 @@
-"""What a target adds: to each trial of a search, and to a repeated `pk check`.
+"""The overhead that a target adds to each trial of a search, and to a repeated `pk check`.
 
     python benchmarks/dispatch.py local ssh://box ray
 
-The trials' kernel is a tiny PyTorch call, so nearly all that they cost is the kit's.
+The kernel is a tiny PyTorch call, so nearly all of the measured time is the kit's overhead.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def custom_kernel(data):
 
 
 def trial_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
-    """The median time of a trial, and the mean CPU time that one takes of this process."""
+    """A trial's median wall time, and its mean CPU time in this process."""
     submission, options = read_submission(file), Options(on=target)
 
     def trial() -> float:
@@ -65,17 +65,17 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--checks", type=int, default=5)
     arguments = parser.parse_args()
-    print("| Target | First check, s | Repeated check, s | Trial, ms | Of the kit's CPU, ms |")
+    print("| Target | First check, s | Repeated check, s | Trial, ms | Kit's CPU time, ms |")
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         catalog.create(Path("tiny"))
         (file := Path("k.py")).write_text(SOURCE)
         for target in arguments.targets:
             first, repeated = check_seconds(file, target, arguments.checks)
-            wall, own = trial_seconds(file, target, arguments.trials)
+            wall, cpu = trial_seconds(file, target, arguments.trials)
             hosts_of(target)[0].reset()
             print(
-                f"| {target} | {first:.2f} | {repeated:.2f} | {wall * 1e3:.0f} | {own * 1e3:.0f} |"
+                f"| {target} | {first:.2f} | {repeated:.2f} | {wall * 1e3:.0f} | {cpu * 1e3:.0f} |"
             )
 
 

@@ -1,6 +1,6 @@
 """How the history's commands scale: `python -m benchmarks.history`.
 
-The store is filled with copies of one real check, each with a source and a score of its own.
+The history is filled with copies of one real check, each with a source and a score of its own.
 """
 
 import os
@@ -36,10 +36,10 @@ COMMANDS = (
 )
 
 
-def variant(real: Result, number: int) -> Result:
+def synthetic_run(real: Result, number: int) -> Result:
     assert real.sources is not None
-    chance, text = random.Random(number), f"{real.sources.bundle}# {number}\n"
-    samples = tuple(chance.gauss(12, 0.3) for _ in range(100))
+    rng, text = random.Random(number), f"{real.sources.bundle}# {number}\n"
+    samples = tuple(rng.gauss(12, 0.3) for _ in range(100))
     return replace(
         real,
         file=f"kernel_{number % 100}.py",
@@ -71,11 +71,11 @@ def main() -> None:
         actions: dict[str, Callable[[], object]] = {
             f"pk {command}": partial(pk, command) for command in COMMANDS
         }
-        actions["Recording a run"] = partial(record, "check", variant(real, 0))
+        actions["Recording a run"] = partial(record, "check", synthetic_run(real, 0))
         for start, size in zip((0, *SIZES), SIZES, strict=False):
             with writing() as database:
                 for number in range(start, size):
-                    insert(database, "check", variant(real, number))
+                    insert(database, "check", synthetic_run(real, number))
             print(f"{size:,} runs, {store_path().stat().st_size / 1e6:.0f} MB")
             for name, action in actions.items():
                 print(f"  {name:45} {median_seconds(action):.3f} s", flush=True)

@@ -1,4 +1,4 @@
-"""From saving a one-line kernel edit to the answer: `pk check --watch` against `eval.py test`.
+"""The time from a one-line kernel edit to the verdict: `pk check --watch` against `eval.py test`.
 
     python -m benchmarks.loop --upstream REFERENCE_KERNELS/problems/pmpp_v2 --sample FILE.py
 
@@ -29,12 +29,12 @@ from popcorn_kit.source.problem import find_problem
 PK = [sys.executable, "-m", "popcorn_kit"]
 PROBLEM = find_problem("histogram_v2")
 KIT_RUNS, THINKING_SECONDS = 5, 1
-_limits = count(5000)
+_unique_numbers = count(5000)
 
 
 def edit(file: Path) -> None:
-    """A line at the top of the first kernel, which changes its code and is new every time."""
-    line = f"\n  if (threadIdx.x > {next(_limits)}) __threadfence();"
+    """Insert a line at the top of the first kernel, different each time, to force a rebuild."""
+    line = f"\n  if (threadIdx.x > {next(_unique_numbers)}) __threadfence();"
     text, edits = re.subn(r"__global__[^{]*\{", rf"\g<0>{line}", file.read_text(), count=1)
     if not edits:
         sys.exit(f"{file} has no kernel to edit.")
@@ -54,7 +54,7 @@ def require_score(printed: str) -> None:
 
 
 class Upstream:
-    """Its files beside a copy of the submission, as the server lays them out."""
+    """Upstream's evaluator beside a copy of the submission, laid out as on the server."""
 
     def __init__(self, pack: Path, submission: Path, folder: Path) -> None:
         self.folder, self.file = folder, folder / "submission.py"
@@ -78,7 +78,7 @@ class Upstream:
         return seconds(self.test)
 
 
-def one_off(file: Path) -> None:
+def check_once(file: Path) -> None:
     require_score(
         subprocess.run([*PK, "check", file, "--json"], stdout=subprocess.PIPE, text=True).stdout
     )
@@ -108,21 +108,23 @@ def measure(pack: Path, sample: Path, folder: Path) -> None:
     starter, kernel = scaffold(PROBLEM, "cuda", folder / "starter.py", None, False)
     sample = Path(shutil.copy(sample, folder / "sample.py"))
     typed = Path(shutil.copy(Path(__file__).with_name("tensor_typed.py"), folder))
-    rivals = {file: Upstream(pack, file, folder / f"up_{file.stem}") for file in (sample, typed)}
-    with ThreadPoolExecutor() as pool:  # the first builds, which are not what is being measured
-        firsts = [partial(one_off, file) for file in (starter, sample, typed)]
-        list(pool.map(seconds, [*firsts, *(rival.test for rival in rivals.values())]))
+    upstreams = {file: Upstream(pack, file, folder / f"up_{file.stem}") for file in (sample, typed)}
+    with ThreadPoolExecutor() as pool:  # do the first builds, which are not measured
+        first_checks = [partial(check_once, file) for file in (starter, sample, typed)]
+        list(pool.map(seconds, [*first_checks, *(each.test for each in upstreams.values())]))
 
-    theirs = {file: rival.after_edit() for file, rival in rivals.items()}
+    theirs = {file: upstream.after_edit() for file, upstream in upstreams.items()}
     print("| File | `--watch`, median | Longest | `eval.py test` | Ratio |\n|---|---|---|---|---|")
-    for file, edited, rival in ((starter, kernel, sample), (sample,) * 3, (typed,) * 3):
+    # The file to watch, the file to edit, and the file whose time under eval.py is the baseline.
+    rows = (starter, kernel, sample), (sample, sample, sample), (typed, typed, typed)
+    for file, edited, baseline in rows:
         times = watched_edits(file, edited)
         ours = statistics.median(times)
-        figures = f"{ours:.2f} s | {max(times):.2f} s | {theirs[rival]:.1f} s"
-        print(f"| {file.stem} | {figures} | {theirs[rival] / ours:.1f}× |", flush=True)
+        figures = f"{ours:.2f} s | {max(times):.2f} s | {theirs[baseline]:.1f} s"
+        print(f"| {file.stem} | {figures} | {theirs[baseline] / ours:.1f}× |", flush=True)
     for name, action in (
-        ("pk check", partial(one_off, sample)),
-        ("eval.py test", rivals[sample].test),
+        ("pk check", partial(check_once, sample)),
+        ("eval.py test", upstreams[sample].test),
     ):
         idle = statistics.median(seconds(action) for _ in range(3))
         print(f"{name} on the sample, with nothing to rebuild: {idle:.2f} s", flush=True)
@@ -132,13 +134,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--upstream", type=Path, required=True, metavar="PMPP_V2")
     parser.add_argument("--sample", type=Path, required=True, metavar="FILE.py")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     # Either would slow upstream down in a way that the server does not.
     for name in ("TORCH_CUDA_ARCH_LIST", "PYTHONDONTWRITEBYTECODE"):
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"POPCORN_KIT_CACHE": f"{folder}/cache", "POPCORN_KIT_HOME": f"{folder}/home"}
-        measure(given.upstream, given.sample, Path(folder))
+        measure(arguments.upstream, arguments.sample, Path(folder))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python -m benchmarks.rivals [--write] [--maxpool-rival FORWARD.cu]
 
-No library pools with dilation. That rival is a KernelBench-style .cu file that exports `forward`.
+No library does max pooling with dilation, so maxpool3d's rival is a KernelBench-style .cu file
+that exports `forward`.
 """
 
 import argparse
@@ -62,7 +63,7 @@ def sakana_forward(module: Any, data: Data) -> Callable[[], torch.Tensor]:
 
 
 def graphed_fft(data: Data) -> Callable[[], torch.Tensor]:
-    """At whichever of four lengths is fastest, since cuFFT's speed is erratic in the length."""
+    """An FFT convolution, replayed from a CUDA graph."""
     signal, taps, _ = data
     n, k = len(signal), len(taps)
 
@@ -81,14 +82,16 @@ def graphed_fft(data: Data) -> Callable[[], torch.Tensor]:
             result = convolve()
         return replay
 
+    # cuFFT's speed varies erratically with the length, so take the fastest of four.
     calls = [graphed(odd << ((n + k) // odd).bit_length()) for odd in (1, 3, 5, 9)]
     return min(calls, key=lambda call: statistics.median(timed(call)[1] for _ in range(20)))
 
 
-def race(
+def time_contenders(
     reference: Reference, tuned: Callable[[Data], Any], rival: Rival | None, spec: Spec
 ) -> Times:
-    # All get the very same tensors: where they lie moves a time by a tenth of a percent.
+    """Check each contender on one case, then time them in turns."""
+    # All get the same tensors, since their addresses can change a time by 0.1 %.
     data, case, reference = (
         reference.generate(spec),
         reference.inspect(spec),
@@ -106,7 +109,7 @@ def race(
         if complaint := reference.complaint(clone(data), call()):
             sys.exit(f"On {spec}, {who} is wrong. {complaint}")
     calls["read"] = floor_call("read", data[:-1], case.bytes_moved)
-    # Three fills outlast any contender's Python, so a slow host favours nobody.
+    # Three L2 clears hide any contender's Python overhead, so a slow host favours nobody.
     rounds = [[timed(call, clears=3)[1] for call in calls.values()] for _ in range(SAMPLES)]
     times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     peak = floor_of({}, case, environment())
@@ -114,7 +117,7 @@ def race(
 
 
 def rows(name: str, label: str, rival: Rival | None, cases: dict[str, Spec]) -> Iterator[str]:
-    """`cases` are changes to the last benchmark, by their titles."""
+    """One problem's table rows. `cases` maps each title to changes to the last benchmark case."""
     problem = find_problem(name)
     for module in ("task", "inputs", "reference"):
         sys.modules.pop(module, None)
@@ -123,7 +126,7 @@ def rows(name: str, label: str, rival: Rival | None, cases: dict[str, Spec]) -> 
     tuned = runpy.run_path(str(HERE.parent / "submissions" / name / "tuned.py"))["custom_kernel"]
     results = []
     for title, changes in cases.items():
-        results.append(race(reference, tuned, rival, problem.benchmarks[-1] | changes))
+        results.append(time_contenders(reference, tuned, rival, problem.benchmarks[-1] | changes))
         yield row(f"{name}, {title}", label, results[-1])
     if problem.ranking_by == "geom":
         means = {who: statistics.geometric_mean(r[who] for r in results) for who in results[0]}

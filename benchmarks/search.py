@@ -30,6 +30,7 @@ def full_search(file: Path) -> Tuning:
 
 
 def replayed(tuning: Tuning, space: Space, plan: Plan, jobs: int) -> list[Trial]:
+    """The trials that a search under `plan` chooses, given the recorded timings."""
     recorded = {space.point(trial.knobs): trial for trial in tuning.trials}
     search = Search(space, plan, jobs, tuning.speedup_of, clock=lambda: 0)
     for batch in search.batches():
@@ -41,18 +42,18 @@ def replayed(tuning: Tuning, space: Space, plan: Plan, jobs: int) -> list[Trial]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--share", type=float, default=0.25, help="of the grid")
+    parser.add_argument("--share", type=float, default=0.25, help="the share of the grid to try")
     parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--jobs", type=int, default=16)
-    given = parser.parse_args()
-    tuning, space = full_search(given.file), survey(given.file).space
-    count, best = int(given.share * tuning.space), tuning.ranked[0][1]
+    arguments = parser.parse_args()
+    tuning, space = full_search(arguments.file), survey(arguments.file).space
+    count, best = int(arguments.share * tuning.space), tuning.ranked[0][1]
     near = sum(best / speedup - 1 <= NEAR for _, speedup in tuning.ranked)
     print(f"{count} of {tuning.space} variants, of which {near} are within {NEAR:.0%} of the best")
     print(f"| Choice | Seeds within {NEAR:.0%} | Median loss | Largest loss |\n|---|---|---|---|")
-    plans = [Plan(trials=count, seed=seed) for seed in range(given.seeds)]
+    plans = [Plan(trials=count, seed=seed) for seed in range(arguments.seeds)]
     searches = {
-        "pk tune": [replayed(tuning, space, plan, given.jobs) for plan in plans],
+        "pk tune": [replayed(tuning, space, plan, arguments.jobs) for plan in plans],
         "random": [replayed(tuning, space, Plan(seed=p.seed), 1)[:count] for p in plans],
     }
     for name, runs in searches.items():

@@ -33,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     path = parser.parse_args().file
-    stage_seconds(path)
+    stage_seconds(path)  # a warm-up, which does the builds
     runs = defaultdict(list)
     for _ in range(RUNS):
         for name, seconds in stage_seconds(path).items():

@@ -1,4 +1,4 @@
-"""The ways to write a target. No part of one is ever read by a shell as code."""
+"""Parses a target such as ssh://box or ray. No part of one ever reaches a shell as code."""
 
 import re
 import shlex
@@ -25,18 +25,18 @@ class Ssh:
 
     @property
     def quoted_python(self) -> str:
-        """Only a leading ~ is left for the remote shell to expand."""
+        """The Python's path, quoted so that the remote shell expands only a leading ~."""
         home, path = ("~/", self.python[2:]) if self.python[:2] == "~/" else ("", self.python)
         return home + shlex.quote(path)
 
 
 @dataclass(frozen=True)
 class Ray:
-    address: str | None = None  # None leaves it to RAY_ADDRESS, or else to a Ray on this machine
+    address: str | None = None  # None means RAY_ADDRESS, or else a Ray on this machine
 
 
 def parse_target(text: str) -> Ssh | Ray | None:
-    """None for this machine."""
+    """The address that `text` names, or None for this machine."""
     text = text.strip()
     if text.lower() == "local":
         return None
@@ -46,15 +46,18 @@ def parse_target(text: str) -> Ssh | Ray | None:
     if found.re is _RAY:
         return Ray(found["host"] and f"ray://{found['host']}:{found['port'] or 10001}")
     port = int(found["port"]) if found["port"] else None
-    return Ssh(found["host"].strip("[]"), found["user"], port, _python(found["python"]))
+    return Ssh(found["host"].strip("[]"), found["user"], port, _python_path(found["python"]))
 
 
-def _python(path: str | None) -> str:
-    """One word is a command, ~/ starts at home, and anything else at the root."""
+def _python_path(path: str | None) -> str:
+    """The Python in an ssh URL: a bare command, a path under ~/, or else an absolute path."""
     path = unquote(path or "python3")
-    # fish and csh read these two even inside single quotes.
+    # fish and csh interpret \ or ! even inside single quotes.
     if not path.isprintable() or re.search(r"[\\!]|^-", path):
-        raise KitError(f"Cannot use {path!r} as a Python. Link to it from a plainer path.")
+        raise KitError(
+            f"Cannot use {path!r} as the remote Python. "
+            "Make a symlink to it without special characters in its path, and name that."
+        )
     if path.startswith("~/") or ("/" not in path and "=" not in path):
         return path
     return "/" + path.lstrip("/")

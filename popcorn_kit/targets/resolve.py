@@ -1,4 +1,4 @@
-"""From a target's name to its hosts."""
+"""Resolves a target's name to its hosts."""
 
 import threading
 from functools import cache, partial
@@ -8,7 +8,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.targets.addresses import Ray, Ssh, parse_target
 from popcorn_kit.targets.local.host import LOCAL
 
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
 def host_of(options: Options) -> Host:
@@ -19,17 +19,18 @@ def host_of(options: Options) -> Host:
 
 
 def hosts_of(target: str | None) -> list[Host]:
-    """Only a cluster has several. They are kept for the rest of the process."""
+    """The target's hosts, cached for the life of the process. Only a cluster has several."""
     address = parse_target(target or "local")
-    with _turn:
-        return _hosts(address) if address else [LOCAL]
+    with _lock:
+        return _remote_hosts(address) if address else [LOCAL]
 
 
 @cache
-def _hosts(address: Ssh | Ray) -> list[Host]:
+def _remote_hosts(address: Ssh | Ray) -> list[Host]:
     from popcorn_kit.targets.remote import ray_cluster, ssh
     from popcorn_kit.targets.remote.host import RemoteHost
 
     if isinstance(address, Ray):
         return ray_cluster.ray_hosts(address)
-    return [RemoteHost(address.host, partial(ssh.dial, address), partial(ssh.forget, address))]
+    open_pipe = partial(ssh.open_pipe, address)
+    return [RemoteHost(address.host, open_pipe, partial(ssh.end_kept_alive, address))]

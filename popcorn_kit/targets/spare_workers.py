@@ -14,12 +14,13 @@ class SpareWorkers(AbstractContextManager["SpareWorkers"]):
         self._waiting: deque[Worker] = deque()
 
     def stock(self, count: int) -> None:
+        """Start workers until `count` are waiting."""
         while len(self._waiting) < count:
             self._waiting.append(self._host.start(self._device))
             self._waiting[-1].send(Prepare())
 
     def take(self) -> Worker:
-        """Each has seen no problem and no submission, and serves one run."""
+        """A worker for one run. It has loaded no problem and no submission yet."""
         while self._waiting:
             worker = self._waiting.popleft()
             if worker.is_alive():

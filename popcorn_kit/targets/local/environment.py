@@ -36,12 +36,13 @@ def worker_environment(device: str | None) -> dict[str, str]:
     # torch's CPU threads would spin while idle, which slows two runs on one machine tenfold.
     environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if device is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = _visible(device)
+        environment["CUDA_VISIBLE_DEVICES"] = _visible_devices(device)
     return environment
 
 
 def _torch_without_spaces() -> list[str]:
-    """torch gives the linker its own folder unquoted, so one with a space needs another name."""
+    """A PYTHONPATH entry with a symlink to torch, if torch's own path has a space."""
+    # torch passes its folder to the linker unquoted.
     spec = find_spec("torch")
     if not (spec and spec.origin and " " in spec.origin):
         return []
@@ -52,8 +53,8 @@ def _torch_without_spaces() -> list[str]:
     return [str(folder)]
 
 
-def _visible(device: str) -> str:
-    """The worker sees one GPU, so that a submission's plain "cuda" is the chosen one."""
+def _visible_devices(device: str) -> str:
+    """CUDA_VISIBLE_DEVICES with only the chosen GPU, so that a submission's "cuda" means it."""
     if device == "cpu":
         return ""
     chosen = re.fullmatch(r"cuda(?::([0-9]{1,3}))?", device)

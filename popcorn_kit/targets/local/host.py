@@ -13,7 +13,7 @@ class LocalHost:
     name = "this machine"
 
     def connect(self, progress: Callable[[str], None]) -> None:
-        """It is always there."""
+        """This machine needs no connection."""
 
     def machine(self) -> Machine:
         return this_machine()
@@ -30,7 +30,7 @@ class LocalHost:
         return held(device_lock_path(uuid), on_wait, checkpoint)
 
     def reset(self) -> None:
-        """Nothing here outlasts the command."""
+        """There is nothing to reset, since no local process outlasts the command."""
 
 
 LOCAL: Host = LocalHost()

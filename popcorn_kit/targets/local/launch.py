@@ -1,4 +1,4 @@
-"""The two ways to start a worker under its keeper: as a new Python, or as a fork of a warm one."""
+"""Starts a worker under its supervisor: as a new Python, or as a fork of the fork server."""
 
 import json
 import socket
@@ -12,29 +12,31 @@ from typing import NamedTuple
 from popcorn_kit.base import supervisor
 
 # Variables that Python, the loader or torch may read before the fork.
+# If one of them changes, the fork server is restarted.
 _READ_EARLY = ("PYTHON", "LD_", "OMP_", "MKL_", "OPENBLAS_", "TORCH", "PYTORCH", "CUDA", "KINETO")
 
 
-class Ends(NamedTuple):
-    """The worker's ends of its three connections."""
+class ChildFds(NamedTuple):
+    """The file descriptors that a worker and its supervisor inherit."""
 
-    channel: int
-    output: int
-    keeper: int
+    channel: int  # requests and replies
+    output: int  # stdout and stderr
+    supervisor: int  # the supervisor reports the worker's pid and exit status here
 
 
 def spawn(
-    root: Path, environment: dict[str, str], ends: Ends, wrapper: Sequence[str]
+    root: Path, environment: dict[str, str], fds: ChildFds, wrapper: Sequence[str]
 ) -> subprocess.Popen[bytes]:
-    worker = [sys.executable, "-P", "-m", "popcorn_kit.worker", str(ends.channel), str(root)]
+    """Start a worker in a new Python, and return its supervisor's process."""
+    worker = [sys.executable, "-P", "-m", "popcorn_kit.worker", str(fds.channel), str(root)]
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", supervisor.__file__, str(ends.keeper), *wrapper, *worker],
+        [sys.executable, "-I", "-S", supervisor.__file__, str(fds.supervisor), *wrapper, *worker],
         cwd=root,
         env=environment,
         stdin=subprocess.DEVNULL,
-        stdout=ends.output,
+        stdout=fds.output,
         stderr=subprocess.STDOUT,
-        pass_fds=[ends.channel, ends.keeper],
+        pass_fds=[fds.channel, fds.supervisor],
         start_new_session=True,
     )
 
@@ -42,26 +44,28 @@ def spawn(
 class ForkServer:
     """A process that has imported torch, and has touched neither a GPU nor a submission.
 
-    It ends when its socket closes, and so with the kit.
+    It exits when its socket closes, as happens when the kit exits.
     """
 
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._started_with: dict[str, str] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
-    def fork(self, root: Path, base: dict[str, str], own: dict[str, str], ends: Ends) -> None:
-        """Returns at once: the request waits in the socket if torch is still being imported."""
+    def fork(
+        self, root: Path, base: dict[str, str], per_run: dict[str, str], fds: ChildFds
+    ) -> None:
+        """Request a worker and return at once, even if the server is still importing torch."""
         early = {name: value for name, value in base.items() if name.startswith(_READ_EARLY)}
         early.pop("CUDA_VISIBLE_DEVICES", None)  # read with the first context, so after the fork
-        request = json.dumps([str(root), base | own]).encode()
-        with self._turn:
+        request = json.dumps([str(root), base | per_run]).encode()
+        with self._lock:
             if self._running and (
                 self._running[0].poll() is not None or early != self._started_with
             ):
                 self._stop()
             self._running, self._started_with = self._running or _start_server(base), early
-            socket.send_fds(self._running[1], [request], ends)
+            socket.send_fds(self._running[1], [request], fds)
 
     def _stop(self) -> None:
         if self._running:

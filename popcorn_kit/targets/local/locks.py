@@ -1,4 +1,4 @@
-"""Locks that the system releases when their holder dies."""
+"""File locks, which the system releases when their holder dies."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 def held(
     path: Path, on_wait: Callable[[], None], checkpoint: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
+    """Hold the lock. While it is busy, call `on_wait` once and `checkpoint` at every retry."""
     if not (lock := acquired(path, 0)):
         on_wait()
     while not (lock := lock or acquired(path, 0.05)):
@@ -23,6 +24,7 @@ def held(
 
 
 def acquired(path: Path, timeout: float) -> BaseFileLock | None:
+    """The acquired lock, or None if it is still busy after `timeout` seconds."""
     lock = FileLock(path, mode=0o666, thread_local=False)
     try:
         lock.acquire(timeout=timeout)
@@ -32,5 +34,5 @@ def acquired(path: Path, timeout: float) -> BaseFileLock | None:
 
 
 def device_lock_path(uuid: str | None) -> Path:
-    """Not in a home folder, so that all users of a GPU share the lock."""
+    """A device's lock file. It is outside any home folder, so that all users share it."""
     return Path(tempfile.gettempdir(), f"popcorn-kit-{uuid or 'cpu'}.lock")

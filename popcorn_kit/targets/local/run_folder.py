@@ -15,7 +15,7 @@ _PREFIX = "popcorn-kit-run-"
 
 
 class RunFolder:
-    """It is locked while in use, so that the next run can remove one whose kit was killed."""
+    """A temporary folder, locked while in use so that a later run can tell if it is abandoned."""
 
     def __init__(self) -> None:
         runs = cache_folder() / "runs"
@@ -23,7 +23,7 @@ class RunFolder:
         with FileLock(runs / "lock"):
             _remove_abandoned(runs)
             self.root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=runs))
-            # Ctrl-C can come before anyone owns the worker, or in the middle of its closing.
+            # Ctrl-C can come before anyone owns the worker, or while it is being closed.
             self._at_exit = weakref.finalize(self, shutil.rmtree, self.root, ignore_errors=True)
             self._lock = FileLock(self.root / "lock", thread_local=False)
             self._lock.acquire()
@@ -31,8 +31,8 @@ class RunFolder:
         self.stage.mkdir()
         self.stacks = self.root / "stacks.txt"
 
-    def variables(self, cold: bool) -> dict[str, str]:
-        """What sends a worker's files here. With `cold`, Triton and torch.compile start empty."""
+    def environment(self, cold: bool) -> dict[str, str]:
+        """Variables that put builds here; if `cold`, also Triton's and torch.compile's caches."""
         folders = {"TORCH_EXTENSIONS_DIR": "extensions"}
         if cold:
             folders |= {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}

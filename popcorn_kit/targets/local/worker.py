@@ -14,38 +14,39 @@ from popcorn_kit.base.supervisor import kill_session
 from popcorn_kit.model.host import ROOT, WorkerLostError
 from popcorn_kit.model.protocol import decode, encode
 from popcorn_kit.targets.local.environment import worker_environment
-from popcorn_kit.targets.local.launch import FORK_SERVER, Ends, spawn
+from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, spawn
 from popcorn_kit.targets.local.run_folder import RunFolder
 
-# Output counts as endless once a call has printed this much in each of so many seconds running.
+# A call floods its output if it prints over FLOOD_BYTES in each of FLOOD_SECONDS seconds in a row.
 FLOOD_BYTES, FLOOD_SECONDS = 1 << 16, 5
 _TICK_SECONDS, _CLOSE_SECONDS = 0.02, 15
 
 
 class LocalWorker:
-    """A fork of the warm process, unless it runs under a `wrapper` or must start `cold`."""
+    """A worker process: forked by the fork server, unless it has a `wrapper` or starts `cold`."""
 
     def __init__(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> None:
         environment = worker_environment(device)
         self.folder, self.output = RunFolder(), BoundedOutput()
         pairs = [socket.socketpair(), socket.socketpair()]
-        (self._channel, _), (self._keeper, _) = pairs
-        self._printed, writable = os.pipe()
-        ends = Ends(pairs[0][1].detach(), writable, pairs[1][1].detach())
-        root, own = self.folder.root, self.folder.variables(cold)
+        (self._channel, _), (self._supervisor, _) = pairs
+        self._output_fd, writable = os.pipe()
+        fds = ChildFds(pairs[0][1].detach(), writable, pairs[1][1].detach())
+        root, per_run = self.folder.root, self.folder.environment(cold)
         self._process = None
         try:
             if wrapper or cold:
-                self._process = spawn(root, environment | own, ends, self._placed(wrapper))
+                self._process = spawn(root, environment | per_run, fds, self._expand_root(wrapper))
             else:
-                FORK_SERVER.fork(root, environment, own, ends)
+                FORK_SERVER.fork(root, environment, per_run, fds)
         finally:
-            for descriptor in ends:
+            for descriptor in fds:
                 os.close(descriptor)
-        self._pending = self._from_keeper = b""
-        self._ready = selectors.DefaultSelector()
-        for source in (self._channel, self._printed, self._keeper):
-            self._ready.register(source, selectors.EVENT_READ)
+        self._pending = b""
+        self._from_supervisor = b""  # a line with the worker's pid, then one with its exit status
+        self._selector = selectors.DefaultSelector()
+        for source in (self._channel, self._output_fd, self._supervisor):
+            self._selector.register(source, selectors.EVENT_READ)
 
     @property
     def printed(self) -> str:
@@ -55,15 +56,15 @@ class LocalWorker:
         self.folder.put(files)
 
     def read(self, name: str) -> bytes | None:
-        """A file that its wrapper has written."""
+        """The content of a file that the wrapper has written in the run folder, if it exists."""
         file = self.folder.root / name
         return file.read_bytes() if file.is_file() else None
 
     def run_tool(self, command: Sequence[str]) -> tuple[str, str]:
-        """Its stdout and stderr."""
+        """Run a command on the worker's machine, and return its stdout and stderr."""
         done = subprocess.run(
-            self._placed(command),
-            env={**os.environ, "LC_ALL": "C"},  # numbers follow the locale
+            self._expand_root(command),
+            env={**os.environ, "LC_ALL": "C"},  # or numbers would follow the locale
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -73,21 +74,22 @@ class LocalWorker:
         return done.stdout, done.stderr
 
     def send(self, request: object) -> None:
-        with contextlib.suppress(OSError):  # the next receive says how the worker ended
+        with contextlib.suppress(OSError):  # the next receive reports how the worker ended
             self._channel.sendall(encode(request))
 
     def receive(self, timeout: float, checkpoint: Callable[[], None] = lambda: None) -> object:
+        """The next record. Raises WorkerLostError on an exit, a timeout or an output flood."""
         started, counted = time.monotonic(), self.output.size
         second = loud_seconds = 0
         while b"\n" not in self._pending:
             checkpoint()
-            status = self._status
-            is_busy = self._read(wait=_TICK_SECONDS if status is None else 0)
+            status = self._exit_status
+            has_read = self._poll(wait=_TICK_SECONDS if status is None else 0)
             elapsed = time.monotonic() - started
             if b"\n" in self._pending:
                 break
-            # Not the channel's end of file: a forked child may hold it open.
-            if status is not None and not is_busy:
+            # Go by the exit status, since a forked child may keep the channel from reaching EOF.
+            if status is not None and not has_read:
                 raise WorkerLostError("ended", status, self._stack())
             if int(elapsed) > second:
                 loud_seconds = loud_seconds + 1 if self.output.size - counted > FLOOD_BYTES else 0
@@ -101,8 +103,8 @@ class LocalWorker:
 
     def is_alive(self) -> bool:
         for _ in range(4):
-            self._read(wait=0)
-        return self._status is None
+            self._poll(wait=0)
+        return self._exit_status is None
 
     def finish(self, timeout: float) -> None:
         """Let the worker exit by itself, for a wrapper that reports at the end."""
@@ -111,50 +113,53 @@ class LocalWorker:
             self.receive(timeout)
 
     def close(self) -> None:
-        if self._pid:  # the keeper does this too, but the submission may have killed it
+        if self._pid:  # the supervisor does this too, but the submission may have killed it
             kill_session(self._pid)
-        self._keeper.shutdown(socket.SHUT_WR)
+        self._supervisor.shutdown(socket.SHUT_WR)
         deadline = time.monotonic() + _CLOSE_SECONDS
-        while self._pid and self._has_keeper and time.monotonic() < deadline:
-            self._read(wait=_TICK_SECONDS)
+        while self._pid and self._has_supervisor and time.monotonic() < deadline:
+            self._poll(wait=_TICK_SECONDS)
         for _ in range(16):  # bounded, in case a daemon has escaped with the pipe
-            self._read(wait=0)
+            self._poll(wait=0)
         if self._process:
             self._process.wait()
-        for resource in (self._ready, self._channel, self._keeper):
+        for resource in (self._selector, self._channel, self._supervisor):
             resource.close()
-        os.close(self._printed)
+        os.close(self._output_fd)
         self.folder.remove()
 
-    def _placed(self, command: Sequence[str]) -> list[str]:
+    def _expand_root(self, command: Sequence[str]) -> list[str]:
         return [word.replace(ROOT, str(self.folder.root)) for word in command]
 
     @property
-    def _has_keeper(self) -> bool:
-        return self._keeper in self._ready.get_map()
+    def _has_supervisor(self) -> bool:
+        return self._supervisor in self._selector.get_map()
 
     @property
     def _pid(self) -> int | None:
-        return next(map(int, self._from_keeper.split()), None)
+        return next(map(int, self._from_supervisor.split()), None)
 
     @property
-    def _status(self) -> int | None:
-        told = self._from_keeper.split()[1:]
-        return int(told[0]) if told else None if self._has_keeper else -signal.SIGKILL
+    def _exit_status(self) -> int | None:
+        """The exit status, or None while running. Losing the supervisor counts as SIGKILL."""
+        if reported := self._from_supervisor.split()[1:]:
+            return int(reported[0])
+        return None if self._has_supervisor else -signal.SIGKILL
 
-    def _read(self, wait: float) -> bool:
-        events = self._ready.select(wait)
+    def _poll(self, wait: float) -> bool:
+        """Buffer what the worker and its supervisor have sent. True if anything was readable."""
+        events = self._selector.select(wait)
         for key, _ in events:
             try:
                 chunk = os.read(key.fd, 1 << 16)
             except ConnectionResetError:
                 chunk = b""
             if not chunk:
-                self._ready.unregister(key.fileobj)
+                self._selector.unregister(key.fileobj)
             elif key.fileobj is self._channel:
                 self._pending += chunk
-            elif key.fileobj is self._keeper:
-                self._from_keeper += chunk
+            elif key.fileobj is self._supervisor:
+                self._from_supervisor += chunk
             else:
                 self.output.add(chunk)
         return bool(events)
@@ -162,7 +167,7 @@ class LocalWorker:
     def _live_stack(self) -> str:
         if self._pid:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGUSR1)
+                os.kill(self._pid, signal.SIGUSR1)  # makes the worker dump its stacks
             time.sleep(0.2)
         return self._stack()
 

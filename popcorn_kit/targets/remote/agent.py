@@ -1,6 +1,6 @@
 """The kit's agent on another machine. It serves calls on its standard input and output.
 
-Whenever that link ends or falls silent, it kills its workers, gives up its locks and exits.
+When that connection ends or falls silent, it kills its workers, releases its locks and exits.
 """
 
 import base64
@@ -25,8 +25,8 @@ from popcorn_kit.targets.local.locks import acquired, device_lock_path
 from popcorn_kit.targets.local.worker import LocalWorker
 from popcorn_kit.targets.remote import wire
 
-# Steps are gathered for this long, so that a hundred samples do not cost a hundred round trips.
-_GATHER_SECONDS = 0.25
+# Step records are batched for this long, so that 100 samples do not cost 100 round trips.
+_BATCH_SECONDS = 0.25
 _LOCK_SECONDS = 0.5
 
 
@@ -36,29 +36,31 @@ class _Resource:
 
     close: Callable[[], None]
     worker: Any = None
-    told: int = 0  # bytes of the worker's output
+    reported_size: int = 0  # bytes that the worker had printed when its output was last sent
     is_closing: bool = False
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    mutex: threading.Lock = field(default_factory=threading.Lock)
 
     def checkpoint(self) -> None:
         if self.is_closing:
             raise CancelledError
 
     def new_output(self) -> str | None:
-        size, self.told = self.told, self.worker.output.size if self.worker else 0
-        return self.worker.printed if size != self.told else None
+        """All of the worker's output, or None if it has not grown since the last call."""
+        previous = self.reported_size
+        self.reported_size = self.worker.output.size if self.worker else 0
+        return self.worker.printed if previous != self.reported_size else None
 
 
 class _Resources:
-    """All that one command of the kit holds here. Its public methods are the calls."""
+    """One command's workers and locks. The kit calls the public methods by name, as wire.Call."""
 
     def __init__(self) -> None:
-        self._held: dict[int, _Resource] = {}
-        self._numbers = itertools.count()
-        self._is_gone = False
+        self._by_handle: dict[int, _Resource] = {}
+        self._handles = itertools.count()
+        self._is_released = False
 
-    def is_whole(self) -> bool:
-        """Its code lies in a cache, which may have been cleared since it started."""
+    def has_code(self) -> bool:
+        """Whether the agent's code is still on disk. It is in a cache, which may be cleared."""
         return Path(__file__).exists()
 
     def machine(self) -> Machine:
@@ -67,81 +69,89 @@ class _Resources:
     def gpu_state(self, uuid: str) -> GpuState | None:
         return gpu_state(uuid)
 
-    def lock(self, uuid: str | None, is_patient: bool) -> int | None:
-        lock = acquired(device_lock_path(uuid), _LOCK_SECONDS * is_patient)
-        return self._keep(_Resource(lock.release)) if lock else None
+    def lock(self, uuid: str | None, wait: bool) -> int | None:
+        lock = acquired(device_lock_path(uuid), _LOCK_SECONDS if wait else 0)
+        return self._register(_Resource(lock.release)) if lock else None
 
     def start(self, device: str | None, wrapper: Sequence[str], cold: bool) -> int:
         worker = LocalWorker(device, wrapper, cold)
-        return self._keep(_Resource(worker.close, worker))
+        return self._register(_Resource(worker.close, worker))
 
-    def use(self, number: int, method: str, *arguments: Any) -> object:
-        held = self._held[number]
-        with held.turn:
-            held.checkpoint()
-            return _ON_WORKERS[method](held, *arguments)
+    def use(self, handle: int, method: str, *arguments: Any) -> object:
+        resource = self._by_handle[handle]
+        with resource.mutex:
+            resource.checkpoint()
+            return _WORKER_METHODS[method](resource, *arguments)
 
-    def close(self, number: int) -> str | None:
-        if held := self._held.pop(number, None):
-            held.is_closing = True
-            with held.turn:
-                held.close()
-        return held.new_output() if held else None
+    def close(self, handle: int) -> str | None:
+        if resource := self._by_handle.pop(handle, None):
+            resource.is_closing = True
+            with resource.mutex:
+                resource.close()
+        return resource.new_output() if resource else None
 
     def release(self) -> None:
-        self._is_gone = True
-        with ExitStack() as closing:  # the locks last, once nothing runs on their devices
-            for number, _ in sorted(self._held.copy().items(), key=lambda p: bool(p[1].worker)):
-                closing.callback(self.close, number)
+        self._is_released = True
+        locks_first = sorted(self._by_handle.copy().items(), key=lambda p: bool(p[1].worker))
+        # The stack unwinds in reverse, so locks are released once nothing runs on their devices.
+        with ExitStack() as closing:
+            for handle, _ in locks_first:
+                closing.callback(self.close, handle)
 
-    def _keep(self, held: _Resource) -> int:
-        self._held[number := next(self._numbers)] = held
-        if self._is_gone:
-            self.close(number)
-        return number
+    def _register(self, resource: _Resource) -> int:
+        self._by_handle[handle := next(self._handles)] = resource
+        if self._is_released:
+            self.close(handle)
+        return handle
 
 
-def _exchange(held: _Resource, requests: Sequence[str], timeout: float | None) -> wire.Received:
+def _exchange(resource: _Resource, requests: Sequence[str], timeout: float | None) -> wire.Received:
+    """Send the requests and, unless `timeout` is None, collect the worker's next records."""
     for request in requests:
-        held.worker.send(decode(request.encode()))
-    lines, deadline = [], time.monotonic() + _GATHER_SECONDS
+        resource.worker.send(decode(request.encode()))
+    lines, deadline = [], time.monotonic() + _BATCH_SECONDS
     try:
         while timeout is not None:
-            record = held.worker.receive(timeout, held.checkpoint)
+            record = resource.worker.receive(timeout, resource.checkpoint)
             lines.append(encode(record).decode())
             if not isinstance(record, Step) or time.monotonic() > deadline:
                 break
     except WorkerLostError as loss:
         return wire.Received(
-            tuple(lines), (loss.reason, loss.status, loss.stack), held.new_output()
+            tuple(lines), (loss.reason, loss.status, loss.stack), resource.new_output()
         )
-    return wire.Received(tuple(lines), None, held.new_output())
+    return wire.Received(tuple(lines), None, resource.new_output())
 
 
-def _finish(held: _Resource, timeout: float) -> str | None:
-    held.worker.finish(timeout)
-    return held.new_output()
+def _finish(resource: _Resource, timeout: float) -> str | None:
+    resource.worker.finish(timeout)
+    return resource.new_output()
 
 
-def _read(held: _Resource, name: str) -> str | None:
-    content = held.worker.read(name)
+def _read(resource: _Resource, name: str) -> str | None:
+    content = resource.worker.read(name)
     return None if content is None else base64.b64encode(content).decode()
 
 
-_ON_WORKERS: dict[str, Callable[..., object]] = {
+def _put(resource: _Resource, files: Sequence[tuple[str, str]]) -> None:
+    resource.worker.put({name: base64.b64decode(text) for name, text in files})
+
+
+# RemoteWorker names these in its calls to `_Resources.use`.
+_WORKER_METHODS: dict[str, Callable[..., object]] = {
     "exchange": _exchange,
     "finish": _finish,
     "read": _read,
-    "put": lambda held, files: held.worker.put({n: base64.b64decode(text) for n, text in files}),
-    "is_alive": lambda held: held.worker.is_alive(),
-    "run_tool": lambda held, command: held.worker.run_tool(command),
+    "put": _put,
+    "is_alive": lambda resource: resource.worker.is_alive(),
+    "run_tool": lambda resource, command: resource.worker.run_tool(command),
 }
 
 
 def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # nothing else may write into the link
-    turn, resources = threading.Lock(), _Resources()
+    os.dup2(2, 1)  # stray prints go to stderr, so that they cannot corrupt the replies
+    write_lock, resources = threading.Lock(), _Resources()
 
     def read() -> bytes:
         with suppress(OSError):
@@ -149,14 +159,14 @@ def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
                 return os.read(0, 1 << 16)
         return b""
 
-    def answer(asked: _Resources, call: wire.Call) -> None:
+    def answer(receiver: _Resources, call: wire.Call) -> None:
         try:
-            reply = wire.Answer(call.id, getattr(asked, call.method)(*call.arguments))
+            reply = wire.Answer(call.id, getattr(receiver, call.method)(*call.arguments))
         except (KitError, OSError) as error:
             reply = wire.Answer(call.id, error=str(unusable(error)))
         except Exception as error:
             reply = wire.Answer(call.id, error=f"The kit's agent failed with {error!r}.")
-        with turn, suppress(OSError):
+        with write_lock, suppress(OSError):
             replies.write(wire.to_line(reply))
             replies.flush()
 

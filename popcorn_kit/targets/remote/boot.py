@@ -1,17 +1,17 @@
 """The first code to run on another machine. It keeps a copy of the kit there, and starts the agent.
 
-It is sent as text, and must get as far as its first message in any Python 3.
+It is sent as text, and must run far enough in any Python 3 to report a version that is too old.
 """
 
 import sys
 
-_UNUSED_SECONDS = 30 * 86400  # after which another release's copy is removed
+_UNUSED_SECONDS = 30 * 86400  # another release's copy is removed once unused for this long
 
 
 def main(digest: str) -> None:
-    sys.path[:] = filter(None, sys.path)  # the home folder may hold any module
+    sys.path[:] = filter(None, sys.path)  # drop the working folder: it may shadow any module
     if sys.version_info < (3, 11):  # noqa: UP036
-        _say("old " + sys.version.split()[0])
+        _report("old " + sys.version.split()[0])
         return
     import os
     import shutil
@@ -30,7 +30,7 @@ def main(digest: str) -> None:
     sys.path.insert(0, str(kits / digest))
     from popcorn_kit.targets.remote.agent import serve
 
-    _say("ready")
+    _report("ready")
     serve()
 
 
@@ -41,16 +41,16 @@ def _fetch(kits: str, digest: str) -> None:
     import zipfile
     from pathlib import Path
 
-    _say("send")
+    _report("send")
     archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
     with tempfile.TemporaryDirectory(dir=kits) as scratch:
         archive.extractall(Path(scratch, digest))
         try:
             Path(scratch, digest).rename(Path(kits, digest))
-        except OSError:  # another command has been quicker
+        except OSError:  # another command may have installed it first
             if not Path(kits, digest).is_dir():
                 raise
 
 
-def _say(words: str) -> None:
-    print("\npopcorn-kit:", words, flush=True)
+def _report(status: str) -> None:
+    print("\npopcorn-kit:", status, flush=True)

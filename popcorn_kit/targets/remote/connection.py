@@ -19,10 +19,10 @@ _TICK_SECONDS, _CLOSE_SECONDS = 0.02, 8
 class Connection:
     def __init__(self, pipe: Pipe, name: str) -> None:
         self._pipe, self._name = pipe, name
-        # The link may still carry answers to the command that had it before.
+        # The ids have a random prefix, since answers to an earlier command may still arrive.
         self._ids = (f"{token}-{n}" for token in [secrets.token_hex(4)] for n in itertools.count())
         self._waiting: dict[str, Future[wire.Answer]] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._ended = threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
         threading.Thread(target=self._ping, daemon=True).start()
@@ -32,24 +32,26 @@ class Connection:
         return not self._ended.is_set()
 
     def call(self, method: str, *arguments: object, checkpoint: Checkpoint = lambda: None) -> Any:
+        """Call the method of that name on the agent's `_Resources`, and wait for its result."""
         answer: Future[wire.Answer] = Future()
-        with self._turn:
+        with self._lock:
             call = wire.Call(next(self._ids), method, arguments)
             self._waiting[call.id] = answer
         self._write(wire.to_line(call))
         while not wait([answer], _TICK_SECONDS).done:
             checkpoint()
             if not self.is_open and not answer.done():
-                words = self._pipe.last_words()
+                reason = self._pipe.why_ended()
                 raise ConnectionLostError(
-                    f"The connection to {self._name} was lost. {words}".strip()
+                    f"The connection to {self._name} was lost. {reason}".strip()
                 )
         if (error := answer.result().error) is not None:
             raise KitError(f"On {self._name}: {error}")
         return answer.result().value
 
-    def give_up(self, number: int) -> str | None:
-        """Close a worker or a lock. If no answer comes, the agent does it by itself in the end."""
+    def close_resource(self, handle: int) -> str | None:
+        """Close a worker or a lock, and return the worker's output if it has grown."""
+        # A timeout is harmless: the agent closes everything when the connection ends.
         deadline = time.monotonic() + _CLOSE_SECONDS
 
         def checkpoint() -> None:
@@ -57,7 +59,7 @@ class Connection:
                 raise TimeoutError
 
         with suppress(ConnectionLostError, TimeoutError):
-            printed: str | None = self.call("close", number, checkpoint=checkpoint)
+            printed: str | None = self.call("close", handle, checkpoint=checkpoint)
             return printed
         return None
 
@@ -67,7 +69,7 @@ class Connection:
         self._ended.wait(wire.PING_SECONDS)
 
     def _write(self, data: bytes) -> None:
-        with self._turn:
+        with self._lock:
             if self.is_open:
                 self._pipe.write(data)
 
@@ -76,7 +78,7 @@ class Connection:
             answer = wire.from_line(line)
             if isinstance(answer, wire.Answer) and answer.id in self._waiting:
                 self._waiting.pop(answer.id).set_result(answer)
-        with self._turn:
+        with self._lock:
             self._pipe.close()
             self._ended.set()
 

@@ -1,4 +1,4 @@
-"""Starting the agent in a Python that has nothing of the kit's: the kit sends itself."""
+"""Starts the agent in a remote Python that lacks the kit, by sending it the kit's code."""
 
 import base64
 import hashlib
@@ -14,26 +14,26 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.targets.remote.wire import lines_of
 
-# Every login shell reads this alike. It holds nothing of the user's.
+# The program for `python -c`. Every login shell parses it alike, and it contains no user input.
 STARTER = "import sys;exec(sys.stdin.buffer.readline())"
-_DEPENDENCIES = ("filelock", "platformdirs", "pynvml")  # the worker's, all in pure Python
-_MARK = b"popcorn-kit:"
+_DEPENDENCIES = ("filelock", "platformdirs", "pynvml")  # needed remotely; all pure Python
+_MARK = b"popcorn-kit:"  # tells boot.py's lines from what a login script prints
 
 
 class Pipe(Protocol):
     """The standard input and output of a Python on another machine."""
 
     def read(self) -> bytes:
-        """Empty at the end."""
+        """The next bytes, or b"" once the pipe has closed."""
 
     def write(self, data: bytes) -> None: ...
     def close(self) -> None: ...
-    def last_words(self) -> str:
-        """Why it has ended."""
+    def why_ended(self) -> str:
+        """A message for the user about why the pipe has closed."""
 
 
 def start_agent(pipe: Pipe, name: str) -> None:
-    """A login script may print before the agent does, so its lines are marked."""
+    """Send boot.py, and the kit's code if it asks, then wait until the agent is ready."""
     digest, archive = kit_archive()
     boot = Path(__file__).with_name("boot.py").read_text() + f"\nmain({digest!r})\n"
     pipe.write(f"exec({boot!a})\n".encode())
@@ -46,14 +46,14 @@ def start_agent(pipe: Pipe, name: str) -> None:
             case ["old", version]:
                 raise KitError(
                     f"{name} has Python {version}, and the kit needs 3.11 or newer. "
-                    "Name another, as in ssh://host/~/venv/bin/python."
+                    "Name another Python, as in ssh://host/~/venv/bin/python."
                 )
-    raise ConnectionLostError(f"Cannot start the kit on {name}. {pipe.last_words()}")
+    raise ConnectionLostError(f"Cannot start the kit on {name}. {pipe.why_ended()}")
 
 
 @cache
 def kit_archive() -> tuple[str, bytes]:
-    """A hash and an archive of the code. Problems and submissions go with each worker."""
+    """The hash and zip of the kit's code. Problems and submissions are sent to each worker."""
     files = {}
     for root in (PACKAGE, *map(_location, _DEPENDENCIES)):
         for path in sorted(root.rglob("*.py")) if root.is_dir() else [root]:

@@ -13,23 +13,26 @@ from popcorn_kit.model.progress import MayPrompt
 from popcorn_kit.model.protocol import Prepare, decode, encode
 from popcorn_kit.targets.remote.connection import Connection
 from popcorn_kit.targets.remote.deploy import Pipe
-from popcorn_kit.targets.remote.wire import Received, as_texts
+from popcorn_kit.targets.remote.wire import Received, as_base64
 
 
 class RemoteHost:
-    """It connects at its first use, and again at the next use after a loss."""
+    """A host that connects on first use, and reconnects if its connection has been lost."""
 
     def __init__(
-        self, name: str, dial: Callable[[], Pipe], forget: Callable[[], None] = lambda: None
+        self,
+        name: str,
+        open_pipe: Callable[[], Pipe],
+        end_kept_alive: Callable[[], None] = lambda: None,
     ) -> None:
-        """`forget` ends a connection that an earlier command has left."""
-        self.name, self._dial, self._forget = name, dial, forget
-        self._open: Connection | None = None
+        """`end_kept_alive` ends a connection that is kept alive from an earlier command."""
+        self.name, self._open_pipe, self._end_kept_alive = name, open_pipe, end_kept_alive
+        self._current: Connection | None = None
         self._machine: Machine | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def connect(self, progress: Callable[[str], None]) -> None:
-        if not (self._open and self._open.is_open):
+        if not (self._current and self._current.is_open):
             progress(MayPrompt(f"connecting to {self.name}"))
             self._connection()
             progress(f"starting on {self.name}")
@@ -58,32 +61,34 @@ class RemoteHost:
         try:
             yield
         finally:
-            connection.give_up(lock)
+            connection.close_resource(lock)
 
     def reset(self) -> None:
-        if self._open:
-            self._open.close()
-        self._forget()
+        if self._current:
+            self._current.close()
+        self._end_kept_alive()
 
     def _connection(self) -> Connection:
-        with self._turn:
-            if self._open is None or not self._open.is_open:
-                self._open, self._machine = Connection(self._dial(), self.name), None
-            return self._open
+        with self._lock:
+            if self._current is None or not self._current.is_open:
+                self._current, self._machine = Connection(self._open_pipe(), self.name), None
+            return self._current
 
 
 class RemoteWorker:
-    def __init__(self, connection: Connection, number: int) -> None:
-        self._connection, self._number = connection, number
+    """A proxy for a LocalWorker that the agent owns."""
+
+    def __init__(self, connection: Connection, handle: int) -> None:
+        self._connection, self._handle = connection, handle
         self.printed = ""
         self._unsent: list[str] = []
         self._records: deque[object] = deque()
 
     def put(self, files: Mapping[str, bytes]) -> None:
-        self._use("put", as_texts(files))
+        self._use("put", as_base64(files))
 
     def send(self, request: object) -> None:
-        """It travels with the wait for its reply, if it has one."""
+        """Queue a request for the next receive. Prepare has no reply, so it is sent at once."""
         self._unsent.append(encode(request).decode())
         if isinstance(request, Prepare):
             self._exchange(None)
@@ -113,7 +118,7 @@ class RemoteWorker:
         return stdout, stderr
 
     def close(self) -> None:
-        self.printed = self._connection.give_up(self._number) or self.printed
+        self.printed = self._connection.close_resource(self._handle) or self.printed
 
     def _exchange(self, timeout: float | None, checkpoint: Checkpoint = lambda: None) -> None:
         requests, self._unsent = self._unsent, []
@@ -124,4 +129,4 @@ class RemoteWorker:
             self._records.append(WorkerLostError(*received.loss))  # type: ignore[arg-type]
 
     def _use(self, method: str, *arguments: object, checkpoint: Checkpoint = lambda: None) -> Any:
-        return self._connection.call("use", self._number, method, *arguments, checkpoint=checkpoint)
+        return self._connection.call("use", self._handle, method, *arguments, checkpoint=checkpoint)

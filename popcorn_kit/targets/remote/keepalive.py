@@ -1,7 +1,8 @@
-"""The keeper of an ssh connection between commands. It lends the pipes to one command at a time.
+"""The keepalive process: it holds ssh's pipes open, and passes them to one command at a time.
 
-It ends when ssh does, when it is told to, or when nobody has come for a while. ssh ends with it.
-As a program: `lingering.py RELEASE SECONDS PING_SECONDS LISTENER LEASE READER WRITER ERRORS`.
+That command, the client, closes its socket when done, or sends a byte to end this process. It also
+ends when ssh does, or after SECONDS without a client. ssh ends with it.
+Usage: `keepalive.py RELEASE SECONDS PING_SECONDS LISTENER CLIENT READER WRITER ERRORS`.
 """
 
 import contextlib
@@ -13,46 +14,49 @@ import time
 from pathlib import Path
 
 
-def keep(release: bytes, seconds: int, ping: int, listening: int, first: int, *pipes: int) -> None:
-    listener = socket.socket(fileno=listening)
-    lease: socket.socket | None = socket.socket(fileno=first)
+def keep_alive(
+    release: bytes, seconds: int, ping: int, listener_fd: int, client_fd: int, *pipes: int
+) -> None:
+    listener = socket.socket(fileno=listener_fd)
+    client: socket.socket | None = socket.socket(fileno=client_fd)
     reader, writer, _ = pipes
     idle_since = time.monotonic()
     try:
-        while lease or time.monotonic() < idle_since + seconds:
+        while client or time.monotonic() < idle_since + seconds:
             events = select.poll()
-            events.register(reader, select.POLLHUP)  # what comes through it is the borrower's
-            for each in filter(None, (listener, lease)):
+            events.register(reader, select.POLLHUP)  # not POLLIN: the data is for the client
+            for each in filter(None, (listener, client)):
                 events.register(each, select.POLLIN)
             ready = dict(events.poll(1000 * min(ping, seconds)))
             if reader in ready:
                 return
-            if lease and lease.fileno() in ready:
+            if client and client.fileno() in ready:
                 with contextlib.suppress(OSError):
-                    if lease.recv(1):  # the borrower has no more use for this connection
+                    if client.recv(1):  # the client asks to end the connection
                         return
-                lease.close()
-                lease, idle_since = None, time.monotonic()
-                os.write(writer, b"\n%s\n" % release)  # it may have died in the middle of a line
-            if listening in ready:
-                lease = _lent(listener.accept()[0], lease, pipes)
-            elif lease is None:
-                os.write(writer, b"\n")
+                client.close()
+                client, idle_since = None, time.monotonic()
+                # The first newline ends any line that a killed client left unfinished.
+                os.write(writer, b"\n%s\n" % release)
+            if listener_fd in ready:
+                client = _pass_pipes(listener.accept()[0], client, pipes)
+            elif client is None:
+                os.write(writer, b"\n")  # a ping, so that the agent does not exit
     finally:
         Path(listener.getsockname()).unlink(missing_ok=True)
 
 
-def _lent(
-    caller: socket.socket, lease: socket.socket | None, pipes: tuple[int, ...]
+def _pass_pipes(
+    caller: socket.socket, client: socket.socket | None, pipes: tuple[int, ...]
 ) -> socket.socket:
-    """A second caller is turned away, and makes a connection of its own."""
-    if lease:
-        caller.close()
-        return lease
+    """Give `caller` the pipes unless a client has them, and return whichever now does."""
+    if client:
+        caller.close()  # it will open a connection of its own
+        return client
     with contextlib.suppress(OSError):
         socket.send_fds(caller, [b"."], pipes)
     return caller
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1].encode(), *map(int, sys.argv[2:]))
+    keep_alive(sys.argv[1].encode(), *map(int, sys.argv[2:]))

@@ -8,8 +8,9 @@ from popcorn_kit.base.codec import Codec
 from popcorn_kit.base.cuda import machine
 from popcorn_kit.base.lines import whole_lines
 
-# The kit's side says something this often. After a longer silence the link counts as dropped.
+# The kit pings every PING_SECONDS. The agent exits after SILENCE_SECONDS without any input.
 PING_SECONDS, SILENCE_SECONDS = 10, 60
+# RELEASE closes one command's workers and locks, and leaves the agent running for the next.
 PING, RELEASE, QUIT = b"", b"release", b"quit"
 
 
@@ -29,10 +30,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class Received:
-    """What a worker has sent since it was last asked, and how it was lost after that."""
+    """What a worker has sent since it was last asked, and how it was lost, if it was."""
 
     lines: tuple[str, ...]
-    loss: tuple[str, int | None, str] | None = None
+    loss: tuple[str, int | None, str] | None = None  # the fields of a WorkerLostError
     printed: str | None = None  # None if there is nothing new
 
 
@@ -44,7 +45,7 @@ def to_line(message: Call | Answer) -> bytes:
 
 
 def from_line(line: bytes) -> object:
-    """None for the remains of a line whose writer or earlier reader was killed."""
+    """The decoded message, or None for a fragment left by a killed writer or earlier reader."""
     try:
         return _CODEC.loads(line)
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -52,9 +53,9 @@ def from_line(line: bytes) -> object:
 
 
 def lines_of(read: Callable[[], bytes]) -> Iterator[bytes]:
-    """Until `read` gives nothing."""
+    """The complete lines from `read`, until it returns no bytes."""
     return whole_lines(iter(read, b""))
 
 
-def as_texts(files: Mapping[str, bytes]) -> list[tuple[str, str]]:
+def as_base64(files: Mapping[str, bytes]) -> list[tuple[str, str]]:
     return [(name, base64.b64encode(content).decode()) for name, content in files.items()]
