@@ -1,4 +1,4 @@
-"""The error that is the caller's to mend. A submission's failure is a finding, not an error."""
+"""The error for input that the caller must fix. A failing submission gives a finding instead."""
 
 
 class KitError(Exception):
@@ -6,6 +6,7 @@ class KitError(Exception):
 
 
 def unusable(error: KitError | OSError) -> KitError:
+    """The error as a KitError, so that an OSError is reported like any other bad input."""
     if isinstance(error, KitError):
         return error
     return KitError(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.")

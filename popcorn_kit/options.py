@@ -1,4 +1,4 @@
-"""How a submission is run, and the commands that run it that way again."""
+"""The options for running a submission, and shell commands that replay a run with them."""
 
 import shlex
 import shutil
@@ -13,9 +13,9 @@ from popcorn_kit.model.host import Host, WorkerSupply
 from popcorn_kit.model.protocol import BuildMode
 
 DEFAULT_TIMEOUT = 180.0
-DEFAULT_ROUNDS = 8  # of a comparison
-DEFAULT_BUDGET = 300.0  # seconds for a search
-DEFAULT_ENTRIES = 30  # ranked in one table of the report
+DEFAULT_ROUNDS = 8  # for `pk compare`
+DEFAULT_BUDGET = 300.0  # seconds, for `pk tune`
+DEFAULT_ENTRIES = 30  # the entries in each standings table of `pk report`
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Options:
     progress: Callable[[str], None] = lambda message: None
     build: BuildMode = "quick"
     checkpoint: Callable[[], None] = lambda: None  # called during waits; raises to abandon the run
-    spares: WorkerSupply | None = None
+    spares: WorkerSupply | None = None  # workers that were started ahead of time
     on: str | None = None  # the target; None is this machine
-    host: Host | None = None  # one of the target's, in place of its first
+    host: Host | None = None  # which of the target's hosts to use; None is its first
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:
@@ -36,11 +36,11 @@ class Options:
 
     @property
     def for_follow_up(self) -> "Options":
-        """One cold build is proof enough. Further processes may keep the ordinary build."""
+        """The options for a run's later workers, which need not repeat an exact build."""
         return replace(self, build="ordinary") if self.build == "exact" else self
 
     def command(self, verb: str, file: Path, *arguments: str) -> str:
-        """A shell command that does `verb` on `file` with these options."""
+        """The shell command that runs `pk VERB FILE` with these options."""
         timeout = f"{self.timeout:g}" if self.timeout != DEFAULT_TIMEOUT else None
         flags = {"--problem": self.problem, "--device": self.device, "--timeout": timeout}
         flags["--on"] = self.on
@@ -51,7 +51,7 @@ class Options:
 
 
 def program() -> list[str]:
-    """The shortest way to start the kit here: `make check` works without installing it."""
+    """The shortest command that starts the kit, which `make check` runs without installing."""
     script = Path(sysconfig.get_path("scripts"), "pk")
     if not script.exists():
         return [sys.executable, "-m", "popcorn_kit"]

@@ -1,11 +1,12 @@
-"""What a process prints, kept within bounds."""
+"""Capturing a process's output in bounded memory."""
 
 
 class BoundedOutput:
-    """Keeps the start and the end."""
+    """A buffer that keeps only the first and the last `keep_bytes` of a stream."""
 
     def __init__(self, keep_bytes: int = 8192) -> None:
-        self.size, self._keep_bytes = 0, keep_bytes
+        self.size = 0  # of the whole stream, including what was dropped
+        self._keep_bytes = keep_bytes
         self._head = self._tail = b""
 
     def add(self, chunk: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Records as JSON in which each object names its class."""
+"""Dataclasses to and from JSON, with each object tagged by its class name."""
 
 import dataclasses
 import json
@@ -9,7 +9,7 @@ _TAG = "@type"
 
 
 class Codec:
-    """For the dataclasses in some modules' namespaces. Lists come back as tuples."""
+    """A JSON codec for the dataclasses in the given namespaces. Lists are decoded as tuples."""
 
     def __init__(self, *namespaces: Mapping[str, object]) -> None:
         self._types: dict[str, type] = {

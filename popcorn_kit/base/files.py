@@ -9,6 +9,7 @@ from popcorn_kit.errors import KitError
 
 
 def require_free(path: Path, force: bool, remedy: str = "Name another file with -o") -> None:
+    """Raise KitError if `path` is a folder, or if it exists and `force` is not set."""
     if path.is_dir():
         raise KitError(f"{path} is a folder. {remedy}.")
     if os.path.lexists(path) and not force:
@@ -28,14 +29,14 @@ def require_python_name(path: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Through a neighbour, so that a full disk or a kill leaves no half-written file."""
+    """Write atomically, so that a full disk or a kill leaves no half-written file."""
     path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_bytes(content)
+        temporary.write_bytes(content)
         with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -26,7 +26,7 @@ class ImportAliases:
         return None
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """None asks Python for a placeholder, which `exec_module` replaces."""
+        """Returning None makes Python create a placeholder, which `exec_module` replaces."""
 
     def exec_module(self, placeholder: ModuleType) -> None:
         assert placeholder.__spec__ is not None

@@ -1,14 +1,14 @@
-"""Lines out of bytes that arrive in pieces."""
+"""Splitting a stream of byte chunks into lines."""
 
 from collections.abc import Iterable, Iterator
 
 
 def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """In linear time, since one line can have many megabytes. An unfinished one is left out."""
-    begun: list[bytes] = []
+    """Yield each complete line, in linear time, since one line can be many megabytes long."""
+    partial: list[bytes] = []
     for piece in pieces:
         *ends, rest = piece.split(b"\n")
         for end in ends:
-            yield b"".join([*begun, end])
-            begun.clear()
-        begun.append(rest)
+            yield b"".join([*partial, end])
+            partial.clear()
+        partial.append(rest)

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def data_folder(name: str) -> Path:
-    """`problems` or `templates`: inside the package in a wheel, beside it in a checkout."""
+    """The `problems` or `templates` folder: in the package in a wheel, beside it in a checkout."""
     packaged = PACKAGE / "data" / name
     return packaged if packaged.is_dir() else PACKAGE.parent / name
 

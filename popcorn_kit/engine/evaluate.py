@@ -1,4 +1,4 @@
-"""The order of an evaluation."""
+"""Evaluating one submission: the stages of a check, in order."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ Timer: TypeAlias = Callable[[Session, ResultBuilder], bool]
 
 @dataclass
 class InterruptedRun(KeyboardInterrupt):
-    """Ctrl-C, with what was known by then."""
+    """A Ctrl-C that carries the partial result."""
 
     result: Result
 
@@ -37,7 +37,7 @@ def evaluate(
     official_only: bool = False,
     narrow: bool = True,
 ) -> Result:
-    """Without `narrow`, a failure is reported as it was met: not shrunk, and not tried alone."""
+    """Check and time a submission. With `narrow`, failures are shrunk and confirmed afresh."""
     builder = ResultBuilder(submission, options, static=apply_rules(submission))
     if not submission.flaw:
         with interruptible(builder):
@@ -53,19 +53,19 @@ def evaluate(
 def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -> None:
     builder.add(session.load())
     client = session.client
-    # Any work on a GPU disturbs another run's samples. On a CPU only timings take turns.
+    # Any work on a GPU disturbs another run's samples. A CPU is locked only for timing.
     with client.exclusive("cuda"):
         if session.problem.evaluator:
             schedule.run_phases(session, builder, is_timed=timer is not None)
             builder.official = False
-            schedule.try_own_call(session, builder)
+            schedule.try_direct_call(session, builder)
         elif not official.run_cases(session, builder):
             return
         if timer:
             with client.exclusive("cpu"):
                 if not timer(session, builder):
                     return
-        # Last, so that a crash here costs neither the official verdict nor a clean timing.
+        # The strict checks come last, so that a crash in them spoils no official verdict or timing.
         builder.official = False
         if not session.why_not_callable:
             strict.run_checks(session, builder)
@@ -73,7 +73,7 @@ def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -
 
 @contextmanager
 def running(builder: ResultBuilder) -> Iterator[Session]:
-    """A session whose end, good or bad, goes into the ledger."""
+    """Open a session, and add what it found to `builder` however it ends."""
     builder.options.progress(f"{builder.submission.path}: starting and building")
     session = None
     try:
@@ -88,11 +88,16 @@ def running(builder: ResultBuilder) -> Iterator[Session]:
 
 @contextmanager
 def interruptible(builder: ResultBuilder) -> Iterator[None]:
+    """Turn a Ctrl-C into an InterruptedRun with the findings so far."""
     try:
         yield
     except KeyboardInterrupt:
-        doing = "while running a case" if builder.last_case else "during the import or the build"
-        doing = f"in the evaluator's {builder.phase} phase" if builder.phase else doing
+        if builder.phase:
+            doing = f"in the evaluator's {builder.phase} phase"
+        elif builder.last_case:
+            doing = "while running a case"
+        else:
+            doing = "during the import or the build"
         message = f"Interrupted by Ctrl-C {doing}, so the check is incomplete."
         builder.add([Finding("interrupted", message, case=builder.last_case)])
         raise InterruptedRun(builder.result()) from None

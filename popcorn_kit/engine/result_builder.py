@@ -1,4 +1,4 @@
-"""What one evaluation has gathered so far."""
+"""Collecting the findings and times of one evaluation into a Result."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
-_SAID_ONCE = ("patched-harness", "no-custom-kernel")
+_REPORTED_ONCE = ("patched-harness", "no-custom-kernel")
 _SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
 # One case in a fresh process is not enough to show these.
 _NEEDS_WHOLE_RUN = (
@@ -33,14 +33,14 @@ _NEEDS_WHOLE_RUN = (
 class ResultBuilder:
     submission: Submission
     options: Options
-    static: list[Finding] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # from running it
+    static: list[Finding] = field(default_factory=list)  # from the server's rules
+    findings: list[Finding] = field(default_factory=list)  # from running the submission
     official: bool = True  # whether the server, too, would see what is being run now
     environment: Environment | None = None
     cases_run: int = 0
     cases_skipped: int = 0
     tolerance_used: float | None = None
-    largest_right: float | None = None  # the largest difference within the tolerance
+    max_passing_error: float | None = None  # among results within the tolerance
     benchmarks: list[Benchmark] = field(default_factory=list)
     launches: tuple[Launch, ...] = ()
     resources: tuple[KernelResources, ...] = ()
@@ -48,7 +48,7 @@ class ResultBuilder:
     builds: tuple[BuildStep, ...] = ()
     cold_import_s: float | None = None
     last_case: Spec | None = None
-    phase: str | None = None  # the evaluator's that is running
+    phase: str | None = None  # the evaluator phase that is running
 
     @property
     def has_failed(self) -> bool:
@@ -57,13 +57,13 @@ class ResultBuilder:
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             known = [each.code for each in (*self.static, *self.findings)]
-            if finding.code not in _SAID_ONCE or finding.code not in known:
-                # A patch is undone here; on the server it would stand, and the run would pass.
+            if finding.code not in _REPORTED_ONCE or finding.code not in known:
+                # The server does not notice a patched harness, so that run would pass there.
                 is_official = self.official and finding.code != "patched-harness"
                 self.findings.append(replace(finding, official=is_official))
 
     def add_times(self, timed: Benchmark) -> None:
-        """Where an evaluator times the cases, only those that it has reported are scored."""
+        """Add a case's times. If an evaluator gives the score, only its cases count as scored."""
         for index, known in enumerate(self.benchmarks):
             if known.spec == timed.spec and not known.samples_us:
                 self.benchmarks[index] = replace(timed, reported=known.reported)
@@ -72,12 +72,13 @@ class ResultBuilder:
         self.benchmarks.append(replace(timed, scored=False) if is_unreported else timed)
 
     def record_margin(self, response: Response) -> None:
+        """Track how close the passing results come to the tolerance."""
         if difference := response.observation.difference:
             self.tolerance_used = max(self.tolerance_used or 0, difference.tolerance_used)
-            self.largest_right = max(self.largest_right or 0, difference.max_abs)
+            self.max_passing_error = max(self.max_passing_error or 0, difference.max_abs)
 
     def close(self, session: Session) -> None:
-        """Take what the session knows, however it ended."""
+        """Collect the session's environment, output and builds, however it ended."""
         client = session.client
         self.environment, self.output = client.environment, client.worker.printed
         self.last_case = client.case
@@ -105,7 +106,7 @@ class ResultBuilder:
             problem=problem.name,
             board=problem.board,
             source_sha256=submission.sha256,
-            findings=tuple(map(self._completed, (*self.static, *self.findings))),
+            findings=tuple(map(self._with_replay, (*self.static, *self.findings))),
             environment=self.environment,
             cases_run=self.cases_run,
             cases_skipped=self.cases_skipped,
@@ -116,19 +117,19 @@ class ResultBuilder:
             output=self.output,
             builds=self.builds,
             cold_import_s=self.cold_import_s,
-            largest_difference=max(wrong, default=self.largest_right),
+            largest_difference=max(wrong, default=self.max_passing_error),
             scoring=problem.scoring,
             sources=submission.kept_sources,
         )
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
-        is_whole = len(means) == len(problem.scored)
+        is_complete = len(means) == len(problem.scored)
         if problem.evaluator:
-            is_whole = any(benchmark.reported for benchmark in self.benchmarks)
-        if result.gate(official_only) == "fail" or not is_whole:
+            is_complete = any(benchmark.reported for benchmark in self.benchmarks)
+        if result.gate(official_only) == "fail" or not is_complete:
             return result
         return replace(result, score_us=RANKINGS[problem.ranking_by](means))
 
-    def _completed(self, finding: Finding) -> Finding:
+    def _with_replay(self, finding: Finding) -> Finding:
         path, is_callable = self.submission.path, self.submission.problem.needs_custom_kernel
         if finding.code in _SANITIZER_CODES:
             replay = self.options.command("check", path, "--sanitize")

@@ -1,4 +1,4 @@
-"""A worker that has a submission loaded, with everything that goes wrong turned into findings."""
+"""Running a submission in a worker, with every failure turned into findings."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.engine.explain import faults
-from popcorn_kit.engine.explain.requirements import missing_dependency, unmet_need, why_not_callable
-from popcorn_kit.engine.worker_client import OWN_TIMEOUT, WorkerClient, open_client
+from popcorn_kit.engine.explain.requirements import (
+    missing_dependency,
+    missing_hardware,
+    why_not_callable,
+)
+from popcorn_kit.engine.worker_client import INTERNAL_TIMEOUT, WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, without_seed
@@ -22,6 +26,8 @@ from popcorn_kit.source.submission.locate import locate
 
 @dataclass(frozen=True)
 class CaseLimit:
+    """The largest case to run, in bytes moved and in FLOPs."""
+
     bytes: int
     flops: float = math.inf
 
@@ -38,7 +44,7 @@ _SURVIVABLE = ("exception", "case-skipped", "check-skipped")
 
 @dataclass
 class StoppedError(Exception):
-    """The worker is of no more use."""
+    """The session cannot go on, for the reasons in `findings`."""
 
     findings: list[Finding]
 
@@ -50,14 +56,16 @@ class Response:
 
     @property
     def failed(self) -> bool:
-        """A patch has been undone by now, so it says nothing about the case."""
+        """Whether the case failed. A patched harness does not count, as the patch is undone."""
         return any(f.effect == "fail" and f.code != "patched-harness" for f in self.findings)
 
 
 class Session:
+    """One submission in one worker. `load` imports it, and `run` makes requests of it."""
+
     def __init__(self, client: WorkerClient, submission: Submission) -> None:
         self.client, self.submission, self.problem = client, submission, submission.problem
-        client.on_provisional_error = self._announce
+        client.on_provisional_error = self._report_provisional_error
         self.interpreted = not client.on_gpu and bool(submission.triton_kernels)
         if client.on_gpu:
             self.limit = self._strict_limit = CaseLimit(
@@ -71,9 +79,9 @@ class Session:
             self.limit, self._strict_limit = _CPU, _CPU_STRICT
 
     def load(self, line_info: bool = False) -> tuple[Finding, ...]:
-        """Import the submission. What it returns does not keep the cases from running."""
+        """Import the submission. Return the findings that let the cases run; raise for others."""
         submission = self.submission
-        if need := unmet_need(self.client, submission):
+        if need := missing_hardware(self.client, submission):
             raise StoppedError([need])
         request = p.Load(
             SM[submission.gpu],
@@ -87,7 +95,8 @@ class Session:
         if loaded.failed:
             raise StoppedError(list(loaded.findings))
         if submission.has_cuda and not self.client.on_gpu:
-            # Some files build at their first call. Any answer would come from a fallback.
+            # Call once, since some files build at their first call. The result is not checked:
+            # without a GPU it could only come from a fallback.
             tests = [] if self.why_not_callable else self.runnable(self.problem.tests[:1])
             called = self.run(p.UncheckedCall(tests[0].spec)) if tests else None
             unchecked = [faults.needs_gpu(self.client, submission)]
@@ -97,20 +106,20 @@ class Session:
         return loaded.findings
 
     def _check_reference(self) -> None:
-        """A mistake in the problem must not be taken for the submission's."""
+        """Run the reference once, so that a broken problem is not blamed on the submission."""
         spec = self.problem.tests[0]
         if self.problem.learned.reference_passes or not self.runnable([spec]):
             return
         with self.client.exclusive():
             reply = self.client.ask(p.Describe(spec, checks_reference=True))
         if isinstance(reply, p.Fault) and not faults.is_out_of_memory(reply):
-            lack = missing_dependency(reply, self.client)
-            raise StoppedError([lack]) if lack else self.client.broken(reply)
+            dependency = missing_dependency(reply, self.client)
+            raise StoppedError([dependency]) if dependency else self.client.problem_error(reply)
         self.problem.learned.reference_passes = True
 
     @property
     def why_not_callable(self) -> Finding | None:
-        """Why the kit cannot make calls of its own. The problem's evaluator may still run."""
+        """Why the kit cannot call the submission directly, if so. Its evaluator may still run."""
         if self.problem.evaluator and not self.problem.learned.knows_if_callable:
             self.why_not_callable = why_not_callable(self.client)
         return self.problem.learned.why_not_callable
@@ -121,26 +130,28 @@ class Session:
         self.problem.learned.why_not_callable = finding
 
     def require_own_calls(self) -> None:
-        if why_not_callable := unmet_need(self.client, self.submission) or self.why_not_callable:
-            raise StoppedError([why_not_callable])
+        """Raise StoppedError unless the kit can call the submission without an evaluator."""
+        if reason := missing_hardware(self.client, self.submission) or self.why_not_callable:
+            raise StoppedError([reason])
 
     def run(self, request: object) -> Response:
+        """Run one request. Raise StoppedError if the worker cannot go on to another case."""
         client = self.client
         client.case = getattr(request, "spec", None)
-        is_rival = isinstance(request, p.Time) and request.subject != "submission"
-        timeout = OWN_TIMEOUT if is_rival else client.options.timeout
-        if isinstance(request, p.RunPhase):  # the worker keeps its time
-            timeout = request.timeout + OWN_TIMEOUT
+        is_baseline = isinstance(request, p.Time) and request.subject != "submission"
+        timeout = INTERNAL_TIMEOUT if is_baseline else client.options.timeout
+        if isinstance(request, p.RunPhase):  # the worker enforces the phase's own timeout
+            timeout = request.timeout + INTERNAL_TIMEOUT
         try:
             reply = client.exchange(request, timeout)
         except WorkerLostError as loss:
-            raise StoppedError([faults.from_loss(loss, client, self.submission)]) from None
+            raise StoppedError([faults.from_lost_worker(loss, client, self.submission)]) from None
         if isinstance(reply, p.Fault):
             found = faults.from_fault(reply, client, self.submission)
             # Without a contract, nothing says how much memory a call needs beside the kit's copies.
-            is_crowded = isinstance(request, p.Probe | p.Repeat) and not self.problem.has_contract
-            if is_crowded and found[0].code == "out-of-memory":
-                found = [faults.no_room(client)]
+            makes_copies = isinstance(request, p.Probe | p.Repeat)
+            if makes_copies and not self.problem.has_contract and found[0].code == "out-of-memory":
+                found = [faults.skipped_for_memory(client)]
             if found[0].code not in _SURVIVABLE:
                 raise StoppedError(found)
             return Response(tuple(found), p.Observation())
@@ -153,36 +164,41 @@ class Session:
         return Response(tuple(found), reply)
 
     def case(self, spec: Spec) -> p.CaseInfo:
-        """One that the user has named."""
+        """Inspect a case that the user has named. Raise KitError if the problem rejects it."""
         fills = self.client.contract.fills
         if self.problem.has_contract and "fill" in spec and spec["fill"] not in fills:
             raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
         (case,) = self.client.inspect([spec])
         if not (case.legal or self.problem.has_contract):
-            self.client.query(p.Describe(spec), p.Described)  # for the generator's own words
+            self.client.query(p.Describe(spec), p.Described)  # raises the generator's own error
         return case
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
+        """The cases that are small enough for this device."""
         return list(filter(self.limit.admits, self.client.inspect(specs)))
 
     def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are quick enough for the strict checks' many calls."""
         return list(filter(self._strict_limit.admits, self.client.inspect(specs)))
 
-    def _announce(self, error: p.ProvisionalCompileError) -> None:
+    def _report_provisional_error(self, error: p.ProvisionalCompileError) -> None:
         place = locate(self.submission, error.source, error.line)
         where = "{}:{}: ".format(*place) if place else ""
-        words = f"waiting for the ordinary build to confirm this: {where}{error.message}"
-        self.client.options.progress(LongWait(words))
+        message = f"waiting for the ordinary build to confirm this: {where}{error.message}"
+        self.client.options.progress(LongWait(message))
 
     def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
         """A finding for each case that is too big for this device."""
-        where = "the CPU" if not self.client.on_gpu else "this GPU's memory"
-        where = "Triton's interpreter" if self.interpreted else where
+        if self.interpreted:
+            where = "Triton's interpreter"
+        else:
+            where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
-            size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
-            size = size if case.bytes_moved > self.limit.bytes else f"takes {case.flops:,} FLOPs"
+            if case.bytes_moved > self.limit.bytes:
+                size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
+            else:
+                size = f"takes {case.flops:,} FLOPs"
             message = f"Skipped a case that {size}: too big for {where}."
             return Finding("case-skipped", message, "warn", case=case.spec)
 
@@ -193,7 +209,7 @@ class Session:
 def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
     finding = Finding(symptom.code, symptom.message, case=case, difference=symptom.difference)
     if symptom.warn_only:
-        note = "The checker lets it pass, and the problem does not say whether it may."
+        note = "The problem's checker accepts this, and the problem does not say if it is allowed."
         return replace(finding, effect="warn", message=f"{finding.message} {note}")
     return replace(finding, effect="warn") if symptom.code == "check-skipped" else finding
 

@@ -1,4 +1,4 @@
-"""A running worker that has a problem loaded."""
+"""The parent's handle on a running worker that has a problem loaded."""
 
 import os
 import time
@@ -20,16 +20,16 @@ from popcorn_kit.targets.resolve import host_of
 
 R = TypeVar("R")
 
-# For the kit's and the problem's own code, which --timeout is not about.
-OWN_TIMEOUT = 600
+# Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
+INTERNAL_TIMEOUT = 600
 
 
 class EarlyEndError(KitError):
     """The worker ended in the kit's own code."""
 
     def __init__(self, printed: str) -> None:
-        last_words = printed.strip().rpartition("\n")[2]
-        super().__init__(f"The worker ended early: {last_words} See `pk doctor`.")
+        last_line = printed.strip().rpartition("\n")[2]
+        super().__init__(f"The worker ended early: {last_line} See `pk doctor`.")
         self.printed = printed
 
 
@@ -39,9 +39,9 @@ class WorkerClient:
         self.host = host_of(options)
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
-        self.has_answered = False  # whether any call of it has returned
+        self.has_answered = False  # whether any call of the submission has returned
         self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
-        self._has_device = False
+        self._holds_device_lock = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
         opened = self.query(p.Open(problem.has_contract), p.Opened)
         self.contract, self.gpu_count = opened.contract, opened.gpu_count
@@ -57,7 +57,7 @@ class WorkerClient:
         return any(build.cuda_source for build in self.builds)
 
     def exchange(self, request: object, timeout: float) -> object:
-        """The reply. The timeout starts afresh with each call of the submission."""
+        """Send a request and return its reply. The timeout restarts with each submission call."""
         started = time.monotonic()
         self.worker.send(request)
         while True:
@@ -73,29 +73,29 @@ class WorkerClient:
                     return record
 
     def ask(self, request: object) -> object:
-        """For something that does not involve the submission."""
+        """Exchange a request that does not involve the submission. The reply may be a Fault."""
         try:
-            return self.exchange(request, OWN_TIMEOUT)
+            return self.exchange(request, INTERNAL_TIMEOUT)
         except WorkerLostError:
             raise EarlyEndError(self.worker.printed) from None
 
     def query(self, request: object, kind: type[R]) -> R:
-        """Likewise, where a failure of the problem's code is the end of the command."""
+        """Like `ask`, but raise KitError if the problem's code fails."""
         reply = self.ask(request)
         if isinstance(reply, p.Fault):
-            raise self.broken(reply)
+            raise self.problem_error(reply)
         assert isinstance(reply, kind)
         return reply
 
-    def broken(self, fault: p.Fault) -> KitError:
-        """For a failure of the problem's own code."""
+    def problem_error(self, fault: p.Fault) -> KitError:
+        """The KitError to raise when the problem's own code has failed."""
         return KitError(
             f"The code of the problem {self.problem.name} failed with {fault.types[0]}: "
             f"{fault.message.rstrip('.')} ({self.place_of(fault)}). See docs/problems.md."
         )
 
     def place_of(self, fault: p.Fault) -> str:
-        """The innermost line of the problem's own, in the file that was staged."""
+        """`file:line` of the fault's innermost frame in the problem's files, or their location."""
         places = [(frame.file, str(frame.line)) for frame in fault.frames if frame.line]
         places.append((fault.attributes.get("filename", ""), fault.attributes.get("lineno", "")))
         for file, line in reversed(places):
@@ -109,27 +109,29 @@ class WorkerClient:
         return str(self.problem.location)
 
     def inspect(self, specs: Iterable[Spec]) -> tuple[p.CaseInfo, ...]:
+        """The legality, size and FLOPs of each case: from the contract, or else measured."""
         if self.problem.has_contract:
             return self.query(p.Inspect(tuple(specs)), p.Inspected).cases
         return tuple(replace(self._measured(spec), spec=spec) for spec in specs)
 
     @contextmanager
     def exclusive(self, kind: str = "cuda") -> Iterator[None]:
-        """Keep other runs of the kit off this device, if it is of that kind."""
-        if self.environment.device != kind or self._has_device:
+        """Lock the device against other runs of the kit, if it is a `kind` (cuda or cpu)."""
+        if self.environment.device != kind or self._holds_device_lock:
             yield
             return
         waiting = LongWait(f"waiting for another run to finish with the {self.environment.name}")
         options, uuid = self.options, self.environment.uuid
         with self.host.held(uuid, lambda: options.progress(waiting), options.checkpoint):
-            self._has_device = True
+            self._holds_device_lock = True
             try:
                 yield
             finally:
-                self._has_device = False
+                self._holds_device_lock = False
 
     def _measured(self, spec: Spec) -> p.CaseInfo:
-        key, known = f"{self.environment.device} {without_seed(spec)}", self.problem.learned.cases
+        key = f"{self.environment.device} {without_seed(spec)}"
+        known = self.problem.learned.cases
         if key not in known:
             with self.exclusive():
                 (known[key],) = self.query(p.Inspect((spec,)), p.Inspected).cases

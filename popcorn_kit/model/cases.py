@@ -22,7 +22,7 @@ def format_spec(spec: Spec) -> str:
 
 
 def parse_pairs(text: str) -> Iterator[tuple[str, int | str]]:
-    """`size=48,seed=1` is accepted too, since it needs no shell quotes."""
+    """Yield a spec's keys and values. `size=48,seed=1` works too, as it needs no shell quotes."""
     for part in filter(str.strip, _PART.findall(text)):
         pair = _PAIR.fullmatch(part)
         if not pair:
@@ -45,7 +45,7 @@ def parse_spec(text: str) -> Spec:
 
 
 def with_secret(spec: Spec, secret: int) -> Spec:
-    """The case as the server's secret run sees it."""
+    """The case with its seed combined with `secret`, as in the server's secret run."""
     total = int(spec.get("seed", 0)) + secret
     return with_seed_step(spec, total * (total + 1) // 2)
 

@@ -16,7 +16,7 @@ class Speedup:
 
     value: float
     interval: tuple[float, float]
-    detectable: float  # the relative change that would be found nine times in ten
+    detectable: float  # the smallest relative change that the run would detect with 90 % power
 
     @property
     def verdict(self) -> Literal["faster", "slower", "no-difference"]:

@@ -12,6 +12,8 @@ class Element:
 
 @dataclass(frozen=True)
 class Pattern:
+    """A regularity in the wrong elements, such as `transposed`, with its description."""
+
     name: str
     text: str
 
@@ -33,8 +35,8 @@ class Difference:
     total: int
     max_abs: float
     max_rel: float
-    tolerance_used: float  # above 1 fails; infinite for any error where the match must be exact
-    output: int = 0  # which member, where the result is a tuple
+    tolerance_used: float  # error over tolerance: above 1 fails; inf if an exact match is missed
+    output: int = 0  # the index of this output, if the result is a tuple
     worst: tuple[Element, ...] = ()
     patterns: tuple[Pattern, ...] = ()
     map: ErrorMap | None = None

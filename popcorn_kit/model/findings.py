@@ -8,8 +8,8 @@ from popcorn_kit.model.difference import Difference
 
 Effect: TypeAlias = Literal["fail", "not-run", "warn"]
 Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
-# What lies behind a failure, where its code alone does not tell. `killed`: SIGKILL, which is how
-# the system ends a process when memory runs out. `assertion`: the source refused its own settings,
+# The cause of a failure, where its code alone does not show it. `killed`: SIGKILL, which is how
+# the system ends a process when memory runs out. `assertion`: the source rejected its knob values,
 # by #error, static_assert or an assert at import.
 Cause: TypeAlias = Literal["killed", "assertion"]
 
@@ -55,9 +55,9 @@ class Finding:
     line: int | None = None
     case: Spec | None = None
     trigger: str | None = None  # the kind of input that shows it
-    detail: str = ""  # a traceback, or a tool's own words
+    detail: str = ""  # a traceback, or a tool's output
     difference: Difference | None = None
-    replay: str | None = None
+    replay: str | None = None  # a shell command that reproduces it
     cause: Cause | None = None
 
     def __post_init__(self) -> None:
@@ -75,4 +75,6 @@ class Finding:
 
 def verdict_of(findings: tuple[Finding, ...]) -> Verdict:
     effects = {finding.effect for finding in findings}
-    return "fail" if "fail" in effects else "not-run" if "not-run" in effects else "pass"
+    if "fail" in effects:
+        return "fail"
+    return "not-run" if "not-run" in effects else "pass"

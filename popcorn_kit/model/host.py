@@ -1,4 +1,4 @@
-"""What the engine may ask of a machine and of a worker on it. `targets` has the real ones."""
+"""The engine's interfaces to a machine and to its workers. `targets` implements them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -8,24 +8,28 @@ from typing import Literal, Protocol
 from popcorn_kit.base.cuda.machine import GpuState, Machine
 from popcorn_kit.errors import KitError
 
-ROOT = "{worker}"  # in a wrapper or a tool's command, stands for the worker's own folder
+ROOT = "{worker}"  # in a wrapper or a tool's command, stands for the worker's run folder
 
 
 @dataclass
 class WorkerLostError(Exception):
+    """The worker died, timed out or printed endlessly (`flood`) before it replied."""
+
     reason: Literal["ended", "timeout", "flood"]
     status: int | None = None  # negative for a signal
     stack: str = ""
 
 
 class ConnectionLostError(KitError):
-    """Another machine cannot be reached, or no longer."""
+    """A remote machine cannot be reached, or the connection to it has dropped."""
 
 
-Checkpoint = Callable[[], None]
+Checkpoint = Callable[[], None]  # called during waits; raises to abandon the run
 
 
 class Worker(Protocol):
+    """A child process that imports torch and answers the requests of `model.protocol`."""
+
     @property
     def printed(self) -> str: ...
     def put(self, files: Mapping[str, bytes]) -> None: ...
@@ -39,6 +43,8 @@ class Worker(Protocol):
 
 
 class Host(Protocol):
+    """A local or remote machine that starts workers. `held` takes the lock of one device."""
+
     name: str
 
     def connect(self, progress: Callable[[str], None]) -> None: ...
@@ -51,7 +57,7 @@ class Host(Protocol):
         self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
     ) -> AbstractContextManager[None]: ...
     def reset(self) -> None:
-        """Keep nothing warm, since what is installed there may be about to change."""
+        """Discard any warm processes, since the packages installed there may soon change."""
 
 
 class WorkerSupply(Protocol):

@@ -1,4 +1,4 @@
-"""A submission on the leaderboard's server, and what is known to have come of it."""
+"""A job on the leaderboard's server, and what is known of its result."""
 
 import re
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from typing import Literal, TypeAlias
 
 from popcorn_kit.base.cuda.gpus import cards_of
 
-# A name is public, and the server's word list refuses harmless ones such as cum_sum.py.
+# One name for all uploads: names are public, and the server's word filter rejects even cum_sum.py.
 UPLOAD_NAME = "submission.py"
 DEFAULT_WAIT = 3600.0  # seconds; a job may queue, and then run for 30 minutes
 MODES = ("test", "benchmark", "leaderboard", "profile")
-# `pending` has not ended yet. `unknown` is what the server has not told.
+# `pending`: the job has not ended yet. `unknown`: the server has not reported a verdict.
 JobVerdict: TypeAlias = Literal["pass", "fail", "refused", "unsent", "pending", "unknown"]
 
 
@@ -27,7 +27,7 @@ class RemoteCase:
 
 @dataclass(frozen=True)
 class Phase:
-    """One start of the board's evaluator. Only the event route tells how it ended."""
+    """One start of the board's evaluator. Only the event route reports its exit code and output."""
 
     name: str  # test, benchmark, leaderboard or profile.N
     passed: bool
@@ -43,16 +43,16 @@ class Phase:
 class Job:
     server: str
     board: str
-    gpu: str | None  # the server does not tell it until there is a run
-    mode: str | None  # nor this: it follows from the runs, once the job has ended
+    gpu: str | None  # the server does not report it until there is a run
+    mode: str | None  # not reported either: it is inferred from the runs once the job has ended
     upload_sha256: str
     id: int | None = None
     verdict: JobVerdict = "unknown"
     reason: str = ""  # for any verdict but `pass`
     phases: tuple[Phase, ...] = ()
-    score_us: float | None = None  # ranked in leaderboard mode; in benchmark mode, from its cases
-    rank: int | None = None  # when it ended, if it was then its owner's best
-    ranked: int | None = None  # among how many users
+    score_us: float | None = None  # the ranked score; in benchmark mode, computed from the cases
+    rank: int | None = None  # at the time when it ended, if it was then the user's best
+    ranked: int | None = None  # the number of users in that ranking
     files: tuple[str, ...] = ()  # its profiles
     retry_after_s: int | None = None
     notes: tuple[str, ...] = ()
@@ -63,5 +63,5 @@ class Job:
 
 
 def is_model(device: str | None, gpu: str | None) -> bool:
-    """Whether a driver's name for a device is that of the card in one of the server's machines."""
+    """Whether `device`, as the driver names it, is the card in the server's runner `gpu`."""
     return any(re.search(rf"\b{card}(?!\d)", device or "") for card in cards_of([gpu or ""]))

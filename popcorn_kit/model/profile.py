@@ -10,20 +10,20 @@ class Stage:
     """One kernel or copy of a call: medians over the calls that were traced."""
 
     name: str
-    gap_us: float  # for which the GPU was idle before it
+    gap_us: float  # how long the GPU was idle before it
     duration_us: float
 
 
 @dataclass(frozen=True)
 class Counters:
-    """What Nsight Compute counted for one launch. A share is of the peak, from 0 to 1."""
+    """Nsight Compute's counters for one launch. Each `_share` is a fraction of the peak rate."""
 
     name: str
     duration_us: float
     dram_bytes: float
     dram_share: float
     l2_share: float
-    l1_share: float  # which includes shared memory
+    l1_share: float  # includes shared memory
     compute_share: float
     occupancy: float
     possible_occupancy: float
@@ -32,9 +32,9 @@ class Counters:
     threads: int
     registers: int
     local_requests: int  # to local memory, where spills and indexed arrays live
-    bank_conflicts: int  # the passes through shared memory beyond the ideal
-    shared_passes: int
-    stalls: dict[str, float]  # the largest reasons, as shares of a warp's time
+    bank_conflicts: int  # shared-memory wavefronts beyond the ideal number
+    shared_passes: int  # all shared-memory wavefronts
+    stalls: dict[str, float]  # the main stall reasons, as shares of a warp's time
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 
 class LongWait(str):
-    """What follows takes long enough to look like a hang, so a log gets the message too."""
+    """A message before a wait that could look like a hang, so it is written to logs too."""
 
 
 class MayPrompt(str):
-    """Until the next message, ssh may ask questions on the terminal."""
+    """A message after which ssh may prompt on the terminal, until the next message."""

@@ -9,12 +9,13 @@ from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.result import BuildStep, Environment, KernelResources, Launch, Span
 
-# With the cache and every safe shortcut; with the cache alone; as the server does, from nothing.
+# quick: the cache and every safe shortcut. ordinary: the cache alone. exact: cold, like the server.
 BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
+# What is timed: the submission, or one of its baselines.
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
-# Before each phase the server runs the file once, to build it, and kills that after so long.
+# Before each phase the server runs the file once to build it, with this time limit.
 WARM_UP_SECONDS = 120
-# Nothing says how much work an evaluator's case is, and a CPU takes minutes over some of 64 MiB.
+# The CPU's size limit for an evaluator's cases, whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 8 << 20
 
 
@@ -55,7 +56,7 @@ class Load:
     build: BuildMode
     has_cuda: bool
     uses_triton: bool
-    line_info: bool = False  # and ptxas's report
+    line_info: bool = False  # compile with line information and ptxas's resource report
     entry: str | None = "custom_kernel"  # None if only an evaluator knows what to call
 
 
@@ -63,19 +64,21 @@ class Load:
 class RunPhase:
     """Run the folder's own evaluator once."""
 
-    main: str
-    slot: str
+    main: str  # the evaluator's file
+    slot: str  # the file name under which it expects the submission
     mode: str
-    cases: str
+    cases: str  # the text of its case file
     timeout: float
     seed: int | None = None
     gpus: int | None = None
-    warms_up: bool = False  # by running the submission as a program first
-    is_control: bool = False  # with the reference in the submission's place
+    warms_up: bool = False  # first run the submission as a program, as the server does
+    is_control: bool = False  # run the reference in place of the submission
 
 
 @dataclass(frozen=True)
 class PhaseLog:
+    """How an evaluator phase ended, with its result log in `text`."""
+
     status: int | None  # None if it had to be killed
     text: str
     stderr: str
@@ -122,14 +125,16 @@ class UncheckedCall:
 
 @dataclass(frozen=True)
 class Time:
+    """Time the submission or a baseline on one case."""
+
     spec: Spec
     subject: Subject = "submission"
-    is_brief: bool = False  # where the score is an evaluator's
+    is_brief: bool = False  # take fewer samples, since an evaluator gives the score
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A few of the ranked protocol's samples, with the seeds that follow the case's."""
+    """Take `count` samples by the ranked protocol, with the seeds that follow the case's."""
 
     spec: Spec
     count: int
@@ -149,14 +154,14 @@ class Timeline:
 
 @dataclass(frozen=True)
 class CountedCall:
-    """One call between the marks at which Nsight Compute starts and stops."""
+    """One call between the markers that start and stop Nsight Compute's counters."""
 
     spec: Spec
 
 
 @dataclass(frozen=True)
 class ProvisionalCompileError:
-    """Sent for an error in a quick build, while the ordinary one is still to confirm it."""
+    """Sent when a quick build fails, before the ordinary build has confirmed the error."""
 
     message: str
     source: str  # as compiled; empty if the error lies in a header
@@ -172,10 +177,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Contract:
+    """The problem's tolerance, legal inputs and edge cases."""
+
     rtol: float
     atol: float
-    legal: str
-    shape_steps: dict[str, int]
+    legal: str  # the legal inputs, in words
+    shape_steps: dict[str, int]  # the keys that may be shrunk, each in multiples of its step
     fills: tuple[str, ...]
     edge_cases: dict[str, tuple[Spec, ...]]
 
@@ -229,16 +236,20 @@ class Build:
 
 @dataclass(frozen=True)
 class Symptom:
+    """A defect that the worker saw. The session turns it into a finding."""
+
     code: str
     message: str
     difference: Difference | None = None
-    warn_only: bool = False  # a fault only under a contract that the problem does not state
+    warn_only: bool = False  # only a contract would make it a failure, and the problem has none
 
 
 @dataclass(frozen=True)
 class Observation:
+    """The reply to a request that runs the submission or a baseline."""
+
     symptoms: tuple[Symptom, ...] = ()
-    difference: Difference | None = None  # of a result that was right
+    difference: Difference | None = None  # set only if the result was within the tolerance
     samples_us: tuple[float, ...] = ()
     launches: tuple[Launch, ...] = ()
     timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call
@@ -256,7 +267,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Fault:
-    """An exception, in place of any other reply."""
+    """An exception in the worker, sent in place of the normal reply."""
 
     types: tuple[str, ...]  # its class, then the base classes
     message: str

@@ -39,7 +39,7 @@ class KernelResources:
 
 @dataclass(frozen=True)
 class BuildStep:
-    """How one source file of an extension became an object."""
+    """How one source file of an extension was compiled."""
 
     source: str
     cached: bool
@@ -49,7 +49,7 @@ class BuildStep:
 
 @dataclass(frozen=True)
 class Span:
-    """A kernel or a copy. Its start counts from the moment when the timer would start."""
+    """A kernel or a copy in a trace. `start_us` is relative to where the timer would start."""
 
     name: str
     start_us: float
@@ -72,12 +72,12 @@ class Floor:
 @dataclass(frozen=True)
 class Sources:
     files: dict[str, str]  # by their paths below a common folder, the .py first
-    bundle: str  # the one text that ran
+    bundle: str  # the single bundled file that ran
 
 
 @dataclass(frozen=True)
 class Reported:
-    """What a folder's own evaluator says of one case. It gives no samples."""
+    """One case's times, as a folder's own evaluator reports them. It gives no samples."""
 
     mean_us: float
     runs: int | None = None
@@ -89,22 +89,24 @@ class Reported:
 @dataclass(frozen=True)
 class Benchmark:
     spec: Spec
-    samples_us: tuple[float, ...]  # the kit's own. Only a reported case can have none
+    samples_us: tuple[float, ...]  # taken by the kit; may be empty only if `reported` is set
     scored: bool
     bytes_moved: int
-    # Medians of what was timed beside it: eager, compile, empty, read, copy.
+    # The baselines' medians: eager, compile, empty, read, copy.
     rivals_us: dict[str, float] = field(default_factory=dict)
     floor: Floor | None = None
     reported: Reported | None = None
 
     @property
     def mean_us(self) -> float:
-        """As the board computes it."""
+        """The mean as the board computes it: the evaluator's, if one has reported it."""
         return self.reported.mean_us if self.reported else statistics.fmean(self.samples_us)
 
     @property
     def error_us(self) -> float:
-        return self.reported.error_us or 0 if self.reported else standard_error(self.samples_us)
+        if self.reported:
+            return self.reported.error_us or 0
+        return standard_error(self.samples_us)
 
     @property
     def median_us(self) -> float:
@@ -112,7 +114,7 @@ class Benchmark:
 
     @property
     def sampled(self) -> dict[str, float | None]:
-        """The figures that need samples."""
+        """The statistics that need samples, by name. All are None if there are no samples."""
         names = ("median_us", "p10_us", "p90_us", "gb_per_s")
         if not self.samples_us:
             return dict.fromkeys(names)
@@ -124,6 +126,7 @@ class Benchmark:
         return self.bytes_moved / self.median_us / 1e3
 
     def speedup_over(self, rival: str) -> float | None:
+        """The speedup over the named baseline, or None if that was not timed."""
         return self.rivals_us[rival] / self.median_us if rival in self.rivals_us else None
 
 
@@ -147,7 +150,7 @@ class Result:
     cold_import_s: float | None = None  # from the start of Python, when built as on the server
     largest_difference: float | None = None  # from the reference, over right and wrong results
     scoring: str = ""  # the problem's scored cases, and how they combine
-    sources: Sources | None = None  # None if they cannot be kept whole
+    sources: Sources | None = None  # None if a file is too large, or not UTF-8
 
     @property
     def verdict(self) -> Verdict:

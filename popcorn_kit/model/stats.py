@@ -33,7 +33,7 @@ SEED_STEP = 13  # from one ranked sample to the next
 RANKED = StopRule(100, 30)
 WARM_UP = StopRule(100, 0.01)
 BASELINE = StopRule(30, 0.1)
-# A time that is no score, as on a CPU or beside an evaluator's, gets a second, not two minutes.
+# A time that is not the score (on a CPU, or beside an evaluator's) gets a second, not two minutes.
 BRIEF = StopRule(30, 1, max_wall_s=1)
 
 
@@ -50,7 +50,7 @@ def spread(samples: Sequence[float]) -> tuple[float, float]:
 
 
 def logged_us(nanoseconds: str) -> float | None:
-    """A time as an evaluator logs it, unless it cannot be one."""
+    """An evaluator's logged nanoseconds in µs, or None if the text is not a plausible time."""
     try:
         value = float(nanoseconds)
     except ValueError:

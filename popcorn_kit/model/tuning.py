@@ -22,7 +22,7 @@ _MAX_CATEGORIES = 100
 
 
 def number(value: Value) -> float | None:
-    """None for a name."""
+    """A knob value as a number, reading C literals too, or None if it is a name."""
     if isinstance(value, int):
         return value
     if not value.lstrip("+-.")[:1].isdigit():
@@ -46,26 +46,28 @@ class Knob:
 
     @property
     def is_algorithm(self) -> bool:
-        """Its values have no order: a neighbour is no likelier to be as fast."""
+        """Whether the values are unordered, so that neighbours need not be similar in speed."""
         return self.label.lower() in _ALGORITHM_LABELS or None in map(number, self.choices)
 
     @property
     def is_categorical(self) -> bool:
-        """An algorithm with few enough values that a search can treat each on its own."""
+        """Whether it is an algorithm with few enough values for a search to treat each apart."""
         return self.is_algorithm and len(self.values) < _MAX_CATEGORIES
 
 
 def variant_name(knobs: Sequence[Knob], settings: Mapping[str, Value]) -> str:
-    """As CCCL writes it."""
+    """A variant's name in CCCL's format, such as `ipt_4.tpb_256`."""
     return ".".join(f"{k.label}_{settings[k.name]}" for k in knobs)
 
 
 @dataclass(frozen=True)
 class Objective:
+    """What a search optimises: the cases to time, and how their times combine."""
+
     cases: tuple[Spec, ...]
     ranking_by: str
     weights: tuple[float, ...] = ()  # with these, the goal is the weighted mean of the speedups
-    is_chosen: bool = False  # in place of the board's score
+    is_chosen: bool = False  # the user chose it in place of the board's score
 
     def score_us(self, times_us: Sequence[float]) -> float:
         return RANKINGS[self.ranking_by](times_us)
@@ -86,7 +88,7 @@ class Trial:
     status: Status
     times_us: tuple[float, ...] = ()  # one for each of the objective's cases
     message: str = ""
-    timeout: float | None = None  # the option's value, if it hung
+    timeout: float | None = None  # the --timeout that it exceeded, if it hung
     cause: Cause | None = None
 
 
@@ -101,20 +103,20 @@ class Finalist:
 class Tuning:
     result: Result  # the full check of the winner, or else of the base
     knobs: tuple[Knob, ...]
-    space: int
+    space: int  # the number of variants that meet the requirements
     space_is_exact: bool
     objective: Objective | None = None  # None if the base failed, or could not be timed
     base_us: tuple[float, ...] = ()
     trials: tuple[Trial, ...] = ()
-    resumed: int = 0  # how many of them come from the history
+    resumed: int = 0  # how many of the trials come from the history
     method: str = "grid"  # or optuna, or random
     finalists: tuple[Finalist, ...] = ()  # the fastest first, and the base among them
     findings: tuple[Finding, ...] = ()
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
-    heatmap: tuple[str, ...] = ()  # the knobs that were asked for
-    base_score_us: float | None = None  # the board's, from the base's full check
-    devices: int = 1  # over which the search was spread
-    is_final_left_out: bool = False  # on request, though there were variants for it
+    heatmap: tuple[str, ...] = ()  # the knobs named by --heatmap
+    base_score_us: float | None = None  # the board's score, from the base's full check
+    devices: int = 1  # how many the search ran on
+    is_final_left_out: bool = False  # --no-final skipped the final round, though trials had times
 
     @property
     def best(self) -> Finalist | None:
@@ -130,20 +132,20 @@ class Tuning:
         return self.objective.speedup(self.base_us, trial.times_us)
 
     def spread_of(self, trial: Trial) -> tuple[float, float, float]:
-        """The min, mean and max of its cases' speedups."""
+        """The min, mean and max of the trial's speedups over its cases."""
         gains = speedups(self.base_us, trial.times_us)
         return min(gains), statistics.fmean(gains), max(gains)
 
     @property
     def board_scores_us(self) -> tuple[float, float] | None:
-        """The base's and the winner's, if the search had another goal."""
+        """The board's scores for the base and the winner, if the search had another objective."""
         before, after = self.base_score_us, self.result.score_us
         is_chosen = self.objective and self.objective.is_chosen
         return (before, after) if is_chosen and before and after else None
 
     @property
     def in_order(self) -> list[Trial]:
-        """The fastest first, and those without times last."""
+        """All trials, the fastest first, and those without times last."""
         return sorted(self.trials, key=lambda trial: -(self.speedup_of(trial) or 0))
 
     @property

@@ -1,4 +1,4 @@
-"""The errors in what nvcc and g++ print."""
+"""Parsing the errors out of nvcc's and g++'s output."""
 
 import re
 from dataclasses import dataclass

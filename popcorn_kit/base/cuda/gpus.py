@@ -6,7 +6,7 @@ from collections.abc import Iterable
 DEFAULT_GPU = "H100"
 # Compute capability, as major * 10 + minor.
 SM = {"T4": 75, "L4": 89, "A100": 80, "H100": 90, "B200": 100}
-# The server's other machines, with the card in each. The rest are AMD's.
+# The server's NVIDIA runners that are not named after their card, and the card in each.
 _RUNNERS = {"L4x4": "L4", "B200_Nebius": "B200", "NVIDIA": "B200"}
 _AMD = ("MI250", "MI300", "MI300x8", "MI355X")
 
@@ -17,11 +17,12 @@ _TARGET = re.compile(r"(sm|compute)_(\d{2,3})([af]?)")
 
 
 def canonical_gpu(name: str) -> str | None:
+    """The server's spelling of a GPU name, or None if it has no such GPU."""
     return next((gpu for gpu in (*SM, *_RUNNERS, *_AMD) if gpu.lower() == name.lower()), None)
 
 
 def cards_of(gpus: Iterable[str]) -> list[str]:
-    """The NVIDIA cards behind a board's or a header's names, as keys of SM."""
+    """The NVIDIA cards, as keys of SM, for the GPU names of a board or a header."""
     return [card for gpu in gpus if (card := _RUNNERS.get(gpu, gpu)) in SM]
 
 
@@ -47,9 +48,10 @@ def build_targets(flags: Iterable[str]) -> tuple[str, ...]:
 
 
 def without_targets(flags: Iterable[str]) -> list[str]:
+    """The nvcc flags without those that choose an architecture."""
     kept, words = [], iter(flags)
     for word in words:
-        if _FLAG.fullmatch(f"{word} value"):
+        if _FLAG.fullmatch(f"{word} value"):  # the flag's value is the next word
             next(words, None)
         elif not _FLAG.fullmatch(word):
             kept.append(word)
@@ -57,6 +59,8 @@ def without_targets(flags: Iterable[str]) -> list[str]:
 
 
 def runs_on(targets: Iterable[str], sm: int) -> bool:
+    """Whether a GPU of compute capability `sm` can run any of `targets`. True if there are none."""
+
     def fits(kind: str, number: str, suffix: str) -> bool:
         built = int(number)
         if suffix == "a":

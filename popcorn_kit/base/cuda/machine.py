@@ -1,4 +1,4 @@
-"""What the kit needs to know of the machine that runs the workers, found without torch."""
+"""The hardware and tools of the machine that runs the workers, found without torch."""
 
 import os
 import shutil
@@ -19,9 +19,9 @@ class Machine:
     cores: int
     memory_bytes: int
     driver: str | None
-    gpus: tuple[str, ...]  # all that the driver has
+    gpus: tuple[str, ...]  # the names of all GPUs, including those that are not visible
     visible_gpus: int
-    nvcc: str | None  # its version
+    nvcc: str | None  # a version, as are `driver` and `triton`; the other tools are paths
     sanitizer: str | None
     ncu: str | None
     compiler: str | None
@@ -33,10 +33,10 @@ class Machine:
 
 @dataclass(frozen=True)
 class GpuState:
-    """None for what this GPU does not report."""
+    """NVML's current readings for one GPU. A field is None if the GPU does not report it."""
 
     processes: int
-    throttles: int
+    throttles: int  # NVML's bit mask of throttle reasons
     clock_mhz: int | None
     used_bytes: int | None
 
@@ -46,7 +46,8 @@ def this_machine() -> Machine:
     gpus = driver.gpus if driver else ()
     header = Path(sysconfig.get_path("include"), "Python.h")
     cores = len(os.sched_getaffinity(0))
-    share = min(int(os.environ.get("POPCORN_KIT_CORES") or cores), cores)  # of a Ray node
+    # On a Ray node the kit gets only some of the cores, and counts on memory in proportion.
+    share = min(int(os.environ.get("POPCORN_KIT_CORES") or cores), cores)
     return Machine(
         cores=share,
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * share // cores,

@@ -19,7 +19,7 @@ def without_comments(source: str) -> str:
 
 
 def comments(source: str) -> list[tuple[int, int]]:
-    """Where each starts and ends."""
+    """The start and end offsets of each comment."""
     return [each.span() for each in _COMMENT_OR_STRING.finditer(source) if each[0][0] == "/"]
 
 
@@ -29,7 +29,7 @@ def kernel_names(source: str) -> list[str]:
 
 
 def host_functions(source: str) -> list[tuple[str, list[str]]]:
-    """The name and the parameters of each that is defined with plain parameters."""
+    """The name and parameters of each host function whose parameters hold no parentheses."""
     heads = map(_FUNCTION.fullmatch, re.split(r"(?<=[;{}])", _declarations(source)))
     return [
         (head[2], [" ".join(each.split()) for each in head[3].split(",")])
@@ -39,11 +39,11 @@ def host_functions(source: str) -> list[tuple[str, list[str]]]:
 
 
 def _declarations(source: str) -> str:
-    """Without comments, directives, and attributes that have arguments."""
+    """The source without comments, preprocessor directives and attributes that take arguments."""
     return _ATTRIBUTE.sub(" ", re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", without_comments(source)))
 
 
 def short_name(kernel: str) -> str:
-    """A demangled name without its types."""
+    """A demangled kernel name without `void`, template arguments and parameters."""
     name = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", kernel).removeprefix("void ")
     return name.partition("<")[0].partition("(")[0].strip() or name

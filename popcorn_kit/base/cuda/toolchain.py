@@ -24,9 +24,9 @@ def find_tool(name: str) -> str | None:
 
 
 def find_ncu() -> str | None:
-    """Nsight Compute is often installed apart from the toolkit."""
-    apart = sorted(Path("/opt/nvidia/nsight-compute").glob("*/ncu"), reverse=True)
-    return shutil.which("ncu") or find_tool("ncu") or next(map(str, apart), None)
+    """The path of Nsight Compute, which is often installed separately from the toolkit."""
+    standalone = sorted(Path("/opt/nvidia/nsight-compute").glob("*/ncu"), reverse=True)
+    return shutil.which("ncu") or find_tool("ncu") or next(map(str, standalone), None)
 
 
 def nvcc_version() -> str | None:
@@ -35,8 +35,8 @@ def nvcc_version() -> str | None:
 
 
 @cache
-def _version_of(nvcc: str, stamp: int) -> str | None:
-    """A search asks once for each variant."""
+def _version_of(nvcc: str, mtime_ns: int) -> str | None:
+    """nvcc's version, cached until the file changes, since a search asks once for each variant."""
     banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False)
     version = re.search(r"\bV(\d[\d.]+)", banner.stdout)
     return version[1] if version else None

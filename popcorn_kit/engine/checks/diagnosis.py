@@ -12,8 +12,8 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
 from popcorn_kit.model.findings import Finding
 
-_OF_VALUES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
-_OF_SHAPES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
+_VALUE_CODES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
+_SHAPE_CODES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
 _SHRINK_SECONDS = 4
 
 
@@ -50,12 +50,15 @@ class _Replayer:
 
 
 def diagnose(builder: ResultBuilder) -> None:
+    """Replace the builder's failures with ones that are shrunk and confirmed in a fresh process."""
     pending = [finding for finding in builder.findings if _needs_diagnosis(finding, builder)]
     if not pending:
         return
     builder.options.progress(f"{builder.submission.path}: narrowing down the failure")
-    follow_up = _follow_official if pending[0].official else _follow_strict
-    follow_up = _follow_evaluator if pending[0].code == "evaluator-failed" else follow_up
+    if pending[0].code == "evaluator-failed":
+        follow_up = _diagnose_evaluator
+    else:
+        follow_up = _diagnose_official if pending[0].official else _diagnose_strict
     try:
         with closing(_Replayer(builder)) as replayer:
             diagnosed = follow_up(replayer, pending)
@@ -69,25 +72,27 @@ def _needs_diagnosis(finding: Finding, builder: ResultBuilder) -> bool:
         return finding.code == "evaluator-failed" and finding.case is not None
     # A fault in the very first call has no earlier call to depend on.
     is_first = finding.official and finding.case == builder.submission.problem.tests[0]
-    codes = _OF_VALUES if is_first else (*_OF_VALUES, *_OF_SHAPES)
+    codes = _VALUE_CODES if is_first else (*_VALUE_CODES, *_SHAPE_CODES)
     return finding.effect == "fail" and finding.case is not None and finding.code in codes
 
 
-def _follow_official(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
-    """The official case stays, since that is the one that the user must get right."""
-    main, *others = _alone(replayer, pending[0]) or [_order_dependent(pending[0])]
-    if main.code in (*_OF_VALUES, *_OF_SHAPES) and (small := _shrunk(replayer, main)) != main:
-        main = replace(main, message=f"{main.message} It shows down to {_shape(small, main)}.")
+def _diagnose_official(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    """Confirm an official failure. It keeps its case, which is the one the user must get right."""
+    main, *others = _replay_alone(replayer, pending[0]) or [_order_dependent(pending[0])]
+    if main.code in (*_VALUE_CODES, *_SHAPE_CODES) and (small := _shrunk(replayer, main)) != main:
+        message = f"{main.message} It shows down to {_differing_keys(small, main)}."
+        main = replace(main, message=message)
     return [main, *others]
 
 
-def _follow_evaluator(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
-    """Its verdict stands whatever the kit finds, which can only explain it."""
-    found = [] if replayer.session.why_not_callable else _alone(replayer, pending[0], is_fresh=True)
+def _diagnose_evaluator(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+    """Add the kit's findings to explain an evaluator's failure, whose verdict stands regardless."""
+    is_callable = not replayer.session.why_not_callable
+    found = _replay_alone(replayer, pending[0], is_fresh=True) if is_callable else []
     return [*pending, *(replace(finding, official=False) for finding in found)]
 
 
-def _follow_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
+def _diagnose_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
     distinct: dict[object, tuple[Finding, Finding]] = {}
     for finding in pending:
         small = _shrunk(replayer, finding)
@@ -95,18 +100,18 @@ def _follow_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]
         distinct.setdefault(key, (small, finding))
     diagnosed = []
     for small, finding in distinct.values():
-        if small != finding and (seen := _alone(replayer, small)):
-            message = f"{seen[0].message} Shrunk from {_shape(finding, small)}."
+        if small != finding and (seen := _replay_alone(replayer, small)):
+            message = f"{seen[0].message} Shrunk from {_differing_keys(finding, small)}."
             diagnosed.append(replace(seen[0], message=message))
-        elif seen := _alone(replayer, finding):
+        elif seen := _replay_alone(replayer, finding):
             diagnosed.append(seen[0])
         else:  # the other failures are likely to have this cause too
             return [*diagnosed, _order_dependent(finding)]
     return diagnosed
 
 
-def _alone(replayer: _Replayer, finding: Finding, is_fresh: bool = False) -> list[Finding]:
-    """What the case shows in a new process, as in `pk diff`. The first stands for `finding`."""
+def _replay_alone(replayer: _Replayer, finding: Finding, is_fresh: bool = False) -> list[Finding]:
+    """Rerun the case in a new process, as `pk diff` does. The first result replaces `finding`."""
     assert finding.case is not None
     if not is_fresh:
         replayer.close()
@@ -139,7 +144,7 @@ def _shrunk(replayer: _Replayer, finding: Finding) -> Finding:
     return replace(finding, case=shrink(finding.case, steps, fails))
 
 
-def _shape(finding: Finding, other: Finding) -> str:
-    """The keys in which its case differs from the other's."""
+def _differing_keys(finding: Finding, other: Finding) -> str:
+    """The part of `finding`'s case that differs from `other`'s, as text."""
     case, theirs = finding.case or {}, other.case or {}
     return format_spec({key: value for key, value in case.items() if value != theirs[key]})

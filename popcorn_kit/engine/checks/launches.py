@@ -13,23 +13,27 @@ from popcorn_kit.model.result import Launch
 
 
 def check_floor(session: Session, builder: ResultBuilder) -> None:
-    """L2 is cold, so the input must cross the memory bus. A contract says how much must."""
-    peak, has_contract = session.client.environment.peak_bytes_per_s, session.problem.has_contract
+    """Report times too short for reading the input from DRAM, which a cold L2 makes necessary.
+
+    Only a contract says how much of the input must be read, so without one this only warns.
+    """
+    peak = session.client.environment.peak_bytes_per_s
+    has_contract = session.problem.has_contract
     cases = session.client.inspect(benchmark.spec for benchmark in builder.benchmarks)
     for benchmark, case in zip(builder.benchmarks, cases, strict=True):
         time_us = min(benchmark.median_us, benchmark.mean_us if benchmark.reported else inf)
         if peak and time_us < (floor_us := case.read_bytes / peak * 1e6):
-            doubt = "" if has_contract else ", unless part of the input is not needed"
+            caveat = "" if has_contract else ", unless part of the input is not needed"
             message = (
                 f"{time_us:.1f} µs is less than the {floor_us:.1f} µs that reading the input takes "
-                f"at the memory's peak rate, so the work happens outside the timed call{doubt}."
+                f"at the memory's peak rate, so the work happens outside the timed call{caveat}."
             )
             effect: Effect = "fail" if has_contract else "warn"
             builder.add([Finding("below-floor", message, effect, case=case.spec)])
 
 
 def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Spec]) -> None:
-    """Trace the scored case, then other cases for as long as a compiled kernel has not shown up."""
+    """Warn of kernels that never launch: trace the scored case, then `others` until all have."""
     problem = session.problem
     cases = session.runnable(problem.scored) or session.runnable(problem.tests)
     if not cases:

@@ -1,4 +1,4 @@
-"""What the server does with a ranked submission."""
+"""The official cases and the timing, as the server runs them for a ranked submission."""
 
 import secrets
 import statistics
@@ -14,7 +14,7 @@ from popcorn_kit.model.result import Benchmark
 
 
 def run_cases(session: Session, builder: ResultBuilder) -> bool:
-    """The tests and the scored cases, with their public seeds and then with secret ones."""
+    """Run the official cases with public and then secret seeds. Return whether they passed."""
     builder.options.progress(f"{builder.submission.path}: official cases")
     specs = session.problem.judged
     builder.add(session.skipped(specs))
@@ -26,7 +26,8 @@ def run_cases(session: Session, builder: ResultBuilder) -> bool:
         builder.add(response.findings)
         if response.failed:
             return False
-        builder.cases_run += all(finding.code != "case-skipped" for finding in response.findings)
+        if all(finding.code != "case-skipped" for finding in response.findings):
+            builder.cases_run += 1
     if not builder.cases_run:
         builder.add([Finding("case-skipped", "No official case fits this device.", "not-run")])
     return builder.cases_run > 0
@@ -49,6 +50,7 @@ def largest_runnable(session: Session) -> list[p.CaseInfo]:
 def time_case(
     session: Session, builder: ResultBuilder, case: p.CaseInfo, baselines: Sequence[p.Subject]
 ) -> bool:
+    """Time the submission and its baselines on one case. Return False if a timed call failed."""
     # The interpreter's time says nothing about the kernel.
     if session.interpreted or session.why_not_callable:
         return True
@@ -57,18 +59,17 @@ def time_case(
     builder.add(response.findings)
     if not response.observation.samples_us:
         return not response.failed
-    rivals_us: dict[str, float] = {}
+    baseline_us: dict[str, float] = {}
     for subject in baselines:
         baseline = session.run(p.Time(case.spec, subject))
         if baseline.observation.samples_us:
-            rivals_us[subject] = statistics.median(baseline.observation.samples_us)
+            baseline_us[subject] = statistics.median(baseline.observation.samples_us)
         else:
             message = f"Could not time the {subject} baseline. {baseline.findings[-1].message}"
             builder.add([Finding("check-skipped", message, "warn", case=case.spec)])
     is_scored = case.spec in session.problem.scored
-    samples, floor = (
-        response.observation.samples_us,
-        floor_of(rivals_us, case, session.client.environment),
-    )
-    builder.add_times(Benchmark(case.spec, samples, is_scored, case.bytes_moved, rivals_us, floor))
+    samples = response.observation.samples_us
+    floor = floor_of(baseline_us, case, session.client.environment)
+    timed = Benchmark(case.spec, samples, is_scored, case.bytes_moved, baseline_us, floor)
+    builder.add_times(timed)
     return True

@@ -70,12 +70,12 @@ def _run_tool(program: str, tool: str, builder: ResultBuilder) -> list[Finding]:
         *("--show-backtrace", "device", "--report-api-errors", "no"),
     ]
     with open_session(builder.submission, builder.options.for_follow_up, wrapper) as session:
-        case, trouble = _call_until_report(session, tool)
+        case, early_end = _call_until_report(session, tool)
         session.client.worker.finish(timeout=10)
         reports = _own_reports(tool, log := _log(session))
-        if reports or not trouble:
+        if reports or not early_end:
             return [_finding(tool, report, case, session) for report in reports]
-        message = f"{tool} could not finish. {trouble.message}"
+        message = f"{tool} could not finish. {early_end.message}"
         return [Finding("check-skipped", message, "not-run", case=case, detail=log[-1000:].strip())]
 
 
@@ -84,7 +84,7 @@ def _log(session: Session) -> str:
 
 
 def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Finding | None]:
-    """The case that drew a report, and whatever else ended the run early."""
+    """Call cases until one draws a report. Return it, and any finding that ended the run early."""
     cases = [*session.runnable(session.problem.tests), *(case for _, case in edge_cases(session))]
     cases = [case for case in cases if case.legal]
     # A problem's smallest case may be a large one.
@@ -103,7 +103,7 @@ def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Findin
 
 
 def _own_reports(tool: str, log: str) -> list[SanitizerReport]:
-    """One for each place. Races and padding inside torch's own kernels are not the user's."""
+    """The distinct reports, without races and uninitialised padding in torch's own kernels."""
     reports = {
         (report.title, report.kernel, report.places): report
         for report in reversed(list(parse_reports(log)))

@@ -16,9 +16,9 @@ def shrink(spec: Spec, steps: Mapping[str, int], fails: Callable[[Spec], bool]) 
 
 
 def _lowered(spec: Spec, key: str, step: int, fails: Callable[[Spec], bool]) -> Spec:
-    # Upwards first: a tail bug comes and goes with the size, so bisection alone would miss it.
+    # Scan upwards first: a tail bug comes and goes with the size, so bisection alone would miss it.
     low, high = 0, int(spec[key]) // step
-    for count in _ladder(high):
+    for count in _counts_to_scan(high):
         if fails({**spec, key: count * step}):
             high = count
             break
@@ -29,7 +29,7 @@ def _lowered(spec: Spec, key: str, step: int, fails: Callable[[Spec], bool]) -> 
     return {**spec, key: high * step}
 
 
-def _ladder(limit: int) -> Iterator[int]:
+def _counts_to_scan(limit: int) -> Iterator[int]:
     """Every count up to 16, then odd counts that about double."""
     count = 1
     while count < limit:

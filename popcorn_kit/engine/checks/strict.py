@@ -13,9 +13,9 @@ from popcorn_kit.model.findings import Finding
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
 REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
-_MAX_REPEATED = 4  # of upstream's scored cases, which can be many and slow
+_MAX_REPEATED = 4  # scored cases to repeat without a contract; they can be many and slow
 _NEAR_TOLERANCE = 0.5
-_SECRET = 1_234_567_891  # as large as a real one, and fixed so that a failure comes again
+_SECRET = 1_234_567_891  # as large as a real one, and fixed so that a failure is reproducible
 
 
 def run_checks(session: Session, builder: ResultBuilder) -> None:
@@ -23,7 +23,7 @@ def run_checks(session: Session, builder: ResultBuilder) -> None:
     tests = session.affordable(session.problem.tests)
     scored = session.affordable(session.problem.scored)
     edges = edge_cases(session)
-    builder.cases_skipped += sum(map(len, _groups(session).values())) - len(edges)
+    builder.cases_skipped += sum(map(len, _edge_case_groups(session).values())) - len(edges)
     legal = [(label, case) for label, case in edges if case.legal]
     if session.client.on_gpu:
         check_floor(session, builder)
@@ -39,38 +39,39 @@ def run_checks(session: Session, builder: ResultBuilder) -> None:
         return
     _sweep(session, builder, legal)
     if not builder.has_failed:
-        _note_tolerance(builder)
+        _warn_if_near_tolerance(builder)
     if session.problem.has_contract and not builder.has_failed:
-        _look_outside(session, builder, [case.spec for _, case in edges if not case.legal])
+        illegal = [case.spec for _, case in edges if not case.legal]
+        _probe_outside_contract(session, builder, illegal)
 
 
 def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
-    """Those that fit, with their labels, in a fixed order that mixes the sizes."""
-    groups = _groups(session).items()
+    """The edge cases that fit the device, with labels, in a fixed order that mixes the sizes."""
+    groups = _edge_case_groups(session).items()
     cases = [(label, case) for label, specs in groups for case in session.affordable(specs)]
     random.Random(0).shuffle(cases)
     return cases
 
 
-def _groups(session: Session) -> dict[str, tuple[Spec, ...]]:
+def _edge_case_groups(session: Session) -> dict[str, tuple[Spec, ...]]:
     problem = session.problem
     groups = {
         **session.client.contract.edge_cases,
         "the unscored benchmark cases": problem.unscored,
     }
-    if problem.evaluator:  # which was given a secret seed for the tests alone
+    if problem.evaluator:  # its phases may have used a secret seed only for the tests
         groups["a secret seed"] = tuple(with_secret(spec, _SECRET) for spec in problem.scored[-1:])
     return groups
 
 
 def replay_requests(specs: Sequence[Spec], with_map: bool = False) -> list[object]:
-    """What `pk diff` tries. A diagnosis tries the same, so that its replay command works."""
+    """The requests that `pk diff` makes. A diagnosis makes the same, so that its replay works."""
     probes = [p.Probe(spec, with_map) for spec in specs]
     return [*probes, p.Repeat(specs[0], REPEAT_SECONDS, with_map), p.Official(specs[0])]
 
 
 def outside_contract(findings: Iterable[Finding]) -> list[Finding]:
-    """Entries specialise on purpose, so these only warn."""
+    """Turn failures outside the contract into warnings, since submissions specialise on purpose."""
     note = "This input lies outside the contract."
     return [
         replace(finding, effect="warn", message=f"{finding.message} {note}")
@@ -88,7 +89,7 @@ def _passes(session: Session, builder: ResultBuilder, request: p.Probe | p.Repea
 
 
 def _sweep(session: Session, builder: ResultBuilder, cases: list[tuple[str, p.CaseInfo]]) -> None:
-    """One failure for each kind of input is enough."""
+    """Probe the edge cases, skipping the rest of a group once one of its cases has failed."""
     failed = set()
     for label, case in cases:
         if label in failed:
@@ -101,7 +102,7 @@ def _sweep(session: Session, builder: ResultBuilder, cases: list[tuple[str, p.Ca
             failed.add(label)
 
 
-def _look_outside(session: Session, builder: ResultBuilder, specs: list[Spec]) -> None:
+def _probe_outside_contract(session: Session, builder: ResultBuilder, specs: list[Spec]) -> None:
     for spec in specs:
         try:
             builder.add(outside_contract(session.run(p.Probe(spec)).findings))
@@ -110,7 +111,7 @@ def _look_outside(session: Session, builder: ResultBuilder, specs: list[Spec]) -
             return
 
 
-def _note_tolerance(builder: ResultBuilder) -> None:
+def _warn_if_near_tolerance(builder: ResultBuilder) -> None:
     if (builder.tolerance_used or 0) > _NEAR_TOLERANCE:
         message = (
             f"The result uses {builder.tolerance_used:.0%} of the tolerance. "

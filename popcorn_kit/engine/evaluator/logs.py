@@ -9,7 +9,7 @@ from popcorn_kit.model.stats import logged_us
 
 
 def case_line(spec: Spec) -> str:
-    """The server's database gives keys back shortest first, and then in byte order."""
+    """A case-file line, with keys in the order of the server's database: by length, then bytes."""
     keys = sorted(spec, key=lambda key: (len(key.encode()), key.encode()))
     return format_spec({key: spec[key] for key in keys})
 
@@ -21,7 +21,7 @@ class ResultLog:
 
     @classmethod
     def read(cls, text: str, specs: Sequence[Spec]) -> "ResultLog":
-        """As on the server, a later key wins, and an error keeps only its first line."""
+        """Parse a log as the server does: a later key wins, and errors keep their first line."""
         pairs = (line.partition(":") for line in text.splitlines())
         return cls({key.strip(): value.strip() for key, _, value in pairs}, specs)
 
@@ -45,7 +45,7 @@ class ResultLog:
         return None
 
     def times(self) -> list[tuple[Spec, Reported]] | None:
-        """None unless every case that it counts has a mean above zero."""
+        """Each case's reported times, or None unless every logged case has a mean above zero."""
         found = []
         for name, spec in self._cases():
             mean, *rest = (self._us(f"{name}.{key}") for key in ("mean", "err", "best", "worst"))
@@ -56,7 +56,7 @@ class ResultLog:
         return found or None
 
     def _cases(self) -> Iterator[tuple[str, Spec]]:
-        """One that counts fewer cases than it was given has run the last ones."""
+        """Yield each case's key and spec. A log with fewer cases than given has the last ones."""
         by_line = {case_line(spec): spec for spec in self.specs}
         for kind in ("test", "benchmark"):
             count = min(self._count(f"{kind}-count") or 0, len(self.specs))

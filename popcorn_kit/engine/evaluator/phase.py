@@ -1,4 +1,4 @@
-"""One phase of an evaluator, with a cause for every way in which it can fail."""
+"""Running one phase of an evaluator, and finding the cause if it fails."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Reported
 from popcorn_kit.options import DEFAULT_TIMEOUT
 
-_GOOD_ENDS = (0, 112)  # the second is a failed check
+_NORMAL_EXIT_CODES = (0, 112)  # an evaluator exits with 112 after a failed check
 _NO_REFERENCE = ("cannot import name 'ref_kernel'", "No module named 'reference'")
 _NO_GPU = re.compile(
     r"\b(?:no|not|requires?)\b[^\n]{0,40}\b(?:CUDA|GPU|NVIDIA)|CUDA[^\n]{0,20}\bnot\b",
@@ -35,7 +35,7 @@ def run_phase(
     secret: int | None = None,
     warms_up: bool = False,
 ) -> ResultLog:
-    """The log of a phase that has passed. Any other end raises StoppedError."""
+    """Run a phase and return its log. Raise StoppedError unless it passes."""
     evaluator, client = session.problem.evaluator, session.client
     assert evaluator is not None
     timeout = client.options.timeout
@@ -51,14 +51,14 @@ def run_phase(
     )
     ended = _run(session, phase)
     log = ResultLog.read(ended.text, specs)
-    if log.check == "pass" and ended.status in _GOOD_ENDS:
+    if log.check == "pass" and ended.status in _NORMAL_EXIT_CODES:
         return log
     case = log.first_unpassed()
     client.case = with_secret(case, phase.seed) if case and phase.seed else case
     if log.failures() or log.check == "fail":
-        excuse = _excuse(session, phase, ended, log)
-        raise StoppedError([excuse or _refusal(phase, log, secret is not None, client.case)])
-    raise StoppedError(_breakdown(session, phase, ended, log))
+        external = _cause_outside_submission(session, phase, ended, log)
+        raise StoppedError([external or _failed_check(phase, log, secret is not None, client.case)])
+    raise StoppedError(_explain_no_verdict(session, phase, ended, log))
 
 
 def timed_phase(
@@ -72,7 +72,7 @@ def timed_phase(
 
 
 def mean_times(session: Session, specs: Sequence[Spec]) -> list[float]:
-    """One for each case, for a problem that the kit's own timer cannot call."""
+    """The evaluator's mean for each case, in µs, where the kit cannot call the submission."""
     times = timed_phase(session, "benchmark", specs)
     if len(times) < len(specs):
         times = [timed_phase(session, "benchmark", [spec])[0] for spec in specs]
@@ -86,7 +86,7 @@ def _run(session: Session, phase: p.RunPhase) -> p.PhaseLog:
     return response.observation.phase
 
 
-def _refusal(phase: p.RunPhase, log: ResultLog, is_secret: bool, case: Spec | None) -> Finding:
+def _failed_check(phase: p.RunPhase, log: ResultLog, is_secret: bool, case: Spec | None) -> Finding:
     failures = log.failures()
     count = f"{len(failures)} of {len(log.specs)} cases" if failures else "the submission"
     seeds = ", with a secret seed" if is_secret else ""
@@ -95,22 +95,25 @@ def _refusal(phase: p.RunPhase, log: ResultLog, is_secret: bool, case: Spec | No
     return Finding("evaluator-failed", message, case=case, detail=detail[:1000])
 
 
-def _excuse(
+def _cause_outside_submission(
     session: Session, phase: p.RunPhase, ended: p.PhaseLog, log: ResultLog
 ) -> Finding | None:
-    """Some evaluators catch every error, and log what this machine lacks as a failure."""
+    """Why a logged failure is not the submission's fault, or None if it is.
+
+    Some evaluators catch every error, so they log what this machine lacks as a failed check.
+    """
     if not session.client.on_gpu and _NO_GPU.search(ended.text):
         return no_gpu(session.client)
-    is_suspect = session.problem.needs_custom_kernel and session.why_not_callable
-    return (
-        session.why_not_callable
-        if is_suspect and _control(session, phase, log)[1].check == "fail"
-        else None
-    )
+    may_be_problems_fault = session.problem.needs_custom_kernel and session.why_not_callable
+    if may_be_problems_fault and _run_control(session, phase, log)[1].check == "fail":
+        return session.why_not_callable
+    return None
 
 
-def _control(session: Session, phase: p.RunPhase, log: ResultLog) -> tuple[p.PhaseLog, ResultLog]:
-    """Only if the reference gets through in its place is the submission to blame."""
+def _run_control(
+    session: Session, phase: p.RunPhase, log: ResultLog
+) -> tuple[p.PhaseLog, ResultLog]:
+    """Rerun the phase on the reference. The submission is to blame only if that gets through."""
     session.client.options.progress(f"{session.submission.path}: trying the reference in its place")
     case = log.first_unpassed()
     cases = f"{case_line(case)}\n" if case else phase.cases
@@ -118,11 +121,12 @@ def _control(session: Session, phase: p.RunPhase, log: ResultLog) -> tuple[p.Pha
     return ended, ResultLog.read(ended.text, log.specs)
 
 
-def _breakdown(
+def _explain_no_verdict(
     session: Session, phase: p.RunPhase, ended: p.PhaseLog, log: ResultLog
 ) -> list[Finding]:
-    """The phase reached no verdict. That may be the doing of the problem or of this machine."""
-    client, submission, case = session.client, session.submission, session.client.case
+    """Findings for a phase that broke down. The problem or this machine may be the cause."""
+    client, submission = session.client, session.submission
+    case = client.case
     if ended.death:
         cause = ended.death.partition("\n")[0]
         message = f"A process of {phase.main} died in its {phase.mode} phase: {cause}."
@@ -134,24 +138,24 @@ def _breakdown(
         )
         return [Finding("timeout", message, case=case)]
     fault = _fault_of(phase, ended, log)
-    if not fault.by_submission and (lack := missing_dependency(fault, client)):
-        return [lack]
+    if not fault.by_submission and (dependency := missing_dependency(fault, client)):
+        return [dependency]
     found = faults.from_fault(replace(fault, by_submission=True), client, submission)
-    is_plain = found[0].effect != "fail" or (
+    is_cause_clear = found[0].effect != "fail" or (
         fault.by_submission and matches_leaderboard_gpu(client)
     )
-    if is_plain or not session.problem.needs_custom_kernel:
+    if is_cause_clear or not session.problem.needs_custom_kernel:
         return found
-    ended, log = _control(session, phase, log)
-    other = _fault_of(phase, ended, log)
-    is_unfit = other.message.startswith(_NO_REFERENCE)
-    return found if log.check or is_unfit else [problem_fault(other, client)]
+    ended, log = _run_control(session, phase, log)
+    control_fault = _fault_of(phase, ended, log)
+    has_no_reference = control_fault.message.startswith(_NO_REFERENCE)
+    return found if log.check or has_no_reference else [problem_fault(control_fault, client)]
 
 
 def _fault_of(phase: p.RunPhase, ended: p.PhaseLog, log: ResultLog) -> p.Fault:
     if fault := fault_in(ended.stderr, faults.STAGED):
         return fault
-    last_words = ended.stderr.strip().rpartition("\n")[2]
+    last_line = ended.stderr.strip().rpartition("\n")[2]
     verdict = "after its verdict" if log.check else "without a verdict"
-    message = f"{phase.main} ended with status {ended.status} {verdict}. {last_words}"
+    message = f"{phase.main} ended with status {ended.status} {verdict}. {last_line}"
     return p.Fault(("EvaluatorError",), message, False, (p.Frame(phase.main, 0, "", ""),))

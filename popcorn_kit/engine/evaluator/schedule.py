@@ -12,7 +12,7 @@ from popcorn_kit.model.result import Benchmark
 
 
 def run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None:
-    """The server's ranked run. Its secret run is cut down to the tests, unless builds are exact."""
+    """Run the server's ranked phases. The secret run has only the tests, unless under --exact."""
     problem, is_exact = session.problem, builder.options.build == "exact"
     cases = {"test": problem.tests}
     if is_timed and not session.interpreted:
@@ -25,7 +25,7 @@ def run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None
         builder.options.progress(
             f"{builder.submission.path}: the evaluator's {builder.phase} phase"
         )
-        # All that the server's warm-up leaves behind is still there for the later phases.
+        # The server warms up before every phase, but the first warm-up's builds serve them all.
         warms_up = number == 0 or is_exact
         if (mode, seed) == ("leaderboard", None):
             with session.client.exclusive("cpu"):
@@ -33,12 +33,16 @@ def run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None
             builder.benchmarks = [Benchmark(spec, (), True, 0, reported=t) for spec, t in times]
         else:
             run_phase(session, mode, cases[mode], seed, warms_up)
-        builder.cases_run += len(cases[mode]) * (mode != "benchmark")
+        if mode != "benchmark":
+            builder.cases_run += len(cases[mode])
     builder.phase = None
 
 
-def try_own_call(session: Session, builder: ResultBuilder) -> None:
-    """The evaluator has got through this case. So if the kit's call raises, it is called amiss."""
+def try_direct_call(session: Session, builder: ResultBuilder) -> None:
+    """Try calling the submission without the evaluator, as the strict checks must.
+
+    The evaluator has passed this case, so an exception means that the kit calls it wrongly.
+    """
     if session.why_not_callable is None:
         response = session.run(p.UncheckedCall(session.problem.tests[0]))
         raised = [each for each in response.findings if each.code == "exception"]
@@ -46,12 +50,6 @@ def try_own_call(session: Session, builder: ResultBuilder) -> None:
         if raised:
             message = f"The kit cannot call the file as the evaluator does. {raised[0].message}"
             session.why_not_callable = Finding("check-skipped", message, "not-run")
-    if session.why_not_callable:
-        message = f"The strict checks were left out. {session.why_not_callable.message}"
-        builder.add(
-            [
-                replace(
-                    session.why_not_callable, code="check-skipped", message=message, effect="warn"
-                )
-            ]
-        )
+    if reason := session.why_not_callable:
+        message = f"The strict checks were left out. {reason.message}"
+        builder.add([replace(reason, code="check-skipped", message=message, effect="warn")])

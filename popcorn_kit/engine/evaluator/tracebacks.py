@@ -15,11 +15,16 @@ _MISSING = re.compile(r"No module named '([\w.]+)'")
 
 
 def fault_in(stderr: str, submission: str) -> Fault | None:
-    """The last that passes through the file `submission`. A pool prints its worker's first."""
+    """The last exception in `stderr`, preferring those that pass through the file `submission`.
+
+    A multiprocessing pool prints its worker's traceback and then its own, which says less.
+    """
     faults = [fault for block in stderr.split(_OPENING)[1:] if (fault := _fault(block, submission))]
     own = [fault for fault in faults if fault.by_submission]
-    deep = [fault for fault in faults if "multiprocessing/pool.py" not in fault.frames[-1].file]
-    return next(reversed(own or deep or faults), None)
+    not_from_pool = [
+        fault for fault in faults if "multiprocessing/pool.py" not in fault.frames[-1].file
+    ]
+    return next(reversed(own or not_from_pool or faults), None)
 
 
 def _fault(block: str, submission: str) -> Fault | None:

@@ -29,6 +29,7 @@ def compile_error(compiler_text: str) -> Finding:
 
 
 def compile_errors(log: str, build: Build, submission: Submission) -> list[Finding]:
+    """The findings for a failed build's log, pointing at the user's own lines where possible."""
     if header := _SERVER_HEADER.search(log):
         message = (
             f"The server has {header[1]}, but this machine does not. Install it to build this."
@@ -53,13 +54,13 @@ def compile_errors(log: str, build: Build, submission: Submission) -> list[Findi
     if found and all(finding.line for finding in found):
         return found
     lines = log.partition(": ")[2].splitlines()
-    words = "\n".join([line for line in lines if not _NINJA_NOISE.match(line)][:40])
+    excerpt = "\n".join([line for line in lines if not _NINJA_NOISE.match(line)][:40])
     first, *rest = found or [Finding("compile-error", "The build failed.")]
-    return [replace(first, detail=words.strip()), *rest]
+    return [replace(first, detail=excerpt.strip()), *rest]
 
 
 def swallowed_errors(builds: Sequence[Build], submission: Submission) -> list[Finding]:
-    """Failed builds whose exception the submission caught, as the server would let it."""
+    """Warnings for failed builds whose exception the submission caught, which the server allows."""
     return [
         replace(finding, effect="warn", message=f"{finding.message} (the file caught this error)")
         for build in builds
@@ -81,7 +82,7 @@ def at_source(
 
 
 def wrong_gpu(builds: Sequence[Build], here: Environment, submission: Submission) -> Finding | None:
-    """Code that cannot run on this GPU, or on the one that the header names."""
+    """A finding if a build cannot run on this GPU, or on the one that the header names."""
     has_header = bool(submission.meant_cards)
     for build in builds:
         built = ", ".join(name for name in build.targets if name.startswith("sm"))
@@ -92,8 +93,8 @@ def wrong_gpu(builds: Sequence[Build], here: Environment, submission: Submission
         remedy = "Drop the architecture flag, and torch builds for whichever GPU it finds."
         if here.sm and not runs_on(build.targets, here.sm):
             message = f"Built for {built}, which cannot run on this {here.name} (sm_{here.sm})."
-            is_meant = has_header and suits_header
-            effect: Effect = "not-run" if is_meant else "fail"
+            is_intended = has_header and suits_header
+            effect: Effect = "not-run" if is_intended else "fail"
         elif has_header and not suits_header:
             message = f"Built for {built}, which cannot run on the header's {submission.gpu}."
             # On a GPU the flag may have been chosen to suit it.

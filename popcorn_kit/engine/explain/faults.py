@@ -8,7 +8,7 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
 from popcorn_kit.engine.explain.builds import compile_errors
-from popcorn_kit.engine.explain.requirements import WANTS_GPU, words_of
+from popcorn_kit.engine.explain.requirements import WANTS_GPU, message_without_paths
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Cause, Finding
 from popcorn_kit.model.host import WorkerLostError
@@ -29,6 +29,7 @@ _GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
 
 
 def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> list[Finding]:
+    """The findings for an exception in the worker, pointing at the user's own line."""
     if fault.message.startswith("Error building extension") and client.builds:
         return compile_errors(fault.message, client.builds[-1], submission)
     own = [frame for frame in fault.frames if frame.file.endswith(STAGED)]
@@ -41,7 +42,7 @@ def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> li
 
 
 def _cause(fault: Fault, is_import: bool) -> Cause | None:
-    if fault.attributes.get("returncode") == str(-signal.SIGKILL):  # a compiler that it started
+    if fault.attributes.get("returncode") == str(-signal.SIGKILL):  # a compiler was killed
         return "killed"
     is_static = "CompileTimeAssertionFailure" in fault.types or is_failed_assertion(_reason(fault))
     return "assertion" if is_static or (is_import and "AssertionError" in fault.types) else None
@@ -69,13 +70,13 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     if is_out_of_memory(fault):
         if fault.by_submission:
             return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
-        return no_room(client)
+        return skipped_for_memory(client)
     if "no kernel image" in fault.message:
         gpu = f"{client.environment.name} (sm_{client.environment.sm})"
         return Finding("wrong-gpu", f"The code was not built for this {gpu}. Drop the -arch flag.")
     if _CUDA_ERROR.search(fault.message):
         return Finding("cuda-error", f"{summary} `pk check --sanitize` can find the line.")
-    if kind == "FileNotFoundError" and _is_beside(fault, submission):
+    if kind == "FileNotFoundError" and _exists_beside_submission(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
     if not fault.by_submission and client.problem.evaluator:
@@ -91,12 +92,13 @@ def is_out_of_memory(fault: Fault) -> bool:
     return "MemoryError" in fault.types or bool(_OUT_OF_MEMORY.search(fault.message))
 
 
-def no_room(client: WorkerClient) -> Finding:
+def skipped_for_memory(client: WorkerClient) -> Finding:
     message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
     return Finding("case-skipped", message, "warn", case=client.case)
 
 
 def needs_gpu(client: WorkerClient, submission: Submission) -> Finding:
+    """The finding for a submission that cannot run without a GPU."""
     if compiled := [build for build in client.builds if build.cuda_source and not build.error]:
         targets = [name for build in compiled for name in build.targets if name.startswith("sm")]
         what = ", ".join(dict.fromkeys(targets)) or submission.gpu
@@ -106,7 +108,10 @@ def needs_gpu(client: WorkerClient, submission: Submission) -> Finding:
     return Finding("needs-gpu", f"{message} Its results are unchecked.", "not-run")
 
 
-def from_loss(loss: WorkerLostError, client: WorkerClient, submission: Submission) -> Finding:
+def from_lost_worker(
+    loss: WorkerLostError, client: WorkerClient, submission: Submission
+) -> Finding:
+    """The finding for a worker that crashed, exited, timed out or printed endlessly."""
     if loss.reason == "ended" and not client.on_gpu and _runs_cuda(client, submission):
         return needs_gpu(client, submission)  # many error checks in C++ exit or abort
     doing = "A call" if client.case else "Importing the file, with its builds,"
@@ -131,7 +136,7 @@ def from_loss(loss: WorkerLostError, client: WorkerClient, submission: Submissio
 
 
 def line_in(stack: str, submission: Submission) -> int | None:
-    """The submission's innermost, in a stack as faulthandler prints it."""
+    """The submission's innermost line in a stack that faulthandler printed."""
     at = _STACK_LINE.search(stack)
     return submission.python_line(int(at[1])) if at else None
 
@@ -141,11 +146,12 @@ def _runs_cuda(client: WorkerClient, submission: Submission) -> bool:
 
 
 def _wants_gpu(fault: Fault, client: WorkerClient, submission: Submission) -> bool:
-    words = words_of(fault)
+    """Whether the exception is probably due to the missing GPU, and not to a bug."""
+    message = message_without_paths(fault)
     if _runs_cuda(client, submission):
-        # CUDA calls fail in all sorts of ways now. A name that does not exist is none of them.
+        # Without a GPU, CUDA code can raise almost anything. Only an unknown name is a clear bug.
         is_misnamed = {"NameError", "ImportError", "AttributeError"} & set(fault.types)
-        return not is_misnamed or bool(_GPU_NAME.search(words))
+        return not is_misnamed or bool(_GPU_NAME.search(message))
     if "InterpreterError" in fault.types:
         beyond = _BEYOND_INTERPRETER.search(submission.bundle.text)
         return bool(beyond) or "NotImplementedError" in fault.message
@@ -157,12 +163,12 @@ def _wants_gpu(fault: Fault, client: WorkerClient, submission: Submission) -> bo
     ):
         return False  # other cases got past this very check
     asserted = last.text if "AssertionError" in fault.types else ""
-    could_be = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
+    has_likely_type = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
     where = "torch/cuda/" if "torch/cuda/" in last.file else ""
-    return bool(could_be and WANTS_GPU.search(f"{words} {asserted} {where}"))
+    return bool(has_likely_type and WANTS_GPU.search(f"{message} {asserted} {where}"))
 
 
-def _is_beside(fault: Fault, submission: Submission) -> bool:
+def _exists_beside_submission(fault: Fault, submission: Submission) -> bool:
     return (submission.path.parent / Path(fault.attributes.get("filename", "")).name).is_file()
 
 
@@ -178,7 +184,7 @@ def _summary(fault: Fault) -> str:
 
 
 def _traceback(fault: Fault, submission: Submission) -> str:
-    """From the submission's first frame on, with the user's own file name and lines."""
+    """The traceback from the submission's first frame on, with the user's file name and lines."""
     frames = list(fault.frames)
     while frames and not frames[0].file.endswith(STAGED):
         frames.pop(0)

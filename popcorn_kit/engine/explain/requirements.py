@@ -1,4 +1,4 @@
-"""Telling when a problem needs another machine than this one, and saying which."""
+"""Detecting that a problem needs hardware or packages that this machine lacks."""
 
 import re
 
@@ -19,22 +19,22 @@ def matches_leaderboard_gpu(client: WorkerClient) -> bool:
     return client.environment.sm in [SM[card] for card in cards_of(client.problem.gpus)]
 
 
-def unmet_need(client: WorkerClient, submission: Submission) -> Finding | None:
-    """What shows before anything is built."""
+def missing_hardware(client: WorkerClient, submission: Submission) -> Finding | None:
+    """A finding if too few GPUs, or the lack of an AMD one, rule out a run before any build."""
     problem = client.problem
     world_size = problem.evaluator.world_size if problem.evaluator else 0
-    meant_for = submission.named_gpus or problem.gpus
+    for_gpus = submission.named_gpus or problem.gpus
     if world_size > client.gpu_count:
         need = f"The problem needs {world_size} GPUs, and {client.gpu_count} can be used here."
-    elif submission.has_cuda and not cards_of(meant_for) and _HIP.search(submission.bundle.text):
+    elif submission.has_cuda and not cards_of(for_gpus) and _HIP.search(submission.bundle.text):
         need = "The file is written in HIP, which needs an AMD GPU."
     else:
         return None
-    return Finding("needs-hardware", f"{need} {_where(client)}", "not-run")
+    return Finding("needs-hardware", f"{need} {_where_board_runs(client)}", "not-run")
 
 
 def why_not_callable(client: WorkerClient) -> Finding | None:
-    """What keeps the kit from using the reference of a problem that has its own evaluator."""
+    """Why the kit cannot use the reference of a problem with its own evaluator, or None."""
     evaluator = client.problem.evaluator
     if evaluator and (evaluator.world_size or not evaluator.calls_custom_kernel):
         how = (
@@ -48,40 +48,39 @@ def why_not_callable(client: WorkerClient) -> Finding | None:
 
 
 def no_gpu(client: WorkerClient) -> Finding:
-    message = f"The problem's own code needs a GPU, and none is in use. {_where(client)}"
+    message = f"The problem's own code needs a GPU, and none is in use. {_where_board_runs(client)}"
     return Finding("needs-gpu", message, "not-run")
 
 
-def words_of(fault: Fault) -> str:
-    """Its message without paths: a folder's name is no evidence."""
+def message_without_paths(fault: Fault) -> str:
+    """The fault's message without file paths, in which a folder named `cuda` would mislead."""
     return re.sub(r"/.*/", " ", fault.message)
 
 
 def missing_dependency(fault: Fault, client: WorkerClient) -> Finding | None:
-    """The package or the GPU for want of which the problem's own code has failed."""
+    """A finding if the problem's own code failed because a package or a GPU is missing."""
     if "ModuleNotFoundError" in fault.types:
         package = fault.attributes.get("name", "").partition(".")[0]
         message = f"The problem needs the package `{package}`, which this Python lacks."
-        return Finding("missing-dependency", f"{message} {_where(client)}", "not-run")
-    last_file = "torch/cuda/" * ("torch/cuda/" in fault.frames[-1].file)
-    words = words_of(fault)
-    return (
-        no_gpu(client) if not client.on_gpu and WANTS_GPU.search(f"{words} {last_file}") else None
-    )
+        return Finding("missing-dependency", f"{message} {_where_board_runs(client)}", "not-run")
+    last_file = "torch/cuda/" if "torch/cuda/" in fault.frames[-1].file else ""
+    if not client.on_gpu and WANTS_GPU.search(f"{message_without_paths(fault)} {last_file}"):
+        return no_gpu(client)
+    return None
 
 
 def problem_fault(fault: Fault, client: WorkerClient) -> Finding:
-    """For a failure of the problem's own code, in which no submission had a part."""
-    if lack := missing_dependency(fault, client):
-        return lack
+    """The finding for a failure of the problem's own code, in which no submission had a part."""
+    if dependency := missing_dependency(fault, client):
+        return dependency
     reason = f"{fault.types[0]}: {fault.message.strip()[:300]}".partition("\n")[0].rstrip(":. ")
     where = f"on this {client.environment.name} ({client.place_of(fault)})"
     message = f"The problem's own code fails {where}: {reason}."
     if client.problem.board and not matches_leaderboard_gpu(client):
-        return Finding("needs-hardware", f"{message} {_where(client)}", "not-run")
+        return Finding("needs-hardware", f"{message} {_where_board_runs(client)}", "not-run")
     return Finding("problem-error", message, "not-run")
 
 
-def _where(client: WorkerClient) -> str:
+def _where_board_runs(client: WorkerClient) -> str:
     problem = client.problem
     return f"Its board runs on {', '.join(problem.gpus)}." if problem.board else "It has no board."

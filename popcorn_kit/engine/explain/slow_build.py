@@ -1,14 +1,15 @@
-"""A cold build against the server's time limits."""
+"""Warning when a cold build comes close to the server's time limits."""
 
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.findings import Finding
 
-# The server's processors may well be slower than these.
-_NEAR = 0.6
+# Warn at this share of a limit, since the server's CPUs may be slower than this machine's.
+_WARNING_SHARE = 0.6
 
 
 def import_seconds(client: WorkerClient) -> float | None:
+    """The time from starting Python to the end of the import. Measured only under --exact."""
     is_measured = client.options.build == "exact" and p.Load in client.seconds
     return client.seconds[p.Open] + client.seconds[p.Load] if is_measured else None
 
@@ -22,7 +23,7 @@ def slow_build(client: WorkerClient) -> list[Finding]:
         ("Importing the file", importing, min(p.WARM_UP_SECONDS, client.problem.test_timeout)),
         ("Importing the file and running the tests", testing, client.problem.test_timeout),
     ):
-        if seconds > _NEAR * limit:
+        if seconds > _WARNING_SHARE * limit:
             message = (
                 f"{what} took {seconds:.0f} s from cold, and the server stops that at {limit:g} s. "
                 "Leave torch's headers out as `pk new --lang cuda` does, and autotune less."

@@ -1,6 +1,6 @@
-"""Rounds: in each, a fresh process for every file, and the files take turns on the device.
+"""Timing files in rounds: each round gives every file a fresh process, and they take turns.
 
-Two files cannot share a process, since their extensions, operators and settings may collide.
+Two files cannot share a process, since their extensions, operators and torch flags may collide.
 """
 
 import time
@@ -21,13 +21,17 @@ from popcorn_kit.source.submission import Submission
 from popcorn_kit.targets.resolve import host_of
 from popcorn_kit.targets.spare_workers import SpareWorkers
 
-# For each file and case: samples in one turn, turns at the least and most, and time for more.
-TURN_SAMPLES, MIN_TURNS, MAX_TURNS, CASE_SECONDS = 5, 2, 16, 1
-_CROWDED = 0.75  # of what a single worker may use
+TURN_SAMPLES = 5  # that one file takes in a turn
+MIN_TURNS, MAX_TURNS = 2, 16  # for each file and case
+CASE_SECONDS = 1  # after this long, a case gets no turns beyond the minimum
+# Workers free their memory after each turn if together they need this share of one worker's limit.
+_CROWDED = 0.75
 
 
 @dataclass
 class SideFailedError(Exception):
+    """One of the compared files failed. `side` is its index."""
+
     side: int
     findings: Sequence[Finding]
 
@@ -48,7 +52,7 @@ def sample_rounds(
     conditions: Conditions,
     specs: Sequence[Spec] = (),
 ) -> list[Round]:
-    """Without `specs`, on the scored cases."""
+    """Time the files in `count` rounds, on `specs` or else on the scored cases."""
     rounds = []
     with SpareWorkers(options.device, host_of(options)) as spares:
         for number in range(count):
@@ -66,13 +70,13 @@ def _round(
     conditions: Conditions,
     specs: Sequence[Spec],
 ) -> Round:
-    # Whoever starts first gets other memory, so that rotates.
+    # The starting order decides which memory a process gets, so it rotates between rounds.
     order = [(number + step) % len(sides) for step in range(len(sides))]
     with ExitStack() as stack:
         sessions = {}
         for side in order:
             sessions[side] = stack.enter_context(open_session(sides[side], options))
-            with _blaming(side):
+            with _attribute_failure_to(side):
                 sessions[side].load()
         client = sessions[0].client
         with client.exclusive(client.environment.device):
@@ -83,10 +87,10 @@ def _round(
 
 
 def _by_evaluator(sessions: dict[int, Session], specs: list[Spec]) -> Round:
-    """Each file's only sample of a case is the evaluator's mean."""
+    """A round timed by the evaluator, whose mean is each file's only sample of a case."""
     means = {}
     for side, session in sessions.items():
-        with _blaming(side):
+        with _attribute_failure_to(side):
             means[side] = mean_times(session, specs)
     return [
         Sampled(spec, tuple([means[side][index]] for side in sorted(means)))
@@ -102,7 +106,7 @@ def _sample_case(
     def turn(side: int, index: int) -> tuple[float, ...]:
         # All files get the same inputs, and no input comes twice.
         steps = (number * (MAX_TURNS + 1) + index) * TURN_SAMPLES
-        with _blaming(side):
+        with _attribute_failure_to(side):
             request = p.Sample(with_seed_step(case.spec, SEED_STEP * steps), TURN_SAMPLES)
             response = sessions[side].run(request)
             if is_crowded:
@@ -127,7 +131,7 @@ def _sample_case(
 
 
 @contextmanager
-def _blaming(side: int) -> Iterator[None]:
+def _attribute_failure_to(side: int) -> Iterator[None]:
     try:
         yield
     except StoppedError as stop:
