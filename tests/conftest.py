@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from leaderboard import USER_ID, Leaderboard
-from support import HAS, ROOT
 
 from popcorn_kit.leaderboard import transport
+from popcorn_kit.targets import resolve
+from tests.support.fake_host import FakeHost
+from tests.support.kit import HAS, ROOT
+from tests.support.leaderboard import USER_ID, Leaderboard
 
 settings.register_profile(
     "seeded",
@@ -26,16 +28,43 @@ def pytest_runtest_setup(item):
             pytest.skip(f"needs {need}")
 
 
+@pytest.fixture(scope="session")
+def shared_objects(tmp_path_factory):
+    """One build cache for the whole run, so that a source which many tests use is compiled once."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "objects"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch):
-    """Each test has its own working folder, state and builds."""
-    folder = tmp_path / "my work"
+def workspace(tmp_path, monkeypatch, shared_objects):
+    """Each test has its own working folder, state and run folders."""
+    folder, cache = tmp_path / "my work", tmp_path / "cache"
     folder.mkdir()
+    cache.mkdir()
+    (cache / "objects").symlink_to(shared_objects)
     monkeypatch.chdir(folder)
     monkeypatch.delenv("POPCORN_KIT_HOME", raising=False)
-    monkeypatch.setenv("POPCORN_KIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the tests already run side by side
     return folder
+
+
+@pytest.fixture
+def empty_cache(workspace, tmp_path):
+    """For a test that must see the compiler run."""
+    (tmp_path / "cache/objects").unlink()
+
+
+@pytest.fixture
+def host(monkeypatch):
+    """A fake host in this machine's place. The kit must close every worker that it starts."""
+    fake = FakeHost()
+    monkeypatch.setattr(resolve, "LOCAL", fake)
+    yield fake
+    assert all(worker.is_closed for worker in fake.workers)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,70 @@
+"""Every wrong kernel is caught for the right reason, and no honest one raises an alarm."""
+
+import re
+
+import pytest
+
+from popcorn_kit.model.findings import CODES
+from tests.support.kit import HAS, ROOT, codes, finding, pk_json
+from tests.support.problems import small_problem
+
+KERNELS = ROOT / "tests/data/kernels"
+
+
+def tags_of(path):
+    return dict(re.findall(r"(?m)^# (\w+): (.*)$", path.read_text()))
+
+
+def kernels(folder):
+    def marks(need):
+        if need == "triton":
+            return [pytest.mark.skipif(not HAS[need], reason="needs triton")]
+        return [getattr(pytest.mark, need)] if need else []
+
+    paths = sorted((KERNELS / folder).glob("*.py"))
+    return [pytest.param(p, id=p.stem, marks=marks(tags_of(p).get("needs"))) for p in paths]
+
+
+def check(path):
+    flags = tags_of(path).get("flags", "").split()
+    if not HAS["gpu"]:  # no finding here depends on the timed calls, and few on the large cases
+        flags.append("--no-bench")
+        if "leaderboard histogram_v2" in path.read_text() and "cases" not in tags_of(path):
+            flags += ["--problem", small_problem()]
+    return pk_json("check", path, *flags)
+
+
+@pytest.mark.parametrize("path", kernels("wrong"))
+def test_wrong_kernel_is_caught(path):
+    tags = tags_of(path)
+    status, result = check(path)
+    found = finding(result, tags["expect"])
+    verdict = tags.get("verdict", "fail")
+    assert (status, result["verdict"]) == (int(verdict == "fail"), verdict)
+    assert result["official"] == tags.get("official", result["official"])
+    assert tags.get("case", "") in found.get("case", "")
+    assert path.name in found["replay"]
+    if verdict == "fail":
+        assert result["score_us"] is None
+    lines = enumerate(path.read_text().split("\n"), 1)
+    for number in [n for n, line in lines if line.endswith(("# here", "// here"))]:
+        assert (found["file"], found["line"]) == (str(path), number)
+
+
+@pytest.mark.parametrize("path", kernels("honest"))
+def test_honest_kernel_passes(path):
+    status, result = check(path)
+    allowed = {"case-skipped", tags_of(path).get("warns")}
+    assert set(codes(result)) <= allowed, result["findings"]
+    assert (status, result["verdict"], result["official"]) == (0, "pass", "pass")
+
+
+def test_every_code_is_documented():
+    documented = re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (ROOT / "docs/findings.md").read_text())
+    assert sorted(documented) == sorted(CODES)
+
+
+def test_every_code_has_a_wrong_kernel_or_a_test():
+    covered = {tags_of(path)["expect"] for path in (KERNELS / "wrong").glob("*.py")}
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert {code for code in CODES - covered if f'"{code}"' not in tests} == set()

@@ -1,0 +1,201 @@
+"""With --device cpu these hold on any machine."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.base.cuda.toolchain import find_tool
+from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, write
+from tests.support.problems import small_problem
+
+CPU = ("--device", "cpu")
+
+
+def test_big_cases_are_skipped_aloud_and_times_are_labelled():
+    pk("new", "maxpool3d", "-o", "k.py")
+    done = pk("check", "k.py", *CPU)
+    assert done.returncode == 0
+    for words in ("has no leaderboard", "too big for the CPU", "CPU time", "not the scored case"):
+        assert words in done.stdout
+
+
+TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("problem", ["histogram_v2", "grayscale", "maxpool3d", "conv1d"])
+def test_tuned_kernels_build_for_every_gpu_without_spills(problem):
+    tuned = ROOT / "submissions" / problem / "tuned.py"
+    targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in TARGETS.values()]
+    build = [find_tool("nvcc"), "-O3", "-fatbin", "-Xptxas=-v", *targets, tuned.with_suffix(".cu")]
+    said = subprocess.run(build, capture_output=True, text=True, check=True).stderr
+    assert set(map(int, re.findall(r"for 'sm_(\d+)'", said))) == set(TARGETS.values())
+    assert set(re.findall(r"(\d+) bytes spill", said)) == {"0"}
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("problem", "gpu"),
+    [("histogram_v2", "L4"), ("grayscale", "H100"), ("maxpool3d", "A100"), ("conv1d", "B200")],
+)
+def test_a_tuned_kernel_breaks_no_rule_and_is_built_for_its_headers_gpu(problem, gpu):
+    tuned = Path(shutil.copytree(ROOT / "submissions" / problem, problem), "tuned.py")
+    write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
+    status, result = pk_json("check", tuned, *CPU)
+    assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
+    assert {kernel["target"] for kernel in result["resources"]} == {f"sm_{TARGETS[gpu]}"}
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("name", ["conv1d/study", "grayscale/transform"])
+def test_a_tunable_example_packs_for_another_gpu_untested(name):
+    example = ROOT / f"submissions/{name}.py"
+    status, result = pk_json("pack", example, "--gpu", "A100", "-o", "k.py", *CPU)
+    assert (status, codes(result), result["resources"][0]["target"]) == (3, ["needs-gpu"], "sm_80")
+    assert "%CHOICE%" in Path("k.py").read_text()
+
+
+@pytest.mark.nvcc
+def test_compiler_errors_point_into_the_cu_file_and_its_headers():
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    write(
+        "k.cu",
+        '#include "sub/tools.cuh"\n' + Path("k.cu").read_text().replace("x[3 * i]", "y[3 * i]"),
+    )
+    write("sub/tools.cuh", "#pragma once\n\n__device__ int one() { return uno; }\n")
+    _, result = pk_json("check", "k.py", *CPU)
+    assert [(f["file"], f["line"]) for f in result["findings"]] == [
+        ("sub/tools.cuh", 3),
+        ("k.cu", 10),
+    ]
+
+
+@pytest.mark.nvcc
+def test_a_fallback_does_not_make_cuda_pass():
+    source = """
+        import torch
+        from torch.utils.cpp_extension import load_inline
+
+        SOURCE = "__global__ void k(int* x) { __shared__ volatile int s[32]; *x = s[*x]; }"
+        if torch.cuda.is_available():
+            try:
+                load_inline("k", "", SOURCE, no_implicit_headers=True).warm_up()
+            except Exception:
+                pass
+    """
+    path = write("k.py", source, HEADER)
+    path.write_text(path.read_text() + HISTOGRAM)
+    status, result = pk_json("check", path, *CPU)
+    assert (status, result["official"], result["score_us"]) == (3, "not-run", None)
+    assert [(k["name"], k["shared_bytes"]) for k in result["resources"]] == [("k(int*)", 128)]
+
+
+@pytest.mark.nvcc
+def test_a_build_at_the_first_call_is_compiled_too():
+    status, result = pk_json(
+        "check", ROOT / "tests/data/kernels/honest/builds_at_first_call.py", *CPU
+    )
+    assert (status, len(result["resources"])) == (3, 1)
+
+
+def test_without_nvcc_cuda_is_not_run(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    status, result = pk_json("check", ROOT / "submissions/grayscale/tuned.py", *CPU)
+    assert (status, codes(result)) == (3, ["missing-dependency"])
+    health = json.loads(pk("doctor", "--json", *CPU).stdout)
+    assert health["runs"]["cuda"] == "static rules only"
+    assert "CUDA_HOME" in next(item["remedy"] for item in health["items"] if item["name"] == "nvcc")
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("data[0].cuda()", "needs-gpu"),
+        ("assert data[0].is_cuda", "needs-gpu"),
+        ("import nvmath", "missing-dependency"),
+    ],
+)
+def test_what_this_machine_lacks_is_not_the_submissions_failure(line, code):
+    status, result = pk_json(
+        "check", write("k.py", f"def custom_kernel(data):\n    {line}\n", HEADER), *CPU
+    )
+    assert (status, codes(result)) == (3, [code])
+
+
+def test_sanitize_cannot_pass_without_a_gpu():
+    path = write("k.py", HISTOGRAM, HEADER)
+    status, result = pk_json(
+        "check", path, "--sanitize", "--no-bench", "--problem", small_problem(), *CPU
+    )
+    assert (status, result["official"]) == (3, "pass")
+    assert "needs a GPU" in finding(result, "check-skipped")["message"]
+
+
+@pytest.mark.nvcc
+def test_errors_in_a_cuda_file_are_not_hidden_behind_not_run():
+    source = """
+        from torch.utils.cpp_extension import load_inline
+
+        def custom_kernel(data):
+            try:
+                load_inline("k", "", "__global__ void k() { oops(); }", no_implicit_headers=True)
+            except Exception:
+                return fallback(data)
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER), *CPU)
+    assert status == 1
+    assert [(f["code"], f["line"]) for f in result["findings"]] == [
+        ("exception", 9),
+        ("compile-error", 7),
+    ]
+
+
+@pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+def test_what_the_interpreter_cannot_do_is_not_run():
+    source = """
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def k(x):
+            tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [tl.load(x)], tl.int64, True, 1)
+
+        def custom_kernel(data):
+            k[(1,)](data[1])
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER), *CPU)
+    assert (status, codes(result)) == (3, ["case-skipped", "needs-gpu"])
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        ("k.py", "def custom_kernel", "def custom_kernal", "no custom_kernel"),
+        ("k.py", "c_char_p", "c_charp", "c_charp"),
+        ("k.cu", 'extern "C" ', "", 'extern "C"'),
+        (
+            "k.cu",
+            "  const cudaError_t",
+            "  void gone(); gone();\n  const cudaError_t",
+            "undefined symbol gone",
+        ),
+    ],
+)
+def test_cuda_that_would_fail_at_import_fails_without_a_gpu(file, old, new, words):
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    write(file, Path(file).read_text().replace(old, new))
+    status, result = pk_json("check", "k.py", *CPU)
+    (error,) = result["findings"]
+    assert (status, words in error["message"]) == (1, True), error
+
+
+@pytest.mark.nvcc
+def test_a_typo_is_located_before_the_ordinary_build_confirms_it():
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    write("k.cu", Path("k.cu").read_text().replace("x[3 * i]", "y[3 * i]"))
+    assert 'confirm this: k.cu:9: identifier "y"' in pk("check", "k.py", *CPU).stderr

@@ -1,0 +1,163 @@
+"""The problem folders say what their code does."""
+
+import hashlib
+import importlib
+import json
+import random
+import sys
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.source.problem import built_in_problems, find_problem
+from popcorn_kit.worker.reference.declared import Reference
+from tests.support.kit import HAS, HISTOGRAM, ROOT, pk, write
+from tests.support.problems import small_problem
+
+NAMES = [problem.name for problem in built_in_problems()]
+
+
+@pytest.fixture
+def reference_of(monkeypatch):
+    def load(name):
+        for folder in (ROOT / "problems", ROOT / "problems" / name):
+            monkeypatch.syspath_prepend(folder)
+        return Reference()
+
+    yield load
+    for module in ("task", "inputs", "reference", "utils"):
+        sys.modules.pop(module, None)
+
+
+def test_the_boards_and_their_scored_cases():
+    assert find_problem("grayscale_v2") == find_problem("grayscale")
+    assert find_problem("grayscale").scored == ({"size": 16384, "seed": 54352},)
+    assert find_problem("histogram_v2").scored == (
+        {"size": 10485760, "contention": 10, "seed": 8841},
+    )
+    pool = find_problem("maxpool3d")
+    assert (pool.board, [case["width"] for case in pool.benchmarks]) == (None, [128, 64])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_cases_are_legal_and_traffic_matches_the_tensors(name, reference_of):
+    problem, reference = find_problem(name), reference_of(name)
+    edges = [spec for specs in reference.contract().edge_cases.values() for spec in specs]
+    cases = list(map(reference.inspect, (*problem.tests, *problem.benchmarks, *edges)))
+    outside = [case.spec["fill"] for case in cases if not case.legal]
+    assert outside == (["signed", "nonfinite"] if name == "grayscale" else [])
+    for case in cases:
+        if case.bytes_moved < 1 << 20:
+            data = reference.generate(case.spec)
+            assert case.read_bytes <= sum(getattr(each, "nbytes", 0) for each in data[:-1])
+            assert case.written_bytes == sum(each.nbytes for each in reference.expected(data))
+
+
+def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(reference_of):
+    reference, draw, legal = reference_of("maxpool3d"), random.Random(0), 0
+    for _ in range(1500):
+        spec = {key: draw.randint(1, 9) for key in ("depth", "height", "width")}
+        spec |= {key: draw.randint(1, 4) for key in ("kernel", "stride", "dilation")}
+        spec |= {"padding": draw.randint(0, 2), "ceil": draw.randint(0, 1)}
+        spec |= {"batch": 1, "channels": 1, "indices": 0, "seed": 1}
+        if reference.inspect(spec).legal:
+            data = reference.generate(spec)
+            (values,) = reference.expected(data)
+            assert values.shape == data[-1].shape
+            assert values.isfinite().all()
+            legal += 1
+    assert legal > 300
+
+
+@pytest.mark.parametrize(
+    ("signal", "taps", "expected"),
+    [([1, 2, 3, 4], [1, 2, 1], [4, 8, 12, 11]), ([1, 2, 3], [1, 10, 100], [210, 321, 32])],
+)
+def test_conv1d_pads_with_zeros_and_does_not_flip(signal, taps, expected, reference_of):
+    data = tuple(torch.tensor(each, dtype=torch.float32) for each in (signal, taps, signal))
+    assert reference_of("conv1d").expected(data)[0].tolist() == expected
+
+
+def test_conv1ds_reference_is_near_fp64_on_every_case(reference_of):
+    problem, reference = find_problem("conv1d"), reference_of("conv1d")
+    edges = [spec for specs in reference.contract().edge_cases.values() for spec in specs]
+    for spec in (*problem.tests, *problem.benchmarks, *edges):
+        if HAS["gpu"] or reference.inspect(spec).flops < 6e8:
+            data = reference.generate(spec)
+            signal, taps = (each.double().cpu().numpy() for each in data[:2])
+            exact = torch.from_numpy(numpy.correlate(numpy.pad(signal, len(taps) // 2), taps))
+            rtol, atol = reference.tolerance
+            error = (reference.expected(data)[0].cpu() - exact).abs()
+            assert (error <= (atol + rtol * exact.abs()) / 5).all(), spec
+
+
+def test_conv1d_ranks_tensaras_four_cases_with_its_seeds():
+    problem = find_problem("conv1d")
+    assert (problem.ranking_by, [case["n"] >> 15 for case in problem.scored]) == (
+        "geom",
+        [2, 1, 4, 16],
+    )
+    for case in problem.judged:
+        digest = hashlib.md5("conv-1d_N={n}_K={k}".format(**case).encode()).digest()
+        assert case["seed"] == int.from_bytes(digest[:4], "little") % 2**31
+
+
+def test_histogram_inputs_follow_the_seed_and_the_contention(reference_of):
+    reference, spec = reference_of("histogram_v2"), {"size": 30080, "contention": 90, "seed": 4254}
+    x, again, other = (reference.generate(spec | {"seed": seed})[0] for seed in (1, 1, 2))
+    assert torch.equal(x, again)
+    assert not torch.equal(x, other)
+    assert x.bincount().max().item() / len(x) == pytest.approx(0.9, abs=0.01)
+
+
+def test_utils_is_as_lenient_as_the_servers(reference_of):
+    reference_of("grayscale")
+    utils, ones = importlib.import_module("utils"), torch.ones(8)
+    assert utils.verbose_allclose(ones.double(), ones) == []
+    assert utils.verbose_allclose(ones[None], ones) == ["SIZE MISMATCH"]
+    assert utils.verbose_allequal(ones[None].int(), ones) == []
+    assert len(utils.verbose_allclose(ones * torch.nan, ones, max_print=2)) == 4
+    assert utils.make_match_reference(lambda data: data, atol=0.5)(ones, ones + 0.4) == (True, "")
+
+
+def test_the_listing_and_a_description():
+    assert "no leaderboard" in pk("problems").stdout
+    (found,) = json.loads(pk("problems", "maxpool3d", "--json").stdout)["problems"]
+    assert found["inputs"][:5] == ["float32[1, 2, 8, 8, 8]", "3", "2", "1", "3"]
+    text = pk("problems", "histogram_v2").stdout
+    assert "(uint8[5120], int64[256])" in text
+    assert "benchmark 6 (scored)" in text
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"ranking_by": "best"}, "last, mean, geom"),
+        ({"tests": []}, "at least one test"),
+        ({"tests": 3}, "needs a description"),
+        ({"files": [{"name": "../task.py", "source": "task.py"}]}, "plain file name"),
+        ({"files": [{"name": "task.py", "source": "task.py"}]}, "does not list inputs.py"),
+    ],
+)
+def test_a_bad_task_file_is_explained(changes, words):
+    folder = small_problem(**changes)
+    with pytest.raises(KitError, match=words):
+        find_problem(str(folder))
+
+
+def test_a_task_file_may_have_a_bom_and_crlf():
+    folder = small_problem()
+    clean, task = find_problem(str(folder)), Path(folder, "task.yml")
+    task.write_bytes(b"\xef\xbb\xbf" + task.read_bytes().replace(b"\n", b"\r\n"))
+    assert find_problem(str(folder)) == clean
+
+
+def test_a_broken_problem_is_not_blamed_on_the_submission():
+    folder = small_problem()
+    write(folder / "inputs.py", "1 / 0")
+    done = pk("check", write("k.py", HISTOGRAM), "--problem", folder)
+    assert done.returncode == 2
+    assert "ZeroDivisionError" in done.stderr

@@ -1,0 +1,164 @@
+"""A host with a pretend GPU, whose workers run in the test's own process and need no torch.
+
+A submission for it is plain Python. Its `custom_kernel` gets the case's spec, and returns either
+the microseconds that the call takes or one of "wrong", "crash", "killed" and "hang". Every problem
+looks like histogram_v2: a case reads `size` bytes, and is legal if that is a multiple of 16.
+"""
+
+import signal
+import traceback
+from collections import deque
+from contextlib import nullcontext
+
+from popcorn_kit.base.cuda.machine import GpuState, Machine
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import with_seed_step
+from popcorn_kit.model.host import WorkerLostError
+from popcorn_kit.model.result import Environment, Launch, Span
+from popcorn_kit.model.stats import SEED_STEP
+
+GPU = "NVIDIA H100 80GB HBM3"
+BASELINES_US = {"eager": 200.0, "compile": 100.0, "empty": 1.0, "read": 2.0, "copy": 3.0}
+_FILE = "/fake/stage/submission.py"
+_TIMED_SAMPLES = 3
+_LOSSES = {
+    "crash": ("ended", -signal.SIGSEGV),
+    "killed": ("ended", -signal.SIGKILL),
+    "hang": ("timeout",),
+}
+
+
+def returning(expression=10):
+    """The text of a submission for the fake host. The expression may use `case`."""
+    return f"def custom_kernel(case):\n    return {expression}\n"
+
+
+class FakeHost:
+    name = "a fake machine"
+
+    def __init__(self):
+        self.gpus = [GPU]  # a test may change these two
+        self.edge_cases = {}
+        self.workers = []
+
+    def connect(self, progress):
+        pass
+
+    def reset(self):
+        pass
+
+    def machine(self):
+        tools = dict.fromkeys(("sanitizer", "ncu", "compiler", "ninja", "python_header", "triton"))
+        gpus = tuple(self.gpus)
+        return Machine(4, 64 << 30, "580", gpus, len(gpus), "13.0", cache="cache", **tools)
+
+    def gpu_state(self, uuid):
+        return GpuState(processes=0, throttles=0, clock_mhz=1980, used_bytes=0)
+
+    def held(self, uuid, on_wait, checkpoint):
+        return nullcontext()
+
+    def start(self, device, wrapper=(), cold=False):
+        self.workers.append(FakeWorker(self, device, cold))
+        return self.workers[-1]
+
+
+class FakeWorker:
+    printed = ""
+
+    def __init__(self, host, device, is_cold):
+        self._host, self._device, self.is_cold = host, device, is_cold
+        self.requests = []
+        self.is_closed = False
+        self._unanswered = deque()
+        self._scope = {"__file__": _FILE}
+
+    def put(self, files):
+        self.source = files["submission.py"].decode()
+
+    def send(self, request):
+        self.requests.append(request)
+        if not isinstance(request, p.Prepare):
+            self._unanswered.append(p.decode(p.encode(request)))
+
+    def receive(self, timeout, checkpoint=lambda: None):
+        checkpoint()
+        try:
+            reply = self._answer(self._unanswered.popleft())
+        except WorkerLostError:
+            raise
+        except Exception as error:
+            reply = _fault(error)
+        return p.decode(p.encode(reply))
+
+    def is_alive(self):
+        return not self.is_closed
+
+    def close(self):
+        self.is_closed = True
+
+    def _answer(self, request):
+        match request:
+            case p.Open():
+                edges = self._host.edge_cases
+                contract = p.Contract(0, 0, "a multiple of 16", {"size": 16}, (), edges)
+                return p.Opened(self._environment(), contract, gpu_count=1)
+            case p.Inspect(specs):
+                return p.Inspected(tuple(map(_case, specs)))
+            case p.Describe():
+                return p.Described(("uint8[]", "int64[256]"), ("int64[256]",), (0, 0))
+            case p.Load():
+                exec(compile(self.source, _FILE, "exec"), self._scope)
+                return p.Observation()
+            case p.Release():
+                return p.Observation()
+            case p.Time(spec, "submission"):
+                return self._timed(spec, _TIMED_SAMPLES)
+            case p.Time(_, baseline):
+                return p.Observation(samples_us=(BASELINES_US[baseline],) * _TIMED_SAMPLES)
+            case p.Sample(spec, count):
+                return self._timed(spec, count)
+            case p.Trace(spec):
+                return p.Observation(launches=(Launch("kernel", 1, self._call(spec)),))
+            case p.Timeline(spec):
+                spans = (Span("kernel", 1, self._call(spec)),)
+                return p.Observation(timelines=(spans,), trace="{}")
+        return _wrong() if self._call(request.spec) == "wrong" else p.Observation()
+
+    def _environment(self):
+        if self._device == "cpu" or not self._host.gpus:
+            return Environment("cpu", "x86_64 CPU", "3.12", "2.11")
+        index = int((self._device or "").partition(":")[2] or 0)
+        name = self._host.gpus[index]
+        return Environment("cuda", name, "3.12", "2.11", 80 << 30, f"gpu-{index}", sm=90)
+
+    def _timed(self, spec, count):
+        samples = [self._call(with_seed_step(spec, SEED_STEP * n)) for n in range(1, count + 1)]
+        if "wrong" in samples:
+            return _wrong()
+        return p.Observation(samples_us=tuple(map(float, samples)))
+
+    def _call(self, spec):
+        answer = self._scope["custom_kernel"](spec)
+        if answer in _LOSSES:
+            raise WorkerLostError(*_LOSSES[answer])
+        return answer
+
+
+def _case(spec):
+    size = spec["size"]
+    return p.CaseInfo(spec, size > 0 and size % 16 == 0, size, written_bytes=2048, flops=size)
+
+
+def _wrong():
+    return p.Observation((p.Symptom("wrong-values", "The result differs from the reference."),))
+
+
+def _fault(error):
+    frames = traceback.extract_tb(error.__traceback__)
+    return p.Fault(
+        tuple(kind.__name__ for kind in type(error).__mro__),
+        str(error),
+        by_submission=True,
+        frames=tuple(p.Frame(each.filename, each.lineno, each.name, "") for each in frames),
+    )

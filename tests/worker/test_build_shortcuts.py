@@ -1,0 +1,267 @@
+"""A shortcut is taken where it is safe, and never changes what a build does."""
+
+import re
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from popcorn_kit.base.cuda.gpus import build_targets
+from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.worker.compile import cpp_names
+from popcorn_kit.worker.compile.architectures import for_one_architecture
+from popcorn_kit.worker.compile.units import CommandError
+from tests.support.building import compiler, new_unit, value_of
+from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, pk_json, write
+
+# Torch's headers in miniature, so that each case takes a fraction of a second.
+TINY_TORCH = {
+    "ATen/core/Tensor.h": "namespace at { struct Tensor { int size; }; }",
+    "ATen/DeviceGuard.h": "",
+    "ATen/TensorOperators.h": "",
+    "ATen/ops/empty_like.h": "",
+    "ATen/ops/zeros.h": "namespace at { inline Tensor zeros(int size) { return {size}; } }",
+    "ATen/ops/twice.h": "namespace at { inline int twice(Tensor x) { return 1; } }",
+    "ATen/ops/tensor.h": "namespace at { inline Tensor tensor() { return {1}; } }",
+    "ATen/ATen.h": """
+        #include <ATen/core/Tensor.h>
+        #include <ATen/ops/zeros.h>
+        #include <ATen/ops/tensor.h>
+        #include <ATen/ops/twice.h>
+        #define LOG(x) 100
+        extern "C" { int pipe(int ends[2]); enum { kReady }; }
+        namespace at {
+        template <int N> struct Array {};
+        inline int helper(Tensor x) { return 1; }
+        inline Tensor tile() { return {0}; }
+        namespace native { inline int answer() { return 42; } }
+        }""",
+    "torch/factories.h": "namespace torch { inline at::Tensor tensor() { return {2}; } }",
+    "torch/types.h": (
+        "#include <ATen/ATen.h>\n#include <torch/factories.h>\n"
+        "namespace torch {\nusing namespace at;\nconstexpr int kInt32 = 3;\n}"
+    ),
+}
+INCLUDE = "#include <torch/types.h>\n"
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny torch")
+    for name, text in TINY_TORCH.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"#pragma once\n{text}\n")
+    return folder
+
+
+def outcome(tiny, name, source, flags, quick):
+    """What the code returns, or None if it does not compile; and the shortcuts."""
+    program, pic = (find_tool("nvcc"), "-Xcompiler=-fPIC") if ".cu" in name else ("c++", "-fPIC")
+    unit = new_unit(name, source, *flags, program=program, torchs=(pic, "-isystem", str(tiny)))
+    try:
+        (step,), _ = compiler(unit, quick, objects=tiny / f"objects{quick}").build([unit])
+    except CommandError:
+        return None, ()
+    return value_of(unit), step.shortcuts
+
+
+def returning(expression, before=""):
+    return f'{INCLUDE}{before}\nextern "C" int value() {{ return {expression}; }}\n'
+
+
+CASES = {
+    "tensors": (returning("torch::zeros(torch::kInt32).size"), [], 3, True),
+    "a local may share a hidden name": (
+        returning("[] { int pipe = 4; return pipe; }()"),
+        [],
+        4,
+        True,
+    ),
+    "a harmless macro flag": (returning("BLOCK"), ["-DBLOCK=5", "-O3"], 5, True),
+    "needs more than the stand-in": (returning("at::native::answer()"), [], 42, False),
+    "torch's own overload": (returning("torch::tensor().size"), [], 2, False),
+    "tests for a hidden macro": (
+        returning("X", "#ifdef LOG\n#define X 1\n#else\n#define X 2\n#endif"),
+        [],
+        1,
+        False,
+    ),
+    "a global collides": (returning("pipe", "int pipe = 1;"), [], None, False),
+    "an enumerator collides": (returning("1", "enum Step { kReady };"), [], None, False),
+    "a macro declares it": (returning("1", "#define M(n) int n;\nM(pipe)"), [], None, False),
+    "a name is a macro": (returning("LOG(1)", "int LOG(int x) { return x; }"), [], None, False),
+    "an open namespace": (returning("tile", "using namespace at; int tile = 1;"), [], None, False),
+    "a flag breaks the headers": (returning("N"), ["-DN=4"], None, False),
+    "a macro ahead of them": ("#define N 4\n" + returning("N"), [], None, False),
+    "an old standard": (returning("1"), ["-std=c++98"], None, False),
+    "torch:: without torch's header": (
+        returning("torch::kInt32").replace("torch/types", "ATen/ATen"),
+        [],
+        None,
+        False,
+    ),
+    "a call also finds an operator": (
+        returning("twice(at::Tensor{1})", "int twice(at::Tensor x) { return 2; }"),
+        [],
+        None,
+        False,
+    ),
+    "a call also finds a helper": (
+        returning("helper(at::Tensor{1})", "int helper(at::Tensor x) { return 2; }"),
+        [],
+        None,
+        False,
+    ),
+    "an operator's name, not called": (returning("6", "int twice(at::Tensor x);"), [], 6, True),
+    "a harmless macro ahead": ("#define BLOCK 7\n" + returning("BLOCK", INCLUDE), [], 7, True),
+    "a namespace of its own": (returning("8", "namespace native { int types; }"), [], 8, True),
+    "another system's header": (
+        returning("9", "#ifdef _WIN32\n#include <windows.h>\n#endif"),
+        [],
+        9,
+        False,
+    ),
+    "a typo": (returning("oops"), [], None, False),
+}
+
+
+@pytest.mark.parametrize(("source", "flags", "value", "is_slim"), CASES.values(), ids=CASES)
+def test_slim_headers_change_nothing(tiny, source, flags, value, is_slim):
+    assert outcome(tiny, "main.cpp", source, flags, quick=False) == (value, ())
+    assert outcome(tiny, "main.cpp", source, flags, quick=True) == (
+        value,
+        ("slim-headers",) * is_slim,
+    )
+
+
+@pytest.mark.nvcc
+def test_cuda_without_tensors_gets_no_headers_unless_a_name_collides(tiny):
+    kernel = "namespace { __global__ void k(float* x) { *x = 1; } }\nvoid go() { k<<<1, 1>>>(0); }"
+    flags = ["-O3", "-Xcompiler", "-O3", "-Xptxas", "-O3", "-D", "WIDE=1"]
+    plain = outcome(tiny, "cuda.cu", returning("7", kernel), flags, quick=True)
+    assert plain == (7, ("no-headers", "side-by-side"))
+    colliding = returning("7", "__device__ int pipe;")
+    assert outcome(tiny, "cuda.cu", colliding, [], quick=True) == (None, ())
+
+
+@pytest.mark.nvcc
+def test_side_by_side_steps_give_nvccs_own_code():
+    source = (ROOT / "submissions/histogram_v2/tuned.cu").read_text()
+    flags = "-O3", "-arch=sm_90", "--use_fast_math", "-DWORDS=two words"
+    codes = []
+    for quick in (False, True):
+        unit = new_unit("cuda.cu", source, *flags, program=find_tool("nvcc"), torchs=())
+        (step,), _ = compiler(unit, quick, objects=f"objects{quick}").build([unit])
+        assert step.shortcuts == ("side-by-side",) * quick
+        image = unit.folder / "image"
+        extract = ["objcopy", "-O", "binary", "--only-section=.nv_fatbin", unit.output, image]
+        subprocess.run(extract, check=True)
+        codes.append(image.read_bytes())
+    assert codes[0] == codes[1] != b""
+
+
+def gencodes(*numbers):
+    return [f"-gencode=arch=compute_{n},code=sm_{n}" for n in numbers]
+
+
+KERNEL = "__global__ void k(int* x) { __syncthreads(); atomicAdd(x, 1); }\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "targets"),
+    [
+        (KERNEL, gencodes(80, 90, 100), "sm_90"),
+        (KERNEL, [word for flag in gencodes(80, 90) for word in flag.split("=", 1)], "sm_90"),
+        (KERNEL, gencodes(80, 100), "sm_80 sm_100"),
+        (KERNEL, gencodes(70, 90), "sm_70 sm_90"),
+        (
+            KERNEL.replace("__syncthreads()", 'asm("fence.proxy.async;")'),
+            gencodes(80, 90),
+            "sm_80 sm_90",
+        ),
+        (KERNEL.replace("int", "float4"), gencodes(80, 90), "sm_80 sm_90"),
+        (KERNEL.replace("threads", "_other"), gencodes(80, 90), "sm_80 sm_90"),
+        ("#if __CUDA_ARCH__ < 900\n#error\n#endif\n", gencodes(80, 90), "sm_80 sm_90"),
+        ("__shared__ float s[16384];", gencodes(80, "90a"), "sm_80 sm_90a"),
+        ("void __launch_bounds__(256, 2) k();", gencodes(80, "90a"), "sm_90a"),
+        ("void __launch_bounds__(256, 2, 4) k();", gencodes(80, 90), "sm_80 sm_90"),
+        (KERNEL, [*gencodes(86, 90), "-Xptxas=-Werror"], "sm_86 sm_90"),
+        ("#include <mma.h>\n" + KERNEL, gencodes(80, 90), "sm_80 sm_90"),
+    ],
+)
+def test_other_architectures_are_dropped_only_if_they_cannot_fail(source, flags, targets):
+    command = for_one_architecture(new_unit("cuda.cu", source, *flags, program="nvcc"), 90)
+    assert build_targets(command) == tuple(targets.split())
+
+
+@pytest.mark.nvcc
+def test_an_architecture_that_nvcc_does_not_know_still_fails(tiny):
+    source = KERNEL + 'extern "C" int value() { return 1; }'
+    narrowed = outcome(tiny, "cuda.cu", source, gencodes(80, 90), quick=True)
+    assert narrowed == (1, ("one-architecture", "side-by-side"))
+    assert outcome(tiny, "cuda.cu", source, gencodes(90, 99), quick=True) == (None, ())
+
+
+def test_a_typo_is_told_before_the_ordinary_build_confirms_it(tiny):
+    unit, said = new_unit("main.cpp", returning("oops"), torchs=("-isystem", str(tiny))), []
+    with pytest.raises(CommandError):
+        compiler(unit, on_provisional_error=lambda unit, error: said.append(error)).build([unit])
+    assert [(error.line, "oops" in error.text) for error in said] == [(3, True)]
+
+
+@pytest.mark.nvcc
+def test_real_torch_headers_are_slimmed(empty_cache):
+    check = "check", ROOT / "benchmarks/tensor_typed.py", "--timeout", 900  # for a busy machine
+    runs = [pk_json(*check)[1] for _ in range(2)]
+    assert {each["verdict"] for each in runs} == {"pass" if HAS["gpu"] else "not-run"}
+    assert [[(step["cached"], step["shortcuts"][0]) for step in run["builds"]] for run in runs] == [
+        [(False, "slim-headers")] * 2,
+        [(True, "slim-headers")] * 2,
+    ]
+
+
+@pytest.mark.nvcc
+def test_an_edit_of_the_kernel_leaves_the_binding_in_the_cache(empty_cache):
+    def cached_after_writing(value):
+        sources = f'"int binding;", "__global__ void k(int* x) {{ *x = {value}; }}"'
+        text = "from torch.utils.cpp_extension import load_inline\n"
+        text += f"load_inline('k', {sources}, no_implicit_headers=True, is_python_module=False)\n"
+        _, result = pk_json("diff", write("k.py", text + HISTOGRAM, HEADER), "--case", "size=16")
+        return {step["source"]: step["cached"] for step in result["builds"]}
+
+    assert cached_after_writing(1) == {"main.cpp": False, "cuda.cu": False}
+    assert cached_after_writing(2) == {"main.cpp": True, "cuda.cu": False}
+
+
+DECLARATIONS = [
+    "int @;",
+    "constexpr int first = f(1, 2), @ = 3;",
+    "static float @[4] = {1, 2};",
+    "template <int N, class T = int> __global__ void __launch_bounds__(256) @(T* x) { int local; }",
+    "struct @ : Base<int> { int local; };",
+    "enum Kind { kFirst, @ };",
+    "enum class @ { local };",
+    "typedef void (*@)(int local);",
+    "using @ = std::pair<int, int>;",
+    "using std::@;",
+    'extern "C" { void @(const char* local = "{;"); }',
+    "namespace { char @ = '{'; }",
+    "namespace @ { }",
+]
+
+
+@given(st.lists(st.sampled_from(DECLARATIONS), min_size=1), st.sampled_from(["", "a", "a::b"]))
+def test_every_declared_name_is_found_in_its_namespace(declarations, namespace):
+    code = "\n".join(text.replace("@", f"name{n}") for n, text in enumerate(declarations))
+    found = cpp_names.scan(f"namespace {namespace} {{\n{code}\n}}")
+    assert found.balanced
+    assert found.scopes[namespace] >= {f"name{n}" for n in range(len(declarations))}
+    assert "local" not in found.everything
+
+
+@given(st.text("{}()<>;=\"'\\#\n a:,", max_size=60))
+def test_any_text_can_be_scanned(text):
+    assert all(
+        re.fullmatch(r"\w+(\(\))?", name) for name in cpp_names.scan(text).scopes[cpp_names.GLOBAL]
+    )
