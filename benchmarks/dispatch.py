@@ -34,7 +34,7 @@ def trial_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
 
     def trial() -> float:
         started, variant = time.perf_counter(), Variant(submission.with_edits([]), options, False)
-        variant.build(patience=60)
+        variant.build(call_timeout=60)
         variant.check()
         variant.time(submission.problem.tests[:1], lambda times: False)
         variant.close()

@@ -92,16 +92,13 @@ def time_contenders(
 ) -> Times:
     """Check each contender on one case, then time them in turns."""
     # All get the same tensors, since their addresses can change a time by 0.1 %.
-    data, case, reference = (
-        reference.generate(spec),
-        reference.inspect(spec),
-        reference.module.ref_kernel,
-    )
+    data, case = reference.generate(spec), reference.inspect(spec)
+    ref_kernel = reference.module.ref_kernel
     torch.compiler.reset()
     calls: dict[str, Callable[[], Any]] = {
         "ours": partial(tuned, data),
-        "eager": partial(reference, data),
-        "compile": partial(torch.compile(reference, dynamic=False), data),
+        "eager": partial(ref_kernel, data),
+        "compile": partial(torch.compile(ref_kernel, dynamic=False), data),
         **({"rival": rival(data)} if rival else {}),
     }
     for who, call in calls.items():

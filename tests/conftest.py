@@ -1,13 +1,17 @@
 import os
 import site
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from popcorn_kit.engine.checks import strict
 from popcorn_kit.leaderboard import transport
 from popcorn_kit.targets import resolve
+from popcorn_kit.targets.local import worker as local_worker
+from popcorn_kit.targets.local.launch import ForkServer
 from tests.support.fake_host import FakeHost
 from tests.support.kit import HAS, ROOT
 from tests.support.leaderboard import USER_ID, Leaderboard
@@ -20,6 +24,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other cores idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def pytest_runtest_setup(item):
@@ -49,7 +58,38 @@ def workspace(tmp_path, monkeypatch, shared_objects):
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the tests already run side by side
+    # Inductor spends most of a first compile on probing the CPU and precompiling its header.
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_device_locks(shared_objects):
+    """Tests in other processes must not wait for this one's turn on the CPU."""
+    if HAS["gpu"]:
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield
+
+
+@pytest.fixture
+def own_fork_server(monkeypatch):
+    """For a test that would restart the shared one, which takes an import of torch."""
+    monkeypatch.setattr(local_worker, "FORK_SERVER", server := ForkServer())
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def few_repeats(monkeypatch):
+    """One call for each input, not seconds of calls. Triton's interpreter has no races to find."""
+    if not HAS["gpu"]:
+        monkeypatch.setattr(strict, "REPEAT_SECONDS", 0)
+        monkeypatch.setattr(strict, "LARGE_ON_CPU_SECONDS", 0)
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def require_python_name(path: Path) -> None:
         raise KitError(f"The server takes a .py file, not {path.name!r}. Name one with -o.")
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Write atomically, so that a full disk or a kill leaves no half-written file."""
     path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)

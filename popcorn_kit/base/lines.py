@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 
-def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def complete_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Yield each complete line, in linear time, since one line can be many megabytes long."""
     partial: list[bytes] = []
     for piece in pieces:

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 
-def keep(pid: int, kit: int) -> None:
+def supervise(pid: int, kit: int) -> None:
     """Supervise the child `pid` until the kit closes the socket whose descriptor is `kit`."""
 
     def send(number: int) -> None:
@@ -61,4 +61,4 @@ def _live_members(session: int) -> list[int]:
 if __name__ == "__main__":
     socket, command = int(sys.argv[1]), sys.argv[2:]
     os.set_inheritable(socket, False)
-    keep(os.posix_spawnp(command[0], command, os.environ, setsid=True), socket)
+    supervise(os.posix_spawnp(command[0], command, os.environ, setsid=True), socket)

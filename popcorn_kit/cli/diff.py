@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from popcorn_kit.base.files import require_free, write_whole
+from popcorn_kit.base.files import require_free, write_atomically
 from popcorn_kit.cli.shared.arguments import (
     DeviceOption,
     ExactOption,
@@ -82,5 +82,5 @@ def _save_map(result: Result, png: Path | None) -> Path | None:
     from popcorn_kit.render.error_map_image import error_map_png
 
     png = png or make_state_folder() / "diffs" / f"{result.problem}-{Path(result.file).stem}.png"
-    write_whole(png, error_map_png(mapped[0], result.problem))
+    write_atomically(png, error_map_png(mapped[0], result.problem))
     return png

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from popcorn_kit.base.files import require_free, write_whole
+from popcorn_kit.base.files import require_free, write_atomically
 from popcorn_kit.cli.shared.arguments import (
     ForceOption,
     GpuFilter,
@@ -52,7 +52,7 @@ def report(
     found = report(Filter(problem_name(problem), gpu), entries, split_names(heatmap))
     page = report_page(found)
     output = output or make_state_folder() / "report.html"
-    write_whole(output, page.encode())
+    write_atomically(output, page.encode())
     if json:
         print(document(output=str(output), boards=len(found.standings)))
     else:

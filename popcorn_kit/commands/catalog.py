@@ -10,15 +10,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import data_folder, make_state_folder, state_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem, built_in_problems, problem_named
 from popcorn_kit.source.problem.registry import (
     FoundProblem,
     added_entries,
-    added_places,
-    changing_places,
+    added_paths,
+    editing_paths,
     entries_in,
 )
 
@@ -38,7 +38,7 @@ def listing() -> Listing:
     added = _load_entries(added_entries())
     gone = [
         f"{place} is no longer there. Add it again, or use `pk problems remove` on that path."
-        for place in added_places()
+        for place in added_paths()
         if not place.exists()
     ]
     return Listing([*built_in_problems(), *added.problems], [*added.errors, *gone])
@@ -54,7 +54,7 @@ def add(source: str) -> Listing:
         if not (source and place.exists()):
             raise KitError(f"There is no {source!r}. Name a folder, a .py file or a git URL.")
     found = _load_or_raise(place, source)
-    with changing_places() as places:
+    with editing_paths() as places:
         places.insert(0, place)
     return found
 
@@ -62,7 +62,7 @@ def add(source: str) -> Listing:
 def remove(source: str) -> Path:
     """Unregister a place, given its path, its git URL or the name of its only problem."""
     named = _clone_folder(source) if _GIT_URL.fullmatch(source) else Path(source).resolve()
-    with changing_places() as places:
+    with editing_paths() as places:
         place = named if named in places else _place_holding_only(source, places)
         places.remove(place)
     return place
@@ -81,7 +81,7 @@ def create(folder: Path) -> Listing:
         raise KitError(f"{taken.location} is already called {folder.name}. Choose another name.")
     template = data_folder("templates") / "problem"
     for file in (*template.glob("*.*"), data_folder("problems") / "utils.py"):
-        write_whole(folder / file.name, file.read_bytes())
+        write_atomically(folder / file.name, file.read_bytes())
     return add(str(folder))
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.rounds import Round, Sampled, SideFailedError, sample_rounds
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.speedup import estimate, typical
+from popcorn_kit.model.speedup import estimate, interquartile_mean
 from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.options import DEFAULT_ROUNDS, Options
 from popcorn_kit.source.problem import Problem
@@ -52,12 +52,12 @@ def compare(
     if not (first.benchmarks and second.benchmarks and first.environment):
         message = "Triton's interpreter has no times to compare. Run this on a GPU."
         return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
-    conditions = Conditions(first.environment.uuid, host_of(options))
+    monitor = GpuMonitor(first.environment.uuid, host_of(options))
     try:
-        sampled = sample_rounds(pair, options, rounds, conditions)
+        sampled = sample_rounds(pair, options, rounds, monitor)
     except SideFailedError as failure:
         return _with_failure(checked, failure, pair[failure.side], options)
-    return _with_speedups(checked, pair[0].problem, sampled, conditions.findings())
+    return _with_speedups(checked, pair[0].problem, sampled, monitor.findings())
 
 
 def _with_speedups(
@@ -75,10 +75,10 @@ def _with_speedups(
 
     def compared(case: Sequence[Sampled]) -> ComparedCase:
         a_us, b_us = (tuple(tuple(each.sides_us[side]) for each in case) for side in (0, 1))
-        case_speedup = speedup([[each] for each in case], typical)
+        case_speedup = speedup([[each] for each in case], interquartile_mean)
         return ComparedCase(case[0].spec, case[0].spec in problem.scored, a_us, b_us, case_speedup)
 
-    overall, by_means = speedup(rounds, typical), speedup(rounds, statistics.fmean)
+    overall, by_means = speedup(rounds, interquartile_mean), speedup(rounds, statistics.fmean)
     low, high = by_means.interval
     if (
         by_means.verdict not in (overall.verdict, "no-difference")

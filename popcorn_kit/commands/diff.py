@@ -25,7 +25,7 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
         builder.add([submission.flaw])
     else:
         with interruptible(builder), running(builder) as session:
-            session.require_own_calls()
+            session.require_direct_calls()
             cases = (
                 _requested_case(session, builder, spec)
                 if spec

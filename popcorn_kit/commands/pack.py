@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from popcorn_kit.base.files import require_free, require_python_name, write_whole
+from popcorn_kit.base.files import require_free, require_python_name, write_atomically
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.errors import KitError
@@ -13,7 +13,7 @@ from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.rules import apply_rules
 from popcorn_kit.source.submission import Submission, read_submission
-from popcorn_kit.source.submission.headers import meant_directives
+from popcorn_kit.source.submission.headers import intended_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
 from popcorn_kit.source.tensara import for_tensara
 
@@ -70,7 +70,7 @@ def pack(
         result = evaluate(packed, options)
     if result.verdict == "fail":
         return Packed(None, chosen, result, checked)
-    write_whole(target, text.encode())
+    write_atomically(target, text.encode())
     notes = () if is_tensara else destination_notes(submission, chosen, gpu)
     return Packed(target, chosen, result, checked, notes)
 
@@ -78,7 +78,7 @@ def pack(
 def with_canonical_header(submission: Submission, gpu: str) -> Submission:
     """Return the submission with its directives replaced by a header that both parsers accept."""
     text = _SEAL.sub("", submission.bundle.text)
-    dropped = {directive.line for directive in meant_directives(text)}
+    dropped = {directive.line for directive in intended_directives(text)}
     lines = zip(text.split("\n"), submission.bundle.python_lines, strict=False)
     body = [pair for number, pair in enumerate(lines, 1) if number not in dropped]
     while body and not body[-1][0].strip():

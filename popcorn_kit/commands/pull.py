@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from popcorn_kit.base.files import require_writable, write_whole
+from popcorn_kit.base.files import require_writable, write_atomically
 from popcorn_kit.base.paths import make_state_folder
 from popcorn_kit.commands import catalog
 from popcorn_kit.errors import KitError
@@ -79,7 +79,7 @@ def _require_usable(board: Board, contents: dict[str, bytes]) -> None:
     """Load the problem from a temporary copy, so that an unusable harness overwrites nothing."""
     with tempfile.TemporaryDirectory() as scratch:
         for relative, content in contents.items():
-            write_whole(Path(scratch, relative), content)
+            write_atomically(Path(scratch, relative), content)
         try:
             load_problem(Path(scratch, board.name))
         except KitError as error:
@@ -102,8 +102,8 @@ def _write(root: Path, contents: dict[str, bytes], receipt: Path, force: bool) -
             require_writable(path, force or is_unedited, _REMEDY)
             changed[path] = content
     for path, content in changed.items():
-        write_whole(path, content)
-    write_whole(receipt, b"\n".join(map(_digest, contents.values())))
+        write_atomically(path, content)
+    write_atomically(receipt, b"\n".join(map(_digest, contents.values())))
     return tuple(changed)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from popcorn_kit.base.files import require_free, require_python_name, write_whole
+from popcorn_kit.base.files import require_free, require_python_name, write_atomically
 from popcorn_kit.base.paths import data_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem
@@ -34,7 +34,7 @@ def scaffold(
     for path in files:
         require_free(path, force)
     for path, text in files.items():
-        write_whole(path, text.encode())
+        write_atomically(path, text.encode())
     return list(files)
 
 

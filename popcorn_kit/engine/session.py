@@ -129,7 +129,7 @@ class Session:
         self.problem.learned.knows_if_callable = True
         self.problem.learned.why_not_callable = finding
 
-    def require_own_calls(self) -> None:
+    def require_direct_calls(self) -> None:
         """Raise StoppedError unless the kit can call the submission without an evaluator."""
         if reason := missing_hardware(self.client, self.submission) or self.why_not_callable:
             raise StoppedError([reason])

@@ -122,7 +122,7 @@ class WorkerClient:
             return
         waiting = LongWait(f"waiting for another run to finish with the {self.environment.name}")
         options, uuid = self.options, self.environment.uuid
-        with self.host.held(uuid, lambda: options.progress(waiting), options.checkpoint):
+        with self.host.lock_device(uuid, lambda: options.progress(waiting), options.checkpoint):
             self._holds_device_lock = True
             try:
                 yield

@@ -14,7 +14,7 @@ _TABLE = """CREATE TABLE IF NOT EXISTS submissions (
 )"""
 
 
-def keep(run: int, job: Job) -> None:
+def save_job(run: int, job: Job) -> None:
     """Save a job as a run's submission, replacing its earlier state. May raise StoreError."""
     text = CODEC.dumps(job)
     with writing() as database:
@@ -23,7 +23,7 @@ def keep(run: int, job: Job) -> None:
         database.execute("INSERT OR REPLACE INTO submissions VALUES (?, ?, ?)", row)
 
 
-def catch_up(job: Job) -> int | None:
+def update_job(job: Job) -> int | None:
     """Return the run that submitted `job`, if any, and update its record if it is not settled."""
     with open_history() as past:
         sent = [each for each in past.sent() if each.job.server == job.server]
@@ -37,7 +37,7 @@ def catch_up(job: Job) -> int | None:
         if not each.job.is_settled:
             old = each.job
             job = replace(job, gpu=old.gpu, mode=old.mode, upload_sha256=old.upload_sha256)
-            keep(each.run.id, job)
+            save_job(each.run.id, job)
         return each.run.id
     return None
 

@@ -12,7 +12,14 @@ from popcorn_kit.leaderboard import replies
 from popcorn_kit.leaderboard.account import saved_id, server_url
 from popcorn_kit.leaderboard.events import events
 from popcorn_kit.leaderboard.failures import NoAnswerError, RefusedError, failure
-from popcorn_kit.leaderboard.replies import Board, Detail, Listed, Rank, Shape, parse
+from popcorn_kit.leaderboard.replies import (
+    Board,
+    Rank,
+    Shape,
+    SubmissionDetail,
+    SubmissionSummary,
+    parse,
+)
 from popcorn_kit.leaderboard.transport import Transport
 
 _PAGE_SIZE = 100  # the server's largest page of submissions
@@ -71,21 +78,23 @@ class Client:
         """Each user's best entry, the fastest first."""
         return self._get(list[Rank], _path("submissions", board, gpu))
 
-    def submissions(self, board: str | None = None, limit: int = _PAGE_SIZE) -> list[Listed]:
+    def submissions(
+        self, board: str | None = None, limit: int = _PAGE_SIZE
+    ) -> list[SubmissionSummary]:
         """The user's submissions, newest first."""
-        found: dict[int, Listed] = {}
+        found: dict[int, SubmissionSummary] = {}
         for offset in range(0, limit, _PAGE_SIZE):
             size = min(limit - offset, _PAGE_SIZE)
             count_before = len(found)
             query = {"leaderboard": board, "limit": size, "offset": offset or None}
-            page = self._get(list[Listed], "/user/submissions", **query)
+            page = self._get(list[SubmissionSummary], "/user/submissions", **query)
             found |= {each.id: each for each in page}  # a new submission makes pages overlap
             if len(page) < size or len(found) == count_before:
                 break
         return list(found.values())[:limit]
 
-    def submission(self, number: int) -> Detail:
-        return self._get(Detail, f"/user/submissions/{number}")
+    def submission(self, number: int) -> SubmissionDetail:
+        return self._get(SubmissionDetail, f"/user/submissions/{number}")
 
     def delete(self, number: int) -> None:
         parse(replies.Done, self.transport.exchange("DELETE", f"/user/submissions/{number}"))
@@ -100,7 +109,9 @@ class Client:
         body = self.transport.exchange("POST", f"/submission{upload.path}", files=upload.files)
         return parse(replies.Accepted, body)
 
-    def run(self, upload: Upload, seconds: float, on_status: Callable[[], None]) -> replies.Full:
+    def run(
+        self, upload: Upload, seconds: float, on_status: Callable[[], None]
+    ) -> replies.JobResult:
         """Upload by the event route and wait for the result.
 
         Only this route returns logs. Disconnecting from it cancels the job.
@@ -117,7 +128,7 @@ class Client:
                 message = ": ".join(filter(None, (error.detail, error.raw_error)))
                 if error.status_code < 500:
                     raise failure(error.status_code, message)
-                return replies.Full(False, {}, message)
+                return replies.JobResult(False, {}, message)
             on_status()
         raise NoAnswerError("The server's reply ended before the result.")
 

@@ -125,7 +125,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Listed:
+class SubmissionSummary:
     """One row in the list of the user's submissions."""
 
     id: int
@@ -153,7 +153,7 @@ class JobState:
 
 
 @dataclass(frozen=True)
-class Detail:
+class SubmissionDetail:
     """One submission with its runs so far, as polling returns it."""
 
     done: StrictBool
@@ -209,7 +209,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Full:
+class JobResult:
     """A job's complete result with its logs, as the event route returns it."""
 
     success: StrictBool  # whether the runner worked, not whether the submission passed
@@ -219,7 +219,7 @@ class Full:
 
 @dataclass(frozen=True)
 class ResultEvent:
-    results: tuple[Full]  # only leaderboard mode has two, and the kit polls for that
+    results: tuple[JobResult]  # only leaderboard mode has two, and the kit polls for that
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from dataclasses import replace
 from popcorn_kit.leaderboard.failures import meaning_of
 from popcorn_kit.leaderboard.logs import cases_in, stray_lines
 from popcorn_kit.leaderboard.replies import (
-    Detail,
     Evaluation,
-    Full,
+    JobResult,
     JobState,
     LogEntries,
     PolledRun,
+    SubmissionDetail,
 )
 from popcorn_kit.model.job import Job, Phase
 
@@ -41,7 +41,7 @@ _EXIT_REASONS = {
 _NO_RUN = "The runner failed or the job was cancelled, so there is no result. Submit it again."
 
 
-def from_detail(job: Job, detail: Detail) -> Job:
+def from_detail(job: Job, detail: SubmissionDetail) -> Job:
     """The job updated from a polled reply, with its phases, verdict and score."""
     state = detail.job or JobState()
     runs = sorted(detail.runs, key=_run_order)
@@ -70,7 +70,7 @@ def from_detail(job: Job, detail: Detail) -> Job:
     return replace(job, score_us=score * 1e6)
 
 
-def from_events(job: Job, full: Full) -> Job:
+def from_events(job: Job, full: JobResult) -> Job:
     """The job updated from the event route's result, with its phases and verdict."""
     if not full.success:
         reason = _sentence("The server could not run it", full.error)

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from popcorn_kit.base.cuda.machine import GpuState, Machine
 from popcorn_kit.errors import KitError
 
-ROOT = "{worker}"  # in a wrapper or a tool's command, stands for the worker's run folder
+RUN_FOLDER = "{worker}"  # in a wrapper or a tool's command, stands for the worker's run folder
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Host(Protocol):
     def start(
         self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False
     ) -> Worker: ...
-    def held(
+    def lock_device(
         self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
     ) -> AbstractContextManager[None]: ...
     def reset(self) -> None:

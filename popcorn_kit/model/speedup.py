@@ -13,7 +13,7 @@ from popcorn_kit.model.comparison import Speedup
 CONFIDENCE, POWER = 0.99, 0.9
 
 
-def typical(samples: Sequence[float]) -> float:
+def interquartile_mean(samples: Sequence[float]) -> float:
     """The mean of the middle half: as robust as the median, but finer than the timer's ticks."""
     quarter = len(samples) // 4
     return statistics.fmean(sorted(samples)[quarter : len(samples) - quarter])

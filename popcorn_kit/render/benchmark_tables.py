@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.result import Result
-from popcorn_kit.render.text import harmless, micros
+from popcorn_kit.render.text import escape_controls, micros
 
 _BASELINES = ("eager", "compile", "empty", "read", "copy")
 _TIMES = (
@@ -41,7 +41,7 @@ def csv_text(rows: Iterable[Iterable[Cell]]) -> str:
         if not isinstance(value, str):
             return round(value, 3) if isinstance(value, float) else value
         # A spreadsheet runs a cell that starts like a formula, and may split one at ";" or a tab.
-        return re.sub(r"(^|[;\t\n])(?=[\s\"]*[=+\-@])", r"\1'", harmless(value))
+        return re.sub(r"(^|[;\t\n])(?=[\s\"]*[=+\-@])", r"\1'", escape_controls(value))
 
     table = io.StringIO()
     csv.writer(table).writerows(map(cell, row) for row in rows)
@@ -51,7 +51,7 @@ def csv_text(rows: Iterable[Iterable[Cell]]) -> str:
 def as_markdown(results: Sequence[Result]) -> str:
     def cell(value: Cell) -> str:
         if isinstance(value, str):
-            text = " ".join(harmless(value).split())
+            text = " ".join(escape_controls(value).split())
             # Escape whatever Markdown would turn into formatting, a link, a mention or an emoji.
             return re.sub(r"[\\`*_\[\]<>|&~$@#!]|:(?! )|(?<=www)\.", r"\\\g<0>", text)
         if value is None:

@@ -10,7 +10,7 @@ from rich.console import Console
 from popcorn_kit.commands.pull import Pulled
 from popcorn_kit.commands.rank import Ranking
 from popcorn_kit.history import Summary
-from popcorn_kit.leaderboard.replies import Board, Listed, Rank
+from popcorn_kit.leaderboard.replies import Board, Rank, SubmissionSummary
 from popcorn_kit.options import program
 from popcorn_kit.render.history import local_time
 from popcorn_kit.render.text import counted, micros, one_line, say, table
@@ -102,7 +102,7 @@ def show_pulled(console: Console, pulled: Pulled) -> None:
     say(console, "Next: ", (shlex.join([*program(), "problems", name]), "cyan"))
 
 
-def listed_json(listed: Listed, run: Summary | None) -> dict[str, Any]:
+def listed_json(listed: SubmissionSummary, run: Summary | None) -> dict[str, Any]:
     scored = next((run for run in listed.runs if run.score is not None), None)
     return {
         "id": listed.id,

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.comparison import Comparison, Speedup
-from popcorn_kit.model.speedup import CONFIDENCE, typical
+from popcorn_kit.model.speedup import CONFIDENCE, interquartile_mean
 from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
 from popcorn_kit.render.text import micros, say, table
 
@@ -23,7 +23,10 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         rows = [
             [
                 format_spec(case.spec) + ("" if case.scored else " (not scored)"),
-                *(micros(geometric_mean(map(typical, side))) for side in (case.a_us, case.b_us)),
+                *(
+                    micros(geometric_mean(map(interquartile_mean, side)))
+                    for side in (case.a_us, case.b_us)
+                ),
                 f"{case.speedup.value:.4f}",
             ]
             for case in comparison.cases

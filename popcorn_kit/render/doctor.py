@@ -8,7 +8,7 @@ from popcorn_kit.render.text import say
 
 def show_health(console: Console, health: Health) -> None:
     for item in health.items:
-        mark = ("ok   ", "green") if not item.remedy else ("mend ", "yellow")
+        mark = ("ok   ", "green") if not item.remedy else ("fix  ", "yellow")
         say(console, mark, (f"{item.name:19}", "bold"), item.found or "not found")
         if item.remedy:
             say(console, item.remedy, indent=24)

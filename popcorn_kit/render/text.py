@@ -10,7 +10,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 Part = str | tuple[str, str]  # text, or text and its style
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, which could otherwise redraw the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
@@ -18,7 +18,7 @@ def harmless(text: str) -> str:
 def say(console: Console, *parts: Part, indent: int = 0) -> None:
     """Print one line. Wrapping is left to the terminal, so that the line can be copied whole."""
     styled = [(part, "") if isinstance(part, str) else part for part in parts]
-    line = Text.assemble(" " * indent, *((harmless(text), style) for text, style in styled))
+    line = Text.assemble(" " * indent, *((escape_controls(text), style) for text, style in styled))
     console.print(line, soft_wrap=True)
 
 
@@ -43,7 +43,11 @@ def table(
 
 def one_line(text: str) -> str:
     """Escape newlines and tabs as well as the other control characters."""
-    return text if text.isprintable() else harmless(text).replace("\n", "\\n").replace("\t", "\\t")
+    return (
+        text
+        if text.isprintable()
+        else escape_controls(text).replace("\n", "\\n").replace("\t", "\\t")
+    )
 
 
 def micros(value: float) -> str:

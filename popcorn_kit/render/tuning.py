@@ -102,7 +102,7 @@ def final_rows(tuning: Tuning) -> Rows:
         name = variant_name(tuning.knobs, finalist.knobs)
         return [name, score, f"{finalist.speedup.value:.3f}", f"{low:.3f} to {high:.3f}"]
 
-    heading = ["final", "score, µs", "speedup", f"{CONFIDENCE:.0%} interval"]
+    heading = ["final round", "score, µs", "speedup", f"{CONFIDENCE:.0%} interval"]
     return [heading, *map(row, tuning.finalists)] if len(tuning.finalists) > 1 else []
 
 

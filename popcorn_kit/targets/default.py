@@ -1,6 +1,6 @@
 """The workspace's default target."""
 
-from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.targets.addresses import parse_target
@@ -23,6 +23,6 @@ def default_target() -> str | None:
 
 def set_default_target(target: str) -> None:
     if parse_target(target):
-        write_whole(make_state_folder() / _FILE, f"{target.strip()}\n".encode())
+        write_atomically(make_state_folder() / _FILE, f"{target.strip()}\n".encode())
     else:
         (state_folder() / _FILE).unlink(missing_ok=True)

@@ -13,7 +13,7 @@ class SpareWorkers(AbstractContextManager["SpareWorkers"]):
         self._device, self._host = device, host
         self._waiting: deque[Worker] = deque()
 
-    def stock(self, count: int) -> None:
+    def fill_to(self, count: int) -> None:
         """Start workers until `count` are waiting."""
         while len(self._waiting) < count:
             self._waiting.append(self._host.start(self._device))

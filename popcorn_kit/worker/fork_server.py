@@ -15,7 +15,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-from popcorn_kit.base.supervisor import keep
+from popcorn_kit.base.supervisor import supervise
 from popcorn_kit.worker.socket_loop import serve
 
 _MAX_REQUEST = 1 << 20
@@ -23,8 +23,10 @@ _MAX_REQUEST = 1 << 20
 
 def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
+    gc.disable()  # collections take a fifth of torch's import
     preload_error = _preload()
     gc.freeze()  # garbage collection in a fork would copy every page that holds torch's objects
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         request, descriptors, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 3)
@@ -63,7 +65,7 @@ def _start_supervised_worker(
     if pid := _fork():
         os.close(channel)
         os.close(output)
-        keep(pid, supervisor_socket)
+        supervise(pid, supervisor_socket)
         return
     os.setsid()
     os.dup2(output, 1)

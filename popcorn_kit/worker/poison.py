@@ -33,6 +33,15 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # a lone element may have any stride
 
 
+def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two tensors hold the same bytes, so that a NaN equals itself."""
+    pair = as_bytes(first), as_bytes(second)
+    if all(len(each) and len(each) % 8 == each.storage_offset() % 8 == 0 for each in pair):
+        # On a CPU, torch compares one element at a time, however small.
+        return torch.equal(*(each.view(torch.int64) for each in pair))
+    return torch.equal(*pair)
+
+
 def consists_of(tensor: torch.Tensor, byte: int) -> torch.Tensor:
     """A mask of the elements of a flat tensor whose every byte is `byte`."""
     return (as_bytes(tensor).view(-1, tensor.element_size()) == byte).all(1)
@@ -67,7 +76,7 @@ class GuardedMemory:
             name = "the output buffer" if index in self._buffers else f"input {index}"
             before, _, after = _parts(block)
             for side, band in (("before the start", before), ("past the end", after)):
-                if not torch.equal(band, intact):
+                if not same_bytes(band, intact):
                     outwards = band.flip(0) if band is before else band
                     reach = int((outwards != intact).nonzero()[-1]) + 1
                     message = (
@@ -81,7 +90,7 @@ class GuardedMemory:
         found, items = {}, leaves(data)
         for index in sorted(self._blocks.keys() - self._buffers):
             current, original = _parts(self._blocks[index])[1], as_bytes(items[index])
-            if not torch.equal(current, original):
+            if not same_bytes(current, original):
                 changed = (current != original).view(-1, items[index].element_size()).any(1)
                 message = (
                     f"The call changed {int(changed.count_nonzero()):,} elements of input {index}. "

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from unittest.mock import patch
 
@@ -24,8 +25,12 @@ def interpret_triton() -> None:
     if find_spec("triton"):
         import numpy
         from triton.runtime.autotuner import Autotuner
+        from triton.runtime.interpreter import interpreter_builder
 
         # The interpreter computes in NumPy, which warns about arithmetic that a GPU does silently.
         numpy.seterr(all="ignore")
         # Autotuning needs a GPU to time on. Given equal times, it takes the first configuration.
         Autotuner._bench = lambda *args, **kwargs: [1.0, 1.0, 1.0]
+        # Half of the interpreter's time goes to overflow checks, which only a debug build asserts.
+        options = interpreter_builder.options
+        interpreter_builder.options = replace(options, sanitize_overflow=options.debug)

@@ -24,7 +24,7 @@ for attempt in itertools.count():
     try:
         sys.settrace(interrupt)
         with SpareWorkers("cpu") as spares:
-            spares.stock(1)
+            spares.fill_to(1)
         break
     except KeyboardInterrupt as error:
         errors.append(error)  # its frames stay alive, as they do when the kit exits
@@ -36,6 +36,8 @@ import signal
 
 from popcorn_kit.cli import main
 from popcorn_kit.cli.shared import watch
+from popcorn_kit.targets import resolve
+from tests.support.fake_host import FakeHost
 
 class Unlucky:
     def __del__(self):
@@ -46,6 +48,7 @@ def show(event, *_):
         Unlucky()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
+resolve.LOCAL = FakeHost()
 watch._show = show
 main()
 """

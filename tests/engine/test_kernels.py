@@ -6,7 +6,7 @@ import pytest
 
 from popcorn_kit.model.findings import CODES
 from tests.support.kit import HAS, ROOT, codes, finding, pk_json
-from tests.support.problems import small_problem
+from tests.support.problems import small_problem, with_two_tests
 
 KERNELS = ROOT / "tests/data/kernels"
 
@@ -29,8 +29,10 @@ def check(path):
     flags = tags_of(path).get("flags", "").split()
     if not HAS["gpu"]:  # no finding here depends on the timed calls, and few on the large cases
         flags.append("--no-bench")
-        if "leaderboard histogram_v2" in path.read_text() and "cases" not in tags_of(path):
+        if "leaderboard histogram_v2" in path.read_text():
             flags += ["--problem", small_problem()]
+        elif "leaderboard maxpool3d" in path.read_text():
+            flags += ["--problem", with_two_tests("maxpool3d")]
     return pk_json("check", path, *flags)
 
 

@@ -102,7 +102,7 @@ def test_a_build_at_the_first_call_is_compiled_too():
     assert (status, len(result["resources"])) == (3, 1)
 
 
-def test_without_nvcc_cuda_is_not_run(monkeypatch, tmp_path):
+def test_without_nvcc_cuda_is_not_run(monkeypatch, tmp_path, own_fork_server):
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     status, result = pk_json("check", ROOT / "submissions/grayscale/tuned.py", *CPU)
     assert (status, codes(result)) == (3, ["missing-dependency"])

@@ -12,7 +12,7 @@ from popcorn_kit.leaderboard import NoAnswerError
 from popcorn_kit.leaderboard.events import events
 from popcorn_kit.leaderboard.failures import failure
 from popcorn_kit.leaderboard.logs import cases_in
-from popcorn_kit.leaderboard.replies import Board, Detail, ResultEvent, parse
+from popcorn_kit.leaderboard.replies import Board, ResultEvent, SubmissionDetail, parse
 from popcorn_kit.leaderboard.verdicts import from_detail, from_events
 from popcorn_kit.model.job import MODES, Job
 from tests.support import job_endings
@@ -74,12 +74,12 @@ def test_a_pass_needs_every_run_in_any_order(mode, data):
     reply = detail(mode)
     reply["runs"] = runs = list(data.draw(st.permutations(reply["runs"])))
     for known in (mode, None):
-        judged = from_detail(job(known), read(Detail, reply))
+        judged = from_detail(job(known), read(SubmissionDetail, reply))
         assert (judged.verdict, judged.mode) == ("pass", mode)
     runs[0]["passed"] = False
-    assert from_detail(job(mode), read(Detail, reply)).verdict == "fail"
+    assert from_detail(job(mode), read(SubmissionDetail, reply)).verdict == "fail"
     del runs[0]
-    assert from_detail(job(mode), read(Detail, reply)).verdict == "fail"
+    assert from_detail(job(mode), read(SubmissionDetail, reply)).verdict == "fail"
 
 
 @given(MODE, st.sampled_from(["wrong", "timeout", "runner-down"]), st.data())
@@ -88,7 +88,7 @@ def test_no_damage_turns_a_failure_into_a_pass_or_a_crash(mode, ending, data):
     with suppress(NoAnswerError):
         assert from_events(job(mode), read(ResultEvent, told).results[0]).verdict == "fail"
     with suppress(NoAnswerError):
-        polled = read(Detail, damaged(data, detail(mode, ending)))
+        polled = read(SubmissionDetail, damaged(data, detail(mode, ending)))
         is_claimed = any(run.passed for run in polled.runs)
         assert from_detail(job(mode), polled).verdict != "pass" or is_claimed
 
@@ -152,5 +152,5 @@ def test_one_odd_board_costs_no_other_its_commands(server):
 def test_a_log_may_hold_numbers():
     reply = detail("benchmark")
     reply["runs"][0]["result"] |= {"benchmark.0.mean": 5000, "benchmark.0.message": None}
-    case = from_detail(job("benchmark"), read(Detail, reply)).phases[0].cases[0]
+    case = from_detail(job("benchmark"), read(SubmissionDetail, reply)).phases[0].cases[0]
     assert (case.mean_us, case.message) == (5, "")

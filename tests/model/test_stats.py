@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from popcorn_kit.model.speedup import estimate, t_quantile, typical
+from popcorn_kit.model.speedup import estimate, interquartile_mean, t_quantile
 from popcorn_kit.model.stats import RANKED, RANKINGS, spread
 from popcorn_kit.options import DEFAULT_ROUNDS
 
@@ -47,7 +47,7 @@ def simulated(gain, chance):
     def process(time):
         time *= chance.gauss(1, 0.008)
         noisy = (chance.gauss(time, 0.3) + 30 * (chance.random() < 0.02) for _ in range(80))
-        return typical([round(sample / 0.032) * 0.032 for sample in noisy])
+        return interquartile_mean([round(sample / 0.032) * 0.032 for sample in noisy])
 
     return estimate(*([process(t) for _ in range(DEFAULT_ROUNDS)] for t in (10 * gain, 10)))
 

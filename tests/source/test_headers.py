@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popcorn_kit.source.submission.headers import meant_directives, read_as_cli, read_as_server
+from popcorn_kit.source.submission.headers import intended_directives, read_as_cli, read_as_server
 
 BOARD, GPU = "#!POPCORN leaderboard b", "#!POPCORN gpu H100"
 REFUSED = "refused"
@@ -43,7 +43,7 @@ def test_each_parser_reads_as_the_real_one_does(text, server, cli):
 
 def test_near_misses_are_understood_but_strings_are_not_directives():
     text = '  # !popcorn: GPUs A100, L4  # both\n"""\n#!POPCORN gpu B200\n"""\n#!popcorns\n'
-    assert [(d.line, d.key, d.values) for d in meant_directives(text)] == [
+    assert [(d.line, d.key, d.values) for d in intended_directives(text)] == [
         (1, "gpu", ("A100", "L4"))
     ]
 
@@ -55,4 +55,4 @@ PIECES = ["#!POPCORN", "//!POPCORN", "gpu", "leaderboard", "x", " ", "\t", "\n",
 def test_whatever_the_server_sees_the_cli_sees_too(text):
     server = read_as_server(text).directives
     assert read_as_cli(text).directives[: len(server)] == server
-    assert {d.line for d in server} <= {d.line for d in meant_directives(text)}
+    assert {d.line for d in server} <= {d.line for d in intended_directives(text)}

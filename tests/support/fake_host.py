@@ -11,11 +11,13 @@ from collections import deque
 from contextlib import nullcontext
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine
+from popcorn_kit.cli import main
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import with_seed_step
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.result import Environment, Launch, Span
 from popcorn_kit.model.stats import SEED_STEP
+from popcorn_kit.targets import resolve
 
 GPU = "NVIDIA H100 80GB HBM3"
 BASELINES_US = {"eager": 200.0, "compile": 100.0, "empty": 1.0, "read": 2.0, "copy": 3.0}
@@ -55,7 +57,7 @@ class FakeHost:
     def gpu_state(self, uuid):
         return GpuState(processes=0, throttles=0, clock_mhz=1980, used_bytes=0)
 
-    def held(self, uuid, on_wait, checkpoint):
+    def lock_device(self, uuid, on_wait, checkpoint):
         return nullcontext()
 
     def start(self, device, wrapper=(), cold=False):
@@ -162,3 +164,8 @@ def _fault(error):
         by_submission=True,
         frames=tuple(p.Frame(each.filename, each.lineno, each.name, "") for each in frames),
     )
+
+
+if __name__ == "__main__":  # the kit on a fake host, for tests that send it signals
+    resolve.LOCAL = FakeHost()
+    main()

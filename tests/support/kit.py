@@ -20,6 +20,7 @@ from popcorn_kit.cli import main
 
 ROOT = Path(__file__).resolve().parents[2]
 PK = [sys.executable, "-m", "popcorn_kit"]
+FAKE_PK = [sys.executable, "-m", "tests.support.fake_host"]
 HEADER = "#!POPCORN leaderboard histogram_v2\n#!POPCORN gpu H100\n"
 HISTOGRAM = "def custom_kernel(data):\n    return data[0].bincount(minlength=256)\n"
 
@@ -53,12 +54,12 @@ def pk(*arguments, **options):
     return subprocess.CompletedProcess(command, end.value.code or 0, *printed)
 
 
-def start(*arguments, **options):
+def start(*arguments, program=PK, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A shell's background job ignores SIGINT, and would pass that on to the kit.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return subprocess.Popen([*PK, *map(str, arguments)], **pipes, **options)
+        return subprocess.Popen([*program, *map(str, arguments)], **pipes, **options)
     finally:
         signal.signal(signal.SIGINT, before)
 

@@ -11,11 +11,10 @@ from tests.support.kit import ROOT
 PACKS, SITES = ROOT / "tests/data/packs", ROOT / "tests/data/sites"
 SCALE, BASIS = PACKS / "toys" / "scale_py", PACKS / "toys" / "basis_py"
 RIGHT_SCALE = """
-    import torch
 
     def custom_kernel(data):
         x, settings, out = data
-        return torch.mul(x, settings["weight"], out=out).add_(settings["has_bias"])
+        return out.copy_(x).mul_(settings["weight"]).add_(settings["has_bias"])
 """
 
 

@@ -73,7 +73,7 @@ class Sshd:
         (folder / "sshd_config").write_text(
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host\nPidFile none\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nUsePAM no\n"
-            f"SetEnv {self._mark} TMPDIR={folder}/tmp\n"
+            f"SetEnv {self._mark} TMPDIR={folder}/tmp OMP_NUM_THREADS=1\n"
         )
         known = f"[127.0.0.1]:{self.port} {(folder / 'host.pub').read_text()}"
         (folder / "known_hosts").write_text(known)
@@ -135,7 +135,6 @@ def ray_cluster(inside, nodes=2, cpus=1, variables=()):
     head = ["--head", "--port=6379", "--include-dashboard=false", "--ray-client-server-port=10001"]
     ray = [*inside, "env", "-u", "PYTHONPATH", "RAY_USAGE_STATS_ENABLED=0", *variables]
     ray += [f"POPCORN_KIT_CACHE={folder}/cache", f"TMPDIR={folder}", "CUDA_VISIBLE_DEVICES="]
-    ray += ["RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S=15"]
     ray += ["RAY_health_check_period_ms=500", "RAY_health_check_failure_threshold=3"]
     try:
         for mark in marks:

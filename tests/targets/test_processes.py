@@ -3,13 +3,18 @@
 import json
 import os
 import signal
-import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from popcorn_kit.check import check
+from popcorn_kit.model.progress import LongWait
+from popcorn_kit.options import Options
 from popcorn_kit.targets.local.launch import FORK_SERVER
-from popcorn_kit.targets.local.locks import device_lock_path, held
+from popcorn_kit.targets.local.locks import device_lock_path, hold_lock
+from tests.support.fake_host import returning
 from tests.support.kit import (
+    FAKE_PK,
     HEADER,
     HISTOGRAM,
     ROOT,
@@ -54,7 +59,7 @@ def test_stopping_the_kit_during_a_build_leaves_nothing_behind(stop, tmp_path):
 @pytest.mark.parametrize("command", [["compare", "k.py"], ["profile"]])
 def test_ctrl_c_still_gives_one_json_object(command, tmp_path):
     source = f"import time\nopen({str(tmp_path / 'started')!r}, 'w')\ntime.sleep(600)\n"
-    kit = start(*command, write("k.py", source + HISTOGRAM, HEADER), "--json")
+    kit = start(*command, write("k.py", source + returning(), HEADER), "--json", program=FAKE_PK)
     wait_for((tmp_path / "started").exists)
     kit.send_signal(signal.SIGINT)
     output, _ = kit.communicate(timeout=60)
@@ -86,18 +91,19 @@ def test_the_files_after_a_fault_are_still_checked():
     assert "SIGSEGV" in done.stdout
 
 
-def test_a_second_timing_waits_for_the_first(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    arguments = "check", write("k.py", HISTOGRAM, HEADER), "--problem", small_problem()
-    _, first = pk_json(*arguments)
-    lock = tmp_path / device_lock_path(first["environment"]["uuid"]).name
-    with held(lock, on_wait=pytest.fail):
-        kit = start(*arguments)
-        assert "waiting for another run" in kit.stderr.readline()
-        with pytest.raises(subprocess.TimeoutExpired):
-            kit.wait(timeout=2)
-    kit.communicate(timeout=300)
-    assert kit.returncode == 0
+def test_a_second_timing_waits_for_the_first():
+    file, messages = write("k.py", HISTOGRAM, HEADER), []
+    options = Options(str(small_problem(edge_cases={})), progress=messages.append)
+    lock = device_lock_path(check(file, options, bench=False).environment.uuid)
+    with ThreadPoolExecutor() as pool:
+        with hold_lock(lock, on_wait=lambda: None):
+            messages.clear()
+            second = pool.submit(check, file, options)
+            wait_for(lambda: any(isinstance(each, LongWait) for each in messages))
+            with pytest.raises(TimeoutError):
+                second.result(timeout=2)
+        assert second.result(timeout=300).verdict == "pass"
+    assert any("waiting for another run" in each for each in messages)
 
 
 def test_a_submission_that_kills_its_keeper_is_stopped_too(tmp_path):
@@ -123,7 +129,7 @@ def test_a_dead_fork_server_is_replaced():
     assert pk(*arguments, "--no-bench").returncode == 0
 
 
-def test_a_torch_that_does_not_import_is_named(workspace, monkeypatch):
+def test_a_torch_that_does_not_import_is_named(workspace, monkeypatch, own_fork_server):
     write("broken/torch/__init__.py", "raise ImportError('libtorch is missing')")
     monkeypatch.setenv("PYTHONPATH", str(workspace / "broken"), prepend=os.pathsep)
     done = pk("check", write("k.py", HISTOGRAM, HEADER))

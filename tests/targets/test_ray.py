@@ -34,6 +34,7 @@ if "--mode=specific-server" in sys.orig_argv and doom.exists():
 """
 
 
+@pytest.mark.long
 def test_a_cluster_that_fumbles_connections_and_then_loses_a_node(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.targets.local.locks import acquired
+from popcorn_kit.targets.local.locks import try_acquire
 from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, start, wait_for, write
 from tests.support.problems import changed, small_problem
 from tests.support.remotes import SSHD, Sshd, bare_python
@@ -51,6 +51,21 @@ def there(sshd, monkeypatch):
         return done.returncode, json.loads(done.stdout)
 
     return run
+
+
+@pytest.fixture
+def logins_to_connect(sshd, there):
+    """Connects from a new process as a command does, but starts no worker, which needs torch."""
+    program = "import sys; from popcorn_kit.targets.resolve import hosts_of\n"
+    program += "print(hosts_of(sys.argv[1])[0].machine().cache)"
+
+    def connect():
+        before = sshd.logins
+        cache = subprocess.check_output([sys.executable, "-c", program, sshd.target], text=True)
+        assert cache == f"{sshd.folder}/cache\n"
+        return sshd.logins - before
+
+    return connect
 
 
 @pytest.fixture
@@ -122,12 +137,12 @@ def test_a_dropped_link_leaves_no_process_and_no_lock(sshd, there):
     process = start("check", file, "--problem", small_problem(), "--on", sshd.target, "--json")
     wait_for(Path("called").exists)
     locks = list((sshd.folder / "tmp").glob("*.lock"))
-    assert not all(acquired(lock, 0) for lock in locks)  # the eighth call is a timed one
+    assert not all(try_acquire(lock, 0) for lock in locks)  # the eighth call is a timed one
     sshd.drop_connections()
     stdout, _ = process.communicate()
     assert (process.returncode, "connection to box was lost" in stdout) == (2, True)
     wait_for(lambda: not sshd.remote_processes())
-    assert all(acquired(lock, 0) for lock in locks)
+    assert all(try_acquire(lock, 0) for lock in locks)
     assert not list((sshd.folder / "cache" / "runs").glob("popcorn*"))
 
 
@@ -145,10 +160,8 @@ def test_a_stopped_command_frees_the_remote_and_keeps_the_connection(sshd, there
     assert sshd.logins == logins
 
 
-def test_a_second_command_at_once_makes_its_own_connection(sshd, there, hanging):
-    logins = sshd.logins
-    assert there("diff", write("b.py", WRONG, HEADER), "--device", "cpu")[0] == 1
-    assert sshd.logins == logins + 1
+def test_a_second_command_at_once_makes_its_own_connection(logins_to_connect, hanging):
+    assert logins_to_connect() == 1
 
 
 def test_a_watch_connects_again(sshd, there):
@@ -167,18 +180,14 @@ def test_a_watch_connects_again(sshd, there):
             process.kill()
 
 
-def test_a_kept_connection_is_not_used_once_it_is_unfit(sshd, there):
-    def logins_for_a_command():
-        before = sshd.logins
-        assert there("diff", write("k.py", WRONG, HEADER))[0] == 1
-        return sshd.logins - before
-
-    logins_for_a_command()
+def test_a_kept_connection_is_replaced_when_its_code_or_settings_change(sshd, logins_to_connect):
+    logins_to_connect()
+    assert logins_to_connect() == 0
     shutil.rmtree(sshd.folder / "cache")
-    assert logins_for_a_command() == 1
+    assert logins_to_connect() == 1
     with (sshd.folder / "config").open("a") as config:
         config.write(" Compression yes\n")
-    assert logins_for_a_command() == 1
+    assert logins_to_connect() == 1
 
 
 def test_an_unused_connection_ends_by_itself(sshd, there, monkeypatch):

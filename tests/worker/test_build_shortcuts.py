@@ -211,6 +211,7 @@ def test_a_typo_is_told_before_the_ordinary_build_confirms_it(tiny):
 
 
 @pytest.mark.nvcc
+@pytest.mark.long
 def test_real_torch_headers_are_slimmed(empty_cache):
     check = "check", ROOT / "benchmarks/tensor_typed.py", "--timeout", 900  # for a busy machine
     runs = [pk_json(*check)[1] for _ in range(2)]

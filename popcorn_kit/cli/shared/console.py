@@ -8,7 +8,7 @@ from rich.text import Text
 
 from popcorn_kit.model.progress import LongWait, MayPrompt
 from popcorn_kit.render.json_view import document
-from popcorn_kit.render.text import harmless, say
+from popcorn_kit.render.text import escape_controls, say
 
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
@@ -31,7 +31,7 @@ def progress_display() -> Iterator[Callable[[str], None]]:
         with err.status("") as status:
 
             def show(message: str) -> None:
-                status.update(Text(harmless(message)))
+                status.update(Text(escape_controls(message)))
                 if isinstance(message, MayPrompt):
                     status.stop()  # the spinner would overwrite ssh's prompt
                 else:

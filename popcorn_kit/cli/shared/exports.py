@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from popcorn_kit.base.files import require_free, require_writable, write_whole
+from popcorn_kit.base.files import require_free, require_writable, write_atomically
 from popcorn_kit.cli.shared.console import err
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.render.text import say
@@ -33,7 +33,7 @@ class Exports(Generic[T]):
         for path, _, render in self._wanted:
             try:
                 require_free(path, self._force, _REMEDY)
-                write_whole(path, render(data).encode())
+                write_atomically(path, render(data).encode())
                 say(err, f"Wrote {path}.")
             except (KitError, OSError) as error:
                 errors.append(str(unusable(error)))

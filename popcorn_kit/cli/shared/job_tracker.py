@@ -11,7 +11,7 @@ import typer
 from popcorn_kit.cli.shared.console import err, out, progress_display, warn
 from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, NOT_RUN, PASSED, UNUSABLE
 from popcorn_kit.history import Sent, StoreError, open_history
-from popcorn_kit.history.submissions import catch_up, keep
+from popcorn_kit.history.submissions import save_job, update_job
 from popcorn_kit.model.job import Job
 from popcorn_kit.options import program
 from popcorn_kit.render.jobs import show_job
@@ -93,8 +93,8 @@ class JobTracker:
         """Save the job in the history and return its record. A history error only warns."""
         try:
             if self.run:
-                keep(self.run, job)
-            run = self.run or catch_up(job)
+                save_job(self.run, job)
+            run = self.run or update_job(job)
         except StoreError as error:
             warn(f"The server's answer was not recorded. {error}")
             return None

@@ -9,7 +9,7 @@ from popcorn_kit.engine.worker_client import EarlyEndError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.host import ROOT
+from popcorn_kit.model.host import RUN_FOLDER
 from popcorn_kit.model.profile import Counters
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
@@ -45,7 +45,7 @@ class NsightRun:
 def count(submission: Submission, options: Options, spec: Spec) -> NsightRun:
     """Collect the counters for one case. If ncu cannot, the result has a warning that says why."""
     ncu = host_of(options).machine().ncu
-    file = f"{ROOT}/{_REPORT}"
+    file = f"{RUN_FOLDER}/{_REPORT}"
     if ncu is None:
         return _no_counters(_NO_NCU)
     try:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from popcorn_kit.base.files import require_free, write_whole
+from popcorn_kit.base.files import require_free, write_atomically
 from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.commands.profile import nsight
 from popcorn_kit.commands.profile.conclusion import conclude
@@ -60,7 +60,7 @@ def profile(
         make_state_folder()
     for kind, content in (("trace", traced.trace.encode()), ("report", nsight_run.report)):
         if content:
-            write_whole(outputs[kind], content)
+            write_atomically(outputs[kind], content)
             files[kind] = str(outputs[kind])
     stages = typical_call(traced.timelines)
     conclusion = conclude(benchmark, stages, nsight_run.counters, result.environment)
@@ -77,7 +77,7 @@ def _output_paths(submission: Submission, folder: Path | None) -> dict[str, Path
 
 def _trace(session: Session, builder: ResultBuilder, spec: Spec) -> p.Observation | None:
     """Time and trace the case. Return None if it could not be timed on a GPU."""
-    session.require_own_calls()
+    session.require_direct_calls()
     case = session.case(spec)
     if not case.legal:
         raise KitError(f"That case is not legal. Legal inputs: {session.client.contract.legal}.")

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import Client, NoAnswerError, RefusedError
-from popcorn_kit.leaderboard.replies import Board, Detail
+from popcorn_kit.leaderboard.replies import Board, SubmissionDetail
 from popcorn_kit.leaderboard.verdicts import from_detail
 from popcorn_kit.model.job import Job
 from popcorn_kit.model.stats import RANKINGS
@@ -62,7 +62,7 @@ def with_estimate(job: Job, board: Board) -> Job:
     return job
 
 
-def _updated(client: Client, job: Job, detail: Detail, board: Board | None = None) -> Job:
+def _updated(client: Client, job: Job, detail: SubmissionDetail, board: Board | None = None) -> Job:
     """Return the job updated from the server's reply, with its rank or score if it passed."""
     job = from_detail(job, detail)
     try:

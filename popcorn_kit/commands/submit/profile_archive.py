@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path, PureWindowsPath
 
 from popcorn_kit.base.paths import make_state_folder
-from popcorn_kit.leaderboard.replies import Evaluation, Full
+from popcorn_kit.leaderboard.replies import Evaluation, JobResult
 from popcorn_kit.model.job import Job
 
 MAX_UNPACKED_BYTES, MAX_FILES = 2 << 30, 1000
@@ -17,7 +17,7 @@ MAX_UNPACKED_BYTES, MAX_FILES = 2 << 30, 1000
 _SAFE_COMPRESSION = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
-def with_profiles(job: Job, full: Full, output: Path | None) -> Job:
+def with_profiles(job: Job, full: JobResult, output: Path | None) -> Job:
     """Unpack the profiles, and return the job with their files.
 
     Each case gets a new folder, so there is no file to overwrite and no symlink to follow.

@@ -46,7 +46,7 @@ class DevicePool:
         self.findings: list[Finding] = []
         # A problem for several GPUs needs them all for each variant.
         needs_all = problem.evaluator and problem.evaluator.world_size > 1
-        self.alive = [Device(options)] if needs_all else _offered(options)
+        self.alive = [Device(options)] if needs_all else _selected_devices(options)
         if len(self.alive) > 1:
             self._keep_one_model(options, problem)
 
@@ -116,7 +116,7 @@ def model_of(environment: Environment) -> str:
     return f"{environment.name} (torch {environment.torch}, nvcc {environment.nvcc}{size})"
 
 
-def _offered(options: Options) -> list[Device]:
+def _selected_devices(options: Options) -> list[Device]:
     """Return the devices that --on and --device select."""
     hosts = [options.host] if options.host else hosts_of(options.on)
     if len(hosts) > 1 and options.device not in (None, "cpu", "cuda"):

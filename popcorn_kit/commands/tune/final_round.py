@@ -9,11 +9,11 @@ from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.commands.tune.statuses import failed_trial
 from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.rounds import SideFailedError, sample_rounds
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Result
-from popcorn_kit.model.speedup import estimate, typical
+from popcorn_kit.model.speedup import estimate, interquartile_mean
 from popcorn_kit.model.tuning import Finalist, Objective, Settings, Trial, Tuning
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
@@ -45,7 +45,7 @@ class FinalRound:
     options: Options
     plan: Plan
     objective: Objective
-    conditions: Conditions
+    monitor: GpuMonitor
     variant: Callable[[Settings], Submission]
     disqualify: Callable[[Trial], None]
 
@@ -91,11 +91,11 @@ class FinalRound:
         submissions = [each.submission for each in contenders]
         objective = self.objective
         rounds = sample_rounds(
-            submissions, self.options, self.plan.rounds, self.conditions, objective.cases
+            submissions, self.options, self.plan.rounds, self.monitor, objective.cases
         )
         # By contender, then by round, then by case.
         times = [
-            [[typical(case.sides_us[side]) for case in cases] for cases in rounds]
+            [[interquartile_mean(case.sides_us[side]) for case in cases] for cases in rounds]
             for side in range(len(contenders))
         ]
 

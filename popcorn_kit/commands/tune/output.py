@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from popcorn_kit.base.files import require_writable, write_whole
+from popcorn_kit.base.files import require_writable, write_atomically
 from popcorn_kit.commands.tune.run import Tuned
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.sources import planned_files
@@ -37,7 +37,7 @@ class Destination:
         self.require_usable(tuned.original)
         files = self._files(winner)
         for path, text in files.items():
-            write_whole(path, text.encode())
+            write_atomically(path, text.encode())
         return list(files)
 
     def _files(self, submission: Submission) -> dict[Path, str]:
@@ -53,5 +53,5 @@ def _rewrite(tuned: Tuned) -> list[Path]:
     texts = {path: edited(path, text, tuned.edits) for path, text in saved.items()}
     changed = [path for path, text in texts.items() if text != saved[path]]
     for path in changed:
-        write_whole(path, texts[path].encode())
+        write_atomically(path, texts[path].encode())
     return changed

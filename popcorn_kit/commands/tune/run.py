@@ -22,7 +22,7 @@ from popcorn_kit.commands.tune.statuses import failed_trial
 from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
@@ -36,7 +36,7 @@ from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.knobs.directives import FORMS
 from popcorn_kit.source.knobs.edits import Edit
 from popcorn_kit.source.submission import Submission, read_submission
-from popcorn_kit.source.submission.reading import read_sources, refusal_of
+from popcorn_kit.source.submission.reading import error_from_finding, read_sources
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def tune(
     options, plan = options or Options(), plan or Plan()
     original = read_submission(path, options.problem)
     if original.flaw:
-        raise refusal_of(original.flaw)
+        raise error_from_finding(original.flaw)
     template = _template(original.sources, path)
     template.require_used()
     return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
@@ -225,7 +225,7 @@ class _Tuner:
     ) -> Tuning:
         """Run on a single device: two GPUs of one model may differ more than the finalists do."""
         with open_client(self._original.problem, device) as client:
-            conditions = Conditions(client.environment.uuid, client.host)
+            monitor = GpuMonitor(client.environment.uuid, client.host)
         device.progress(
             LongWait(
                 f"tuning: tried {len(search.trials):,} variants; checking and timing the best again"
@@ -233,7 +233,7 @@ class _Tuner:
         )
         options = replace(device, progress=lambda message: device.progress(f"final: {message}"))
         record = partial(self._record, search)
-        final = FinalRound(options, self._plan, objective, conditions, self._variant, record)
+        final = FinalRound(options, self._plan, objective, monitor, self._variant, record)
         base = Contender(self._template.untuned, self._base, tuning.result)
         try:
             placed = final.run(base, replace(tuning, trials=tuple(search.trials.values())))
@@ -242,7 +242,7 @@ class _Tuner:
         if not any(trial.times_us for trial in search.trials.values()):
             return tuning
         finalists = tuple(each for _, each in placed)
-        findings = tuple(conditions.findings())
+        findings = tuple(monitor.findings())
         return replace(tuning, result=placed[0][0].result, finalists=finalists, findings=findings)
 
     def _variant(self, knobs: Settings) -> Submission:

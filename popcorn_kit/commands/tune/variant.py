@@ -11,7 +11,7 @@ from popcorn_kit.engine.explain.builds import compile_error, swallowed_errors
 from popcorn_kit.engine.session import CaseLimit, Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
-from popcorn_kit.model.speedup import typical
+from popcorn_kit.model.speedup import interquartile_mean
 from popcorn_kit.model.stats import SEED_STEP
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.source.submission import Submission
@@ -37,7 +37,7 @@ class Variant:
         self._sampled = 0
         self._stack = ExitStack()
 
-    def build(self, patience: float) -> None:
+    def build(self, call_timeout: float) -> None:
         """Import the variant. Calls then time out after `patience` seconds, unless they compile."""
         submission = self._submission
         if submission.flaw:
@@ -54,7 +54,9 @@ class Variant:
             or "compile" in submission.bundle.own_text
         )
         if not compiles_late and self._options.timeout == DEFAULT_TIMEOUT:
-            session.client.options = replace(self._options, timeout=min(patience, DEFAULT_TIMEOUT))
+            session.client.options = replace(
+                self._options, timeout=min(call_timeout, DEFAULT_TIMEOUT)
+            )
         if session.why_not_callable:
             session.client.options = self._options
             return
@@ -82,7 +84,7 @@ class Variant:
         if should_prune(estimates):
             return estimates, True
         counts = (max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES)) for each in seconds)
-        return tuple(map(typical, map(self._samples, cases, counts))), False
+        return tuple(map(interquartile_mean, map(self._samples, cases, counts))), False
 
     def free_memory(self) -> None:
         """Release the worker's memory, which is quicker than waiting for the process to exit."""

@@ -53,7 +53,7 @@ def watch(
                 queue.update(wait=False)
             # Start a spare worker only when idle: creating its CUDA context disturbs timing.
             with suppress(KitError):  # the next check says why a target cannot be reached
-                spares.stock(0 if options.build == "exact" else 1)
+                spares.fill_to(0 if options.build == "exact" else 1)
             yield Idle(queue.sources)
             while not queue.update(wait=True):
                 pass

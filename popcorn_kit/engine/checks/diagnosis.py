@@ -80,7 +80,7 @@ def _diagnose_official(replayer: _Replayer, pending: list[Finding]) -> list[Find
     """Confirm an official failure. It keeps its case, which is the one the user must get right."""
     main, *others = _replay_alone(replayer, pending[0]) or [_order_dependent(pending[0])]
     if main.code in (*_VALUE_CODES, *_SHAPE_CODES) and (small := _shrunk(replayer, main)) != main:
-        message = f"{main.message} It shows down to {_differing_keys(small, main)}."
+        message = f"{main.message} The smallest failing case has {_differing_keys(small, main)}."
         main = replace(main, message=message)
     return [main, *others]
 

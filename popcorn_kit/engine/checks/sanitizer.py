@@ -13,7 +13,7 @@ from popcorn_kit.engine.session import CaseLimit, Session, StoppedError, open_se
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.host import ROOT
+from popcorn_kit.model.host import RUN_FOLDER
 from popcorn_kit.targets.resolve import host_of
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
@@ -66,7 +66,7 @@ def _run_tool(program: str, tool: str, builder: ResultBuilder) -> list[Finding]:
     wrapper = [
         # With torch's allocator every tensor would look like part of one big allocation.
         *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
-        *(program, "--tool", tool, "--log-file", f"{ROOT}/{_LOG}"),
+        *(program, "--tool", tool, "--log-file", f"{RUN_FOLDER}/{_LOG}"),
         *("--show-backtrace", "device", "--report-api-errors", "no"),
     ]
     with open_session(builder.submission, builder.options.for_follow_up, wrapper) as session:
@@ -90,7 +90,7 @@ def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Findin
     # A problem's smallest case may be a large one.
     smallest = sorted(cases, key=lambda case: case.bytes_moved)[:1]
     try:
-        session.require_own_calls()
+        session.require_direct_calls()
         session.load(line_info=True)
         with session.client.exclusive():
             for case in list(filter(_LIMIT.admits, cases)) or smallest:

@@ -83,7 +83,7 @@ def at_source(
 
 def wrong_gpu(builds: Sequence[Build], here: Environment, submission: Submission) -> Finding | None:
     """A finding if a build cannot run on this GPU, or on the one that the header names."""
-    has_header = bool(submission.meant_cards)
+    has_header = bool(submission.intended_cards)
     for build in builds:
         built = ", ".join(name for name in build.targets if name.startswith("sm"))
         built = built or ", ".join(build.targets)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from popcorn_kit.engine.checks.official import timed_cases
 from popcorn_kit.engine.evaluator.phase import mean_times
-from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
@@ -49,7 +49,7 @@ def sample_rounds(
     sides: Sequence[Submission],
     options: Options,
     count: int,
-    conditions: Conditions,
+    monitor: GpuMonitor,
     specs: Sequence[Spec] = (),
 ) -> list[Round]:
     """Time the files in `count` rounds, on `specs` or else on the scored cases."""
@@ -57,9 +57,9 @@ def sample_rounds(
     with SpareWorkers(options.device, host_of(options)) as spares:
         for number in range(count):
             options.progress(f"round {number + 1} of {count}")
-            conditions.observe(own_processes=0)
-            spares.stock(len(sides))
-            rounds.append(_round(sides, replace(options, spares=spares), number, conditions, specs))
+            monitor.observe(own_processes=0)
+            spares.fill_to(len(sides))
+            rounds.append(_round(sides, replace(options, spares=spares), number, monitor, specs))
     return rounds
 
 
@@ -67,7 +67,7 @@ def _round(
     sides: Sequence[Submission],
     options: Options,
     number: int,
-    conditions: Conditions,
+    monitor: GpuMonitor,
     specs: Sequence[Spec],
 ) -> Round:
     # The starting order decides which memory a process gets, so it rotates between rounds.
@@ -83,7 +83,7 @@ def _round(
             cases = client.inspect(specs) or timed_cases(sessions[0])
             if any(session.why_not_callable for session in sessions.values()):
                 return _by_evaluator(sessions, [case.spec for case in cases])
-            return [_sample_case(sessions, case, number, conditions) for case in cases]
+            return [_sample_case(sessions, case, number, monitor) for case in cases]
 
 
 def _by_evaluator(sessions: dict[int, Session], specs: list[Spec]) -> Round:
@@ -99,7 +99,7 @@ def _by_evaluator(sessions: dict[int, Session], specs: list[Spec]) -> Round:
 
 
 def _sample_case(
-    sessions: dict[int, Session], case: p.CaseInfo, number: int, conditions: Conditions
+    sessions: dict[int, Session], case: p.CaseInfo, number: int, monitor: GpuMonitor
 ) -> Sampled:
     is_crowded = case.bytes_moved * len(sessions) > _CROWDED * sessions[0].limit.bytes
 
@@ -126,7 +126,7 @@ def _sample_case(
         for side in order if index % 2 == 0 else reversed(order):
             sampled.sides_us[side].extend(turn(side, index))
         if index % 4 == 1:
-            conditions.observe(own_processes=len(sessions))
+            monitor.observe(own_processes=len(sessions))
     return sampled
 
 

@@ -20,7 +20,7 @@ from popcorn_kit.render.html import charts, highlight
 def report_page(report: Report) -> str:
     template = _jinja_environment(report.heatmap).get_template("page.html.j2")
     now = history.local_time(datetime.now(UTC).isoformat())
-    return text.harmless(template.render(report=report, now=now, version=__version__))
+    return text.escape_controls(template.render(report=report, now=now, version=__version__))
 
 
 def _heatmaps_by_case(asked: Sequence[str], search: Tuning) -> list[tuple[str, list[Heatmap]]]:

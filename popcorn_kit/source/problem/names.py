@@ -7,7 +7,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.definition import Problem
 from popcorn_kit.source.problem.folders import built_in_problems, load_problem
 from popcorn_kit.source.problem.kernelbench import load_kernelbench
-from popcorn_kit.source.problem.registry import added_entries, added_places
+from popcorn_kit.source.problem.registry import added_entries, added_paths
 
 
 def problem_named(name: str) -> Problem | None:
@@ -40,7 +40,7 @@ def find_problem(name_or_folder: str) -> Problem:
 def known_names() -> str:
     """The built-in problems' names, for an error message."""
     names = ", ".join(problem.name for problem in built_in_problems())
-    return f"{names} (`pk problems` lists more)" if added_places() else names
+    return f"{names} (`pk problems` lists more)" if added_paths() else names
 
 
 def _built_in(name: str) -> Problem | None:
@@ -61,7 +61,7 @@ def _at_path(path: Path) -> Problem | None:
 def _hint(name: str) -> str:
     if Path(name).is_dir():
         return " That folder has no task.yml of its own."
-    if gone := [place for place in added_places() if not place.exists()]:
+    if gone := [place for place in added_paths() if not place.exists()]:
         return f" {gone[0]} was added, but is no longer there."
     close = get_close_matches(name.lower(), [entry.name for entry in added_entries()], 1)
     return f" Did you mean {close[0]}?" if close else ""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.boards import board_of
@@ -41,7 +41,7 @@ class FoundProblem:
         return load_problem(self.path) if self.path.is_dir() else load_kernelbench(self.path)
 
 
-def added_places() -> list[Path]:
+def added_paths() -> list[Path]:
     """The added paths, newest first. If two have a problem of the same name, the first wins."""
     file = state_folder() / _FILE
     if not file.exists():
@@ -53,22 +53,24 @@ def added_places() -> list[Path]:
 
 
 @contextmanager
-def changing_places() -> Iterator[list[Path]]:
+def editing_paths() -> Iterator[list[Path]]:
     """Yield the added paths under a lock, and save the list as the caller leaves it."""
     folder = make_state_folder().resolve()
     with FileLock(folder / f"{_FILE}.lock"):
-        places = added_places()
+        places = added_paths()
         yield places
         # Paths inside the workspace are stored as relative ones, so that it can be moved.
         stored = [
             os.path.relpath(place, folder) if place.is_relative_to(folder.parent) else str(place)
             for place in dict.fromkeys(places)
         ]
-        write_whole(folder / _FILE, json.dumps({"schema": 1, "added": stored}, indent=1).encode())
+        write_atomically(
+            folder / _FILE, json.dumps({"schema": 1, "added": stored}, indent=1).encode()
+        )
 
 
 def added_entries() -> list[FoundProblem]:
-    return list(dict.fromkeys(entry for place in added_places() for entry in entries_in(place)))
+    return list(dict.fromkeys(entry for place in added_paths() for entry in entries_in(place)))
 
 
 def entries_in(place: Path) -> list[FoundProblem]:

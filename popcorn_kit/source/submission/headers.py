@@ -71,7 +71,7 @@ def read_as_cli(text: str) -> Reading:
     return Reading(seen, boards[-1] if boards else None, gpus, refusals)
 
 
-def meant_directives(text: str) -> tuple[HeaderDirective, ...]:
+def intended_directives(text: str) -> tuple[HeaderDirective, ...]:
     """Every comment line that was intended as a directive, even if misplaced or malformed."""
     in_strings = _lines_inside_strings(text)
     return tuple(

@@ -28,7 +28,7 @@ from popcorn_kit.source.problem import (
 )
 from popcorn_kit.source.submission.adapters import ENTRY, Adapter, adapter_for, is_cuda, site_of
 from popcorn_kit.source.submission.bundle import Bundle, bundle
-from popcorn_kit.source.submission.headers import HeaderDirective, meant_directives
+from popcorn_kit.source.submission.headers import HeaderDirective, intended_directives
 from popcorn_kit.source.submission.limits import UnusableError, as_read, clean_text, read_bytes
 
 _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
@@ -82,7 +82,7 @@ class Submission:
 
     @cached_property
     def directives(self) -> tuple[HeaderDirective, ...]:
-        return meant_directives(as_read(self.saved))
+        return intended_directives(as_read(self.saved))
 
     @cached_property
     def named_gpus(self) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ class Submission:
         return tuple(dict.fromkeys(canonical_gpu(name) or name for name in names))
 
     @property
-    def meant_cards(self) -> list[str]:
+    def intended_cards(self) -> list[str]:
         """The NVIDIA GPUs that the header names, or else the board's if it has only one."""
         board_cards = cards_of(self.problem.gpus)
         return cards_of(self.named_gpus) or (board_cards if len(set(board_cards)) == 1 else [])
@@ -98,7 +98,7 @@ class Submission:
     @property
     def gpu(self) -> str:
         """The GPU to compile for on a machine that has none."""
-        cards = self.meant_cards
+        cards = self.intended_cards
         return cards[0] if cards else DEFAULT_GPU
 
     @cached_property
@@ -160,7 +160,7 @@ def read_submission(path: Path, problem: str | None = None) -> Submission:
     source = as_read(raw.decode(errors="replace"))
     flaw = _why_unreadable(raw, path)
     if is_cuda(path) and flaw:
-        raise refusal_of(flaw)
+        raise error_from_finding(flaw)
     if is_cuda(path) and not site_of(path, source):
         raise KitError(
             f"{path} is not a .py file, and has neither Sakana's forward nor Tensara's solution. "
@@ -186,16 +186,16 @@ def read_sources(path: Path) -> dict[Path, str]:
         try:
             return {path: clean_text(read_bytes(path), path)}
         except UnusableError as error:
-            raise refusal_of(error.finding) from None
+            raise error_from_finding(error.finding) from None
     _require_file(path)
     raw = read_bytes(path)
     bundled, flaw = _try_bundle(raw, path)
     if flaw:
-        raise refusal_of(flaw)
+        raise error_from_finding(flaw)
     return {path: as_read(raw.decode()), **bundled.inlined}
 
 
-def refusal_of(flaw: Finding) -> KitError:
+def error_from_finding(flaw: Finding) -> KitError:
     """The finding as an error whose message starts with its file and line."""
     line = f":{flaw.line}" if flaw.line else ""
     return KitError(f"{flaw.file}{line}: {flaw.message}")
@@ -265,7 +265,7 @@ def _parse(source: str, path: Path) -> ast.Module:
 
 
 def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
-    directives = meant_directives(source)
+    directives = intended_directives(source)
     boards = [each.values[0] for each in directives if each.key == "leaderboard" and each.values]
     named = {problem.name: problem for name in boards if (problem := problem_of_board(name))}
     if len(named) > 1:

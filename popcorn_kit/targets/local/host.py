@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine, gpu_state, this_machine
 from popcorn_kit.model.host import Checkpoint, Host, Worker
-from popcorn_kit.targets.local.locks import device_lock_path, held
+from popcorn_kit.targets.local.locks import device_lock_path, hold_lock
 from popcorn_kit.targets.local.worker import LocalWorker
 
 
@@ -24,10 +24,10 @@ class LocalHost:
     def start(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> Worker:
         return LocalWorker(device, wrapper, cold)
 
-    def held(
+    def lock_device(
         self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
     ) -> AbstractContextManager[None]:
-        return held(device_lock_path(uuid), on_wait, checkpoint)
+        return hold_lock(device_lock_path(uuid), on_wait, checkpoint)
 
     def reset(self) -> None:
         """There is nothing to reset, since no local process outlasts the command."""

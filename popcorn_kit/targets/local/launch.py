@@ -63,11 +63,11 @@ class ForkServer:
             if self._running and (
                 self._running[0].poll() is not None or early != self._started_with
             ):
-                self._stop()
+                self.stop()
             self._running, self._started_with = self._running or _start_server(base), early
             socket.send_fds(self._running[1], [request], fds)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if self._running:
             (process, requests), self._running = self._running, None
             requests.close()

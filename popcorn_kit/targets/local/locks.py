@@ -9,13 +9,13 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 
 @contextmanager
-def held(
+def hold_lock(
     path: Path, on_wait: Callable[[], None], checkpoint: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Hold the lock. While it is busy, call `on_wait` once and `checkpoint` at every retry."""
-    if not (lock := acquired(path, 0)):
+    if not (lock := try_acquire(path, 0)):
         on_wait()
-    while not (lock := lock or acquired(path, 0.05)):
+    while not (lock := lock or try_acquire(path, 0.05)):
         checkpoint()
     try:
         yield
@@ -23,7 +23,7 @@ def held(
         lock.release()
 
 
-def acquired(path: Path, timeout: float) -> BaseFileLock | None:
+def try_acquire(path: Path, timeout: float) -> BaseFileLock | None:
     """The acquired lock, or None if it is still busy after `timeout` seconds."""
     lock = FileLock(path, mode=0o666, thread_local=False)
     try:

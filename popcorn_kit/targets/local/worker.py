@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from popcorn_kit.base.bounded_output import BoundedOutput
 from popcorn_kit.base.supervisor import kill_session
-from popcorn_kit.model.host import ROOT, WorkerLostError
+from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
 from popcorn_kit.model.protocol import decode, encode
 from popcorn_kit.targets.local.environment import worker_environment
 from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, spawn
@@ -129,7 +129,7 @@ class LocalWorker:
         self.folder.remove()
 
     def _expand_root(self, command: Sequence[str]) -> list[str]:
-        return [word.replace(ROOT, str(self.folder.root)) for word in command]
+        return [word.replace(RUN_FOLDER, str(self.folder.root)) for word in command]
 
     @property
     def _has_supervisor(self) -> bool:

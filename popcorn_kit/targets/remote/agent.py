@@ -21,7 +21,7 @@ from popcorn_kit.base.cuda.machine import GpuState, Machine, gpu_state, this_mac
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.protocol import Step, decode, encode
-from popcorn_kit.targets.local.locks import acquired, device_lock_path
+from popcorn_kit.targets.local.locks import device_lock_path, try_acquire
 from popcorn_kit.targets.local.worker import LocalWorker
 from popcorn_kit.targets.remote import wire
 
@@ -70,7 +70,7 @@ class _Resources:
         return gpu_state(uuid)
 
     def lock(self, uuid: str | None, wait: bool) -> int | None:
-        lock = acquired(device_lock_path(uuid), _LOCK_SECONDS if wait else 0)
+        lock = try_acquire(device_lock_path(uuid), _LOCK_SECONDS if wait else 0)
         return self._register(_Resource(lock.release)) if lock else None
 
     def start(self, device: str | None, wrapper: Sequence[str], cold: bool) -> int:

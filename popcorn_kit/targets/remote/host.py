@@ -51,7 +51,9 @@ class RemoteHost:
         return RemoteWorker(connection, connection.call("start", device, wrapper, cold))
 
     @contextmanager
-    def held(self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint) -> Iterator[None]:
+    def lock_device(
+        self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
+    ) -> Iterator[None]:
         connection = self._connection()
         if (lock := connection.call("lock", uuid, False)) is None:
             on_wait()

@@ -1,5 +1,6 @@
 """A Ray cluster as hosts: an actor holds each GPU, and runs the kit's agent on that node."""
 
+import atexit
 import logging
 import os
 import socket
@@ -37,6 +38,9 @@ def ray_hosts(target: Ray) -> list[Host]:
     hosts = [host for node in nodes for host in _hosts_on(node, has_gpus)]
     if not hosts:
         raise KitError("The Ray cluster has no node with a CPU or a GPU. Start one.")
+    for host in hosts:
+        # Ray ends the process with status 1 if a connection's thread calls it after its shutdown.
+        atexit.register(host.reset)
     return hosts
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from popcorn_kit.base.codec import Codec
 from popcorn_kit.base.cuda import machine
-from popcorn_kit.base.lines import whole_lines
+from popcorn_kit.base.lines import complete_lines
 
 # The kit pings every PING_SECONDS. The agent exits after SILENCE_SECONDS without any input.
 PING_SECONDS, SILENCE_SECONDS = 10, 60
@@ -54,7 +54,7 @@ def from_line(line: bytes) -> object:
 
 def lines_of(read: Callable[[], bytes]) -> Iterator[bytes]:
     """The complete lines from `read`, until it returns no bytes."""
-    return whole_lines(iter(read, b""))
+    return complete_lines(iter(read, b""))
 
 
 def as_base64(files: Mapping[str, bytes]) -> list[tuple[str, str]]:

@@ -41,8 +41,8 @@ class HeaderStub:
         folder = unit.folder / f"{unit.source.name}.{self.name}.d"
         for umbrella in UMBRELLAS:
             (folder / umbrella).parent.mkdir(parents=True, exist_ok=True)
-            (folder / umbrella).write_text('#include "../stand-in.h"\n')
-        (folder / "stand-in.h").write_text(f"#pragma once\n{self.text}")
+            (folder / umbrella).write_text('#include "../stub.h"\n')
+        (folder / "stub.h").write_text(f"#pragma once\n{self.text}")
         return f"-I{folder}"
 
 

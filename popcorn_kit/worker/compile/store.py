@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from popcorn_kit.base.files import write_whole
+from popcorn_kit.base.files import write_atomically
 
 _ENTRY_FILE = re.compile(r"(\.)?[0-9a-f]{64}\.entry(?:\.\d+)?")
 _ABANDONED_SECONDS = 600
@@ -40,7 +40,7 @@ class ObjectStore:
     def put(self, key: str, metadata: object, content: bytes = b"") -> None:
         packed = zlib.compress(json.dumps(metadata).encode() + b"\n" + content, level=1)
         with contextlib.suppress(OSError):  # a full disk must not fail this build
-            write_whole(self._folder / f"{key}.entry", packed)
+            write_atomically(self._folder / f"{key}.entry", packed)
             self._trim()
 
     def _trim(self) -> None:

@@ -15,7 +15,7 @@ from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract, Described, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import Tolerance, inferred_form_faults
-from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes
+from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes, same_bytes
 from popcorn_kit.worker.pytrees import Data, clone, layout, leaves, tensors
 from popcorn_kit.worker.reference.declared import Judgement, Reference, Tensors, described
 from popcorn_kit.worker.reference.size_limit import SizeLimit, TooLargeError
@@ -129,7 +129,7 @@ class InferredReference(Reference):
         return [
             replace(symptom, warn_only=True)
             for index, symptom in changes.items()
-            if torch.equal(as_bytes(before[index]), as_bytes(after[index]))
+            if same_bytes(before[index], after[index])
         ]
 
     def complaint(self, private_data: Data, result: object) -> str | None:

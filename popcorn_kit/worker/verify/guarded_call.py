@@ -13,8 +13,8 @@ from popcorn_kit.worker.poison import (
     HUGE,
     GuardedMemory,
     Poison,
-    as_bytes,
     poisoned_allocations,
+    same_bytes,
 )
 from popcorn_kit.worker.pytrees import Data, clone, leaves, tensors
 from popcorn_kit.worker.reference.declared import Judgement, Reference, Tensors
@@ -120,5 +120,5 @@ def has_error(symptoms: Sequence[Symptom]) -> bool:
 
 def _is_same(first: object, second: object) -> bool:
     if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
-        return torch.equal(as_bytes(first), as_bytes(second))
+        return same_bytes(first, second)
     return isinstance(first, int | float | None) and type(first) is type(second) and first == second

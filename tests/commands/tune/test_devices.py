@@ -83,7 +83,7 @@ def test_a_search_on_two_devices_of_this_machine_finds_the_winner(monkeypatch):
     def two_cpus(options):
         return [devices.Device(options, 2) for _ in range(2)]
 
-    monkeypatch.setattr(devices, "_offered", two_cpus)
+    monkeypatch.setattr(devices, "_selected_devices", two_cpus)
     text = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
     options = "--problem", small_problem(), "--device", "cpu", "--official", "--rounds", 3
     tuning = json.loads(pk("tune", write("k.py", text, HEADER), *options, "--json").stdout)

@@ -1,12 +1,14 @@
 """`pk tune` on the fake host."""
 
+import json
+import signal
 from pathlib import Path
 
 import pytest
 
 from tests.commands.tune.searches import READER, arguments, costing, statuses, tune
 from tests.support.fake_host import returning
-from tests.support.kit import HEADER, codes, pk, write
+from tests.support.kit import FAKE_PK, HEADER, codes, pk, start, wait_for, write
 from tests.support.problems import small_problem
 
 KERNEL = returning("100 / COST if case['size'] == 4096 else COST")
@@ -151,3 +153,25 @@ def test_a_log_gets_the_searchs_progress_and_no_other():
     costing("5", KERNEL)
     lines = pk(*arguments("--json")).stderr.splitlines()
     assert lines and all(line.startswith("tuning: ") for line in lines)
+
+
+def test_ctrl_c_keeps_the_trials_and_the_same_command_goes_on(tmp_path):
+    stall = tmp_path / "stall"
+    body = f"""
+import os, time
+if COST != 10:
+    with open({str(stall)!r}, "a") as log:
+        print(COST, file=log)
+    if os.path.getsize({str(stall)!r}) == 6:
+        time.sleep(600)
+"""
+    costing("20,30,40", body + KERNEL)
+    kit = start(*arguments("--jobs", 1, "--json", "-o", "best.py"), program=FAKE_PK)
+    wait_for(lambda: stall.exists() and stall.stat().st_size == 6)
+    kit.send_signal(signal.SIGINT)
+    found = json.loads(kit.communicate(timeout=60)[0])
+    assert (kit.returncode, found["best"], len(found["trials"])) == (130, None, 1)
+    assert (codes(found), Path("best.py").exists()) == (["interrupted"], False)
+    _, again = tune()
+    assert (again["resumed"], again["trials"][0]["knobs"]) == (1, found["trials"][0]["knobs"])
+    assert sorted(statuses(again)) == [20, 30, 40]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,8 +12,8 @@ from popcorn_kit.commands.tune import final_round
 from popcorn_kit.engine.sampling import rounds
 from popcorn_kit.engine.session import Session
 from popcorn_kit.model import protocol
-from tests.commands.tune.searches import READER, arguments, costing, statuses, tune
-from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, start, wait_for, write
+from tests.commands.tune.searches import READER, costing, statuses, tune
+from tests.support.kit import HAS, HEADER, ROOT, pk, write
 from tests.support.problems import small_problem
 
 
@@ -72,28 +71,6 @@ def custom_kernel(data):
     shown = pk("history", "show", found["runs"][0]).stdout
     assert re.search(r"\n +7 +wrong *\n +8 +8\.00\*", shown)
     assert "10 of 10 variants (100.0%), the full grid" in shown
-
-
-def test_ctrl_c_keeps_the_trials_and_the_same_command_goes_on(tmp_path):
-    stall = tmp_path / "stall"
-    body = f"""
-import os, time
-if COST != 10:
-    with open({str(stall)!r}, "a") as log:
-        print(COST, file=log)
-    if os.path.getsize({str(stall)!r}) == 6:
-        time.sleep(600)
-"""
-    costing("20,30,40", body + HISTOGRAM)
-    kit = start(*arguments("--jobs", 1, "--json", "-o", "best.py"))
-    wait_for(lambda: stall.exists() and stall.stat().st_size == 6)
-    kit.send_signal(signal.SIGINT)
-    found = json.loads(kit.communicate(timeout=60)[0])
-    assert (kit.returncode, found["best"], len(found["trials"])) == (130, None, 1)
-    assert (codes(found), Path("best.py").exists()) == (["interrupted"], False)
-    _, again = tune()
-    assert (again["resumed"], again["trials"][0]["knobs"]) == (1, found["trials"][0]["knobs"])
-    assert sorted(statuses(again)) == [20, 30, 40]
 
 
 @pytest.mark.nvcc

@@ -1,5 +1,6 @@
 """An evaluator that speaks the server's protocol, and calls the submission in a pool."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -7,9 +8,11 @@ import sys
 import time
 from pathlib import Path
 
-import torch
+gc.disable()  # collections take a fifth of torch's import
 
-import reference
+import torch  # noqa: E402
+
+import reference  # noqa: E402
 
 
 def value_of(text):
@@ -55,4 +58,4 @@ def main(mode, cases):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    os._exit(main(*sys.argv[1:]))  # torch is slow to shut down

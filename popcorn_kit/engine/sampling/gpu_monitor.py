@@ -14,7 +14,7 @@ _THROTTLE_REASONS = {
 _IN_USE_BYTES = 256 << 20  # less than any CUDA context takes
 
 
-class Conditions:
+class GpuMonitor:
     """Watches a GPU during a measurement, and warns if it was throttled or shared."""
 
     def __init__(self, uuid: str | None, host: Host = LOCAL) -> None:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from popcorn_kit.engine.sampling.gpu_conditions import Conditions
+from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 
 
 @pytest.mark.parametrize(
@@ -27,11 +27,11 @@ def test_throttling_and_other_users_are_noticed(reasons, strangers, used, expect
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
-    conditions = Conditions("uuid")
+    monitor = GpuMonitor("uuid")
     for own in (0, 2):
         listed = [None] * (own + strangers)
         monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _, x=listed: x)
-        conditions.observe(own)
-    found = {finding.code: finding.message for finding in conditions.findings()}
+        monitor.observe(own)
+    found = {finding.code: finding.message for finding in monitor.findings()}
     assert found.keys() == expected.keys()
     assert all(words in found[code] for code, words in expected.items())
