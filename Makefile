@@ -29,11 +29,12 @@ submit:
 	if [ -d "$$FILE" ]; then echo "Name one file: make submit FILE=kernel.py MODE=test" >&2; exit 2; fi; \
 	$(call with,+triton) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
 
-# The tests start the kit hundreds of times, and the environment may forbid it to cache bytecode.
+# The tests start the kit hundreds of times, so Python must be allowed to cache its bytecode.
+# They also wait for servers and timeouts, and one worker more than there are cores uses that time.
 test:
-	@$(call with,test +optuna +ray +triton +test-tools) -m compileall -q popcorn_kit && \
-	"$$python" -m pytest \
-		$$("$$python" -c "import xdist" 2>/dev/null && echo --numprocesses auto --maxprocesses 8) $(ARGS)
+	@unset PYTHONDONTWRITEBYTECODE; $(call with,test +optuna +ray +triton +test-tools) -m pytest \
+		$$("$$python" -c "import os, xdist; print('--dist=worksteal -n', min(len(os.sched_getaffinity(0)) + 1, 8))" 2>/dev/null) \
+		$(ARGS)
 
 # The problems share module names, so mypy takes each with its own submissions.
 lint:

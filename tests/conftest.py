@@ -1,3 +1,4 @@
+import gc
 import os
 import site
 import socket
@@ -29,6 +30,7 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other cores idle."""
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+    gc.freeze()  # so that later collections skip all that the test modules have imported
 
 
 def pytest_runtest_setup(item):
@@ -82,6 +84,20 @@ def own_fork_server(monkeypatch):
     monkeypatch.setattr(local_worker, "FORK_SERVER", server := ForkServer())
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def _second_fork_server():
+    yield (server := ForkServer())
+    server.stop()
+
+
+@pytest.fixture
+def warm_dynamo(workspace, monkeypatch, _second_fork_server):
+    """Workers start with torch._dynamo imported. It imports Triton too early to interpret it."""
+    if not HAS["gpu"]:
+        monkeypatch.setattr(local_worker, "FORK_SERVER", _second_fork_server)
+        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/preload"), prepend=os.pathsep)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The --json output, which users' scripts rely on. docs/commands.md lists the fields."""
+"""The --json output, which users' scripts rely on. docs/json.md lists the fields."""
 
 import json
 import math

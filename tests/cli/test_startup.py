@@ -3,15 +3,20 @@
 import subprocess
 import sys
 
-import pytest
+HELP = """
+import sys
+from popcorn_kit.cli import app
+
+for command in ([], ["check"], ["compare"], ["profile"]):
+    app([*command, "--help"], standalone_mode=False)
+print(*sys.modules)
+"""
 
 
-@pytest.mark.parametrize("command", [[], ["check"], ["compare"], ["profile"]])
-def test_help_does_not_import_torch(command):
-    program = [sys.executable, "-X", "importtime", "-m", "popcorn_kit", *command, "--help"]
-    imports = subprocess.run(program, capture_output=True, text=True, check=True).stderr.split()
-    assert "typer" in imports
-    assert not {"torch", "numpy", "matplotlib"} & set(imports)
+def test_help_does_not_import_torch():
+    imports = subprocess.check_output([sys.executable, "-c", HELP], text=True).splitlines()[-1]
+    assert "typer" in imports.split()
+    assert not {"torch", "numpy", "matplotlib"} & set(imports.split())
 
 
 def test_the_command_never_imports_torch():

@@ -144,14 +144,14 @@ def test_a_child_that_dies_and_a_remark_about_cuda_decide_nothing():
     ]
 
 
-def test_a_pool_whose_process_has_died_is_not_waited_for():
+def test_a_pool_whose_process_has_died_is_not_waited_for(warm_dynamo):
     file = write("k.py", "import ctypes\ndef custom_kernel(data):\n    ctypes.string_at(0)")
     _, result = pk_json("check", file, "--problem", SCALE)
     found = finding(result, "crash")
     assert (found["line"], found["case"]) == (3, "Shape: [5, 40]; has_bias: False; seed: 1")
 
 
-def test_a_right_file_gets_the_evaluators_score_and_the_kits_own_figures():
+def test_a_right_file_gets_the_evaluators_score_and_the_kits_own_figures(warm_dynamo):
     status, result = pk_json("check", write("k.py", RIGHT_SCALE), "--problem", SCALE)
     assert (status, result["board"]) == (0, "toy_scale")
     # The reference is fp64, and the checker takes any dtype.
@@ -163,7 +163,7 @@ def test_a_right_file_gets_the_evaluators_score_and_the_kits_own_figures():
     assert 0 < result["tolerance_used"] < 0.01
 
 
-def test_a_yaml_false_is_true_and_a_refusal_is_explained():
+def test_a_yaml_false_is_true_and_a_refusal_is_explained(warm_dynamo):
     text = RIGHT_SCALE.replace('settings["has_bias"]', "len(x) == 3")
     _, result = pk_json("check", write("k.py", text), "--problem", SCALE)
     refusal, explained = finding(result, "evaluator-failed"), finding(result, "wrong-values")

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from popcorn_kit.engine import session
 from popcorn_kit.model.findings import CODES
 from tests.support.kit import HAS, ROOT, codes, finding, pk_json
 from tests.support.problems import small_problem, with_two_tests
@@ -25,14 +26,21 @@ def kernels(folder):
     return [pytest.param(p, id=p.stem, marks=marks(tags_of(p).get("needs"))) for p in paths]
 
 
+@pytest.fixture(autouse=True)
+def small_strict_cases(monkeypatch):
+    """These kernels are right or wrong in the same way on large cases, which take a CPU long."""
+    monkeypatch.setattr(session, "_CPU_STRICT", session.CaseLimit(2 << 20))
+
+
 def check(path):
     flags = tags_of(path).get("flags", "").split()
     if not HAS["gpu"]:  # no finding here depends on the timed calls, and few on the large cases
         flags.append("--no-bench")
-        if "leaderboard histogram_v2" in path.read_text():
-            flags += ["--problem", small_problem()]
-        elif "leaderboard maxpool3d" in path.read_text():
-            flags += ["--problem", with_two_tests("maxpool3d")]
+        board = re.search(r"leaderboard (\w+)", path.read_text())[1]
+        flags += [
+            "--problem",
+            small_problem() if board == "histogram_v2" else with_two_tests(board),
+        ]
     return pk_json("check", path, *flags)
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import find_problem
-from tests.support.kit import HAS, codes, finding, pk, pk_json, write
+from tests.support.kit import codes, finding, pk, pk_json, write
 from tests.support.problems import BASIS, RIGHT_SCALE, SCALE, changed
 
+pytestmark = pytest.mark.usefixtures("warm_dynamo")
 OPENING = """
 import ctypes, torch
 kept = {}
@@ -95,19 +96,6 @@ def test_cases_keep_their_spelling_lists_and_optional_keys():
         basis.case("fill: zeros")
     done = pk("diff", write("k.py", RIGHT_SCALE), "--problem", SCALE, "--case", "shape=[2]")
     assert (done.returncode, "IndexError" in done.stderr) == (2, True)
-
-
-@pytest.mark.parametrize("lang", ["torch", "triton", "cuda"])
-def test_a_starter_is_made_from_the_reference(lang):
-    if not HAS.get({"cuda": "nvcc"}.get(lang, lang), True):
-        pytest.skip(f"needs {lang}")
-    done = pk("new", SCALE, "--lang", lang, "-o", "k.py")
-    text = Path("k.py").read_text()
-    assert "--problem" in done.stdout
-    assert "def _shift" in text and "generate_input" not in text
-    status, result = pk_json("diff", "k.py", "--problem", SCALE)
-    expected = (3, ["needs-gpu"]) if lang == "cuda" and not HAS["gpu"] else (0, [])
-    assert (status, codes(result)) == expected
 
 
 def test_pack_names_the_board_and_its_gpu():

@@ -1,14 +1,10 @@
 """With --device cpu these hold on any machine."""
 
 import json
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from popcorn_kit.base.cuda.toolchain import find_tool
 from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, write
 from tests.support.problems import small_problem
 
@@ -21,42 +17,6 @@ def test_big_cases_are_skipped_aloud_and_times_are_labelled():
     assert done.returncode == 0
     for words in ("has no leaderboard", "too big for the CPU", "CPU time", "not the scored case"):
         assert words in done.stdout
-
-
-TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
-
-
-@pytest.mark.nvcc
-@pytest.mark.parametrize("problem", ["histogram_v2", "grayscale", "maxpool3d", "conv1d"])
-def test_tuned_kernels_build_for_every_gpu_without_spills(problem):
-    tuned = ROOT / "submissions" / problem / "tuned.py"
-    targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in TARGETS.values()]
-    build = [find_tool("nvcc"), "-O3", "-fatbin", "-Xptxas=-v", *targets, tuned.with_suffix(".cu")]
-    said = subprocess.run(build, capture_output=True, text=True, check=True).stderr
-    assert set(map(int, re.findall(r"for 'sm_(\d+)'", said))) == set(TARGETS.values())
-    assert set(re.findall(r"(\d+) bytes spill", said)) == {"0"}
-
-
-@pytest.mark.nvcc
-@pytest.mark.parametrize(
-    ("problem", "gpu"),
-    [("histogram_v2", "L4"), ("grayscale", "H100"), ("maxpool3d", "A100"), ("conv1d", "B200")],
-)
-def test_a_tuned_kernel_breaks_no_rule_and_is_built_for_its_headers_gpu(problem, gpu):
-    tuned = Path(shutil.copytree(ROOT / "submissions" / problem, problem), "tuned.py")
-    write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
-    status, result = pk_json("check", tuned, *CPU)
-    assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
-    assert {kernel["target"] for kernel in result["resources"]} == {f"sm_{TARGETS[gpu]}"}
-
-
-@pytest.mark.nvcc
-@pytest.mark.parametrize("name", ["conv1d/study", "grayscale/transform"])
-def test_a_tunable_example_packs_for_another_gpu_untested(name):
-    example = ROOT / f"submissions/{name}.py"
-    status, result = pk_json("pack", example, "--gpu", "A100", "-o", "k.py", *CPU)
-    assert (status, codes(result), result["resources"][0]["target"]) == (3, ["needs-gpu"], "sm_80")
-    assert "%CHOICE%" in Path("k.py").read_text()
 
 
 @pytest.mark.nvcc

@@ -6,7 +6,7 @@ import pytest
 
 from popcorn_kit.source.problem import built_in_problems
 from tests.support.kit import HAS, ROOT, codes, pk, pk_json, write
-from tests.support.problems import small_problem, with_two_tests
+from tests.support.problems import SCALE, small_problem, with_two_tests
 
 NAMES = [problem.name for problem in built_in_problems()]
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")
@@ -56,3 +56,14 @@ def test_new_overwrites_neither_file_unasked():
         .read_text()
         .startswith("#!POPCORN leaderboard grayscale_v2\n#!POPCORN gpu B200\n")
     )
+
+
+@pytest.mark.parametrize("lang", LANGUAGES)
+def test_a_starter_is_made_from_the_reference(lang):
+    done = pk("new", SCALE, "--lang", lang, "-o", "k.py")
+    text = Path("k.py").read_text()
+    assert "--problem" in done.stdout
+    assert "def _shift" in text and "generate_input" not in text
+    status, result = pk_json("diff", "k.py", "--problem", SCALE)
+    expected = (3, ["needs-gpu"]) if lang == "cuda" and not HAS["gpu"] else (0, [])
+    assert (status, codes(result)) == expected

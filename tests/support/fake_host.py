@@ -3,11 +3,14 @@
 A submission for it is plain Python. Its `custom_kernel` gets the case's spec, and returns either
 the microseconds that the call takes or one of "wrong", "crash", "killed" and "hang". Every problem
 looks like histogram_v2: a case reads `size` bytes, and is legal if that is a multiple of 16.
+A submission may call `stall()`, which returns only by the kit's cancelling the run.
 """
 
 import signal
+import time
 import traceback
 from collections import deque
+from concurrent.futures import CancelledError
 from contextlib import nullcontext
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine
@@ -84,10 +87,16 @@ class FakeWorker:
             self._unanswered.append(p.decode(p.encode(request)))
 
     def receive(self, timeout, checkpoint=lambda: None):
+        def stall():
+            while True:
+                checkpoint()
+                time.sleep(0.01)
+
+        self._scope["stall"] = stall
         checkpoint()
         try:
             reply = self._answer(self._unanswered.popleft())
-        except WorkerLostError:
+        except (WorkerLostError, CancelledError):
             raise
         except Exception as error:
             reply = _fault(error)

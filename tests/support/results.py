@@ -42,10 +42,10 @@ def add(*arguments, kind="check", **changes):
     return recorded
 
 
-def restore_format_1():
-    """Ten real runs on an H100, of every kind."""
+def restore_format_1(dump=ROOT / "tests/data/history_1.sql"):
+    """Load a history from its SQL dump: by default, ten real runs on an H100."""
     with closing(sqlite3.connect(make_state_folder() / "history.db")) as store:
-        store.executescript((ROOT / "tests/data/history_1.sql").read_text())
+        store.executescript(dump.read_text())
 
 
 def landscape(*directives):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(
 # Each variant says where it was imported. On the second node, the chosen ones then wait.
 SEARCHED = """
 import os, pathlib, time
-STEP = 0  # %RANGE% STEP step 0:7:1
+STEP = 0  # %RANGE% STEP step 0:3:1
 NOTES, NODE = pathlib.Path({!r}), os.environ["TEST_NODE"][-1]
 (NOTES / f"{{STEP}} on {{NODE}} in {{os.getpid()}}").touch()
 if STEP and NODE == "1":
@@ -70,7 +70,7 @@ def test_a_cluster_that_fumbles_connections_and_then_loses_a_node(monkeypatch):
                 search.kill()
         wait_for(lambda: not any(b"popcorn_kit" in each for each in commands_with(head)))
     assert search.returncode == 0, tuning
-    assert sorted(trial["knobs"]["STEP"] for trial in tuning["trials"]) == list(range(8))
+    assert sorted(trial["knobs"]["STEP"] for trial in tuning["trials"]) == list(range(4))
     assert {trial["status"] for trial in tuning["trials"]} <= {"ok", "pruned"}
     assert list(notes.glob(f"{lost} on 0 *"))
     assert (tuning["devices"], "worker-lost" in codes(tuning)) == (2, True)

@@ -6,14 +6,15 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 GLOBAL = ""
-_LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n]){1,10}'""")
+# torch's headers come to megabytes. A pattern that opens with a literal is scanned much faster.
+_LITERAL = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?<![0-9a-fA-F]')(?:\\.|[^'\\\n]){1,10}'""")
 _DIRECTIVE = re.compile(r"(?m)^[ \t]*#(?:.*\\\n)*.*")
 _INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include\b.*")
 _MACRO = re.compile(r"(?m)^[ \t]*#[ \t]*(define|undef)[ \t]+(\w+)")
 _NAMESPACE = re.compile(r"(\binline\s+)?\bnamespace\b\s*([\w:]*)[^;=]*$")
 # What these braces hold belongs to the scope around them.
 _TRANSPARENT_SCOPE = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[^;()]*$')
-_IMPORTED = re.compile(r"\busing\s+[\w:]*::(\w+)\s*;|\(\s*\*\s*(\w+)\s*\)")
+_IMPORTED = re.compile(r"using(?<!\wusing)\s+[\w:]*::(\w+)\s*;|\(\s*\*\s*(\w+)\s*\)")
 _BRACKETS = re.compile(r"\([^()]*\)"), re.compile(r"<[^<>;]*>")
 _DECLARED = re.compile(r"(?<![\w:])([A-Za-z_]\w*)\s*(?=[@=;,\[{}]|:(?!:)|__)")
 _KEYWORD_LIST = """
@@ -47,7 +48,8 @@ class Names:
 
 def identifiers(code: str) -> frozenset[str]:
     """The identifiers outside of string literals and #include lines."""
-    return frozenset(re.findall(r"\b[A-Za-z_]\w*", _INCLUDE.sub("", _LITERAL.sub(" ", code))))
+    distinct = " ".join(set(_INCLUDE.sub("", _LITERAL.sub(" ", code)).split()))
+    return frozenset(re.findall(r"\b[A-Za-z_]\w*", distinct))
 
 
 def unqualified_calls(code: str) -> frozenset[str]:
@@ -90,19 +92,21 @@ def scan(code: str) -> Names:
 
 def _scope_after(head: str, outer: str) -> str | None:
     """The scope that a brace after `head` opens, or None for a function's or a class's body."""
-    if namespace := _NAMESPACE.search(head):
+    if "namespace" in head and (namespace := _NAMESPACE.search(head)):
         name = "" if namespace[1] or namespace[2].startswith("__attribute") else namespace[2]
         return "::".join(filter(None, (outer, name)))
-    return outer if _TRANSPARENT_SCOPE.search(head) else None
+    may_be_transparent = "extern" in head or "enum" in head
+    return outer if may_be_transparent and _TRANSPARENT_SCOPE.search(head) else None
 
 
 def _declared(text: str) -> frozenset[str]:
-    text = re.sub(r"\busing\s+namespace\b[^;]*|(?<=\bnamespace )(\w+)::[\w:]*", r"\1", text)
+    text = re.sub(r"using(?<!\wusing)\s+namespace\b[^;]*", "", text)
+    text = re.sub(r"(namespace (?<!\wnamespace )\w+)::[\w:]*", r"\1", text)
     text = _IMPORTED.sub(r" \1\2;", text)
     for brackets, mark in zip(_BRACKETS, "@ ", strict=True):
         count = 1
         while count:
             text, count = brackets.subn(mark, text)
     text = re.sub(r"=[^;,]*", "=", text)
-    functions = (f"{name}()" for name in re.findall(r"(?<![\w:])(\w+)\s*@", text))
+    functions = (f"{name}()" for name in re.findall(r"(?<![\w:])(\w++)\s*@", text))
     return frozenset((*_DECLARED.findall(text), *functions)) - _KEYWORDS

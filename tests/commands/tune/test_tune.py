@@ -156,18 +156,18 @@ def test_a_log_gets_the_searchs_progress_and_no_other():
 
 
 def test_ctrl_c_keeps_the_trials_and_the_same_command_goes_on(tmp_path):
-    stall = tmp_path / "stall"
+    started = tmp_path / "stall"
     body = f"""
-import os, time
+import os
 if COST != 10:
-    with open({str(stall)!r}, "a") as log:
+    with open({str(started)!r}, "a") as log:
         print(COST, file=log)
-    if os.path.getsize({str(stall)!r}) == 6:
-        time.sleep(600)
+    if os.path.getsize({str(started)!r}) == 6:
+        stall()
 """
     costing("20,30,40", body + KERNEL)
     kit = start(*arguments("--jobs", 1, "--json", "-o", "best.py"), program=FAKE_PK)
-    wait_for(lambda: stall.exists() and stall.stat().st_size == 6)
+    wait_for(lambda: started.exists() and started.stat().st_size == 6)
     kit.send_signal(signal.SIGINT)
     found = json.loads(kit.communicate(timeout=60)[0])
     assert (kit.returncode, found["best"], len(found["trials"])) == (130, None, 1)

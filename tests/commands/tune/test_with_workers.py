@@ -13,7 +13,7 @@ from popcorn_kit.engine.sampling import rounds
 from popcorn_kit.engine.session import Session
 from popcorn_kit.model import protocol
 from tests.commands.tune.searches import READER, costing, statuses, tune
-from tests.support.kit import HAS, HEADER, ROOT, pk, write
+from tests.support.kit import HAS, HEADER, pk, write
 from tests.support.problems import small_problem
 
 
@@ -111,7 +111,8 @@ def custom_kernel(data):
 @pytest.mark.nvcc
 @pytest.mark.skipif(HAS["gpu"], reason="needs a machine without a GPU")
 def test_cuda_without_a_gpu_is_not_run():
-    done = pk("tune", ROOT / "submissions/histogram_v2/knobs.py", "--json")
+    pk("new", "grayscale", "--lang", "cuda", "-o", "k.py")
+    done = pk("tune", "k.py", "--json")
     assert (done.returncode, json.loads(done.stdout)["best"]) == (3, None)
 
 

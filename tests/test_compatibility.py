@@ -1,0 +1,122 @@
+"""What commit 3a6323f offered keeps working. That commit wrote all of tests/data/release."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.commands.tune.resume import study_key
+from popcorn_kit.history import open_history
+from popcorn_kit.history.journal import Journal
+from popcorn_kit.model.result import Environment
+from popcorn_kit.model.tuning import Objective
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.problem import Problem
+from tests.support import surface
+from tests.support.fake_host import returning
+from tests.support.kit import HEADER, HISTOGRAM, ROOT, pk, pk_json, write
+from tests.support.leaderboard import entry
+from tests.support.problems import small_problem
+from tests.support.results import restore_format_1
+
+RELEASE = ROOT / "tests/data/release"
+RELEASED = json.loads((RELEASE / "surface.json").read_text())
+
+
+def missing(kind, present):
+    return sorted(set(RELEASED[kind]) - set(present))
+
+
+def test_every_command_and_flag_is_there_with_its_default():
+    assert missing("flags", surface.flags()) == []
+
+
+def test_the_python_api_has_its_paths_and_signatures():
+    assert missing("signatures", surface.signatures(RELEASED["api"])) == []
+
+
+def test_every_json_key_and_exit_code_is_there(server):
+    server.ranking = [entry(1, 20, 7, 101)]
+    restore_format_1()
+    write("right.py", HISTOGRAM, HEADER)
+    write("wrong.py", HISTOGRAM.rstrip() + " + 1\n", HEADER)
+    write("knobs.py", f"N = 1  # %CHOICE% N n 1,2,3\nassert N != 3\n{HISTOGRAM}", HEADER)
+    assert missing("json", surface.json_keys(pk, small_problem(edge_cases={}))) == []
+
+
+PROGRAM = """
+import sys
+from pathlib import Path
+
+import popcorn_kit.tune.plan
+from popcorn_kit import catalog, history
+from popcorn_kit.check import check
+from popcorn_kit.options import Options
+from popcorn_kit.records import Result
+
+result = check(Path("k.py"), Options(device="cpu"))
+history.record("check", result)
+assert isinstance(result, Result) and popcorn_kit.tune.plan.Plan is popcorn_kit.tune.Plan
+print(result.verdict, len(catalog.listing().problems), "torch" in sys.modules)
+"""
+
+
+def test_a_program_for_the_release_runs():
+    write("k.py", "def custom_kernel(", HEADER)
+    assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "fail 4 False\n"
+
+
+def test_an_unknown_module_under_a_released_path_is_an_import_error():
+    with pytest.raises(ModuleNotFoundError):
+        __import__("popcorn_kit.tune.absent")
+
+
+def test_a_task_file_may_import_utils_and_the_kit():
+    problem = small_problem(edge_cases={})
+    imports = f"from utils import {', '.join(RELEASED['utils'])}\n"
+    imports += "from popcorn_kit.errors import KitError\n"
+    imports += "from popcorn_kit.specs import Spec, format_spec\n"
+    write(problem / "task.py", imports + (problem / "task.py").read_text())
+    status, result = pk_json("diff", write("k.py", HISTOGRAM, HEADER), "--problem", problem)
+    assert (status, result["findings"]) == (0, [])
+
+
+def with_keys_of(released, present):
+    """`present` without the keys that it has gained."""
+    if isinstance(released, dict):
+        return {key: with_keys_of(released[key], present[key]) for key in released}
+    if isinstance(released, list):
+        return [with_keys_of(*pair) for pair in zip(released, present, strict=True)]
+    return pytest.approx(present) if isinstance(present, float) else present
+
+
+def test_the_releases_history_opens_whole_and_takes_new_runs(host):
+    restore_format_1(RELEASE / "history.sql")
+    shown = (RELEASE / "history_shown.jsonl").read_text().splitlines()
+    for run, released in enumerate(map(json.loads, shown), 1):
+        present = json.loads(pk("history", "show", run, "--json").stdout)
+        assert with_keys_of(released, present) == released
+        assert pk("history", "show", run).returncode == 0
+    assert pk("history", "restore", 1).returncode == pk("report").returncode == 0
+    assert Path("right_run1.py").read_text() == HEADER + HISTOGRAM
+    assert pk_json("check", write("k.py", returning(), HEADER))[1]["run"] == len(shown) + 1
+
+
+def test_the_releases_searches_resume():
+    restore_format_1(RELEASE / "history.sql")
+    with open_history() as past:
+        ((study,),) = past._database.execute("SELECT DISTINCT study FROM trials")
+    assert sorted(trial.knobs["N"] for trial in Journal().open(study)) == [1, 2, 3]
+
+    cases = ({"size": 16, "seed": 1},)
+    key = study_key(
+        Template({Path("k.cu"): "#define N 1 // %RANGE% N n 1:4:1\n"}),
+        Problem("p", None, (), "", {}, cases, cases, "last"),
+        Objective(cases, "last"),
+        Environment("cuda", "H100", "3.12", "2.11"),
+        False,
+        "3.6.0",
+    )
+    assert key == "68646ebc9b6bb0254510e9b3fc756bdd45125bcd92bab46e999f8db58825ffde"
