@@ -12,7 +12,12 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import Host, WorkerSupply
 from popcorn_kit.model.protocol import BuildMode
 
-DEFAULT_TIMEOUT = 180.0
+
+class _NotGiven(float):
+    """A default that can be told from the same number given by the user."""
+
+
+DEFAULT_TIMEOUT = _NotGiven(180)
 DEFAULT_ROUNDS = 8  # for `pk compare`
 DEFAULT_BUDGET = 300.0  # seconds, for `pk tune`
 DEFAULT_ENTRIES = 30  # the entries in each standings table of `pk report`
@@ -35,13 +40,18 @@ class Options:
             raise KitError(f"--timeout must be a positive number of seconds, not {self.timeout}.")
 
     @property
+    def has_timeout(self) -> bool:
+        """Whether the user gave a timeout, which then replaces the problem's own limits."""
+        return not isinstance(self.timeout, _NotGiven)
+
+    @property
     def for_follow_up(self) -> "Options":
         """The options for a run's later workers, which need not repeat an exact build."""
         return replace(self, build="ordinary") if self.build == "exact" else self
 
     def command(self, verb: str, file: Path, *arguments: str) -> str:
         """The shell command that runs `pk VERB FILE` with these options."""
-        timeout = f"{self.timeout:g}" if self.timeout != DEFAULT_TIMEOUT else None
+        timeout = f"{self.timeout:g}" if self.has_timeout else None
         flags = {"--problem": self.problem, "--device": self.device, "--timeout": timeout}
         flags["--on"] = self.on
         given = [word for flag, value in flags.items() if value for word in (flag, value)]

@@ -158,3 +158,12 @@ def server(home, monkeypatch):
     with Leaderboard() as board:
         monkeypatch.setenv("POPCORN_API_URL", board.url)
         yield board
+
+
+@pytest.fixture
+def warm_exact(monkeypatch):
+    """--exact gets a forked worker too, where a cold one would take one more import of torch."""
+    start = resolve.LOCAL.start
+    monkeypatch.setattr(
+        resolve.LOCAL, "start", lambda device, wrapper=(), cold=False: start(device)
+    )

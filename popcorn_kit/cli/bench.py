@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    CaseOption,
     DeviceOption,
     ExactOption,
     ForceOption,
@@ -29,6 +30,7 @@ def bench(
     ] = None,
     force: ForceOption = False,
     exact: ExactOption = False,
+    case: CaseOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -41,6 +43,6 @@ def bench(
     from popcorn_kit.render.benchmark_tables import as_csv, as_markdown
 
     exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
-    run = partial(bench, with_compile=not no_compile)
+    run = partial(bench, with_compile=not no_compile, cases=case or ())
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
     raise typer.Exit(run_each_file("bench", paths, run, options, json, export=exports.write))

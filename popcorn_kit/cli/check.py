@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    CaseOption,
     DeviceOption,
     ExactOption,
     JsonOption,
@@ -29,6 +30,7 @@ def check(
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Check again on every save.")] = False,
     exact: ExactOption = False,
+    case: CaseOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -38,7 +40,9 @@ def check(
     """Apply the server's rules, check the results, and time the scored case."""
     from popcorn_kit.commands.check import check
 
-    run = partial(check, bench=not no_bench, sanitize=sanitize, official_only=official)
+    run = partial(
+        check, bench=not no_bench, sanitize=sanitize, official_only=official, cases=case or ()
+    )
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
     if watch:
         from popcorn_kit.cli.shared.watch import watch_until_stopped

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    CaseOption,
     DeviceOption,
     JsonOption,
     OnOption,
@@ -28,6 +29,7 @@ def compare(
     official: Annotated[
         bool, typer.Option("--official", help="Require only the official check to pass.")
     ] = False,
+    case: CaseOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -41,7 +43,7 @@ def compare(
 
     with interruptible(json), progress_display() as progress:
         options = Options(problem, device, timeout, progress, on=on)
-        comparison = compare(a, b, options, rounds=rounds, official_only=official)
+        comparison = compare(a, b, options, rounds=rounds, official_only=official, cases=case or ())
     runs = record_and_announce("compare", comparison, json)
     if json:
         print(document(**comparison_json(comparison), runs=runs))

@@ -19,6 +19,7 @@ from popcorn_kit.cli.shared.console import out
 from popcorn_kit.cli.shared.each_file import run_with_progress
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED, exit_code
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render import results as view
@@ -65,13 +66,20 @@ def diff(
         view.show_findings(out, result, with_maps=True)
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
-        elif result.verdict == "pass" and (
-            result.tolerance_used is not None or not result.findings
-        ):
+        elif result.verdict == "pass" and not any(map(_is_a_miss, result.findings)):
             used = result.tolerance_used
             margin = "" if used is None else f", using at most {percent(used)} of the tolerance"
-            say(out, f"No difference on {counted(result.cases_run, 'case')}{margin}.", indent=2)
+            skipped = (
+                f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
+            )
+            cases = counted(result.cases_run, "case")
+            say(out, f"No difference on {cases}{margin}{skipped}.", indent=2)
     raise typer.Exit(INTERRUPTED if interrupted else exit_code([result.verdict]))
+
+
+def _is_a_miss(warning: Finding) -> bool:
+    """Whether a warning stands for a failure outside the contract."""
+    return warning.trigger == OUTSIDE_CONTRACT
 
 
 def _save_map(result: Result, png: Path | None) -> Path | None:

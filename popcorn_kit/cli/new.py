@@ -7,7 +7,7 @@ import typer
 from popcorn_kit.cli.shared.arguments import ForceOption, GpuOption, JsonOption, OutputOption
 from popcorn_kit.cli.shared.console import out
 from popcorn_kit.options import Options
-from popcorn_kit.render.json_view import document
+from popcorn_kit.render.json_view import document, problem_json
 from popcorn_kit.render.text import say
 
 
@@ -26,11 +26,20 @@ def new(
     chosen = find_problem(problem)
     files = scaffold(chosen, lang, output, gpu, force)
     if json:
-        print(document(files=list(map(str, files)), problem=chosen.name, board=chosen.board))
+        print(
+            document(
+                files=list(map(str, files)),
+                problem=chosen.name,
+                board=chosen.board,
+                deadline=problem_json(chosen)["deadline"],
+            )
+        )
         return
     say(out, f"Wrote {' and '.join(map(str, files))}.")
     if not chosen.board:
         say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
+    if chosen.is_closed:
+        say(out, f"Its board closed on {chosen.deadline:%Y-%m-%d}, and takes no more submissions.")
     header_finds_problem = problem_of_board(chosen.header_name) == chosen
     options = Options(None if header_finds_problem else problem)
     say(out, "Next: ", (options.command("check", files[0]), "cyan"))

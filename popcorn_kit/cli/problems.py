@@ -61,6 +61,7 @@ def show(
             **asdict(description.first_test),
             "obstacle": description.obstacle,
         }
+        del details["features"]
         details["rtol"], details["atol"] = details.pop("tolerance") or (None, None)
         print(document(problems=[{**problem_json(description.problem), **details}]))
     else:

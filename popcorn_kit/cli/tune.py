@@ -1,6 +1,7 @@
 """`pk tune`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,8 +33,9 @@ from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import say
 
 if TYPE_CHECKING:
-    from popcorn_kit.commands.tune import Tuned
+    from popcorn_kit.commands.tune import Plan, Tuned
     from popcorn_kit.commands.tune.output import Destination
+    from popcorn_kit.history.journal import Journal
     from popcorn_kit.model.tuning import Tuning
 
 
@@ -60,10 +62,14 @@ def tune(
     ] = False,
     case: Annotated[
         list[str] | None,
-        typer.Option(metavar="SPEC", help="Tune for this case, or for `all`. May be repeated."),
+        typer.Option(metavar="SPEC", help="Only the cases that match, or `all`. May be repeated."),
     ] = None,
     weighted: Annotated[
         bool, typer.Option("--weighted", help="Tune for CCCL's weighted speedup over sizes.")
+    ] = False,
+    per_case: Annotated[
+        bool,
+        typer.Option("--per-case", help="Find a winner for each case, and write them as one file."),
     ] = False,
     heatmap: HeatmapOption = None,
     csv: Annotated[
@@ -110,13 +116,18 @@ def tune(
     plan = Plan(
         budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs, not no_final
     )
+    journal = Journal(not fresh, lambda error: warn(f"This search cannot resume. {error}"))
+    options = Options(problem, device, timeout, on=on)
+    if per_case:
+        if in_place or csv:
+            raise KitError("--per-case writes one new file. Drop --in-place and --csv.")
+        raise typer.Exit(_tune_per_case(file, output, options, plan, journal, force, json))
     exports = Exports([(csv, ".csv", tuning_csv)], force)
     destination = Destination(output, in_place, force)
     destination.require_usable(read_submission(file, problem))
-    journal = Journal(not fresh, lambda error: warn(f"This search cannot resume. {error}"))
     with interruptible(json), progress_display() as progress:
         try:
-            tuned = tune(file, Options(problem, device, timeout, progress, on=on), plan, journal)
+            tuned = tune(file, replace(options, progress=progress), plan, journal)
             tuning, status = tuned.tuning, _exit_code(tuned.tuning, official)
         except InterruptedSearch as interrupted:
             tuned = None
@@ -126,6 +137,45 @@ def tune(
         errors += exports.write(tuning)
     _show(tuning, files, errors, json)
     raise typer.Exit(UNUSABLE if errors else status)
+
+
+def _tune_per_case(
+    file: Path,
+    output: Path | None,
+    options: Options,
+    plan: "Plan",
+    journal: "Journal",
+    force: bool,
+    json: bool,
+) -> int:
+    from popcorn_kit.cli.shared.recording import record_or_warn, recorded_json, show_and_record
+    from popcorn_kit.commands.tune import tune_per_case
+    from popcorn_kit.render.tuning import show_per_case, show_tuning
+    from popcorn_kit.render.tuning_data import tuning_json
+
+    runs: list[int] = []
+
+    def record(tuning: "Tuning") -> None:
+        runs.extend(each.run.id for each in record_or_warn("tune", tuning))
+
+    with interruptible(json), progress_display() as progress:
+        options = replace(options, progress=progress)
+        tuned = tune_per_case(file, output, options, plan, journal, force=force, observe=record)
+    result, files = tuned.result, [str(tuned.output)] if tuned.output else []
+    if not json:
+        show_per_case(out, tuned.tunings)
+        if result is None:
+            show_tuning(out, tuned.tunings[-1])
+    recorded = show_and_record("check", result, json) if result else None
+    if json:
+        results = [recorded_json(result, recorded)] if result else []
+        searches = list(map(tuning_json, tuned.tunings))
+        print(document(per_case=searches, results=results, files=files, runs=runs, errors=[]))
+    else:
+        say(out, f"Wrote {files[0]}." if files else "No file was written.")
+    if result is None:
+        return _exit_code(tuned.tunings[-1], plan.official_only)
+    return exit_code([result.gate(plan.official_only)])
 
 
 def _dry_run(file: Path, heatmap: list[str], json: bool) -> None:

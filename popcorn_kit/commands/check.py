@@ -1,9 +1,10 @@
 """Check a submission: the server's rules, its cases, its timing, then the strict checks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from popcorn_kit.engine.checks import official
 from popcorn_kit.engine.evaluate import InterruptedRun, evaluate
+from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
@@ -18,9 +19,13 @@ def check(
     bench: bool = True,
     sanitize: bool = False,
     official_only: bool = False,
+    cases: Sequence[str] = (),
 ) -> Result:
-    """Check one file. With `official_only`, a strict failure does not void the score."""
+    """Check one file, on all its cases or only on those that match `cases`.
+
+    With `official_only`, a strict failure does not void the score.
+    """
     options = options or Options()
-    submission = read_submission(path, options.problem)
-    timer = official.time_scored if bench else None
+    submission = read_submission(path, options.problem).only(cases)
+    timer = time_scored if bench else None
     return evaluate(submission, options, timer, sanitize=sanitize, official_only=official_only)

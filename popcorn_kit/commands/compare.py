@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.rounds import Round, Sampled, SideFailedError, sample_rounds
+from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup
 from popcorn_kit.model.findings import Finding
@@ -35,6 +35,7 @@ def compare(
     *,
     rounds: int = DEFAULT_ROUNDS,
     official_only: bool = False,
+    cases: Sequence[str] = (),
 ) -> Comparison:
     """Compare B against A. With `official_only`, a strict failure does not stop the comparison."""
     options = options or Options()
@@ -45,6 +46,7 @@ def compare(
             f"{a} is for {pair[0].problem.name} and {b} for {pair[1].problem.name}. "
             "Compare two files for one problem."
         )
+    pair = [submission.only(cases) for submission in pair]
     first, second = (evaluate(s, options, time_scored, official_only=official_only) for s in pair)
     checked = Comparison((first, second))
     if any(each.gate(official_only) != "pass" for each in checked.results):
@@ -66,7 +68,7 @@ def _with_speedups(
     def speedup(
         by_round: Sequence[Sequence[Sampled]], average: Callable[[list[float]], float]
     ) -> Speedup:
-        combine = RANKINGS[problem.ranking_by]
+        combine = RANKINGS["geom" if problem.timed != problem.scored else problem.ranking_by]
         scores = (
             [combine([average(c.sides_us[side]) for c in cases]) for cases in by_round]
             for side in (0, 1)

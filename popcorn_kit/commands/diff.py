@@ -10,6 +10,7 @@ from popcorn_kit.engine.session import Session, StoppedError
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
@@ -35,9 +36,17 @@ def diff(path: Path, case: str | None = None, options: Options | None = None) ->
                 builder.add(session.load())
                 with session.client.exclusive():
                     _run_until_failure(session, builder, cases)
-            if spec is None and not builder.findings:
-                builder.add(session.skipped(session.problem.judged))
+            if spec is None and not builder.has_failed:
+                _note_skipped(session, builder)
     return builder.result()
+
+
+def _note_skipped(session: Session, builder: ResultBuilder) -> None:
+    judged = session.problem.judged
+    builder.add(session.skipped(judged))
+    builder.cases_skipped = len(judged) - len(session.runnable(judged))
+    if not builder.cases_run:
+        builder.add([Finding("case-skipped", "No official case fits this device.", "not-run")])
 
 
 def _requested_case(session: Session, builder: ResultBuilder, spec: Spec) -> list[p.CaseInfo]:
@@ -45,6 +54,7 @@ def _requested_case(session: Session, builder: ResultBuilder, spec: Spec) -> lis
     session.case(spec)
     builder.add(replace(finding, effect="not-run") for finding in session.skipped([spec]))
     cases = session.runnable([spec])
+    builder.cases_skipped = 1 - len(cases)
     for case in cases:
         if not case.legal and not (case.read_bytes and case.written_bytes > 0):
             raise KitError(f"That case is empty. Legal inputs: {session.client.contract.legal}.")
@@ -59,7 +69,8 @@ def _official_and_edge_cases(session: Session) -> list[p.CaseInfo]:
 
 
 def _run_until_failure(session: Session, builder: ResultBuilder, cases: list[p.CaseInfo]) -> None:
-    for request in replay_requests([case.spec for case in cases], with_map=True):
+    requests = replay_requests([case.spec for case in cases], with_map=True)
+    for request in session.progress("comparing", requests):
         try:
             response = session.run(request)
         except StoppedError as stop:

@@ -64,10 +64,14 @@ def _local_runs(board: Board, warn: Callable[[str], None]) -> Sequence[Summary]:
     scoring = as_problem(board).scoring
     try:
         with open_history() as history:
-            runs = [run for run in history.ranking() if run.scoring == scoring]
-        problems = map(problem_named, {run.problem for run in runs})
-        names = {board.name, *(each.name for each in problems if each and each.board == board.name)}
+            runs = [run for run in history.ranking() if run.scoring.startswith(scoring)]
+        problems = filter(None, map(problem_named, {run.problem for run in runs}))
+        local = [each for each in problems if each.board == board.name]
     except KitError as error:
         warn(f"Your local times are left out. {error}")
         return []
-    return [run for run in runs if run.problem in names]
+    current = {
+        (each.name, each.scoring) for each in local if as_problem(board).scored == each.scored
+    }
+    current |= {(name, scoring) for name in (board.name, *(each.name for each in local))}
+    return [run for run in runs if (run.problem, run.scoring) in current]

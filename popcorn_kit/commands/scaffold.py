@@ -27,6 +27,11 @@ def scaffold(
     lang = lang.lower()
     if lang not in LANGUAGES:
         raise KitError(f"Unknown language {lang!r}. Choose one of: {', '.join(LANGUAGES)}.")
+    if lang == "cuda" and problem.evaluator and problem.evaluator.captures_graphs:
+        raise KitError(
+            f"{problem.name} captures each call in a CUDA graph, which a launch on the default "
+            "stream breaks, and the server refuses a file that names another. Use --lang triton."
+        )
     output = output or Path(f"{problem.name}_{lang}.py")
     require_python_name(output)
     texts = _starter(problem, lang, problem.gpu(gpu or problem.default_gpu))

@@ -55,19 +55,18 @@ def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -
     client = session.client
     # Any work on a GPU disturbs another run's samples. A CPU is locked only for timing.
     with client.exclusive("cuda"):
-        if session.problem.evaluator:
-            schedule.run_phases(session, builder, is_timed=timer is not None)
-            builder.official = False
-            schedule.try_direct_call(session, builder)
-        elif not official.run_cases(session, builder):
+        is_exact = builder.options.build == "exact"
+        if session.problem.evaluator and (is_exact or session.why_not_callable):
+            schedule.run_evaluator(session, builder, is_timed=timer is not None)
+        if not official.run_public_cases(session, builder):
             return
         if timer:
             with client.exclusive("cpu"):
                 if not timer(session, builder):
                     return
-        # The strict checks come last, so that a crash in them spoils no official verdict or timing.
-        builder.official = False
-        if not session.why_not_callable:
+        if not session.why_not_callable and official.run_secret_cases(session, builder):
+            # The strict checks come last, so that a crash in them spoils no official verdict.
+            builder.official = False
             strict.run_checks(session, builder)
 
 

@@ -36,6 +36,10 @@ class ResultBuilder:
     static: list[Finding] = field(default_factory=list)  # from the server's rules
     findings: list[Finding] = field(default_factory=list)  # from running the submission
     official: bool = True  # whether the server, too, would see what is being run now
+    # Whether the whole evaluator has passed the file, and has timed it. The kit's own calls then
+    # change neither the official verdict nor the score.
+    has_evaluators_verdict: bool = False
+    has_evaluators_times: bool = False
     environment: Environment | None = None
     cases_run: int = 0
     cases_skipped: int = 0
@@ -54,6 +58,11 @@ class ResultBuilder:
     def has_failed(self) -> bool:
         return any(finding.effect == "fail" for finding in self.findings)
 
+    def is_official(self, spec: Spec) -> bool:
+        """Whether the kit's calls on this case stand for the server's."""
+        problem = self.submission.problem
+        return not self.has_evaluators_verdict and spec in (*problem.tests, *problem.scored)
+
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
             known = [each.code for each in (*self.static, *self.findings)]
@@ -63,13 +72,15 @@ class ResultBuilder:
                 self.findings.append(replace(finding, official=is_official))
 
     def add_times(self, timed: Benchmark) -> None:
-        """Add a case's times. If an evaluator gives the score, only its cases count as scored."""
+        """Add a case's times. If the whole evaluator has given some, only those are scored."""
+        if not self.has_evaluators_times:
+            self.benchmarks.append(timed)
+            return
         for index, known in enumerate(self.benchmarks):
             if known.spec == timed.spec and not known.samples_us:
                 self.benchmarks[index] = replace(timed, reported=known.reported)
                 return
-        is_unreported = any(each.reported for each in self.benchmarks)
-        self.benchmarks.append(replace(timed, scored=False) if is_unreported else timed)
+        self.benchmarks.append(replace(timed, scored=False))
 
     def record_margin(self, response: Response) -> None:
         """Track how close the passing results come to the tolerance."""
@@ -120,21 +131,27 @@ class ResultBuilder:
             largest_difference=max(wrong, default=self.max_passing_error),
             scoring=problem.scoring,
             sources=submission.kept_sources,
+            selection=problem.selection or None,
         )
+        if result.clock_note and not self.has_evaluators_times:
+            # Such a time must not rank among those by the board's clock.
+            result = replace(result, scoring=f"{problem.scoring}, by the kit's timer")
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
         is_complete = len(means) == len(problem.scored)
-        if problem.evaluator:
-            is_complete = any(benchmark.reported for benchmark in self.benchmarks)
+        if self.has_evaluators_times:  # it may rank fewer cases than it was given
+            is_complete = problem.selected(problem.scored) == problem.scored
         if result.gate(official_only) == "fail" or not is_complete:
             return result
         return replace(result, score_us=RANKINGS[problem.ranking_by](means))
 
     def _with_replay(self, finding: Finding) -> Finding:
-        path, is_callable = self.submission.path, self.submission.problem.needs_custom_kernel
+        path, problem = self.submission.path, self.submission.problem
+        is_callable = problem.needs_custom_kernel
+        only = [word for spec in problem.selection for word in ("--case", format_spec(spec))]
         if finding.code in _SANITIZER_CODES:
-            replay = self.options.command("check", path, "--sanitize")
+            replay = self.options.command("check", path, "--sanitize", *only)
         elif finding.case and finding.code not in _NEEDS_WHOLE_RUN and is_callable:
             replay = self.options.command("diff", path, "--case", format_spec(finding.case))
         else:
-            replay = self.options.command("check", path)
+            replay = self.options.command("check", path, *only)
         return replace(finding, file=finding.file or str(path), replay=replay)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.engine.explain import faults
@@ -12,16 +13,18 @@ from popcorn_kit.engine.explain.requirements import (
     missing_hardware,
     why_not_callable,
 )
-from popcorn_kit.engine.worker_client import INTERNAL_TIMEOUT, WorkerClient, open_client
+from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, without_seed
+from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.locate import locate
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,17 @@ class CaseLimit:
 
     bytes: int
     flops: float = math.inf
+    bytes_without_flops: float = math.inf  # for a case whose FLOPs are unknown
 
     def admits(self, case: p.CaseInfo) -> bool:
+        if case.flops is None:
+            return case.bytes_moved <= min(self.bytes, self.bytes_without_flops)
         return case.bytes_moved <= self.bytes and case.flops <= self.flops
 
 
-_CPU, _CPU_STRICT = CaseLimit(64 << 20, 1.5e9), CaseLimit(64 << 20, 2.5e8)
-_INTERPRETER, _INTERPRETER_STRICT = CaseLimit(5 << 20, 5e6), CaseLimit(300 << 10, 4e6)
+_CPU = CaseLimit(64 << 20, 1.5e9, p.UNKNOWN_ON_CPU_BYTES)
+_CPU_STRICT = replace(_CPU, flops=2.5e8)
+_INTERPRETER, _INTERPRETER_STRICT = CaseLimit(5 << 20, 5e6, 512 << 10), CaseLimit(300 << 10, 4e6)
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
 _SURVIVABLE = ("exception", "case-skipped", "check-skipped")
@@ -73,8 +80,6 @@ class Session:
             )
         elif self.interpreted:
             self.limit, self._strict_limit = _INTERPRETER, _INTERPRETER_STRICT
-        elif self.problem.evaluator:
-            self.limit = self._strict_limit = CaseLimit(p.UNKNOWN_ON_CPU_BYTES)
         else:
             self.limit, self._strict_limit = _CPU, _CPU_STRICT
 
@@ -83,6 +88,7 @@ class Session:
         submission = self.submission
         if need := missing_hardware(self.client, submission):
             raise StoppedError([need])
+        self._require_usable_selection()
         request = p.Load(
             SM[submission.gpu],
             self.client.options.build,
@@ -97,7 +103,7 @@ class Session:
         if submission.has_cuda and not self.client.on_gpu:
             # Call once, since some files build at their first call. The result is not checked:
             # without a GPU it could only come from a fallback.
-            tests = [] if self.why_not_callable else self.runnable(self.problem.tests[:1])
+            tests = [] if self.why_not_callable else self.runnable(self.problem.judged[:1])
             called = self.run(p.UncheckedCall(tests[0].spec)) if tests else None
             unchecked = [faults.needs_gpu(self.client, submission)]
             raise StoppedError(list(called.findings) if called and called.failed else unchecked)
@@ -105,9 +111,21 @@ class Session:
             self._check_reference()
         return loaded.findings
 
+    def _require_usable_selection(self) -> None:
+        """Raise KitError for a case that the user has made up, and that is illegal or too big."""
+        problem = self.problem
+        made_up = [s for s in problem.selection if s not in (*problem.tests, *problem.benchmarks)]
+        for case in map(self.case, made_up):
+            name = format_spec(case.spec)
+            if not case.legal:
+                legal = self.client.contract.legal
+                raise KitError(f"The case {name} is not legal. The contract: {legal}.")
+            if not self.limit.admits(case):
+                raise KitError(f"The case {name} is too big here. Name a smaller one.")
+
     def _check_reference(self) -> None:
         """Run the reference once, so that a broken problem is not blamed on the submission."""
-        spec = self.problem.tests[0]
+        spec = self.problem.judged[0]
         if self.problem.learned.reference_passes or not self.runnable([spec]):
             return
         with self.client.exclusive():
@@ -121,7 +139,7 @@ class Session:
     def why_not_callable(self) -> Finding | None:
         """Why the kit cannot call the submission directly, if so. Its evaluator may still run."""
         if self.problem.evaluator and not self.problem.learned.knows_if_callable:
-            self.why_not_callable = why_not_callable(self.client)
+            self.why_not_callable = why_not_callable(self.client, self.first_runnable)
         return self.problem.learned.why_not_callable
 
     @why_not_callable.setter
@@ -138,10 +156,9 @@ class Session:
         """Run one request. Raise StoppedError if the worker cannot go on to another case."""
         client = self.client
         client.case = getattr(request, "spec", None)
-        is_baseline = isinstance(request, p.Time) and request.subject != "submission"
-        timeout = INTERNAL_TIMEOUT if is_baseline else client.options.timeout
+        timeout = client.timeout
         if isinstance(request, p.RunPhase):  # the worker enforces the phase's own timeout
-            timeout = request.timeout + INTERNAL_TIMEOUT
+            timeout = request.timeout + p.INTERNAL_TIMEOUT
         try:
             reply = client.exchange(request, timeout)
         except WorkerLostError as loss:
@@ -177,6 +194,9 @@ class Session:
         """The cases that are small enough for this device."""
         return list(filter(self.limit.admits, self.client.inspect(specs)))
 
+    def first_runnable(self) -> Spec | None:
+        return next((spec for spec in self.problem.judged if self.runnable([spec])), None)
+
     def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are quick enough for the strict checks' many calls."""
         return list(filter(self._strict_limit.admits, self.client.inspect(specs)))
@@ -195,19 +215,32 @@ class Session:
             where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
-            if case.bytes_moved > self.limit.bytes:
+            if case.flops is None or case.bytes_moved > self.limit.bytes:
                 size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
             else:
                 size = f"takes {case.flops:,} FLOPs"
             message = f"Skipped a case that {size}: too big for {where}."
             return Finding("case-skipped", message, "warn", case=case.spec)
 
-        distinct = {str(without_seed(case.spec)): case for case in self.client.inspect(specs)}
-        return [skip(case) for case in distinct.values() if not self.limit.admits(case)]
+        cases = self.client.inspect(distinct_shapes(specs))
+        return [skip(case) for case in cases if not self.limit.admits(case)]
+
+    def progress(self, stage: str, cases: Sequence[T]) -> Iterator[T]:
+        """Yield the cases, and show how far the stage has come."""
+        for number, case in enumerate(cases, 1):
+            count = f", {number} of {len(cases)}" if len(cases) > 1 else ""
+            self.client.options.progress(f"{self.submission.path}: {stage}{count}")
+            yield case
 
 
 def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
-    finding = Finding(symptom.code, symptom.message, case=case, difference=symptom.difference)
+    finding = Finding(
+        symptom.code,
+        symptom.message,
+        case=case,
+        detail=symptom.detail,
+        difference=symptom.difference,
+    )
     if symptom.warn_only:
         note = "The problem's checker accepts this, and the problem does not say if it is allowed."
         return replace(finding, effect="warn", message=f"{finding.message} {note}")

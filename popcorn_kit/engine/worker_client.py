@@ -20,9 +20,6 @@ from popcorn_kit.targets.resolve import host_of
 
 R = TypeVar("R")
 
-# Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
-INTERNAL_TIMEOUT = 600
-
 
 class EarlyEndError(KitError):
     """The worker ended in the kit's own code."""
@@ -37,13 +34,18 @@ class WorkerClient:
     def __init__(self, worker: Worker, problem: Problem, options: Options) -> None:
         self.worker, self.problem, self.options = worker, problem, options
         self.host = host_of(options)
+        # For the submission's import and for each call. A problem may allow a longer build.
+        self.timeout = options.timeout
+        if not options.has_timeout:
+            self.timeout = max(self.timeout, problem.test_timeout)
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
         self.has_answered = False  # whether any call of the submission has returned
         self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
         self._holds_device_lock = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
-        opened = self.query(p.Open(problem.has_contract), p.Opened)
+        evaluator_file = problem.evaluator.main if problem.evaluator else None
+        opened = self.query(p.Open(problem.has_contract, evaluator_file), p.Opened)
         self.contract, self.gpu_count = opened.contract, opened.gpu_count
         self.on_gpu = opened.environment.device == "cuda"
         if options.device not in (None, "cpu") and not self.on_gpu:
@@ -57,7 +59,7 @@ class WorkerClient:
         return any(build.cuda_source for build in self.builds)
 
     def exchange(self, request: object, timeout: float) -> object:
-        """Send a request and return its reply. The timeout restarts with each submission call."""
+        """Send a request and return its reply. `timeout` limits each run of the submission."""
         started = time.monotonic()
         self.worker.send(request)
         while True:
@@ -75,7 +77,7 @@ class WorkerClient:
     def ask(self, request: object) -> object:
         """Exchange a request that does not involve the submission. The reply may be a Fault."""
         try:
-            return self.exchange(request, INTERNAL_TIMEOUT)
+            return self.exchange(request, p.INTERNAL_TIMEOUT)
         except WorkerLostError:
             raise EarlyEndError(self.worker.printed) from None
 

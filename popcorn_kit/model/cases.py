@@ -1,7 +1,7 @@
 """Case specs, written as on the server: `size: 5120; contention: 10; seed: 9991`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from popcorn_kit.errors import KitError
@@ -56,3 +56,15 @@ def with_seed_step(spec: Spec, step: int) -> Spec:
 
 def without_seed(spec: Spec) -> Spec:
     return {key: value for key, value in spec.items() if key != "seed"}
+
+
+def distinct_shapes(specs: Iterable[Spec]) -> list[Spec]:
+    """The cases without those that differ from an earlier one only in their seed."""
+    firsts: dict[frozenset[tuple[str, int | str]], Spec] = {}
+    for spec in specs:
+        firsts.setdefault(frozenset(without_seed(spec).items()), spec)
+    return list(firsts.values())
+
+
+def distinct(specs: Iterable[Spec]) -> tuple[Spec, ...]:
+    return tuple({frozenset(spec.items()): spec for spec in specs}.values())

@@ -13,6 +13,9 @@ Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
 # by #error, static_assert or an assert at import.
 Cause: TypeAlias = Literal["killed", "assertion"]
 
+# Triggers that the kit acts on.
+SECRET_SEED, OUTSIDE_CONTRACT = "a secret seed", "outside the contract"
+
 # Codes are stable: scripts match on them.
 CODES = frozenset(
     {

@@ -13,9 +13,12 @@ RUN_FOLDER = "{worker}"  # in a wrapper or a tool's command, stands for the work
 
 @dataclass
 class WorkerLostError(Exception):
-    """The worker died, timed out or printed endlessly (`flood`) before it replied."""
+    """The worker died, timed out or printed endlessly (`flood`) before it replied.
 
-    reason: Literal["ended", "timeout", "flood"]
+    `stalled` is a timeout outside the submission, in the problem's code or the kit's.
+    """
+
+    reason: Literal["ended", "timeout", "stalled", "flood"]
     status: int | None = None  # negative for a signal
     stack: str = ""
 

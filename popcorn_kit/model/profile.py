@@ -1,8 +1,9 @@
 """The result of profiling one submission."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from popcorn_kit.model.result import Floor, Result
+from popcorn_kit.model.result import Benchmark, Floor, Result
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,12 @@ class Profile:
     floor: Floor | None = None
     conclusion: str = ""
     files: dict[str, str] = field(default_factory=dict)  # "trace" and "report"
+
+    @property
+    def remainder_us(self) -> float | None:
+        return remainder_us(self.result.benchmarks[0], self.stages) if self.stages else None
+
+
+def remainder_us(benchmark: Benchmark, stages: Sequence[Stage]) -> float:
+    """The median's part that the traced launches and gaps lack. Negative if they take longer."""
+    return benchmark.median_us - sum(each.gap_us + each.duration_us for each in stages)

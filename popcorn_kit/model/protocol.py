@@ -7,7 +7,7 @@ from popcorn_kit.base.codec import Codec
 from popcorn_kit.model import difference, result
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
-from popcorn_kit.model.result import BuildStep, Environment, KernelResources, Launch, Span
+from popcorn_kit.model.result import BuildStep, Environment, KernelResources, Launch, Reported, Span
 
 # quick: the cache and every safe shortcut. ordinary: the cache alone. exact: cold, like the server.
 BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
@@ -15,7 +15,9 @@ BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
 # Before each phase the server runs the file once to build it, with this time limit.
 WARM_UP_SECONDS = 120
-# The CPU's size limit for an evaluator's cases, whose FLOPs are unknown: 64 MiB can take minutes.
+# Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
+INTERNAL_TIMEOUT = 600
+# The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 8 << 20
 
 
@@ -24,6 +26,7 @@ class Prepare:
     """Create the CUDA context now. There is no reply."""
 
     in_background: bool = False  # while the next requests are served
+    imports: tuple[str, ...] = ()  # slow modules that the next run is likely to need
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Open:
     """Import the staged problem."""
 
     has_contract: bool = True
+    evaluator: str | None = None  # its file
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class PhaseLog:
 
 @dataclass(frozen=True)
 class Official:
-    """One call, judged by the problem's own checker."""
+    """One case, judged by the evaluator's test function, or else by the problem's checker."""
 
     spec: Spec
 
@@ -125,19 +129,11 @@ class UncheckedCall:
 
 @dataclass(frozen=True)
 class Time:
-    """Time the submission or a baseline on one case."""
+    """Time the submission or a baseline on one case, with the board's clock."""
 
     spec: Spec
     subject: Subject = "submission"
-    is_brief: bool = False  # take fewer samples, since an evaluator gives the score
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Take `count` samples by the ranked protocol, with the seeds that follow the case's."""
-
-    spec: Spec
-    count: int
+    count: int | None = None  # about this many samples, and no warm-up. None: a ranked run
 
 
 @dataclass(frozen=True)
@@ -170,9 +166,14 @@ class ProvisionalCompileError:
 
 @dataclass(frozen=True)
 class Step:
-    """Sent before each call of the submission, so that a crash or hang has a known case."""
+    """Sent when the submission's code starts to run, so that a crash or hang has a known case."""
 
-    spec: Spec
+    spec: Spec | None  # None for the import
+
+
+@dataclass(frozen=True)
+class Paused:
+    """Sent when the submission's code has stopped. Until the next Step, --timeout does not run."""
 
 
 @dataclass(frozen=True)
@@ -200,7 +201,7 @@ class CaseInfo:
     legal: bool
     read_bytes: int
     written_bytes: int
-    flops: int
+    flops: int | None  # None if unknown
 
     @property
     def bytes_moved(self) -> int:
@@ -217,6 +218,8 @@ class Described:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     tolerance: tuple[float, float] | None = None  # rtol and atol
+    # The input's shapes and settings as literals, by the expression that reads each from `data`.
+    features: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -242,6 +245,7 @@ class Symptom:
     message: str
     difference: Difference | None = None
     warn_only: bool = False  # only a contract would make it a failure, and the problem has none
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -251,6 +255,8 @@ class Observation:
     symptoms: tuple[Symptom, ...] = ()
     difference: Difference | None = None  # set only if the result was within the tolerance
     samples_us: tuple[float, ...] = ()
+    reported: Reported | None = None  # the statistics, if the evaluator's function took the samples
+    clock_note: str | None = None  # why the samples are not by the board's clock
     launches: tuple[Launch, ...] = ()
     timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call
     trace: str = ""  # in Chrome's format

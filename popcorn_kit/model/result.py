@@ -77,7 +77,7 @@ class Sources:
 
 @dataclass(frozen=True)
 class Reported:
-    """One case's times, as a folder's own evaluator reports them. It gives no samples."""
+    """One case's times, as a folder's own evaluator reports them."""
 
     mean_us: float
     runs: int | None = None
@@ -89,13 +89,14 @@ class Reported:
 @dataclass(frozen=True)
 class Benchmark:
     spec: Spec
-    samples_us: tuple[float, ...]  # taken by the kit; may be empty only if `reported` is set
+    samples_us: tuple[float, ...]  # may be empty only if `reported` is set
     scored: bool
     bytes_moved: int
     # The baselines' medians: eager, compile, empty, read, copy.
     rivals_us: dict[str, float] = field(default_factory=dict)
     floor: Floor | None = None
     reported: Reported | None = None
+    clock_note: str | None = None  # why the samples are by the kit's timer, and not the board's
 
     @property
     def mean_us(self) -> float:
@@ -151,6 +152,11 @@ class Result:
     largest_difference: float | None = None  # from the reference, over right and wrong results
     scoring: str = ""  # the problem's scored cases, and how they combine
     sources: Sources | None = None  # None if a file is too large, or not UTF-8
+    selection: tuple[Spec, ...] | None = None  # the only cases that were run, under --case
+
+    @property
+    def clock_note(self) -> str | None:
+        return next((each.clock_note for each in self.benchmarks if each.clock_note), None)
 
     @property
     def verdict(self) -> Verdict:

@@ -33,7 +33,7 @@ SEED_STEP = 13  # from one ranked sample to the next
 RANKED = StopRule(100, 30)
 WARM_UP = StopRule(100, 0.01)
 BASELINE = StopRule(30, 0.1)
-# A time that is not the score (on a CPU, or beside an evaluator's) gets a second, not two minutes.
+# A time on a CPU is not the score, so it gets a second, not two minutes.
 BRIEF = StopRule(30, 1, max_wall_s=1)
 
 

@@ -122,6 +122,11 @@ class Tuning:
     def best(self) -> Finalist | None:
         return next(iter(self.finalists), None)
 
+    @property
+    def has_clear_gain(self) -> bool:
+        """Whether the final round showed the winner to be faster than the base."""
+        return bool(self.best and self.best.speedup and self.best.speedup.verdict == "faster")
+
     def score_us(self, times_us: Sequence[float]) -> float:
         assert self.objective is not None
         return self.objective.score_us(times_us)

@@ -9,6 +9,7 @@ from popcorn_kit.model.comparison import Comparison, Speedup
 from popcorn_kit.model.speedup import CONFIDENCE, interquartile_mean
 from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
 from popcorn_kit.render.text import micros, say, table
+from popcorn_kit.render.timings import show_clock
 
 _COLOURS = {"faster": "green", "slower": "red", "no-difference": "yellow"}
 
@@ -40,6 +41,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         if not environment or environment.device == "cpu":
             note += " CPU times say nothing about the leaderboard."
         say(console, (note, "dim"), indent=2)
+        show_clock(console, comparison.results[0])
     for finding in comparison.findings:
         show_finding(console, finding)
     if speedup := comparison.speedup:

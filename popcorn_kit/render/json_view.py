@@ -50,6 +50,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 
 def profile_json(profile: Profile) -> dict[str, Any]:
     fields = {key: value for key, value in asdict(profile).items() if key != "result"}
+    fields["remainder_us"] = profile.remainder_us
     return {**fields, "results": [partial_result_json(profile.result)]}
 
 
@@ -58,6 +59,9 @@ def problem_json(problem: Problem) -> dict[str, Any]:
     return {
         **{name: getattr(problem, name) for name in (*names, "test_timeout", "scored")},
         "evaluator": problem.evaluator and problem.evaluator.main,
+        "has_contract": problem.has_contract,
+        "deadline": problem.deadline and problem.deadline.isoformat(),
+        "is_closed": problem.is_closed,
         "path": problem.location and str(problem.location),
     }
 

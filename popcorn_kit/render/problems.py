@@ -68,10 +68,11 @@ def _tolerance(tolerance: tuple[float, float] | None, problem: Problem) -> str:
         return "its checker states none: see check_implementation"
     rtol, atol = tolerance
     text = f"|got - want| <= {atol:g} + {rtol:g} × |want|" if rtol or atol else "exact"
-    return f"{text} in test 1" if problem.evaluator else text
+    return f"{text} in test 1" if problem.evaluator and not problem.has_contract else text
 
 
 def _board(problem: Problem) -> str:
     if not problem.board:
         return "no leaderboard: for local practice only"
-    return f"board {problem.board}, on {', '.join(problem.gpus)}"
+    closed = f"; closed on {problem.deadline:%Y-%m-%d}" if problem.is_closed else ""
+    return f"board {problem.board}, on {', '.join(problem.gpus)}{closed}"

@@ -10,8 +10,10 @@ from popcorn_kit.model.profile import Counters, Profile, Stage
 from popcorn_kit.model.result import KernelResources
 from popcorn_kit.render.results import show_findings, show_heading, show_resources
 from popcorn_kit.render.text import counted, micros, say, table
+from popcorn_kit.render.timings import show_clock
 
 _MAX_STAGES, _MAX_KERNELS, _NAME_WIDTH = 30, 3, 60
+_CLOSE_SHARE = 0.05
 
 
 def show_profile(console: Console, profile: Profile) -> None:
@@ -21,9 +23,11 @@ def show_profile(console: Console, profile: Profile) -> None:
     for benchmark in result.benchmarks:
         figures = f"{micros(benchmark.median_us)} µs, {benchmark.gb_per_s:,.0f} GB/s"
         say(console, ("median   ", "bold"), f"{figures}  {format_spec(benchmark.spec)}", indent=2)
+    show_clock(console, result)
     if profile.stages:
         console.print()
         table(console, stage_rows(profile.stages))
+        say(console, remainder_sentence(profile), indent=2)
     longest = sorted(profile.counters, key=lambda kernel: -kernel.duration_us)
     for kernel in longest[:_MAX_KERNELS]:
         console.print()
@@ -43,6 +47,23 @@ def show_profile(console: Console, profile: Profile) -> None:
         viewer = "Perfetto or chrome://tracing" if kind == "trace" else "ncu-ui"
         say(console, (f"{kind:9}", "bold"), file, (f"  for {viewer}", "dim"), indent=2)
     say(console, (profile.conclusion, "bold"))
+
+
+def remainder_sentence(profile: Profile) -> str:
+    """Set the traced parts against the median, and name what the difference is."""
+    median, remainder = profile.result.benchmarks[0].median_us, profile.remainder_us or 0
+    parts = f"These parts add up to {micros(median - remainder)} µs"
+    if abs(remainder) <= _CLOSE_SHARE * median:
+        return f"{parts}, as the median does to within {_CLOSE_SHARE:.0%}."
+    if remainder > 0:
+        return (
+            f"{parts}. The median's other {micros(remainder)} µs pass outside the GPU's work: the "
+            "timer's own cost, and any time that the board's clock waits for the host."
+        )
+    return (
+        f"{parts}, {micros(-remainder)} µs more than the median. The trace is of one call with a "
+        "cold L2, and the board's clock may overlap calls or leave L2 warm."
+    )
 
 
 def stage_rows(stages: Sequence[Stage]) -> list[list[str]]:

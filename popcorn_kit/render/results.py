@@ -29,10 +29,11 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
         margin = result.tolerance_used
         closeness = f", using at most {percent(margin)} of the tolerance" if margin else ""
         skipped = f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
+        only = "; only those that --case names" if result.selection else ""
         say(
             console,
             ("cases    ", "bold"),
-            f"{result.cases_run} right{closeness}{skipped}",
+            f"{result.cases_run} right{closeness}{skipped}{only}",
             indent=2,
         )
     if result.launches:

@@ -19,7 +19,8 @@ _BASELINE_HEADINGS = {
 
 
 def show_score(console: Console, result: Result) -> None:
-    timed = [each for each in result.benchmarks if each.scored] or result.benchmarks[-1:]
+    timed = [each for each in result.benchmarks if each.scored or result.selection]
+    timed = timed or list(result.benchmarks[-1:])
     on_cpu = result.environment is not None and result.environment.device == "cpu"
     if len(timed) > 1 and result.score_us is not None:
         figure = f"{micros(result.score_us)} µs over {len(timed)} cases"
@@ -32,31 +33,47 @@ def show_score(console: Console, result: Result) -> None:
         else:
             label = "time     "
         if len(timed) > 1:
-            which = "a scored case"
+            which = "a scored case" if benchmark.scored else "not a scored case"
         else:
             which = "the scored case" if benchmark.scored else "not the scored case"
+            which = "a scored case" if benchmark.scored and result.score_us is None else which
         mean = f"{micros(benchmark.mean_us)} µs", "bold"
         say(console, (label, "bold"), mean, f"  {which}: {format_spec(benchmark.spec)}", indent=2)
         for line in _statistics_lines(benchmark):
             say(console, line, indent=11)
+    show_clock(console, result, indent=11)
     if timed and on_cpu:
         say(console, ("CPU times say nothing about the leaderboard.", "dim"), indent=11)
 
 
 def _statistics_lines(benchmark: Benchmark) -> Iterator[str]:
-    opening = f"mean of {len(benchmark.samples_us)};"
+    opening = f"mean of {len(benchmark.samples_us)}; "
     if reported := benchmark.reported:
-        opening = "the kit's own timer:"
+        opening = ""
         extremes = {"best": reported.best_us, "worst": reported.worst_us}
         details = "".join(f", {name} {micros(us)}" for name, us in extremes.items() if us)
         count = f" of {reported.runs}" if reported.runs else ""
         yield f"the evaluator's mean{count}{details}"
     if benchmark.samples_us:
         low, high = map(micros, spread(benchmark.samples_us))
-        figures = f"{opening} median {micros(benchmark.median_us)}, p10–p90 {low}–{high}"
+        figures = f"{opening}median {micros(benchmark.median_us)}, p10–p90 {low}–{high}"
         if speedup := benchmark.speedup_over("eager"):
             figures += f"; {speedup:.2f}× PyTorch ({micros(benchmark.rivals_us['eager'])} µs)"
         yield figures
+
+
+def clock_sentence(result: Result) -> str | None:
+    """A sentence for beside the figures, if the kit could not use the board's clock."""
+    if result.clock_note is None:
+        return None
+    has_score = any(each.reported for each in result.benchmarks)
+    what = "Only the evaluator's means are" if has_score else "These times are not"
+    return f"{what} by the board's clock: the kit used its own timer, since {result.clock_note}."
+
+
+def show_clock(console: Console, result: Result, indent: int = 2) -> None:
+    if sentence := clock_sentence(result):
+        say(console, (sentence, "yellow"), indent=indent)
 
 
 def show_benchmarks(console: Console, result: Result) -> None:
@@ -86,6 +103,6 @@ def show_benchmarks(console: Console, result: Result) -> None:
     unit = "CPU µs" if result.environment and result.environment.device == "cpu" else "µs"
     floors = " Floors: an empty launch, a plain read or copy." if "read" in baselines else ""
     note = f"{unit}; * is scored. Baselines are medians: PyTorch eager and compiled.{floors}"
-    if any(each.reported for each in benchmarks):
-        note += " A scored mean is the evaluator's; all else is by the kit's own timer."
+    if floors and any(each.reported for each in benchmarks):
+        note += " Only they are by the kit's timer: one call, with a cold L2."
     say(console, (note, "dim"), indent=2)

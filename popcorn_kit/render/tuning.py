@@ -13,6 +13,7 @@ from popcorn_kit.model.tuning import Finalist, Knob, Tuning, variant_name
 from popcorn_kit.render.heatmaps import show_heatmaps
 from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
 from popcorn_kit.render.text import counted, micros, one_line, say, table
+from popcorn_kit.render.timings import clock_sentence
 from popcorn_kit.source.knobs import Template
 
 _TOP_VARIANTS = 7
@@ -72,6 +73,23 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
         )
 
 
+def show_per_case(console: Console, tunings: Sequence[Tuning]) -> None:
+    """Print each case's winner. One that is not clearly faster than the base gives way to it."""
+    rows = [["case", "winner", "base, µs", "winner, µs", "speedup"]]
+    for tuning in tunings:
+        if not (tuning.objective and tuning.base_us):
+            continue
+        base = next((each for each in tuning.finalists if not each.speedup), None)
+        base_us = micros(tuning.score_us(base.times_us if base else tuning.base_us))
+        figures = ["base", base_us, base_us, "1.000"]
+        if tuning.has_clear_gain and (best := tuning.best) and best.speedup:
+            name, best_us = variant_name(tuning.knobs, best.knobs), tuning.score_us(best.times_us)
+            figures = [name, base_us, micros(best_us), f"{best.speedup.value:.3f}"]
+        rows += [[format_spec(spec), *figures] for spec in tuning.objective.cases]
+    if len(rows) > 1:
+        table(console, rows, indent=0, left=(0, 1))
+
+
 def top_rows(tuning: Tuning) -> Rows:
     rows = [["top variants", "score, µs", "speedup", "min", "mean", "max"]]
     for trial, speedup in tuning.ranked[:_TOP_VARIANTS]:
@@ -109,6 +127,10 @@ def final_rows(tuning: Tuning) -> Rows:
 def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
     """Yield the (label, text) lines that sum up a search."""
     yield "goal", _goal(tuning)
+    if sentence := clock_sentence(tuning.result):
+        yield "clock", sentence
+    if tuning.result.selection:
+        yield "checked", "only on the cases of the goal. `pk check` runs the others"
     yield "coverage", _coverage(tuning)
     failed = [each for each in tuning.trials if not each.times_us and each.status != "dropped"]
     for trial in failed[:_MAX_FAILURES]:

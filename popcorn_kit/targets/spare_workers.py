@@ -13,11 +13,11 @@ class SpareWorkers(AbstractContextManager["SpareWorkers"]):
         self._device, self._host = device, host
         self._waiting: deque[Worker] = deque()
 
-    def fill_to(self, count: int) -> None:
+    def fill_to(self, count: int, imports: tuple[str, ...] = ()) -> None:
         """Start workers until `count` are waiting."""
         while len(self._waiting) < count:
             self._waiting.append(self._host.start(self._device))
-            self._waiting[-1].send(Prepare())
+            self._waiting[-1].send(Prepare(imports=imports))
 
     def take(self) -> Worker:
         """A worker for one run. It has loaded no problem and no submission yet."""

@@ -1,18 +1,22 @@
 """Answering the parent's requests, with an exception turned into a Fault reply."""
 
 import ctypes
+import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 from popcorn_kit.model import protocol as p
-from popcorn_kit.worker.device import create_context, environment, gpu_count, release_memory
-from popcorn_kit.worker.evaluator import EvaluatorRunner
-from popcorn_kit.worker.measure import timing
+from popcorn_kit.worker.device import ON_GPU, create_context, environment, gpu_count, release_memory
+from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
+from popcorn_kit.worker.evaluator.phases import PhaseRunner
+from popcorn_kit.worker.measure.timing import take_samples
 from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.reference.inferred import InferredReference
@@ -25,15 +29,24 @@ _ERROR_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
 
 class Dispatcher:
     _reference: Reference
-    _evaluator: EvaluatorRunner
+    _phases: PhaseRunner
+    _evaluator_file: str | None
 
     def __init__(self, notify: Callable[[object], None]) -> None:
         self._notify = notify
         self._reported_codes: set[str] = set()
+        if not ON_GPU:
+            os.environ["TRITON_INTERPRET"] = "1"  # before a reference imports Triton through torch
 
     @cached_property
     def _submission(self) -> LoadedSubmission:
         return LoadedSubmission(self._reference, self._notify)
+
+    @cached_property
+    def _evaluator(self) -> EvaluatorFunctions | None:
+        if self._evaluator_file is None:
+            return None
+        return EvaluatorFunctions(self._evaluator_file, self._reference, self._submission)
 
     def answer(self, request: object) -> object:
         if isinstance(request, p.Prepare):
@@ -41,6 +54,9 @@ class Dispatcher:
                 threading.Thread(target=create_context, daemon=True).start()
             else:
                 create_context()
+            for name in request.imports:
+                with suppress(Exception):  # the run that needs it reports the error
+                    import_module(name)
             return None
         try:
             return self._dispatch(request)
@@ -53,9 +69,9 @@ class Dispatcher:
 
     def _dispatch(self, request: object) -> object:
         match request:
-            case p.Open(has_contract):
+            case p.Open(has_contract, evaluator_file):
                 sys.path.insert(0, str(Path.cwd()))  # the staged files arrive after start-up
-                self._evaluator = EvaluatorRunner()
+                self._phases, self._evaluator_file = PhaseRunner(), evaluator_file
                 self._reference = Reference() if has_contract else InferredReference()
                 return p.Opened(environment(), self._reference.contract(), gpu_count())
             case p.Inspect(specs):
@@ -75,19 +91,22 @@ class Dispatcher:
         return not is_known
 
     def _observe(self, request: object) -> p.Observation:
-        reference, submission = self._reference, self._submission
+        reference, submission, evaluator = self._reference, self._submission, self._evaluator
         match request:
             case p.Load():
-                self._evaluator.configure_builds(request)
+                self._phases.configure_builds(request)
                 return submission.load(request)
             case p.RunPhase():
                 release_memory()
-                return p.Observation(phase=self._evaluator.run(request))
+                return p.Observation(phase=self._phases.run(request))
             case p.UncheckedCall(spec):
                 submission.announce(spec)
                 submission.call(reference.generate(spec))
                 return p.Observation()
             case p.Official(spec):
+                with suppress(UnusableError):
+                    if evaluator:
+                        return evaluator.test(spec)
                 return probes.official(reference, submission, spec)
             case p.Probe(spec, with_map):
                 return probes.probe(reference, submission, spec, with_map)
@@ -102,12 +121,8 @@ class Dispatcher:
                 return timeline(reference, submission, spec)
             case p.CountedCall(spec):
                 return counted_call(reference, submission, spec)
-            case p.Sample(spec, count):
-                return timing.sample(reference, submission, spec, count)
-            case p.Time(spec, "submission", is_brief):
-                return timing.ranked(reference, submission, spec, is_brief)
-            case p.Time(spec, subject):
-                return timing.baseline(reference, spec, subject)
+            case p.Time():
+                return take_samples(reference, submission, evaluator, request)
         raise TypeError(f"unknown request {request!r}")
 
 

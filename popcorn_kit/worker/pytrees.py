@@ -50,6 +50,18 @@ def summary(item: object) -> str:
     return repr(item) if isinstance(item, int | float | str | None) else type(item).__name__
 
 
+def features(data: Data) -> dict[str, str]:
+    """The shapes and plain settings as literals, by the expression that reads each from `data`."""
+    found = {}
+    for path, item in pytree.tree_flatten_with_path(data)[0]:
+        place = f"data{pytree.keystr(path)}"
+        if isinstance(item, torch.Tensor):
+            found[f"{place}.shape"] = repr(tuple(item.shape))
+        elif isinstance(item, int | str):
+            found[place] = repr(item)
+    return found
+
+
 def _copy(item: Any) -> Any:
     if isinstance(item, torch.Tensor):
         return item.detach().clone().requires_grad_(item.requires_grad)

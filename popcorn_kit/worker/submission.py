@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from popcorn_kit.model.cases import Spec
-from popcorn_kit.model.protocol import Load, Observation, Step, Symptom
+from popcorn_kit.model.protocol import Load, Observation, Paused, Step, Symptom
 from popcorn_kit.worker import device, without_gpu
 from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.tamper import TamperWatch
+
+T = TypeVar("T")
 
 
 class SubmissionError(Exception):
@@ -30,12 +32,15 @@ class LoadedSubmission:
         self._notify = notify
         self._watch = TamperWatch(reference.modules)
         self._replaced: list[str] = []
+        self._spec: Spec | None = None
+        self._is_running = False
+        self.path = Path("submission.py").absolute()
 
     def load(self, request: Load) -> Observation:
         torch_hook.watch_builds(request, self._notify)
         if request.uses_triton and not device.ON_GPU:
             without_gpu.interpret_triton()
-        path = Path("submission.py").absolute()
+        path = self.path
         spec = spec_from_file_location("submission", path)
         assert spec is not None
         module = sys.modules["submission"] = module_from_spec(spec)
@@ -53,24 +58,29 @@ class LoadedSubmission:
         return Observation()
 
     def announce(self, spec: Spec) -> None:
-        """Tell the parent which case runs next, so that it can attribute a crash or a hang."""
-        self._notify(Step(spec))
+        """Name the case of the next calls, so that the parent can attribute a crash or a hang."""
+        self._spec = spec
 
     def call(self, data: Data) -> Any:
         device.synchronize()
         with self.blamed():
-            try:
-                return self.kernel(data)
-            except Exception as error:
-                # The kit tries more shapes than torch.compile's recompile limit: reset and retry.
-                if type(error).__name__ != "FailOnRecompileLimitHit":
-                    raise
-            sys.modules["torch._dynamo"].reset()
-            return self.kernel(data)
+            return self.retrying(lambda: self.kernel(data))
+
+    @staticmethod
+    def retrying(work: Callable[[], T]) -> T:
+        """The kit tries more shapes than torch.compile's recompile limit: reset and retry."""
+        try:
+            return work()
+        except Exception as error:
+            if type(error).__name__ != "FailOnRecompileLimitHit":
+                raise
+        sys.modules["torch._dynamo"].reset()
+        return work()
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Raise any error in the block, or in the GPU work that it queued, as a SubmissionError."""
+        self._set_running(True)
         try:
             try:
                 yield
@@ -80,6 +90,25 @@ class LoadedSubmission:
             device.raise_launch_error()
         except BaseException as error:
             raise SubmissionError(error) from None
+        finally:
+            self._set_running(False)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Inside `blamed`, run code whose time is not the submission's."""
+        was_running = self._is_running
+        device.synchronize()
+        self._set_running(False)
+        try:
+            yield
+            device.synchronize()
+        finally:
+            self._set_running(was_running)
+
+    def _set_running(self, is_running: bool) -> None:
+        if is_running != self._is_running:
+            self._notify(Step(self._spec) if is_running else Paused())
+        self._is_running = is_running
 
     def take_symptoms(self) -> tuple[Symptom, ...]:
         """Report, and then forget, the watched functions that the submission has replaced."""
@@ -87,3 +116,10 @@ class LoadedSubmission:
         self._replaced = []
         message = f"The submission replaced {names}, which checks or timing rely on. Remove that."
         return (Symptom("patched-harness", message),) if names else ()
+
+
+def forget_compiled() -> None:
+    """Drop what torch.compile has made, if anything, as a new process would."""
+    dynamo_utils = sys.modules.get("torch._dynamo.utils")
+    if dynamo_utils and dynamo_utils.counters.pop("stats", None):
+        sys.modules["torch._dynamo"].reset()

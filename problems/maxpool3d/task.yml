@@ -6,8 +6,9 @@ files:
   - {name: utils.py, source: ../utils.py}
 
 lang: py
+contract: true
 
-# The format requires an entry point. The kit has its own evaluator and does not read this.
+# The format requires an entry point. It is the problem's evaluator only if `files` lists it.
 config: {main: eval.py}
 
 test_timeout: 180

@@ -8,7 +8,10 @@ files:
 
 lang: py
 
-# The format requires an entry point. The kit has its own evaluator and does not read this.
+# task.py and inputs.py state the legal inputs, the tolerance and the edge cases.
+contract: true
+
+# The format requires an entry point. It is the problem's evaluator only if `files` lists it.
 config: {main: eval.py}
 
 # The score: the mean time of the last benchmark case. Or `mean` or `geom`, over all of them.

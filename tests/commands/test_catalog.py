@@ -25,7 +25,7 @@ def problem_of(board):
 
 
 def test_added_boards_resolve_by_name_and_by_header_until_they_are_removed():
-    assert names("add", PACKS) == ["echo", "toy_basis", "toy_scale"]
+    assert names("add", PACKS) == ["echo", "toy_basis", "toy_scale", "weights_py"]
     assert names("add", PACKS) == names()[4:]
     assert find_problem("TOY_SCALE") == find_problem("toys/scale_py") == problem_of("toy_scale")
     assert problem_of("toy_scale").location == SCALE
@@ -42,7 +42,7 @@ def test_the_kits_own_problems_keep_their_names():
         listing.read_text().replace("toy_scale", "histogram_v2").replace("toy_basis", "grayscale")
     )
     listing.write_text(text)
-    assert names("add", "packs") == ["echo", "toys-grayscale", "toys-histogram_v2"]
+    assert names("add", "packs") == ["echo", "toys-grayscale", "toys-histogram_v2", "weights_py"]
     assert problem_of("histogram_v2").has_contract and find_problem("grayscale").has_contract
     assert problem_of("grayscale").name == "toys-grayscale"  # the board of that name
 
@@ -61,7 +61,7 @@ def test_a_git_url_is_cloned_and_then_pulled():
     assert names("add", url) == ["echo"]
     shutil.copytree(PACKS, "origin", dirs_exist_ok=True)
     commit()
-    assert len(names("add", url)) == 3
+    assert len(names("add", url)) == 4
     shutil.rmtree("origin")
     assert find_problem("toy_scale").gpus == ("B200", "H100")
     assert "git could not fetch" in pk("problems", "add", f"{url}-other").stderr
@@ -71,7 +71,7 @@ def test_a_git_url_is_cloned_and_then_pulled():
 def test_one_unreadable_problem_holds_up_no_other():
     changed(ranking_by="best")
     done = pk("problems", "add", "packs")
-    assert (done.returncode, "Added 2" in done.stdout, "must rank" in done.stderr) == (
+    assert (done.returncode, "Added 3" in done.stdout, "must rank" in done.stderr) == (
         0,
         True,
         True,
@@ -167,5 +167,5 @@ def test_a_broken_set_holds_up_only_its_own_problems():
     changed()
     pk("problems", "add", "packs/toys.yaml")
     write("packs/toys.yaml", Path("packs/toys.yaml").read_text() + "<<<<<<< HEAD")
-    assert names()[4:] == ["echo"]
+    assert names()[4:] == ["echo", "weights_py"]
     assert pk("problems", "--json", "remove", "packs").returncode == 0

@@ -36,7 +36,7 @@ def test_the_phases_and_their_cases_are_the_servers():
     assert result["benchmarks"][0]["median_us"] is None
 
 
-def test_exact_runs_the_whole_secret_run_and_no_bench_only_the_tests():
+def test_exact_runs_the_whole_secret_run_and_no_bench_only_the_tests(warm_exact):
     file = echo(
         "return None if mode == 'leaderboard' and 'POPCORN_SEED' in environ else 5",
         top="from os import environ",
@@ -144,28 +144,28 @@ def test_a_child_that_dies_and_a_remark_about_cuda_decide_nothing():
     ]
 
 
-def test_a_pool_whose_process_has_died_is_not_waited_for(warm_dynamo):
+def test_a_pool_whose_process_has_died_is_not_waited_for(warm_dynamo, warm_exact):
     file = write("k.py", "import ctypes\ndef custom_kernel(data):\n    ctypes.string_at(0)")
-    _, result = pk_json("check", file, "--problem", SCALE)
+    _, result = pk_json("check", file, "--problem", SCALE, "--exact")
     found = finding(result, "crash")
     assert (found["line"], found["case"]) == (3, "Shape: [5, 40]; has_bias: False; seed: 1")
 
 
-def test_a_right_file_gets_the_evaluators_score_and_the_kits_own_figures(warm_dynamo):
+def test_an_evaluator_without_functions_leaves_the_timing_to_the_kit(warm_dynamo, few_repeats):
     status, result = pk_json("check", write("k.py", RIGHT_SCALE), "--problem", SCALE)
     assert (status, result["board"]) == (0, "toy_scale")
     # The reference is fp64, and the checker takes any dtype.
     assert codes(result) == ["header-missing", "result-dtype"]
     first, second = result["benchmarks"]
-    means = first["reported"]["mean_us"], second["reported"]["mean_us"]
-    assert result["score_us"] == pytest.approx((means[0] * means[1]) ** 0.5)
+    assert result["score_us"] == pytest.approx((first["mean_us"] * second["mean_us"]) ** 0.5)
+    assert first["clock_note"] == "eval.py has no function _run_single_benchmark"
     assert first["median_us"] > 0 and first["speedup"] > 0
     assert 0 < result["tolerance_used"] < 0.01
 
 
-def test_a_yaml_false_is_true_and_a_refusal_is_explained(warm_dynamo):
+def test_a_yaml_false_is_true_and_a_refusal_is_explained(warm_dynamo, warm_exact):
     text = RIGHT_SCALE.replace('settings["has_bias"]', "len(x) == 3")
-    _, result = pk_json("check", write("k.py", text), "--problem", SCALE)
+    _, result = pk_json("check", write("k.py", text), "--problem", SCALE, "--exact")
     refusal, explained = finding(result, "evaluator-failed"), finding(result, "wrong-values")
     assert (refusal["official"], refusal["detail"]) == (True, "too far from the reference")
     assert "1 of 2 cases" in refusal["message"]

@@ -116,19 +116,18 @@ class FakeWorker:
                 return p.Opened(self._environment(), contract, gpu_count=1)
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(_case, specs)))
-            case p.Describe():
-                return p.Described(("uint8[]", "int64[256]"), ("int64[256]",), (0, 0))
+            case p.Describe(spec):
+                features = {"data['size']": str(spec["size"])}
+                return p.Described(("uint8[]", "int64[256]"), ("int64[256]",), (0, 0), features)
             case p.Load():
                 exec(compile(self.source, _FILE, "exec"), self._scope)
                 return p.Observation()
             case p.Release():
                 return p.Observation()
-            case p.Time(spec, "submission"):
-                return self._timed(spec, _TIMED_SAMPLES)
+            case p.Time(spec, "submission", count):
+                return self._timed(spec, count or _TIMED_SAMPLES)
             case p.Time(_, baseline):
                 return p.Observation(samples_us=(BASELINES_US[baseline],) * _TIMED_SAMPLES)
-            case p.Sample(spec, count):
-                return self._timed(spec, count)
             case p.Trace(spec):
                 return p.Observation(launches=(Launch("kernel", 1, self._call(spec)),))
             case p.Timeline(spec):

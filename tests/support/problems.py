@@ -10,6 +10,8 @@ from tests.support.kit import ROOT
 
 PACKS, SITES = ROOT / "tests/data/packs", ROOT / "tests/data/sites"
 SCALE, BASIS = PACKS / "toys" / "scale_py", PACKS / "toys" / "basis_py"
+WEIGHTS = PACKS / "toys" / "weights_py"
+RIGHT_WEIGHTS = "def custom_kernel(data):\n    return data[0] * data[1]\n"
 RIGHT_SCALE = """
 
     def custom_kernel(data):

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.options import DEFAULT_TIMEOUT
 from popcorn_kit.targets.addresses import parse_target
 from popcorn_kit.targets.default import default_target, has_default_target
 
@@ -15,6 +16,11 @@ def _resolve_target(given: str | None) -> str | None:
         return default_target()
     # A replay command needs `--on local` only if the workspace defaults to another target.
     return given if parse_target(given) or has_default_target() else None
+
+
+def _resolve_timeout(context: typer.Context, seconds: float) -> float:
+    source = context.get_parameter_source("timeout")
+    return DEFAULT_TIMEOUT if source and source.name == "DEFAULT" else seconds
 
 
 PathsArgument = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
@@ -36,7 +42,18 @@ OnOption = Annotated[
 ]
 TimeoutOption = Annotated[
     float,
-    typer.Option(metavar="S", help="Limit for the import with its builds, and for each call."),
+    typer.Option(
+        metavar="S",
+        callback=_resolve_timeout,
+        show_default="180, or the problem's own limits",
+        help="Limit for the import with its builds, and for each call.",
+    ),
+]
+CaseOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="SPEC", help="Only the official cases that match, like n=32. May be repeated."
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existing file.")]

@@ -1,5 +1,6 @@
 """stdout and stderr: warnings, errors and progress."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ from popcorn_kit.model.progress import LongWait, MayPrompt
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import escape_controls, say
 
+_QUIET_SECONDS = 10  # a log gets a line of progress after this long without one
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
 
@@ -26,7 +28,7 @@ def show_error(error: object, json: bool = False) -> None:
 
 @contextmanager
 def progress_display() -> Iterator[Callable[[str], None]]:
-    """Yield a progress callback: a spinner on a terminal, else a log line for long waits only."""
+    """Yield a progress callback: a spinner on a terminal, else log lines during long work."""
     if err.is_terminal:
         with err.status("") as status:
 
@@ -39,4 +41,16 @@ def progress_display() -> Iterator[Callable[[str], None]]:
 
             yield show
     else:
-        yield lambda message: say(err, message) if isinstance(message, LongWait) else None
+        yield _progress_log()
+
+
+def _progress_log() -> Callable[[str], None]:
+    logged_at = time.monotonic()
+
+    def log(message: str) -> None:
+        nonlocal logged_at
+        if isinstance(message, LongWait) or time.monotonic() - logged_at > _QUIET_SECONDS:
+            say(err, message)
+            logged_at = time.monotonic()
+
+    return log

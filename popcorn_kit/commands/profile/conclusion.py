@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from popcorn_kit.model.profile import Counters, Stage
+from popcorn_kit.model.profile import Counters, Stage, remainder_us
 from popcorn_kit.model.result import Benchmark, Environment
 
 _AT_FLOOR = 1.1  # a time up to this multiple of the floor counts as reaching it
@@ -52,6 +52,13 @@ def _bottleneck(
 ) -> str:
     idle = sum(stage.gap_us for stage in stages)
     total = idle + sum(stage.duration_us for stage in stages)
+    # The timer's own cost is about that of an empty launch.
+    untraced = remainder_us(benchmark, stages) - benchmark.rivals_us.get("empty", 0)
+    if stages and untraced > _SIGNIFICANT * benchmark.median_us:
+        return (
+            f"The call is limited by the host: {untraced:,.1f} µs of it pass outside the GPU's "
+            "work (do less in Python)"
+        )
     # Every call has a gap before its first kernel. Only a long one is caused by the host.
     usual_gap = min(stages[0].gap_us, benchmark.rivals_us.get("empty", 0)) if stages else 0
     if total and idle - usual_gap > _SIGNIFICANT * total:

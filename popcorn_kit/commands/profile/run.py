@@ -8,9 +8,9 @@ from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.commands.profile import nsight
 from popcorn_kit.commands.profile.conclusion import conclude
 from popcorn_kit.commands.profile.timeline import typical_call
-from popcorn_kit.engine.checks.official import time_case
 from popcorn_kit.engine.evaluate import interruptible, running
 from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.sampling.samples import time_case
 from popcorn_kit.engine.session import Session
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p

@@ -8,9 +8,9 @@ from pathlib import Path
 from popcorn_kit.base.cuda.gpus import canonical_gpu
 from popcorn_kit.base.files import require_writable
 from popcorn_kit.commands.pack import destination_notes, with_canonical_header
-from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import Client, RefusedError, connect
 from popcorn_kit.leaderboard.drift import drift

@@ -7,10 +7,10 @@ from statistics import geometric_mean
 
 from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.commands.tune.statuses import failed_trial
-from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.rounds import SideFailedError, sample_rounds
+from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.speedup import estimate, interquartile_mean

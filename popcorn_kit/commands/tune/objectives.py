@@ -1,42 +1,41 @@
 """Which cases a search times, and how their times combine into one figure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from popcorn_kit.commands.tune.plan import Plan
-from popcorn_kit.engine.checks.official import timed_cases
+from popcorn_kit.engine.sampling.samples import timed_cases
 from popcorn_kit.engine.session import Session
 from popcorn_kit.errors import KitError
-from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.cases import Spec, distinct
 from popcorn_kit.model.tuning import Objective
 from popcorn_kit.source.problem import Problem
+from popcorn_kit.source.submission import Submission
 
 
-def asked_cases(problem: Problem, plan: Plan) -> list[Spec]:
+def asked_cases(problem: Problem, plan: Plan) -> tuple[Spec, ...]:
     """Return the cases that --case and --weighted select. Empty means the board's own score."""
-    groups = {"all": problem.benchmarks, "scored": problem.scored}
+
+    def cases_of(text: str) -> Sequence[Spec]:
+        matching = problem.matching(text)
+        benchmarks = [spec for spec in matching if spec in problem.benchmarks]
+        return benchmarks or matching or [problem.case(text)]
+
     default = ["all"] if plan.weighted else []
-    specs = (
-        spec
-        for text in plan.cases or default
-        for spec in groups.get(text.strip().lower()) or [problem.case(text)]
-    )
-    return list({format_spec(spec): spec for spec in specs}.values())
+    return distinct(spec for text in plan.cases or default for spec in cases_of(text))
+
+
+def selecting(submission: Submission, plan: Plan) -> Submission:
+    """Return the submission, limited to the cases that --case names, unless that says `all`."""
+    if not plan.cases or "all" in (text.strip().lower() for text in plan.cases):
+        return submission
+    problem = replace(submission.problem, selection=asked_cases(submission.problem, plan))
+    return replace(submission, problem=problem)
 
 
 def objective_of(session: Session, asked: Sequence[Spec], plan: Plan) -> Objective:
     if not asked:
         return Objective(tuple(c.spec for c in timed_cases(session)), session.problem.ranking_by)
-    for case in map(session.case, asked):
-        is_named = case.spec not in session.problem.benchmarks
-        if not case.legal:
-            legal = session.client.contract.legal
-            raise KitError(
-                f"The case {format_spec(case.spec)} is not legal. The contract: {legal}."
-            )
-        if is_named and not session.limit.admits(case):
-            raise KitError(
-                f"The case {format_spec(case.spec)} is too big here. Name a smaller one."
-            )
     cases = session.runnable(asked)
     if not cases:
         raise KitError("None of those cases fits this device. Name a smaller one with --case.")

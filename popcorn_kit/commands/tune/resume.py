@@ -32,7 +32,10 @@ def study_key(
         triton,
     )
     files = [path.read_bytes() for path in problem.files.values()]
-    return hash_of(template.skeleton, files, problem.tests, objective.cases, machine, official)
+    # With a selection fewer cases are checked, and with an evaluator the times are by its clock.
+    checked = problem.selection or problem.tests
+    clock = [problem.evaluator.main] if problem.evaluator else []
+    return hash_of(template.skeleton, files, checked, objective.cases, machine, official, *clock)
 
 
 def reusable(trials: Sequence[Trial], timeout: float) -> list[Trial]:

@@ -14,15 +14,15 @@ from popcorn_kit.commands.tune.batch_runner import BatchRunner
 from popcorn_kit.commands.tune.devices import DevicePool
 from popcorn_kit.commands.tune.final_round import BaseFailedError, Contender, FinalRound
 from popcorn_kit.commands.tune.heatmaps import named_knobs
-from popcorn_kit.commands.tune.objectives import asked_cases, objective_of
+from popcorn_kit.commands.tune.objectives import asked_cases, objective_of, selecting
 from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.commands.tune.resume import corrections, reusable, study_key
 from popcorn_kit.commands.tune.search import Search
 from popcorn_kit.commands.tune.statuses import failed_trial
-from popcorn_kit.engine.checks.official import time_scored
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
@@ -71,12 +71,22 @@ def tune(
 ) -> Tuned:
     """Search the knobs. A `journal` keeps trials in the history, so that none is repeated."""
     options, plan = options or Options(), plan or Plan()
-    original = read_submission(path, options.problem)
-    if original.flaw:
-        raise error_from_finding(original.flaw)
-    template = _template(original.sources, path)
+    return tune_submission(read_submission(path, options.problem), options, plan, journal)
+
+
+def tune_submission(
+    original: Submission, options: Options, plan: Plan, journal: Journal | None
+) -> Tuned:
+    template, journal = template_of(original), journal or Journal(is_kept=False)
+    return _Tuner(selecting(original, plan), template, options, plan, journal).run()
+
+
+def template_of(submission: Submission) -> Template:
+    if submission.flaw:
+        raise error_from_finding(submission.flaw)
+    template = _template(submission.sources, submission.path)
     template.require_used()
-    return _Tuner(original, template, options, plan, journal or Journal(is_kept=False)).run()
+    return template
 
 
 def _template(sources: dict[Path, str], path: Path) -> Template:

@@ -6,14 +6,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from popcorn_kit.engine.checks.strict import edge_cases
-from popcorn_kit.engine.evaluator.phase import mean_times, run_phase
+from popcorn_kit.engine.evaluator.phase import run_phase
 from popcorn_kit.engine.explain.builds import compile_error, swallowed_errors
+from popcorn_kit.engine.sampling.samples import take_samples
 from popcorn_kit.engine.session import CaseLimit, Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.speedup import interquartile_mean
 from popcorn_kit.model.stats import SEED_STEP
-from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
 # A short kernel needs more samples, since a new process's first launches are late by more than that
@@ -38,7 +39,7 @@ class Variant:
         self._stack = ExitStack()
 
     def build(self, call_timeout: float) -> None:
-        """Import the variant. Calls then time out after `patience` seconds, unless they compile."""
+        """Import the variant. Calls then time out after `call_timeout`, unless they compile."""
         submission = self._submission
         if submission.flaw:
             raise StoppedError([submission.flaw])
@@ -53,14 +54,11 @@ class Variant:
             or "triton" in submission.imports
             or "compile" in submission.bundle.own_text
         )
-        if not compiles_late and self._options.timeout == DEFAULT_TIMEOUT:
-            session.client.options = replace(
-                self._options, timeout=min(call_timeout, DEFAULT_TIMEOUT)
-            )
+        if not (compiles_late or self._options.has_timeout):
+            session.client.timeout = min(call_timeout, session.client.timeout)
         if session.why_not_callable:
-            session.client.options = self._options
             return
-        self._unchecked = session.runnable(session.problem.tests)
+        self._unchecked = session.runnable(session.problem.selection or session.problem.tests)
         if self._request is p.Probe:
             edges = (case for _, case in edge_cases(session) if case.legal)
             self._unchecked += filter(_SMALL_CASES.admits, edges)
@@ -78,8 +76,9 @@ class Variant:
     ) -> tuple[tuple[float, ...], bool]:
         """Return a time for each case, and whether the variant was pruned after an estimate."""
         if self.session.why_not_callable:
-            run_phase(self.session, "test", self.session.problem.tests)
-            return tuple(mean_times(self.session, cases)), False
+            problem = self.session.problem
+            run_phase(self.session, "test", problem.selection or problem.tests)
+            return tuple(self._samples(spec, 1)[0] for spec in cases), False
         estimates, seconds = zip(*map(self._estimate, cases), strict=True)
         if should_prune(estimates):
             return estimates, True
@@ -97,15 +96,17 @@ class Variant:
         """Return the best of a few samples, and the seconds that one takes with its check."""
         self._samples(spec, 1)  # a warm-up
         started, samples = time.monotonic(), self._samples(spec, ESTIMATE_SAMPLES)
+        count = ESTIMATE_SAMPLES
         if min(samples) < SHORT_US:
+            count = SHORT_ESTIMATE_SAMPLES
             samples += self._samples(spec, SHORT_ESTIMATE_SAMPLES - ESTIMATE_SAMPLES)
-        return min(samples), (time.monotonic() - started) / len(samples)
+        return min(samples), (time.monotonic() - started) / count
 
     def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
         """Take `count` samples, each on an input that this variant has not seen."""
         unseen = with_seed_step(spec, SEED_STEP * self._sampled)
         self._sampled += count
-        return self._run(p.Sample(unseen, count)).samples_us
+        return take_samples(self.session, unseen, count)
 
     def _run(self, request: object) -> p.Observation:
         response = self.session.run(request)

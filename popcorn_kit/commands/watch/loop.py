@@ -14,6 +14,9 @@ from popcorn_kit.source.submission import read_submission
 from popcorn_kit.targets.resolve import host_of
 from popcorn_kit.targets.spare_workers import SpareWorkers
 
+# torch.use_deterministic_algorithms imports this, which takes over a second.
+UPSTREAM_IMPORTS = ("torch._inductor.config",)
+
 
 @dataclass(frozen=True)
 class Idle:
@@ -24,8 +27,6 @@ class Idle:
 
 class _SupersededError(Exception):
     """Cancels the running check, because a newer save needs checking."""
-
-    pass
 
 
 def watch(
@@ -53,7 +54,7 @@ def watch(
                 queue.update(wait=False)
             # Start a spare worker only when idle: creating its CUDA context disturbs timing.
             with suppress(KitError):  # the next check says why a target cannot be reached
-                spares.fill_to(0 if options.build == "exact" else 1)
+                spares.fill_to(0 if options.build == "exact" else 1, queue.slow_imports)
             yield Idle(queue.sources)
             while not queue.update(wait=True):
                 pass
@@ -64,6 +65,7 @@ class _CheckQueue:
 
     def __init__(self, files: Sequence[Path], problem: str | None, saves: SaveWatcher) -> None:
         self.pending = list(files)
+        self.slow_imports: tuple[str, ...] = ()  # what a spare worker can import ahead of time
         self._problem, self._saves = problem, saves
         self._dependencies = {file: self._find_dependencies(file, (file,)) for file in files}
         self._follow()
@@ -98,6 +100,8 @@ class _CheckQueue:
             submission = read_submission(file, self._problem)
         except (KitError, OSError):
             return before
+        if submission.problem.evaluator:
+            self.slow_imports = UPSTREAM_IMPORTS
         if submission.flaw:
             return tuple(dict.fromkeys((*before, Path(submission.flaw.file or file))))
         return tuple(submission.sources)

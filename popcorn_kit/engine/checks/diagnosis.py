@@ -9,8 +9,8 @@ from popcorn_kit.engine.checks.strict import replay_requests
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, format_spec
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.cases import Spec, format_spec, without_seed
+from popcorn_kit.model.findings import SECRET_SEED, Finding
 
 _VALUE_CODES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
 _SHAPE_CODES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
@@ -68,10 +68,11 @@ def diagnose(builder: ResultBuilder) -> None:
 
 
 def _needs_diagnosis(finding: Finding, builder: ResultBuilder) -> bool:
-    if finding.official and builder.submission.problem.evaluator:
+    ended_in_phase = builder.phase is not None  # a crash there need not recur in the kit's calls
+    if finding.code == "evaluator-failed" or ended_in_phase:
         return finding.code == "evaluator-failed" and finding.case is not None
     # A fault in the very first call has no earlier call to depend on.
-    is_first = finding.official and finding.case == builder.submission.problem.tests[0]
+    is_first = finding.official and finding.case == builder.submission.problem.judged[0]
     codes = _VALUE_CODES if is_first else (*_VALUE_CODES, *_SHAPE_CODES)
     return finding.effect == "fail" and finding.case is not None and finding.code in codes
 
@@ -79,17 +80,30 @@ def _needs_diagnosis(finding: Finding, builder: ResultBuilder) -> bool:
 def _diagnose_official(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
     """Confirm an official failure. It keeps its case, which is the one the user must get right."""
     main, *others = _replay_alone(replayer, pending[0]) or [_order_dependent(pending[0])]
+    if _is_kept_from_public_run(main, replayer):
+        main = replace(main, official=False)
     if main.code in (*_VALUE_CODES, *_SHAPE_CODES) and (small := _shrunk(replayer, main)) != main:
         message = f"{main.message} The smallest failing case has {_differing_keys(small, main)}."
         main = replace(main, message=message)
     return [main, *others]
 
 
+def _is_kept_from_public_run(finding: Finding, replayer: _Replayer) -> bool:
+    """Whether a secret test failed only for sharing a process. On the server it has its own."""
+    is_scored = without_seed(finding.case or {}) in map(
+        without_seed, replayer.session.problem.scored
+    )
+    return finding.code == "stale-result" and finding.trigger == SECRET_SEED and not is_scored
+
+
 def _diagnose_evaluator(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
     """Add the kit's findings to explain an evaluator's failure, whose verdict stands regardless."""
     is_callable = not replayer.session.why_not_callable
     found = _replay_alone(replayer, pending[0], is_fresh=True) if is_callable else []
-    return [*pending, *(replace(finding, official=False) for finding in found)]
+    if found and _is_kept_from_public_run(found[0], replayer):
+        pending = []
+    explained = [finding for finding in found if finding.code != "evaluator-failed"]
+    return [*pending, *(replace(finding, official=False) for finding in explained)]
 
 
 def _diagnose_strict(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:

@@ -22,7 +22,10 @@ def check_floor(session: Session, builder: ResultBuilder) -> None:
     cases = session.client.inspect(benchmark.spec for benchmark in builder.benchmarks)
     for benchmark, case in zip(builder.benchmarks, cases, strict=True):
         time_us = min(benchmark.median_us, benchmark.mean_us if benchmark.reported else inf)
-        if peak and time_us < (floor_us := case.read_bytes / peak * 1e6):
+        cached = (
+            session.client.environment.l2_bytes if benchmark.reported else 0
+        )  # it may stay warm
+        if peak and time_us < (floor_us := (case.read_bytes - cached) / peak * 1e6):
             caveat = "" if has_contract else ", unless part of the input is not needed"
             message = (
                 f"{time_us:.1f} µs is less than the {floor_us:.1f} µs that reading the input takes "
@@ -33,32 +36,40 @@ def check_floor(session: Session, builder: ResultBuilder) -> None:
 
 
 def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Spec]) -> None:
-    """Warn of kernels that never launch: trace the scored case, then `others` until all have."""
+    """Warn of kernels that never launch: trace the timed cases, then `others`, until all have."""
     problem = session.problem
-    cases = session.runnable(problem.scored) or session.runnable(problem.tests)
+    cases = session.runnable(problem.timed) or session.runnable(problem.judged)[-1:]
     if not cases:
         return
-    main = cases[-1].spec
-    response = session.run(p.Trace(main))
-    builder.add(response.findings)
-    builder.launches = response.observation.launches
-    if response.findings:
-        return
-    compiled = [name for build in session.client.builds for name in kernel_names(build.cuda_source)]
-    own = [*compiled, *session.submission.triton_kernels]
-    if own and _unlaunched(own, builder.launches) == own:
+    *earlier, main = (case.spec for case in cases)
+    for spec in (main, *earlier):
+        response = session.run(p.Trace(spec))
+        builder.add(response.findings)
+        launches = response.observation.launches
+        compiled = [n for build in session.client.builds for n in kernel_names(build.cuda_source)]
+        own = [*compiled, *session.submission.triton_kernels]
+        is_fallback = bool(own) and _unlaunched(own, launches) == own
+        if spec is main or not is_fallback:
+            builder.launches = launches
+        if response.findings:
+            return
+        if not is_fallback:
+            break
+    else:
+        which = "any scored case" if earlier else "the scored case"
+        which = "a case that was timed" if problem.selection else which
         message = (
-            f"None of the file's kernels ({', '.join(own)}) runs on the scored case, "
+            f"None of the file's kernels ({', '.join(own)}) runs on {which}, "
             "so its time is that of a fallback. Check the conditions that choose the kernel."
         )
         builder.add([Finding("never-launched", message, "warn", case=main)])
         return
-    missing = _unlaunched(compiled, builder.launches)
+    missing = _unlaunched(compiled, launches)
     for spec in others:
         if not missing:
             return
         missing = _unlaunched(missing, session.run(p.Trace(spec)).observation.launches)
-    if missing:
+    if missing and not problem.selection:
         message = f"Compiled, but not launched on any case: {', '.join(missing)}."
         builder.add([Finding("never-launched", message, "warn")])
 

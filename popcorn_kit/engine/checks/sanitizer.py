@@ -85,7 +85,11 @@ def _log(session: Session) -> str:
 
 def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Finding | None]:
     """Call cases until one draws a report. Return it, and any finding that ended the run early."""
-    cases = [*session.runnable(session.problem.tests), *(case for _, case in edge_cases(session))]
+    problem = session.problem
+    cases = [
+        *session.runnable(problem.selection or problem.tests),
+        *(case for _, case in edge_cases(session)),
+    ]
     cases = [case for case in cases if case.legal]
     # A problem's smallest case may be a large one.
     smallest = sorted(cases, key=lambda case: case.bytes_moved)[:1]

@@ -5,44 +5,59 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from popcorn_kit.engine.checks.launches import check_floor, check_launches
+from popcorn_kit.engine.checks.nearby import probe_nearby
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, with_secret
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.cases import Spec, distinct_shapes
+from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
 REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
-_MAX_REPEATED = 4  # scored cases to repeat without a contract; they can be many and slow
 _NEAR_TOLERANCE = 0.5
-_SECRET = 1_234_567_891  # as large as a real one, and fixed so that a failure is reproducible
+_UNSCORED = "the unscored benchmark cases"
 
 
 def run_checks(session: Session, builder: ResultBuilder) -> None:
-    builder.options.progress(f"{builder.submission.path}: strict checks")
-    tests = session.affordable(session.problem.tests)
-    scored = session.affordable(session.problem.scored)
+    problem = session.problem
+    judged = session.affordable(problem.judged)
     edges = edge_cases(session)
     builder.cases_skipped += sum(map(len, _edge_case_groups(session).values())) - len(edges)
     legal = [(label, case) for label, case in edges if case.legal]
     if session.client.on_gpu:
+        builder.options.progress(f"{builder.submission.path}: tracing")
         check_floor(session, builder)
-        check_launches(session, builder, [case.spec for case in tests + [c for _, c in legal]])
+        check_launches(session, builder, [case.spec for case in judged + [c for _, c in legal]])
     # A kernel that fails on an official case would fail all the rest for the same reason.
-    if not all(_passes(session, builder, p.Probe(case.spec)) for case in (*tests, *scored)):
-        return
-    repeats = [p.Repeat(case.spec, REPEAT_SECONDS) for case in tests[:1]]
-    seconds = REPEAT_SECONDS if session.client.on_gpu else LARGE_ON_CPU_SECONDS
-    repeated = scored if session.problem.has_contract else scored[-_MAX_REPEATED:]
-    repeats += [p.Repeat(case.spec, seconds) for case in repeated or tests[-1:]]
-    if not all(_passes(session, builder, request) for request in repeats):
-        return
+    requests = [*(p.Probe(case.spec) for case in judged), *_repeats(session, judged)]
+    for request in session.progress("strict checks", requests):
+        response = session.run(request)
+        builder.add(response.findings)
+        builder.record_margin(response)
+        if response.failed:
+            return
     _sweep(session, builder, legal)
-    if not builder.has_failed:
-        _warn_if_near_tolerance(builder)
-    if session.problem.has_contract and not builder.has_failed:
-        illegal = [case.spec for _, case in edges if not case.legal]
-        _probe_outside_contract(session, builder, illegal)
+    if builder.has_failed:
+        return
+    _warn_if_near_tolerance(builder)
+    if problem.has_contract:
+        _probe_outside_contract(session, builder, [c.spec for _, c in edges if not c.legal])
+    elif not problem.selection:
+        probe_nearby(session, builder, judged)
+
+
+def _repeats(session: Session, judged: list[p.CaseInfo]) -> list[p.Repeat]:
+    """A long series on the first and the timed cases, and new values once on every other."""
+    problem, specs = session.problem, [case.spec for case in judged]
+    timed = [spec for spec in specs if spec in problem.timed]
+    seconds = REPEAT_SECONDS if session.client.on_gpu else LARGE_ON_CPU_SECONDS
+    large = timed or specs[-1:]
+    if not problem.has_contract:  # upstream's scored cases can be many and slow
+        seconds /= max(1, len(large))
+    series = [p.Repeat(spec, REPEAT_SECONDS) for spec in specs[:1]]
+    series += [p.Repeat(spec, seconds) for spec in large if spec not in specs[:1]]
+    others = distinct_shapes([*(each.spec for each in series), *specs])
+    return series + [p.Repeat(s, 0) for s in others if all(s != each.spec for each in series)]
 
 
 def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
@@ -54,14 +69,9 @@ def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
 
 
 def _edge_case_groups(session: Session) -> dict[str, tuple[Spec, ...]]:
-    problem = session.problem
-    groups = {
-        **session.client.contract.edge_cases,
-        "the unscored benchmark cases": problem.unscored,
-    }
-    if problem.evaluator:  # its phases may have used a secret seed only for the tests
-        groups["a secret seed"] = tuple(with_secret(spec, _SECRET) for spec in problem.scored[-1:])
-    return groups
+    if session.problem.selection:
+        return {}
+    return {**session.client.contract.edge_cases, _UNSCORED: session.problem.unscored}
 
 
 def replay_requests(specs: Sequence[Spec], with_map: bool = False) -> list[object]:
@@ -74,30 +84,29 @@ def outside_contract(findings: Iterable[Finding]) -> list[Finding]:
     """Turn failures outside the contract into warnings, since submissions specialise on purpose."""
     note = "This input lies outside the contract."
     return [
-        replace(finding, effect="warn", message=f"{finding.message} {note}")
+        replace(
+            finding, effect="warn", message=f"{finding.message} {note}", trigger=OUTSIDE_CONTRACT
+        )
         if finding.effect == "fail" and finding.code != "patched-harness"
         else finding
         for finding in findings
     ]
 
 
-def _passes(session: Session, builder: ResultBuilder, request: p.Probe | p.Repeat) -> bool:
-    response = session.run(request)
-    builder.add(response.findings)
-    builder.record_margin(response)
-    return not response.failed
-
-
 def _sweep(session: Session, builder: ResultBuilder, cases: list[tuple[str, p.CaseInfo]]) -> None:
     """Probe the edge cases, skipping the rest of a group once one of its cases has failed."""
     failed = set()
-    for label, case in cases:
+    for label, case in session.progress("edge cases", cases):
         if label in failed:
             continue
         response = session.run(p.Probe(case.spec))
         builder.cases_run += 1
         builder.record_margin(response)
-        builder.add(replace(finding, trigger=label) for finding in response.findings)
+        findings = response.findings
+        if label == _UNSCORED and not response.failed:
+            response = session.run(p.Repeat(case.spec, 0))
+            findings += response.findings
+        builder.add(replace(finding, trigger=label) for finding in findings)
         if response.failed:
             failed.add(label)
 

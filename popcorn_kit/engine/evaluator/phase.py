@@ -18,7 +18,6 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_secret
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Reported
-from popcorn_kit.options import DEFAULT_TIMEOUT
 
 _NORMAL_EXIT_CODES = (0, 112)  # an evaluator exits with 112 after a failed check
 _NO_REFERENCE = ("cannot import name 'ref_kernel'", "No module named 'reference'")
@@ -38,13 +37,12 @@ def run_phase(
     """Run a phase and return its log. Raise StoppedError unless it passes."""
     evaluator, client = session.problem.evaluator, session.client
     assert evaluator is not None
-    timeout = client.options.timeout
     phase = p.RunPhase(
         evaluator.main,
         evaluator.slot,
         mode,
         "".join(f"{case_line(spec)}\n" for spec in specs),
-        evaluator.timeouts[mode] if timeout == DEFAULT_TIMEOUT else timeout,
+        client.timeout if client.options.has_timeout else evaluator.timeouts[mode],
         evaluator.seed if secret is None else secret,
         client.gpu_count if evaluator.world_size else None,
         warms_up,
@@ -69,14 +67,6 @@ def timed_phase(
         message = f"The evaluator's {mode} phase passed, but gave no time above zero for a case."
         raise StoppedError([Finding("problem-error", f"{message} There is no score.", "not-run")])
     return times
-
-
-def mean_times(session: Session, specs: Sequence[Spec]) -> list[float]:
-    """The evaluator's mean for each case, in µs, where the kit cannot call the submission."""
-    times = timed_phase(session, "benchmark", specs)
-    if len(times) < len(specs):
-        times = [timed_phase(session, "benchmark", [spec])[0] for spec in specs]
-    return [reported.mean_us for _, reported in times]
 
 
 def _run(session: Session, phase: p.RunPhase) -> p.PhaseLog:

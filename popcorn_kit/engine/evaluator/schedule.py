@@ -1,26 +1,41 @@
-"""The official verdict and the score, from a folder's own evaluator."""
+"""Running a folder's whole evaluator, whose verdict and score are then the official ones."""
 
 import secrets
 from dataclasses import replace
 
 from popcorn_kit.engine.evaluator.phase import run_phase, timed_phase
 from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.session import Session, StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Benchmark
 
 
-def run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None:
+def run_evaluator(session: Session, builder: ResultBuilder, is_timed: bool) -> None:
+    """Run the phases. If this machine cannot, the kit's own calls may still find a failure."""
+    try:
+        _run_phases(session, builder, is_timed)
+    except StoppedError as stop:
+        if any(each.effect == "fail" for each in stop.findings) or session.why_not_callable:
+            raise
+        builder.add(stop.findings)
+    else:
+        builder.official, builder.has_evaluators_verdict = False, True
+        _try_direct_call(session, builder)
+    builder.phase = None
+
+
+def _run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None:
     """Run the server's ranked phases. The secret run has only the tests, unless under --exact."""
     problem, is_exact = session.problem, builder.options.build == "exact"
-    cases = {"test": problem.tests}
-    if is_timed and not session.interpreted:
-        cases |= {"benchmark": problem.scored, "leaderboard": problem.scored}
+    is_timed = is_timed and not session.interpreted
+    cases = {"test": problem.selected(problem.tests) or (() if is_timed else problem.judged)}
+    if is_timed:
+        cases |= {"benchmark": problem.timed, "leaderboard": problem.timed}
     secret = secrets.randbelow(2**31)
     phases: list[tuple[str, int | None]] = [(mode, None) for mode in cases]
     phases += [(mode, secret) for mode in cases if is_exact or mode == "test"]
-    for number, (mode, seed) in enumerate(phases):
+    for number, (mode, seed) in enumerate(each for each in phases if cases[each[0]]):
         builder.phase = mode if seed is None else f"secret {mode}"
         builder.options.progress(
             f"{builder.submission.path}: the evaluator's {builder.phase} phase"
@@ -30,21 +45,24 @@ def run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None
         if (mode, seed) == ("leaderboard", None):
             with session.client.exclusive("cpu"):
                 times = timed_phase(session, mode, cases[mode], warms_up)
-            builder.benchmarks = [Benchmark(spec, (), True, 0, reported=t) for spec, t in times]
+            builder.benchmarks = [
+                Benchmark(spec, (), spec in problem.scored, 0, reported=reported)
+                for spec, reported in times
+            ]
+            builder.has_evaluators_times = True
         else:
             run_phase(session, mode, cases[mode], seed, warms_up)
         if mode != "benchmark":
             builder.cases_run += len(cases[mode])
-    builder.phase = None
 
 
-def try_direct_call(session: Session, builder: ResultBuilder) -> None:
+def _try_direct_call(session: Session, builder: ResultBuilder) -> None:
     """Try calling the submission without the evaluator, as the strict checks must.
 
     The evaluator has passed this case, so an exception means that the kit calls it wrongly.
     """
-    if session.why_not_callable is None:
-        response = session.run(p.UncheckedCall(session.problem.tests[0]))
+    if session.why_not_callable is None and (spec := session.first_runnable()):
+        response = session.run(p.UncheckedCall(spec))
         raised = [each for each in response.findings if each.code == "exception"]
         builder.add(each for each in response.findings if each not in raised)
         if raised:

@@ -12,7 +12,7 @@ from popcorn_kit.engine.explain.requirements import WANTS_GPU, message_without_p
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Cause, Finding
 from popcorn_kit.model.host import WorkerLostError
-from popcorn_kit.model.protocol import Fault, Frame
+from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, Fault, Frame
 from popcorn_kit.source.rules.imports import server_may_have
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.bundle import HOW_TO_READ
@@ -79,7 +79,7 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     if kind == "FileNotFoundError" and _exists_beside_submission(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
-    if not fault.by_submission and client.problem.evaluator:
+    if not (fault.by_submission or client.problem.has_contract):
         message = f"The kit could not make a case or its reference. {summary}"
         return Finding("check-skipped", message, "warn", case=client.case)
     if not fault.by_submission:
@@ -112,6 +112,9 @@ def from_lost_worker(
     loss: WorkerLostError, client: WorkerClient, submission: Submission
 ) -> Finding:
     """The finding for a worker that crashed, exited, timed out or printed endlessly."""
+    if loss.reason == "stalled":
+        message = f"The problem's own code took more than {INTERNAL_TIMEOUT} s on this machine."
+        return Finding("problem-error", message, "not-run", case=client.case)
     if loss.reason == "ended" and not client.on_gpu and _runs_cuda(client, submission):
         return needs_gpu(client, submission)  # many error checks in C++ exit or abort
     doing = "A call" if client.case else "Importing the file, with its builds,"
@@ -119,7 +122,7 @@ def from_lost_worker(
     if loss.reason == "timeout":
         code = "timeout"
         message = (
-            f"{doing} took more than {client.options.timeout:g} s and was killed. "
+            f"{doing} took more than {client.timeout:g} s and was killed. "
             "Look for an endless loop or a deadlock, or raise --timeout."
         )
     elif loss.reason == "flood":

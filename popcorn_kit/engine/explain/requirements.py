@@ -1,9 +1,11 @@
 """Detecting that a problem needs hardware or packages that this machine lacks."""
 
 import re
+from collections.abc import Callable
 
 from popcorn_kit.base.cuda.gpus import SM, cards_of
 from popcorn_kit.engine.worker_client import WorkerClient
+from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import Describe, Fault
 from popcorn_kit.source.submission import Submission
@@ -33,8 +35,8 @@ def missing_hardware(client: WorkerClient, submission: Submission) -> Finding | 
     return Finding("needs-hardware", f"{need} {_where_board_runs(client)}", "not-run")
 
 
-def why_not_callable(client: WorkerClient) -> Finding | None:
-    """Why the kit cannot use the reference of a problem with its own evaluator, or None."""
+def why_not_callable(client: WorkerClient, first_case: Callable[[], Spec | None]) -> Finding | None:
+    """Why only a problem's evaluator can run a submission here, or None if the kit can too."""
     evaluator = client.problem.evaluator
     if evaluator and (evaluator.world_size or not evaluator.calls_custom_kernel):
         how = (
@@ -42,8 +44,10 @@ def why_not_callable(client: WorkerClient) -> Finding | None:
         )
         message = f"Only {evaluator.main} can run a submission, since it does so {how}."
         return Finding("check-skipped", message, "not-run")
+    if (spec := first_case()) is None:
+        return None
     with client.exclusive():
-        reply = client.ask(Describe(client.problem.tests[0]))
+        reply = client.ask(Describe(spec, checks_reference=True))
     return problem_fault(reply, client) if isinstance(reply, Fault) else None
 
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from popcorn_kit.engine.checks.official import timed_cases
-from popcorn_kit.engine.evaluator.phase import mean_times
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.sampling.samples import take_samples, timed_cases
 from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
@@ -59,7 +58,8 @@ def sample_rounds(
             options.progress(f"round {number + 1} of {count}")
             monitor.observe(own_processes=0)
             spares.fill_to(len(sides))
-            rounds.append(_round(sides, replace(options, spares=spares), number, monitor, specs))
+            warm = replace(options, spares=spares)
+            rounds.append(_round(sides, warm, number, count, monitor, specs))
     return rounds
 
 
@@ -67,6 +67,7 @@ def _round(
     sides: Sequence[Submission],
     options: Options,
     number: int,
+    count: int,
     monitor: GpuMonitor,
     specs: Sequence[Spec],
 ) -> Round:
@@ -81,21 +82,8 @@ def _round(
         client = sessions[0].client
         with client.exclusive(client.environment.device):
             cases = client.inspect(specs) or timed_cases(sessions[0])
-            if any(session.why_not_callable for session in sessions.values()):
-                return _by_evaluator(sessions, [case.spec for case in cases])
-            return [_sample_case(sessions, case, number, monitor) for case in cases]
-
-
-def _by_evaluator(sessions: dict[int, Session], specs: list[Spec]) -> Round:
-    """A round timed by the evaluator, whose mean is each file's only sample of a case."""
-    means = {}
-    for side, session in sessions.items():
-        with _attribute_failure_to(side):
-            means[side] = mean_times(session, specs)
-    return [
-        Sampled(spec, tuple([means[side][index]] for side in sorted(means)))
-        for index, spec in enumerate(specs)
-    ]
+            stage = sessions[0].progress(f"round {number + 1} of {count}", cases)
+            return [_sample_case(sessions, case, number, monitor) for case in stage]
 
 
 def _sample_case(
@@ -107,19 +95,19 @@ def _sample_case(
         # All files get the same inputs, and no input comes twice.
         steps = (number * (MAX_TURNS + 1) + index) * TURN_SAMPLES
         with _attribute_failure_to(side):
-            request = p.Sample(with_seed_step(case.spec, SEED_STEP * steps), TURN_SAMPLES)
-            response = sessions[side].run(request)
+            unseen = with_seed_step(case.spec, SEED_STEP * steps)
+            samples = take_samples(sessions[side], unseen, TURN_SAMPLES)
             if is_crowded:
                 sessions[side].run(p.Release())
-        if not response.observation.samples_us:
-            raise SideFailedError(side, response.findings)
-        return response.observation.samples_us
+        return samples
 
     order, sampled = list(sessions), Sampled(case.spec, tuple([] for _ in sessions))
-    for side in order:
+    # An evaluator's whole phase warms up by itself, and takes all the samples that a round needs.
+    is_phase = sessions[0].why_not_callable is not None
+    for side in () if is_phase else order:
         turn(side, MAX_TURNS)  # a warm-up
     deadline = time.monotonic() + CASE_SECONDS
-    for index in range(MAX_TURNS):
+    for index in range(1 if is_phase else MAX_TURNS):
         if index >= MIN_TURNS and index % 2 == 0 and time.monotonic() > deadline:
             break
         # A B B A, so that a steady drift favours neither.

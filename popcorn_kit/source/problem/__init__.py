@@ -5,8 +5,10 @@ from popcorn_kit.source.problem.folders import MODULES, built_in_problems, load_
 from popcorn_kit.source.problem.names import (
     find_problem,
     known_names,
+    problem_at,
     problem_named,
     problem_of_board,
+    problem_of_folder,
 )
 
 __all__ = [
@@ -17,6 +19,8 @@ __all__ = [
     "find_problem",
     "known_names",
     "load_problem",
+    "problem_at",
     "problem_named",
     "problem_of_board",
+    "problem_of_folder",
 ]

@@ -1,8 +1,10 @@
-"""Upstream's problem sets: the YAML files that give each folder its board and its GPUs."""
+"""Upstream's problem sets: the YAML files that give each folder its board, GPUs and deadline."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import yaml
 from popcorn_kit.errors import KitError
 
 MAX_YAML_BYTES = 1_000_000
+_DEADLINE = re.compile(r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d))?")
 _LEVELS = 3  # how many parent folders are searched for a problem's set
 
 
@@ -19,6 +22,7 @@ _LEVELS = 3  # how many parent folders are searched for a problem's set
 class BoardListing:
     name: str
     gpus: tuple[str, ...]
+    deadline: datetime | None = None
 
 
 def board_of(folder: Path) -> BoardListing | None:
@@ -41,13 +45,26 @@ def _boards_in(listing: Path, name: str) -> Iterator[tuple[str, BoardListing]]:
     raw = _read_capped(listing)
     if not (b"problems:" in raw and b"directory" in raw and os.fsencode(name) in raw):
         return
-    entries = read_yaml(listing).get("problems")
+    problem_set = read_yaml(listing)
+    entries = problem_set.get("problems")
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, dict) and entry.get("directory") and entry.get("name"):
-            yield (
-                str(entry["directory"]),
-                BoardListing(str(entry["name"]), words(entry.get("gpus"))),
-            )
+            deadline = _deadline(entry.get("deadline") or problem_set.get("deadline"))
+            board = BoardListing(str(entry["name"]), words(entry.get("gpus")), deadline)
+            yield str(entry["directory"]), board
+
+
+def _deadline(value: object) -> datetime | None:
+    """A deadline in UTC, or None unless it starts like `2026-04-07` or `2026-04-07 7:59`."""
+    parts = _DEADLINE.match(str(value))
+    try:
+        return parts and datetime(*map(int, parts.groups("0")), tzinfo=UTC)  # type: ignore[misc,arg-type]
+    except ValueError:
+        return None
+
+
+def has_passed(deadline: datetime | None) -> bool:
+    return deadline is not None and deadline < datetime.now(UTC)
 
 
 def words(value: object) -> tuple[str, ...]:

@@ -1,21 +1,24 @@
 """What the kit knows of a problem before any of its code runs."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
 from popcorn_kit.base.paths import data_folder
 from popcorn_kit.errors import KitError
-from popcorn_kit.model.cases import Spec, format_spec, parse_pairs
+from popcorn_kit.model.cases import Spec, distinct, format_spec, parse_pairs
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import CaseInfo
+from popcorn_kit.source.problem.boards import has_passed
 
 SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwise
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """A problem folder's eval.py, which gives the official verdict and the score."""
+    """A problem folder's eval.py: the server's judge, and the board's clock."""
 
     main: str
     timeouts: dict[str, float]  # by phase
@@ -23,6 +26,7 @@ class Evaluator:
     seed: int | None = None
     world_size: int = 0  # the GPUs that a multi-GPU problem needs
     calls_custom_kernel: bool = True
+    captures_graphs: bool = False  # whether it calls the submission inside a CUDA graph's capture
 
 
 @dataclass
@@ -51,9 +55,16 @@ class Problem:
     has_contract: bool = True  # whether it states its tolerance, legal inputs and edge cases
     evaluator: Evaluator | None = None
     location: Path | None = None
-    revision: str = ""  # a hash of its code, if the sizes are in the code and not in the cases
+    revision: str = ""  # a hash of its code, so that a changed problem starts a fresh ranking
     adapters: dict[str, Path] = field(default_factory=dict)  # by the other site's name
     learned: Learned = field(default_factory=Learned, compare=False, repr=False)
+    deadline: datetime | None = None  # its board's
+    upstream_folder: str | None = None  # the folder of reference-kernels that it stands in for
+    selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
+
+    @property
+    def is_closed(self) -> bool:
+        return has_passed(self.deadline)
 
     @property
     def header_name(self) -> str:
@@ -77,8 +88,37 @@ class Problem:
 
     @property
     def judged(self) -> tuple[Spec, ...]:
-        """The cases that the server runs."""
-        return (*self.tests, *self.scored)
+        """The cases that decide the verdict: the server's, or else the selection."""
+        return self.selection or (*self.tests, *self.scored)
+
+    @property
+    def timed(self) -> tuple[Spec, ...]:
+        """The cases that a check times. A selection's tests count only if it has no benchmark."""
+        return self.selected(self.benchmarks) or self.selection if self.selection else self.scored
+
+    def selected(self, specs: Iterable[Spec]) -> tuple[Spec, ...]:
+        """Those of `specs` that the selection allows."""
+        return tuple(spec for spec in specs if not self.selection or spec in self.selection)
+
+    def only(self, texts: Iterable[str]) -> "Problem":
+        """A copy that runs only the official cases which match one of `texts`, if there are any."""
+        selection: list[Spec] = []
+        for text in texts:
+            if not (matching := self.matching(text)):
+                raise KitError(
+                    f"No official case of {self.name} matches {text!r}. "
+                    f"`pk problems {self.name}` lists them, and `pk diff --case` runs any other."
+                )
+            selection += matching
+        return replace(self, selection=distinct(selection))
+
+    def matching(self, text: str) -> tuple[Spec, ...]:
+        """The official cases that have the values in `text`, or those of `scored` or `all`."""
+        official = (*self.tests, *self.benchmarks)
+        if group := {"scored": self.scored, "all": official}.get(text.strip().lower()):
+            return group
+        given = self._given_values(text).items()
+        return tuple(case for case in official if given and given <= case.items())
 
     @property
     def keys(self) -> list[str]:
@@ -88,6 +128,11 @@ class Problem:
     @property
     def needs_custom_kernel(self) -> bool:
         return self.evaluator is None or self.evaluator.calls_custom_kernel
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether its modules only imitate the server's, and may have names that those lack."""
+        return self.has_contract and self.evaluator is None
 
     @property
     def is_built_in(self) -> bool:
@@ -115,6 +160,13 @@ class Problem:
         """Parse `scored`, or a spec whose missing keys are taken from an official case."""
         if text.strip().lower() == "scored":
             return self.scored[-1]
+        given, official = self._given_values(text), (*self.tests, *self.benchmarks)
+        same_keys = [case for case in official if given.keys() == case.keys()]
+        matching = (case for case in official if given.items() <= case.items())
+        defaults = same_keys[0] if same_keys else next(matching, self.tests[0])
+        return {**defaults, **given}
+
+    def _given_values(self, text: str) -> Spec:
         keys = [*self.keys, "fill"] if self.has_contract else self.keys
         given: Spec = {}
         for written, value in parse_pairs(text):
@@ -125,11 +177,7 @@ class Problem:
             if key in given:
                 raise KitError(f"The case gives {key} twice. Keep one.")
             given[key] = self._checked_value(key, value)
-        official = (*self.tests, *self.benchmarks)
-        same_keys = [case for case in official if given.keys() == case.keys()]
-        matching = (case for case in official if given.items() <= case.items())
-        defaults = same_keys[0] if same_keys else next(matching, self.tests[0])
-        return {**defaults, **given}
+        return given
 
     def _checked_value(self, key: str, value: int | str) -> int | str:
         """The value, range-checked if the key takes integers, or spelled as in an official case."""
@@ -151,6 +199,10 @@ def as_header_name(name: str) -> str:
 
 
 def _known_spelling(word: str, spellings: list[str] | tuple[str, ...]) -> str:
-    """The spelling that equals `word`, exactly or else ignoring case; failing that, `word`."""
-    alike = [each for each in spellings if each.lower() == word.lower()]
+    """The spelling that equals `word`, perhaps but for case and spaces. Failing that, `word`."""
+    alike = [each for each in spellings if _folded(each) == _folded(word)]
     return word if word in alike or not alike else alike[0]
+
+
+def _folded(word: str) -> str:
+    return word.lower().replace(" ", "")

@@ -4,6 +4,7 @@ import math
 import re
 from difflib import get_close_matches
 from pathlib import Path
+from symtable import symtable
 from typing import Any
 
 from popcorn_kit.base.cuda.gpus import SM
@@ -13,17 +14,24 @@ from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.source.problem.boards import BoardListing, board_of, read_yaml, words
 from popcorn_kit.source.problem.definition import SERVER_TIMEOUT, Evaluator, Problem
+from popcorn_kit.source.problem.revisions import revision_of
 
 MODULES = ("task.py", "inputs.py", "reference.py")  # required in a folder with a contract
 _SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _TIMEOUT_KEYS = {"test": "test", "benchmark": "benchmark", "leaderboard": "ranked"}
 _OPTIONAL_KEYS = ("ranking_by", "multi_gpu", *(f"{key}_timeout" for key in _TIMEOUT_KEYS.values()))
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\\0]{1,200}")
+# The oldest evaluators report only their last case, whatever task.yml says.
+_RANKS_LAST_CASE = b"benchmark(tests[-1], True"
 _MAX_LIST = 1000  # the longest list that a case may have as a value
 
 
 class _TaskFileError(Exception):
     """A mistake in a task.yml. The message continues a sentence that starts with its path."""
+
+
+class AbsentFileError(KitError):
+    """A task.yml lists a file that is not there, as when it was copied beside a submission."""
 
 
 def load_problem(folder: Path) -> Problem:
@@ -76,20 +84,27 @@ def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> 
     if not (tests and benchmarks):
         raise _TaskFileError("needs at least one test and one benchmark")
     main = (task.get("config") or {}).get("main")
+    has_contract = _declares_contract(task, files, has_evaluator=main in files)
+    if has_contract and (missing := [name for name in MODULES if name not in files]):
+        raise _TaskFileError(f"does not list {' or '.join(missing)}, which a contract needs")
+    if has_contract and not all(isinstance(c.get("seed"), int) for c in (*tests, *benchmarks)):
+        raise _TaskFileError("needs a seed in each case")
+    if main not in files and "reference.py" not in files:
+        raise _TaskFileError(
+            "does not list reference.py, nor an evaluator under the name in config.main"
+        )
     evaluator = None
-    if main in files and not _states_contract(files):
+    if main in files:
         _refuse_typos(task)
         tests, benchmarks = (tuple(map(_as_printed, cases)) for cases in (tests, benchmarks))
         sizes = [int(case["world_size"]) for case in (*tests, *benchmarks) if task.get("multi_gpu")]
         seed = None if task.get("seed") is None else int(task["seed"])
         calls = any(b"custom_kernel" in path.read_bytes() for path in files.values())
-        evaluator = Evaluator(main, timeouts, slot, seed, max(sizes, default=0), calls)
-    elif missing := [name for name in MODULES if name not in files]:
-        raise _TaskFileError(
-            f"does not list {' or '.join(missing)}, nor an evaluator under the name in config.main"
-        )
-    elif not all(isinstance(case.get("seed"), int) for case in (*tests, *benchmarks)):
-        raise _TaskFileError("needs a seed in each case")
+        code = files[main].read_bytes()
+        captures = b"torch.cuda.graph(" in code
+        evaluator = Evaluator(main, timeouts, slot, seed, max(sizes, default=0), calls, captures)
+        if _RANKS_LAST_CASE in code:
+            ranking_by = "last"
     return Problem(
         name=folder_name(folder, board),
         board=board.name if board else None,
@@ -100,10 +115,13 @@ def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> 
         benchmarks=benchmarks,
         ranking_by=ranking_by,
         test_timeout=timeouts["test"],
-        has_contract=evaluator is None,
+        has_contract=has_contract,
         evaluator=evaluator,
         location=folder,
+        revision=revision_of(files, tests),
         adapters=adapters_in(folder),
+        deadline=board.deadline if board else None,
+        upstream_folder=task.get("upstream_folder"),
     )
 
 
@@ -123,7 +141,10 @@ def _files(folder: Path, entries: list[dict[str, Any]]) -> tuple[dict[str, Path]
         elif (folder / source).is_file():
             files[name] = folder / source
         else:
-            raise _TaskFileError(f"lists {folder / source}, which does not exist")
+            raise AbsentFileError(
+                f"{folder / 'task.yml'} lists {folder / source}, which does not exist. If it is a "
+                "copy, add its checkout with `pk problems add`, and name it with --problem."
+            )
     return files, slot
 
 
@@ -142,9 +163,20 @@ def _timeout(task: dict[str, Any], key: str) -> float:
     return seconds
 
 
-def _states_contract(files: dict[str, Path]) -> bool:
-    has_modules = all(name in files for name in MODULES)
-    return has_modules and b"SHAPE_STEPS" in files["task.py"].read_bytes()
+def _declares_contract(task: dict[str, Any], files: dict[str, Path], has_evaluator: bool) -> bool:
+    """The key `contract` decides. A task.yml without it declares one by the contract's modules."""
+    if "contract" in task:
+        if not isinstance(task["contract"], bool):
+            raise _TaskFileError("must give contract as true or false")
+        return task["contract"]
+    if "inputs.py" not in files or not has_evaluator:
+        return "inputs.py" in files
+    # Beside an evaluator, inputs.py may be a helper of its own.
+    try:
+        code = files["task.py"].read_text("utf-8-sig", "replace")
+        return "SHAPE_STEPS" in symtable(code, "task.py", "exec").get_identifiers()
+    except (KeyError, SyntaxError):
+        return False
 
 
 def _as_printed(case: dict[Any, Any]) -> Spec:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.definition import Problem
-from popcorn_kit.source.problem.folders import built_in_problems, load_problem
+from popcorn_kit.source.problem.folders import AbsentFileError, built_in_problems, load_problem
 from popcorn_kit.source.problem.kernelbench import load_kernelbench
 from popcorn_kit.source.problem.registry import added_entries, added_paths
 
@@ -28,13 +28,48 @@ def problem_of_board(name: str) -> Problem | None:
 
 def find_problem(name_or_folder: str) -> Problem:
     """The problem with this name or at this path. Raises KitError if there is none."""
-    problem = _built_in(name_or_folder) or _at_path(Path(name_or_folder)) or _added(name_or_folder)
+    problem = (
+        _built_in(name_or_folder)
+        or problem_at(Path(name_or_folder))
+        or _added(name_or_folder)
+        or problem_of_folder(name_or_folder)
+    )
     if problem:
         return problem
     raise KitError(
         f"Unknown problem {name_or_folder!r}.{_hint(name_or_folder)} Choose {known_names()}, "
         "or a folder with a task.yml. `pk problems add` adds more."
     )
+
+
+def problem_of_folder(name: str) -> Problem | None:
+    """The problem whose folder in reference-kernels has this name, such as cholesky_py.
+
+    Two sets may share a folder name. Then it means the board that is still open.
+    """
+    name = name.lower().rstrip("/")
+    if built_in := [each for each in built_in_problems() if each.upstream_folder == name]:
+        return built_in[0]
+    # The newest checkout comes first, and hides another's problem of the same name.
+    found = {e.name: e for e in reversed(added_entries()) if e.path.name.lower() == name}
+    chosen = [entry for entry in found.values() if not entry.is_closed] or list(found.values())
+    if len(chosen) > 1:
+        names = " or ".join(sorted(entry.name for entry in chosen))
+        raise KitError(f"Several problems have the folder {name}. Choose with --problem: {names}.")
+    return chosen[0].load() if chosen else None
+
+
+def problem_at(path: Path) -> Problem | None:
+    """The problem in a folder or a file. A lone copy of a task.yml stands for its original."""
+    folder = path.parent if path.name == "task.yml" else path
+    if not (folder / "task.yml").is_file():
+        return load_kernelbench(path) if path.suffix.lower() == ".py" and path.is_file() else None
+    try:
+        return load_problem(folder)
+    except AbsentFileError:
+        if original := problem_of_folder(folder.resolve().name):
+            return original
+        raise
 
 
 def known_names() -> str:
@@ -49,13 +84,6 @@ def _built_in(name: str) -> Problem | None:
 
 def _added(name: str) -> Problem | None:
     return next((entry.load() for entry in added_entries() if entry.answers_to(name)), None)
-
-
-def _at_path(path: Path) -> Problem | None:
-    folder = path.parent if path.name == "task.yml" else path
-    if (folder / "task.yml").is_file():
-        return load_problem(folder)
-    return load_kernelbench(path) if path.suffix.lower() == ".py" and path.is_file() else None
 
 
 def _hint(name: str) -> str:

@@ -15,7 +15,7 @@ from filelock import FileLock
 from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.errors import KitError
-from popcorn_kit.source.problem.boards import board_of
+from popcorn_kit.source.problem.boards import board_of, has_passed
 from popcorn_kit.source.problem.definition import Problem, as_header_name
 from popcorn_kit.source.problem.folders import folder_name, load_problem
 from popcorn_kit.source.problem.kernelbench import file_name, is_kernelbench, load_kernelbench
@@ -31,6 +31,7 @@ class FoundProblem:
     path: Path
     name: str
     board: str | None = None
+    is_closed: bool = False
 
     def answers_to(self, name: str) -> bool:
         """Whether `name` is its name, its board, or the end of its path, as in pmpp_v2/sort_py."""
@@ -103,4 +104,6 @@ def _folder_entry(folder: Path) -> FoundProblem:
         board = board_of(folder)
     except KitError:  # reported when this problem is loaded, so that others still work
         board = None
-    return FoundProblem(folder, folder_name(folder, board), board.name if board else None)
+    if board is None:
+        return FoundProblem(folder, folder_name(folder, board))
+    return FoundProblem(folder, folder_name(folder, board), board.name, has_passed(board.deadline))

@@ -34,7 +34,7 @@ def server_may_have(package: str, submission: Submission) -> bool:
     Only one of its images is known, so other runners and other sites get the benefit of the doubt.
     """
     problem = submission.problem
-    is_staged = f"{package}.py" in problem.files and not problem.has_contract
+    is_staged = f"{package}.py" in problem.files and not problem.is_stand_in
     if package in SERVER_MODULES or is_staged:
         return True
     if not package or (submission.path.parent / f"{package}.py").is_file():
@@ -89,7 +89,7 @@ def _why_import_fails(
 
 def _kit_only_names(submission: Submission, module: str) -> set[str]:
     """The names in a problem's module that the server's copy lacks: those not in `__all__`."""
-    if not submission.problem.has_contract:
+    if not submission.problem.is_stand_in:
         return set()
     try:
         body = ast.parse(submission.problem.files[f"{module}.py"].read_bytes()).body

@@ -23,8 +23,10 @@ from popcorn_kit.source.problem import (
     Problem,
     find_problem,
     known_names,
+    problem_at,
     problem_named,
     problem_of_board,
+    problem_of_folder,
 )
 from popcorn_kit.source.submission.adapters import ENTRY, Adapter, adapter_for, is_cuda, site_of
 from popcorn_kit.source.submission.bundle import Bundle, bundle
@@ -139,6 +141,10 @@ class Submission:
         """The line of the user's file that a line of the bundle came from."""
         lines = self.bundle.python_lines
         return lines[min(max(bundle_line, 1), len(lines)) - 1]
+
+    def only(self, cases: Sequence[str]) -> "Submission":
+        """A copy that runs only the official cases that match, as --case asks."""
+        return replace(self, problem=self.problem.only(cases))
 
     def with_edits(self, edits: Sequence[Edit]) -> "Submission":
         """A copy with the edits applied to the texts in memory, ignoring later changes on disk."""
@@ -278,15 +284,13 @@ def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
             "Add it with `pk pull` or `pk problems add`, fix the header, "
             f"or choose with --problem: {known_names()}."
         )
-    folder = path.resolve().parent
-    if by_folder := problem_named(path.absolute().parent.name):
+    name, folder = path.absolute().parent.name, path.resolve().parent
+    if by_folder := problem_named(name) or problem_at(folder) or problem_of_folder(name):
         return by_folder
-    if (folder / "task.yml").is_file():
-        return find_problem(str(folder))
     if flaw:
         raise KitError(f"{path}: {flaw.message}")
     raise KitError(
         f"Cannot tell which problem {path} is for. Start it with "
         f"`{'//' if is_cuda(path) else '#'}!POPCORN leaderboard NAME`, "
-        f"or choose with --problem: {known_names()}."
+        f"or choose with --problem: {known_names()}. `pk problems add` adds upstream's."
     )

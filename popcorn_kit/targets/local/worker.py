@@ -12,7 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from popcorn_kit.base.bounded_output import BoundedOutput
 from popcorn_kit.base.supervisor import kill_session
 from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
-from popcorn_kit.model.protocol import decode, encode
+from popcorn_kit.model.protocol import (
+    INTERNAL_TIMEOUT,
+    Build,
+    Paused,
+    ProvisionalCompileError,
+    Step,
+    decode,
+    encode,
+)
 from popcorn_kit.targets.local.environment import worker_environment
 from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, spawn
 from popcorn_kit.targets.local.run_folder import RunFolder
@@ -43,6 +51,7 @@ class LocalWorker:
             for descriptor in fds:
                 os.close(descriptor)
         self._pending = b""
+        self._runs_submission = False
         self._from_supervisor = b""  # a line with the worker's pid, then one with its exit status
         self._selector = selectors.DefaultSelector()
         for source in (self._channel, self._output_fd, self._supervisor):
@@ -78,7 +87,19 @@ class LocalWorker:
             self._channel.sendall(encode(request))
 
     def receive(self, timeout: float, checkpoint: Callable[[], None] = lambda: None) -> object:
-        """The next record. Raises WorkerLostError on an exit, a timeout or an output flood."""
+        """The next record. Raises WorkerLostError on an exit, a timeout or an output flood.
+
+        `timeout` limits the submission's code. Other code gets INTERNAL_TIMEOUT if that is more.
+        """
+        while True:
+            limit = timeout if self._runs_submission else max(timeout, INTERNAL_TIMEOUT)
+            record = self._next_record(limit, checkpoint)
+            if not isinstance(record, Build | ProvisionalCompileError):
+                self._runs_submission = isinstance(record, Step)
+            if not isinstance(record, Paused):
+                return record
+
+    def _next_record(self, timeout: float, checkpoint: Callable[[], None]) -> object:
         started, counted = time.monotonic(), self.output.size
         second = loud_seconds = 0
         while b"\n" not in self._pending:
@@ -97,7 +118,10 @@ class LocalWorker:
             if loud_seconds >= FLOOD_SECONDS:
                 raise WorkerLostError("flood", stack=self._live_stack())
             if elapsed > timeout:
-                raise WorkerLostError("timeout", stack=self._live_stack())
+                stack = self._live_stack()
+                raise WorkerLostError(
+                    "timeout" if self._runs_submission else "stalled", stack=stack
+                )
         line, _, self._pending = self._pending.partition(b"\n")
         return decode(line)
 

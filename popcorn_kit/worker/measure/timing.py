@@ -1,27 +1,89 @@
-"""The leaderboard's timing protocol, and the same kind of samples for the baselines."""
+"""Taking samples: with the evaluator's own function, or else with the kit's timer.
+
+The kit's timer follows the pmpp_v2 set, so it is the board's clock for the built-in problems.
+"""
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
 
 from popcorn_kit.model import stats
 from popcorn_kit.model.cases import Spec, with_seed_step
-from popcorn_kit.model.protocol import Observation, Subject
+from popcorn_kit.model.protocol import Observation, Subject, Time
 from popcorn_kit.worker import device
+from popcorn_kit.worker.evaluator.functions import (
+    MIN_SAMPLES,
+    EvaluatorFunctions,
+    Kernel,
+    UnusableError,
+)
 from popcorn_kit.worker.pytrees import Data, clone, leaves
 from popcorn_kit.worker.reference.declared import Reference
-from popcorn_kit.worker.submission import LoadedSubmission
+from popcorn_kit.worker.submission import LoadedSubmission, forget_compiled
 from popcorn_kit.worker.verify.probes import judge_officially
 
 _BASELINE_WARM_UPS = 3
+_NEEDS_NO_WARM_UP_US = 100_000  # beside such a call, a first allocation costs nothing
+# The length of a graph of calls, for the boards that time one. They use 200 ms.
+_RANKED_GRAPH_MS, _SHORT_GRAPH_MS = 50, 10
 
 
-def ranked(
-    reference: Reference, submission: LoadedSubmission, spec: Spec, is_brief: bool = False
+def take_samples(
+    reference: Reference,
+    submission: LoadedSubmission,
+    evaluator: EvaluatorFunctions | None,
+    request: Time,
 ) -> Observation:
-    """Time as the server does: a discarded warm-up, then a new input and a check per sample."""
+    spec, subject = request.spec, request.subject
+    if subject not in ("submission", "eager", "compile"):
+        return _floor(reference, spec, subject)
+    if subject == "submission" and request.count is None:
+        forget_compiled()  # the server times in a process that has not seen the tests' shapes
+    baseline = None if subject == "submission" else _baseline(reference, subject)
+    clock_note = None
+    # A baseline's warnings would look like the submission's.
+    with warnings.catch_warnings(action="ignore" if baseline else None):
+        try:
+            if evaluator:
+                return _by_evaluator(evaluator, request, baseline)
+        except UnusableError as error:
+            clock_note = str(error)
+        if baseline:
+            return _unchecked(reference, partial(baseline, reference.generate(spec)))
+        return replace(_by_kit(reference, submission, request), clock_note=clock_note)
+
+
+def _by_evaluator(
+    evaluator: EvaluatorFunctions, request: Time, baseline: Kernel | None
+) -> Observation:
+    def sample(rule: stats.StopRule, is_checked: bool, graph_ms: int) -> Observation:
+        return evaluator.sample(
+            request.spec,
+            baseline,
+            recheck=is_checked,
+            max_repeats=max(rule.max_samples, MIN_SAMPLES),
+            max_time_ns=rule.max_summed_s * 1e9,
+            rep_ms=graph_ms,
+        )
+
+    if baseline:
+        return sample(stats.BASELINE, False, _SHORT_GRAPH_MS)
+    if request.count:
+        return sample(replace(stats.RANKED, max_samples=request.count), True, _SHORT_GRAPH_MS)
+    warm_up = sample(stats.WARM_UP, True, 1)
+    if warm_up.reported is None or warm_up.reported.mean_us > _NEEDS_NO_WARM_UP_US:
+        return warm_up
+    return sample(stats.RANKED, True, _RANKED_GRAPH_MS)
+
+
+def _by_kit(reference: Reference, submission: LoadedSubmission, request: Time) -> Observation:
+    """Take checked samples, each on a new input. A ranked run starts with a discarded warm-up."""
+    spec, count = request.spec, request.count
+    if count:
+        return _checked_samples(reference, submission, spec, lambda samples: len(samples) >= count)
     submission.announce(spec)
     data = reference.generate(spec)
     private_data = clone(data)
@@ -29,7 +91,7 @@ def ranked(
     if observation.symptoms:
         return observation
     _collect(stats.WARM_UP, lambda: _timed_call(submission, data)[1])
-    rule = stats.RANKED if device.ON_GPU and not is_brief else stats.BRIEF
+    rule = stats.RANKED if device.ON_GPU else stats.BRIEF
     started = device.seconds()
     return _checked_samples(
         reference,
@@ -37,13 +99,6 @@ def ranked(
         spec,
         lambda samples: rule.is_met(samples, device.seconds() - started),
     )
-
-
-def sample(
-    reference: Reference, submission: LoadedSubmission, spec: Spec, count: int
-) -> Observation:
-    """Take `count` checked samples, without a warm-up."""
-    return _checked_samples(reference, submission, spec, lambda samples: len(samples) >= count)
 
 
 def _checked_samples(
@@ -72,34 +127,37 @@ def _timed_call(submission: LoadedSubmission, data: Data) -> tuple[object, float
         return device.timed(partial(submission.kernel, data))
 
 
-def baseline(reference: Reference, spec: Spec, subject: Subject) -> Observation:
-    """Time PyTorch eager, torch.compile or a floor on the case."""
-    data = reference.generate(spec)
-    call: Callable[[], object]
-    clears = 1
-    if subject == "eager":
-        call = partial(reference.module.ref_kernel, data)
-    elif subject == "compile":
-        torch.compiler.reset()
-        call = partial(torch.compile(reference.module.ref_kernel, dynamic=False), data)
-    else:
-        from popcorn_kit.worker.measure.floors import floor_call
-
-        buffers = reference.buffers(data)
-        inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
-        call = floor_call(subject, inputs, reference.inspect(spec).bytes_moved)
-        clears = 3  # extra L2 clears hide a slow host's launch time, which is no part of a floor
-    # A baseline's warnings would look like the submission's.
-    with reference.flags.restored(), warnings.catch_warnings(action="ignore"):
-        for _ in range(_BASELINE_WARM_UPS):
-            call()
-        rule = stats.BASELINE if device.ON_GPU else stats.BRIEF
-        return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))
-
-
 def _collect(rule: stats.StopRule, sample: Callable[[], float]) -> tuple[float, ...]:
     samples: list[float] = []
     started = device.seconds()
     while not rule.is_met(samples, device.seconds() - started):
         samples.append(sample())
     return tuple(samples)
+
+
+def _baseline(reference: Reference, subject: Subject) -> Kernel:
+    eager: Kernel = reference.module.ref_kernel
+    if subject == "eager":
+        return eager
+    torch.compiler.reset()
+    return torch.compile(eager, dynamic=False)
+
+
+def _floor(reference: Reference, spec: Spec, subject: Subject) -> Observation:
+    """Time a floor. It gives no right answer, so no evaluator's function would time it."""
+    from popcorn_kit.worker.measure.floors import floor_call
+
+    data = reference.generate(spec)
+    buffers = reference.buffers(data)
+    inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
+    call = floor_call(subject, inputs, reference.inspect(spec).bytes_moved)
+    # Extra L2 clears hide a slow host's launch time, which is no part of a floor.
+    return _unchecked(reference, call, clears=3)
+
+
+def _unchecked(reference: Reference, call: Callable[[], object], clears: int = 1) -> Observation:
+    with reference.running():
+        for _ in range(_BASELINE_WARM_UPS):
+            call()
+        rule = stats.BASELINE if device.ON_GPU else stats.BRIEF
+        return Observation(samples_us=_collect(rule, lambda: device.timed(call, clears)[1]))

@@ -1,5 +1,6 @@
 """The staged problem: its inputs, its reference and its contract."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,7 @@ from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
 from popcorn_kit.worker.diff.compare import Tolerance, compare, form_faults
 from popcorn_kit.worker.poison import HUGE, as_bytes
-from popcorn_kit.worker.pytrees import Data, clone, members, summary, tensors
+from popcorn_kit.worker.pytrees import Data, clone, features, members, summary, tensors
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
 
@@ -39,6 +40,10 @@ class Reference:
         self.modules = staged_modules()
         self.flags = TorchFlags()
 
+    def running(self) -> AbstractContextManager[object]:
+        """The setting in which the problem's own code runs."""
+        return self.flags.restored()
+
     def contract(self) -> Contract:
         edge_cases = {label: tuple(specs) for label, specs in self.inputs.edge_cases().items()}
         task, fills = self.task, tuple(self.inputs.FILLS)
@@ -58,7 +63,7 @@ class Reference:
     def check_reference(self, spec: Spec) -> Described:
         """Check the reference like a submission. If it fails, no verdict would mean anything."""
         data = self.generate(spec)
-        with self.flags.restored():
+        with self.running():
             answer = self.module.ref_kernel(clone(data))
         if complaint := self.complaint(clone(data), answer):
             raise ValueError(
@@ -83,7 +88,7 @@ class Reference:
 
     def generate(self, spec: Spec) -> Data:
         arguments = {key: value for key, value in spec.items() if key != "fill"}
-        with self.flags.restored():
+        with self.running():
             data = self.module.generate_input(**arguments)
             if "fill" in spec:
                 self.inputs.FILLS[spec["fill"]](data[0])
@@ -95,7 +100,7 @@ class Reference:
 
     def expected(self, data: Data) -> Tensors:
         """The reference's result, from a copy of `data`, since it may write to the buffer."""
-        with self.flags.restored():
+        with self.running():
             return tensors(self.module.ref_kernel(clone(data)))
 
     def tolerance_for(self, data: Data) -> Tolerance | None:
@@ -122,18 +127,24 @@ class Reference:
     def complaint(self, private_data: Data, result: object) -> str | None:
         """The checker's error message, or None if it accepts. It may write to `private_data`."""
         try:
-            with self.flags.restored():
+            with self.running():
                 answer = self.module.check_implementation(private_data, result)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             return f"The checker cannot read the result ({type(error).__name__}: {error})."
-        if isinstance(answer, tuple | list) and len(answer) == 2:
-            return None if answer[0] else str(answer[1])
-        if isinstance(answer, bool):
-            return None if answer else "The checker refuses the result."
-        return str(answer) if answer else None  # older checkers return only an error message
+        return as_complaint(answer)
+
+
+def as_complaint(answer: object) -> str | None:
+    """A checker's answer as its error message, or None if it accepts."""
+    if isinstance(answer, tuple | list) and len(answer) == 2:
+        return None if answer[0] else str(answer[1])
+    if isinstance(answer, bool):
+        return None if answer else "The checker refuses the result."
+    return str(answer) if answer else None  # older checkers return only an error message
 
 
 def described(data: Data, expected: Tensors, tolerance: Tolerance | None) -> Described:
-    return Described(tuple(map(summary, members(data))), tuple(map(summary, expected)), tolerance)
+    inputs, outputs = tuple(map(summary, members(data))), tuple(map(summary, expected))
+    return Described(inputs, outputs, tolerance, features(data))

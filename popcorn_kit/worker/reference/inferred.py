@@ -3,7 +3,8 @@
 import ast
 import math
 import re
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -22,6 +23,7 @@ from popcorn_kit.worker.reference.size_limit import SizeLimit, TooLargeError
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.tolerances import tolerances_seen
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
+from popcorn_kit.worker.without_gpu import cuda_on_cpu
 
 _LITERAL = re.compile(r"[\[(].*|[+-]?[0-9]+\.[0-9]+")
 
@@ -31,7 +33,7 @@ class InferredReference(Reference):
 
     def __init__(self) -> None:
         # The evaluator may work even if this import fails. Each use of `module` raises it again.
-        with suppress(Exception):
+        with suppress(Exception), _on_this_device():
             staged("reference")
         self.modules = staged_modules()
         self.flags = TorchFlags()
@@ -40,6 +42,11 @@ class InferredReference(Reference):
     @property
     def module(self) -> ModuleType:  # type: ignore[override]
         return staged("reference")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self.flags.restored(), _on_this_device():
+            yield
 
     def contract(self) -> Contract:
         return Contract(
@@ -58,11 +65,11 @@ class InferredReference(Reference):
             written = (
                 _total_bytes(self.expected(data)) if device.ON_GPU and not buffers else buffers
             )
-            return CaseInfo(spec, True, _total_bytes(data) - buffers, written, 0)
+            return CaseInfo(spec, True, _total_bytes(data) - buffers, written, None)
         except TooLargeError as error:
-            return CaseInfo(spec, True, error.size, 0, 0)
+            return CaseInfo(spec, True, error.size, 0, None)
         except (torch.OutOfMemoryError, MemoryError):
-            return CaseInfo(spec, True, device.environment().memory_bytes or 1 << 40, 0, 0)
+            return CaseInfo(spec, True, device.environment().memory_bytes or 1 << 40, 0, None)
         except Exception:
             return CaseInfo(spec, False, 0, 0, 0)
 
@@ -72,11 +79,10 @@ class InferredReference(Reference):
         return self.check_reference(spec)  # running the checker reveals the tolerance
 
     def generate(self, spec: Spec) -> Data:
-        arguments = {key: _argument(value) for key, value in spec.items()}
         # Some problems draw from torch's global RNG. Seeding it makes their failures replayable.
         torch.manual_seed(int(spec.get("seed", 0)) % 2**63)
-        with self.flags.restored(), PoisonEmpty(HUGE):
-            return self.module.generate_input(**arguments)
+        with self.running(), PoisonEmpty(HUGE):
+            return self.module.generate_input(**generator_arguments(spec))
 
     def buffers(self, data: Data) -> set[int]:
         """The leaves that still hold poison, except one-byte dtypes, which can match by chance."""
@@ -123,7 +129,7 @@ class InferredReference(Reference):
         """Warn about the changed inputs, except those that the reference changes too."""
         if not changes:
             return []
-        with self.flags.restored():
+        with self.running():
             self.module.ref_kernel(used := clone(data))
         before, after = leaves(data), leaves(used)
         return [
@@ -144,6 +150,14 @@ class InferredReference(Reference):
     def _outline(self) -> Any:
         """A KernelBench problem's shapes and work, without its gigabytes of input. Else None."""
         return getattr(self.module, "kit_outline", lambda: None)()
+
+
+def generator_arguments(spec: Spec) -> dict[str, object]:
+    return {key: _argument(value) for key, value in spec.items()}
+
+
+def _on_this_device() -> AbstractContextManager[None]:
+    return nullcontext() if device.ON_GPU else cuda_on_cpu()
 
 
 def _argument(value: int | str) -> object:

@@ -102,13 +102,13 @@ def _cause(guarded_input: GuardedInput, byte: int, difference: Difference | None
 
 
 def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) -> Observation:
-    """Call many times, cycling through inputs that share their addresses."""
+    """Cycle through inputs that share their addresses: once, and on until the time is up."""
     spec = request.spec
     submission.announce(spec)
     first, second = reference.generate(spec), reference.generate(with_seed_step(spec, SEED_STEP))
     inputs = [first, second] if layout(first) == layout(second) else [first]
     # Without a contract a blend may be illegal: a mix of two sorted lists is not sorted.
-    if reference.has_contract and first[0].nbytes < _LARGE_BYTES:
+    if request.seconds and reference.has_contract and first[0].nbytes < _LARGE_BYTES:
         inputs.append(_blend(second, first))
     guarded_inputs = guard_inputs(reference, submission, spec, inputs)
     deadline = device.seconds() + request.seconds
@@ -116,21 +116,30 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
     for call, guarded_input in enumerate(schedule):
         attempt = guarded_input.attempt(Poison(HUGE, HUGE))
         if attempt.is_wrong:
-            is_stale = call > 0 and any(other.accepts(attempt) for other in guarded_inputs)
             difference = guarded_input.explained(attempt, HUGE, request.with_map)
-            code = "stale-result" if is_stale else "flaky-result"
-            wrong = _symptom(code, difference, attempt.complaint)
-            if not is_stale:
-                advice = "Look for a race, or for state kept between calls."
-                wrong = replace(
-                    wrong, message=f"Call {call + 1} of a series gives a wrong result. {advice}"
-                )
+            wrong = _symptom("stale-result", difference, attempt.complaint)
+            if not (call and any(other.accepts(attempt) for other in guarded_inputs)):
+                wrong = _without_stale_answer(wrong, call, guarded_inputs)
             return Observation((*attempt.faults, wrong))
         if has_error(attempt.faults) or (
-            call >= len(guarded_inputs) and device.seconds() > deadline
+            call + 1 >= len(guarded_inputs) and device.seconds() > deadline
         ):
             return Observation(attempt.faults)
     return Observation()
+
+
+def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput]) -> Symptom:
+    """Explain a wrong call of a series whose result is not that of an earlier input."""
+    poison = Poison(HUGE, HUGE)
+    if call == 1 and [each.attempt(poison).is_wrong for each in inputs[:2]] == [False, True]:
+        message = (
+            "With new values in the same tensors the result is wrong, and with the first values it "
+            "is right again. Look for an input or a weight kept from an earlier call."
+        )
+        return replace(wrong, message=message)
+    advice = "Look for a race, or for state kept between calls."
+    message = f"Call {call + 1} of a series gives a wrong result. {advice}"
+    return replace(wrong, code="flaky-result", message=message)
 
 
 def _blend(base: Data, donor: Data) -> Data:

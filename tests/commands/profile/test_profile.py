@@ -78,13 +78,14 @@ CALM = {"l1_share": 0.2, "compute_share": 0.2, "bank_conflicts": 0}
     [
         (9, 1, {}, "memory bandwidth; at 9.0 µs it takes 1.06× the floor"),
         (100, 60, {}, "gaps before its 2 launches"),
-        (100, 1, None, "Histogram1D, which takes 95%"),
-        (100, 1, {}, "bank conflicts, which cause 40%"),
-        (100, 1, {"blocks": 8}, "8 of 132 SMs"),
-        (100, 1, {"local_requests": 10**6}, "local memory"),
-        (100, 1, CALM | {"dram_share": 0.9, "dram_bytes": 3 * SIZE}, "moving 3.0× the bytes"),
-        (100, 1, CALM | {"compute_share": 0.8}, "instruction throughput (80%"),
-        (100, 1, CALM, "latency: no unit is over 20% busy, and its warps spend 48%"),
+        (150, 1, {}, "the host: 87.0 µs of it pass outside the GPU's work"),
+        (60, 1, None, "Histogram1D, which takes 95%"),
+        (60, 1, {}, "bank conflicts, which cause 40%"),
+        (60, 1, {"blocks": 8}, "8 of 132 SMs"),
+        (60, 1, {"local_requests": 10**6}, "local memory"),
+        (60, 1, CALM | {"dram_share": 0.9, "dram_bytes": 3 * SIZE}, "moving 3.0× the bytes"),
+        (60, 1, CALM | {"compute_share": 0.8}, "instruction throughput (80%"),
+        (60, 1, CALM, "latency: no unit is over 20% busy, and its warps spend 48%"),
     ],
 )
 def test_the_last_line_names_the_limit_and_the_distance(time, gap, changes, words):
@@ -98,6 +99,7 @@ def test_the_last_line_names_the_limit_and_the_distance(time, gap, changes, word
     show_profile(console, Profile(result, stages, counters, floor, conclusion))
     last = console.file.getvalue().splitlines()[-1]
     assert words in last
+    assert f"These parts add up to {59 + gap}." in console.file.getvalue()
     assert last.endswith("8.5 µs for a plain read of the input.")
 
 

@@ -30,7 +30,7 @@ def made_up_times(monkeypatch):
 
     def run(session, request):
         outcome = real(session, request)
-        if not isinstance(request, protocol.Sample):
+        if not (isinstance(request, protocol.Time) and request.count):
             return outcome
         cost = int(re.search(r"COST =? ?(\d+)", session.submission.bundle.text)[1])
         calls = vars(session).setdefault("calls", count())

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from popcorn_kit.base.bounded_output import BoundedOutput
 from popcorn_kit.model.protocol import WARM_UP_SECONDS, Load, PhaseLog, RunPhase, encode
-from popcorn_kit.worker import device
 
 _REFERENCE_AS_SUBMISSION = b"from reference import ref_kernel as custom_kernel\n"
 _MAX_LOG_BYTES = 1 << 20
@@ -24,7 +23,7 @@ _FATAL = "Fatal Python error: "
 _MULTIPROCESSING_FRAME = re.compile(r'/multiprocessing/(\w+)\.py", line \d+ in (\w+)')
 
 
-class EvaluatorRunner:
+class PhaseRunner:
     """Runs phases with files and variables copied before the submission could change them."""
 
     def __init__(self) -> None:
@@ -35,8 +34,6 @@ class EvaluatorRunner:
 
     def configure_builds(self, load: Load) -> None:
         """Make the phases' processes build the submission the way that `load` asks."""
-        if load.uses_triton and not device.ON_GPU:
-            self._environment["TRITON_INTERPRET"] = "1"
         if load.build != "exact":
             paths = [str(Path(__file__).with_name("startup")), self._environment["PYTHONPATH"]]
             self._environment["PYTHONPATH"] = os.pathsep.join(paths)

@@ -1,0 +1,1 @@
+"""Programs that measure the kit. docs/measurements.md has their results."""

@@ -1,0 +1,165 @@
+"""Merging variants of a submission into one file that chooses among them by its input.
+
+Each variant keeps all its code, under names of its own, so none can share state with another.
+"""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from popcorn_kit.source.submission.literals import literal
+
+Features = Mapping[str, str]  # literals, by the expression that reads each from `data`
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_KNOB_DIRECTIVE = re.compile(r"(?i)[ \t]*//+\s*%+(?:RANGE|CHOICE|REQUIRE)%.*")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A variant, and the inputs that it is for."""
+
+    label: str
+    text: str
+    inputs: Sequence[Features]
+
+
+def merged(base: str, choices: Sequence[Choice], expressions: Sequence[str]) -> str:
+    """One file that tells inputs apart by `expressions`, and gives any other input to `base`."""
+    parts, imported = [], set()
+    for number, choice in enumerate([Choice("the file as it was", base, ()), *choices]):
+        lines = [f"# Variant {number}: {choice.label}"]
+        for statement in _renamed(ast.parse(choice.text), f"_v{number}").body:
+            code = ast.unparse(statement)
+            if code not in imported:
+                is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
+                lines.append(f"\n{code}\n" if is_definition else code)
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                imported.add(code)
+        parts.append("\n".join(lines).rstrip())
+    table = "".join(
+        f"    {_as_tuple([features[each] for each in expressions])}: custom_kernel_v{number},\n"
+        for number, choice in enumerate(choices, 1)
+        for features in choice.inputs
+    )
+    parts.append(f"_VARIANTS = {{\n{table}}}")
+    parts.append(
+        "def custom_kernel(data):\n"
+        f"    return _VARIANTS.get({_as_tuple(expressions)}, custom_kernel_v0)(data)\n"
+    )
+    return "\n\n\n".join(parts)
+
+
+def _as_tuple(items: Sequence[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _renamed(tree: ast.Module, suffix: str) -> ast.Module:
+    """Add the suffix to the module's own global names, and to the names of its extensions."""
+    declared = {
+        name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names
+    }
+    own = {name for name in _defined(tree) | declared if not name.startswith("__")}
+    _Renamer(own - _imported(tree), suffix).visit(tree)
+    return tree
+
+
+class _Renamer(ast.NodeTransformer):
+    """Renames the globals that one scope can see."""
+
+    def __init__(self, names: set[str], suffix: str, around_class: set[str] | None = None) -> None:
+        self._names, self._suffix = names, suffix
+        # In a class's body: the globals that its methods see, which its attributes do not hide.
+        self._around_class = around_class
+
+    def _read(self, name: str) -> str:
+        return name + self._suffix if name in self._names else name
+
+    def _bound(self, name: str) -> str:
+        return self._read(name) if self._around_class is None else name
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Name(name, context):
+                node.id = self._bound(name) if isinstance(context, ast.Store) else self._read(name)
+            case ast.Global(names):
+                node.names = list(map(self._read, names))
+            case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
+                node.name = self._bound(name)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                node.name = self._bound(name)
+            case ast.Call(ast.Name("load_inline") | ast.Attribute(attr="load_inline")):
+                self._rename_extension(node)
+        if not isinstance(node, _Function | ast.ClassDef):
+            return super().generic_visit(node)
+        visited_body = self._visit_body(node)
+        # Decorators, defaults and annotations belong to the scope around the definition.
+        del node.body
+        super().generic_visit(node)
+        vars(node)["body"] = visited_body
+        return node
+
+    def _visit_body(self, node: _Function | ast.ClassDef) -> object:
+        outer = self._names if self._around_class is None else self._around_class
+        if not isinstance(node, ast.ClassDef):
+            visit = _Renamer(outer - _local_names(node), self._suffix).visit
+            return visit(node.body) if isinstance(node, ast.Lambda) else list(map(visit, node.body))
+        # An attribute hides a global only from the next statement on.
+        return [
+            _Renamer(
+                outer - _defined(ast.Module(node.body[:index], [])), self._suffix, outer
+            ).visit(each)
+            for index, each in enumerate(node.body)
+        ]
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if not isinstance(node.value, str):
+            return node
+        node.value = _KNOB_DIRECTIVE.sub("", node.value)
+        # ast.unparse would put a whole CUDA file on one line, but it prints a name as it is.
+        return ast.Name(literal(node.value)) if node.value.count("\n") > 1 else node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        for part in node.values:  # in place, since an f-string can only hold these parts
+            self.visit(part)
+        return node
+
+    def _rename_extension(self, call: ast.Call) -> None:
+        """Two extensions of one name would share a build folder, and rebuild each other."""
+
+        def with_suffix(name: ast.expr) -> ast.expr:
+            return ast.BinOp(name, ast.Add(), ast.Constant(self._suffix))
+
+        call.args[:1] = map(with_suffix, call.args[:1])
+        for keyword in call.keywords:
+            if keyword.arg == "name":
+                keyword.value = with_suffix(keyword.value)
+
+
+def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a scope, without those inside its functions, classes and comprehensions."""
+    for child in ast.iter_child_nodes(scope):
+        yield child
+        if not isinstance(child, _Function | ast.ClassDef | ast.comprehension):
+            yield from _own_nodes(child)
+
+
+def _defined(scope: ast.AST) -> set[str]:
+    names = set()
+    for node in _own_nodes(scope):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.ExceptHandler(name=str(name)):
+                names.add(name)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                names.add(name)
+    return names
+
+
+def _imported(scope: ast.AST) -> set[str]:
+    aliases = (node for node in _own_nodes(scope) if isinstance(node, ast.alias))
+    return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
+
+
+def _local_names(scope: ast.AST) -> set[str]:
+    declared = (node.names for node in _own_nodes(scope) if isinstance(node, ast.Global))
+    return (_defined(scope) | _imported(scope)).difference(*declared)

@@ -1,0 +1,234 @@
+"""Calling an evaluator's own test and benchmark functions in this warm process.
+
+They hold the board's batching, cache clearing, graph capture and statistic, so the kit need not
+imitate any of that.
+"""
+
+import ast
+import inspect
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.protocol import Observation, Symptom
+from popcorn_kit.model.result import Reported
+from popcorn_kit.worker import device
+from popcorn_kit.worker.pytrees import Data
+from popcorn_kit.worker.reference.declared import Reference, as_complaint
+from popcorn_kit.worker.reference.inferred import generator_arguments
+from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
+
+Kernel = Callable[[Data], Any]
+_TEST, _BENCHMARK = ("_run_single_test",), ("_run_single_benchmark", "benchmark")
+MIN_SAMPLES = 3
+# A board may check samples for two minutes a case. Here no more are started after this long.
+_CASE_SECONDS = 2
+_SHORTEST_US = 0.001  # a board that subtracts its cache clearing can report 0
+
+
+class UnusableError(Exception):
+    """The evaluator's function cannot serve here. The text says why."""
+
+
+class _OutOfTime(BaseException):
+    """Ends a benchmark function's loop. It is no Exception, since evaluators catch those."""
+
+
+class _RejectedError(Exception):
+    """The evaluator does not accept the result. The text is its reason."""
+
+
+class EvaluatorFunctions:
+    def __init__(self, main: str, reference: Reference, submission: LoadedSubmission) -> None:
+        self._main, self._reference, self._submission = main, reference, submission
+        self._source = Path(main).read_bytes()  # before the submission could change it
+        self._unusable: dict[Sequence[str], str] = {}
+
+    def test(self, spec: Spec) -> Observation:
+        """Judge one case as the evaluator's test phase does."""
+
+        def run(function: Callable[..., Any]) -> Observation:
+            if (complaint := as_complaint(function(_test_case(spec)))) is not None:
+                raise _RejectedError(complaint)
+            return Observation()
+
+        return self._judged(_TEST, spec, run, None)
+
+    def sample(self, spec: Spec, baseline: Kernel | None = None, **limits: float) -> Observation:
+        """Time the submission or a baseline. `limits` has values for the function's parameters."""
+
+        def run(function: Callable[..., Any]) -> Observation:
+            names = list(inspect.signature(function).parameters)[1:]
+            arguments = {name: limits[name] for name in names if name in limits}
+            return self._samples(lambda: function(_test_case(spec), **arguments))
+
+        return self._judged(_BENCHMARK, spec, run, baseline)
+
+    def _samples(self, benchmark: Callable[[], Any]) -> Observation:
+        """Run the benchmark function, and keep the samples that it hands to calculate_stats."""
+        durations: list[float] = []
+        calculate_stats: Any = vars(self._module).get("calculate_stats")
+        deadline = device.seconds() + _CASE_SECONDS
+
+        def keeping(samples: Sequence[float], *rest: Any, **options: Any) -> Any:
+            durations[:] = samples
+            stats = calculate_stats(samples, *rest, **options)
+            if len(samples) >= MIN_SAMPLES and device.seconds() > deadline:
+                raise _OutOfTime(stats)
+            return stats
+
+        try:
+            with patch.object(self._module, "calculate_stats", keeping, create=True):
+                stats = benchmark()
+        except _OutOfTime as end:
+            (stats,) = end.args
+        if not hasattr(stats, "mean"):
+            raise _RejectedError(stats)
+        if not stats.mean > 0:
+            raise UnusableError(f"{self._main} gave no time above zero")
+        samples = tuple(max(float(each) / 1e3, _SHORTEST_US) for each in durations)
+        return Observation(
+            samples_us=samples if len(samples) > 1 else (), reported=_reported(stats)
+        )
+
+    def _judged(
+        self,
+        names: Sequence[str],
+        spec: Spec,
+        run: Callable[[Callable[..., Any]], Observation],
+        baseline: Kernel | None,
+    ) -> Observation:
+        """Run one of the named functions. If it fails, find out whose fault that is."""
+        if "fill" in spec:
+            raise UnusableError(f"{self._main} cannot make a case with a fill")
+        function, submission = self._function(names), self._submission
+        submission.announce(spec)
+
+        def attempt(kernel: Kernel) -> Observation | str:
+            try:
+                with self._calling(kernel, spec):
+                    return submission.retrying(lambda: run(function))
+            except _RejectedError as rejection:
+                return str(rejection)
+
+        if baseline:
+            with self._reference.running():
+                return self._observed(attempt(baseline))
+        outcome: Observation | str | None = None
+        try:
+            with submission.blamed():
+                outcome = attempt(submission.kernel)
+        except SubmissionError as error:
+            if not isinstance(outcome, str):  # a failed graph capture also leaves an error behind
+                outcome = self._as_rejection(error)
+                self._require_passing_reference(names, attempt)
+        else:
+            if isinstance(outcome, str) and not device.ON_GPU:
+                self._require_passing_reference(names, attempt)
+        return self._observed(outcome)
+
+    def _as_rejection(self, error: SubmissionError) -> str:
+        """Raise the error if its cause is clear. Otherwise the evaluator broke down on a result."""
+        cause = error.cause
+        frames = traceback.extract_tb(cause.__traceback__)
+        if any(frame.filename == str(self._submission.path) for frame in frames):
+            raise error
+        if isinstance(cause, UnusableError | torch.OutOfMemoryError):
+            raise cause
+        with self._submission.blamed():  # raises if a kernel has ruined the CUDA context
+            return f"{type(cause).__name__}: {cause}"
+
+    def _require_passing_reference(
+        self, names: Sequence[str], attempt: Callable[[Kernel], Observation | str]
+    ) -> None:
+        """The submission is to blame only if the reference gets through in its place."""
+        try:
+            outcome = attempt(self._reference.module.ref_kernel)
+        except Exception as error:
+            outcome = f"{type(error).__name__}: {error}"
+        if isinstance(outcome, str):
+            reason = outcome.strip().partition("\n")[0][:120].rstrip(". ")
+            why = f"fails here on its own reference ({reason})" if device.ON_GPU else "needs a GPU"
+            self._unusable[names] = f"{self._main} {why}"
+            raise UnusableError(self._unusable[names])
+
+    def _observed(self, outcome: Observation | str) -> Observation:
+        if isinstance(outcome, Observation):
+            return outcome
+        message = f"{self._main} fails this case."
+        return Observation((Symptom("evaluator-failed", message, detail=outcome[:1000]),))
+
+    def _function(self, names: Sequence[str]) -> Callable[..., Any]:
+        if names in self._unusable:
+            raise UnusableError(self._unusable[names])
+        try:
+            # Importing an evaluator that has none of these could run a whole phase.
+            body = ast.parse(self._source).body
+            defined = [node.name for node in body if isinstance(node, ast.FunctionDef)]
+            if name := next((name for name in names if name in defined), None):
+                return getattr(self._module, name)  # type: ignore[no-any-return]
+            self._unusable[names] = f"{self._main} has no function {names[0]}"
+        except (Exception, SystemExit) as error:
+            self._unusable[names] = f"{self._main} cannot be imported here ({error!r:.120})"
+        raise UnusableError(self._unusable[names])
+
+    @cached_property
+    def _module(self) -> ModuleType:
+        module = sys.modules["__evaluator__"] = ModuleType("__evaluator__")
+        module.__file__ = str(Path(self._main).absolute())
+        exec(compile(self._source, module.__file__, "exec", dont_inherit=True), vars(module))
+        if vars(module).get("time") is time:
+            vars(module)["time"] = SimpleNamespace(**vars(time) | {"sleep": _short_sleep})
+        return module
+
+    @contextmanager
+    def _calling(self, kernel: Kernel, spec: Spec) -> Iterator[None]:
+        """Make the evaluator call `kernel`, and keep the problem's code off the submission's clock.
+
+        The kernel itself is not wrapped, since that would be timed.
+        """
+
+        def own_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+            def call(*arguments: Any, **options: Any) -> Any:
+                if "seed" in options:
+                    self._submission.announce({**spec, "seed": options["seed"]})
+                with self._submission.paused(), self._reference.running():
+                    return function(*arguments, **options)
+
+            return call
+
+        with ExitStack() as stack:
+            for owner in (sys.modules["submission"], self._module):
+                if "custom_kernel" in vars(owner):
+                    stack.enter_context(patch.object(owner, "custom_kernel", kernel))
+            for owner in (self._reference.module, self._module):
+                for name in vars(owner).keys() & {"generate_input", "check_implementation"}:
+                    stack.enter_context(patch.object(owner, name, own_turn(getattr(owner, name))))
+            yield
+
+
+def _test_case(spec: Spec) -> SimpleNamespace:
+    return SimpleNamespace(args=generator_arguments(spec), spec=format_spec(spec))
+
+
+def _reported(stats: Any) -> Reported:
+    """The evaluator's statistics, which are in nanoseconds."""
+    others = (getattr(stats, name, None) for name in ("err", "best", "worst"))
+    error, best, worst = (None if each is None else float(each) / 1e3 for each in others)
+    return Reported(float(stats.mean) / 1e3, getattr(stats, "runs", None), error, best, worst)
+
+
+def _short_sleep(seconds: float) -> None:
+    """Leave out the pauses in which a board lets its GPU cool, after it has taken its samples."""
+    if seconds < 1:
+        time.sleep(seconds)

@@ -1,0 +1,138 @@
+"""A problem in upstream's format in a warm worker: the board's clock and the strict checks."""
+
+import json
+
+import pytest
+
+from popcorn_kit.engine.sampling import rounds
+from tests.support.kit import codes, finding, pk, pk_json, write
+from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, changed
+
+pytestmark = pytest.mark.usefixtures("warm_dynamo", "few_repeats")
+HEADER = "#!POPCORN leaderboard weights_py\n#!POPCORN gpu H100\n"
+
+
+def check(text, *options, problem=WEIGHTS, command="check"):
+    return pk_json(command, write("k.py", text, HEADER), "--problem", problem, *options)
+
+
+def returning(expression, top=""):
+    return (
+        f"import torch\n{top}\ndef custom_kernel(data):\n    x, w = data\n    return {expression}"
+    )
+
+
+def test_the_figures_are_the_evaluators_though_its_program_never_runs():
+    status, result = check(RIGHT_WEIGHTS)
+    assert (status, result["findings"], result["output"]) == (0, [], "")
+    assert result["score_us"] == pytest.approx((32 * 64) ** 0.5)
+    first = result["benchmarks"][0]
+    assert (first["samples_us"], first["clock_note"]) == ([288, 32, 32, 32, 32], None)
+    assert (first["reported"]["mean_us"], first["rivals_us"]) == (32, {"eager": 500})
+
+
+def test_exact_takes_the_score_from_the_whole_evaluator(warm_exact):
+    status, result = check(RIGHT_WEIGHTS, "--exact", "--case", "n=64")
+    assert (status, result["output"].count("the whole evaluator")) == (0, 4)
+    assert [each["mean_us"] for each in result["benchmarks"]] == [65]
+    assert result["score_us"] is None
+
+
+def test_compare_goes_by_the_boards_statistic(monkeypatch):
+    monkeypatch.setattr(rounds, "MAX_TURNS", 2)
+    slow = write("a.py", f"microseconds = lambda n: 3 * n\n{RIGHT_WEIGHTS}", HEADER)
+    options = "--problem", WEIGHTS, "--rounds", 3, "--case", "n=32", "--json"
+    found = json.loads(pk("compare", slow, write("b.py", RIGHT_WEIGHTS, HEADER), *options).stdout)
+    (case,) = found["cases"]
+    assert (found["speedup"], case["a_us"][0]) == (pytest.approx(3), [96, 96])
+
+
+def test_the_evaluators_own_objection_fails_a_right_result():
+    status, result = check(f"CANNOT_BE_CAPTURED = True\n{RIGHT_WEIGHTS}")
+    assert (status, result["official"], codes(result)) == (1, "fail", ["evaluator-failed"])
+    assert result["findings"][0]["detail"] == "the capture failed"
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("x * w + 1", ["evaluator-failed", "wrong-values"]),
+        ("None", ["evaluator-failed", "result-type"]),
+        ("1 // 0", ["exception"]),
+    ],
+)
+def test_a_failure_is_explained(expression, expected):
+    status, result = check(returning(expression))
+    assert (status, result["official"], codes(result)) == (1, "fail", expected)
+
+
+def test_an_evaluator_that_fails_on_its_own_reference_gives_way_to_the_kits_timer():
+    evaluator = changed("toys/weights_py") / "eval.py"
+    evaluator.write_text(evaluator.read_text().replace("    durations = []", "    1 / 0"))
+    done = pk("check", write("k.py", RIGHT_WEIGHTS, HEADER), "--problem", evaluator.parent)
+    assert (done.returncode, "not by the board's clock" in done.stdout) == (0, True)
+    (run,) = json.loads(pk("history", "--json").stdout)["runs"]
+    assert run["scoring"].endswith("by the kit's timer")
+
+
+@pytest.mark.parametrize("n", [16, 32], ids=["a test", "an unscored benchmark"])
+def test_weights_kept_for_one_shape_fail_though_the_server_would_pass_them(n):
+    text = returning(f"x * (kept.setdefault(0, w.clone()) if len(x) == {n} else w)", "kept = {}")
+    status, result = check(text, problem=changed("toys/weights_py", ranking_by="last"))
+    assert (status, result["official"], codes(result)) == (1, "pass", ["stale-result"])
+    assert f"n: {n};" in result["findings"][0]["case"]
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "code"), [("x", "wrong-values"), ("__import__('os').abort()", "crash")]
+)
+def test_a_miss_on_a_nearby_size_is_one_warning_that_names_it(otherwise, code):
+    status, result = check(returning(f"x * w if len(x) % 8 == 0 else {otherwise}"))
+    assert (status, codes(result, "warning"), bool(result["score_us"])) == (0, [code], True)
+    assert finding(result, code)["case"] == "n: 9; seed: 1"
+
+
+def test_a_size_that_the_generator_refuses_is_not_tried():
+    reference = changed("toys/weights_py") / "reference.py"
+    text = reference.read_text().replace(
+        "    generator =", "    assert n % 8 == 0\n    generator ="
+    )
+    reference.write_text(text)
+    kernel = returning("x * w if len(x) % 8 == 0 else x")
+    assert check(kernel, problem=reference.parent)[1]["findings"] == []
+
+
+@pytest.mark.parametrize("command", ["check", "bench"])
+def test_nothing_runs_for_a_case_that_was_not_asked_for(command):
+    reference = changed("toys/weights_py") / "reference.py"
+    reference.write_text(
+        reference.read_text().replace("    generator =", "    print(n)\n    generator =")
+    )
+    options = ["--case", "N=32"] + ["--no-compile"] * (command == "bench")
+    status, result = check(RIGHT_WEIGHTS, *options, problem=reference.parent, command=command)
+    assert (status, set(result["output"].split()), result["score_us"]) == (0, {"32"}, None)
+    assert result["selection"] == [each["spec"] for each in result["benchmarks"]]
+
+
+def test_the_references_time_is_not_the_submissions():
+    reference = changed("toys/weights_py", tests=[{"n": 8, "seed": 1}]) / "reference.py"
+    slow = "    if inspect.stack()[2].function == 'call' and not SLEPT:\n"
+    slow += "        SLEPT.append(time.sleep(1.5))\n    return data"
+    text = reference.read_text().replace("    return data", slow)
+    reference.write_text(f"import inspect, time\nSLEPT = []\n{text}")
+    status, result = check(RIGHT_WEIGHTS, "--timeout", 1, "--no-bench", problem=reference.parent)
+    assert (status, result["findings"]) == (0, [])
+
+
+def test_cases_too_big_for_a_cpu_are_counted():
+    problem = changed("toys/weights_py", benchmarks=[{"n": 10**9, "seed": 1}])
+    done = pk("diff", write("k.py", RIGHT_WEIGHTS, HEADER), "--problem", problem, "--device", "cpu")
+    assert "No difference on 2 cases" in done.stdout and "1 too big" in done.stdout
+    status, result = check(RIGHT_WEIGHTS, "--device", "cpu", problem=problem)
+    assert (status, result["cases_skipped"], result["score_us"]) == (0, 2, None)
+
+
+def test_a_folder_may_have_a_reference_alone():
+    files = [{"name": "reference.py", "source": "reference.py"}]
+    status, result = check(RIGHT_WEIGHTS, problem=changed("toys/weights_py", files=files))
+    assert (status, result["benchmarks"][0]["reported"]) == (0, None)
