@@ -61,12 +61,12 @@ def timed_check(file: Path, problem: Problem, cases: list[str], limit: float) ->
         worker = spares.take()
         worker.send(p.Inspect(()))  # any reply shows that it is ready
         worker.receive(60)
-        watch = Stopwatch(limit)
+        watch, ready = Stopwatch(limit), [worker]
         options = Options(
             str(problem.location),
             progress=watch.progress,
             checkpoint=watch.checkpoint,
-            spares=argparse.Namespace(take=lambda: worker),
+            spares=argparse.Namespace(take=lambda: ready.pop() if ready else spares.take()),
         )
         result = check(file, options, cases=cases)
     watch.progress("")

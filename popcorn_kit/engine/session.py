@@ -27,6 +27,9 @@ from popcorn_kit.source.submission.locate import locate
 T = TypeVar("T")
 
 
+_CPU_SECONDS = 1  # for the reference, on a case whose FLOPs are unknown
+
+
 @dataclass(frozen=True)
 class CaseLimit:
     """The largest case to run, in bytes moved and in FLOPs."""
@@ -37,7 +40,8 @@ class CaseLimit:
 
     def admits(self, case: p.CaseInfo) -> bool:
         if case.flops is None:
-            return case.bytes_moved <= min(self.bytes, self.bytes_without_flops)
+            fits = case.bytes_moved <= min(self.bytes, self.bytes_without_flops)
+            return fits and case.cpu_seconds <= _CPU_SECONDS
         return case.bytes_moved <= self.bytes and case.flops <= self.flops
 
 
@@ -215,7 +219,9 @@ class Session:
             where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
-            if case.flops is None or case.bytes_moved > self.limit.bytes:
+            if case.cpu_seconds > _CPU_SECONDS:
+                size = f"takes the reference {case.cpu_seconds:.1f} s"
+            elif case.flops is None or case.bytes_moved > self.limit.bytes:
                 size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
             else:
                 size = f"takes {case.flops:,} FLOPs"

@@ -202,6 +202,7 @@ class CaseInfo:
     read_bytes: int
     written_bytes: int
     flops: int | None  # None if unknown
+    cpu_seconds: float = 0  # what the reference takes, if that is all there is to go by
 
     @property
     def bytes_moved(self) -> int:

@@ -19,6 +19,11 @@ from popcorn_kit.base.supervisor import supervise
 from popcorn_kit.worker.socket_loop import serve
 
 _MAX_REQUEST = 1 << 20
+# What every worker needs, as far as importing it does not ask torch for a GPU.
+_OWN_MODULES = (
+    *("compile.cache", "compile.compiler", "compile.without_gpu", "diff.compare"),
+    *("evaluator.phases", "reference.torch_flags", "tamper", "without_gpu"),
+)
 
 
 def main() -> None:
@@ -53,6 +58,9 @@ def _preload() -> Exception | None:
         return error
     with contextlib.suppress(ImportError):
         import_module("setuptools")  # most of the import time of torch.utils.cpp_extension
+    for name in _OWN_MODULES:
+        import_module(f"popcorn_kit.worker.{name}")
+    assert "popcorn_kit.worker.device" not in sys.modules
     return None
 
 

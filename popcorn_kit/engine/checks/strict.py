@@ -50,7 +50,7 @@ def _repeats(session: Session, judged: list[p.CaseInfo]) -> list[p.Repeat]:
     """A long series on the first and the timed cases, and new values once on every other."""
     problem, specs = session.problem, [case.spec for case in judged]
     timed = [spec for spec in specs if spec in problem.timed]
-    seconds = REPEAT_SECONDS if session.client.on_gpu else LARGE_ON_CPU_SECONDS
+    seconds: float = REPEAT_SECONDS if session.client.on_gpu else LARGE_ON_CPU_SECONDS
     large = timed or specs[-1:]
     if not problem.has_contract:  # upstream's scored cases can be many and slow
         seconds /= max(1, len(large))

@@ -3,6 +3,8 @@
 import ast
 import math
 import re
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -54,7 +56,7 @@ class InferredReference(Reference):
         )
 
     def inspect(self, spec: Spec) -> CaseInfo:
-        """Size a case, counting every input as read. On a CPU the slow reference is not run."""
+        """Size a case, counting every input as read."""
         try:
             if outline := self._outline():
                 read = _total_bytes([outline.inputs, outline.weights])
@@ -62,16 +64,26 @@ class InferredReference(Reference):
             with nullcontext() if device.ON_GPU else SizeLimit(UNKNOWN_ON_CPU_BYTES):
                 data = self.generate(spec)
             buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
-            written = (
-                _total_bytes(self.expected(data)) if device.ON_GPU and not buffers else buffers
-            )
-            return CaseInfo(spec, True, _total_bytes(data) - buffers, written, None)
+            read = _total_bytes(data) - buffers
+            if device.ON_GPU:
+                return CaseInfo(
+                    spec, True, read, buffers or _total_bytes(self.expected(data)), None
+                )
+            fits = read + buffers <= UNKNOWN_ON_CPU_BYTES
+            return CaseInfo(spec, True, read, buffers, None, self._seconds(data) if fits else 0)
         except TooLargeError as error:
             return CaseInfo(spec, True, error.size, 0, None)
         except (torch.OutOfMemoryError, MemoryError):
             return CaseInfo(spec, True, device.environment().memory_bytes or 1 << 40, 0, None)
         except Exception:
             return CaseInfo(spec, False, 0, 0, 0)
+
+    def _seconds(self, data: Data) -> float:
+        """The reference's time on this CPU, without its first imports or other programs' load."""
+        modules, started = len(sys.modules), (device.seconds(), time.process_time())
+        self.expected(data)
+        seconds = min(device.seconds() - started[0], time.process_time() - started[1])
+        return self._seconds(data) if len(sys.modules) > modules else seconds
 
     def describe(self, spec: Spec) -> Described:
         if outline := self._outline():

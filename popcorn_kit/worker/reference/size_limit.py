@@ -32,4 +32,8 @@ class SizeLimit(TorchFunctionMode):
                 size = func(*args, **meta_kwargs | {"device": "meta"}).nbytes
         if size > self._max_bytes:
             raise TooLargeError(size)
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        # torch.distributions allocates through Tensor.new, and only then spends time on filling.
+        if getattr(func, "__name__", "") == "new" and result.nbytes > self._max_bytes:
+            raise TooLargeError(result.nbytes)
+        return result
