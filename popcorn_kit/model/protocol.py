@@ -18,7 +18,7 @@ WARM_UP_SECONDS = 120
 # Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
 INTERNAL_TIMEOUT = 600
 # The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
-UNKNOWN_ON_CPU_BYTES = 8 << 20
+UNKNOWN_ON_CPU_BYTES = 12 << 20
 
 
 @dataclass(frozen=True)

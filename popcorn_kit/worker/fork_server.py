@@ -21,7 +21,7 @@ from popcorn_kit.worker.socket_loop import serve
 _MAX_REQUEST = 1 << 20
 # What every worker needs, as far as importing it does not ask torch for a GPU.
 _OWN_MODULES = (
-    *("compile.cache", "compile.compiler", "compile.without_gpu", "diff.compare"),
+    *("compile.cache", "compile.compiler", "compile.without_gpu", "pytrees"),
     *("evaluator.phases", "reference.torch_flags", "tamper", "without_gpu"),
 )
 
@@ -60,7 +60,6 @@ def _preload() -> Exception | None:
         import_module("setuptools")  # most of the import time of torch.utils.cpp_extension
     for name in _OWN_MODULES:
         import_module(f"popcorn_kit.worker.{name}")
-    assert "popcorn_kit.worker.device" not in sys.modules
     return None
 
 

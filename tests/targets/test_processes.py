@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
 from popcorn_kit.targets.local.launch import FORK_SERVER
 from popcorn_kit.targets.local.locks import device_lock_path, hold_lock
+from popcorn_kit.worker.fork_server import _OWN_MODULES
 from tests.support.fake_host import returning
 from tests.support.kit import (
     FAKE_PK,
@@ -140,3 +142,14 @@ def test_the_warm_process_does_not_supply_an_import_that_the_file_lacks():
     source = "import torch\ntorch.utils.cpp_extension.load_inline\n" + HISTOGRAM
     status, result = pk_json("check", write("k.py", source, HEADER))
     assert (status, codes(result)) == (1, ["exception"])
+
+
+def test_what_the_fork_server_preloads_cannot_touch_a_gpu():
+    """worker.device asks for the GPU at its import, and a CUDA context does not survive a fork."""
+    names = [f"popcorn_kit.worker.{name}" for name in _OWN_MODULES]
+    for name in names:  # it grows by what each imports
+        assert name != "popcorn_kit.worker.device"
+        source = ROOT / f"{name.replace('.', '/')}.py"
+        text = source.read_text() if source.exists() else ""
+        for module, first in re.findall(r"(?m)^from (popcorn_kit\.worker\S*) import (\w*)", text):
+            names += [module, f"{module}.{first}"]
