@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from popcorn_kit.engine.checks import strict
+from popcorn_kit.engine.sampling import rounds
 from popcorn_kit.leaderboard import transport
 from popcorn_kit.targets import resolve
 from popcorn_kit.targets.local import worker as local_worker
@@ -101,11 +102,18 @@ def warm_dynamo(workspace, monkeypatch, _second_fork_server):
 
 
 @pytest.fixture
-def few_repeats(monkeypatch):
-    """One call for each input, not seconds of calls. Triton's interpreter has no races to find."""
-    if not HAS["gpu"]:
+def long_series():
+    """For a test of what the state check finds, or of a kernel that must pass it."""
+
+
+@pytest.fixture(autouse=True)
+def short_series(request, monkeypatch):
+    """On a CPU, one call for each input and two turns of samples, not seconds of calls."""
+    if not (HAS["gpu"] or "long_series" in request.fixturenames):
         monkeypatch.setattr(strict, "REPEAT_SECONDS", 0)
         monkeypatch.setattr(strict, "LARGE_ON_CPU_SECONDS", 0)
+    if not (HAS["gpu"] or "host" in request.fixturenames):
+        monkeypatch.setattr(rounds, "MAX_TURNS", 2)
 
 
 @pytest.fixture

@@ -38,8 +38,8 @@ def new(
     say(out, f"Wrote {' and '.join(map(str, files))}.")
     if not chosen.board:
         say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
-    if chosen.is_closed:
-        say(out, f"Its board closed on {chosen.deadline:%Y-%m-%d}, and takes no more submissions.")
+    if chosen.has_ended:
+        say(out, f"Its board is closed: the deadline was {chosen.deadline:%Y-%m-%d}.")
     header_finds_problem = problem_of_board(chosen.header_name) == chosen
     options = Options(None if header_finds_problem else problem)
     say(out, "Next: ", (options.command("check", files[0]), "cyan"))

@@ -101,8 +101,10 @@ def destination_notes(submission: Submission, chosen: str, asked: str | None) ->
         notes.append(f"The header names {named}, so this is for {chosen}. --gpu chooses another.")
     if not submission.problem.board:
         notes.append(f"{submission.problem.name} has no leaderboard to upload it to.")
-    if submission.problem.is_closed:
-        notes.append(f"Its board closed on {submission.problem.deadline:%Y-%m-%d}.")
+    if submission.problem.has_ended:
+        notes.append(
+            f"Its board is closed: the deadline was {submission.problem.deadline:%Y-%m-%d}."
+        )
     return tuple(notes)
 
 

@@ -61,7 +61,7 @@ def problem_json(problem: Problem) -> dict[str, Any]:
         "evaluator": problem.evaluator and problem.evaluator.main,
         "has_contract": problem.has_contract,
         "deadline": problem.deadline and problem.deadline.isoformat(),
-        "is_closed": problem.is_closed,
+        "ended": problem.has_ended,
         "path": problem.location and str(problem.location),
     }
 

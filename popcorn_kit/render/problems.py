@@ -74,5 +74,5 @@ def _tolerance(tolerance: tuple[float, float] | None, problem: Problem) -> str:
 def _board(problem: Problem) -> str:
     if not problem.board:
         return "no leaderboard: for local practice only"
-    closed = f"; closed on {problem.deadline:%Y-%m-%d}" if problem.is_closed else ""
+    closed = f"; closed, deadline {problem.deadline:%Y-%m-%d}" if problem.has_ended else ""
     return f"board {problem.board}, on {', '.join(problem.gpus)}{closed}"

@@ -204,7 +204,7 @@ def test_a_file_for_an_unknown_board_does_not_hold_up_its_folder():
     assert "sort_v2" in document["errors"][0]
 
 
-def test_every_scored_case_of_a_contract_gets_repeated_calls():
+def test_every_scored_case_of_a_contract_gets_repeated_calls(long_series):
     cases = [{"size": 16 * n, "contention": 10, "seed": 5} for n in range(101, 107)]
     text = """
         calls = []

@@ -88,7 +88,7 @@ def test_a_file_that_fails_only_in_a_later_process_is_blamed(fault, code, tmp_pa
 
 
 @pytest.mark.skipif(not HAS["triton"], reason="needs triton")
-def test_what_cannot_be_timed_here_is_not_run(few_repeats):
+def test_what_cannot_be_timed_here_is_not_run():
     example = ROOT / "submissions/histogram_v2/triton_example.py"
     status, found = compare(example, write("k.py", HISTOGRAM, HEADER), "--device", "cpu")
     assert (status, found["verdict"], codes(found)) == (3, None, ["needs-gpu"])

@@ -151,7 +151,7 @@ def test_a_pool_whose_process_has_died_is_not_waited_for(warm_dynamo, warm_exact
     assert (found["line"], found["case"]) == (3, "Shape: [5, 40]; has_bias: False; seed: 1")
 
 
-def test_an_evaluator_without_functions_leaves_the_timing_to_the_kit(warm_dynamo, few_repeats):
+def test_an_evaluator_without_functions_leaves_the_timing_to_the_kit(warm_dynamo):
     status, result = pk_json("check", write("k.py", RIGHT_SCALE), "--problem", SCALE)
     assert (status, result["board"]) == (0, "toy_scale")
     # The reference is fp64, and the checker takes any dtype.

@@ -27,7 +27,7 @@ def kernels(folder):
 
 
 @pytest.fixture(autouse=True)
-def small_strict_cases(monkeypatch):
+def small_strict_cases(monkeypatch, long_series):
     """These kernels are right or wrong in the same way on large cases, which take a CPU long."""
     monkeypatch.setattr(session, "_CPU_STRICT", session.CaseLimit(2 << 20))
 

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from popcorn_kit.engine.sampling import rounds
 from tests.support.kit import codes, finding, pk, pk_json, write
 from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, changed
 
-pytestmark = pytest.mark.usefixtures("warm_dynamo", "few_repeats")
+pytestmark = pytest.mark.usefixtures("warm_dynamo")
 HEADER = "#!POPCORN leaderboard weights_py\n#!POPCORN gpu H100\n"
 
 
@@ -38,13 +37,12 @@ def test_exact_takes_the_score_from_the_whole_evaluator(warm_exact):
     assert result["score_us"] is None
 
 
-def test_compare_goes_by_the_boards_statistic(monkeypatch):
-    monkeypatch.setattr(rounds, "MAX_TURNS", 2)
+def test_compare_goes_by_the_boards_statistic():
     slow = write("a.py", f"microseconds = lambda n: 3 * n\n{RIGHT_WEIGHTS}", HEADER)
     options = "--problem", WEIGHTS, "--rounds", 3, "--case", "n=32", "--json"
     found = json.loads(pk("compare", slow, write("b.py", RIGHT_WEIGHTS, HEADER), *options).stdout)
     (case,) = found["cases"]
-    assert (found["speedup"], case["a_us"][0]) == (pytest.approx(3), [96, 96])
+    assert (found["speedup"], set(case["a_us"][0])) == (pytest.approx(3), {96})
 
 
 def test_the_evaluators_own_objection_fails_a_right_result():

@@ -27,9 +27,7 @@ def check(path, name):
 
 @pytest.mark.parametrize("lang", LANGUAGES)
 @pytest.mark.parametrize("problem", NAMES)
-def test_a_starter_passes_as_generated(problem, lang, request):
-    if lang == "triton":
-        request.getfixturevalue("few_repeats")
+def test_a_starter_passes_as_generated(problem, lang):
     assert pk("new", problem, "--lang", lang).returncode == 0
     status, result = check(f"{problem}_{lang}.py", problem)
     expected = (3, {"needs-gpu"}) if lang == "cuda" and not HAS["gpu"] else (0, set())
@@ -40,7 +38,7 @@ def test_a_starter_passes_as_generated(problem, lang, request):
 @pytest.mark.parametrize(
     "problem", sorted(p.parent.name for p in ROOT.glob("submissions/*/triton_example.py"))
 )
-def test_a_triton_example_passes(problem, few_repeats):
+def test_a_triton_example_passes(problem):
     status, result = check(ROOT / "submissions" / problem / "triton_example.py", problem)
     assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
 

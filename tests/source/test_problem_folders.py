@@ -70,8 +70,8 @@ def test_an_ambiguous_or_unknown_folder_names_the_way_out():
 
 def test_a_closed_board_shows_its_deadline():
     add_sets(old="2025-06-30 6:59", new="2100-12-31")
-    assert pk("problems").stdout.count("closed on 2025-06-30") == 1
-    assert "closed on 2025-06-30" in pk("new", "old").stdout
+    assert pk("problems").stdout.count("closed, deadline 2025-06-30") == 1
+    assert "the deadline was 2025-06-30" in pk("new", "old").stdout
     assert "closed" not in pk("new", "new").stdout
     listed = {
         each["name"]: each for each in json.loads(pk("problems", "--json").stdout)["problems"]

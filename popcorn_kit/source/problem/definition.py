@@ -63,7 +63,7 @@ class Problem:
     selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
 
     @property
-    def is_closed(self) -> bool:
+    def has_ended(self) -> bool:
         return has_passed(self.deadline)
 
     @property

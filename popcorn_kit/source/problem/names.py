@@ -52,7 +52,7 @@ def problem_of_folder(name: str) -> Problem | None:
         return built_in[0]
     # The newest checkout comes first, and hides another's problem of the same name.
     found = {e.name: e for e in reversed(added_entries()) if e.path.name.lower() == name}
-    chosen = [entry for entry in found.values() if not entry.is_closed] or list(found.values())
+    chosen = [entry for entry in found.values() if not entry.has_ended] or list(found.values())
     if len(chosen) > 1:
         names = " or ".join(sorted(entry.name for entry in chosen))
         raise KitError(f"Several problems have the folder {name}. Choose with --problem: {names}.")

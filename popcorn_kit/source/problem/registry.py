@@ -31,7 +31,7 @@ class FoundProblem:
     path: Path
     name: str
     board: str | None = None
-    is_closed: bool = False
+    has_ended: bool = False
 
     def answers_to(self, name: str) -> bool:
         """Whether `name` is its name, its board, or the end of its path, as in pmpp_v2/sort_py."""

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.commands.tune import final_round
-from popcorn_kit.engine.sampling import rounds
 from popcorn_kit.engine.session import Session
 from popcorn_kit.model import protocol
 from tests.commands.tune.searches import READER, costing, statuses, tune
@@ -38,7 +37,6 @@ def made_up_times(monkeypatch):
         return replace(outcome, observation=replace(outcome.observation, samples_us=samples))
 
     monkeypatch.setattr(Session, "run", run)
-    monkeypatch.setattr(rounds, "MAX_TURNS", 2)
     monkeypatch.setattr(final_round, "FINALISTS", 1)
 
 
