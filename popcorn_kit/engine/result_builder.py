@@ -1,6 +1,6 @@
 """Collecting the findings and times of one evaluation into a Result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
@@ -133,16 +133,24 @@ class ResultBuilder:
             sources=submission.kept_sources,
             selection=problem.selection or None,
         )
-        if result.clock_note and not self.has_evaluators_times:
-            # Such a time must not rank among those by the board's clock.
-            result = replace(result, scoring=f"{problem.scoring}, by the kit's timer")
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
         is_complete = len(means) == len(problem.scored)
         if self.has_evaluators_times:  # it may rank fewer cases than it was given
             is_complete = problem.selected(problem.scored) == problem.scored
         if result.gate(official_only) == "fail" or not is_complete:
             return result
-        return replace(result, score_us=RANKINGS[problem.ranking_by](means))
+        result = replace(result, score_us=RANKINGS[problem.ranking_by](means))
+        return replace(result, scoring=", ".join([problem.scoring, *self._caveats(result)]))
+
+    def _caveats(self, result: Result) -> Iterator[str]:
+        """What keeps a passing score from ranking among those of full checks."""
+        problem = self.submission.problem
+        if result.verdict == "fail":  # it must count against the source in every ranking
+            return
+        if result.clock_note and not self.has_evaluators_times:
+            yield "by the kit's timer"
+        if problem.selection:
+            yield "checked only on the cases named"
 
     def _with_replay(self, finding: Finding) -> Finding:
         path, problem = self.submission.path, self.submission.problem

@@ -20,6 +20,7 @@ from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.progress import LongWait
+from popcorn_kit.model.stats import RANKED
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.locate import locate
@@ -161,6 +162,8 @@ class Session:
         client = self.client
         client.case = getattr(request, "spec", None)
         timeout = client.timeout
+        if isinstance(request, p.Time) and self.problem.evaluator:
+            timeout += RANKED.max_wall_s  # its benchmark function makes whole batches of calls
         if isinstance(request, p.RunPhase):  # the worker enforces the phase's own timeout
             timeout = request.timeout + p.INTERNAL_TIMEOUT
         try:

@@ -16,10 +16,12 @@ from popcorn_kit.model.profile import Profile
 from popcorn_kit.model.tuning import Tuning
 
 # A source that was wrong once never ranks on that GPU, even if a rare race lets another run pass.
+# A passing run's scoring may end in caveats, which a failing one lacks.
 _IS_RANKED = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
     SELECT 1 FROM runs AS other INDEXED BY wrong_sources
     WHERE other.is_wrong AND other.source_sha256 = runs.source_sha256
-    AND (other.problem, other.scoring, other.gpu) = (runs.problem, runs.scoring, runs.gpu))"""
+    AND (other.problem, other.gpu) = (runs.problem, runs.gpu)
+    AND instr(runs.scoring || ', ', other.scoring || ', ') = 1)"""
 _CONDITIONS = {
     "problem": "problem = :problem COLLATE NOCASE",
     "gpu": "instr(lower(gpu), lower(:gpu))",
@@ -75,7 +77,7 @@ class History:
 
     def first_wrong(self, run: Summary) -> Summary | None:
         """Return the first run, if any, whose failure keeps this run's source from ranking."""
-        same = "(problem, scoring, gpu) = (:problem, :scoring, :gpu)"
+        same = "(problem, gpu) = (:problem, :gpu) AND instr(:scoring || ', ', scoring || ', ') = 1"
         clauses = (
             f"INDEXED BY wrong_sources WHERE is_wrong AND source_sha256 = :source_sha256 AND {same}"
         )

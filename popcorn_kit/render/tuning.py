@@ -129,8 +129,6 @@ def facts(tuning: Tuning) -> Iterator[tuple[str, str]]:
     yield "goal", _goal(tuning)
     if sentence := clock_sentence(tuning.result):
         yield "clock", sentence
-    if tuning.result.selection:
-        yield "checked", "only on the cases of the goal. `pk check` runs the others"
     yield "coverage", _coverage(tuning)
     failed = [each for each in tuning.trials if not each.times_us and each.status != "dropped"]
     for trial in failed[:_MAX_FAILURES]:

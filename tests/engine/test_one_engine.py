@@ -134,3 +134,40 @@ def test_a_folder_may_have_a_reference_alone():
     files = [{"name": "reference.py", "source": "reference.py"}]
     status, result = check(RIGHT_WEIGHTS, problem=changed("toys/weights_py", files=files))
     assert (status, result["benchmarks"][0]["reported"]) == (0, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            "    return data[0] * data[1]",
+            "    assert len(data[0]) != 16\n    return data[0] * data[1]",
+        ),
+        ("    return torch.allclose", "    return len(output) != 16 and torch.allclose"),
+    ],
+    ids=["the reference raises", "the checker refuses the reference"],
+)
+def test_a_problem_that_breaks_on_a_later_case_is_not_the_kernels_fault(old, new):
+    files = [{"name": "reference.py", "source": "reference.py"}]
+    reference = changed("toys/weights_py", files=files) / "reference.py"
+    reference.write_text(reference.read_text().replace(old, new))
+    status, result = check(RIGHT_WEIGHTS, problem=reference.parent)
+    assert (status, result["official"], codes(result)) == (3, "not-run", ["problem-error"])
+
+
+def test_an_evaluator_that_calls_with_other_arguments_is_the_only_judge():
+    evaluator = changed("toys/weights_py") / "eval.py"
+    evaluator.write_text(evaluator.read_text().replace("kernel(generate", "kernel(*generate"))
+    kernel = "def custom_kernel(x, w): return x * w"
+    status, result = check(kernel, "--no-bench", problem=evaluator.parent)
+    assert (status, codes(result)) == (0, ["check-skipped"])
+    assert "the whole evaluator" in result["output"]
+
+
+def test_a_phase_that_is_too_slow_for_the_reference_too_is_not_run(warm_exact):
+    evaluator = changed("toys/weights_py", test_timeout=0.5) / "eval.py"
+    evaluator.write_text(
+        evaluator.read_text().replace('print("the whole evaluator")', "time.sleep(9)")
+    )
+    status, result = check(RIGHT_WEIGHTS, "--exact", "--no-bench", problem=evaluator.parent)
+    assert (status, codes(result)) == (3, ["problem-error"])

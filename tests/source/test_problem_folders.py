@@ -129,3 +129,14 @@ def test_a_call_has_the_problems_own_limit_unless_one_is_given(host, flags, limi
     (found,) = result["findings"]
     assert f"more than {limit} s" in found["message"]
     assert ("--timeout 180" in found["replay"]) == bool(flags)
+
+
+def test_a_selections_score_ranks_apart_and_never_for_a_source_that_was_wrong(host):
+    options = "--problem", small_problem()
+    right = write("right.py", returning(), HEADER)
+    wrong = write("wrong.py", returning("'wrong' if case['size'] == 5120 else 1"), HEADER)
+    pk("check", right, *options)
+    assert pk_json("check", wrong, *options, "--case", "scored")[1]["best"] is None
+    pk("check", wrong, *options)
+    best = json.loads(pk("history", "--best", "--json").stdout)["runs"]
+    assert [run["file"] for run in best] == ["right.py"]

@@ -18,6 +18,12 @@ def advice(tuning: Tuning, space: Space) -> Iterator[Finding]:
         yield Finding("missing-dependency", message, "warn")
     if best := tuning.best:
         yield from _no_gain(best)
+        if best.speedup and tuning.result.selection:
+            message = (
+                "The winner was checked only on the cases that --case names, and may be wrong or "
+                "slow on others. Run `pk check` on it, or tune with --per-case."
+            )
+            yield Finding("check-skipped", message, "warn")
         yield from _board_loss(tuning)
         yield from _range_edges(best, space)
 
@@ -29,7 +35,7 @@ def _board_loss(tuning: Tuning) -> Iterator[Finding]:
     if after > before * _SCORE_NOISE:
         message = (
             f"The board's own score goes from {before:,.2f} to {after:,.2f} µs with this winner. "
-            "Tune without --case and --weighted if that score is what counts."
+            "Tune without --case all and --weighted if that score is what counts."
         )
         yield Finding("board-slower", message, "warn")
 

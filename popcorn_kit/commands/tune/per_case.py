@@ -1,7 +1,7 @@
 """A search for each scored case, and one file that chooses among the winners by its input."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,13 +17,16 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.history.journal import Journal
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.tuning import Tuning, variant_name
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission, read_submission
-from popcorn_kit.source.submission.merge import Choice, Features, merged
+from popcorn_kit.source.submission.merge import UNMERGEABLE, Choice, Features, merged
 from popcorn_kit.source.submission.reading import submission_of
+
+_SLOWER = 1.15  # beyond the noise between two processes
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ def tune_per_case(
     packed = submission_of(output, packed.bundle.text.encode(), problem)
     options.progress(LongWait("tuning: checking the merged file"))
     result = evaluate(packed, options, time_scored, official_only=plan.official_only)
+    lost = (finding for tuned, _ in winners for finding in _lost_gains(tuned.tuning, result))
+    result = replace(result, findings=(*result.findings, *lost))
     if result.gate(plan.official_only) != "pass":
         return TunedPerCase(tuple(tunings), result)
     _require_usable(original, output, plan, force)
@@ -91,6 +96,11 @@ def _require_usable(original: Submission, output: Path, plan: Plan, force: bool)
         raise KitError("--per-case needs a winner for each case. Drop --weighted and --no-final.")
     if original.entry != "custom_kernel":
         raise KitError("--per-case chooses by the input of custom_kernel, which this file lacks.")
+    if shared := UNMERGEABLE.search(original.bundle.text):
+        raise KitError(
+            f"--per-case cannot put variants that use {shared[0]} in one file, since they would "
+            "share its names. Do without it, or tune with --case and choose in your own code."
+        )
     require_python_name(output)
     if output.resolve() in {each.resolve() for each in original.sources}:
         raise KitError(f"{output} is the submission's own source. Name another file with -o.")
@@ -136,3 +146,16 @@ def _choices(winners: Sequence[tuple[Tuned, Features]]) -> list[Choice]:
         known = choices.get(label, Choice(label, text, ()))
         choices[label] = replace(known, inputs=(*known.inputs, features))
     return list(choices.values())
+
+
+def _lost_gains(tuning: Tuning, merged_result: Result) -> Iterator[Finding]:
+    """Warn of each case on which the merged file is clearly slower than its winner was alone."""
+    alone = {format_spec(each.spec): each.median_us for each in tuning.result.benchmarks}
+    for timed in merged_result.benchmarks:
+        before = alone.get(format_spec(timed.spec), timed.median_us)
+        if timed.median_us > _SLOWER * before:
+            message = (
+                f"The merged file takes {timed.median_us:,.2f} µs, and the winner alone took "
+                f"{before:,.2f}. Look for a global setting that the variants change."
+            )
+            yield Finding("no-gain", message, "warn", file=merged_result.file, case=timed.spec)

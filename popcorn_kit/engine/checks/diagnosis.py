@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from popcorn_kit.engine.checks.shrink import shrink
 from popcorn_kit.engine.checks.strict import replay_requests
+from popcorn_kit.engine.explain.faults import is_out_of_memory
+from popcorn_kit.engine.explain.requirements import problem_fault
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
@@ -61,7 +63,7 @@ def diagnose(builder: ResultBuilder) -> None:
         follow_up = _diagnose_official if pending[0].official else _diagnose_strict
     try:
         with closing(_Replayer(builder)) as replayer:
-            diagnosed = follow_up(replayer, pending)
+            diagnosed = _problems_own_failure(replayer, pending[0]) or follow_up(replayer, pending)
     except StoppedError:  # the file no longer loads, so the findings stand as they were
         return
     builder.findings = diagnosed + [each for each in builder.findings if each not in pending]
@@ -77,9 +79,28 @@ def _needs_diagnosis(finding: Finding, builder: ResultBuilder) -> bool:
     return finding.effect == "fail" and finding.case is not None and finding.code in codes
 
 
+def _problems_own_failure(replayer: _Replayer, finding: Finding) -> list[Finding]:
+    """A finding in its place if the checker rejects the reference itself on that case."""
+    session = replayer.session  # this leaves it fresh: the submission is not called
+    is_by_checker = finding.code in ("wrong-values", "evaluator-failed")
+    if (
+        session.problem.is_built_in
+        or session.why_not_callable
+        or not (is_by_checker and finding.case)
+    ):
+        return []
+    reply = session.client.ask(p.Describe(finding.case, checks_reference=True))
+    if not isinstance(reply, p.Fault) or is_out_of_memory(reply):
+        return []
+    found = problem_fault(reply, session.client)
+    return [replace(found, case=finding.case, official=finding.official)]
+
+
 def _diagnose_official(replayer: _Replayer, pending: list[Finding]) -> list[Finding]:
     """Confirm an official failure. It keeps its case, which is the one the user must get right."""
-    main, *others = _replay_alone(replayer, pending[0]) or [_order_dependent(pending[0])]
+    main, *others = _replay_alone(replayer, pending[0], is_fresh=True) or [
+        _order_dependent(pending[0])
+    ]
     if _is_kept_from_public_run(main, replayer):
         main = replace(main, official=False)
     if main.code in (*_VALUE_CODES, *_SHAPE_CODES) and (small := _shrunk(replayer, main)) != main:

@@ -38,9 +38,12 @@ def run_secret_cases(session: Session, builder: ResultBuilder) -> bool:
 def _passes(session: Session, builder: ResultBuilder, public: Spec, spec: Spec) -> bool:
     builder.official = builder.is_official(public)
     response = session.run(p.Official(spec))
+    if unmade := [finding for finding in response.findings if finding.code == "check-skipped"]:
+        builder.add([replace(unmade[0], code="problem-error", effect="not-run")])
+        return False
     trigger = None if spec == public else SECRET_SEED
     builder.add(replace(finding, trigger=trigger) for finding in response.findings)
-    if any(finding.code in ("case-skipped", "check-skipped") for finding in response.findings):
+    if any(finding.code == "case-skipped" for finding in response.findings):
         builder.cases_skipped += 1
     elif not (response.failed or builder.has_evaluators_verdict):
         builder.cases_run += 1

@@ -107,8 +107,12 @@ def _run_control(
     session.client.options.progress(f"{session.submission.path}: trying the reference in its place")
     case = log.first_unpassed()
     cases = f"{case_line(case)}\n" if case else phase.cases
-    ended = _run(session, replace(phase, cases=cases, is_control=True, warms_up=False))
+    ended = _run(session, replace(_as_control(phase), cases=cases))
     return ended, ResultLog.read(ended.text, log.specs)
+
+
+def _as_control(phase: p.RunPhase) -> p.RunPhase:
+    return replace(phase, is_control=True, warms_up=False)
 
 
 def _explain_no_verdict(
@@ -122,6 +126,13 @@ def _explain_no_verdict(
         message = f"A process of {phase.main} died in its {phase.mode} phase: {cause}."
         return [Finding("crash", message, line=faults.line_in(ended.death, submission), case=case)]
     if ended.status is None:
+        has_reference = session.why_not_callable is None
+        if has_reference and _run(session, _as_control(phase)).status is None:
+            message = (
+                f"The {phase.mode} phase of {phase.main} takes more than {phase.timeout:g} s on "
+                "this machine even with the reference as the submission. Raise --timeout."
+            )
+            return [Finding("problem-error", message, "not-run")]
         message = (
             f"The {phase.mode} phase of {phase.main} took more than {phase.timeout:g} s and was "
             "killed. Look for an endless loop or an exit, or raise --timeout."

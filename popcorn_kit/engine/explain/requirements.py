@@ -1,5 +1,6 @@
 """Detecting that a problem needs hardware or packages that this machine lacks."""
 
+import ast
 import re
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import Describe, Fault
+from popcorn_kit.source.problem import Evaluator, Problem
 from popcorn_kit.source.submission import Submission
 
 WANTS_GPU = re.compile(
@@ -37,18 +39,33 @@ def missing_hardware(client: WorkerClient, submission: Submission) -> Finding | 
 
 def why_not_callable(client: WorkerClient, first_case: Callable[[], Spec | None]) -> Finding | None:
     """Why only a problem's evaluator can run a submission here, or None if the kit can too."""
-    evaluator = client.problem.evaluator
-    if evaluator and (evaluator.world_size or not evaluator.calls_custom_kernel):
-        how = (
-            "on several GPUs" if evaluator.world_size else "through other names than custom_kernel"
-        )
-        message = f"Only {evaluator.main} can run a submission, since it does so {how}."
+    problem = client.problem
+    if problem.evaluator and (how := _unusual_call(problem.evaluator, problem)):
+        message = f"Only {problem.evaluator.main} can run a submission, since it does so {how}."
         return Finding("check-skipped", message, "not-run")
     if (spec := first_case()) is None:
         return None
     with client.exclusive():
         reply = client.ask(Describe(spec, checks_reference=True))
     return problem_fault(reply, client) if isinstance(reply, Fault) else None
+
+
+def _unusual_call(evaluator: Evaluator, problem: Problem) -> str | None:
+    """How the evaluator calls a submission, unless that is `custom_kernel(data)` on one device."""
+    if evaluator.world_size:
+        return "on several GPUs"
+    if not evaluator.calls_custom_kernel:
+        return "through other names than custom_kernel"
+    try:
+        tree = ast.parse(problem.files[evaluator.main].read_bytes())
+    except SyntaxError:
+        return "in code that this Python cannot read"
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("custom_kernel"):
+            is_plain = len(node.args) == 1 and not isinstance(node.args[0], ast.Starred)
+            if node.keywords or not is_plain:
+                return "with other arguments than the generator's result"
+    return None
 
 
 def no_gpu(client: WorkerClient) -> Finding:

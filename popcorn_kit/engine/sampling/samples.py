@@ -26,7 +26,7 @@ def time_cases(
 ) -> bool:
     """Time the cases for a verdict and a score. Return False once a timed call has failed."""
     for case in session.progress("timing", cases):
-        builder.official = builder.is_official(case.spec)
+        builder.official = builder.is_official(case.spec) and case.spec in session.problem.scored
         if not time_case(session, builder, case, baselines_of(case)):
             return False
     return True

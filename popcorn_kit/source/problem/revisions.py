@@ -19,5 +19,5 @@ def revision_of(files: Mapping[str, Path], tests: Sequence[Spec]) -> str:
 
 def _code_lines(path: Path) -> list[str]:
     lines = map(str.rstrip, path.read_text("utf-8-sig", "replace").splitlines())
-    comment = "#" if path.suffix == ".py" else "//"
+    comment = "# " if path.suffix == ".py" else "//"  # not a #define in a string
     return [line for line in lines if line and not line.lstrip().startswith(comment)]

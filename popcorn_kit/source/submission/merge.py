@@ -1,6 +1,6 @@
 """Merging variants of a submission into one file that chooses among them by its input.
 
-Each variant keeps all its code, under names of its own, so none can share state with another.
+Each variant keeps all its code, under names of its own. Settings of the process are shared.
 """
 
 import ast
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from popcorn_kit.source.submission.literals import literal
 
 Features = Mapping[str, str]  # literals, by the expression that reads each from `data`
+# These go by names in strings or in C++, which are not renamed.
+UNMERGEABLE = re.compile(r"\b(?:TORCH_LIBRARY|torch\.library|custom_op|triton_op|globals\(\))")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _KNOB_DIRECTIVE = re.compile(r"(?i)[ \t]*//+\s*%+(?:RANGE|CHOICE|REQUIRE)%.*")
 

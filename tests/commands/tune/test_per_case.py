@@ -80,3 +80,15 @@ def test_merged_variants_behave_as_they_do_alone_and_share_nothing():
         for size, calls, name in ((2, 1, "x_v1"), (1, 1, "x_v0"), (2, 2, "x_v1"))
     ]
     assert "%CHOICE%" not in text
+
+
+def test_variants_that_would_share_an_operators_name_are_refused_before_the_search(tune, host):
+    done = tune(KNOB + "SOURCE = 'TORCH_LIBRARY(ops, m) {}'\n" + returning("TILE"))
+    assert (done.returncode, "TORCH_LIBRARY" in done.stderr, host.workers) == (2, True, [])
+
+
+def test_a_gain_that_the_merging_loses_is_reported(tune):
+    text = KNOB + "SETTINGS = vars().setdefault('shared', {})\nSETTINGS['tile'] = TILE\n"
+    cost = "10 + 9 * abs(case['size'] / 1024 - SETTINGS['tile'])"
+    found = json.loads(tune(text + returning(cost), "--json").stdout)
+    assert {each["code"] for each in found["results"][0]["findings"]} == {"no-gain"}
