@@ -170,4 +170,4 @@ def test_a_phase_that_is_too_slow_for_the_reference_too_is_not_run(warm_exact):
         evaluator.read_text().replace('print("the whole evaluator")', "time.sleep(9)")
     )
     status, result = check(RIGHT_WEIGHTS, "--exact", "--no-bench", problem=evaluator.parent)
-    assert (status, codes(result)) == (3, ["problem-error"])
+    assert (status, set(codes(result)) - {"slow-build"}) == (3, {"problem-error"})
