@@ -1,3 +1,16 @@
-from popcorn_kit.cli import main
+"""The entry point. Importing the commands takes long enough for a Ctrl-C to land in it."""
 
-main()
+import sys
+
+
+def main() -> None:
+    try:
+        from popcorn_kit.cli import main as run
+
+        run()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from popcorn_kit.errors import KitError
@@ -29,14 +30,36 @@ def require_python_name(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write atomically, so that a full disk or a kill leaves no half-written file."""
-    path = path.resolve() if path.is_symlink() else path
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        temporary.write_bytes(content)
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Write all the files or none, so that a full disk or a Ctrl-C leaves nothing half made."""
+    drafts = {}
+    with ExitStack() as undo:
+        for given, content in contents.items():
+            path = given.resolve() if given.is_symlink() else given
+            for folder in reversed([each for each in path.parents if not each.exists()]):
+                folder.mkdir(exist_ok=True)
+                undo.callback(_remove_if_empty, folder)
+            drafts[path] = draft = path.with_name(f".{path.name}.{os.getpid()}")
+            undo.callback(_remove_draft, draft)
+            try:
+                draft.write_bytes(content)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(given)) from None
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
+        for path, draft in drafts.items():
+            draft.replace(path)
+        undo.pop_all()
+
+
+def _remove_draft(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -10,6 +10,7 @@ from platformdirs import user_cache_path
 from popcorn_kit.errors import KitError
 
 PACKAGE = Path(__file__).resolve().parents[1]
+_STATE = ".popcorn-kit"
 
 
 def data_folder(name: str) -> Path:
@@ -19,7 +20,18 @@ def data_folder(name: str) -> Path:
 
 
 def state_folder() -> Path:
-    return Path(os.environ.get("POPCORN_KIT_HOME") or ".popcorn-kit")
+    """The nearest state folder in or above the working folder, or else a new one in it.
+
+    As in git, another user's does not count: it names code to run and machines to run it on.
+    """
+    if chosen := os.environ.get("POPCORN_KIT_HOME"):
+        return Path(chosen)
+    for level in range(len(Path.cwd().parts)):
+        folder = Path(*[os.pardir] * level, _STATE)
+        with suppress(OSError):
+            if folder.is_dir() and (level == 0 or folder.stat().st_uid == os.getuid()):
+                return folder
+    return Path(_STATE)
 
 
 def make_state_folder() -> Path:

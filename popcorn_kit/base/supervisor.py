@@ -7,6 +7,7 @@ closes that socket. Run as `supervisor.py SOCKET COMMAND...`, it also starts the
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -61,4 +62,6 @@ def _live_members(session: int) -> list[int]:
 if __name__ == "__main__":
     socket, command = int(sys.argv[1]), sys.argv[2:]
     os.set_inheritable(socket, False)
-    supervise(os.posix_spawnp(command[0], command, os.environ, setsid=True), socket)
+    # Not os.posix_spawn: conda-forge's Python lacks its setsid.
+    worker = subprocess.Popen(command, close_fds=False, start_new_session=True)
+    supervise(worker.pid, socket)

@@ -15,10 +15,10 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.console import out
+from popcorn_kit.cli.shared.console import out, warn
 from popcorn_kit.cli.shared.each_file import run_with_progress
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED, exit_code
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
@@ -89,6 +89,10 @@ def _save_map(result: Result, png: Path | None) -> Path | None:
     from popcorn_kit.base.paths import make_state_folder
     from popcorn_kit.render.error_map_image import error_map_png
 
-    png = png or make_state_folder() / "diffs" / f"{result.problem}-{Path(result.file).stem}.png"
-    write_atomically(png, error_map_png(mapped[0], result.problem))
+    try:
+        png = png or make_state_folder() / f"diffs/{result.problem}-{Path(result.file).stem}.png"
+        write_atomically(png, error_map_png(mapped[0], result.problem))
+    except OSError as error:
+        warn(f"The error map was not saved. {unusable(error)}")
+        return None
     return png

@@ -16,7 +16,7 @@ from popcorn_kit.cli.shared.arguments import (
     TimeoutOption,
 )
 from popcorn_kit.cli.shared.console import out, progress_display
-from popcorn_kit.cli.shared.exit_codes import exit_code
+from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import document, result_json
 from popcorn_kit.render.text import say
@@ -43,7 +43,7 @@ def pack(
     from popcorn_kit.commands.pack import pack
     from popcorn_kit.render.results import show_findings, show_result
 
-    with progress_display() as progress:
+    with interruptible(json), progress_display() as progress:
         options = Options(problem, device, timeout, progress, on=on)
         packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force, site=site)
     result = packed.result

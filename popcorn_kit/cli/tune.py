@@ -148,7 +148,7 @@ def _tune_per_case(
     force: bool,
     json: bool,
 ) -> int:
-    from popcorn_kit.cli.shared.recording import record_or_warn, recorded_json, show_and_record
+    from popcorn_kit.cli.shared.recording import record_and_show, record_or_warn, recorded_json
     from popcorn_kit.commands.tune import tune_per_case
     from popcorn_kit.render.tuning import show_per_case, show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
@@ -162,11 +162,11 @@ def _tune_per_case(
         options = replace(options, progress=progress)
         tuned = tune_per_case(file, output, options, plan, journal, force=force, observe=record)
     result, files = tuned.result, [str(tuned.output)] if tuned.output else []
+    recorded = record_and_show("check", result, json) if result else None
     if not json:
-        show_per_case(out, tuned.tunings)
         if result is None:
             show_tuning(out, tuned.tunings[-1])
-    recorded = show_and_record("check", result, json) if result else None
+        show_per_case(out, tuned.tunings)
     if json:
         results = [recorded_json(result, recorded)] if result else []
         searches = list(map(tuning_json, tuned.tunings))
@@ -215,9 +215,9 @@ def _show(tuning: "Tuning", files: list[Path], errors: list[str], json: bool) ->
     from popcorn_kit.render.tuning import show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
 
+    runs = record_and_announce("tune", tuning, json)
     if not json:
         show_tuning(out, tuning)
-    runs = record_and_announce("tune", tuning, json)
     for error in errors:
         show_error(error)
     if json:

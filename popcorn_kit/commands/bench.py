@@ -15,13 +15,14 @@ from popcorn_kit.source.submission import read_submission
 
 
 def bench(
-    path: Path,
+    path: str | Path,
     options: Options | None = None,
     *,
     with_compile: bool = True,
     cases: Sequence[str] = (),
 ) -> Result:
     """Run the full check, but time all the benchmark cases instead of only the scored ones."""
+    path = Path(path)
     options = options or Options()
     timer = partial(_time_all, with_compile=with_compile)
     return evaluate(read_submission(path, options.problem).only(cases), options, timer)

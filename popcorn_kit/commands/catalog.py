@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from popcorn_kit.base.files import write_atomically
+from popcorn_kit.base.files import write_together
 from popcorn_kit.base.paths import data_folder, make_state_folder, state_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem, built_in_problems, problem_named
@@ -80,8 +80,8 @@ def create(folder: Path) -> Listing:
     if taken := problem_named(folder.name):
         raise KitError(f"{taken.location} is already called {folder.name}. Choose another name.")
     template = data_folder("templates") / "problem"
-    for file in (*template.glob("*.*"), data_folder("problems") / "utils.py"):
-        write_atomically(folder / file.name, file.read_bytes())
+    files = (*template.glob("*.*"), data_folder("problems") / "utils.py")
+    write_together({folder / file.name: file.read_bytes() for file in files})
     return add(str(folder))
 
 

@@ -13,7 +13,7 @@ __all__ = ["InterruptedRun", "check", "evaluate"]
 
 
 def check(
-    path: Path,
+    path: str | Path,
     options: Options | None = None,
     *,
     bench: bool = True,
@@ -25,6 +25,7 @@ def check(
 
     With `official_only`, a strict failure does not void the score.
     """
+    path = Path(path)
     options = options or Options()
     submission = read_submission(path, options.problem).only(cases)
     timer = time_scored if bench else None

@@ -29,8 +29,8 @@ def require_rounds(rounds: int) -> None:
 
 
 def compare(
-    a: Path,
-    b: Path,
+    a: str | Path,
+    b: str | Path,
     options: Options | None = None,
     *,
     rounds: int = DEFAULT_ROUNDS,
@@ -38,6 +38,8 @@ def compare(
     cases: Sequence[str] = (),
 ) -> Comparison:
     """Compare B against A. With `official_only`, a strict failure does not stop the comparison."""
+    a = Path(a)
+    b = Path(b)
     options = options or Options()
     require_rounds(rounds)
     pair = [read_submission(path, options.problem) for path in (a, b)]

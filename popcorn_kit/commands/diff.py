@@ -16,8 +16,11 @@ from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 
 
-def diff(path: Path, case: str | None = None, options: Options | None = None) -> Result:
+def diff(path: str | Path, case: str | None = None, options: Options | None = None) -> Result:
     """Try `case`, or else the official and edge cases up to the first that differs."""
+    if isinstance(case, Options):
+        raise TypeError("diff() takes the case second. Pass the options as options=...")
+    path = Path(path)
     options = options or Options()
     submission = read_submission(path, options.problem)
     spec = submission.problem.case(case) if case is not None else None

@@ -1,18 +1,20 @@
 """Find out what a machine can run, and how to fix what it cannot."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 from popcorn_kit.base.cuda.machine import Machine
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
-from popcorn_kit.model.host import ConnectionLostError
+from popcorn_kit.model.host import ConnectionLostError, Host, WorkerLostError
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
 from popcorn_kit.source.problem import built_in_problems
 from popcorn_kit.targets.resolve import hosts_of
 
 _SERVER = "the server has"
+_START_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
         other = " (or name a Python that has it in the target)" if on else ""
         remedy = f"Install torch{other}, and make {machine.cache} writable. The error was: {error}"
         return Health((Item("worker", None, remedy, essential=True), *_tools(machine)), {})
-    items = {item.name: item for item in _items(environment, machine)}
+    items = {item.name: item for item in (*_items(environment, machine), *_cold_start(host))}
     on_gpu = environment.device == "cuda"
     can_build = not any(items[name].remedy for name in ("nvcc", "c++", "ninja"))
     runs = {
@@ -63,6 +65,20 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
         if not is_ready:
             runs[kind] = "static rules only"
     return Health(tuple(items.values()), runs)
+
+
+def _cold_start(host: Host) -> Iterator[Item]:
+    """An item if a new process cannot be started the way that --exact, pack and submit do."""
+    with closing(host.start(None, wrapper=["true"])) as worker:
+        try:
+            worker.receive(_START_SECONDS)
+        except WorkerLostError as loss:
+            if loss.status != 0:
+                cause = worker.printed.strip().rpartition("\n")[2]
+                remedy = (
+                    f"--exact, pack and submit cannot start a worker. Try another Python. {cause}"
+                )
+                yield Item("new worker", None, remedy, essential=True)
 
 
 def _items(environment: Environment, machine: Machine) -> Iterator[Item]:

@@ -32,8 +32,8 @@ class Packed:
 
 
 def pack(
-    path: Path,
-    output: Path | None = None,
+    path: str | Path,
+    output: str | Path | None = None,
     options: Options | None = None,
     *,
     gpu: str | None = None,
@@ -42,6 +42,10 @@ def pack(
     site: str = "popcorn",
 ) -> Packed:
     """Write the packed file, unless it breaks the server's rules or fails its check."""
+    if isinstance(output, Options):
+        raise TypeError("pack() takes the output second. Pass the options as options=...")
+    path = Path(path)
+    output = None if output is None else Path(output)
     options = replace(options or Options(), build="exact")
     submission = read_submission(path, options.problem)
     if site.lower() not in _SUFFIXES:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from popcorn_kit.base.files import require_writable, write_atomically
+from popcorn_kit.base.files import require_writable, write_together
 from popcorn_kit.base.paths import make_state_folder
 from popcorn_kit.commands import catalog
 from popcorn_kit.errors import KitError
@@ -32,8 +32,9 @@ class Pulled:
     drift: tuple[str, ...]  # how the built-in problem's cases differ from the board's
 
 
-def pull(name: str, output: Path | None = None, *, force: bool = False) -> Pulled:
+def pull(name: str, output: str | Path | None = None, *, force: bool = False) -> Pulled:
     """Write NAME/ and NAME.yaml under `output`. Pulling again replaces what is still unedited."""
+    output = None if output is None else Path(output)
     board = connect(needs_login=False).board(name)
     contents = _board_files(board)
     _require_usable(board, contents)
@@ -78,8 +79,7 @@ def _board_files(board: Board) -> dict[str, bytes]:
 def _require_usable(board: Board, contents: dict[str, bytes]) -> None:
     """Load the problem from a temporary copy, so that an unusable harness overwrites nothing."""
     with tempfile.TemporaryDirectory() as scratch:
-        for relative, content in contents.items():
-            write_atomically(Path(scratch, relative), content)
+        write_together({Path(scratch, name): content for name, content in contents.items()})
         try:
             load_problem(Path(scratch, board.name))
         except KitError as error:
@@ -101,9 +101,7 @@ def _write(root: Path, contents: dict[str, bytes], receipt: Path, force: bool) -
             is_unedited = present is not None and _digest(present) in pulled
             require_writable(path, force or is_unedited, _REMEDY)
             changed[path] = content
-    for path, content in changed.items():
-        write_atomically(path, content)
-    write_atomically(receipt, b"\n".join(map(_digest, contents.values())))
+    write_together({**changed, receipt: b"\n".join(map(_digest, contents.values()))})
     return tuple(changed)
 
 

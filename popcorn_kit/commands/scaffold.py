@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from popcorn_kit.base.files import require_free, require_python_name, write_atomically
+from popcorn_kit.base.files import require_free, require_python_name, write_together
 from popcorn_kit.base.paths import data_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem
@@ -19,11 +19,12 @@ LANGUAGES = ("torch", "triton", "cuda")
 def scaffold(
     problem: Problem,
     lang: str,
-    output: Path | None = None,
+    output: str | Path | None = None,
     gpu: str | None = None,
     force: bool = False,
 ) -> list[Path]:
     """Write the starter, and return its files with the .py first."""
+    output = None if output is None else Path(output)
     lang = lang.lower()
     if lang not in LANGUAGES:
         raise KitError(f"Unknown language {lang!r}. Choose one of: {', '.join(LANGUAGES)}.")
@@ -38,8 +39,7 @@ def scaffold(
     files = {output.with_suffix(suffix): text for suffix, text in texts.items()}
     for path in files:
         require_free(path, force)
-    for path, text in files.items():
-        write_atomically(path, text.encode())
+    write_together({path: text.encode() for path, text in files.items()})
     return list(files)
 
 

@@ -98,5 +98,6 @@ def interruptible(builder: ResultBuilder) -> Iterator[None]:
         else:
             doing = "during the import or the build"
         message = f"Interrupted by Ctrl-C {doing}, so the check is incomplete."
-        builder.add([Finding("interrupted", message, case=builder.last_case)])
+        builder.official = not builder.has_evaluators_verdict
+        builder.add([Finding("interrupted", message, "not-run", case=builder.last_case)])
         raise InterruptedRun(builder.result()) from None

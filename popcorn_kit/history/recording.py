@@ -11,7 +11,7 @@ from popcorn_kit.history.runs import Outcome, Summary
 from popcorn_kit.model.result import Result
 
 # A busy machine or an option can cause these findings, so they do not count against a source.
-_TRANSIENT_CODES = ("timeout", "out-of-memory", "interrupted")
+_TRANSIENT_CODES = ("timeout", "out-of-memory")
 
 
 @dataclass(frozen=True)

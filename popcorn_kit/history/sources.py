@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
-from popcorn_kit.base.files import require_free, require_python_name, write_atomically
+from popcorn_kit.base.files import require_free, require_python_name, write_together
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.database import damaged
 from popcorn_kit.history.runs import Run
@@ -44,8 +44,7 @@ def restore(run: Run, output: Path | None = None, force: bool = False) -> list[P
     files = planned_files(sources, output or Path(f"{main.stem}_run{run.summary.id}{suffix}"))
     for path in files:
         require_free(path, force)
-    for path, text in files.items():
-        write_atomically(path, text.encode())
+    write_together({path: text.encode() for path, text in files.items()})
     return list(files)
 
 

@@ -10,6 +10,8 @@ from popcorn_kit.base.cuda.gpus import cards_of
 UPLOAD_NAME = "submission.py"
 DEFAULT_WAIT = 3600.0  # seconds; a job may queue, and then run for 30 minutes
 MODES = ("test", "benchmark", "leaderboard", "profile")
+# The server has whole cards: the H100 SXM, and the A100 with 80 GB.
+_OTHER_EDITION = re.compile(r"\bMIG\b|H100.*(?:PCIe|NVL)|A100.*40GB")
 # `pending`: the job has not ended yet. `unknown`: the server has not reported a verdict.
 JobVerdict: TypeAlias = Literal["pass", "fail", "refused", "unsent", "pending", "unknown"]
 
@@ -64,4 +66,6 @@ class Job:
 
 def is_model(device: str | None, gpu: str | None) -> bool:
     """Whether `device`, as the driver names it, is the card in the server's runner `gpu`."""
-    return any(re.search(rf"\b{card}(?!\d)", device or "") for card in cards_of([gpu or ""]))
+    if device is None or _OTHER_EDITION.search(device):
+        return False
+    return any(re.search(rf"\b{card}(?!\d)", device) for card in cards_of([gpu or ""]))

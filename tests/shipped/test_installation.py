@@ -68,3 +68,20 @@ def test_extensions_build_under_paths_with_spaces(spaced, workspace, monkeypatch
     path = write("k.py", source + HISTOGRAM, HEADER)
     done = pk("check", path, "--problem", small_problem(), "--no-bench", cwd=workspace)
     assert done.returncode == 0, done.stdout
+
+
+CONDA_PYTHON = Path(os.environ.get("POPCORN_TEST_CONDA", "/absent"), "bin/python")
+
+
+@pytest.mark.skipif(not CONDA_PYTHON.exists(), reason="needs POPCORN_TEST_CONDA, as .ci/run sets")
+def test_pack_works_on_conda_forges_python():
+    packages = [entry for entry in sys.path if entry.endswith("-packages")]
+    file = write("k.py", HISTOGRAM, HEADER)
+    pack = "pack", file, "--problem", small_problem(edge_cases={}), "--device", "cpu"
+    done = subprocess.run(
+        [CONDA_PYTHON, "-m", "popcorn_kit", *pack],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *packages])},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "verdict  pass" in done.stdout) == (0, True), done.stderr

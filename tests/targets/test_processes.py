@@ -52,6 +52,7 @@ def test_stopping_the_kit_during_a_build_leaves_nothing_behind(stop, tmp_path):
     if stop == signal.SIGINT:
         (result,) = json.loads(output)["results"]
         assert (kit.returncode, codes(result)) == (130, ["interrupted"])
+        assert (result["verdict"], result["official"]) == ("not-run", "not-run")
         assert "build" in result["findings"][0]["message"]
     wait_for(lambda: not is_alive(int(started.read_text())))
     assert pk(*arguments, "--no-bench").returncode == 0

@@ -120,3 +120,8 @@ def test_the_rows_of_a_one_dimensional_map_carry_indices():
     want = reference(256)
     lines = map_lines(explained(changed(want, 227), want).map)
     assert [(row, text.index("█")) for row, text in lines if "█" in text] == [(224, 3)]
+
+
+def test_the_relative_error_is_that_of_the_wrong_elements():
+    want, got = torch.tensor([0.0, 2.0]), torch.tensor([1e-6, 3.0])
+    assert compare([got], [want], (1e-3, 1e-3)).max_rel == 0.5

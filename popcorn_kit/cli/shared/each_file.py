@@ -23,7 +23,7 @@ def run_each_file(
     export: Callable[[list[Result]], list[str]] = lambda results: [],
 ) -> int:
     """Run, show and record each submission under `paths`, and return the exit code."""
-    from popcorn_kit.cli.shared.recording import recorded_json, show_and_record
+    from popcorn_kit.cli.shared.recording import record_and_show, recorded_json
 
     files, errors = usable_submissions(paths, options.problem)
     results, recorded = [], []
@@ -31,7 +31,7 @@ def run_each_file(
     for file in files:
         result, interrupted = run_with_progress(run, file, options)
         results.append(result)
-        recorded.append(show_and_record(kind, result, json, is_complete=not interrupted))
+        recorded.append(record_and_show(kind, result, json, is_complete=not interrupted))
         if len(files) > 1 and not json:
             out.print()
         if interrupted:

@@ -12,6 +12,7 @@ from popcorn_kit.render.json_view import (
 from popcorn_kit.render.text import say
 
 PASSED, FAILED, UNUSABLE, NOT_RUN, INTERRUPTED = 0, 1, 2, 3, 130
+PIPE_CLOSED = 141  # as if ended by SIGPIPE
 
 
 def exit_code(verdicts: Iterable[str]) -> int:

@@ -28,13 +28,13 @@ def record_and_announce(kind: str, outcome: Outcome, json: bool) -> list[int]:
     return runs
 
 
-def show_and_record(
+def record_and_show(
     kind: str, result: Result, json: bool, is_complete: bool = True
 ) -> Recorded | None:
-    """Show a result, record it if it is complete, and say how it compares with the best run."""
+    """Record a complete result, and only then show it, since printing can fail."""
+    recorded = next(iter(record_or_warn(kind, result)), None) if is_complete else None
     if not json:
         show_result(out, result, all_cases=kind == "bench")
-    recorded = next(iter(record_or_warn(kind, result)), None) if is_complete else None
     if recorded and not json:
         show_standing(out, recorded)
     return recorded

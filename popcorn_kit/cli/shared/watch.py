@@ -12,7 +12,7 @@ import typer
 
 from popcorn_kit.cli.shared.console import err, out, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED
-from popcorn_kit.cli.shared.recording import recorded_json, show_and_record
+from popcorn_kit.cli.shared.recording import record_and_show, recorded_json
 from popcorn_kit.commands.watch import Idle, watch
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Result
@@ -47,10 +47,10 @@ def watch_until_stopped(
 def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
     match event:
         case Result() if json:
-            fields = recorded_json(event, show_and_record("check", event, json))
+            fields = recorded_json(event, record_and_show("check", event, json))
             print(document(results=[fields], errors=[]), flush=True)
         case Result():
-            show_and_record("check", event, json)
+            record_and_show("check", event, json)
             say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)
         case KitError():
             show_error(event, json)

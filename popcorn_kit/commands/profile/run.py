@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from popcorn_kit.base.files import require_free, write_atomically
+from popcorn_kit.base.files import require_free, write_together
 from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.commands.profile import nsight
 from popcorn_kit.commands.profile.conclusion import conclude
@@ -12,7 +12,7 @@ from popcorn_kit.engine.evaluate import interruptible, running
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.sampling.samples import time_case
 from popcorn_kit.engine.session import Session
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
@@ -24,15 +24,17 @@ _SUFFIXES = {"trace": ".trace.json", "report": ".ncu-rep"}
 
 
 def profile(
-    path: Path,
+    path: str | Path,
     options: Options | None = None,
     *,
     case: str = "scored",
-    folder: Path | None = None,
+    folder: str | Path | None = None,
     force: bool = False,
     with_counters: bool = True,
 ) -> Profile:
     """Profile one case. The trace and the report go to `folder`, or else to the state folder."""
+    path = Path(path)
+    folder = None if folder is None else Path(folder)
     options = options or Options()
     submission = read_submission(path, options.problem)
     spec = submission.problem.case(case)
@@ -51,20 +53,31 @@ def profile(
             options.progress(f"{path}: reading counters")
             nsight_run = nsight.count(submission, options, spec)
             builder.add(nsight_run.findings)
+    contents = {"trace": traced.trace.encode() if traced else b"", "report": nsight_run.report}
+    files = _saved(
+        {kind: (outputs[kind], data) for kind, data in contents.items() if data}, builder
+    )
     result = replace(builder.result(), score_us=None)  # one checked case does not earn a score
     if not (traced and result.environment):
         return Profile(result)
     (benchmark,) = result.benchmarks
-    files = {}
-    if folder is None:
-        make_state_folder()
-    for kind, content in (("trace", traced.trace.encode()), ("report", nsight_run.report)):
-        if content:
-            write_atomically(outputs[kind], content)
-            files[kind] = str(outputs[kind])
     stages = typical_call(traced.timelines)
     conclusion = conclude(benchmark, stages, nsight_run.counters, result.environment)
     return Profile(result, stages, nsight_run.counters, benchmark.floor, conclusion, files)
+
+
+def _saved(files: dict[str, tuple[Path, bytes]], builder: ResultBuilder) -> dict[str, str]:
+    """Write the files, and return their paths by kind. A failure costs only the files."""
+    try:
+        if any(path.is_relative_to(state_folder()) for path, _ in files.values()):
+            make_state_folder()
+        write_together(dict(files.values()))
+    except OSError as error:
+        builder.add(
+            [Finding("check-skipped", f"The trace was not saved. {unusable(error)}", "warn")]
+        )
+        return {}
+    return {kind: str(path) for kind, (path, _) in files.items()}
 
 
 def _output_paths(submission: Submission, folder: Path | None) -> dict[str, Path]:

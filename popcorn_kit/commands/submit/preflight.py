@@ -80,8 +80,11 @@ class Prepared:
     notes: tuple[str, ...] = ()
 
 
-def prepare(path: Path, options: Options | None = None, order: Order | None = None) -> Prepared:
+def prepare(
+    path: str | Path, options: Options | None = None, order: Order | None = None
+) -> Prepared:
     """Pack and check the file, and ask the server about the board. Nothing is uploaded."""
+    path = Path(path)
     options, order = replace(options or Options(), build="exact"), order or Order()
     submission = read_submission(path, options.problem)
     problem = submission.problem

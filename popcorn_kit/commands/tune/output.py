@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from popcorn_kit.base.files import require_writable, write_atomically
+from popcorn_kit.base.files import require_writable, write_together
 from popcorn_kit.commands.tune.run import Tuned
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.sources import planned_files
@@ -36,8 +36,7 @@ class Destination:
         winner = tuned.original.with_edits(tuned.edits)
         self.require_usable(tuned.original)
         files = self._files(winner)
-        for path, text in files.items():
-            write_atomically(path, text.encode())
+        write_together({path: text.encode() for path, text in files.items()})
         return list(files)
 
     def _files(self, submission: Submission) -> dict[Path, str]:
@@ -52,6 +51,5 @@ def _rewrite(tuned: Tuned) -> list[Path]:
             raise KitError(f"{path} has changed during the search, so nothing was written.")
     texts = {path: edited(path, text, tuned.edits) for path, text in saved.items()}
     changed = [path for path, text in texts.items() if text != saved[path]]
-    for path in changed:
-        write_atomically(path, texts[path].encode())
+    write_together({path: texts[path].encode() for path in changed})
     return changed

@@ -37,8 +37,8 @@ class TunedPerCase:
 
 
 def tune_per_case(
-    path: Path,
-    output: Path | None = None,
+    path: str | Path,
+    output: str | Path | None = None,
     options: Options | None = None,
     plan: Plan | None = None,
     journal: Journal | None = None,
@@ -50,6 +50,8 @@ def tune_per_case(
 
     `observe` gets each search as soon as it has ended.
     """
+    path = Path(path)
+    output = None if output is None else Path(output)
     options, plan = options or Options(), plan or Plan()
     original = read_submission(path, options.problem)
     output = output or path.with_name(f"{path.stem}_per_case.py")

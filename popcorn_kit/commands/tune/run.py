@@ -55,8 +55,9 @@ class InterruptedSearch(KeyboardInterrupt):
     tuning: Tuning
 
 
-def survey(path: Path) -> Template:
+def survey(path: str | Path) -> Template:
     """Read the knobs of a submission or of one C++ file, without building anything."""
+    path = Path(path)
     template = _template(read_sources(path), path)
     if path.suffix.lower() == ".py":  # a lone C++ file may use a knob in a header that is missing
         template.require_used()
@@ -64,12 +65,13 @@ def survey(path: Path) -> Template:
 
 
 def tune(
-    path: Path,
+    path: str | Path,
     options: Options | None = None,
     plan: Plan | None = None,
     journal: Journal | None = None,
 ) -> Tuned:
     """Search the knobs. A `journal` keeps trials in the history, so that none is repeated."""
+    path = Path(path)
     options, plan = options or Options(), plan or Plan()
     return tune_submission(read_submission(path, options.problem), options, plan, journal)
 

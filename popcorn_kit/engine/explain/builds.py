@@ -7,6 +7,7 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import compiler_errors, is_failed_assertion
 from popcorn_kit.base.cuda.gpus import SM, runs_on
+from popcorn_kit.errors import KitError
 from popcorn_kit.model.findings import Effect, Finding
 from popcorn_kit.model.protocol import Build
 from popcorn_kit.model.result import Environment
@@ -19,8 +20,18 @@ _SERVER_HEADER = re.compile(
     r"fatal error: ((?:cublas|cusparse|cusolver|cufft|curand|cudnn|nvrtc|cutlass/|cute/)\S*|"
     r"Python\.h): No such file"
 )
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _OLD_NVCC = re.compile(r"Unsupported gpu architecture '(?:compute|sm)_(\d+)")
 _NINJA_NOISE = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |\S*(?:nvcc|c\+\+|g\+\+) -")
+
+
+def require_disk_space(error_text: str) -> None:
+    """Raise KitError if a tool failed for a full disk, which says nothing about the submission."""
+    if full := _DISK_FULL.search(error_text):
+        raise KitError(
+            f"A disk is full ({full[0]}), so there is no verdict. Free some space, or point "
+            "POPCORN_KIT_CACHE and TMPDIR at another disk."
+        )
 
 
 def compile_error(compiler_text: str) -> Finding:
@@ -30,6 +41,7 @@ def compile_error(compiler_text: str) -> Finding:
 
 def compile_errors(log: str, build: Build, submission: Submission) -> list[Finding]:
     """The findings for a failed build's log, pointing at the user's own lines where possible."""
+    require_disk_space(log)
     if header := _SERVER_HEADER.search(log):
         message = (
             f"The server has {header[1]}, but this machine does not. Install it to build this."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
-from popcorn_kit.engine.explain.builds import compile_errors
+from popcorn_kit.engine.explain.builds import compile_errors, require_disk_space
 from popcorn_kit.engine.explain.requirements import WANTS_GPU, message_without_paths
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Cause, Finding
@@ -30,6 +30,7 @@ _GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
 
 def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> list[Finding]:
     """The findings for an exception in the worker, pointing at the user's own line."""
+    require_disk_space(fault.message)
     if fault.message.startswith("Error building extension") and client.builds:
         return compile_errors(fault.message, client.builds[-1], submission)
     own = [frame for frame in fault.frames if frame.file.endswith(STAGED)]

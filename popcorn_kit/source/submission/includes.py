@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import without_comments
-from popcorn_kit.source.submission.limits import MAX_BYTES, too_large
+from popcorn_kit.source.submission.limits import MAX_BYTES, UnusableError, too_large
 
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*(?:"([^"\0]+)"|<([^>\0]+)>)')
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
+_MAX_DEPTH = 200
 _CONDITIONAL = re.compile(r"[ \t]*#[ \t]*(if|endif)")
 
 
@@ -54,6 +55,9 @@ class IncludeExpander:
         identity = path.resolve()
         if identity in self._stack or identity in self._included_once:
             return ""
+        if len(self._stack) >= _MAX_DEPTH:
+            message = f"Includes nest more than {_MAX_DEPTH} deep at {path}, which gcc refuses too."
+            raise UnusableError("local-file", f"{message} Flatten them.", path)
         text = self.read(path)
         once = _ONCE.search(without_comments(text))
         if once:

@@ -133,13 +133,16 @@ def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Dif
         figures = (
             wrong.count_nonzero(),
             error.max(),
-            _ratio(error, want_chunk.abs()).max(),
+            (relative := _ratio(error, want_chunk.abs())).max(),
+            relative.masked_fill(~wrong, 0).max(),
             share.max(),
         )
         rows.append(torch.stack([figure.double() for figure in figures]))
     table = torch.stack(rows)
-    max_abs, max_rel, used = table[:, 1:].amax(0).tolist()
-    return Difference(shape, int(table[:, 0].sum()), total, max_abs, max_rel, used)
+    max_abs, rel_of_all, rel_of_wrong, used = table[:, 1:].amax(0).tolist()
+    count = int(table[:, 0].sum())
+    # A right element whose target is 0 has an infinite relative error, which would hide the rest.
+    return Difference(shape, count, total, max_abs, rel_of_wrong if count else rel_of_all, used)
 
 
 def _has_tolerance(want: torch.Tensor, tolerance: Tolerance) -> bool:
