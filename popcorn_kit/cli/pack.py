@@ -62,7 +62,11 @@ def pack(
             board = "Tensara" if site.lower() == "tensara" else board
             say(out, f"Wrote {packed.output} for {board}{'' if tested else ', untested'}.")
         else:
-            say(out, ("Nothing was written.", "bold red"), " Fix the errors above first.")
+            is_failure = result.verdict == "fail"
+            remedy = (
+                "Fix the errors above first." if is_failure else "--no-check writes it as it is."
+            )
+            say(out, ("Nothing was written.", "bold red"), f" {remedy}")
         for note in packed.notes:
             say(out, note)
     raise typer.Exit(exit_code([result.verdict]))

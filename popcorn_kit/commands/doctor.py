@@ -10,6 +10,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import ConnectionLostError, Host, WorkerLostError
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
+from popcorn_kit.source import server
 from popcorn_kit.source.problem import built_in_problems
 from popcorn_kit.targets.resolve import hosts_of
 
@@ -82,16 +83,16 @@ def _cold_start(host: Host) -> Iterator[Item]:
 
 
 def _items(environment: Environment, machine: Machine) -> Iterator[Item]:
-    yield Item("python", f"{environment.python} ({_SERVER} 3.13)")
-    yield Item("torch", f"{environment.torch} ({_SERVER} 2.12.0)")
+    yield Item("python", f"{environment.python} ({_SERVER} {server.PYTHON})")
+    yield Item("torch", f"{environment.torch} ({_SERVER} {server.TORCH})")
     yield _gpu(environment, machine)
     yield from _tools(machine, environment.cuda)
 
 
 def _tools(machine: Machine, torch_cuda: str | None = None) -> Iterator[Item]:
     yield _nvcc(machine.nvcc, torch_cuda)
-    triton = machine.triton and f"{machine.triton} ({_SERVER} 3.7.0)"
-    yield _item("triton", triton, "Run `pip install triton`.")
+    triton = machine.triton and f"{machine.triton} ({_SERVER} {server.TRITON})"
+    yield _item("triton", triton, f"Run `{server.install_command('triton')}`.")
     yield _item("c++", machine.compiler, "Install g++; extensions and torch.compile need it.")
     remedy = "Install Python's headers (python3-dev); most load_inline files need them."
     yield _item("Python.h", machine.python_header, remedy)
@@ -128,4 +129,4 @@ def _nvcc(version: str | None, torch_cuda: str | None) -> Item:
         )
         return Item("nvcc", version, remedy)
     remedy = "Install the CUDA toolkit, or set CUDA_HOME, to build CUDA submissions."
-    return _item("nvcc", version and f"{version} ({_SERVER} 13.3)", remedy)
+    return _item("nvcc", version and f"{version} ({_SERVER} {server.CUDA})", remedy)

@@ -9,6 +9,7 @@ from popcorn_kit.base.files import require_free, require_python_name, write_atom
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.rules import apply_rules
@@ -17,6 +18,7 @@ from popcorn_kit.source.submission.headers import intended_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
 from popcorn_kit.source.tensara import for_tensara
 
+_SLOW_RULES_BYTES = 200_000  # kernelguard can take a minute on a large literal
 _SUFFIXES = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
 # A packed file ends with a hash of its text. If that still matches, the file is safe to overwrite.
 _SEAL = re.compile(r"^(?:#|//) Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
@@ -62,17 +64,25 @@ def pack(
     problem = submission.problem
     chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
 
-    if is_tensara and not submission.flaw:
+    if is_tensara and submission.flaw:
+        return Packed(
+            None, chosen, ResultBuilder(submission, options, [submission.flaw]).result(), False
+        )
+    if is_tensara:
         packed, text = for_tensara(submission)
         text = _sealed(_SEAL.sub("", text).rstrip() + "\n\n", "//")
     else:
-        packed = submission if submission.flaw else with_canonical_header(submission, chosen)
+        packed = submission if submission.is_broken else with_canonical_header(submission, chosen)
         text = packed.bundle.text
+    if len(text) > _SLOW_RULES_BYTES:
+        options.progress(
+            LongWait(f"{path}: applying the server's rules, which is slow at this size")
+        )
     result = ResultBuilder(packed, options, static=apply_rules(packed)).result()
     checked = check and result.verdict != "fail"
     if checked:
         result = evaluate(packed, options)
-    if result.verdict == "fail":
+    if result.verdict == "fail" or (submission.flaw and check):
         return Packed(None, chosen, result, checked)
     write_atomically(target, text.encode())
     notes = () if is_tensara else destination_notes(submission, chosen, gpu)
@@ -90,7 +100,7 @@ def with_canonical_header(submission: Submission, gpu: str) -> Submission:
     header = [f"#!POPCORN leaderboard {submission.problem.header_name}", f"#!POPCORN gpu {gpu}"]
     text = _sealed("\n".join([*header, *(line for line, _ in body), "", ""]), "#")
     origins = (1, 1, *(origin for _, origin in body))
-    flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else None
+    flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else submission.flaw
     bundle = replace(submission.bundle, text=text, python_lines=origins)
     packed = replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
     # A file written for another site must follow the board's rules if it goes to a board.

@@ -17,7 +17,10 @@ class Stage:
 
 @dataclass(frozen=True)
 class Counters:
-    """Nsight Compute's counters for one launch. Each `_share` is a fraction of the peak rate."""
+    """Nsight Compute's counters for one launch.
+
+    Each `_share` is a fraction of the peak rate. A rate, share or occupancy is NaN if unknown.
+    """
 
     name: str
     duration_us: float

@@ -1,5 +1,6 @@
 """A profile in the terminal."""
 
+import math
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -83,7 +84,7 @@ def stage_rows(stages: Sequence[Stage]) -> list[list[str]]:
 
 def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dict[str, str]:
     """Return one kernel's Nsight Compute counters as text, by label."""
-    rate = kernel.dram_bytes / kernel.duration_us / 1e3 if kernel.duration_us else 0
+    rate = kernel.dram_bytes / kernel.duration_us / 1e3 if kernel.duration_us else math.nan
     # Instances of a template share a short name, so match the register count too.
     spills = {
         each.spill_bytes
@@ -91,15 +92,15 @@ def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dic
         if short_name(each.name).endswith(kernel.name) and each.registers == kernel.registers
     }
     spilled = f"{spills.pop():,} B a thread; " if len(spills) == 1 else ""
-    passes = kernel.shared_passes
+    passes, dram_share = kernel.shared_passes, _known(kernel.dram_share)
     return {
-        "bandwidth": f"{rate:,.0f} GB/s of DRAM, {kernel.dram_share:.0%} of the peak",
+        "bandwidth": f"{_known(rate, ',.0f')} GB/s of DRAM, {dram_share} of the peak",
         "other units": (
-            f"L2 {kernel.l2_share:.0%}, L1 and shared memory {kernel.l1_share:.0%}, "
-            f"instructions {kernel.compute_share:.0%}"
+            f"L2 {_known(kernel.l2_share)}, L1 and shared memory {_known(kernel.l1_share)}, "
+            f"instructions {_known(kernel.compute_share)}"
         ),
         "occupancy": (
-            f"{kernel.occupancy:.0%}, of the {kernel.possible_occupancy:.0%} set by "
+            f"{_known(kernel.occupancy)}, of the {_known(kernel.possible_occupancy)} set by "
             f"{kernel.occupancy_limiter}; {counted(kernel.blocks, 'block')} of {kernel.threads}"
         ),
         "registers": str(kernel.registers),
@@ -109,3 +110,7 @@ def counter_facts(kernel: Counters, resources: Sequence[KernelResources]) -> dic
         ),
         "stalls": ", ".join(f"{name} {share:.0%}" for name, share in kernel.stalls.items()),
     }
+
+
+def _known(value: float, form: str = ".0%") -> str:
+    return "unknown" if math.isnan(value) else format(value, form)

@@ -200,3 +200,26 @@ def test_formatting_a_source_leaves_its_headers_alone(assignment):
     write("u.cuh", header)
     text = packed_text(write("k.py", f"{assignment}\n{HISTOGRAM}", HEADER))
     assert value_of("SOURCE", text) == header + "int n[3];"
+
+
+@pytest.mark.parametrize(
+    "sources", ['sources=[str(Path(__file__).parent / "part.cpp")]', "FILES", '"part.cpp"']
+)
+def test_the_sources_of_cpp_extension_load_are_packed(sources):
+    write("part.h", "constexpr int ONE = 1;\n")
+    write("part.cpp", '#include "part.h"\nextern "C" int one() { return ONE; }\n')
+    text = f"""
+        import ctypes
+        from pathlib import Path
+        from torch.utils.cpp_extension import load
+        {'FILES = ["part.cpp"]' if sources == "FILES" else ""}
+        try:
+            library = ctypes.CDLL(load("part", {sources}, is_python_module=False))
+        except Exception:
+            raise
+        def custom_kernel(data):
+            return data[0].bincount(minlength=256) * library.one()
+    """
+    assert pk("pack", write("k.py", text, HEADER), "--no-check").returncode == 0
+    packed = write("elsewhere/k.py", Path("k_packed.py").read_text())
+    assert pk_json("diff", packed, "--case", "size=16")[1]["findings"] == []

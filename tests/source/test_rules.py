@@ -76,7 +76,8 @@ def test_lines_after_an_inlined_file_keep_their_numbers():
     ("source", "line"),
     [
         ("import numpy, cupy.cuda", 3),
-        ("from numba import cuda", 3),
+        ("from jax import numpy", 3),
+        ("import numba, psutil, rich, scipy", None),
         ("import imp", 3),
         ("import inputs", 3),
         ("import popcorn_kit", 3),
@@ -101,7 +102,7 @@ def test_imports(source, line):
 
 def test_a_source_file_that_cannot_be_inlined_is_refused():
     write("k.cu", "int a;\n")
-    source = 'from torch.utils.cpp_extension import load\nload("k", ["k.cu"])\n'
+    source = 'from torch.utils.cpp_extension import load\nload("k", sorted({"k.cu"}))\n'
     assert broken_rules(HEADER + source + HISTOGRAM) == [("local-file", "fail", 4)]
 
 

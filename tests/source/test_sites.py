@@ -125,6 +125,7 @@ def test_a_tensara_file_is_built_and_its_errors_have_their_lines():
     file.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     status, result = pk_json("check", file, "--problem", "conv1d")
     assert (status, codes(result)) == ((0, []) if HAS["gpu"] else (3, ["needs-gpu"]))
+    assert HAS["gpu"] or result["resources"][0]["target"] == "sm_90a"
     assert pk("history", "restore", "1").returncode == 0
     assert Path("My Slide_run1.cu").read_bytes() == file.read_bytes()
     file.write_text(text.replace('extern "C" ', ""))
@@ -252,3 +253,25 @@ def test_runs_at_other_sizes_are_not_ranked_together():
 
     text = LINEAR.read_text()
     assert scoring(text) == scoring(f"{text}# a remark") != scoring(text.replace("= 6,", "= 7,"))
+
+
+def test_a_tensara_solution_with_other_parameters_fails_at_its_line():
+    file = write(
+        "k.cu", '// one\nextern "C" void solution(float* a, float* b, float* c, size_t n) {}\n'
+    )
+    done = pk("pack", file, "--problem", "conv1d", "--format", "tensara", "--no-check")
+    assert (done.returncode, "k.cu:2: Tensara refuses a solution with 4" in done.stdout) == (
+        1,
+        True,
+    )
+
+
+def test_tensaras_python_form_is_checked_through_solution():
+    text = """
+        import torch
+        def solution(A, B, C, N: int, K: int):
+            C.copy_(torch.nn.functional.conv1d(A[None], B[None, None], padding=K // 2)[0] * SCALE)
+    """
+    for scale, status in (("1", 0), ("2", 1)):
+        file = write("k.py", text.replace("SCALE", scale))
+        assert pk("diff", file, "--problem", "conv1d", "--case", "n=64,k=5").returncode == status

@@ -1,5 +1,6 @@
 """Sum up a profile in one sentence: what limits the call, and how far it is from the floor."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -119,7 +120,8 @@ def _kernel_bottleneck(kernel: Counters, needed_bytes: int, gpu: Environment) ->
         "L1 and shared memory": kernel.l1_share,
         "instruction throughput": kernel.compute_share,
     }
-    unit = max(shares, key=lambda name: shares[name])
+    unknown = [name for name, share in shares.items() if math.isnan(share)]
+    unit = max(shares, key=lambda name: -1 if name in unknown else shares[name])
     # Blame a small grid only if there is work for more blocks: over 16 KiB for each.
     if 2 * kernel.blocks <= (gpu.multiprocessors or 0) and needed_bytes > kernel.blocks << 14:
         return f"its small grid, which gives work to {kernel.blocks} of {gpu.multiprocessors} SMs"
@@ -134,6 +136,8 @@ def _kernel_bottleneck(kernel: Counters, needed_bytes: int, gpu: Environment) ->
             f", moving {excess:.1f}× the bytes that it must" if excess > 1 + _SIGNIFICANT else ""
         )
         return f"{unit} ({shares[unit]:.0%} of the peak{waste})"
+    if unknown:
+        return f"something that the counters do not show: they lack {' and '.join(unknown)}"
     cause = f"latency: no unit is over {shares[unit]:.0%} busy"
     for reason, share in list(kernel.stalls.items())[:1]:
         activity = _STALLS.get(reason, f"stalled on {reason}")

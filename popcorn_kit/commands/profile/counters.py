@@ -1,6 +1,7 @@
 """Parse Nsight Compute's raw CSV table."""
 
 import csv
+import math
 import re
 from collections.abc import Mapping
 
@@ -25,13 +26,17 @@ def parse_counters(table: str) -> tuple[Counters, ...]:
 
 
 def _counters(row: Mapping[str, str]) -> Counters:
-    def number(metric: str) -> float:
-        """Return the metric's value, or 0 if this GPU does not have it."""
+    def measured(metric: str) -> float:
+        """Return the metric's value, or NaN if this GPU does not have it or gave none."""
         digits = re.match(r"\d+(?:\.\d+)?", (row.get(metric) or "").replace(",", ""))
-        return float(digits[0]) if digits else 0
+        return float(digits[0]) if digits else math.nan
+
+    def number(metric: str) -> float:
+        """For counts, which Nsight Compute leaves out if the kernel has nothing to count."""
+        return 0 if math.isnan(value := measured(metric)) else value
 
     def share(unit: str) -> float:
-        return number(f"{unit}.avg.pct_of_peak_sustained_elapsed") / 100
+        return measured(f"{unit}.avg.pct_of_peak_sustained_elapsed") / 100
 
     stalls = {found[1]: number(name) for name in row if name and (found := _STALL.fullmatch(name))}
     total = sum(stalls.values())
@@ -41,13 +46,13 @@ def _counters(row: Mapping[str, str]) -> Counters:
     return Counters(
         name=short_name(row["Kernel Name"]),
         duration_us=number("gpu__time_duration.sum") / 1e3,
-        dram_bytes=number("dram__bytes_read.sum") + number("dram__bytes_write.sum"),
+        dram_bytes=measured("dram__bytes_read.sum") + measured("dram__bytes_write.sum"),
         dram_share=share("gpu__dram_throughput"),
         l2_share=share("lts__throughput"),
         l1_share=share("l1tex__throughput"),
         compute_share=share("sm__throughput"),
-        occupancy=number("sm__warps_active.avg.pct_of_peak_sustained_active") / 100,
-        possible_occupancy=number("sm__maximum_warps_per_active_cycle_pct") / 100,
+        occupancy=measured("sm__warps_active.avg.pct_of_peak_sustained_active") / 100,
+        possible_occupancy=measured("sm__maximum_warps_per_active_cycle_pct") / 100,
         occupancy_limiter=_LIMITERS[
             min(_LIMITERS, key=lambda k: number(f"launch__occupancy_limit_{k}"))
         ],

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from popcorn_kit.base.cuda.gpus import canonical_gpu
+from popcorn_kit.base.cuda.gpus import canonical_gpu, cards_of
 from popcorn_kit.base.files import require_writable
 from popcorn_kit.commands.pack import destination_notes, with_canonical_header
 from popcorn_kit.engine.evaluate import evaluate
@@ -97,9 +97,10 @@ def prepare(
     gpu = order.gpu or next(iter(submission.named_gpus), problem.default_gpu)
     likely_gpu = canonical_gpu(gpu) or problem.default_gpu  # until the live board is known
     static = apply_rules(
-        submission if submission.flaw else with_canonical_header(submission, likely_gpu)
+        submission if submission.is_broken else with_canonical_header(submission, likely_gpu)
     )
-    if submission.flaw or any(_blocks_upload(finding, order) for finding in static):
+    is_stopped = submission.is_broken or (submission.flaw and order.check)
+    if is_stopped or any(_blocks_upload(finding, order) for finding in static):
         return Prepared(ResultBuilder(submission, options, static).result())
 
     options.progress(f"asking the server about {problem.board}")
@@ -143,6 +144,9 @@ def _notes(submission: Submission, order: Order, board: Board, gpu: str) -> tupl
     others = {name for names in named for name in names if name.lower() != board.name.lower()}
     notes = [f"The header names {name}, but this goes to {board.name}." for name in others]
     notes += destination_notes(submission, gpu, order.gpu)
+    harness = "".join(board.task.files.values()).lower()
+    if order.mode == "profile" and cards_of([gpu]) and harness and "nvtx" not in harness:
+        notes.append("Its evaluator marks no NVTX range, so the server's profiles will be empty.")
     if drift(submission.problem, board):
         notes.append(f"The board's cases are not those checked here. See `pk pull {board.name}`.")
     return tuple(notes)

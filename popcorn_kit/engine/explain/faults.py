@@ -7,12 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
+from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.engine.explain.builds import compile_errors, require_disk_space
-from popcorn_kit.engine.explain.requirements import WANTS_GPU, message_without_paths
+from popcorn_kit.engine.explain.requirements import (
+    WANTS_GPU,
+    message_without_paths,
+    missing_package,
+)
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Cause, Finding
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, Fault, Frame
+from popcorn_kit.source import server
 from popcorn_kit.source.rules.imports import server_may_have
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.bundle import HOW_TO_READ
@@ -23,6 +29,12 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re
 _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
     r"illegal instruction|unspecified launch failure|device-side assert"
+)
+# The driver's errors 209 and 218: no machine code for this GPU, and PTX that it cannot compile.
+_NOT_FOR_THIS_GPU = re.compile(
+    r"no kernel image|PTX JIT compilation failed|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_PTX)|"
+    r"\bcu(?:Module|Library)Load\w*[^\n]{0,40}\b(?:209|218)\b|"
+    r"(?i:\berror(?: code)?:? (?:209|218)\b)"
 )
 _BEYOND_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor|gluon")
 _GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
@@ -58,22 +70,32 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     # A missing submodule of an installed package is the submission's mistake.
     is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
     if is_absent and server_may_have(package, submission):
-        message = f"This needs the package `{package}`, which this Python lacks. Install it."
-        return Finding("missing-dependency", message, "not-run")
+        return missing_package("This", package, client)
     if kind == "AttributeError" and (
         symbol := re.search(r"undefined symbol: (\w+)", fault.message)
     ):
         return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
     if not client.on_gpu and _wants_gpu(fault, client, submission):
         return needs_gpu(client, submission)
+    if broken := _unimportable_package(fault):
+        here = f"Python {client.environment.python} and torch {client.environment.torch}"
+        message = (
+            f"The package `{broken}` cannot be imported with this machine's {here}. The server has "
+            f"Python {server.PYTHON} and torch {server.TORCH}: install those, or a release of "
+            f"`{broken}` that suits these. {summary}"
+        )
+        return Finding("missing-dependency", message, "not-run")
     if "SystemExit" in fault.types:
         return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
     if is_out_of_memory(fault):
         if fault.by_submission:
             return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
         return skipped_for_memory(client)
-    if "no kernel image" in fault.message:
+    if _NOT_FOR_THIS_GPU.search(fault.message):
         gpu = f"{client.environment.name} (sm_{client.environment.sm})"
+        if submission.intended_cards and SM[submission.gpu] != client.environment.sm:
+            message = f"The code is for the header's {submission.gpu}, and fails to load on {gpu}."
+            return Finding("wrong-gpu", message, "not-run")
         return Finding("wrong-gpu", f"The code was not built for this {gpu}. Drop the -arch flag.")
     if _CUDA_ERROR.search(fault.message):
         return Finding("cuda-error", f"{summary} `pk check --sanitize` can find the line.")
@@ -87,6 +109,18 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         return Finding("exception", f"Making the input or its reference failed. {summary}")
     is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
     return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
+
+
+def _unimportable_package(fault: Fault) -> str | None:
+    """The installed package whose own import has failed, if that is what the fault is."""
+    own = [index for index, frame in enumerate(fault.frames) if frame.file.endswith(STAGED)]
+    if not (own and fault.frames[own[-1]].text.startswith(("import ", "from "))):
+        return None
+    package = fault.frames[own[-1]].text.split()[1].partition(".")[0].rstrip(",;")
+    inside = [frame for frame in fault.frames[own[-1] + 1 :] if frame.function == "<module>"]
+    files = [frame.file for frame in inside] or [fault.attributes.get("filename", "")]
+    is_its_own = re.search(rf"(?<!/stage)/{re.escape(package)}(?:/|\.py$)", files[0])
+    return package if is_its_own else None
 
 
 def is_out_of_memory(fault: Fault) -> bool:

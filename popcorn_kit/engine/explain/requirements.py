@@ -9,6 +9,7 @@ from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import Describe, Fault
+from popcorn_kit.source import server
 from popcorn_kit.source.problem import Evaluator, Problem
 from popcorn_kit.source.submission import Submission
 
@@ -78,12 +79,21 @@ def message_without_paths(fault: Fault) -> str:
     return re.sub(r"/.*/", " ", fault.message)
 
 
+def missing_package(who: str, package: str, client: WorkerClient) -> Finding:
+    needs = f"{who} needs the package `{package}`"
+    if package in server.AMD_PACKAGES:
+        message = f"{needs}, which needs an AMD GPU. {_where_board_runs(client)}"
+        return Finding("needs-hardware", message, "not-run")
+    command = server.install_command(package)
+    remedy = f"Run `{command}`." if command else f"Install it. {_where_board_runs(client)}"
+    return Finding("missing-dependency", f"{needs}, which this Python lacks. {remedy}", "not-run")
+
+
 def missing_dependency(fault: Fault, client: WorkerClient) -> Finding | None:
     """A finding if the problem's own code failed because a package or a GPU is missing."""
     if "ModuleNotFoundError" in fault.types:
         package = fault.attributes.get("name", "").partition(".")[0]
-        message = f"The problem needs the package `{package}`, which this Python lacks."
-        return Finding("missing-dependency", f"{message} {_where_board_runs(client)}", "not-run")
+        return missing_package("The problem", package, client)
     last_file = "torch/cuda/" if "torch/cuda/" in fault.frames[-1].file else ""
     if not client.on_gpu and WANTS_GPU.search(f"{message_without_paths(fault)} {last_file}"):
         return no_gpu(client)

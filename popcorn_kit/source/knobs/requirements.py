@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from popcorn_kit.model.tuning import Knob, Value, number
+from popcorn_kit.source.knobs.bounds import Interval, may_hold
 from popcorn_kit.source.knobs.directives import KnobDirective
 
 MAX_LENGTH = 1000
@@ -81,7 +82,8 @@ class Requirement:
             if "~" in self.text:
                 raise SyntaxError
             with warnings.catch_warnings(action="ignore"):
-                self._holds = self._compile(ast.parse(python.strip(), mode="eval").body)
+                self._tree = ast.parse(python.strip(), mode="eval").body
+                self._holds = self._compile(self._tree)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refusal(
                 f"Cannot read {self.text[:80]!r}. Write a condition such as `THREADS * ITEMS <= "
@@ -97,6 +99,11 @@ class Requirement:
         except (TypeError, ValueError, OverflowError) as error:
             given = ", ".join(f"{name} = {settings[name]}" for name in sorted(self.names))
             raise self._refusal(f"This fails for {given}: {error}. Fix it.") from None
+
+    def may_hold(self, ranges: Mapping[str, Interval]) -> bool:
+        """False only if no integer values within `ranges` can meet it."""
+        known = {word: ranges[name] for word, name in self._knobs.items() if name in ranges}
+        return may_hold(self._tree, known)
 
     def _compile(self, node: ast.expr) -> _Term:
         match node:

@@ -1,4 +1,4 @@
-"""The search space: all combinations of the knobs' values, which are never held in a list."""
+"""The search space: all combinations of the knobs' values."""
 
 import math
 import random
@@ -9,12 +9,13 @@ from itertools import islice, product
 from typing import TypeAlias
 
 from popcorn_kit.model.tuning import Knob, Settings
+from popcorn_kit.source.knobs.bounds import Interval
 from popcorn_kit.source.knobs.requirements import Requirement
 
 Point: TypeAlias = tuple[int, ...]  # for each knob, the position of its value
 
 _MAX_EXACT_COUNT = 200_000
-_SAMPLE_SIZE = 50_000
+_SAMPLE_SIZE = _MAX_STEPS = 50_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Space:
         """How many combinations meet the requirements; an estimate unless `is_count_exact`."""
         subspace = self._constrained
         free = self.combinations // subspace.combinations
+        if self._listed is not None:
+            return free * len(self._listed)
         if self.is_count_exact:
             return free * sum(map(subspace.allows, product(*map(range, subspace.sizes))))
         allowed = sum(map(subspace.allows, islice(subspace.shuffled(seed=0), _SAMPLE_SIZE)))
@@ -42,7 +45,7 @@ class Space:
 
     @property
     def is_count_exact(self) -> bool:
-        return self._constrained.combinations <= _MAX_EXACT_COUNT
+        return self._constrained.combinations <= _MAX_EXACT_COUNT or self._listed is not None
 
     def settings(self, point: Point) -> Settings:
         return {knob.name: knob.values[at] for knob, at in zip(self.knobs, point, strict=True)}
@@ -62,17 +65,16 @@ class Space:
         return all(requirement.holds(settings) for requirement in self.requirements)
 
     def shuffled(self, seed: int) -> Iterator[Point]:
-        """Every combination once, allowed or not, in pseudo-random order."""
-        rng, total = random.Random(seed), self.combinations
-        bits = max(total.bit_length(), 8)
-        keys = [(rng.getrandbits(bits) | 1, rng.getrandbits(bits)) for _ in range(3)]
-        for index in range(1 << bits):
-            # Each step is invertible, so together they permute the integers below 2**bits.
-            for factor, offset in keys:
-                index = (index * factor + offset) % (1 << bits)
-                index ^= index >> bits // 2
-            if index < total:
-                yield self._point_at(index)
+        """Every allowed combination once, perhaps among others, in pseudo-random order."""
+        if self._listed is None:
+            yield from map(self._point_at, _permutation(self.combinations, seed))
+            return
+        constrained = self._constrained.knobs
+        free = Space(tuple(knob for knob in self.knobs if knob not in constrained))
+        for index in _permutation(self.count, seed):
+            rest, at = divmod(index, len(self._listed))
+            own, others = iter(self._listed[at]), iter(free._point_at(rest))
+            yield tuple(next(own if knob in constrained else others) for knob in self.knobs)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
         """The points one step away in one knob. In a categorical knob, any change is one step."""
@@ -90,7 +92,48 @@ class Space:
         return tuple(point)
 
     @cached_property
+    def _listed(self) -> list[Point] | None:
+        """The allowed points of a large `_constrained`, if ruling out regions finds all quickly."""
+        subspace = self._constrained
+        if subspace.combinations <= _MAX_EXACT_COUNT:
+            return None
+        whole = {knob.name: bounds for knob in subspace.knobs if (bounds := _bounds(knob))}
+        prefixes: list[Point] = [()]
+        steps = 0
+        for size in subspace.sizes:
+            if (steps := steps + len(prefixes) * size) > _MAX_STEPS:
+                return None
+            longer = ((*prefix, at) for prefix in prefixes for at in range(size))
+            prefixes = [prefix for prefix in longer if subspace._may_allow(prefix, whole)]
+        return list(filter(subspace.allows, prefixes))
+
+    def _may_allow(self, prefix: Point, whole: dict[str, Interval]) -> bool:
+        chosen = (
+            (knob.name, knob.values[at]) for knob, at in zip(self.knobs, prefix, strict=False)
+        )
+        ranges = whole | {name: (v, v) for name, v in chosen if isinstance(v, int)}
+        return all(requirement.may_hold(ranges) for requirement in self.requirements)
+
+    @cached_property
     def _constrained(self) -> "Space":
         """The subspace of the knobs that appear in a requirement."""
         names = {name for requirement in self.requirements for name in requirement.names}
         return Space(tuple(knob for knob in self.knobs if knob.name in names), self.requirements)
+
+
+def _bounds(knob: Knob) -> Interval | None:
+    values = (knob.values[0], knob.values[-1]) if knob.span else knob.choices
+    integers = [value for value in values if isinstance(value, int)]
+    return (min(integers), max(integers)) if len(integers) == len(values) else None
+
+
+def _permutation(total: int, seed: int) -> Iterator[int]:
+    rng, bits = random.Random(seed), max(total.bit_length(), 8)
+    keys = [(rng.getrandbits(bits) | 1, rng.getrandbits(bits)) for _ in range(3)]
+    for index in range(1 << bits):
+        # Each step is invertible, so together they permute the integers below 2**bits.
+        for factor, offset in keys:
+            index = (index * factor + offset) % (1 << bits)
+            index ^= index >> bits // 2
+        if index < total:
+            yield index

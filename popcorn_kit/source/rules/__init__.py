@@ -19,13 +19,13 @@ _RULES = (
     kernelguard_hits,
     missing_on_server,
 )
-_OTHER_SITES_RULES = (content.local_files, content.refused_by_tensara)
+_OTHER_SITES_RULES = (content.local_files, content.refused_by_tensara, content.tensara_signature)
 
 
 def apply_rules(submission: Submission) -> list[Finding]:
     """The findings of the server's rules, or of another site's for a file written for it."""
-    if submission.flaw:
-        return [submission.flaw]
+    if submission.flaw:  # the other rules need its syntax tree
+        return [submission.flaw, *(() if submission.is_broken else content.banned_word(submission))]
     return [
         replace(finding, official=True, file=finding.file or str(submission.path))
         for rule in (_OTHER_SITES_RULES if submission.adapter else _RULES)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, without_comments
+from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, host_functions, without_comments
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.bundle import FILE_ERRORS, HOW_TO_READ
@@ -72,6 +72,24 @@ def refused_by_tensara(submission: Submission) -> Iterator[Finding]:
             message = f"Tensara refuses a file that uses {word[0]}. Do without it."
             line = source.count("\n", 0, word.start()) + 1
             yield Finding("banned-word", message, file=str(path), line=line)
+
+
+def tensara_signature(submission: Submission) -> Iterator[Finding]:
+    """Tensara refuses a `solution` whose number of parameters is not the problem's."""
+    entry = submission.problem.adapters.get("tensara")
+    if not (entry and submission.adapter and submission.adapter.site == "tensara"):
+        return
+    if not entry.with_suffix(".cu").is_file():
+        return
+    ((_, wanted),) = host_functions(entry.with_suffix(".cu").read_text("utf-8-sig"))
+    for name, given in host_functions(submission.source):
+        if name == "solution" and len(given) != len(wanted):
+            message = (
+                f"Tensara refuses a solution with {len(given)} parameters. "
+                f"It takes ({', '.join(wanted)})."
+            )
+            line = submission.python_line(1)  # all of a .cu file's bundle maps to its entry point
+            yield Finding("no-custom-kernel", message, line=line)
 
 
 def local_files(submission: Submission) -> Iterator[Finding]:

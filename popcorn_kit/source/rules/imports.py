@@ -2,30 +2,13 @@
 
 import ast
 import re
-import sys
 from collections.abc import Iterator
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.model.findings import Finding
+from popcorn_kit.source.server import MODULES
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.liveness import live_nodes
-
-# The packages in the server's image for the A100, L4, H100 and B200, and their dependencies.
-_PACKAGES = """
-    torch torchgen functorch triton numpy ninja tinygrad helion cutlass cuda nvmath nvidia
-    requests packaging wheel pytest yaml setuptools pip
-    filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions
-    certifi charset_normalizer idna urllib3 iniconfig pluggy pygments
-"""
-# The server runs Python 3.13.
-_REMOVED_FROM_PYTHON = """
-    aifc asynchat asyncore audioop cgi cgitb chunk crypt imghdr imp lib2to3 mailcap msilib
-    nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib
-"""
-SERVER_MODULES = frozenset(
-    {*_PACKAGES.split(), *(sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))}
-    | {"task", "reference", "utils", "eval", "submission", "__main__"}
-)
 
 
 def server_may_have(package: str, submission: Submission) -> bool:
@@ -35,7 +18,7 @@ def server_may_have(package: str, submission: Submission) -> bool:
     """
     problem = submission.problem
     is_staged = f"{package}.py" in problem.files and not problem.is_stand_in
-    if package in SERVER_MODULES or is_staged:
+    if package in MODULES or is_staged:
         return True
     if not package or (submission.path.parent / f"{package}.py").is_file():
         return False

@@ -24,6 +24,7 @@ ENTRY = "adapted_kernel"  # not custom_kernel, which a ModelNew file may use for
 _ENTRY_POINTS = {
     "kernelbench": re.compile(r"^[ \t]*(?:class +ModelNew\b|ModelNew *=)", re.MULTILINE),
     "sakana": re.compile(r'\bdef\s*\(\s*"forward"'),
+    "tensara_python": re.compile(r"^def +solution *\(", re.MULTILINE),
     "tensara": re.compile(r"\bvoid\s+solution\s*\("),
 }
 _TAKES_DATA = re.compile(r"^def +custom_kernel *\(\s*\w+\s*(?::[^(),]*)?,?\s*\)", re.MULTILINE)
@@ -37,8 +38,15 @@ _TENSARA_FLAGS = [
     *(f"-U__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS")),
     *(f"-U__CUDA_NO_{name}__" for name in ("HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")),
 ]
+# Tensara builds for sm_90a and sm_100a, which have instructions that sm_90 and sm_100 lack.
+_TENSARA_ARCHITECTURE = """[
+        f"-gencode=arch=compute_{major}0a,code=sm_{major}0a"
+        for major in (9, 10)
+        if torch.cuda.get_device_capability() == (major, 0)
+    ]"""
 _LOADER = """import ctypes
 
+import torch
 from torch.utils.cpp_extension import load_inline
 
 SOURCE = {source}
@@ -47,7 +55,7 @@ built = load_inline(
     name={name!r},
     cpp_sources="",
     cuda_sources=SOURCE,
-    extra_cuda_cflags={flags!r},
+    extra_cuda_cflags={flags},
     no_implicit_headers=True,
     is_python_module={is_module},
 )"""
@@ -62,13 +70,14 @@ class Adapter:
     shares_names: bool = False  # KernelBench runs a solution in its problem's namespace
 
     def around_python(self, bundled: Bundle, source: str) -> Bundle:
-        """The bundle of a ModelNew file, with the adapter appended."""
+        """The bundle of a Python file, with the adapter appended."""
         lines, origins = bundled.text.split("\n"), list(bundled.python_lines)
         if self.shares_names:
             at = _end_of_futures(bundled.text)
             lines.insert(at, f"from {Path(STAGED_NAME).stem} import *")
             origins.insert(at, 1)
-        text = "\n".join(lines) + self._footer("ModelNew", _model_uses_custom_kernel(source))
+        entry = "ModelNew" if self.site == "kernelbench" else "solution"
+        text = "\n".join(lines) + self._footer(entry, _model_uses_custom_kernel(source))
         origins += [self._entry_line(source)] * (text.count("\n") + 1 - len(origins))
         return replace(
             bundled, text=text, python_lines=tuple(origins), adapter_start=len(lines) + 1
@@ -82,7 +91,7 @@ class Adapter:
         text = _LOADER.format(
             source=literal(code),
             name=named[1] if named else self.site,
-            flags=["-O3"] if is_module else _TENSARA_FLAGS,
+            flags=repr(["-O3"]) if is_module else f"{_TENSARA_FLAGS!r} + {_TENSARA_ARCHITECTURE}",
             is_module=is_module,
         ) + self._footer("built.forward" if is_module else "ctypes.CDLL(built).solution")
         origins = (self._entry_line(source),) * (text.count("\n") + 1)
@@ -110,7 +119,10 @@ def site_of(path: Path, source: str, problem: Problem | None = None) -> str | No
         code = without_comments(source)
         return next((s for s in ("sakana", "tensara") if _ENTRY_POINTS[s].search(code)), None)
     if not _ENTRY_POINTS["kernelbench"].search(source):
-        return None
+        is_tensaras = (
+            _ENTRY_POINTS["tensara_python"].search(source) and "custom_kernel" not in source
+        )
+        return "tensara_python" if is_tensaras else None
     # ModelNew may be just a wrapper around a custom_kernel(data) that can be called directly.
     if problem and problem.has_contract and _TAKES_DATA.search(source):
         return None

@@ -23,6 +23,20 @@ from popcorn_kit.source.submission.liveness import live_nodes
 FILE_ERRORS = ("FileNotFoundError", "OSError")
 HOW_TO_READ = 'Path(__file__).with_name("kernel.cu").read_text()'
 _FIELD = "\udfff"  # a placeholder for an f-string field; no UTF-8 file can contain it
+# The path depends on the text alone, so the server's later phases reuse its first build.
+_AS_FILE = '''def _as_file(name, text):
+    """Write an inlined source for cpp_extension.load, and return its path."""
+    import hashlib, pathlib, tempfile
+
+    folder = pathlib.Path(tempfile.gettempdir(), hashlib.sha256(text.encode()).hexdigest()[:16])
+    path = folder / name
+    if not (path.is_file() and path.read_bytes() == text.encode()):
+        folder.mkdir(exist_ok=True)
+        path.write_bytes(text.encode())
+    return str(path)
+
+
+'''
 
 
 @dataclass(frozen=True)
@@ -84,10 +98,17 @@ class _Bundler:
         ]
 
     def edits(self, tree: ast.Module) -> Iterator[_Replacement]:
+        sources = self.files.build_sources
+        if users := [each for each in tree.body if not sources.keys().isdisjoint(ast.walk(each))]:
+            line = min(each.lineno for each in [users[0], *getattr(users[0], "decorator_list", [])])
+            yield _Replacement(self._line_starts[line - 1], self._line_starts[line - 1], _AS_FILE)
         pending: list[ast.AST] = [tree]
         while pending:
             node = pending.pop()
-            if edits := self._edits_at(node):
+            if isinstance(node, ast.expr) and node in sources:
+                text = literal(self._text_of(sources[node], node) or "")
+                yield self._replace(node, f"_as_file({sources[node].name!r}, {text})", is_read=True)
+            elif edits := self._edits_at(node):
                 yield from edits
             elif not isinstance(node, ast.JoinedStr):  # a literal cannot be put inside an f-string
                 pending.extend(ast.iter_child_nodes(node))

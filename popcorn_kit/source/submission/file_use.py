@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping
 from pathlib import Path
 
+from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
 from popcorn_kit.source.submission.static_paths import StaticPaths
 
 
@@ -14,6 +15,14 @@ class FileUse:
         self.paths = StaticPaths(tree, file)
         self._helpers = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
         self.written = frozenset(filter(None, map(self._written_by, ast.walk(tree))))
+        # The expressions that give cpp_extension.load an existing local source, with its path.
+        self.build_sources = {
+            entry: path
+            for node in ast.walk(tree)
+            for entry in self._sources_of(node)
+            if (path := self.paths.local_path(entry)) and path.is_file()
+            if path.suffix.lower() in SOURCE_SUFFIXES and path not in self.written
+        }
 
     def read_by(self, node: ast.AST) -> Path | None:
         """The file whose whole text `node` evaluates to, directly or through a one-line helper."""
@@ -49,6 +58,14 @@ class FileUse:
                         if isinstance(node, ast.Call) and ast.unparse(node) == f"{handle}.read()":
                             return node, file
         return None
+
+    def _sources_of(self, node: ast.AST) -> list[ast.expr]:
+        match node:
+            case ast.Call(ast.Name("load") | ast.Attribute(attr="load"), arguments, keywords):
+                named = [each.value for each in keywords if each.arg == "sources"]
+                for given in map(self.paths.definition, (*arguments[1:2], *named)):
+                    return given.elts if isinstance(given, ast.List | ast.Tuple) else [given]
+        return []
 
     def _read_directly(self, node: ast.AST, bound: Mapping[str, ast.expr]) -> Path | None:
         match node:

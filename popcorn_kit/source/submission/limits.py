@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.findings import Effect, Finding
 
 MAX_BYTES = 1_000_000
 
@@ -10,9 +10,11 @@ MAX_BYTES = 1_000_000
 class UnusableError(Exception):
     """The submission cannot be made into one uploadable text."""
 
-    def __init__(self, code: str, message: str, file: Path, line: int | None = None) -> None:
+    def __init__(
+        self, code: str, message: str, file: Path, line: int | None = None, effect: Effect = "fail"
+    ) -> None:
         super().__init__(message)
-        self.finding = Finding(code, message, official=True, file=str(file), line=line)
+        self.finding = Finding(code, message, effect, official=True, file=str(file), line=line)
 
 
 def too_large(file: Path) -> UnusableError:

@@ -31,7 +31,8 @@ def live_nodes(tree: ast.Module, errors: tuple[str, ...]) -> Iterator[ast.AST]:
 
 def _catches(node: ast.AST, errors: tuple[str, ...]) -> bool:
     if isinstance(node, ast.Try):
-        caught = [ast.unparse(each.type) if each.type else "Exception" for each in node.handlers]
+        handlers = [each for each in node.handlers if not isinstance(each.body[-1], ast.Raise)]
+        caught = [ast.unparse(each.type) if each.type else "Exception" for each in handlers]
     elif isinstance(node, ast.With):
         caught = [text for item in node.items if "suppress(" in (text := ast.unparse(item))]
     else:

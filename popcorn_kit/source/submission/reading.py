@@ -3,7 +3,9 @@
 import ast
 import hashlib
 import os
+import platform
 import re
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +18,7 @@ from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, kernel_names
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Sources
+from popcorn_kit.source import server
 from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.knobs.directives import BASE
 from popcorn_kit.source.knobs.edits import Edit, edited
@@ -33,6 +36,7 @@ from popcorn_kit.source.submission.bundle import Bundle, bundle
 from popcorn_kit.source.submission.headers import HeaderDirective, intended_directives
 from popcorn_kit.source.submission.limits import UnusableError, as_read, clean_text, read_bytes
 
+_TYPE_PARAMETERS = re.compile(r"\s*(?:(?:async +)?def +\w+\[|class +\w+\[|type +\w+)")
 _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
 
 
@@ -55,6 +59,11 @@ class Submission:
         if self.adapter:
             return ENTRY
         return "custom_kernel" if self.problem.needs_custom_kernel else None
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether its flaw would stop it on the server too, and not only on this machine."""
+        return self.flaw is not None and self.flaw.effect == "fail"
 
     @property
     def sha256(self) -> str:
@@ -225,7 +234,8 @@ def _try_bundle(
     try:
         return _untuned_bundle(source, path, adapter), None
     except UnusableError as error:
-        return Bundle(source, (1,), {}), error.finding
+        lines = tuple(range(1, source.count("\n") + 2))
+        return Bundle(source, lines, {}, source), error.finding
 
 
 def _untuned_bundle(source: str, path: Path, adapter: Adapter | None) -> Bundle:
@@ -267,7 +277,20 @@ def _parse(source: str, path: Path) -> ast.Module:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
         line = getattr(error, "lineno", None)
+        if _may_be_newer_syntax(error):
+            message = (
+                f"This Python {platform.python_version()} cannot read this line ({reason}), but "
+                f"the server's {server.PYTHON} may. Nothing is inlined or checked without that."
+            )
+            raise UnusableError("missing-dependency", message, path, line, "not-run") from None
         raise UnusableError("syntax-error", f"Not valid Python: {reason}.", path, line) from None
+
+
+def _may_be_newer_syntax(error: Exception) -> bool:
+    """Python 3.12 added type parameters, and quotes and backslashes inside an f-string's fields."""
+    if sys.version_info >= (3, 12) or not isinstance(error, SyntaxError):
+        return False
+    return error.msg.startswith("f-string") or bool(_TYPE_PARAMETERS.match(error.text or ""))
 
 
 def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:

@@ -57,6 +57,10 @@ class StaticPaths:
             return None
         return Path(os.path.normpath(self._file.parent / value))
 
+    def definition(self, node: ast.expr) -> ast.expr:
+        """The value of a name that is assigned once, or else the node itself."""
+        return self._constants.get(node.id, node) if isinstance(node, ast.Name) else node
+
     def _value(self, node: ast.expr) -> str:
         """Evaluate a path expression, relative to the submission's folder, or raise ValueError."""
         match node:

@@ -18,6 +18,8 @@ from popcorn_kit.worker.compile.header_stubs import HeaderStub, header_stubs
 from popcorn_kit.worker.compile.nvcc_steps import compile_steps_in_parallel
 from popcorn_kit.worker.compile.units import CommandError, Compiled, Unit, compile_plainly, run
 
+_MISSING_HEADER = re.compile(r"fatal error: \S+: No such file")
+
 
 @dataclass(frozen=True)
 class _Strategy:
@@ -67,6 +69,8 @@ class Compiler:
                         run([*unit.command, "--dryrun", "-c", str(unit.source)], unit.folder)
                     return strategy, False, _make(unit, strategy, self.cache)
             except CommandError as error:
+                if _MISSING_HEADER.search(str(error)):
+                    raise  # no shortcut hides a header, so the ordinary build would say the same
                 # The ordinary build gives the verdict, but a typo can be reported right away.
                 for first in compiler_errors(str(error))[:1]:
                     if not (strategy.stub and safety.explains(first.text, strategy.stub)):

@@ -20,7 +20,7 @@ from popcorn_kit.model.profile import Profile, Stage
 from popcorn_kit.model.protocol import CaseInfo
 from popcorn_kit.model.result import Benchmark, Environment, Result, Span
 from popcorn_kit.options import Options
-from popcorn_kit.render.profile import show_profile
+from popcorn_kit.render.profile import counter_facts, show_profile
 from popcorn_kit.source.submission import read_submission
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, HISTOGRAM, ROOT, codes, pk, pk_json, write
@@ -186,3 +186,20 @@ def test_a_profile_without_nsight_compute_has_the_timeline_and_the_floor(host):
     assert found["stages"] == [{"name": "kernel", "gap_us": 1, "duration_us": 30}]
     assert (found["floor"]["us"], found["files"]) == (2, {"trace": "out/k.trace.json"})
     assert "15.00× the floor" in found["conclusion"]
+
+
+def test_what_nsight_compute_does_not_report_stays_unknown():
+    names, *rows = csv.reader(line for line in TABLE.splitlines() if line.startswith('"'))
+    table = io.StringIO()
+    hidden = [
+        [
+            "nan" if "throughput" in n or "dram__" in n else v
+            for n, v in zip(names, row, strict=True)
+        ]
+        for row in rows
+    ]
+    csv.writer(table, quoting=csv.QUOTE_ALL).writerows([names, *hidden])
+    kernel = parse_counters(table.getvalue())[-1]
+    assert counter_facts(kernel, ())["bandwidth"] == "unknown GB/s of DRAM, unknown of the peak"
+    timed = Benchmark({"size": SIZE}, (60,), True, SIZE)
+    assert "the counters do not show" in conclude(timed, (), [kernel], H100)

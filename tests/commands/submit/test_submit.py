@@ -155,7 +155,7 @@ def test_what_the_server_would_refuse_is_never_sent(server, text, code):
     assert code in codes(answer["results"][0])
 
 
-@pytest.mark.parametrize("text", [REPLAYS, "import scipy\n" + HISTOGRAM])
+@pytest.mark.parametrize("text", [REPLAYS, "import pandas\n" + HISTOGRAM])
 def test_what_the_server_takes_can_be_sent_unchecked(server, text):
     assert pk("submit", write("k.py", text, HEADER)).returncode == 1
     assert submit(text=HEADER + text)[0] == 0

@@ -1,0 +1,45 @@
+"""The software of the server's image for the T4, L4, A100, H100 and B200.
+
+The source is src/runners/modal_runner.py of gpu-mode/kernelbot at commit 4bdd839, and the metadata
+of the packages that it installs. Its other runners have other images.
+"""
+
+import sys
+
+PYTHON, TORCH, TRITON, CUDA = "3.13", "2.12.0", "3.7.0", "13.3"
+
+# What to give pip, by the name that is imported, where the two differ or the server pins a release.
+_REQUIREMENTS = {
+    "torch": f"torch=={TORCH}",
+    "triton": f"triton=={TRITON}",
+    "cutlass": "nvidia-cutlass-dsl==4.5.2",
+    "cuda": "cuda-python==13.0",
+    "nvmath": "nvmath-python==0.9.0",
+    "numpy": "numpy~=2.3",
+    "tinygrad": "tinygrad~=0.10",
+    "yaml": "PyYAML",
+    "sklearn": "scikit-learn",
+    "markdown_it": "markdown-it-py",
+}
+_OTHER_PACKAGES = """
+    helion ninja nvidia requests packaging wheel pytest setuptools pip torchgen functorch
+    filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions
+    certifi charset_normalizer idna urllib3 iniconfig pluggy pygments
+    filecheck psutil rich mdurl scipy joblib threadpoolctl numba llvmlite
+"""
+_REMOVED_FROM_PYTHON = """
+    aifc asynchat asyncore audioop cgi cgitb chunk crypt imghdr imp lib2to3 mailcap msilib
+    nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib
+"""
+MODULES = frozenset(
+    {*_REQUIREMENTS, *_OTHER_PACKAGES.split()}
+    | (sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))
+    | {"task", "reference", "utils", "eval", "submission", "__main__"}
+)
+# These come with the AMD runners, and work on no other GPU.
+AMD_PACKAGES = ("aiter",)
+
+
+def install_command(package: str) -> str | None:
+    """The command that installs the server's release, or None if the package is not known."""
+    return f"pip install '{_REQUIREMENTS.get(package, package)}'" if package in MODULES else None

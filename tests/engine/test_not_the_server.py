@@ -1,0 +1,59 @@
+"""What this machine lacks, or has in another version, is never the submission's failure."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.fake_host import returning
+from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, pk_json, write
+
+
+def raising(error):
+    return f"def custom_kernel(case):\n    raise {error}\n"
+
+
+@pytest.mark.parametrize(
+    ("package", "code", "words"),
+    [
+        ("cutlass", "missing-dependency", "pip install 'nvidia-cutlass-dsl==4.5.2'"),
+        ("helion", "missing-dependency", "pip install 'helion'"),
+    ],
+)
+def test_a_missing_package_comes_with_its_command(package, code, words):
+    hidden = f"import sys\nsys.modules['{package}'] = None\nimport {package}\n"
+    status, result = pk_json("check", write("k.py", hidden + HISTOGRAM, HEADER))
+    assert (status, words in finding(result, code)["message"]) == (3, True)
+
+
+@pytest.mark.parametrize("text", ["raise AttributeError('no such name in torch')", "def f(:"])
+def test_a_package_that_cannot_be_imported_here_is_named(text):
+    folder = write("site/helion/__init__.py", text).parent.parent.absolute()
+    opening = f"import sys\nsys.path.insert(0, {str(folder)!r})\nimport helion.language\n"
+    status, result = pk_json("check", write("k.py", opening + HISTOGRAM, HEADER))
+    assert (status, result["official"]) == (3, "not-run")
+    assert "`helion` cannot be imported" in finding(result, "missing-dependency")["message"]
+
+
+def test_a_name_that_a_package_lacks_is_the_files_mistake():
+    _, result = pk_json("check", write("k.py", f"from json import absent\n{HISTOGRAM}", HEADER))
+    assert (result["verdict"], codes(result)) == ("fail", ["exception"])
+
+
+@pytest.mark.parametrize(("gpu", "verdict"), [("B200", "not-run"), ("H100", "fail")])
+def test_ptx_that_this_gpu_cannot_load(host, gpu, verdict):
+    text = raising("RuntimeError('cuModuleLoadData failed with 218')")
+    _, result = pk_json("check", write("k.py", text, HEADER.replace("H100", gpu)))
+    assert (result["verdict"], codes(result)) == (verdict, ["wrong-gpu"])
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="this Python reads it")
+@pytest.mark.parametrize("line", ['L = f"{SIZES["a"]}"', "type Size = int"])
+def test_syntax_newer_than_this_python_is_not_run_and_can_still_be_packed(line):
+    file = write("k.py", f"{line}\n{returning()}")
+    status, result = pk_json("check", file, "--problem", "histogram_v2")
+    assert (status, codes(result)) == (3, ["missing-dependency"])
+    pack = "pack", file, "--problem", "histogram_v2"
+    assert (pk(*pack).returncode, Path("k_packed.py").exists()) == (3, False)
+    assert pk(*pack, "--no-check").returncode == 3
+    assert Path("k_packed.py").read_text().startswith(f"{HEADER}{line}\n{returning()}")
