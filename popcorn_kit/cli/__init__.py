@@ -3,9 +3,7 @@
 Each command imports its implementation inside its function, so that `pk --help` starts quickly.
 """
 
-import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,7 +34,7 @@ from popcorn_kit.cli import (
 from popcorn_kit.cli.shared.console import show_error
 from popcorn_kit.cli.shared.exit_codes import UNUSABLE
 from popcorn_kit.cli.shared.interrupts import ctrl_c_never_lost
-from popcorn_kit.cli.shared.streams import checked_stdout
+from popcorn_kit.cli.shared.streams import checked_stdout, optional_stderr
 from popcorn_kit.errors import KitError, unusable
 
 app = typer.Typer(
@@ -90,14 +88,13 @@ def _root(
 
 
 def main() -> None:
-    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
-    sys.stderr.reconfigure(errors="replace")  # type: ignore[union-attr]
-    try:
-        with checked_stdout():
-            _run()
-    except KitError as error:  # stdout itself has failed
-        show_error(error)
-        sys.exit(UNUSABLE)
+    with optional_stderr():
+        try:
+            with checked_stdout():
+                _run()
+        except KitError as error:  # stdout itself has failed
+            show_error(error)
+            sys.exit(UNUSABLE)
 
 
 def _run() -> None:

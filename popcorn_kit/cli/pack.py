@@ -41,7 +41,7 @@ def pack(
 ) -> None:
     """Write one uploadable file with its #!POPCORN header, and test it."""
     from popcorn_kit.commands.pack import pack
-    from popcorn_kit.render.results import show_findings, show_result
+    from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     with interruptible(json), progress_display() as progress:
         options = Options(problem, device, timeout, progress, on=on)
@@ -62,11 +62,7 @@ def pack(
             board = "Tensara" if site.lower() == "tensara" else board
             say(out, f"Wrote {packed.output} for {board}{'' if tested else ', untested'}.")
         else:
-            is_failure = result.verdict == "fail"
-            remedy = (
-                "Fix the errors above first." if is_failure else "--no-check writes it as it is."
-            )
-            say(out, ("Nothing was written.", "bold red"), f" {remedy}")
+            say(out, ("Nothing was written.", "bold red"), f" {REMEDIES[result.verdict]}")
         for note in packed.notes:
             say(out, note)
     raise typer.Exit(exit_code([result.verdict]))

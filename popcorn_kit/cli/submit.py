@@ -14,7 +14,7 @@ from popcorn_kit.cli.shared.arguments import (
     WaitOption,
 )
 from popcorn_kit.cli.shared.console import err, out, progress_display, warn
-from popcorn_kit.cli.shared.exit_codes import FAILED, exit_on_refusal
+from popcorn_kit.cli.shared.exit_codes import exit_code, exit_on_refusal
 from popcorn_kit.model.job import DEFAULT_WAIT, MODES, UPLOAD_NAME
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import document, result_json
@@ -56,7 +56,7 @@ def submit(
     from popcorn_kit.cli.shared.recording import record_or_warn
     from popcorn_kit.commands.submit import Order, prepare, send
     from popcorn_kit.leaderboard import NoAnswerError
-    from popcorn_kit.render.results import show_findings, show_result
+    from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output)
     with exit_on_refusal(json), progress_display() as progress:
@@ -66,18 +66,18 @@ def submit(
             say(err, "Nothing was submitted.")
             raise
     result, ready = prepared.result, prepared.ready
+    run = next((each.run.id for each in record_or_warn("submit", result)), None)
     if not json:
         show = show_result if result.environment else show_findings
         show(out, result)
     for note in prepared.notes:
         warn(note)
-    run = next((each.run.id for each in record_or_warn("submit", result)), None)
     local = {"results": [result_json(result)]}
     if ready is None:
         if json:
-            print(document(verdict="fail", submission=None, run=run, next=None, **local))
+            print(document(verdict=result.verdict, submission=None, run=run, next=None, **local))
         else:
-            say(out, ("Nothing was submitted.", "bold red"), " Fix the errors above first.")
-        raise typer.Exit(FAILED)
+            say(out, ("Nothing was submitted.", "bold red"), f" {REMEDIES[result.verdict]}")
+        raise typer.Exit(exit_code([result.verdict]))
     with exit_on_refusal(json):
         JobTracker(run, json, local, order.is_attached).follow(lambda observe: send(ready, observe))

@@ -15,6 +15,11 @@ from popcorn_kit.render.timings import show_benchmarks, show_score
 
 _COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow"}
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
+# By the verdict that has kept a file from being packed or submitted.
+REMEDIES = {
+    "fail": "Fix the errors above first.",
+    "not-run": "Use a newer Python. If the file reads no other, --no-check also takes it as it is.",
+}
 _MAX_OUTPUT_LINES = 30
 _MAX_FINDINGS_PER_CODE = 10
 _MAX_KERNELS = 5

@@ -98,3 +98,12 @@ def test_includes_that_nest_too_deeply_are_refused():
     text = 'from pathlib import Path\nS = Path(__file__).with_name("h0.cuh").read_text()\n'
     done = pk("pack", write("k.py", text + HISTOGRAM, HEADER), "--no-check")
     assert (done.returncode, "more than 200 deep" in done.stdout) == (1, True)
+
+
+def test_a_search_goes_on_though_nobody_reads_its_progress():
+    reader, writer = os.pipe()
+    os.close(reader)
+    file = write("k.py", "N = 1  # %CHOICE% N n 1,2\n" + returning("N"), HEADER)
+    done = subprocess.run([*FAKE_PK, "tune", file, "--rounds", "3"], stderr=writer)
+    os.close(writer)
+    assert (done.returncode, runs()) == (0, 1)

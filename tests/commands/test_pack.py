@@ -213,6 +213,7 @@ def test_the_sources_of_cpp_extension_load_are_packed(sources):
         from pathlib import Path
         from torch.utils.cpp_extension import load
         {'FILES = ["part.cpp"]' if sources == "FILES" else ""}
+        assert Path("part.cpp").exists()
         try:
             library = ctypes.CDLL(load("part", {sources}, is_python_module=False))
         except Exception:

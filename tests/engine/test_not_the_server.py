@@ -57,3 +57,27 @@ def test_syntax_newer_than_this_python_is_not_run_and_can_still_be_packed(line):
     assert (pk(*pack).returncode, Path("k_packed.py").exists()) == (3, False)
     assert pk(*pack, "--no-check").returncode == 3
     assert Path("k_packed.py").read_text().startswith(f"{HEADER}{line}\n{returning()}")
+
+
+def test_a_number_in_the_files_own_error_is_no_driver_error(host):
+    text = raising("RuntimeError('my cuda self-test failed: max error 218.5')")
+    assert codes(pk_json("check", write("k.py", text, HEADER.replace("H100", "B200")))[1]) == [
+        "exception"
+    ]
+
+
+def test_a_package_that_needs_one_which_the_server_lacks_too_is_a_failure():
+    folder = write("site/helion/__init__.py", "import on_no_server").parent.parent.absolute()
+    opening = f"import sys\nsys.path.insert(0, {str(folder)!r})\nimport helion\n"
+    assert pk_json("check", write("k.py", opening + HISTOGRAM, HEADER))[0] == 1
+
+
+def test_a_typo_in_an_f_string_is_wrong_in_any_python():
+    _, result = pk_json("check", write("k.py", f'L = f"{{size"\n{returning()}', HEADER))
+    assert (result["verdict"], codes(result)) == ("fail", ["syntax-error"])
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="this Python reads it")
+def test_a_file_that_this_python_cannot_bundle_is_not_packed_without_its_parts():
+    file = write("k.py", f"type Size = int\nS = open('k.cu').read()\n{returning()}", HEADER)
+    assert (pk("pack", file, "--no-check").returncode, Path("k_packed.py").exists()) == (3, False)

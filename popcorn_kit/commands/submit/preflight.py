@@ -99,7 +99,7 @@ def prepare(
     static = apply_rules(
         submission if submission.is_broken else with_canonical_header(submission, likely_gpu)
     )
-    is_stopped = submission.is_broken or (submission.flaw and order.check)
+    is_stopped = not submission.is_whole or (submission.flaw and order.check)
     if is_stopped or any(_blocks_upload(finding, order) for finding in static):
         return Prepared(ResultBuilder(submission, options, static).result())
 

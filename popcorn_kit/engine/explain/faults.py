@@ -33,8 +33,7 @@ _CUDA_ERROR = re.compile(
 # The driver's errors 209 and 218: no machine code for this GPU, and PTX that it cannot compile.
 _NOT_FOR_THIS_GPU = re.compile(
     r"no kernel image|PTX JIT compilation failed|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_PTX)|"
-    r"\bcu(?:Module|Library)Load\w*[^\n]{0,40}\b(?:209|218)\b|"
-    r"(?i:\berror(?: code)?:? (?:209|218)\b)"
+    r"\b(?:cu(?:Module|Library)Load\w*|(?i:cuda|driver))\b[^\n]{0,40}\b(?:209|218)\b(?!\.\d)"
 )
 _BEYOND_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor|gluon")
 _GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
@@ -77,7 +76,8 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
     if not client.on_gpu and _wants_gpu(fault, client, submission):
         return needs_gpu(client, submission)
-    if broken := _unimportable_package(fault):
+    # A package that is absent here has been dealt with above, or is absent on the server too.
+    if not is_absent and (broken := _unimportable_package(fault)):
         here = f"Python {client.environment.python} and torch {client.environment.torch}"
         message = (
             f"The package `{broken}` cannot be imported with this machine's {here}. The server has "
@@ -91,12 +91,12 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         if fault.by_submission:
             return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
         return skipped_for_memory(client)
-    if _NOT_FOR_THIS_GPU.search(fault.message):
-        gpu = f"{client.environment.name} (sm_{client.environment.sm})"
+    if client.on_gpu and _NOT_FOR_THIS_GPU.search(fault.message):
+        message = f"The code does not load on this {client.environment.name}. {summary}"
         if submission.intended_cards and SM[submission.gpu] != client.environment.sm:
-            message = f"The code is for the header's {submission.gpu}, and fails to load on {gpu}."
-            return Finding("wrong-gpu", message, "not-run")
-        return Finding("wrong-gpu", f"The code was not built for this {gpu}. Drop the -arch flag.")
+            return Finding("wrong-gpu", f"{message} Run it on a {submission.gpu}.", "not-run")
+        remedy = f"Build it for sm_{client.environment.sm}, or drop the -arch flag."
+        return Finding("wrong-gpu", f"{message} {remedy}")
     if _CUDA_ERROR.search(fault.message):
         return Finding("cuda-error", f"{summary} `pk check --sanitize` can find the line.")
     if kind == "FileNotFoundError" and _exists_beside_submission(fault, submission):

@@ -105,6 +105,7 @@ def local_files(submission: Submission) -> Iterator[Finding]:
         if is_source and file.is_file() and file.resolve() not in known:
             message = (
                 f"The server gets only this file, and {name} is used in a way that cannot be "
-                f"inlined. Read it with {HOW_TO_READ} and pass the text to load_inline."
+                f"inlined. Read it with {HOW_TO_READ} and pass the text to load_inline, or list "
+                "each path in the sources of cpp_extension.load."
             )
             yield Finding("local-file", message, line=submission.python_line(node.lineno))

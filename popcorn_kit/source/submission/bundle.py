@@ -26,13 +26,15 @@ _FIELD = "\udfff"  # a placeholder for an f-string field; no UTF-8 file can cont
 # The path depends on the text alone, so the server's later phases reuse its first build.
 _AS_FILE = '''def _as_file(name, text):
     """Write an inlined source for cpp_extension.load, and return its path."""
-    import hashlib, pathlib, tempfile
+    import hashlib, os, pathlib, tempfile
 
-    folder = pathlib.Path(tempfile.gettempdir(), hashlib.sha256(text.encode()).hexdigest()[:16])
-    path = folder / name
+    digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+    path = pathlib.Path(tempfile.gettempdir(), f"inlined-sources-{os.getuid()}", digest, name)
     if not (path.is_file() and path.read_bytes() == text.encode()):
-        folder.mkdir(exist_ok=True)
-        path.write_bytes(text.encode())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(text.encode())
+        draft.replace(path)
     return str(path)
 
 
@@ -117,6 +119,8 @@ class _Bundler:
         match node:
             case ast.Call() if (text := self._text_of(self.files.read_by(node), node)) is not None:
                 return [self._replace(node, literal(text), is_read=True)]
+            case ast.Call() if self.files.tested_by(node) in self.files.build_sources.values():
+                return [self._replace(node, "True")]
             case ast.With(body=[statement]) if found := self.files.read_in(node, {}):
                 read, file = found
                 if (text := self._text_of(file, read)) is not None:

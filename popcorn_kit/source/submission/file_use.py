@@ -59,6 +59,15 @@ class FileUse:
                             return node, file
         return None
 
+    def tested_by(self, node: ast.Call) -> Path | None:
+        """The local file whose existence the call asks about, if any."""
+        match node:
+            case ast.Call(ast.Attribute(file, "exists" | "is_file"), []):
+                return self.paths.local_path(file)
+            case ast.Call(ast.Attribute(_, "exists" | "isfile"), [file]):
+                return self.paths.local_path(file)
+        return None
+
     def _sources_of(self, node: ast.AST) -> list[ast.expr]:
         match node:
             case ast.Call(ast.Name("load") | ast.Attribute(attr="load"), arguments, keywords):

@@ -36,7 +36,12 @@ from popcorn_kit.source.submission.bundle import Bundle, bundle
 from popcorn_kit.source.submission.headers import HeaderDirective, intended_directives
 from popcorn_kit.source.submission.limits import UnusableError, as_read, clean_text, read_bytes
 
-_TYPE_PARAMETERS = re.compile(r"\s*(?:(?:async +)?def +\w+\[|class +\w+\[|type +\w+)")
+# Type parameters, and an f-string with its own quotes or a backslash inside a field.
+_PYTHON_3_12 = re.compile(
+    r"^\s*(?:(?:async +)?def +\w+\[|class +\w+\[|type +\w+)|"
+    r"""(?i:\br?fr?)(["'])(?:(?!\1).)*\{[^{}]*(?:\1|\\)[^{}]*\}"""
+)
+_READS_FILES = re.compile(r'read_text|open\(|(?<![.\w])load\(|extension\.load\(|include\s*"')
 _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
 
 
@@ -64,6 +69,11 @@ class Submission:
     def is_broken(self) -> bool:
         """Whether its flaw would stop it on the server too, and not only on this machine."""
         return self.flaw is not None and self.flaw.effect == "fail"
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its bundle can be uploaded: it was made, or the file reads no other anyway."""
+        return self.flaw is None or not (self.is_broken or _READS_FILES.search(self.source))
 
     @property
     def sha256(self) -> str:
@@ -277,7 +287,7 @@ def _parse(source: str, path: Path) -> ast.Module:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
         line = getattr(error, "lineno", None)
-        if _may_be_newer_syntax(error):
+        if _may_be_newer_syntax(error, source):
             message = (
                 f"This Python {platform.python_version()} cannot read this line ({reason}), but "
                 f"the server's {server.PYTHON} may. Nothing is inlined or checked without that."
@@ -286,11 +296,11 @@ def _parse(source: str, path: Path) -> ast.Module:
         raise UnusableError("syntax-error", f"Not valid Python: {reason}.", path, line) from None
 
 
-def _may_be_newer_syntax(error: Exception) -> bool:
-    """Python 3.12 added type parameters, and quotes and backslashes inside an f-string's fields."""
-    if sys.version_info >= (3, 12) or not isinstance(error, SyntaxError):
+def _may_be_newer_syntax(error: Exception, source: str) -> bool:
+    if sys.version_info >= (3, 12) or not (isinstance(error, SyntaxError) and error.lineno):
         return False
-    return error.msg.startswith("f-string") or bool(_TYPE_PARAMETERS.match(error.text or ""))
+    line = "".join(source.split("\n")[error.lineno - 1 : error.lineno])
+    return bool(_PYTHON_3_12.search(line))
 
 
 def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:
