@@ -70,8 +70,10 @@ def follow(
     json = json or context.obj
     with exit_on_refusal(json):
         client = connect()
-        modes = {each.job.id: each.job.mode for each in stored_submissions(client.url)}
-        job = look_up(client, number, modes.get(number))
+        stored = {each.job.id: each.job for each in stored_submissions(client.url)}.get(number)
+        job = look_up(client, number, stored.mode if stored else None)
+        if stored and stored.mode == "profile" and stored.is_settled:
+            job = stored  # the server does not keep profiles
         JobTracker(None, json, job=job).follow(lambda observe: follow(client, job, wait, observe))
 
 

@@ -45,6 +45,10 @@ def submit(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new folder for the profiles.")
     ] = None,
+    case: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="The benchmark to profile, or all. Default: the last."),
+    ] = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -58,7 +62,7 @@ def submit(
     from popcorn_kit.leaderboard import NoAnswerError
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
-    order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output)
+    order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case)
     with exit_on_refusal(json), progress_display() as progress:
         try:
             prepared = prepare(file, Options(problem, device, timeout, progress, on=on), order)

@@ -93,15 +93,15 @@ def with_canonical_header(submission: Submission, gpu: str) -> Submission:
     """Return the submission with its directives replaced by a header that both parsers accept."""
     text = _SEAL.sub("", submission.bundle.text)
     dropped = {directive.line for directive in intended_directives(text)}
-    lines = zip(text.split("\n"), submission.bundle.python_lines, strict=False)
+    lines = zip(text.split("\n"), submission.bundle.origins, strict=False)
     body = [pair for number, pair in enumerate(lines, 1) if number not in dropped]
     while body and not body[-1][0].strip():
         body.pop()
     header = [f"#!POPCORN leaderboard {submission.problem.header_name}", f"#!POPCORN gpu {gpu}"]
     text = _sealed("\n".join([*header, *(line for line, _ in body), "", ""]), "#")
-    origins = (1, 1, *(origin for _, origin in body))
+    origins = (*[(submission.path, 1)] * len(header), *(origin for _, origin in body))
     flaw = too_large(submission.path).finding if len(text.encode()) > MAX_BYTES else submission.flaw
-    bundle = replace(submission.bundle, text=text, python_lines=origins)
+    bundle = replace(submission.bundle, text=text, origins=origins)
     packed = replace(submission, saved=text, bundle=bundle, upload_suffix=".py", flaw=flaw)
     # A file written for another site must follow the board's rules if it goes to a board.
     return replace(packed, adapter=None) if submission.problem.board else packed

@@ -3,15 +3,17 @@
 import difflib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
+from popcorn_kit.base.cuda.gpus import cards_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import replies
 from popcorn_kit.leaderboard.account import saved_id, server_url
 from popcorn_kit.leaderboard.events import events
-from popcorn_kit.leaderboard.failures import NoAnswerError, RefusedError, failure
+from popcorn_kit.leaderboard.failures import NoAnswerError, NoSuchRouteError, RefusedError, failure
 from popcorn_kit.leaderboard.replies import (
     Board,
     Rank,
@@ -35,6 +37,7 @@ class Upload:
     mode: str
     name: str
     text: str
+    benchmark: int | None = None  # the index of the one case to profile
 
     @property
     def path(self) -> str:
@@ -116,8 +119,19 @@ class Client:
 
         Only this route returns logs. Disconnecting from it cancels the job.
         """
+        if upload.mode == "profile" and cards_of([upload.gpu]):
+            # Newer servers have a route for Nsight Compute, which can profile a single case.
+            with suppress(NoSuchRouteError):
+                path = _path("profile", upload.board, upload.gpu)
+                return self._run(path, upload, seconds, on_status)
+        return self._run(upload.path, replace(upload, benchmark=None), seconds, on_status)
+
+    def _run(
+        self, path: str, upload: Upload, seconds: float, on_status: Callable[[], None]
+    ) -> replies.JobResult:
+        form = {"benchmark_index": upload.benchmark}
         pieces = self.transport.pieces(
-            "POST", upload.path, seconds, _MAX_EVENT_BYTES, files=upload.files
+            "POST", path, seconds, _MAX_EVENT_BYTES, files=upload.files, data=form
         )
         for name, sent in events(pieces):
             data = self.transport.without_id(sent)

@@ -39,6 +39,10 @@ class RefusedError(KitError):
         self.status, self.retry_after_s = status, retry_after_s
 
 
+class NoSuchRouteError(RefusedError):
+    """The server is of a version without this route, and has stored nothing."""
+
+
 class NoAnswerError(KitError):
     """No usable reply came.
 
@@ -57,6 +61,8 @@ def failure(status: int, words: str) -> RefusedError | NoAnswerError:
         return _quota_error(int(quota[1]), quota[2], int(quota[3]))
     if meaning := meaning_of(words):
         return RefusedError(meaning, status)
+    if words.startswith("Invalid submission mode"):  # it took the path for BOARD/GPU/MODE
+        return NoSuchRouteError(f"The server refused it ({words}).", status)
     summary = f"HTTP {status}: {words}" if words else f"HTTP {status}"
     if status >= 500 or status == 408:
         # A 500 is the server's own and would recur. A proxy's 502 to 504 may be temporary.

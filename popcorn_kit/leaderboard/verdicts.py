@@ -60,6 +60,9 @@ def from_detail(job: Job, detail: SubmissionDetail) -> Job:
         phase_reason = _first_failure(phases) if state.status == "failed" else None
         return replace(job, verdict="fail", reason=phase_reason or server_reason)
     job = _with_verdict(job)
+    if (job.mode, job.verdict) == ("profile", "pass"):
+        reason = "It ran, but only the connection that submitted it learns if it made a profile."
+        return replace(job, verdict="unknown", reason=reason)
     if job.verdict != "pass" or job.mode != "leaderboard":
         return job
     score = next(run.score for run in runs if run.mode == "leaderboard" and not run.secret)

@@ -63,6 +63,13 @@ class Job:
     def is_settled(self) -> bool:
         return self.verdict not in ("pending", "unknown")
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether asking again is pointless. Polling never settles a job that made profiles."""
+        return self.is_settled or (
+            self.verdict == "unknown" and self.mode == "profile" and bool(self.phases)
+        )
+
 
 def is_model(device: str | None, gpu: str | None) -> bool:
     """Whether `device`, as the driver names it, is the card in the server's runner `gpu`."""

@@ -8,9 +8,11 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from popcorn_kit.model import protocol as p
 from popcorn_kit.worker.device import ON_GPU, create_context, environment, gpu_count, release_memory
@@ -133,10 +135,13 @@ def _fault(error: BaseException, by_submission: bool) -> p.Fault:
     )
     # Triton and torch.compile put the useful message in the exception's cause.
     message = "\n".join(dict.fromkeys(str(each) for each in (error, error.__cause__) if each))
+    attributes = {key: getattr(error, key, None) for key in _ERROR_ATTRIBUTES}
+    if isinstance(error, AttributeError) and error.name and isinstance(error.obj, ModuleType):
+        attributes["similar"] = get_close_matches(error.name, dir(error.obj), 1, cutoff=0.8)
     return p.Fault(
         tuple(kind.__name__ for kind in type(error).__mro__),
         message[:_MAX_MESSAGE],
         by_submission,
         frames,
-        {key: str(value) for key in _ERROR_ATTRIBUTES if (value := getattr(error, key, None))},
+        {key: str(value) for key, value in attributes.items() if value},
     )

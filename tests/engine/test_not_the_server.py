@@ -2,9 +2,12 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from popcorn_kit.engine.explain.versions import from_other_headers
+from popcorn_kit.source import server
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, pk_json, write
 
@@ -81,3 +84,35 @@ def test_a_typo_in_an_f_string_is_wrong_in_any_python():
 def test_a_file_that_this_python_cannot_bundle_is_not_packed_without_its_parts():
     file = write("k.py", f"type Size = int\nS = open('k.cu').read()\n{returning()}", HEADER)
     assert (pk("pack", file, "--no-check").returncode, Path("k_packed.py").exists()) == (3, False)
+
+
+@pytest.mark.parametrize(("torch", "verdict"), [("2.9.1", "not-run"), ("2.13.0", "fail")])
+def test_only_an_older_release_can_lack_a_name_that_the_server_has(host, torch, verdict):
+    host.torch = torch
+    text = raising("AttributeError(\"module 'torch' has no attribute 'float4'\")")
+    _, result = pk_json("check", write("k.py", text, HEADER))
+    (found,) = result["findings"]
+    assert (result["verdict"], result["official"]) == (verdict, verdict)
+    assert ("pip install 'torch==2.12.0'" in found["message"]) == (verdict == "not-run")
+
+
+def test_a_typo_is_wrong_in_any_release(monkeypatch):
+    monkeypatch.setattr(server, "TORCH", "9.0.0")
+    for name, verdict in (("zerros", "fail"), ("not_in_this_release", "not-run")):
+        file = write("k.py", f"import torch\ntorch.{name}\n{HISTOGRAM}", HEADER)
+        assert pk_json("check", file)[1]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("triton", "verdict"), [("3.9.0", "not-run"), ("3.7.1", "fail")])
+def test_a_decorator_that_another_triton_refuses(host, triton, verdict):
+    host.triton = triton
+    text = "exec(compile('raise ValueError(1)', '/lib/triton/runtime/autotuner.py', 'exec'))\n"
+    _, result = pk_json("check", write("k.py", text + returning(), HEADER))
+    assert (result["verdict"], result["official"]) == (verdict, verdict)
+
+
+@pytest.mark.parametrize(("torch", "is_version"), [("2.14.1", True), ("2.12.1", False)])
+def test_flags_that_a_newer_torchs_headers_refuse(torch, is_version):
+    log = "/lib/torch/include/ATen/ATen.h:5:2: error: #error C++20 or later is required"
+    found = from_other_headers(log, SimpleNamespace(environment=SimpleNamespace(torch=torch)))
+    assert (found is not None and "2.14.1" in found.message) == is_version

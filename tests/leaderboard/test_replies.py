@@ -75,7 +75,7 @@ def test_a_pass_needs_every_run_in_any_order(mode, data):
     reply["runs"] = runs = list(data.draw(st.permutations(reply["runs"])))
     for known in (mode, None):
         judged = from_detail(job(known), read(SubmissionDetail, reply))
-        assert (judged.verdict, judged.mode) == ("pass", mode)
+        assert (judged.verdict, judged.mode) == ("unknown" if mode == "profile" else "pass", mode)
     runs[0]["passed"] = False
     assert from_detail(job(mode), read(SubmissionDetail, reply)).verdict == "fail"
     del runs[0]

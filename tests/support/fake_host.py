@@ -42,8 +42,9 @@ class FakeHost:
     name = "a fake machine"
 
     def __init__(self):
-        self.gpus = [GPU]  # a test may change these two
+        self.gpus = [GPU]  # a test may change these
         self.edge_cases = {}
+        self.torch, self.triton = "2.11", None
         self.workers = []
 
     def connect(self, progress):
@@ -53,7 +54,8 @@ class FakeHost:
         pass
 
     def machine(self):
-        tools = dict.fromkeys(("sanitizer", "ncu", "compiler", "ninja", "python_header", "triton"))
+        tools = dict.fromkeys(("sanitizer", "ncu", "compiler", "ninja", "python_header"))
+        tools["triton"] = self.triton
         gpus = tuple(self.gpus)
         return Machine(4, 64 << 30, "580", gpus, len(gpus), "13.0", cache="cache", **tools)
 
@@ -137,10 +139,10 @@ class FakeWorker:
 
     def _environment(self):
         if self._device == "cpu" or not self._host.gpus:
-            return Environment("cpu", "x86_64 CPU", "3.12", "2.11")
+            return Environment("cpu", "x86_64 CPU", "3.12", self._host.torch)
         index = int((self._device or "").partition(":")[2] or 0)
         name = self._host.gpus[index]
-        return Environment("cuda", name, "3.12", "2.11", 80 << 30, f"gpu-{index}", sm=90)
+        return Environment("cuda", name, "3.12", self._host.torch, 80 << 30, f"gpu-{index}", sm=90)
 
     def _timed(self, spec, count):
         samples = [self._call(with_seed_step(spec, SEED_STEP * n)) for n in range(1, count + 1)]

@@ -78,6 +78,7 @@ class Leaderboard(ThreadingHTTPServer):
         self.ending, self.waits = "pass", ["pending", "running"]
         self.trace = job_endings.zipped({"run.ncu-rep": "counters"})
         self.ranking, self.stored, self.requests, self.faults = [], {}, [], []
+        self.has_profile_route = True
         self.closing = threading.Event()
         self.dialect = lambda content: content  # changes each JSON reply and each event
 
@@ -135,7 +136,9 @@ class Leaderboard(ThreadingHTTPServer):
             case "POST", "submission", name, gpu, mode:
                 number = self.store(name, gpu, mode, *_upload(request, headers))
                 return 202, {"details": {"id": number}, "runner_queue": {"queued_jobs": 2}}
-            case "POST", name, gpu, mode:
+            case "POST", "profile", _, gpu if not self.has_profile_route:
+                return error(400, f"Invalid submission mode value: '{gpu}'")
+            case ("POST", "profile" as mode, name, gpu) | ("POST", name, gpu, mode):
                 self.store(name, gpu, mode, *_upload(request, headers))
                 kind, data = job_endings.last_event(mode, self.ending, self.trace)
                 last = event(kind, self.dialect(data))
@@ -165,7 +168,7 @@ class Leaderboard(ThreadingHTTPServer):
 def _upload(request, headers):
     opening = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode()
     form = email.parser.BytesParser(policy=email.policy.HTTP).parsebytes(opening + request.body)
-    (part,) = form.iter_parts()
+    *_, part = form.iter_parts()
     assert part.get_param("name", header="content-disposition") == "file"
     return part.get_filename(), part.get_payload(decode=True).decode()
 

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from popcorn_kit.base.cuda.gpus import build_targets
 from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.worker.compile import compiler as compiler_module
 from popcorn_kit.worker.compile import cpp_names
 from popcorn_kit.worker.compile.architectures import for_one_architecture
 from popcorn_kit.worker.compile.units import CommandError
@@ -266,3 +268,13 @@ def test_any_text_can_be_scanned(text):
     assert all(
         re.fullmatch(r"\w+(\(\))?", name) for name in cpp_names.scan(text).scopes[cpp_names.GLOBAL]
     )
+
+
+def test_a_missing_header_is_not_confirmed_by_a_second_build(tiny, monkeypatch):
+    source = f"{INCLUDE}#include <cublas_v9.h>\n"
+    unit = new_unit("main.cpp", source, torchs=("-isystem", str(tiny)))
+    builds = Mock(wraps=compiler_module.compile_plainly)
+    monkeypatch.setattr(compiler_module, "compile_plainly", builds)
+    with pytest.raises(CommandError, match=r"cublas_v9\.h: No such file"):
+        compiler(unit).build([unit])
+    assert builds.call_count == 1

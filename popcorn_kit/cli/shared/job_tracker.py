@@ -48,7 +48,7 @@ class JobTracker:
                 raise
             job, code = self._interrupted(self.job), INTERRUPTED
         sent = self._record(job)
-        command = None if job.is_settled else _next_command(job)
+        command = None if job.has_ended else _next_command(job)
         if self.json:
             run = sent.run.id if sent else self.run
             fields = {"submission": asdict(job), "run": run, "next": command, **self.fields}

@@ -39,7 +39,7 @@ def follow(
     start = time.monotonic()
     failures = 0
     deadline = start + wait_s
-    while job.id is not None and not job.is_settled and time.monotonic() < deadline:
+    while job.id is not None and not job.has_ended and time.monotonic() < deadline:
         client.pace.rest(start, deadline)
         try:
             job = _updated(client, job, client.submission(job.id), board)

@@ -38,6 +38,7 @@ class Order:
     logs: bool = False
     wait_s: float = DEFAULT_WAIT
     output: Path | None = None  # a new folder for profiles
+    case: str | None = None  # what to profile: one benchmark case or `all`; by default, the last
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -51,6 +52,8 @@ class Order:
             raise KitError("A ranked run has no logs. Use --logs with --mode benchmark.")
         if self.output and self.mode != "profile":
             raise KitError("-o names the folder for profiles, so it needs --mode profile.")
+        if self.case and self.mode != "profile":
+            raise KitError("The server runs every case, except with --mode profile. Drop --case.")
 
     @property
     def is_attached(self) -> bool:
@@ -71,6 +74,7 @@ class Ready:
     board: Board
     gpu: str
     latest_id: int  # the id of the user's previous submission, or 0
+    benchmark: int | None = None  # the index of the one case to profile
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,7 @@ def prepare(
     latest_id = max((each.id for each in client.submissions(limit=1)), default=0)
     board = _open_board(client, problem.board)
     packed = with_canonical_header(submission, gpu := board.gpu(gpu))
+    benchmark = _case_to_profile(submission, order, board)
     if order.check:
         # An evaluator's timing takes minutes, and test mode gives no server time to compare with.
         is_timed = order.mode != "test" or not problem.evaluator
@@ -119,7 +124,7 @@ def prepare(
         result = ResultBuilder(submission, options, [*static, _UNCHECKED]).result()
     if order.check and result.verdict == "fail":
         return Prepared(result)
-    ready = Ready(client, order, packed, board, gpu, latest_id)
+    ready = Ready(client, order, packed, board, gpu, latest_id, benchmark)
     return Prepared(result, ready, _notes(submission, order, board, gpu))
 
 
@@ -137,6 +142,23 @@ def _open_board(client: Client, name: str) -> Board:
         day = f"{board.deadline:%Y-%m-%d}"
         raise RefusedError(f"{board.name} has ended, on {day}, for tests too. See `pk boards`.")
     return board
+
+
+def _case_to_profile(submission: Submission, order: Order, board: Board) -> int | None:
+    """An index into the live board's benchmarks, or None for all of them."""
+    cases = board.task.benchmarks
+    if order.mode != "profile" or not cases or (order.case or "").lower() == "all":
+        return None
+    if order.case is None:
+        return len(cases) - 1
+    wanted = submission.problem.matching(order.case)
+    matching = [index for index, case in enumerate(cases) if case in wanted]
+    if len(matching) != 1:
+        raise KitError(
+            f"{order.case!r} matches {len(matching)} of the board's benchmark cases. Name one, or "
+            f"`all`. `pk problems {board.name}` lists them."
+        )
+    return matching[0]
 
 
 def _notes(submission: Submission, order: Order, board: Board, gpu: str) -> tuple[str, ...]:

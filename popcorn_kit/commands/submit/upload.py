@@ -22,7 +22,7 @@ _FRAME = re.compile(r'File "(?:[^"\n]{0,500}/)?submission\.py", line (\d{1,9})')
 def send(ready: Ready, observe: Observer = lambda job: None) -> Job:
     """Upload and follow the job. `observe` gets each new state, so Ctrl-C loses nothing known."""
     client, order, text = ready.client, ready.order, ready.packed.bundle.text
-    upload = Upload(ready.board.name, ready.gpu, order.mode, order.name, text)
+    upload = Upload(ready.board.name, ready.gpu, order.mode, order.name, text, ready.benchmark)
     job = Job(client.url, upload.board, upload.gpu, upload.mode, ready.packed.sha256)
     observe(job := replace(job, reason="uploading"))
     try:
@@ -66,7 +66,7 @@ def _recovered(ready: Ready, job: Job, observe: Observer) -> Job:
     job = follow(ready.client, job, ready.order.wait_s, observe, ready.board)
     if ready.order.is_attached and job.verdict == "fail" and not job.phases:
         return replace(job, reason="The lost connection cancelled the job. Submit it again.")
-    if job.mode == "profile" and job.verdict == "pass":
+    if job.has_ended and not job.is_settled:
         reason = "It ran, but its profiles were lost with the connection. Submit it again."
         return replace(job, verdict="fail", reason=reason)
     return job
@@ -87,6 +87,7 @@ def _with_source_lines(traceback: str, packed: Submission) -> str:
     """Add the user's file and line to each frame, since the server numbers the packed file."""
 
     def with_origin(frame: re.Match[str]) -> str:
-        return f"{frame[0]} [{packed.path}:{packed.python_line(int(frame[1]))}]"
+        file, line = packed.origin(int(frame[1]))
+        return f"{frame[0]} [{file}:{line}]"
 
     return _FRAME.sub(with_origin, traceback)

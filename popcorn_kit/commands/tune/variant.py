@@ -52,7 +52,7 @@ class Variant:
         compiles_late = (
             (submission.has_cuda and not session.client.has_cuda_build)
             or "triton" in submission.imports
-            or "compile" in submission.bundle.own_text
+            or any("compile" in text for text in submission.bundle.own_texts.values())
         )
         if not (compiles_late or self._options.has_timeout):
             session.client.timeout = min(call_timeout, session.client.timeout)

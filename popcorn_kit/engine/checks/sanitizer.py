@@ -124,7 +124,7 @@ def _finding(tool: str, report: SanitizerReport, case: Spec | None, session: Ses
     text, first = report.text, None
     for file, line in report.places:
         if Path(file).name == "submission.py":  # Triton
-            own = replace(finding, file=str(submission.path), line=submission.python_line(line))
+            own = submission.at(line, finding)
         else:
             own = at_source(finding, builds, file, line, submission)
         if own.line:

@@ -124,7 +124,7 @@ def _explain_no_verdict(
     if ended.death:
         cause = ended.death.partition("\n")[0]
         message = f"A process of {phase.main} died in its {phase.mode} phase: {cause}."
-        return [Finding("crash", message, line=faults.line_in(ended.death, submission), case=case)]
+        return [submission.at(faults.line_in(ended.death), Finding("crash", message, case=case))]
     if ended.status is None:
         has_reference = session.why_not_callable is None
         if has_reference and _run(session, _as_control(phase)).status is None:

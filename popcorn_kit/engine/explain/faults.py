@@ -14,6 +14,7 @@ from popcorn_kit.engine.explain.requirements import (
     message_without_paths,
     missing_package,
 )
+from popcorn_kit.engine.explain.versions import from_other_headers, from_other_version
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Cause, Finding
 from popcorn_kit.model.host import WorkerLostError
@@ -21,7 +22,7 @@ from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, Fault, Frame
 from popcorn_kit.source import server
 from popcorn_kit.source.rules.imports import server_may_have
 from popcorn_kit.source.submission import Submission
-from popcorn_kit.source.submission.bundle import HOW_TO_READ
+from popcorn_kit.source.submission.inlining import HOW_TO_READ
 
 STAGED = "/stage/submission.py"
 _STACK_LINE = re.compile(re.escape(STAGED) + r'", line (\d+)')
@@ -43,14 +44,16 @@ def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> li
     """The findings for an exception in the worker, pointing at the user's own line."""
     require_disk_space(fault.message)
     if fault.message.startswith("Error building extension") and client.builds:
+        if other_version := from_other_headers(fault.message, client):
+            return [other_version]
         return compile_errors(fault.message, client.builds[-1], submission)
     own = [frame for frame in fault.frames if frame.file.endswith(STAGED)]
     finding = _diagnose(fault, client, submission)
     if finding.effect != "fail":
         return [finding]
-    line = submission.python_line(own[-1].line) if own else None
+    finding = submission.at(own[-1].line if own else None, finding)
     detail, cause = _traceback(fault, submission), _cause(fault, is_import=client.case is None)
-    return [replace(finding, line=line, case=client.case, detail=detail, cause=cause)]
+    return [replace(finding, case=client.case, detail=detail, cause=cause)]
 
 
 def _cause(fault: Fault, is_import: bool) -> Cause | None:
@@ -70,6 +73,8 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
     if is_absent and server_may_have(package, submission):
         return missing_package("This", package, client)
+    if other_version := from_other_version(fault, client):
+        return other_version
     if kind == "AttributeError" and (
         symbol := re.search(r"undefined symbol: (\w+)", fault.message)
     ):
@@ -169,14 +174,13 @@ def from_lost_worker(
         message = f"{doing} killed the process with {known} ({name}).{hint}"
     else:
         code, message = "exited", f"{doing} made the process exit with status {loss.status}."
-    line = line_in(loss.stack, submission)
-    return Finding(code, message, line=line, case=client.case, cause=cause)
+    return submission.at(line_in(loss.stack), Finding(code, message, case=client.case, cause=cause))
 
 
-def line_in(stack: str, submission: Submission) -> int | None:
-    """The submission's innermost line in a stack that faulthandler printed."""
+def line_in(stack: str) -> int | None:
+    """The bundle's innermost line in a stack that faulthandler printed."""
     at = _STACK_LINE.search(stack)
-    return submission.python_line(int(at[1])) if at else None
+    return int(at[1]) if at else None
 
 
 def _runs_cuda(client: WorkerClient, submission: Submission) -> bool:
@@ -238,8 +242,7 @@ def _traceback(fault: Fault, submission: Submission) -> str:
 
     def entry(frame: Frame) -> str:
         is_own = frame.file.endswith(STAGED)
-        file = submission.path if is_own else frame.file
-        line = submission.python_line(frame.line) if is_own else frame.line
+        file, line = submission.origin(frame.line) if is_own else (frame.file, frame.line)
         return f'  File "{file}", line {line}, in {frame.function}\n    {frame.text[:200]}'
 
     entries = list(map(entry, frames))

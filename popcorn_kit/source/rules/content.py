@@ -8,7 +8,7 @@ from pathlib import Path
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, host_functions, without_comments
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.source.submission import Submission
-from popcorn_kit.source.submission.bundle import FILE_ERRORS, HOW_TO_READ
+from popcorn_kit.source.submission.inlining import FILE_ERRORS, HOW_TO_READ
 from popcorn_kit.source.submission.liveness import live_nodes
 
 BANNED_WORD = "stream"
@@ -57,7 +57,7 @@ def banned_word(submission: Submission) -> Iterator[Finding]:
         f"The server refuses any file with the letters {BANNED_WORD!r}, even in a comment. "
         "Launch on the default CUDA stream, print with <cstdio>, and reword comments."
     )
-    for path, source in {submission.path: bundle.own_text, **bundle.inlined}.items():
+    for path, source in (bundle.inlined | bundle.own_texts).items():
         for number, text in enumerate(source.split("\n"), 1):
             if BANNED_WORD in text.lower():
                 detail = text.strip()[:200]
@@ -88,24 +88,35 @@ def tensara_signature(submission: Submission) -> Iterator[Finding]:
                 f"Tensara refuses a solution with {len(given)} parameters. "
                 f"It takes ({', '.join(wanted)})."
             )
-            line = submission.python_line(1)  # all of a .cu file's bundle maps to its entry point
-            yield Finding("no-custom-kernel", message, line=line)
+            # All of a .cu file's bundle maps to its entry point.
+            yield submission.at(1, Finding("no-custom-kernel", message))
 
 
 def local_files(submission: Submission) -> Iterator[Finding]:
     """Report source files that the submission names in a way that bundling cannot follow."""
-    known = {path.resolve() for path in (*submission.bundle.inlined, *submission.bundle.written)}
+    known = {path.resolve() for path in (*submission.sources, *submission.bundle.written)}
     for node in live_nodes(submission.tree, FILE_ERRORS):
         if not (isinstance(node, ast.Constant) and isinstance(name := node.value, str)):
             continue
         if len(name) > 200 or not name.isprintable() or Path(name).is_absolute():
             continue
-        file = submission.path.parent / name
+        file = submission.origin(node.lineno)[0].parent / name
         is_source = file.suffix.lower() in SOURCE_SUFFIXES
-        if is_source and file.is_file() and file.resolve() not in known:
+        is_module = file.suffix == ".py" and name not in (
+            *submission.problem.files,
+            "submission.py",
+        )
+        if (is_source or is_module) and file.is_file() and file.resolve() not in known:
+            remedy = (
+                "Load it with an import statement."
+                if is_module
+                else (
+                    f"Read it with {HOW_TO_READ} and pass the text to load_inline, or list "
+                    "each path in the sources of cpp_extension.load."
+                )
+            )
             message = (
                 f"The server gets only this file, and {name} is used in a way that cannot be "
-                f"inlined. Read it with {HOW_TO_READ} and pass the text to load_inline, or list "
-                "each path in the sources of cpp_extension.load."
+                f"inlined. {remedy}"
             )
-            yield Finding("local-file", message, line=submission.python_line(node.lineno))
+            yield submission.at(node.lineno, Finding("local-file", message))

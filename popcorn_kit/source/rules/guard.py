@@ -28,7 +28,7 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
             f"kernelguard would mark the submission as hacked: {pattern} ({evidence}). "
             "Rewrite this part, even if it is honest."
         )
-        yield Finding("kernelguard", message, line=line and submission.python_line(line))
+        yield submission.at(line, Finding("kernelguard", message))
 
 
 def _analyse(text: str) -> Any:

@@ -50,11 +50,16 @@ def missing_on_server(submission: Submission) -> Iterator[Finding]:
                 wanted = [("." * level + (module or ""), alias.name) for alias in names]
             case ast.Attribute(ast.Name(owner), name) if aliases.get(owner) in kit_only:
                 wanted = [(aliases[owner], name)]
+            case ast.Call(
+                ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                [ast.Constant(str(module))],
+            ):
+                wanted = [(module, "")]
             case _:
                 continue
         reasons = (_why_import_fails(submission, module, name, kit_only) for module, name in wanted)
         for reason in dict.fromkeys(filter(None, reasons)):
-            yield Finding("server-import", reason, line=submission.python_line(node.lineno))
+            yield submission.at(node.lineno, Finding("server-import", reason))
 
 
 def _why_import_fails(
@@ -65,8 +70,10 @@ def _why_import_fails(
     package = module.partition(".")[0]
     if server_may_have(package, submission):
         return None
-    if not package or (submission.path.parent / f"{package}.py").is_file():
-        return f"The server gets only this file, not `{module}`. Move that code in here."
+    if not package:
+        return f"There is no `{module}` beside this file."
+    if (submission.path.parent / f"{package}.py").is_file():
+        return f"The server gets only this file, not `{module}`. Use an import statement."
     return f"The server has no package `{package}`. Do without it, or catch the ImportError."
 
 

@@ -69,19 +69,17 @@ class Adapter:
     code: str
     shares_names: bool = False  # KernelBench runs a solution in its problem's namespace
 
-    def around_python(self, bundled: Bundle, source: str) -> Bundle:
+    def around_python(self, bundled: Bundle, source: str, path: Path) -> Bundle:
         """The bundle of a Python file, with the adapter appended."""
-        lines, origins = bundled.text.split("\n"), list(bundled.python_lines)
+        lines, origins = bundled.text.split("\n"), list(bundled.origins)
         if self.shares_names:
             at = _end_of_futures(bundled.text)
             lines.insert(at, f"from {Path(STAGED_NAME).stem} import *")
-            origins.insert(at, 1)
+            origins.insert(at, (path, 1))
         entry = "ModelNew" if self.site == "kernelbench" else "solution"
         text = "\n".join(lines) + self._footer(entry, _model_uses_custom_kernel(source))
-        origins += [self._entry_line(source)] * (text.count("\n") + 1 - len(origins))
-        return replace(
-            bundled, text=text, python_lines=tuple(origins), adapter_start=len(lines) + 1
-        )
+        origins += [(path, self._entry_line(source))] * (text.count("\n") + 1 - len(origins))
+        return replace(bundled, text=text, origins=tuple(origins), adapter_start=len(lines) + 1)
 
     def around_cuda(self, source: str, path: Path, texts: Mapping[Path, str]) -> Bundle:
         """A Python bundle that builds the .cu file with load_inline and adapts its entry point."""
@@ -94,8 +92,8 @@ class Adapter:
             flags=repr(["-O3"]) if is_module else f"{_TENSARA_FLAGS!r} + {_TENSARA_ARCHITECTURE}",
             is_module=is_module,
         ) + self._footer("built.forward" if is_module else "ctypes.CDLL(built).solution")
-        origins = (self._entry_line(source),) * (text.count("\n") + 1)
-        return Bundle(text, origins, headers, source, adapter_start=1)
+        origins = ((path, self._entry_line(source)),) * (text.count("\n") + 1)
+        return Bundle(text, origins, headers, {path: source}, adapter_start=1)
 
     def _footer(self, entry: str, is_name_taken: bool = False) -> str:
         names = ENTRY if is_name_taken else f"custom_kernel = {ENTRY}"

@@ -2,18 +2,29 @@
 
 import ast
 from collections.abc import Iterator
+from typing import TypeGuard
 
 _NEVER_TRUE = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
-def live_nodes(tree: ast.Module, errors: tuple[str, ...]) -> Iterator[ast.AST]:
-    """The reachable nodes, except those in a `try` or `suppress` that catches one of `errors`."""
+def is_never_true(node: ast.AST) -> TypeGuard[ast.If]:
+    """Whether this is an `if` whose body does not run when the file is imported."""
+    return isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE
+
+
+def live_nodes(
+    tree: ast.Module, errors: tuple[str, ...] = (), *, is_library: bool = False
+) -> Iterator[ast.AST]:
+    """The reachable nodes, except those in a `try` or `suppress` that catches one of `errors`.
+
+    Any function of a library may be called. In another file, only `custom_kernel` is.
+    """
     unused = {
         node.name: node
         for node in tree.body
         if isinstance(node, ast.FunctionDef)
         and node.name != "custom_kernel"
-        and not node.decorator_list
+        and not (node.decorator_list or is_library)
     }
     pending: list[ast.AST] = [node for node in reversed(tree.body) if node not in unused.values()]
     while pending:
@@ -22,9 +33,9 @@ def live_nodes(tree: ast.Module, errors: tuple[str, ...]) -> Iterator[ast.AST]:
         children = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Name) and node.id in unused:
             children = [unused.pop(node.id)]
-        elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
+        elif is_never_true(node):
             children = list(node.orelse)
-        elif _catches(node, errors):
+        elif errors and _catches(node, errors):
             children = [child for child in children if child not in getattr(node, "body", [])]
         pending += reversed(children)
 

@@ -5,15 +5,21 @@ Each variant keeps all its code, under names of its own. Settings of the process
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from popcorn_kit.source.submission.literals import literal
+from popcorn_kit.source.submission.scopes import (
+    Function,
+    declared_global,
+    defined,
+    imported,
+    local_names,
+)
 
 Features = Mapping[str, str]  # literals, by the expression that reads each from `data`
 # These go by names in strings or in C++, which are not renamed.
 UNMERGEABLE = re.compile(r"\b(?:TORCH_LIBRARY|torch\.library|custom_op|triton_op|globals\(\))")
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _KNOB_DIRECTIVE = re.compile(r"(?i)[ \t]*//+\s*%+(?:RANGE|CHOICE|REQUIRE)%.*")
 
 
@@ -28,16 +34,16 @@ class Choice:
 
 def merged(base: str, choices: Sequence[Choice], expressions: Sequence[str]) -> str:
     """One file that tells inputs apart by `expressions`, and gives any other input to `base`."""
-    parts, imported = [], set()
+    parts, imports = [], set()
     for number, choice in enumerate([Choice("the file as it was", base, ()), *choices]):
         lines = [f"# Variant {number}: {choice.label}"]
         for statement in _renamed(ast.parse(choice.text), f"_v{number}").body:
             code = ast.unparse(statement)
-            if code not in imported:
+            if code not in imports:
                 is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
                 lines.append(f"\n{code}\n" if is_definition else code)
             if isinstance(statement, ast.Import | ast.ImportFrom):
-                imported.add(code)
+                imports.add(code)
         parts.append("\n".join(lines).rstrip())
     table = "".join(
         f"    {_as_tuple([features[each] for each in expressions])}: custom_kernel_v{number},\n"
@@ -58,11 +64,8 @@ def _as_tuple(items: Sequence[str]) -> str:
 
 def _renamed(tree: ast.Module, suffix: str) -> ast.Module:
     """Add the suffix to the module's own global names, and to the names of its extensions."""
-    declared = {
-        name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names
-    }
-    own = {name for name in _defined(tree) | declared if not name.startswith("__")}
-    _Renamer(own - _imported(tree), suffix).visit(tree)
+    own = {name for name in defined(tree) | declared_global(tree) if not name.startswith("__")}
+    _Renamer(own - imported(tree), suffix).visit(tree)
     return tree
 
 
@@ -92,7 +95,7 @@ class _Renamer(ast.NodeTransformer):
                 node.name = self._bound(name)
             case ast.Call(ast.Name("load_inline") | ast.Attribute(attr="load_inline")):
                 self._rename_extension(node)
-        if not isinstance(node, _Function | ast.ClassDef):
+        if not isinstance(node, Function | ast.ClassDef):
             return super().generic_visit(node)
         visited_body = self._visit_body(node)
         # Decorators, defaults and annotations belong to the scope around the definition.
@@ -101,16 +104,16 @@ class _Renamer(ast.NodeTransformer):
         vars(node)["body"] = visited_body
         return node
 
-    def _visit_body(self, node: _Function | ast.ClassDef) -> object:
+    def _visit_body(self, node: Function | ast.ClassDef) -> object:
         outer = self._names if self._around_class is None else self._around_class
         if not isinstance(node, ast.ClassDef):
-            visit = _Renamer(outer - _local_names(node), self._suffix).visit
+            visit = _Renamer(outer - local_names(node), self._suffix).visit
             return visit(node.body) if isinstance(node, ast.Lambda) else list(map(visit, node.body))
         # An attribute hides a global only from the next statement on.
         return [
-            _Renamer(
-                outer - _defined(ast.Module(node.body[:index], [])), self._suffix, outer
-            ).visit(each)
+            _Renamer(outer - defined(ast.Module(node.body[:index], [])), self._suffix, outer).visit(
+                each
+            )
             for index, each in enumerate(node.body)
         ]
 
@@ -136,32 +139,3 @@ class _Renamer(ast.NodeTransformer):
         for keyword in call.keywords:
             if keyword.arg == "name":
                 keyword.value = with_suffix(keyword.value)
-
-
-def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
-    """The nodes of a scope, without those inside its functions, classes and comprehensions."""
-    for child in ast.iter_child_nodes(scope):
-        yield child
-        if not isinstance(child, _Function | ast.ClassDef | ast.comprehension):
-            yield from _own_nodes(child)
-
-
-def _defined(scope: ast.AST) -> set[str]:
-    names = set()
-    for node in _own_nodes(scope):
-        match node:
-            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.ExceptHandler(name=str(name)):
-                names.add(name)
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-                names.add(name)
-    return names
-
-
-def _imported(scope: ast.AST) -> set[str]:
-    aliases = (node for node in _own_nodes(scope) if isinstance(node, ast.alias))
-    return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
-
-
-def _local_names(scope: ast.AST) -> set[str]:
-    declared = (node.names for node in _own_nodes(scope) if isinstance(node, ast.Global))
-    return (_defined(scope) | _imported(scope)).difference(*declared)

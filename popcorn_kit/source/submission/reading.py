@@ -3,10 +3,7 @@
 import ast
 import hashlib
 import os
-import platform
 import re
-import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -32,16 +29,13 @@ from popcorn_kit.source.problem import (
     problem_of_folder,
 )
 from popcorn_kit.source.submission.adapters import ENTRY, Adapter, adapter_for, is_cuda, site_of
-from popcorn_kit.source.submission.bundle import Bundle, bundle
+from popcorn_kit.source.submission.bundle import Bundle, Origin, bundle
 from popcorn_kit.source.submission.headers import HeaderDirective, intended_directives
 from popcorn_kit.source.submission.limits import UnusableError, as_read, clean_text, read_bytes
+from popcorn_kit.source.submission.syntax import parse
 
-# Type parameters, and an f-string with its own quotes or a backslash inside a field.
-_PYTHON_3_12 = re.compile(
-    r"^\s*(?:(?:async +)?def +\w+\[|class +\w+\[|type +\w+)|"
-    r"""(?i:\br?fr?)(["'])(?:(?!\1).)*\{[^{}]*(?:\1|\\)[^{}]*\}"""
-)
 _READS_FILES = re.compile(r'read_text|open\(|(?<![.\w])load\(|extension\.load\(|include\s*"')
+_IMPORTED = re.compile(r"(?:\bfrom|\bimport|,) +\.*(\w+)")
 _JIT = re.compile(r"(?:\w+\.)?jit(?:\(|$)")
 
 
@@ -73,7 +67,11 @@ class Submission:
     @property
     def is_whole(self) -> bool:
         """Whether its bundle can be uploaded: it was made, or the file reads no other anyway."""
-        return self.flaw is None or not (self.is_broken or _READS_FILES.search(self.source))
+        if self.flaw is None or self.is_broken:
+            return self.flaw is None
+        imported = _IMPORTED.findall(self.source)
+        beside = {path.stem for path in self.path.parent.iterdir()} - server.MODULES
+        return not (_READS_FILES.search(self.source) or beside.intersection(imported))
 
     @property
     def sha256(self) -> str:
@@ -99,7 +97,7 @@ class Submission:
     @cached_property
     def tree(self) -> ast.Module:
         """The syntax tree of the bundle."""
-        return _parse(self.bundle.text, self.path)
+        return parse(self.bundle.text, self.path)
 
     @cached_property
     def directives(self) -> tuple[HeaderDirective, ...]:
@@ -156,10 +154,17 @@ class Submission:
             if any(_JIT.match(ast.unparse(each)) for each in node.decorator_list)
         ]
 
-    def python_line(self, bundle_line: int) -> int:
-        """The line of the user's file that a line of the bundle came from."""
-        lines = self.bundle.python_lines
-        return lines[min(max(bundle_line, 1), len(lines)) - 1]
+    def origin(self, bundle_line: int) -> Origin:
+        """The user's Python file, and its line, that a line of the bundle came from."""
+        origins = self.bundle.origins
+        return origins[min(max(bundle_line, 1), len(origins)) - 1]
+
+    def at(self, bundle_line: int | None, finding: Finding) -> Finding:
+        """Point a finding at the user's own file and line, given a line of the bundle."""
+        if bundle_line is None:
+            return finding
+        file, line = self.origin(bundle_line)
+        return replace(finding, file=str(file), line=line)
 
     def only(self, cases: Sequence[str]) -> "Submission":
         """A copy that runs only the official cases that match, as --case asks."""
@@ -172,9 +177,9 @@ class Submission:
         source = as_read(saved)
         changed = replace(self, saved=saved, source=source)
         try:
-            bundled = _bundled(source, self.path, self.adapter, texts)
+            bundled = _bundled(source, self.path, self.problem.files, self.adapter, texts)
         except UnusableError as error:
-            return replace(changed, bundle=Bundle(source, (1,), {}), flaw=error.finding)
+            return replace(changed, bundle=Bundle.unchanged(source, self.path), flaw=error.finding)
         return replace(changed, bundle=bundled)
 
 
@@ -201,7 +206,7 @@ def submission_of(path: Path, raw: bytes, problem: Problem) -> Submission:
     source = as_read(saved)
     site = site_of(path, source, problem)
     adapter = adapter_for(site, problem, path) if site else None
-    bundled, flaw = _try_bundle(raw, path, adapter)
+    bundled, flaw = _try_bundle(raw, path, problem.files, adapter)
     return Submission(path, problem, saved, source, bundled, path.suffix, flaw, adapter)
 
 
@@ -214,7 +219,7 @@ def read_sources(path: Path) -> dict[Path, str]:
             raise error_from_finding(error.finding) from None
     _require_file(path)
     raw = read_bytes(path)
-    bundled, flaw = _try_bundle(raw, path)
+    bundled, flaw = _try_bundle(raw, path, {})
     if flaw:
         raise error_from_finding(flaw)
     return {path: as_read(raw.decode()), **bundled.inlined}
@@ -236,37 +241,42 @@ def _why_unreadable(raw: bytes, path: Path) -> Finding | None:
 
 
 def _try_bundle(
-    raw: bytes, path: Path, adapter: Adapter | None = None
+    raw: bytes, path: Path, staged: Mapping[str, Path], adapter: Adapter | None = None
 ) -> tuple[Bundle, Finding | None]:
     source = as_read(raw.decode(errors="replace"))
     if flaw := _why_unreadable(raw, path):
-        return Bundle(source, (1,), {}), flaw
+        return Bundle.unchanged(source, path), flaw
     try:
-        return _untuned_bundle(source, path, adapter), None
+        return _untuned_bundle(source, path, staged, adapter), None
     except UnusableError as error:
-        lines = tuple(range(1, source.count("\n") + 2))
-        return Bundle(source, lines, {}, source), error.finding
+        return Bundle.unchanged(source, path), error.finding
 
 
-def _untuned_bundle(source: str, path: Path, adapter: Adapter | None) -> Bundle:
+def _untuned_bundle(
+    source: str, path: Path, staged: Mapping[str, Path], adapter: Adapter | None
+) -> Bundle:
     """The bundle, with TUNE_BASE defined for CCCL-style .cu files whose knobs have no values."""
-    bundled = _bundled(source, path, adapter)
+    bundled = _bundled(source, path, staged, adapter)
     files = {path: source, **bundled.inlined} if is_cuda(path) else bundled.inlined
     if any(BASE in text for text in files.values()):
         with suppress(KitError):  # only `pk tune` reports a malformed directive
             edits = Template({path: source, **files}).base()
             texts = {file: edited(file, text, edits) for file, text in files.items()}
-            return replace(_bundled(source, path, adapter, texts), inlined=bundled.inlined)
+            return replace(_bundled(source, path, staged, adapter, texts), inlined=bundled.inlined)
     return bundled
 
 
 def _bundled(
-    source: str, path: Path, adapter: Adapter | None, texts: Mapping[Path, str] = {}
+    source: str,
+    path: Path,
+    staged: Mapping[str, Path],
+    adapter: Adapter | None,
+    texts: Mapping[Path, str] = {},
 ) -> Bundle:
     if adapter and is_cuda(path):
         return adapter.around_cuda(source, path, texts)
-    bundled = bundle(source, _parse(source, path), path, texts)
-    return adapter.around_python(bundled, source) if adapter else bundled
+    bundled = bundle(source, path, staged, texts)
+    return adapter.around_python(bundled, source, path) if adapter else bundled
 
 
 def _require_file(path: Path) -> None:
@@ -276,31 +286,6 @@ def _require_file(path: Path) -> None:
         raise KitError(f"There is no file {path}. Check the name, or make one with `pk new`.")
     if path.suffix.lower() not in (".py", ".cu"):
         raise KitError(f"{path} is not a .py file. Name the Python file that has custom_kernel.")
-
-
-def _parse(source: str, path: Path) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # Compiling finds what parsing alone lets through, such as a stray `return`.
-            compile(source, "<submission>", "exec", dont_inherit=True)
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = getattr(error, "msg", None) or str(error) or "it is nested too deeply"
-        line = getattr(error, "lineno", None)
-        if _may_be_newer_syntax(error, source):
-            message = (
-                f"This Python {platform.python_version()} cannot read this line ({reason}), but "
-                f"the server's {server.PYTHON} may. Nothing is inlined or checked without that."
-            )
-            raise UnusableError("missing-dependency", message, path, line, "not-run") from None
-        raise UnusableError("syntax-error", f"Not valid Python: {reason}.", path, line) from None
-
-
-def _may_be_newer_syntax(error: Exception, source: str) -> bool:
-    if sys.version_info >= (3, 12) or not (isinstance(error, SyntaxError) and error.lineno):
-        return False
-    line = "".join(source.split("\n")[error.lineno - 1 : error.lineno])
-    return bool(_PYTHON_3_12.search(line))
 
 
 def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:

@@ -1,5 +1,7 @@
 """The profiles that the server sends."""
 
+import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -7,7 +9,7 @@ import pytest
 
 from popcorn_kit.commands.submit import profile_archive
 from tests.support.job_endings import last_event, zipped
-from tests.support.kit import HEADER, HISTOGRAM
+from tests.support.kit import HEADER, HISTOGRAM, pk, write
 from tests.support.leaderboard import event, submit
 
 
@@ -51,3 +53,43 @@ def test_each_case_needs_its_profile(server):
     server.fault("POST", (200, event(kind, data)))
     code, answer = submit("--mode", "profile")
     assert code == 1 and "no profile of case 1" in answer["submission"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "index"), [([], [b"5"]), (["--case", "size=1310720"], [b"0"]), (["--case=all"], [])]
+)
+def test_one_benchmark_is_profiled(server, flags, index):
+    assert submit("--mode", "profile", *flags)[0] == 0
+    (post,) = server.seen("POST /profile/histogram_v2/H100")
+    assert re.findall(rb'"benchmark_index"\s+(\d+)', post.body) == index
+
+
+def test_a_case_must_be_one_benchmark(server):
+    for flags in (["--mode", "profile", "--case", "size=48"], ["--case", "size=1310720"]):
+        assert (submit(*flags)[0], server.seen("POST")) == (2, [])
+
+
+def test_a_server_without_the_route_for_profiles_gets_one_submission(server):
+    server.has_profile_route = False
+    assert (submit("--mode", "profile")[0], len(server.stored)) == (0, 1)
+    assert server.seen("POST")[-1].path == "/histogram_v2/H100/profile"
+
+
+@pytest.mark.parametrize("marks_range", [False, True])
+def test_an_evaluator_without_an_nvtx_range_is_warned_of(server, marks_range):
+    server.boards[0]["task"]["files"]["eval.py"] += "nvtx.range()" * marks_range
+    done = pk("submit", write("k.py", HISTOGRAM, HEADER), "--no-check", "--mode", "profile")
+    assert ("marks no NVTX range" in done.stderr) != marks_range
+
+
+def test_looking_a_job_up_gives_no_pass_without_its_profile(server):
+    def verdict(number):
+        answer = json.loads(pk("submissions", "follow", number, "--json").stdout)
+        return answer["verdict"], answer["next"]
+
+    server.waits = []
+    whole = submit("--mode", "profile")[1]["submission"]["id"]
+    server.trace = "damaged"
+    damaged = submit("--mode", "profile", text=f"{HEADER}{HISTOGRAM}#")[1]["submission"]["id"]
+    verdicts = map(verdict, (whole, damaged, server.store(mode="profile")))
+    assert list(verdicts) == [("pass", None), ("fail", None), ("unknown", None)]

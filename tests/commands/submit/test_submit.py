@@ -28,7 +28,8 @@ def test_a_pass_is_one_upload_of_the_packed_file(server, mode):
     code, answer = submit("--mode", mode.upper(), "--problem", "histogram_v2", text=saved)
     assert (code, answer["verdict"], answer["next"]) == (0, "pass", None)
     (post,) = server.seen("POST")
-    assert post.path.endswith(f"/histogram_v2/B200/{mode}")
+    path = "/profile/histogram_v2/B200" if mode == "profile" else f"/histogram_v2/B200/{mode}"
+    assert post.path.endswith(path)
     pk("pack", "k.py", "--problem", "histogram_v2", "--no-check")
     packed, job = Path("k_packed.py").read_text(), answer["submission"]
     assert server.stored[job["id"]]["code"] == packed
@@ -236,4 +237,4 @@ def test_make_submit(server, home):
     done = make("FILE=~/it's $(k).py", "MODE=profile", "ARGS=--no-check")
     assert done.returncode == 0, done.stderr
     assert "Name one file" in make("ARGS=").stderr
-    assert [post.path for post in server.seen("POST")] == ["/histogram_v2/H100/profile"]
+    assert [post.path for post in server.seen("POST")] == ["/profile/histogram_v2/H100"]
