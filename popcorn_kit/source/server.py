@@ -4,7 +4,10 @@ The source is src/runners/modal_runner.py of gpu-mode/kernelbot at commit 4bdd83
 of the packages that it installs. Its other runners have other images.
 """
 
+import re
 import sys
+from contextlib import suppress
+from importlib import metadata
 
 PYTHON, TORCH, TRITON, CUDA = "3.13", "2.12.0", "3.7.0", "13.3"
 
@@ -43,3 +46,22 @@ AMD_PACKAGES = ("aiter",)
 def install_command(package: str) -> str | None:
     """The command that installs the server's release, or None if the package is not known."""
     return f"pip install '{_REQUIREMENTS.get(package, package)}'" if package in MODULES else None
+
+
+def may_come_with(package: str) -> str | None:
+    """A package of the image that, as installed here, needs `package`.
+
+    The image pins few releases, so a later one may bring a package that the table lacks.
+    """
+    providers = metadata.packages_distributions()
+    wanted = set(map(_distribution_name, providers.get(package, ())))
+    for module in sorted(MODULES & providers.keys()) if wanted else ():
+        with suppress(metadata.PackageNotFoundError):
+            needs = metadata.requires(providers[module][0]) or ()
+            if wanted & {_distribution_name(line) for line in needs if "extra ==" not in line}:
+                return module
+    return None
+
+
+def _distribution_name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()

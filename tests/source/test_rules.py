@@ -101,6 +101,17 @@ def test_imports(source, line):
     assert broken_rules(f"{HEADER}{source}\n{HISTOGRAM}") == expected
 
 
+def test_a_package_that_one_of_the_servers_may_bring_is_a_warning(monkeypatch):
+    installed = {"helion": ["helion"], "new_parser": ["New.Parser"], "plots": ["plots"]}
+    needs = ["new-parser>=2", "plots; extra == 'dev'"]
+    monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: installed)
+    monkeypatch.setattr("importlib.metadata.requires", lambda name: needs)
+    assert broken_rules(f"{HEADER}import new_parser\nimport plots\n{HISTOGRAM}") == [
+        ("server-import", "warn", 3),
+        ("server-import", "fail", 4),
+    ]
+
+
 def test_a_source_file_that_cannot_be_inlined_is_refused():
     write("k.cu", "int a;\n")
     source = 'from torch.utils.cpp_extension import load\nload("k", sorted({"k.cu"}))\n'

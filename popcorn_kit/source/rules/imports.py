@@ -6,31 +6,48 @@ from collections.abc import Iterator
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.source.server import MODULES
+from popcorn_kit.source import server
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.liveness import live_nodes
 
 
 def server_may_have(package: str, submission: Submission) -> bool:
-    """Whether importing `package` may succeed on the server.
+    """Whether importing `package` may succeed on the server."""
+    return _is_on_server(package, submission) or bool(_doubt(package, submission))
 
-    Only one of its images is known, so other runners and other sites get the benefit of the doubt.
-    """
+
+def _is_on_server(package: str, submission: Submission) -> bool:
     problem = submission.problem
     is_staged = f"{package}.py" in problem.files and not problem.is_stand_in
-    if package in MODULES or is_staged:
+    if package in server.MODULES or is_staged:
         return True
-    if not package or (submission.path.parent / f"{package}.py").is_file():
+    if _is_local(package, submission):
         return False
-    is_other_runner = problem.evaluator and SM.keys().isdisjoint(
-        submission.named_gpus or problem.gpus
-    )
-    if submission.adapter or is_other_runner:
+    if submission.adapter or (package in server.AMD_PACKAGES and _has_other_image(submission)):
         return True
     importing = re.compile(rf"^\s*(?:from|import) +{re.escape(package)}\b".encode(), re.MULTILINE)
     # The server must have any package that the problem's own files import.
     problem_files = problem.files.values() if problem.evaluator else ()
     return any(importing.search(path.read_bytes()) for path in problem_files)
+
+
+def _doubt(package: str, submission: Submission) -> str | None:
+    """Why the server may have a package that is not known to be there."""
+    if _is_local(package, submission):
+        return None
+    if _has_other_image(submission):
+        return "The packages of this board's runner are not published"
+    owner = server.may_come_with(package)
+    return owner and f"The server's release of `{owner}` may not bring the same packages as yours"
+
+
+def _is_local(package: str, submission: Submission) -> bool:
+    return not package or (submission.path.parent / f"{package}.py").is_file()
+
+
+def _has_other_image(submission: Submission) -> bool:
+    problem = submission.problem
+    return bool(problem.evaluator) and SM.keys().isdisjoint(submission.named_gpus or problem.gpus)
 
 
 def missing_on_server(submission: Submission) -> Iterator[Finding]:
@@ -57,24 +74,29 @@ def missing_on_server(submission: Submission) -> Iterator[Finding]:
                 wanted = [(module, "")]
             case _:
                 continue
-        reasons = (_why_import_fails(submission, module, name, kit_only) for module, name in wanted)
-        for reason in dict.fromkeys(filter(None, reasons)):
-            yield submission.at(node.lineno, Finding("server-import", reason))
+        found = (_finding(submission, module, name, kit_only) for module, name in wanted)
+        for finding in {each.message: each for each in found if each}.values():
+            yield submission.at(node.lineno, finding)
 
 
-def _why_import_fails(
+def _finding(
     submission: Submission, module: str, name: str, kit_only: dict[str, set[str]]
-) -> str | None:
-    if name in kit_only.get(module, ()):
-        return f"The server's `{module}` has no `{name}`. Define it in the submission."
+) -> Finding | None:
     package = module.partition(".")[0]
-    if server_may_have(package, submission):
+    if name in kit_only.get(module, ()):
+        message = f"The server's `{module}` has no `{name}`. Define it in the submission."
+    elif _is_on_server(package, submission):
         return None
-    if not package:
-        return f"There is no `{module}` beside this file."
-    if (submission.path.parent / f"{package}.py").is_file():
-        return f"The server gets only this file, not `{module}`. Use an import statement."
-    return f"The server has no package `{package}`. Do without it, or catch the ImportError."
+    elif doubt := _doubt(package, submission):
+        message = f"{doubt}, so `{package}` may be missing there. A test submission will tell."
+        return Finding("server-import", message, "warn")
+    elif not package:
+        message = f"There is no `{module}` beside this file."
+    elif _is_local(package, submission):
+        message = f"The server gets only this file, not `{module}`. Use an import statement."
+    else:
+        message = f"The server has no package `{package}`. Do without it, or catch the ImportError."
+    return Finding("server-import", message)
 
 
 def _kit_only_names(submission: Submission, module: str) -> set[str]:
@@ -89,7 +111,7 @@ def _kit_only_names(submission: Submission, module: str) -> set[str]:
     for node in body:
         match node:
             case ast.Assign([ast.Name("__all__")], value):
-                public = set(ast.literal_eval(value))
+                public = {each.value for each in ast.walk(value) if isinstance(each, ast.Constant)}
             case ast.Assign(targets):
                 names |= {target.id for target in targets if isinstance(target, ast.Name)}
             case ast.FunctionDef(name):
