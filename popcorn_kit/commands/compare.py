@@ -54,7 +54,7 @@ def compare(
     if any(each.gate(official_only) != "pass" for each in checked.results):
         return checked
     if not (first.benchmarks and second.benchmarks and first.environment):
-        message = "Triton's interpreter has no times to compare. Run this on a GPU."
+        message = "The emulator has no times to compare. Run this on a GPU."
         return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
     monitor = GpuMonitor(first.environment.uuid, host_of(options))
     try:

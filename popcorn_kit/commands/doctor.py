@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from popcorn_kit.base.cuda.machine import Machine
+from popcorn_kit.base.cuda.machine import Machine, nvcc_remedy
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import ConnectionLostError, Host, WorkerLostError
@@ -57,12 +57,13 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
     items = {item.name: item for item in (*_items(environment, machine), *_cold_start(host))}
     on_gpu = environment.device == "cuda"
     can_build = not any(items[name].remedy for name in ("nvcc", "c++", "ninja"))
+    has_triton = items["triton"].found and (on_gpu or machine.compiler)
     runs = {
         "torch": "checked and timed on the GPU" if on_gpu else "checked and timed on the CPU",
-        "triton": "checked and timed on the GPU" if on_gpu else "checked in the interpreter",
-        "cuda": "checked and timed on the GPU" if on_gpu else "compiled, but not run",
+        "triton": "checked and timed on the GPU" if on_gpu else "checked in the emulator",
+        "cuda": "checked and timed on the GPU" if on_gpu else "checked in the emulator",
     }
-    for kind, is_ready in (("triton", items["triton"].found), ("cuda", can_build)):
+    for kind, is_ready in (("triton", has_triton), ("cuda", can_build)):
         if not is_ready:
             runs[kind] = "static rules only"
     return Health(tuple(items.values()), runs)
@@ -90,10 +91,12 @@ def _items(environment: Environment, machine: Machine) -> Iterator[Item]:
 
 
 def _tools(machine: Machine, torch_cuda: str | None = None) -> Iterator[Item]:
-    yield _nvcc(machine.nvcc, torch_cuda)
+    yield _nvcc(machine, torch_cuda)
     triton = machine.triton and f"{machine.triton} ({_SERVER} {server.TRITON})"
     yield _item("triton", triton, f"Run `{server.install_command('triton')}`.")
-    yield _item("c++", machine.compiler, "Install g++; extensions and torch.compile need it.")
+    yield _item(
+        "c++", machine.compiler, "Install g++; extensions, torch.compile and the emulator need it."
+    )
     remedy = "Install Python's headers (python3-dev); most load_inline files need them."
     yield _item("Python.h", machine.python_header, remedy)
     remedy = "Install the full CUDA toolkit to use --sanitize."
@@ -119,14 +122,15 @@ def _gpu(environment: Environment, machine: Machine) -> Item:
             "a CUDA build of torch that suits the driver, and check CUDA_VISIBLE_DEVICES."
         )
         return Item("gpu", None, remedy)
-    return Item("gpu", None, "CUDA kernels and real times need an NVIDIA GPU and its driver.")
+    return Item("gpu", None, "Real times need an NVIDIA GPU and its driver.")
 
 
-def _nvcc(version: str | None, torch_cuda: str | None) -> Item:
+def _nvcc(machine: Machine, torch_cuda: str | None) -> Item:
+    version = machine.nvcc
     if version and torch_cuda and version.split(".")[0] != torch_cuda.split(".")[0]:
         remedy = (
             f"torch is built for CUDA {torch_cuda}. Point CUDA_HOME at a toolkit of that series."
         )
         return Item("nvcc", version, remedy)
-    remedy = "Install the CUDA toolkit, or set CUDA_HOME, to build CUDA submissions."
+    remedy = f"CUDA submissions need it. {nvcc_remedy(machine)}"
     return _item("nvcc", version and f"{version} ({_SERVER} {server.CUDA})", remedy)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
 from popcorn_kit.engine.session import Response, Session
-from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.cases import Spec, distinct, format_spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import (
     Benchmark,
@@ -27,6 +27,12 @@ _NEEDS_WHOLE_RUN = (
     *("order-dependent", "side-stream", "below-floor", "never-launched"),
     *("case-skipped", "check-skipped", "interrupted", "evaluator-failed"),
 )
+_UNKNOWN_ON_SERVER = Finding(
+    "check-skipped",
+    "A GPU may hide that fault, so the server's verdict is not known.",
+    "not-run",
+    official=True,
+)
 
 
 @dataclass
@@ -43,6 +49,7 @@ class ResultBuilder:
     environment: Environment | None = None
     cases_run: int = 0
     cases_skipped: int = 0
+    skipped_edges: list[Spec] = field(default_factory=list)  # too large, and without a finding
     tolerance_used: float | None = None
     max_passing_error: float | None = None  # among results within the tolerance
     benchmarks: list[Benchmark] = field(default_factory=list)
@@ -69,7 +76,10 @@ class ResultBuilder:
             if finding.code not in _REPORTED_ONCE or finding.code not in known:
                 # The server does not notice a patched harness, so that run would pass there.
                 is_official = self.official and finding.code != "patched-harness"
-                self.findings.append(replace(finding, official=is_official))
+                if is_official and finding.cause == "hidden":
+                    self.findings += [finding, _UNKNOWN_ON_SERVER]
+                else:
+                    self.findings.append(replace(finding, official=is_official))
 
     def add_times(self, timed: Benchmark) -> None:
         """Add a case's times. If the whole evaluator has given some, only those are scored."""
@@ -107,11 +117,14 @@ class ResultBuilder:
         elif client.on_gpu and mismatch.effect != "warn":
             # The launch failed, so the numbers mean nothing.
             self.findings = [finding for finding in self.findings if finding.effect != "fail"]
+        elif any(finding.code == "wrong-gpu" for finding in self.findings):
+            self.findings = [each for each in self.findings if each.code != "wrong-gpu"]
         self.findings.append(mismatch)
 
     def result(self, official_only: bool = False) -> Result:
         submission, problem = self.submission, self.submission.problem
         wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
+        skipped = [f.case for f in self.findings if f.code == "case-skipped" and f.case]
         result = Result(
             file=str(submission.path),
             problem=problem.name,
@@ -132,6 +145,7 @@ class ResultBuilder:
             scoring=problem.scoring,
             sources=submission.kept_sources,
             selection=problem.selection or None,
+            skipped=distinct([*skipped, *self.skipped_edges]) or None,
         )
         means = [benchmark.mean_us for benchmark in self.benchmarks if benchmark.scored]
         is_complete = len(means) == len(problem.scored)

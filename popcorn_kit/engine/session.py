@@ -1,6 +1,7 @@
 """Running a submission in a worker, with every failure turned into findings."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.engine.explain import faults
+from popcorn_kit.engine.explain.emulation import at_lines, beyond_emulator, eager_compile
 from popcorn_kit.engine.explain.requirements import (
     missing_dependency,
     missing_hardware,
@@ -16,8 +18,8 @@ from popcorn_kit.engine.explain.requirements import (
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec, without_seed
+from popcorn_kit.model.findings import Effect, Finding
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.stats import RANKED
@@ -48,10 +50,11 @@ class CaseLimit:
 
 _CPU = CaseLimit(64 << 20, 1.5e9, p.UNKNOWN_ON_CPU_BYTES)
 _CPU_STRICT = replace(_CPU, flops=2.5e8)
-_INTERPRETER, _INTERPRETER_STRICT = CaseLimit(5 << 20, 5e6, 512 << 10), CaseLimit(300 << 10, 4e6)
+_EMULATED_STRICT_SECONDS = 0.5  # for one call on a case that the strict checks call many times
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
 _SURVIVABLE = ("exception", "case-skipped", "check-skipped")
+_SKIPS = ("case-skipped", "check-skipped", "needs-gpu", "missing-dependency")
 
 
 @dataclass
@@ -78,15 +81,21 @@ class Session:
     def __init__(self, client: WorkerClient, submission: Submission) -> None:
         self.client, self.submission, self.problem = client, submission, submission.problem
         client.on_provisional_error = self._report_provisional_error
-        self.interpreted = not client.on_gpu and bool(submission.triton_kernels)
+        self.emulated_kernels: dict[str, None] = {}  # the names of those that have run
+        self._emulated_seconds: dict[str, float] = {}  # of one call, by the case's shape
         if client.on_gpu:
             self.limit = self._strict_limit = CaseLimit(
                 client.environment.memory_bytes // _COPIES_ON_GPU
             )
-        elif self.interpreted:
-            self.limit, self._strict_limit = _INTERPRETER, _INTERPRETER_STRICT
         else:
             self.limit, self._strict_limit = _CPU, _CPU_STRICT
+
+    @property
+    def emulates(self) -> bool:
+        """Whether the file has kernels and there is no GPU, so that it has no times either."""
+        has_kernels = self.submission.has_cuda or self.submission.triton_kernels
+        has_more = self.emulated_kernels or self.client.has_cuda_build
+        return not self.client.on_gpu and bool(has_kernels or has_more)
 
     def load(self, line_info: bool = False) -> tuple[Finding, ...]:
         """Import the submission. Return the findings that let the cases run; raise for others."""
@@ -97,24 +106,18 @@ class Session:
         request = p.Load(
             SM[submission.gpu],
             self.client.options.build,
-            has_cuda=submission.has_cuda,
-            uses_triton="triton" in submission.imports,
+            has_kernels=self.emulates,
             line_info=line_info,
             entry=submission.entry,
         )
         loaded = self.run(request)
         if loaded.failed:
             raise StoppedError(list(loaded.findings))
-        if submission.has_cuda and not self.client.on_gpu:
-            # Call once, since some files build at their first call. The result is not checked:
-            # without a GPU it could only come from a fallback.
-            tests = [] if self.why_not_callable else self.runnable(self.problem.judged[:1])
-            called = self.run(p.UncheckedCall(tests[0].spec)) if tests else None
-            unchecked = [faults.needs_gpu(self.client, submission)]
-            raise StoppedError(list(called.findings) if called and called.failed else unchecked)
+        if not self.client.on_gpu and (lacking := beyond_emulator(submission)):
+            raise StoppedError([lacking])
         if not (self.problem.evaluator or self.problem.is_built_in):
             self._check_reference()
-        return loaded.findings
+        return (*loaded.findings, *([] if self.client.on_gpu else eager_compile(submission)))
 
     def _require_usable_selection(self) -> None:
         """Raise KitError for a case that the user has made up, and that is illegal or too big."""
@@ -169,7 +172,11 @@ class Session:
         try:
             reply = client.exchange(request, timeout)
         except WorkerLostError as loss:
+            if stop := client.emulator_stop:  # the host code has not survived what followed
+                raise StoppedError([self._finding(stop, "not-run")]) from None
             raise StoppedError([faults.from_lost_worker(loss, client, self.submission)]) from None
+        if stop := client.emulator_stop:
+            return self._after_emulator_stop(stop)
         if isinstance(reply, p.Fault):
             found = faults.from_fault(reply, client, self.submission)
             # Without a contract, nothing says how much memory a call needs beside the kit's copies.
@@ -180,12 +187,39 @@ class Session:
                 raise StoppedError(found)
             return Response(tuple(found), p.Observation())
         assert isinstance(reply, p.Observation)
-        client.has_answered |= client.case is not None
-        found = [_finding(symptom, client.case) for symptom in reply.symptoms]
-        if not client.on_gpu and client.has_cuda_build:
-            missing = [finding for finding in found if finding.code == "no-custom-kernel"]
-            raise StoppedError(missing or [faults.needs_gpu(client, self.submission)])
-        return Response(tuple(found), reply)
+        if reply.emulation:
+            self._note_emulation(reply.emulation)
+        return Response(tuple(self._finding(each, "warn") for each in reply.symptoms), reply)
+
+    def _note_emulation(self, emulation: p.Emulation) -> None:
+        client = self.client
+        client.environment = replace(client.environment, emulated_gpu=self.submission.gpu)
+        self.emulated_kernels |= dict.fromkeys(emulation.kernels)
+        self._emulated_seconds[_shape(client.case or {})] = emulation.seconds
+
+    def _after_emulator_stop(self, stop: p.Symptom) -> Response:
+        if stop.lines or stop.code == "case-skipped":  # a kernel was running
+            self._note_emulation(p.Emulation((), math.inf))
+        if stop.code == "case-skipped" and self.client.case:
+            return Response((self._finding(stop, "warn"),), p.Observation())
+        raise StoppedError([self._finding(stop, "not-run")])
+
+    def _finding(self, symptom: p.Symptom, if_skipped: Effect) -> Finding:
+        finding = Finding(
+            symptom.code,
+            symptom.message,
+            if_skipped if symptom.code in _SKIPS else "fail",
+            case=self.client.case,
+            detail=symptom.detail,
+            difference=symptom.difference,
+            cause="hidden" if symptom.is_hidden else None,
+        )
+        if symptom.warn_only:
+            note = (
+                "The problem's checker accepts this, and the problem does not say if it is allowed."
+            )
+            return replace(finding, effect="warn", message=f"{finding.message} {note}")
+        return at_lines(finding, symptom.lines, self.submission)
 
     def case(self, spec: Spec) -> p.CaseInfo:
         """Inspect a case that the user has named. Raise KitError if the problem rejects it."""
@@ -199,14 +233,21 @@ class Session:
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are small enough for this device."""
-        return list(filter(self.limit.admits, self.client.inspect(specs)))
+        return self._within(self.limit, sys.float_info.max, specs)
 
     def first_runnable(self) -> Spec | None:
         return next((spec for spec in self.problem.judged if self.runnable([spec])), None)
 
     def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are quick enough for the strict checks' many calls."""
-        return list(filter(self._strict_limit.admits, self.client.inspect(specs)))
+        return self._within(self._strict_limit, _EMULATED_STRICT_SECONDS, specs)
+
+    def _within(self, limit: CaseLimit, seconds: float, specs: Iterable[Spec]) -> list[p.CaseInfo]:
+        return [
+            case
+            for case in self.client.inspect(specs)
+            if limit.admits(case) and self._emulated_seconds.get(_shape(case.spec), 0) <= seconds
+        ]
 
     def _report_provisional_error(self, error: p.ProvisionalCompileError) -> None:
         place = locate(self.submission, error.source, error.line)
@@ -216,10 +257,7 @@ class Session:
 
     def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
         """A finding for each case that is too big for this device."""
-        if self.interpreted:
-            where = "Triton's interpreter"
-        else:
-            where = "this GPU's memory" if self.client.on_gpu else "the CPU"
+        where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
             if case.cpu_seconds > _CPU_SECONDS:
@@ -242,18 +280,8 @@ class Session:
             yield case
 
 
-def _finding(symptom: p.Symptom, case: Spec | None) -> Finding:
-    finding = Finding(
-        symptom.code,
-        symptom.message,
-        case=case,
-        detail=symptom.detail,
-        difference=symptom.difference,
-    )
-    if symptom.warn_only:
-        note = "The problem's checker accepts this, and the problem does not say if it is allowed."
-        return replace(finding, effect="warn", message=f"{finding.message} {note}")
-    return replace(finding, effect="warn") if symptom.code == "check-skipped" else finding
+def _shape(spec: Spec) -> str:
+    return format_spec(without_seed(spec))
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class WorkerClient:
             self.timeout = max(self.timeout, problem.test_timeout)
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
-        self.has_answered = False  # whether any call of the submission has returned
+        self.emulator_stop: p.Symptom | None = None  # why the emulator ended the latest request
         self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
         self._holds_device_lock = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
@@ -61,6 +61,7 @@ class WorkerClient:
     def exchange(self, request: object, timeout: float) -> object:
         """Send a request and return its reply. `timeout` limits each run of the submission."""
         started = time.monotonic()
+        self.emulator_stop = None
         self.worker.send(request)
         while True:
             match record := self.worker.receive(timeout, self.options.checkpoint):
@@ -68,6 +69,8 @@ class WorkerClient:
                     self.case = spec
                 case p.Build():
                     self.builds.append(record)
+                case p.EmulatorStop(symptom):
+                    self.emulator_stop = self.emulator_stop or symptom
                 case p.ProvisionalCompileError():
                     self.on_provisional_error(record)
                 case _:

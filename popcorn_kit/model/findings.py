@@ -10,8 +10,9 @@ Effect: TypeAlias = Literal["fail", "not-run", "warn"]
 Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
 # The cause of a failure, where its code alone does not show it. `killed`: SIGKILL, which is how
 # the system ends a process when memory runs out. `assertion`: the source rejected its knob values,
-# by #error, static_assert or an assert at import.
-Cause: TypeAlias = Literal["killed", "assertion"]
+# by #error, static_assert or an assert at import. `hidden`: the emulator has found a fault in spite
+# of which a GPU may give the right result.
+Cause: TypeAlias = Literal["killed", "assertion", "hidden"]
 
 # Triggers that the kit acts on.
 SECRET_SEED, OUTSIDE_CONTRACT = "a secret seed", "outside the contract"
@@ -33,6 +34,8 @@ CODES = frozenset(
         # Memory
         *("unwritten-output", "uninitialised-read", "write-overrun", "read-overrun"),
         *("input-changed", "memcheck", "racecheck", "initcheck"),
+        # Found by the emulator
+        *("misaligned-access", "race", "divergent-barrier", "deadlock"),
         # State between calls
         *("stale-result", "flaky-result", "order-dependent"),
         # Times

@@ -58,8 +58,7 @@ class Load:
 
     sm: int  # what to compile for when there is no GPU
     build: BuildMode
-    has_cuda: bool
-    uses_triton: bool
+    has_kernels: bool  # in CUDA or Triton
     line_info: bool = False  # compile with line information and ptxas's resource report
     entry: str | None = "custom_kernel"  # None if only an evaluator knows what to call
 
@@ -239,6 +238,14 @@ class Build:
 
 
 @dataclass(frozen=True)
+class SourceLine:
+    """A line of a kernel."""
+
+    source: str  # as compiled; empty for the submission's own Python
+    line: int
+
+
+@dataclass(frozen=True)
 class Symptom:
     """A defect that the worker saw. The session turns it into a finding."""
 
@@ -247,6 +254,23 @@ class Symptom:
     difference: Difference | None = None
     warn_only: bool = False  # only a contract would make it a failure, and the problem has none
     detail: str = ""
+    lines: tuple[SourceLine, ...] = ()  # its own, and then that of another thread involved
+    is_hidden: bool = False  # a GPU may give the right result in spite of it
+
+
+@dataclass(frozen=True)
+class EmulatorStop:
+    """Sent when the emulator ends a call. Whatever the request then replies is of no meaning."""
+
+    symptom: Symptom
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """What the emulator did during one request."""
+
+    kernels: tuple[str, ...]
+    seconds: float  # of its slowest call
 
 
 @dataclass(frozen=True)
@@ -262,6 +286,7 @@ class Observation:
     timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call
     trace: str = ""  # in Chrome's format
     phase: PhaseLog | None = None
+    emulation: Emulation | None = None  # set only if a kernel was launched
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,11 @@ class Environment:
     driver: str | None = None
     nvcc: str | None = None
     l2_bytes: int = 0
+    emulated_gpu: str | None = None  # the card whose PTX has run on this CPU
+
+    @property
+    def emulated(self) -> bool:
+        return self.emulated_gpu is not None
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,7 @@ class Result:
     scoring: str = ""  # the problem's scored cases, and how they combine
     sources: Sources | None = None  # None if a file is too large, or not UTF-8
     selection: tuple[Spec, ...] | None = None  # the only cases that were run, under --case
+    skipped: tuple[Spec, ...] | None = None  # the cases that were too large to run here
 
     @property
     def clock_note(self) -> str | None:

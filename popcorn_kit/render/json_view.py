@@ -25,6 +25,9 @@ def result_json(result: Result) -> dict[str, Any]:
     # 65,536 cells.
     fields = asdict(replace(result, findings=(), benchmarks=()))
     del fields["sources"]
+    if result.environment:
+        fields["environment"]["emulated"] = result.environment.emulated
+    fields["skipped"] = list(map(format_spec, result.skipped or ()))
     return {
         **fields,
         "verdict": result.verdict,

@@ -98,6 +98,8 @@ def show_verdict(console: Console, result: Result) -> None:
 def show_heading(console: Console, result: Result, label: str = "") -> None:
     problem = result.board or f"{result.problem} (has no leaderboard)"
     where = f" on {result.environment.name}" if result.environment else ""
+    if result.environment and result.environment.emulated:
+        where += f", emulating the {result.environment.emulated_gpu}"
     say(console, (label + one_line(result.file), "bold"), f"  {problem}{where}")
 
 

@@ -13,7 +13,7 @@ from popcorn_kit.model.result import Environment
 T = TypeVar("T")
 
 ON_GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
+DEVICE = torch.device("cuda:0")  # without a GPU, the emulated one
 
 # Bound before any submission is imported, so that it cannot affect timing by replacing them.
 _now_ns = time.perf_counter_ns

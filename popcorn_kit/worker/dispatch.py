@@ -1,7 +1,6 @@
 """Answering the parent's requests, with an exception turned into a Fault reply."""
 
 import ctypes
-import os
 import sys
 import threading
 import traceback
@@ -16,6 +15,8 @@ from types import ModuleType
 
 from popcorn_kit.model import protocol as p
 from popcorn_kit.worker.device import ON_GPU, create_context, environment, gpu_count, release_memory
+from popcorn_kit.worker.emulation import setup as emulation
+from popcorn_kit.worker.emulation import triton_driver
 from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
 from popcorn_kit.worker.measure.timing import take_samples
@@ -38,7 +39,7 @@ class Dispatcher:
         self._notify = notify
         self._reported_codes: set[str] = set()
         if not ON_GPU:
-            os.environ["TRITON_INTERPRET"] = "1"  # before a reference imports Triton through torch
+            emulation.install(notify)
 
     @cached_property
     def _submission(self) -> LoadedSubmission:
@@ -67,6 +68,7 @@ class Dispatcher:
         except Exception as error:
             return _fault(error, by_submission=False)
         finally:
+            emulation.reset()
             ctypes.CDLL(None).fflush(None)  # printf output sits in C's buffer, not Python's
 
     def _dispatch(self, request: object) -> object:
@@ -83,8 +85,9 @@ class Dispatcher:
                     return self._reference.check_reference(spec)
                 return self._reference.describe(spec)
         observation = self._observe(request)
-        symptoms = filter(self._is_new, (*self._submission.take_symptoms(), *observation.symptoms))
-        return replace(observation, symptoms=tuple(symptoms))
+        noted = (*self._submission.take_symptoms(), *triton_driver.take_symptoms())
+        symptoms = tuple(filter(self._is_new, (*noted, *observation.symptoms)))
+        return replace(observation, symptoms=symptoms, emulation=emulation.summary())
 
     def _is_new(self, symptom: p.Symptom) -> bool:
         """Whether to report a symptom. A warning stops nothing, so every case would repeat it."""

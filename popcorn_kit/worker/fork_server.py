@@ -21,8 +21,8 @@ from popcorn_kit.worker.socket_loop import serve
 _MAX_REQUEST = 1 << 20
 # What every worker needs, as far as importing it does not ask torch for a GPU.
 _OWN_MODULES = (
-    *("compile.cache", "compile.compiler", "compile.without_gpu", "pytrees"),
-    *("evaluator.phases", "reference.torch_flags", "tamper", "without_gpu"),
+    *("compile.cache", "compile.compiler", "compile.emulated", "pytrees"),
+    *("evaluator.phases", "reference.torch_flags", "tamper", "emulation.setup"),
 )
 
 

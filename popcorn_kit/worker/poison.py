@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker import device
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation.tensors import confine
 from popcorn_kit.worker.pytrees import Data, clone, leaves, with_leaves
 
 # Poison is one repeated byte. It takes two kinds: max() ignores NaN, and 0 * HUGE hides HUGE.
@@ -26,6 +28,7 @@ class Poison:
 
     guards: int
     memory: int  # the output buffer, and whatever the submission allocates
+    undefined: int | None = None  # in the emulator, shared memory and shuffles; None: as `memory`
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
@@ -60,6 +63,8 @@ class GuardedMemory:
         self._buffers = buffers
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
+        for index, block in () if device.ON_GPU else self._blocks.items():
+            confine(block, _parts(block)[1], self._name(index))
 
     def load(self, data: Data, poison: Poison) -> Data:
         """Return `data` copied into this memory, with the guards and output buffers poisoned."""
@@ -73,14 +78,13 @@ class GuardedMemory:
         """A symptom for each guard band that was written to."""
         intact = torch.full((GUARD_BYTES,), poison.guards, dtype=torch.uint8, device=device.DEVICE)
         for index, block in self._blocks.items():
-            name = "the output buffer" if index in self._buffers else f"input {index}"
             before, _, after = _parts(block)
             for side, band in (("before the start", before), ("past the end", after)):
                 if not same_bytes(band, intact):
                     outwards = band.flip(0) if band is before else band
                     reach = int((outwards != intact).nonzero()[-1]) + 1
                     message = (
-                        f"The kernel writes up to {reach} bytes {side} of {name}. "
+                        f"The kernel writes up to {reach} bytes {side} of {self._name(index)}. "
                         "Check the bounds of its stores."
                     )
                     yield Symptom("write-overrun", message)
@@ -98,6 +102,9 @@ class GuardedMemory:
                 )
                 found[index] = Symptom("input-changed", message)
         return found
+
+    def _name(self, index: int) -> str:
+        return "the output buffer" if index in self._buffers else f"input {index}"
 
     def _guarded(self, index: int, item: torch.Tensor, poison: Poison) -> torch.Tensor:
         block = self._blocks[index]
@@ -126,14 +133,16 @@ def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tenso
 
 
 @contextmanager
-def poisoned_allocations(byte: int) -> Iterator[None]:
-    """Make the uninitialised tensors that the block allocates hold `byte`."""
+def poisoned_allocations(poison: Poison) -> Iterator[None]:
+    """Poison the uninitialised memory that the block gets."""
     if device.ON_GPU:
-        _poison_free_blocks(byte)
+        _poison_free_blocks(poison.memory)
+    GPU.fill = poison.memory
+    GPU.undefined = poison.memory if poison.undefined is None else poison.undefined
+    try:
         yield
-    else:
-        with PoisonEmpty(byte):
-            yield
+    finally:
+        GPU.fill, GPU.undefined = None, 0
 
 
 def _poison_free_blocks(byte: int) -> None:
@@ -150,7 +159,7 @@ def _poison_free_blocks(byte: int) -> None:
 
 
 class PoisonEmpty(TorchFunctionMode):
-    """Fills uninitialised tensors as they are made. The CPU allocator has no cache to fill."""
+    """Fills uninitialised tensors as they are made."""
 
     def __init__(self, byte: int) -> None:
         super().__init__()

@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar
 
+from popcorn_kit.emulator.models import model_with
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.protocol import Load, Observation, Paused, Step, Symptom
-from popcorn_kit.worker import device, without_gpu
+from popcorn_kit.worker import device
 from popcorn_kit.worker.compile import torch_hook
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.tamper import TamperWatch
@@ -38,15 +41,15 @@ class LoadedSubmission:
 
     def load(self, request: Load) -> Observation:
         torch_hook.watch_builds(request, self._notify)
-        if request.uses_triton and not device.ON_GPU:
-            without_gpu.interpret_triton()
+        if not device.ON_GPU:
+            GPU.model, GPU.while_emulating = model_with(request.sm), self.paused
+            if request.has_kernels:
+                emulation.build_core_meanwhile()
         path = self.path
         spec = spec_from_file_location("submission", path)
         assert spec is not None
         module = sys.modules["submission"] = module_from_spec(spec)
-        with self.blamed(), ExitStack() as stack:
-            if request.has_cuda and not device.ON_GPU:
-                stack.enter_context(without_gpu.pretend_gpu(request.sm))
+        with self.blamed():
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         if request.entry is None:
             return Observation()
@@ -83,7 +86,8 @@ class LoadedSubmission:
         self._set_running(True)
         try:
             try:
-                yield
+                with nullcontext() if device.ON_GPU else emulation.one_call():
+                    yield
             finally:
                 self._replaced += self._watch.undo()
             device.synchronize()

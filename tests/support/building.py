@@ -5,9 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from popcorn_kit.base.object_store import ObjectStore
 from popcorn_kit.worker.compile.cache import Cache
 from popcorn_kit.worker.compile.compiler import Compiler
-from popcorn_kit.worker.compile.store import ObjectStore
 from popcorn_kit.worker.compile.units import Unit
 
 

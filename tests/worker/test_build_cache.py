@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from popcorn_kit.base.hashing import hash_of
-from popcorn_kit.worker.compile.store import ObjectStore
+from popcorn_kit.base.object_store import ObjectStore
 from popcorn_kit.worker.compile.units import CommandError, listed_inputs
 from tests.support.building import compiler, new_unit, value_of
 from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, pk_json, write

@@ -85,3 +85,9 @@ def gpu_state(uuid: str) -> GpuState | None:
         ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
         memory.used if memory else None,
     )
+
+
+def nvcc_remedy(machine: Machine) -> str:
+    if machine.gpus:
+        return "Install the CUDA toolkit, or set CUDA_HOME."
+    return "Run `pip install 'popcorn-kit[cuda]'`, which brings NVIDIA's wheels of it."

@@ -47,3 +47,8 @@ def short_name(kernel: str) -> str:
     """A demangled kernel name without `void`, template arguments and parameters."""
     name = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", kernel).removeprefix("void ")
     return name.partition("<")[0].partition("(")[0].strip() or name
+
+
+def uses_cuda(python: bytes) -> bool:
+    """Whether an evaluator calls into torch.cuda, and so times with a GPU's clock."""
+    return b"torch.cuda" in python

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,7 +21,15 @@ def find_tool(name: str) -> str | None:
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     if home:
         return shutil.which(name, path=Path(home, "bin"))
-    return shutil.which(name) or shutil.which(name, path="/usr/local/cuda/bin")
+    found = shutil.which(name) or shutil.which(name, path="/usr/local/cuda/bin")
+    return found or _in_wheels(name)
+
+
+def _in_wheels(name: str) -> str | None:
+    """A program from NVIDIA's wheels. They serve only the emulator: torch cannot link with them."""
+    folders = (Path(entry, "nvidia", "cu13", "bin") for entry in sys.path)
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return found if found and nvidia_driver() is None else None
 
 
 def find_ncu() -> str | None:

@@ -138,7 +138,7 @@ class _Tuner:
         if result.gate(official_only) != "pass" or not (self._objective and result.environment):
             return Tuned(tuning, self._original)
         if not result.benchmarks:
-            message = "Triton's interpreter has no times to tune by. Run this on a GPU."
+            message = "The emulator has no times to tune by. Run this on a GPU."
             finding = Finding("needs-gpu", message, "not-run")
             return Tuned(replace(tuning, findings=(finding,)), self._original)
         with BatchRunner(self._devices, self._objective, official_only, result) as runner:

@@ -70,6 +70,8 @@ def diagnose(builder: ResultBuilder) -> None:
 
 
 def _needs_diagnosis(finding: Finding, builder: ResultBuilder) -> bool:
+    if finding.cause == "hidden":  # the emulator has given its line and its thread
+        return False
     ended_in_phase = builder.phase is not None  # a crash there need not recur in the kit's calls
     if finding.code == "evaluator-failed" or ended_in_phase:
         return finding.code == "evaluator-failed" and finding.case is not None

@@ -46,7 +46,7 @@ def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Sp
         response = session.run(p.Trace(spec))
         builder.add(response.findings)
         launches = response.observation.launches
-        compiled = [n for build in session.client.builds for n in kernel_names(build.cuda_source)]
+        compiled = _compiled_kernels(session)
         own = [*compiled, *session.submission.triton_kernels]
         is_fallback = bool(own) and _unlaunched(own, launches) == own
         if spec is main or not is_fallback:
@@ -72,6 +72,23 @@ def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Sp
     if missing and not problem.selection:
         message = f"Compiled, but not launched on any case: {', '.join(missing)}."
         builder.add([Finding("never-launched", message, "warn")])
+
+
+def check_emulated_launches(session: Session, builder: ResultBuilder) -> None:
+    """Report the kernels that no case has run. If that is all of them, a pass would say little."""
+    launched = session.emulated_kernels
+    missing = [name for name in _compiled_kernels(session) if name not in launched]
+    if not launched:
+        has_skipped = any(finding.code == "case-skipped" for finding in builder.findings)
+        message = "None of the file's kernels ran on the cases that fit, so they are unchecked."
+        builder.add([Finding("never-launched", message, "not-run" if has_skipped else "warn")])
+    elif missing and not session.problem.selection:
+        message = f"Compiled, but not launched on any case that fits: {', '.join(missing)}."
+        builder.add([Finding("never-launched", message, "warn")])
+
+
+def _compiled_kernels(session: Session) -> list[str]:
+    return [name for build in session.client.builds for name in kernel_names(build.cuda_source)]
 
 
 def _unlaunched(names: list[str], launches: Sequence[Launch]) -> list[str]:

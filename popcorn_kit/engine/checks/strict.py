@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from popcorn_kit.engine.checks.launches import check_floor, check_launches
+from popcorn_kit.engine.checks.launches import check_emulated_launches, check_floor, check_launches
 from popcorn_kit.engine.checks.nearby import probe_nearby
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError
@@ -22,7 +22,10 @@ def run_checks(session: Session, builder: ResultBuilder) -> None:
     problem = session.problem
     judged = session.affordable(problem.judged)
     edges = edge_cases(session)
-    builder.cases_skipped += sum(map(len, _edge_case_groups(session).values())) - len(edges)
+    fitting = [case.spec for _, case in edges]
+    groups = _edge_case_groups(session).values()
+    builder.skipped_edges += [spec for specs in groups for spec in specs if spec not in fitting]
+    builder.cases_skipped += len(builder.skipped_edges)
     legal = [(label, case) for label, case in edges if case.legal]
     if session.client.on_gpu:
         builder.options.progress(f"{builder.submission.path}: tracing")
@@ -40,6 +43,8 @@ def run_checks(session: Session, builder: ResultBuilder) -> None:
     if builder.has_failed:
         return
     _warn_if_near_tolerance(builder)
+    if session.emulates:
+        check_emulated_launches(session, builder)
     if problem.has_contract:
         _probe_outside_contract(session, builder, [c.spec for _, c in edges if not c.legal])
     elif not problem.selection:
@@ -100,7 +105,9 @@ def _sweep(session: Session, builder: ResultBuilder, cases: list[tuple[str, p.Ca
         if label in failed:
             continue
         response = session.run(p.Probe(case.spec))
-        builder.cases_run += 1
+        is_skipped = any(finding.code == "case-skipped" for finding in response.findings)
+        builder.cases_run += not is_skipped
+        builder.cases_skipped += is_skipped
         builder.record_margin(response)
         findings = response.findings
         if label == _UNSCORED and not response.failed:

@@ -3,7 +3,9 @@
 import secrets
 from dataclasses import replace
 
+from popcorn_kit.base.cuda.source_text import uses_cuda
 from popcorn_kit.engine.evaluator.phase import run_phase, timed_phase
+from popcorn_kit.engine.explain.requirements import no_gpu
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError
 from popcorn_kit.model import protocol as p
@@ -13,6 +15,17 @@ from popcorn_kit.model.result import Benchmark
 
 def run_evaluator(session: Session, builder: ResultBuilder, is_timed: bool) -> None:
     """Run the phases. If this machine cannot, the kit's own calls may still find a failure."""
+    if not session.client.on_gpu and _needs_gpu(session):
+        if reason := session.why_not_callable:
+            raise StoppedError(
+                [no_gpu(session.client) if reason.code == "check-skipped" else reason]
+            )
+        message = (
+            "The whole evaluator needs a GPU, so the verdict is that of its test function on the "
+            "cases that fit here."
+        )
+        builder.add([Finding("check-skipped", message, "warn")])
+        return
     try:
         _run_phases(session, builder, is_timed)
     except StoppedError as stop:
@@ -25,10 +38,16 @@ def run_evaluator(session: Session, builder: ResultBuilder, is_timed: bool) -> N
     builder.phase = None
 
 
+def _needs_gpu(session: Session) -> bool:
+    """Whether the evaluator or the file does. The evaluator's own processes have no emulator."""
+    problem = session.problem
+    assert problem.evaluator is not None
+    return session.emulates or uses_cuda(problem.files[problem.evaluator.main].read_bytes())
+
+
 def _run_phases(session: Session, builder: ResultBuilder, is_timed: bool) -> None:
     """Run the server's ranked phases. The secret run has only the tests, unless under --exact."""
     problem, is_exact = session.problem, builder.options.build == "exact"
-    is_timed = is_timed and not session.interpreted
     cases = {"test": problem.selected(problem.tests) or (() if is_timed else problem.judged)}
     if is_timed:
         cases |= {"benchmark": problem.timed, "leaderboard": problem.timed}

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
-from popcorn_kit.base.cuda.gpus import SM
+from popcorn_kit.base.cuda.gpus import SM, cards_of
+from popcorn_kit.base.cuda.machine import nvcc_remedy
 from popcorn_kit.engine.explain.builds import compile_errors, require_disk_space
+from popcorn_kit.engine.explain.emulation import beyond_emulator
 from popcorn_kit.engine.explain.requirements import (
-    WANTS_GPU,
-    message_without_paths,
     missing_package,
+    needs_real_gpu,
 )
 from popcorn_kit.engine.explain.versions import from_other_headers, from_other_version
 from popcorn_kit.engine.worker_client import WorkerClient
@@ -36,8 +37,6 @@ _NOT_FOR_THIS_GPU = re.compile(
     r"no kernel image|PTX JIT compilation failed|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_PTX)|"
     r"\b(?:cu(?:Module|Library)Load\w*|(?i:cuda|driver))\b[^\n]{0,40}\b(?:209|218)\b(?!\.\d)"
 )
-_BEYOND_INTERPRETER = re.compile(r"libdevice|inline_asm|\.extra\b|tensor_descriptor|gluon")
-_GPU_NAME = re.compile(r"_cuda_|_Cuda|libcu|libnv|NoneType")
 
 
 def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> list[Finding]:
@@ -67,7 +66,7 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     kind, summary = fault.types[0], _summary(fault)
     package = fault.attributes.get("name", "").partition(".")[0]
     if kind == "MissingToolError":
-        message = "There is no nvcc, so the CUDA code was not built. Install the CUDA toolkit."
+        message = f"There is no nvcc, so the CUDA code was not built. {nvcc_remedy(client.machine)}"
         return Finding("missing-dependency", message, "not-run")
     # A missing submodule of an installed package is the submission's mistake.
     is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
@@ -79,8 +78,8 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         symbol := re.search(r"undefined symbol: (\w+)", fault.message)
     ):
         return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
-    if not client.on_gpu and _wants_gpu(fault, client, submission):
-        return needs_gpu(client, submission)
+    if not client.on_gpu and not is_absent and (wanted := _wants_gpu(fault, submission)):
+        return wanted
     # A package that is absent here has been dealt with above, or is absent on the server too.
     if not is_absent and (broken := _unimportable_package(fault)):
         here = f"Python {client.environment.python} and torch {client.environment.torch}"
@@ -96,14 +95,24 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         if fault.by_submission:
             return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
         return skipped_for_memory(client)
-    if client.on_gpu and _NOT_FOR_THIS_GPU.search(fault.message):
+    if not client.on_gpu and _NOT_FOR_THIS_GPU.search(fault.message):
+        return Finding("wrong-gpu", f"The code is not built for the {submission.gpu}. {summary}")
+    if _NOT_FOR_THIS_GPU.search(fault.message):
         message = f"The code does not load on this {client.environment.name}. {summary}"
         if submission.intended_cards and SM[submission.gpu] != client.environment.sm:
             return Finding("wrong-gpu", f"{message} Run it on a {submission.gpu}.", "not-run")
         remedy = f"Build it for sm_{client.environment.sm}, or drop the -arch flag."
         return Finding("wrong-gpu", f"{message} {remedy}")
     if _CUDA_ERROR.search(fault.message):
-        return Finding("cuda-error", f"{summary} `pk check --sanitize` can find the line.")
+        hint = " `pk check --sanitize` can find the line." if client.on_gpu else ""
+        return Finding("cuda-error", summary + hint)
+    if "CompilationError" in fault.types:
+        if not cards_of(submission.named_gpus or client.problem.gpus) and client.problem.board:
+            message = (
+                f"Triton cannot compile this for an NVIDIA GPU, and its board has none. {summary}"
+            )
+            return Finding("needs-hardware", message, "not-run")
+        return Finding("compile-error", summary)
     if kind == "FileNotFoundError" and _exists_beside_submission(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
@@ -137,17 +146,6 @@ def skipped_for_memory(client: WorkerClient) -> Finding:
     return Finding("case-skipped", message, "warn", case=client.case)
 
 
-def needs_gpu(client: WorkerClient, submission: Submission) -> Finding:
-    """The finding for a submission that cannot run without a GPU."""
-    if compiled := [build for build in client.builds if build.cuda_source and not build.error]:
-        targets = [name for build in compiled for name in build.targets if name.startswith("sm")]
-        what = ", ".join(dict.fromkeys(targets)) or submission.gpu
-        message = f"The CUDA code compiles for {what}, but there is no GPU to run it."
-    else:
-        message = "The submission needs a GPU, and none is in use."
-    return Finding("needs-gpu", f"{message} Its results are unchecked.", "not-run")
-
-
 def from_lost_worker(
     loss: WorkerLostError, client: WorkerClient, submission: Submission
 ) -> Finding:
@@ -155,8 +153,8 @@ def from_lost_worker(
     if loss.reason == "stalled":
         message = f"The problem's own code took more than {INTERNAL_TIMEOUT} s on this machine."
         return Finding("problem-error", message, "not-run", case=client.case)
-    if loss.reason == "ended" and not client.on_gpu and _runs_cuda(client, submission):
-        return needs_gpu(client, submission)  # many error checks in C++ exit or abort
+    if loss.reason == "ended" and not client.on_gpu and (lacking := beyond_emulator(submission)):
+        return lacking  # many error checks in C++ exit or abort
     doing = "A call" if client.case else "Importing the file, with its builds,"
     cause: Cause | None = "killed" if loss.status == -signal.SIGKILL else None
     if loss.reason == "timeout":
@@ -171,6 +169,8 @@ def from_lost_worker(
         code, name = "crash", signal.strsignal(-loss.status)
         known = {each.value: each.name for each in signal.Signals}.get(-loss.status, "a signal")
         hint = " The usual cause is running out of memory." if cause else ""
+        if loss.status == -signal.SIGSEGV and client.has_cuda_build:
+            hint = " Look for host code that follows a device pointer."
         message = f"{doing} killed the process with {known} ({name}).{hint}"
     else:
         code, message = "exited", f"{doing} made the process exit with status {loss.status}."
@@ -183,31 +183,15 @@ def line_in(stack: str) -> int | None:
     return int(at[1]) if at else None
 
 
-def _runs_cuda(client: WorkerClient, submission: Submission) -> bool:
-    return submission.has_cuda or client.has_cuda_build
-
-
-def _wants_gpu(fault: Fault, client: WorkerClient, submission: Submission) -> bool:
-    """Whether the exception is probably due to the missing GPU, and not to a bug."""
-    message = message_without_paths(fault)
-    if _runs_cuda(client, submission):
-        # Without a GPU, CUDA code can raise almost anything. Only an unknown name is a clear bug.
-        is_misnamed = {"NameError", "ImportError", "AttributeError"} & set(fault.types)
-        return not is_misnamed or bool(_GPU_NAME.search(message))
-    if "InterpreterError" in fault.types:
-        beyond = _BEYOND_INTERPRETER.search(submission.bundle.text)
-        return bool(beyond) or "NotImplementedError" in fault.message
-    last = fault.frames[-1]
-    if (
-        client.has_answered
-        and last.file.endswith(STAGED)
-        and last.text.startswith(("assert", "raise"))
-    ):
-        return False  # other cases got past this very check
-    asserted = last.text if "AssertionError" in fault.types else ""
-    has_likely_type = {"AssertionError", "RuntimeError", "ValueError", "OSError"} & set(fault.types)
-    where = "torch/cuda/" if "torch/cuda/" in last.file else ""
-    return bool(has_likely_type and WANTS_GPU.search(f"{message} {asserted} {where}"))
+def _wants_gpu(fault: Fault, submission: Submission) -> Finding | None:
+    """A finding if the exception comes from a part of CUDA that the emulator does not stand in for."""
+    is_misnamed = {"NameError", "SyntaxError"} & set(fault.types)
+    if not is_misnamed and (lacking := beyond_emulator(submission)):
+        return lacking
+    if not needs_real_gpu(fault):
+        return None
+    message = f"This needs a real GPU, so the results are unchecked. {_summary(fault)}"
+    return Finding("needs-gpu", message, "not-run")
 
 
 def _exists_beside_submission(fault: Fault, submission: Submission) -> bool:

@@ -13,8 +13,12 @@ from popcorn_kit.source import server
 from popcorn_kit.source.problem import Evaluator, Problem
 from popcorn_kit.source.submission import Submission
 
-WANTS_GPU = re.compile(
-    r"\bcuda\b|is_cuda|libcuda|nvrtc|nvidia|active drivers|torch/cuda/", re.IGNORECASE
+# How torch and CUDA's packages say that they have found no GPU.
+_NO_DRIVER = re.compile(
+    r"NVIDIA driver|not compiled with CUDA|not linked with support|Cannot initialize CUDA|"
+    r"No CUDA GPUs|'CUDA' backend|dummy base class|attribute '_(?:cuda|Cuda|CUDA)|\blib(?:cu|nv)\w+|"
+    r"active drivers|driver version is insufficient|Without a CUDA device|ATen_cuda|NCCL|"
+    r"access accelerator device"
 )
 _HIP = re.compile(r"<hip/|\bhip[A-Z]\w+\(|__hip_|__builtin_amdgcn|--offload-arch")
 
@@ -74,9 +78,10 @@ def no_gpu(client: WorkerClient) -> Finding:
     return Finding("needs-gpu", message, "not-run")
 
 
-def message_without_paths(fault: Fault) -> str:
-    """The fault's message without file paths, in which a folder named `cuda` would mislead."""
-    return re.sub(r"/.*/", " ", fault.message)
+def needs_real_gpu(fault: Fault) -> bool:
+    """Whether, on a machine without a GPU, the lack of one has caused the fault."""
+    is_in_torch_cuda = bool(fault.frames) and "/torch/cuda/" in fault.frames[-1].file
+    return is_in_torch_cuda or bool(_NO_DRIVER.search(fault.message))
 
 
 def missing_package(who: str, package: str, client: WorkerClient) -> Finding:
@@ -94,10 +99,7 @@ def missing_dependency(fault: Fault, client: WorkerClient) -> Finding | None:
     if "ModuleNotFoundError" in fault.types:
         package = fault.attributes.get("name", "").partition(".")[0]
         return missing_package("The problem", package, client)
-    last_file = "torch/cuda/" if "torch/cuda/" in fault.frames[-1].file else ""
-    if not client.on_gpu and WANTS_GPU.search(f"{message_without_paths(fault)} {last_file}"):
-        return no_gpu(client)
-    return None
+    return no_gpu(client) if not client.on_gpu and needs_real_gpu(fault) else None
 
 
 def problem_fault(fault: Fault, client: WorkerClient) -> Finding:

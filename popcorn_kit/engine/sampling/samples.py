@@ -47,8 +47,8 @@ def time_case(
     session: Session, builder: ResultBuilder, case: p.CaseInfo, baselines: Sequence[p.Subject]
 ) -> bool:
     """Time the submission and its baselines on one case. Return False if a timed call failed."""
-    # The interpreter's time says nothing about the kernel.
-    if session.interpreted or session.why_not_callable:
+    # The emulator's time says nothing about the kernel.
+    if session.emulates or session.why_not_callable:
         return True
     is_scored = case.spec in session.problem.scored
     response = session.run(p.Time(case.spec))

@@ -15,6 +15,7 @@ from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
 from popcorn_kit.model.protocol import (
     INTERNAL_TIMEOUT,
     Build,
+    EmulatorStop,
     Paused,
     ProvisionalCompileError,
     Step,
@@ -94,7 +95,7 @@ class LocalWorker:
         while True:
             limit = timeout if self._runs_submission else max(timeout, INTERNAL_TIMEOUT)
             record = self._next_record(limit, checkpoint)
-            if not isinstance(record, Build | ProvisionalCompileError):
+            if not isinstance(record, Build | ProvisionalCompileError | EmulatorStop):
                 self._runs_submission = isinstance(record, Step)
             if not isinstance(record, Paused):
                 return record

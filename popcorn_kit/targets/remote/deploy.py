@@ -56,7 +56,8 @@ def kit_archive() -> tuple[str, bytes]:
     """The hash and zip of the kit's code. Problems and submissions are sent to each worker."""
     files = {}
     for root in (PACKAGE, *map(_location, _DEPENDENCIES)):
-        for path in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
+        sources = (path for path in root.rglob("*") if path.suffix in (".py", ".h", ".cpp"))
+        for path in sorted(sources) if root.is_dir() else [root]:
             files[path.relative_to(root.parent).as_posix()] = path.read_bytes()
     archive, digest = io.BytesIO(), hashlib.sha256()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from popcorn_kit.base.hashing import hash_of
-from popcorn_kit.worker.compile.store import ObjectStore
+from popcorn_kit.base.object_store import ObjectStore
 from popcorn_kit.worker.compile.units import CommandError, Unit, run
 
 # Increment this whenever an entry's meaning changes, or a shortcut's conditions become stricter.

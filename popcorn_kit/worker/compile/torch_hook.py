@@ -18,15 +18,16 @@ import torch
 from popcorn_kit.base.cuda.compiler_errors import CompilerError
 from popcorn_kit.base.cuda.gpus import build_targets
 from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.base.object_store import ObjectStore
 from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
+from popcorn_kit.emulator.kernels import BuildInfo
 from popcorn_kit.model.protocol import Build, Load, ProvisionalCompileError
 from popcorn_kit.model.result import BuildStep
 from popcorn_kit.worker import device
-from popcorn_kit.worker.compile import without_gpu
+from popcorn_kit.worker.compile import emulated
 from popcorn_kit.worker.compile.cache import Cache
 from popcorn_kit.worker.compile.compiler import Compiler
 from popcorn_kit.worker.compile.ptxas import kernel_resources
-from popcorn_kit.worker.compile.store import ObjectStore
 from popcorn_kit.worker.compile.units import CommandError, Unit, ninja_link, ninja_units
 from popcorn_kit.worker.import_hook import after_import
 
@@ -58,6 +59,8 @@ def _hook(request: Load, notify: Notify, root: Path, cpp_extension: ModuleType) 
     def run_build(*args: Any, **kwargs: Any) -> None:
         (_ninja_replacement.get() or partial(run_ninja, *args, **kwargs))()
 
+    if not device.ON_GPU and (nvcc := find_tool("nvcc")):  # files read it to find headers
+        vars(cpp_extension)["CUDA_HOME"] = str(Path(nvcc).parents[1])
     vars(cpp_extension).update(_jit_compile=watched, _run_ninja_build=run_build)
 
 
@@ -68,7 +71,7 @@ class _Extension:
         self._job, self._request, self._notify = job, request, notify
         self._folder = Path(job["build_directory"]).absolute()
         self._sources = {Path(path).name: Path(path).read_text() for path in job["sources"]}
-        self._has_cuda = any(name.endswith(".cu") for name in self._sources)
+        self._has_cuda = bool(job["with_cuda"]) or any(n.endswith(".cu") for n in self._sources)
         self._steps: tuple[BuildStep, ...] = ()
         self._log = ""
         sm = device.environment().sm or request.sm
@@ -85,12 +88,10 @@ class _Extension:
             with _exclusive_use(self._folder):
                 if self._has_cuda and not device.ON_GPU:
                     with _as_torch_build_error(self._job["name"]):
-                        units = without_gpu.units(self._job, flags, self._request.sm)
+                        units = emulated.units(self._job, flags, self._request.sm)
                     build = partial(self._compile, units)
                     build()
-                    return self._load_or_rebuild(
-                        partial(without_gpu.link_and_load, self._job, units), build
-                    )
+                    return self._load_or_rebuild(partial(self._load_emulated, units), build)
                 return self._build_with_torch(torch_load)
         except RuntimeError as error:
             failure = str(error)[:200_000]
@@ -145,6 +146,12 @@ class _Extension:
             return self._load_or_rebuild(torch_load, build)
         finally:
             _ninja_replacement.reset(token)
+
+    def _load_emulated(self, units: Sequence[Unit]) -> Any:
+        with _as_torch_build_error(self._job["name"]):
+            folder = emulated.link(self._job, units)
+        build = BuildInfo(self._sources, tuple(kernel_resources(self._log)))
+        return emulated.load(self._job, folder, build)
 
     def _compile(self, units: Sequence[Unit]) -> None:
         with _as_torch_build_error(self._job["name"]):

@@ -19,6 +19,7 @@ from unittest.mock import patch
 
 import torch
 
+from popcorn_kit.base.cuda.source_text import uses_cuda
 from popcorn_kit.model.cases import Spec, format_spec
 from popcorn_kit.model.protocol import Observation, Symptom
 from popcorn_kit.model.result import Reported
@@ -66,6 +67,8 @@ class EvaluatorFunctions:
 
     def sample(self, spec: Spec, baseline: Kernel | None = None, **limits: float) -> Observation:
         """Time the submission or a baseline. `limits` has values for the function's parameters."""
+        if not device.ON_GPU and uses_cuda(self._source):
+            raise UnusableError(f"{self._main} needs a GPU")
 
         def run(function: Callable[..., Any]) -> Observation:
             names = list(inspect.signature(function).parameters)[1:]

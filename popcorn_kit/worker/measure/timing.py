@@ -14,6 +14,7 @@ from popcorn_kit.model import stats
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.protocol import Observation, Subject, Time
 from popcorn_kit.worker import device
+from popcorn_kit.worker.emulation.setup import on_the_host
 from popcorn_kit.worker.evaluator.functions import (
     MIN_SAMPLES,
     EvaluatorFunctions,
@@ -42,6 +43,12 @@ def take_samples(
         return _floor(reference, spec, subject)
     if subject == "submission" and request.count is None:
         forget_compiled()  # the server times in a process that has not seen the tests' shapes
+    if subject == "compile" and not device.ON_GPU:  # on the emulated GPU it would run eagerly
+        with (
+            on_the_host(reference.generate(spec)) as data,
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return _unchecked(reference, partial(_baseline(reference, subject), data))
     baseline = None if subject == "submission" else _baseline(reference, subject)
     clock_note = None
     # A baseline's warnings would look like the submission's.

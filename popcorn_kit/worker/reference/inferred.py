@@ -5,8 +5,7 @@ import math
 import re
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -25,7 +24,6 @@ from popcorn_kit.worker.reference.size_limit import SizeLimit, TooLargeError
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.tolerances import tolerances_seen
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
-from popcorn_kit.worker.without_gpu import cuda_on_cpu
 
 _LITERAL = re.compile(r"[\[(].*|[+-]?[0-9]+\.[0-9]+")
 
@@ -35,7 +33,7 @@ class InferredReference(Reference):
 
     def __init__(self) -> None:
         # The evaluator may work even if this import fails. Each use of `module` raises it again.
-        with suppress(Exception), _on_this_device():
+        with suppress(Exception):
             staged("reference")
         self.modules = staged_modules()
         self.flags = TorchFlags()
@@ -44,11 +42,6 @@ class InferredReference(Reference):
     @property
     def module(self) -> ModuleType:  # type: ignore[override]
         return staged("reference")
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with self.flags.restored(), _on_this_device():
-            yield
 
     def contract(self) -> Contract:
         return Contract(
@@ -166,10 +159,6 @@ class InferredReference(Reference):
 
 def generator_arguments(spec: Spec) -> dict[str, object]:
     return {key: _argument(value) for key, value in spec.items()}
-
-
-def _on_this_device() -> AbstractContextManager[None]:
-    return nullcontext() if device.ON_GPU else cuda_on_cpu()
 
 
 def _argument(value: int | str) -> object:

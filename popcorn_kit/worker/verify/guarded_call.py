@@ -59,7 +59,7 @@ class GuardedInput:
         """Call the submission once with this poison, and judge the call."""
         self.submission.announce(self.spec)
         guarded_data = self.memory.load(self.data, poison)
-        with poisoned_allocations(poison.memory):
+        with poisoned_allocations(poison):
             result = self.submission.call(guarded_data)
         form_faults = self.reference.form_faults(result, self.expected)
         # Copy at once: the buffer is reused, and work that is still running must not count.

@@ -9,11 +9,17 @@ from popcorn_kit.model.protocol import Observation, Repeat, Symptom
 from popcorn_kit.model.stats import SEED_STEP
 from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import explain
+from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.poison import HUGE, NAN, Poison
 from popcorn_kit.worker.pytrees import Data, clone, layout, tensors
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.submission import LoadedSubmission
-from popcorn_kit.worker.verify.guarded_call import GuardedInput, guard_inputs, has_error
+from popcorn_kit.worker.verify.guarded_call import (
+    GuardedCall,
+    GuardedInput,
+    guard_inputs,
+    has_error,
+)
 
 # An answer that is wrong one time in ten survives this many calls 3 times in 100,000.
 REPEATS = 100
@@ -71,6 +77,8 @@ def probe(
     for byte in (HUGE, NAN):
         attempt = guarded_input.attempt(Poison(byte, byte))
         if attempt.is_wrong:
+            if culprit := _undefined_value(guarded_input, attempt, byte):
+                return Observation((*attempt.faults, culprit))
             difference = guarded_input.explained(attempt, byte, with_map)
             cause = _cause(guarded_input, byte, difference)
             if cause == "uninitialised-read" and difference:
@@ -80,6 +88,20 @@ def probe(
         if has_error(attempt.faults):
             return Observation(attempt.faults)
     return Observation(attempt.faults, attempt.judgement.difference)
+
+
+def _undefined_value(guarded_input: GuardedInput, wrong: GuardedCall, byte: int) -> Symptom | None:
+    """The emulator's note of an undefined value, if another value there changes the result.
+
+    Right kernels read such values too, and drop them.
+    """
+    if not (suspects := GPU.call.suspects):
+        return None
+    other = guarded_input.attempt(Poison(byte, byte, undefined=0))
+    if not other.is_wrong:
+        return suspects[0]
+    is_repeatable = guarded_input.attempt(Poison(byte, byte)).same_as(wrong)
+    return suspects[0] if is_repeatable and not other.same_as(wrong) else None
 
 
 def _cause(guarded_input: GuardedInput, byte: int, difference: Difference | None) -> str:

@@ -1,0 +1,84 @@
+"""The records of core/launch.h, for ctypes."""
+
+from ctypes import Structure, c_bool, c_char, c_double, c_uint8, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from typing import Any
+
+Dim3 = c_uint32 * 3
+
+
+def fields(*groups: tuple[str, Any]) -> list[tuple[str, Any]]:
+    """A structure's fields, from groups of names that have one type."""
+    return [(name, kind) for names, kind in groups for name in names.split()]
+
+
+class Op(Structure):
+    _fields_ = fields(
+        ("run then operands", c_void_p),
+        ("guard target", c_uint32),
+        ("control", c_uint8),
+        ("negated", c_bool),
+    )
+
+
+class Counts(Structure):
+    _fields_ = fields(
+        ("warps threads divergent global_requests global_bytes sectors needed_sectors", c_uint64),
+        ("shared_requests shared_bytes bank_conflicts local_bytes atomic_conflicts", c_uint64),
+    )
+
+
+class Launch(Structure):
+    _fields_ = fields(
+        ("ops literals regions shared_variables parameters constants counts", c_void_p),
+        ("seconds", c_double),
+        ("grid_barrier", c_uint64),
+        ("op_count literal_bytes register_bytes local_bytes", c_uint32),
+        ("parameter_bytes constant_bytes region_count shared_count granule is_async", c_uint32),
+        ("grid block cluster", Dim3),
+        ("multiprocessors resident_clusters host_threads fill sample", c_uint32),
+    )
+
+
+class Cause(IntEnum):
+    OUT_OF_BOUNDS = 1
+    MISALIGNED = 2
+    BLOCK_EXITED = 3
+    RACE = 4
+    DIFFERENT_BARRIERS = 5
+    BYPASSED = 6
+    PARTIAL_WARP = 7
+    NOT_A_MEMBER = 8
+    BLOCKED = 9
+    SPINNING = 10
+    BAD_MBARRIER = 11
+    TRAP = 12
+    UNSUPPORTED = 13
+    TOO_LARGE = 14
+    STALLED = 15
+    NO_MEMORY = 16
+    UNWRITTEN_SHARED = 17
+    UNDEFINED_SHUFFLE = 18
+
+
+SPACES = ("generic", "global", "shared", "local", "constant", "parameter")
+NO_THREAD = 2**32 - 1
+WRITES, ATOMIC = 1, 7  # of an access's kind: a bit, and a value
+
+
+class Actor(Structure):
+    _fields_ = fields(("op thread kind is_known is_async", c_uint32))
+
+
+class Fault(Structure):
+    _fields_ = fields(
+        ("cause space size", c_uint32),
+        ("block", Dim3),
+        ("actor other", Actor),
+        ("address", c_uint64),
+        ("text", c_char * 256),
+    )
+
+
+class Outcome(Structure):
+    _fields_ = fields(("clusters_run", c_uint64), ("fault_count", c_uint32), ("faults", Fault * 8))

@@ -1,0 +1,226 @@
+// Lanes that wait for each other: warp collectives, and the barriers of blocks and clusters.
+#include "cluster.h"
+
+namespace emu {
+
+static const Op& op_at(const WarpState& w, u32 pc) { return w.cluster->launch.ops[pc]; }
+
+static u32 value(const WarpState& w, u32 offset, u32 lane) {
+  return reinterpret_cast<const u32*>(w.registers + offset)[lane];
+}
+
+void add_group(WarpState& w, Group group) {
+  for (u32 i = 0; i < w.group_count; i++) {
+    Group& known = w.groups[i];
+    if (known.pc == group.pc && known.state == group.state) {
+      known.mask |= group.mask, known.needed |= group.needed;
+      return;
+    }
+  }
+  w.groups[w.group_count++] = group;
+}
+
+// Ends the wait of the groups among `lanes`, and finishes their instructions.
+static void resume(WarpState& w, u32 lanes) {
+  Group before[LANES];
+  const u32 count = w.group_count;
+  memcpy(before, w.groups, count * sizeof(Group));
+  w.group_count = 0, w.gathered = lanes;
+  for (u32 i = 0; i < count; i++) {
+    Group group = before[i];
+    if (group.mask & lanes) {
+      const Op& op = op_at(w, w.pc = group.pc);
+      if (op.then) op.then(w, op.operands, group.mask);
+      group = {group.pc + 1, group.mask, 0, READY};
+    }
+    add_group(w, group);
+  }
+}
+
+static bool reaches(const Launch& launch, u32 from, u32 to) {
+  std::vector<char> seen(launch.op_count);
+  std::vector<u32> pending{from};
+  while (!pending.empty()) {
+    u32 pc = pending.back();
+    pending.pop_back();
+    for (; pc < launch.op_count && !seen[pc]; pc++) {
+      if (pc == to) return true;
+      seen[pc] = true;
+      const Op& op = launch.ops[pc];
+      if (op.control == BRANCH) pending.push_back(op.target);
+      if ((op.control == BRANCH || op.control == EXIT) && !op.guard) break;
+    }
+  }
+  return false;
+}
+
+// A thread that exits early need not reach a barrier. One that went around the barrier, and then
+// accessed memory in the code behind it, was meant to.
+static void require_no_bypass(WarpState& w, Actor waiting, Actor departed) {
+  u32(&cleared)[2] = w.cluster->cleared_pairs;
+  if (departed.op <= waiting.op || (cleared[0] == waiting.op && cleared[1] == departed.op)) return;
+  const Launch& launch = w.cluster->launch;
+  if (reaches(launch, waiting.op, departed.op) && !reaches(launch, departed.op, waiting.op)) {
+    Fault fault = fault_at(w, 0, BYPASSED);
+    fault.actor = waiting, fault.other = departed;
+    throw fault;
+  }
+  cleared[0] = waiting.op, cleared[1] = departed.op;
+}
+
+static Actor departure(const WarpState& w, u32 lane) {
+  Actor found = actor(w, lane);
+  found.op = w.last_access[lane];
+  return found;
+}
+
+static void complete_if_due(Block& block, u32 warp_count, u32 number) {
+  Barrier& barrier = block.barriers[number];
+  if (!barrier.warps || barrier.warps < (barrier.expected ? barrier.expected : block.live_warps))
+    return;
+  if (!barrier.expected) {
+    for (const Actor& departed : block.departures)
+      require_no_bypass(*block.warps, barrier.first, departed);
+    join(barrier.released, block.exited);
+  }
+  for (WarpState* w = block.warps; w < block.warps + warp_count; w++) {
+    if (!w->group_count || w->groups[0].state != AT_BARRIER || w->barrier != number) continue;
+    acquire(*w, w->live, barrier.released);
+    w->votes = barrier.votes, w->voters = barrier.voters;
+    resume(*w, w->live);
+  }
+  barrier.warps = barrier.votes = barrier.voters = 0;
+  barrier.released.clear();
+}
+
+// Barriers count warps. This one has all its live lanes at a barrier instruction.
+static void arrive_at_barrier(WarpState& w) {
+  const u32* at = op_at(w, w.pc = w.groups[0].pc).operands;
+  const u32 lane = lowest(w.groups[0].mask), flags = at[2];
+  u32 number = value(w, at[0], lane), expected = value(w, at[1], lane) / LANES;
+  if (flags & OF_WARPGROUP)
+    number = NAMED_BARRIERS + w.index / 4;
+  else if (number >= NAMED_BARRIERS)
+    trap(w, lane, 0);
+  Barrier& barrier = w.home->barriers[number];
+  if (!barrier.warps) barrier.first = actor(w, lane), barrier.expected = expected;
+  for (u32 i = 0; i < w.group_count; i++) {
+    Group& group = w.groups[i];
+    const bool is_aligned = flags & op_at(w, barrier.first.op).operands[2] & ALIGNED;
+    // With a thread count, the warps of different roles meet at different instructions.
+    const u32 wanted = expected ? w.groups[0].pc : barrier.first.op;
+    if (is_aligned && group.pc != wanted) {
+      Fault fault = fault_at(w, lowest(group.mask), DIFFERENT_BARRIERS);
+      fault.actor.op = group.pc, fault.other = expected ? actor(w, lane) : barrier.first;
+      throw fault;
+    }
+    group.state = AT_BARRIER;
+  }
+  if (flags & REDUCES) FOR_LANES(each, w.live) barrier.votes += w.exchange[each], barrier.voters++;
+  release(w, w.live, barrier.released);
+  barrier.warps++, w.barrier = number;
+  if (!(flags & WAITS)) resume(w, w.live);
+  complete_if_due(*w.home, w.cluster->warps_per_block, number);
+}
+
+// Lets every collective go on whose lanes have all arrived or exited.
+static void release_gathered(WarpState& w) {
+  for (u32 i = 0; i < w.group_count; i++) {
+    const Group group = w.groups[i];
+    if (group.state != GATHERING) continue;
+    const Op& op = op_at(w, w.pc = group.pc);
+    u32 lanes = 0;
+    for (u32 k = 0; k < w.group_count; k++) {
+      const Group& other = w.groups[k];
+      const Op& others = op_at(w, other.pc);
+      // From sm_70 on, like instructions in different branches make one collective.
+      const bool is_alike = others.control == op.control && op.control != CONVERGE &&
+                            (op.control == BARRIER || others.then == op.then);
+      if (other.state == GATHERING && other.needed == group.needed && (k == i || is_alike))
+        lanes |= other.mask;
+    }
+    if (group.needed & w.live & ~lanes) continue;
+    if (op.control == BARRIER) return arrive_at_barrier(w);
+    if (op.control == CONVERGE && lanes != ALL) throw fault_at(w, lowest(lanes), PARTIAL_WARP);
+    FOR_LANES(lane, group.needed & w.lanes & ~w.live) {
+      require_no_bypass(w, actor(w, lowest(group.mask)), departure(w, lane));
+    }
+    sync_lanes(w, lanes);
+    resume(w, lanes);
+    return release_gathered(w);
+  }
+}
+
+static void complete_cluster_barrier_if_due(Cluster& cluster) {
+  u32 arrived = 0;
+  for (const WarpState& w : cluster.warps) {
+    if (w.live & ~w.cluster_arrived) return;
+    arrived |= w.cluster_arrived;
+  }
+  if (!arrived) return;
+  for (const Block& block : cluster.blocks) join(cluster.cluster_released, block.exited);
+  cluster.cluster_completed = cluster.cluster_released;
+  for (WarpState& w : cluster.warps) {
+    u32 waiting = w.cluster_arrived = 0;
+    for (u32 i = 0; i < w.group_count; i++)
+      if (w.groups[i].state == AT_CLUSTER_BARRIER) waiting |= w.groups[i].mask;
+    if (!waiting) continue;
+    acquire(w, waiting, cluster.cluster_completed);
+    resume(w, waiting);
+  }
+}
+
+// The lanes of `mask` have reached an instruction that may make them wait.
+void arrive(WarpState& w, const Op& op, u32 mask) {
+  Cluster& cluster = *w.cluster;
+  const u32 pc = w.pc;
+  if (op.control == CLUSTER_ARRIVE) {
+    release(w, mask, cluster.cluster_released);
+    w.cluster_arrived |= mask;
+    add_group(w, {pc + 1, mask, 0, READY});
+    return complete_cluster_barrier_if_due(cluster);
+  }
+  if (op.control == CLUSTER_WAIT) {
+    if (w.cluster_arrived & mask) return add_group(w, {pc, mask, 0, AT_CLUSTER_BARRIER});
+    acquire(w, mask, cluster.cluster_completed);
+    return add_group(w, {pc + 1, mask, 0, READY});
+  }
+  u32 needed = op.control == GATHER ? 0 : ALL;
+  if (op.control == GATHER) {
+    const u32* members = reinterpret_cast<const u32*>(w.registers + op.operands[0]);
+    u32 strangers = 0;
+    each_lane(mask, [&](u32 lane) {
+      needed |= members[lane];
+      strangers |= ~members[lane] & 1u << lane;
+    });
+    if (strangers) throw fault_at(w, lowest(strangers), NOT_A_MEMBER);
+  }
+  if (op.run) op.run(w, op.operands, mask);
+  add_group(w, {pc, mask, needed, GATHERING});
+  release_gathered(w);
+}
+
+void exit_lanes(WarpState& w, u32 mask) {
+  Block& block = *w.home;
+  Cluster& cluster = *w.cluster;
+  u32 previous = 0;
+  FOR_LANES(lane, mask) {
+    if (w.last_access[lane] == previous) continue;
+    previous = w.last_access[lane];
+    bool is_known = false;
+    for (const Actor& known : block.departures) is_known |= known.op == previous;
+    if (!is_known) block.departures.push_back(departure(w, lane));
+  }
+  release(w, mask, block.exited);
+  if ((w.live &= ~mask)) {
+    release_gathered(w);
+  } else if (--block.live_warps) {
+    for (u32 number = 0; number < NAMED_BARRIERS; number++)
+      complete_if_due(block, cluster.warps_per_block, number);
+  } else {
+    cluster.live_blocks--;
+  }
+  complete_cluster_barrier_if_due(cluster);
+}
+
+}  // namespace emu

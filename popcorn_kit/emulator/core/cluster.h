@@ -1,0 +1,154 @@
+// The state of a running cluster. A launch without clusters has one block in each.
+#pragma once
+#include <stdlib.h>
+
+#include <vector>
+
+#include "launch.h"
+
+namespace emu {
+
+// A vector clock: for each agent, the time up to which its accesses are known to have happened.
+// The agents are the warps, then each warp's asynchronous queues, then the mbarriers' copies.
+using Clocks = std::vector<u32>;
+constexpr u32 MBARRIER_AGENTS = 64, MAX_CLOCK = (1u << 26) - 1;
+
+struct Stamp {
+  u64 clock : 26, agent : 12, lane : 5, kind : 3, op : 18;
+};
+
+// The recent accesses to one granule of shared memory. A write's clock of MAX_CLOCK marks a gap.
+struct Cell {
+  Stamp write;
+  Stamp last, other;  // reads and atomics. `other` may be a write that raced with `write`.
+};
+
+template <class T>
+struct Zeroed {  // calloc leaves the pages that a kernel never touches unmapped
+  T* data = nullptr;
+  Zeroed() = default;
+  Zeroed(const Zeroed&) = delete;
+  ~Zeroed() { free(data); }
+  void allocate(size_t count) {
+    free(data);
+    if (!(data = static_cast<T*>(calloc(count + 1, sizeof(T))))) throw Fault{NO_MEMORY};
+  }
+};
+
+enum State : u8 { READY, GATHERING, AT_BARRIER, AT_CLUSTER_BARRIER };
+
+// Lanes of one warp that are at the same instruction.
+struct Group {
+  u32 pc, mask, needed;
+  State state;
+};
+
+struct CommitGroups {
+  static constexpr u32 KEPT = 32;
+  u32 count[LANES], clocks[LANES][KEPT];
+};
+
+struct Block;
+struct Cluster;
+
+struct WarpState : Warp {
+  Block* home;
+  Cluster* cluster;
+  Zeroed<char> storage, local;
+  u32 agent, lanes;  // `lanes` has those that exist
+  Group groups[LANES];
+  u32 group_count;
+  u32 barrier;          // the one that it waits at
+  u32 cluster_arrived;  // lanes
+  u32 last_access[LANES];
+  Clocks known;
+  u32 joined[LANES];  // the warp's clock when the lane last synchronized
+  u32 fences_seen;
+  std::vector<CommitGroups> queues;
+};
+
+struct Barrier {
+  u32 warps, expected, votes, voters;  // `expected` is 0 for all the block's warps
+  Actor first;
+  Clocks released;
+};
+
+struct Mbarrier {
+  u32 address, agent;
+  Clocks released, completed;
+};
+
+constexpr u32 NAMED_BARRIERS = 16, WARPGROUPS = 8;
+
+struct Block : Position {
+  WarpState* warps;
+  u32 live_warps;
+  Zeroed<char> shared;
+  Zeroed<Cell> cells;
+  Barrier barriers[NAMED_BARRIERS + WARPGROUPS];
+  Clocks exited;
+  std::vector<Actor> departures;  // the last accesses of exited threads, one for each op
+  std::vector<Mbarrier> mbarriers;
+};
+
+struct Cluster {
+  explicit Cluster(const Launch&, Counts*);
+  void start(u64 index);
+  bool run_turn();  // whether it has finished
+  u64 state_hash() const;
+
+  const Launch& launch;
+  Counts* counts;
+  u32 warps_per_block, live_blocks, shared_bytes, granule_shift;
+  std::vector<Block> blocks;
+  std::vector<WarpState> warps;
+  std::vector<const Region*> recent_regions;  // for each op
+  std::vector<Fault> notes;                   // races and undefined values, which stop nothing
+  u64 index;
+  Clocks now, fenced, cluster_released, cluster_completed;
+  u32 started = 0;  // stamps up to this clock are from an earlier cluster
+  u32 fences, mbarrier_count;
+  u32 cleared_pairs[2] = {};  // the last barrier and access that were found not to be a bypass
+  bool polled_global, wrote_global;
+  // For finding a cluster whose state repeats: see grid.cpp.
+  u64 idle_turns, saved_hash, idle_epoch;
+  bool is_stuck;
+};
+
+inline WarpState& state(Warp& w) { return static_cast<WarpState&>(w); }
+inline u32 lowest(u32 mask) { return __builtin_ctz(mask); }
+inline u32 larger(u32 a, u32 b) { return a > b ? a : b; }
+
+// faults.cpp
+Actor actor(const WarpState&, u32 lane, Kind = READ);
+Fault fault_at(const WarpState&, u32 lane, Cause);
+Fault access_fault(const WarpState&, u32 lane, Cause, Access, u64 address);
+void note(Cluster&, const Fault&);
+Fault waiting_fault(const Cluster&);
+
+// races.cpp
+void tick(Cluster&, u32 agent);
+void join(Clocks& into, const Clocks&);
+void sync_lanes(WarpState&, u32 mask);
+void release(WarpState&, u32 mask, Clocks& into);
+void acquire(WarpState&, u32 mask, const Clocks&);
+Block& block_of(WarpState&, u32 lane, Access, u64 address);
+char* access_shared(WarpState&, u32 lane, u32 agent, Access, u64 address, const char* values);
+
+// memory.cpp
+char* locate_global(WarpState&, u32 lane, Access, u64 address);
+
+// mbarrier.cpp
+u32 start_transfer(WarpState&, u32 lane, u32 barrier);  // returns the agent that makes it
+void finish_transfer(WarpState&, u32 lane, u32 barrier, u32 bytes);
+u32 queue_agent(const WarpState&, Queue);
+
+// barriers.cpp
+void add_group(WarpState&, Group);
+void arrive(WarpState&, const Op&, u32 mask);
+void exit_lanes(WarpState&, u32 mask);
+
+// counts.cpp
+void count_access(WarpState&, u32 mask, Access, const u64* addresses);
+
+}  // namespace emu

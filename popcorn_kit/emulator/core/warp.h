@@ -1,0 +1,155 @@
+// What an instruction's handler sees: one warp's registers, and the services of the core.
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+namespace emu {
+
+using u8 = uint8_t;
+using u16 = uint16_t;
+using u32 = uint32_t;
+using u64 = uint64_t;
+using u128 = unsigned __int128;
+using s8 = int8_t;
+using s16 = int16_t;
+using s32 = int32_t;
+using s64 = int64_t;
+using s128 = __int128;
+using f32 = float;
+using f64 = double;
+
+constexpr u32 LANES = 32, ALL = ~0u;
+
+enum Space : u8 { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT, PARAMETER };
+// A generic address of shared or local memory is its offset plus one of these, where no host
+// memory can lie. In a shared address, the bits from RANK_SHIFT on name another block's rank + 1.
+constexpr u64 SHARED_WINDOW = 0xfe00ull << 48, LOCAL_WINDOW = 0xfd00ull << 48;
+// A device pointer is a host address with this bit set, so that host code cannot follow it.
+constexpr u64 DEVICE_BIT = 1ull << 48;
+constexpr u32 RANK_SHIFT = 24, OFFSET_MASK = (1u << RANK_SHIFT) - 1;
+
+// How memory is accessed. Strong accesses (volatile, relaxed, atomic) never race with each other.
+enum Kind : u8 { READ, WRITE, STRONG_READ, STRONG_WRITE, SAME_WRITES, ATOMIC = 7 };
+constexpr u8 WRITES = 1, STRONG = 2;
+
+struct Access {
+  Space space;
+  Kind kind;
+  u32 size;
+};
+
+// A block's place in its launch.
+struct Position {
+  u32 ctaid[3], nctaid[3], ntid[3], cluster_nctaid[3];
+  u32 rank, ranks, multiprocessor, multiprocessors, dynamic_shared;
+  const char *parameters, *constants;
+  u64 grid_barrier;
+};
+
+struct Warp {
+  char* registers;  // each is an array of 32 lanes
+  const Position* block;
+  u32 tid[3][LANES];
+  u32 index;            // in its block
+  u32 pc;
+  u32 live;             // the lanes that have not exited
+  u32 gathered;         // the lanes that take part in the current collective
+  u64 exchange[LANES];  // what each lane brings to it
+  u32 votes, voters;    // the outcome of a barrier's reduction
+  u64 instructions;
+  u8 fill;              // the byte that undefined values consist of
+  bool polled;          // it seems to wait for another thread, so it gives way at its next loop
+  bool polled_global, wrote_global;
+};
+
+// `at` holds the operands: the offsets of registers, or plain numbers.
+using Handler = void (*)(Warp& w, const u32* at, u32 mask);
+
+#define EMU_INLINE inline __attribute__((always_inline))
+#define FOR_LANES(lane, mask) \
+  for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
+
+// The full warp has a loop of its own, which the compiler can vectorize.
+template <class Body>
+EMU_INLINE void each_lane(u32 mask, Body body) {
+  if (mask == ALL) {
+#pragma GCC ivdep
+    for (u32 lane = 0; lane < LANES; lane++) body(lane);
+  } else {
+    FOR_LANES(lane, mask) body(lane);
+  }
+}
+
+template <class T>
+EMU_INLINE T read(const void* place) {
+  T value;
+  memcpy(&value, place, sizeof value);
+  return value;
+}
+
+// The space of a generic address, which becomes an address in that space.
+EMU_INLINE Space space_of(u64& address) {
+  const u64 window = address >> 48 << 48;
+  if (window != SHARED_WINDOW && window != LOCAL_WINDOW) return GLOBAL;
+  address -= window;
+  return window == SHARED_WINDOW ? SHARED : LOCAL;
+}
+
+// memory.cpp. `values` has `size` bytes for each lane.
+void load(Warp&, u32 mask, Access, const u64* addresses, void* values);
+void store(Warp&, u32 mask, Access, const u64* addresses, const void* values);
+u32 locate_atomics(Warp&, u32 mask, Access, const u64* addresses, char** places);  // global lanes
+void fence(Warp&, u32 mask);
+
+template <class T, class Update>
+EMU_INLINE T update_atomically(Warp& w, char* place, bool is_global, Update update) {
+  T old = read<T>(place), updated = update(old);
+  if (is_global) {
+    while (!__atomic_compare_exchange_n(reinterpret_cast<T*>(place), &old, updated, false,
+                                        __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+      updated = update(old);
+    (updated == old ? w.polled_global : w.wrote_global) = true;
+  } else {
+    memcpy(place, &updated, sizeof updated);
+  }
+  w.polled |= updated == old;
+  return old;
+}
+
+// copies.cpp
+enum Queue : u8 { COPIES, BULK_COPIES, MATRICES, QUEUES };
+
+// The emulator's own layout of the opaque CUtensorMap. cuda/tensor_maps.py fills it.
+struct TensorMap {
+  u64 address, strides[4];
+  u32 dimensions[5], box[5];
+  u8 steps[5], last_axis, type, interleave, swizzle, fills_nan;
+};
+
+void copy_async(Warp&, u32 mask, u32 size, const u64* to, const u64* from, const u32* source_sizes);
+void commit_group(Warp&, u32 mask, Queue);
+void wait_group(Warp&, u32 mask, Queue, u32 left_pending);
+const char* read_matrix_row(Warp&, u32 address);  // 16 bytes of a wgmma's operand
+// `ranks` is the mask of a multicast, or 0.
+void copy_bulk_in(Warp&, u32 lane, u32 to, Space, u64 from, u32 size, u32 barrier, u32 ranks);
+void copy_bulk_out(Warp&, u32 lane, u64 to, u32 from, u32 size);
+void copy_tensor_in(Warp&, u32 lane, u32 to, u64 map, const s32* corner, u32 barrier, u32 ranks);
+void copy_tensor_out(Warp&, u32 lane, u64 map, const s32* corner, u32 from);
+void store_async(Warp&, u32 lane, u32 to, const void* value, u32 size, u32 barrier);
+char* locate_bytes(Warp&, u32 lane, Space, u64 address, u32 size);
+
+// mbarrier.cpp
+void mbarrier_init(Warp&, u32 lane, u32 address, u32 count);
+u64 mbarrier_arrive(Warp&, u32 lane, u32 address, u32 count, s32 bytes, bool drops);
+void mbarrier_arrive_after_copies(Warp&, u32 lane, u32 address, bool counts);
+bool mbarrier_test(Warp&, u32 lane, u32 address, u32 parity);
+
+// faults.cpp
+void note_undefined_shuffle(Warp&, u32 lane);
+[[noreturn]] void trap(Warp&, u32 lane, u64 assertion);
+[[noreturn]] void unsupported(Warp&, u32 lane, const char* what);
+
+// print.cpp
+int print(Warp&, u32 lane, u64 format, u64 arguments);
+
+}  // namespace emu

@@ -1,0 +1,44 @@
+"""Getting PTX into the fat binary that nvcc embeds in an object, and out of it again."""
+
+import ctypes
+import re
+import struct
+from collections.abc import Iterator, Sequence
+
+from popcorn_kit.base.cuda.gpus import build_targets, runs_on
+
+_FILE_HEADER, _ENTRY_HEADER = struct.Struct("<IHHQ"), struct.Struct("<HHIQ")
+_PTX = 1
+_VIRTUAL = re.compile(r"(?:arch=|-arch[= ]|--gpu-architecture[= ])(compute_\d+[af]?)(\S*)")
+
+
+def flags_for_ptx(flags: Sequence[str], sm: int) -> list[str]:
+    """The nvcc flags to add, so that the code for this GPU is also there as plain PTX with lines."""
+    embedded = build_targets(flags)
+    wanted = (
+        virtual
+        for virtual, code in _VIRTUAL.findall(" ".join(flags))
+        if runs_on([virtual], sm) and runs_on([code] if code else embedded, sm)
+    )
+    gencodes = [f"-gencode=arch={v},code={v}" for v in dict.fromkeys(wanted) if v not in embedded]
+    return [*gencodes, "-lineinfo", "-Xfatbin=-compress=false"]
+
+
+def ptx_for(fatbin: int, sm: int) -> str | None:
+    """The PTX in the fat binary at this address that suits the GPU best, if any does."""
+    suited = {}
+    for text in _ptx_entries(fatbin):
+        target = re.search(r"\.target\s+sm_(\d+)([af]?)", text)
+        if target and runs_on([f"compute_{target[1]}{target[2]}"], sm):
+            suited[int(target[1]), " fa".index(target[2] or " ")] = text
+    return suited[max(suited)] if suited else None
+
+
+def _ptx_entries(fatbin: int) -> Iterator[str]:
+    *_, header_size, size = _FILE_HEADER.unpack(ctypes.string_at(fatbin, _FILE_HEADER.size))
+    content, at = ctypes.string_at(fatbin + header_size, size), 0
+    while at < size:
+        kind, _, header_size, payload_size = _ENTRY_HEADER.unpack_from(content, at)
+        start, at = at + header_size, at + header_size + payload_size
+        if kind == _PTX:
+            yield content[start:at].rstrip(b"\0").decode(errors="replace")

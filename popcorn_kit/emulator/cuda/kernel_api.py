@@ -1,0 +1,158 @@
+"""The runtime's functions that register, describe and launch kernels."""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from functools import cache, partial
+
+from popcorn_kit.emulator import limits
+from popcorn_kit.emulator.allocations import Region
+from popcorn_kit.emulator.cuda.calls import Int, items_at, put, put_int, text_at
+from popcorn_kit.emulator.cuda.fatbin import ptx_for
+from popcorn_kit.emulator.gpu import Gpu
+from popcorn_kit.emulator.kernels import BuildInfo, Kernel, LoadedModule
+from popcorn_kit.emulator.limits import CudaError, Dimensions, LaunchConfig, Status
+from popcorn_kit.emulator.ptx.syntax import UnsupportedError
+
+_CONFIG = struct.Struct("<6IQQQI")  # cudaLaunchConfig_t
+_ATTRIBUTE = struct.Struct("<I4x3I52x")  # cudaLaunchAttribute
+_FUNCTION_ATTRIBUTES = struct.Struct("<3Q7i")  # the start of cudaFuncAttributes
+_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
+# The launch attributes that only steer caches, priorities and the overlap of launches.
+_HINT_ATTRIBUTES = (0, 1, 3, 5, 6, 8, 9, 10, 14)
+_MAX_DYNAMIC_SHARED, _LARGE_CLUSTERS, _HINT_FUNCTION_ATTRIBUTES = 8, 14, (9, 15)
+
+
+def _dim3(xy: int, z: int) -> Dimensions:
+    """A dim3 that was passed by value, in two words."""
+    return xy & 0xFFFFFFFF, xy >> 32, z
+
+
+class KernelApi:
+    def __init__(self, gpu: Gpu) -> None:
+        self.build = BuildInfo()  # of the extension that is being loaded
+        self._gpu = gpu
+        self._modules: dict[int, Callable[[], LoadedModule]] = {}
+        self._names: dict[int, tuple[int, str]] = {}  # by the address on the host
+        self._pushed: list[tuple[Dimensions, Dimensions, int, int]] = []
+
+    def variable(self, symbol: int) -> Region:
+        if symbol not in self._names:
+            raise CudaError(Status.INVALID_DEVICE_SYMBOL)
+        handle, name = self._names[symbol]
+        return self._modules[handle]().variables[name]
+
+    def _kernel(self, function: int) -> Kernel:
+        if function not in self._names:
+            raise CudaError(Status.INVALID_DEVICE_FUNCTION)
+        handle, name = self._names[function]
+        return self._modules[handle]().kernels[name]
+
+    def _load(self, fatbin: int, build: BuildInfo) -> LoadedModule:
+        if (ptx := ptx_for(fatbin, self._gpu.model.sm)) is None:
+            raise CudaError(Status.NO_KERNEL_IMAGE_IS_AVAILABLE_FOR_EXECUTION_ON_THE_DEVICE)
+        return LoadedModule(ptx, build, self._gpu.memory)
+
+    def cudaRegisterFatBinary(self, wrapper: int) -> int:
+        self._modules[wrapper] = cache(partial(self._load, items_at(wrapper, 2)[1], self.build))
+        return wrapper
+
+    def cudaRegisterFunction(self, handle: int, on_host: int, _: int, name: int) -> None:
+        self._names[on_host] = handle, text_at(name)
+
+    cudaRegisterVar = cudaRegisterFunction
+
+    def cudaInitModule(self) -> int:
+        return 1
+
+    def cudaPushCallConfiguration(
+        self, grid_xy: int, grid_z: Int, block_xy: int, block_z: Int, shared: int, stream: int
+    ) -> None:
+        self._pushed.append((_dim3(grid_xy, grid_z), _dim3(block_xy, block_z), shared, stream))
+
+    def cudaPopCallConfiguration(self, grid: int, block: int, shared: int, stream: int) -> None:
+        pushed = self._pushed.pop()
+        for address, sizes in ((grid, pushed[0]), (block, pushed[1])):
+            ctypes.memmove(address, struct.pack("<3I", *sizes), 12)
+        put(shared, pushed[2])
+        put(stream, pushed[3])
+
+    def cudaGetKernel(self, kernel: int, function: int) -> None:
+        put(kernel, function)
+
+    def _launch(self, function: int, config: LaunchConfig, arguments: int, stream: int) -> None:
+        kernel = self._kernel(function)
+        extents, parameters = kernel.parameters.extents, bytearray(kernel.parameters.size)
+        for (_, start, size), address in zip(
+            extents, items_at(arguments, len(extents)), strict=True
+        ):
+            parameters[start : start + size] = ctypes.string_at(address, size)
+        self._gpu.launch(kernel, config, bytes(parameters), stream)
+
+    def cudaLaunchKernel(
+        self, function: int, xy: int, z: Int, b_xy: int, b_z: Int, at: int, shared: int, stream: int
+    ) -> None:
+        self._launch(function, LaunchConfig(_dim3(xy, z), _dim3(b_xy, b_z), shared), at, stream)
+
+    def cudaLaunchCooperativeKernel(
+        self, function: int, xy: int, z: Int, b_xy: int, b_z: Int, at: int, shared: int, stream: int
+    ) -> None:
+        config = LaunchConfig(_dim3(xy, z), _dim3(b_xy, b_z), shared, is_cooperative=True)
+        self._launch(function, config, at, stream)
+
+    def cudaLaunchKernelExC(self, config: int, function: int, arguments: int) -> None:
+        read, stream = _read_config(config)
+        self._launch(function, read, arguments, stream)
+
+    def cudaFuncSetAttribute(self, function: int, attribute: Int, value: Int) -> None:
+        kernel = self._kernel(function)
+        if attribute == _MAX_DYNAMIC_SHARED:
+            model = self._gpu.model
+            if value > (room := model.block_shared_bytes - kernel.static_shared_bytes):
+                reason = (
+                    f"on the {model.card} the kernel may have {room} bytes of dynamic shared memory"
+                )
+                raise CudaError(Status.INVALID_ARGUMENT, reason)
+            kernel.dynamic_shared_limit = value
+        elif attribute == _LARGE_CLUSTERS:
+            kernel.allows_large_clusters = bool(value)
+        elif attribute not in _HINT_FUNCTION_ATTRIBUTES:
+            raise UnsupportedError(f"attribute {attribute} of cudaFuncSetAttribute")
+
+    def cudaFuncGetAttributes(self, attributes: int, function: int) -> None:
+        kernel = self._kernel(function)
+        sizes = kernel.static_shared_bytes, kernel.module.constants.size, kernel.program.local_bytes
+        versions = int(kernel.module.syntax.target[3:].rstrip("af")), self._gpu.model.sm
+        known = _FUNCTION_ATTRIBUTES.pack(
+            *sizes,
+            *(limits.max_threads(kernel), kernel.registers, *versions),
+            *(0, limits.max_dynamic_shared(kernel), -1),
+        )
+        ctypes.memmove(attributes, known, len(known))
+
+    def cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+        self, blocks: int, function: int, threads: Int, shared: int
+    ) -> None:
+        put_int(
+            blocks, limits.resident_blocks(self._gpu.model, self._kernel(function), threads, shared)
+        )
+
+    cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags = (
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor
+    )
+
+    def cudaOccupancyMaxActiveClusters(self, clusters: int, function: int, config: int) -> None:
+        read, _ = _read_config(config)
+        put_int(clusters, limits.resident_clusters(self._gpu.model, self._kernel(function), read))
+
+
+def _read_config(address: int) -> tuple[LaunchConfig, int]:
+    *sizes, shared, stream, attributes, count = _CONFIG.unpack(
+        ctypes.string_at(address, _CONFIG.size)
+    )
+    listed = ctypes.string_at(attributes, count * _ATTRIBUTE.size) if count else b""
+    values = {kind: tuple(value) for kind, *value in _ATTRIBUTE.iter_unpack(listed)}
+    if unknown := values.keys() - {_COOPERATIVE, _CLUSTER_DIMENSION, *_HINT_ATTRIBUTES}:
+        raise UnsupportedError(f"launch attribute {min(unknown)}")
+    cluster, is_cooperative = values.get(_CLUSTER_DIMENSION), any(values.get(_COOPERATIVE, ())[:1])
+    return LaunchConfig(tuple(sizes[:3]), tuple(sizes[3:]), shared, cluster, is_cooperative), stream

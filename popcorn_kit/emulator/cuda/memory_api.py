@@ -1,0 +1,99 @@
+"""The runtime's functions that allocate, fill and copy memory."""
+
+import ctypes
+from collections.abc import Callable
+
+from popcorn_kit.emulator.allocations import DEVICE_BIT, Region, on_host
+from popcorn_kit.emulator.cuda.calls import Int, put
+from popcorn_kit.emulator.gpu import Gpu
+from popcorn_kit.emulator.limits import CudaError, Status
+from popcorn_kit.model.protocol import Symptom
+
+
+class MemoryApi:
+    def __init__(self, gpu: Gpu, variable: Callable[[int], Region]) -> None:
+        self._gpu, self._variable = gpu, variable
+
+    def _allocate(self, pointer: int, size: int, is_managed: bool) -> None:
+        self._gpu.require_room(size)
+        start = self._gpu.memory.allocate(size, is_managed=is_managed)
+        if self._gpu.fill is not None:
+            ctypes.memset(on_host(start), self._gpu.fill, size)
+        put(pointer, start)
+
+    def cudaMalloc(self, pointer: int, size: int) -> None:
+        self._allocate(pointer, size, is_managed=False)
+
+    def cudaMallocManaged(self, pointer: int, size: int) -> None:
+        self._allocate(pointer, size, is_managed=True)
+
+    def cudaFree(self, pointer: int) -> None:
+        if pointer and not self._gpu.memory.remove(pointer):
+            raise CudaError(
+                Status.INVALID_ARGUMENT, "that pointer is not the start of an allocation"
+            )
+
+    def cudaFreeAsync(self, pointer: int, stream: int) -> None:
+        if self._gpu.captured is None or not stream:  # a graph keeps its memory
+            self.cudaFree(pointer)
+
+    cudaMallocAsync, cudaFreeHost = cudaMalloc, cudaFree
+    cudaMallocHost = cudaHostAlloc = cudaMallocManaged
+
+    def cudaHostGetDevicePointer(self, pointer: int, host: int) -> None:
+        put(pointer, host)
+
+    def cudaMemGetInfo(self, free: int, total: int) -> None:
+        put(free, self._gpu.model.memory_bytes)
+        put(total, self._gpu.model.memory_bytes)
+
+    def _require_inside(self, address: int, size: int, function: str, writes: bool) -> None:
+        region = self._gpu.memory.nearest(address)
+        if not (region and region.start <= address < region.end):
+            raise CudaError(
+                Status.INVALID_ARGUMENT, f"{function} got a pointer that is not on the GPU"
+            )
+        if address + size > region.end:
+            code, verb = ("write-overrun", "writes") if writes else ("read-overrun", "reads")
+            message = (
+                f"{function} {verb} {size:,} bytes at offset {address - region.start:,} of "
+                f"{region.name}, which has {region.size:,} bytes."
+            )
+            self._gpu.stop(Symptom(code, message, is_hidden=True))
+
+    def cudaMemsetAsync(self, to: int, value: Int, size: int, stream: int) -> None:
+        if size:
+            self._require_inside(to, size, "cudaMemset", writes=True)
+            self._gpu.submit(stream, lambda: ctypes.memset(on_host(to), value & 255, size))
+
+    def cudaMemset(self, to: int, value: Int, size: int) -> None:
+        self.cudaMemsetAsync(to, value, size, 0)
+
+    def cudaMemcpyAsync(self, to: int, source: int, size: int, _: Int, stream: int) -> None:
+        for address, writes in ((to, True), (source, False)):
+            if size and address & DEVICE_BIT:
+                self._require_inside(address, size, "cudaMemcpy", writes)
+        self._gpu.submit(stream, lambda: ctypes.memmove(on_host(to), on_host(source), size))
+
+    def cudaMemcpy(self, to: int, source: int, size: int) -> None:
+        self.cudaMemcpyAsync(to, source, size, 0, 0)
+
+    def _in_variable(self, symbol: int, offset: int, size: int) -> int:
+        variable = self._variable(symbol)
+        if offset + size > variable.size:
+            raise CudaError(Status.INVALID_ARGUMENT, f"the variable has only {variable.size} bytes")
+        return variable.start + offset
+
+    def cudaMemcpyToSymbolAsync(
+        self, symbol: int, source: int, size: int, offset: int, _: Int, stream: int
+    ) -> None:
+        self.cudaMemcpyAsync(self._in_variable(symbol, offset, size), source, size, 0, stream)
+
+    def cudaMemcpyToSymbol(self, symbol: int, source: int, size: int, offset: int) -> None:
+        self.cudaMemcpy(self._in_variable(symbol, offset, size), source, size)
+
+    def cudaMemcpyFromSymbol(self, to: int, symbol: int, size: int, offset: int) -> None:
+        self.cudaMemcpy(to, self._in_variable(symbol, offset, size), size)
+
+    def cudaGetSymbolAddress(self, pointer: int, symbol: int) -> None:
+        put(pointer, self._variable(symbol).start)

@@ -1,0 +1,162 @@
+"""Tensor-core instructions, and those that move their fragments."""
+
+import re
+
+from popcorn_kit.emulator.instructions.instruction import (
+    Control,
+    Form,
+    Instruction,
+    Translator,
+    for_lanes,
+    items_of,
+)
+from popcorn_kit.emulator.instructions.memory import addresses
+from popcorn_kit.emulator.instructions.synchronization import warpgroup_barrier
+from popcorn_kit.emulator.ptx.syntax import Group, Number, Operand
+
+_BITS = {"f64": 64, "f32": 32, "tf32": 32, "s32": 32, "f16": 16, "bf16": 16, "s4": 4, "u4": 4}
+_BITS |= dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), 8)
+
+
+def _whole_warp(i: Instruction, body: str) -> Form:
+    i.need("sync"), i.need("aligned")
+    return Form("", body, Control.CONVERGE)
+
+
+def _shape(i: Instruction) -> tuple[int, int, int]:
+    shape = i.need(*(each for each in i.modifiers if re.fullmatch(r"m\d+n\d+k\d+", each)))
+    m, n, k = map(int, re.findall(r"\d+", shape))
+    return m, n, k
+
+
+def _fragment(i: Instruction, operand: Operand, kind: str, elements: int) -> str:
+    """The slots of a matrix of so many elements. wmma's may have registers to spare."""
+    registers, bits = items_of(operand), max(_BITS[kind], 32)
+    needed, spare = divmod(elements * _BITS[kind], 32 * bits)
+    if spare or len(registers) < needed or (len(registers) > needed and i.name != "wmma"):
+        raise i.unsupported()
+    return i.slots(registers, kind if kind in ("f32", "f64") else f"b{bits}")
+
+
+def _product(shape: tuple[int, int, int], accumulator: str) -> str:
+    number = accumulator if accumulator in ("s32", "f64") else "f32"
+    return f"Product<{', '.join(map(str, shape))}, {number}> p;"
+
+
+def _multiply(i: Instruction) -> Form:
+    m, n, k = shape = _shape(i)
+    if i.name == "mma":
+        i.need("row"), i.need("col")
+    else:  # wmma.load has already put the elements in order
+        i.need("row", "col"), i.need("row", "col")
+    kinds = [i.need(*_BITS) for _ in range(sum(each in _BITS for each in i.modifiers))]
+    d, a, b, c = kinds if len(kinds) == 4 else (kinds[0], "f16", "f16", kinds[1])
+    i.take("rn")
+    saturates = int(d == "s32" and bool(i.take("satfinite")))
+    result, left, right, addend = i.operands
+    return _whole_warp(
+        i,
+        f"{_product(shape, d)} p.take_a<{a}>(w, {_fragment(i, left, a, m * k)});"
+        f"p.take_b<{b}>(w, {_fragment(i, right, b, n * k)});"
+        f"p.take_c<{c}>(w, {_fragment(i, addend, c, m * n)});"
+        f"p.give<{d}>(w, {_fragment(i, result, d, m * n)}, {saturates});",
+    )
+
+
+def _wmma(i: Instruction) -> Form:
+    action = i.need("load", "store", "mma")
+    if action == "mma":
+        return _multiply(i)
+    (m, n, k), role, kind = _shape(i), i.need("a", "b", "c", "d"), i.need(*_BITS)
+    if _BITS[kind] < 8:
+        raise i.unsupported()
+    rows, columns = {"a": (m, k), "b": (n, k)}.get(role, (m, n))
+    is_along_rows = (i.need("row", "col") == "row") != (role == "b")
+    space, stores = i.space(_BITS[kind] // 8), action == "store"
+    first, second, *given = i.operands
+    held, address = (second, first) if stores else (first, second)
+    stride = i.source(given[0] if given else Number(columns if is_along_rows else rows), "u32")
+    fragment = f"Fragment<{kind}, {rows}, {columns}, {int(role in 'cd')}>"
+    return _whole_warp(
+        i,
+        f"{addresses(i, address, space)} u32 strides[LANES]; {for_lanes(f'strides[l] = {stride};')}"
+        f"move_fragment<{fragment}, {int(stores)}>({{w, {_fragment(i, held, kind, rows * columns)}}},"
+        f"{space}, addresses, strides, {int(is_along_rows)}, {len(items_of(held))});",
+    )
+
+
+def _wgmma(i: Instruction) -> Form:
+    i.is_async = True
+    action = i.need("fence", "commit_group", "wait_group", "mma_async")
+    if action == "wait_group":
+        i.need("sync"), i.need("aligned")
+        return warpgroup_barrier(i, f"wait_group(w, mask, MATRICES, {i.constant(i.operands[0])});")
+    if action != "mma_async":
+        return _whole_warp(
+            i, "commit_group(w, mask, MATRICES);" if action == "commit_group" else ""
+        )
+    (_, n, k), (d, a, b) = _shape(i), (i.need(*_BITS) for _ in range(3))
+    saturates = int(bool(i.take("satfinite")))
+    result, left, right, accumulates, *rest = i.operands
+    flags = list(map(i.constant, rest))
+    sign, transposes = flags[0] * flags[1] if flags else 1, [0, 0, *flags[2:]][-2:]
+
+    def described(operand: Operand, kind: str, rows: int, first: str, put: str, is_b: bool) -> str:
+        return (
+            f"read_described<{kind}, {rows}, {k}>(w, {i.source(operand, 'u64')}, {first}, "
+            f"{transposes[is_b]}, [&](u32 row, u32 k, auto x) {{ {put} = x; }});"
+        )
+
+    body = f"const u32 l = 0; {_product((16, n, k), d)}"
+    if isinstance(left, Group):
+        body += f"p.take_a<{a}>(w, {_fragment(i, left, a, 16 * k)});"
+    else:
+        body += described(left, a, 16, "w.index % 4 * 16", "p.a[row][k]", is_b=False)
+    body += described(right, b, n, "0", "p.b[k][row]", is_b=True)
+    held = _fragment(i, result, d, 16 * n)
+    return _whole_warp(
+        i,
+        f"{body} if ({i.source(accumulates, 'pred')}) p.take_c<{d}>(w, {held});"
+        f"else memset(p.c, 0, sizeof p.c); p.give<{d}>(w, {held}, {saturates}, {sign});",
+    )
+
+
+def _move_matrices(i: Instruction) -> Form:
+    """ldmatrix and stmatrix: eight lanes give the rows' addresses of each matrix of 8 × 8 halves."""
+    i.need("m8n8"), i.need("b16")
+    count, space, loads = int(i.need("x1", "x2", "x4")[1]), i.space(), i.name == "ldmatrix"
+    held, address = i.operands if loads else reversed(i.operands)
+    element = "[{n} * 8 + l % 4 * 2 + {half}][l / 4]" if i.take("trans") else None
+    element = "rows" + (element or "[{n} * 8 + l / 4][l % 4 * 2 + {half}]")
+    body = ""
+    for register, n in zip(items_of(held), range(count), strict=True):
+        low, high = (element.format(n=n, half=half) for half in (0, 1))
+        if loads:
+            body += i.assign(register, "u32", f"{low} | u32({high}) << 16")
+        else:
+            value = i.source(register, "u32")
+            body += f"{low} = {value}; {high} = {value} >> 16;"
+    kind, call = ("READ", "load") if loads else ("WRITE", "store")
+    access = f"{call}(w, low_ones({8 * count}), {{{space}, {kind}, 16}}, addresses, rows);"
+    loop = f"for (u32 l = 0; l < LANES; l++) {{ {body} }}"
+    steps = access + loop if loads else loop + access
+    return _whole_warp(i, f"{addresses(i, address, space)} u16 rows[LANES][8]; {steps}")
+
+
+def _transpose(i: Instruction) -> Form:
+    i.need("m8n8"), i.need("trans"), i.need("b16")
+    target, source = i.operands
+    low, high = (f"u32(u16(held[l % 4 * 8 + {n} + l / 8] >> l / 4 % 2 * 16))" for n in (0, 4))
+    gathered = for_lanes(f"held[l] = {i.source(source, 'u32')};")
+    spread = for_lanes(i.assign(target, "u32", f"{low} | {high} << 16"))
+    return _whole_warp(i, f"u32 held[LANES]; {gathered} {spread}")
+
+
+TRANSLATORS: dict[str, Translator] = {
+    "mma": _multiply,
+    "wmma": _wmma,
+    "wgmma": _wgmma,
+    "ldmatrix": _move_matrices,
+    "stmatrix": _move_matrices,
+    "movmatrix": _transpose,
+}

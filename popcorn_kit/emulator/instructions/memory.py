@@ -1,0 +1,164 @@
+"""Loads, stores and atomics."""
+
+from popcorn_kit.emulator.instructions.instruction import (
+    BITS,
+    INTEGERS,
+    SCOPES,
+    Form,
+    Instruction,
+    Translator,
+    cpp_type,
+    for_lanes,
+    in_lane_order,
+    items_of,
+)
+from popcorn_kit.emulator.ptx.syntax import Address, Operand, Symbol, bits_of
+
+_TYPES = (*BITS, *INTEGERS, "b8", "s8", "u8", "b128", "f32", "f64")
+_HALVES = ("f16", "bf16", "f16x2", "bf16x2")
+_PRIORITIES = ("normal", "unchanged", "first", "last")
+# Hints for the caches, which cannot change a result.
+_HINTS = (
+    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "L1::no_allocate"),
+    *(f"L{level}::evict_{priority}" for level in (1, 2) for priority in _PRIORITIES),
+    *(f"L2::{size}B" for size in (64, 128, 256)),
+)
+_UPDATES = {
+    "and": "old & b",
+    "or": "old | b",
+    "xor": "old ^ b",
+    "exch": "b",
+    "cas": "old == b ? c : old",
+    "add": "old + b",
+    "inc": "old >= b ? 0 : old + 1",
+    "dec": "old == 0 || old > b ? b : old - 1",
+    "min": "old < b ? old : b",
+    "max": "old > b ? old : b",
+}
+
+
+def without_hints(i: Instruction) -> tuple[Operand, ...]:
+    """Take the cache hints, and return the operands without a cache policy."""
+    while i.take(*_HINTS):
+        pass
+    return i.operands[:-1] if i.take("L2::cache_hint") else i.operands
+
+
+def addresses(i: Instruction, operand: Operand, space: str, name: str = "addresses") -> str:
+    return f"u64 {name}[LANES];" + for_lanes(f"{name}[l] = {i.address(operand, space)};")
+
+
+def _vector(i: Instruction, *kinds: str) -> tuple[str, int, int]:
+    """The type, the number of elements, and the bytes of all."""
+    kind, count = i.need(*kinds), int((i.take("v2", "v4", "v8") or "v1")[1:])
+    return kind, count, count * bits_of(kind) // 8
+
+
+def _ordering(i: Instruction) -> tuple[bool, str]:
+    """Whether the access is strong, and the code that releases before it."""
+    i.take(*SCOPES)
+    order = i.take("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
+    return order not in ("", "weak"), "fence(w, mask);" if order in ("release", "acq_rel") else ""
+
+
+def _load(i: Instruction) -> str:
+    target, address = without_hints(i)
+    (kind, count, size), (is_strong, _) = _vector(i, *_TYPES), _ordering(i)
+    space, cpp = i.space(size), cpp_type(kind)
+    if space == "PARAMETER" and isinstance(address, Address) and isinstance(address.base, Symbol):
+        place = f"w.block->parameters + {i.word(address.base.offset + address.offset)}"
+        fetch, value = f"{cpp} values[{count}]; memcpy(values, {place}, {size});", "values[{}]"
+    else:
+        access = f"{{{space}, {'STRONG_READ' if is_strong else 'READ'}, {size}}}"
+        fetch = addresses(i, address, space) + f"{cpp} values[LANES][{count}];"
+        fetch, value = fetch + f"load(w, mask, {access}, addresses, values);", "values[l][{}]"
+    targets = zip(items_of(target), range(count), strict=True)
+    return fetch + for_lanes("".join(i.assign(each, kind, value.format(n)) for each, n in targets))
+
+
+def _stored(i: Instruction, source: Operand, kind: str, count: int) -> str:
+    sources = zip(items_of(source), range(count), strict=True)
+    fill = "".join(f"values[l][{n}] = {i.source(each, kind)};" for each, n in sources)
+    return f"{cpp_type(kind)} values[LANES][{count}];" + for_lanes(fill)
+
+
+def _store(i: Instruction) -> str:
+    if i.take("async"):
+        return _store_async(i)
+    address, source = without_hints(i)
+    (kind, count, size), (is_strong, release) = _vector(i, *_TYPES), _ordering(i)
+    space = i.space(size)
+    access = f"{{{space}, {'STRONG_WRITE' if is_strong else 'WRITE'}, {size}}}"
+    prepared = addresses(i, address, space) + _stored(i, source, kind, count)
+    return f"{prepared}{release} store(w, mask, {access}, addresses, values);"
+
+
+def _store_async(i: Instruction) -> str:
+    i.take("weak"), i.take("shared::cluster"), i.need("mbarrier::complete_tx::bytes")
+    i.is_async = True
+    address, source, barrier = i.operands
+    kind, count, size = _vector(i, *_TYPES)
+    to, done = (i.address(each, "SHARED") for each in (address, barrier))
+    send = f"store_async(w, l, {to}, values[l], {size}, {done});"
+    return _stored(i, source, kind, count) + in_lane_order(send)
+
+
+def _update(i: Instruction, operation: str, kind: str) -> str:
+    """The new value's bits, from `raw`, which has the old one's, and the operands b and c."""
+    scalar, bits = kind.removesuffix("x2"), bits_of(kind)
+    if kind in _HALVES:
+        i.need("noftz")
+        template = {"add": "{} + {}", "min": "minimum({}, {})", "max": "maximum({}, {})"}[operation]
+        halves = (
+            template.format(*(f"number(as<{scalar}>(bits<u32>({x}) >> {n}))" for x in ("raw", "b")))
+            for n in range(0, bits, 16)
+        )
+        parts = (f"u32(result<{scalar}>({each}).bits) << {16 * n}" for n, each in enumerate(halves))
+        return f"u{bits}({' | '.join(parts)})"
+    value = _UPDATES[operation]
+    if kind == "f32":  # in global memory this flushes subnormal numbers
+        value = "result<f32>(is_global ? flushed(flushed(old) + flushed(b)) : old + b)"
+    cpp = cpp_type(kind)
+    return f"[&]({cpp} old) {{ return bits<u{bits}>({cpp}({value})); }}(as<{cpp}>(raw))"
+
+
+def _atomic(i: Instruction) -> str:
+    operands, operation = without_hints(i), i.need(*_UPDATES)
+    kind, count, size = _vector(i, *BITS, *INTEGERS, "f32", "f64", *_HALVES)
+    targets = items_of(operands[0]) if i.name == "atom" else ()
+    address, *sources = operands[bool(targets) :]
+    (_, release), space, bits = _ordering(i), i.space(size), bits_of(kind)
+    update, body = _update(i, operation, kind), "const bool is_global = global_lanes >> l & 1;"
+    for n in range(count):
+        values = zip("bc", sources, strict=False)
+        inputs = "".join(f"const auto {x} = {i.source(items_of(s)[n], kind)};" for x, s in values)
+        body += (
+            f"u{bits} found{n}; {{ {inputs} found{n} = update_atomically<u{bits}>(w, "
+            f"places[l] + {n * bits // 8}, is_global, [&](u{bits} raw) {{ return {update}; }}); }}"
+        )
+    body += "".join(i.assign(each, f"b{bits}", f"found{n}") for n, each in enumerate(targets))
+    # The usual loop around a compare-and-swap starts with a plain read, which is no race.
+    access = f"{{{space}, {'STRONG_READ' if operation == 'cas' else 'ATOMIC'}, {size}}}"
+    return (
+        f"{addresses(i, address, space)}{release} char* places[LANES];"
+        f"const u32 global_lanes = locate_atomics(w, mask, {access}, addresses, places);"
+        f"{in_lane_order(body)}"
+    )
+
+
+def _hint(i: Instruction) -> Form:
+    """Prefetches and cache policies change no result, and their addresses may be invalid."""
+    known = (*_HINTS, "global", "local", "const", "param", "L1", "L2", "tensormap", "b64")
+    while i.take(*known, "fractional", "range", "cvt"):
+        pass
+    return Form(";")
+
+
+TRANSLATORS: dict[str, Translator] = {
+    "ld": _load,
+    "ldu": _load,
+    "st": _store,
+    "atom": _atomic,
+    "red": _atomic,
+    **dict.fromkeys(("prefetch", "prefetchu", "createpolicy", "applypriority"), _hint),
+}

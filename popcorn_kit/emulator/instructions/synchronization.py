@@ -1,0 +1,139 @@
+"""Barriers, fences and mbarriers, and the instructions that end a thread or a launch."""
+
+import json
+
+from popcorn_kit.emulator.instructions.instruction import (
+    SCOPES,
+    Control,
+    Form,
+    Instruction,
+    Translator,
+    for_lanes,
+    in_lane_order,
+)
+from popcorn_kit.emulator.ptx.syntax import Name, Number, Operand
+
+_WAITS, _ALIGNED, _REDUCES, _OF_WARPGROUP = 1, 2, 4, 8  # core/launch.h has them as BarrierFlags
+_REDUCTIONS = {"popc": "w.votes", "and": "w.votes == w.voters", "or": "w.votes"}
+_ORDERS = ("acquire", "release", "acq_rel", "relaxed", "sc")
+# Fences between ways of reaching memory, of which the emulator has only one.
+_PROXIES = ("async", "alias", "tensormap::generic", "async::generic")
+
+
+def _barrier(i: Instruction) -> Form:
+    if i.take("warp"):
+        i.need("sync")
+        i.slots(i.operands, "u32")
+        return Form(control=Control.GATHER)
+    is_aligned = bool(i.take("aligned")) or i.name == "bar"
+    if i.take("cluster"):
+        i.take(*_ORDERS)
+        arrives = i.need("arrive", "wait") == "arrive"
+        return Form(control=Control.CLUSTER_ARRIVE if arrives else Control.CLUSTER_WAIT)
+    i.take("cta")
+    action = i.need("sync", "arrive", "red")
+    number, *count = i.operands[1:-1] if action == "red" else i.operands
+    i.slots([number, *(count or [Number(0)])], "u32")
+    i.word(_WAITS * (action != "arrive") | _ALIGNED * is_aligned | _REDUCES * (action == "red"))
+    if action != "red":
+        return Form(control=Control.BARRIER)
+    vote = f"w.exchange[l] = {i.source(i.operands[-1], 'pred')};"
+    outcome = i.assign(i.operands[0], i.need("u32", "pred"), _REDUCTIONS[i.need(*_REDUCTIONS)])
+    return Form(for_lanes(vote), for_lanes(outcome), Control.BARRIER)
+
+
+def warpgroup_barrier(i: Instruction, run: str) -> Form:
+    """Run `run`, and then wait for the other three warps of the warpgroup."""
+    i.slots([Number(0), Number(128)], "u32")
+    i.word(_WAITS | _OF_WARPGROUP)
+    return Form(run, control=Control.BARRIER)
+
+
+def _fence(i: Instruction) -> str:
+    i.take(*_ORDERS), i.take(*SCOPES, "gl")
+    if i.take("proxy"):
+        i.need(*_PROXIES), i.take("global", "shared::cta", "shared::cluster")
+        return ";"
+    return ";" if i.take("mbarrier_init") else "fence(w, mask);"
+
+
+def _mbarrier(i: Instruction) -> str:
+    i.is_async = True
+    i.take("shared", "shared::cta", "shared::cluster"), i.take(*_ORDERS), i.take(*SCOPES)
+    i.need("b64")
+    arrivals = "arrive", "arrive_drop"
+    action = i.need("init", "inval", "expect_tx", "complete_tx", "test_wait", "try_wait", *arrivals)
+    if action == "inval":
+        return ";"
+    if action in arrivals:
+        return in_lane_order(_arrival(i, drops=action == "arrive_drop"))
+    if action.endswith("wait"):
+        # The state that an arrival returns is the parity of its phase.
+        target, address, phase, *_ = i.operands
+        parity = i.source(phase, "u32" if i.take("parity") else "u64")
+        test = f"mbarrier_test(w, l, {i.address(address, 'SHARED')}, {parity})"
+        return in_lane_order(i.assign(target, "pred", test))
+    address, amount = i.operands
+    place, value = i.address(address, "SHARED"), i.source(amount, "s32")
+    if action == "init":
+        return in_lane_order(f"mbarrier_init(w, l, {place}, {value});")
+    sign = "-" if action == "complete_tx" else ""
+    return in_lane_order(f"mbarrier_arrive(w, l, {place}, 0, {sign}{value}, false);")
+
+
+def _arrival(i: Instruction, drops: bool) -> str:
+    i.take("noComplete")
+    target, address, *rest = i.operands
+    amount = i.source(rest[0], "s32") if rest else "1"
+    count, size = ("1", amount) if i.take("expect_tx") else (amount, "0")
+    place = i.address(address, "SHARED")
+    return i.assign(target, "u64", f"mbarrier_arrive(w, l, {place}, {count}, {size}, {int(drops)})")
+
+
+def _without_effect(i: Instruction) -> str:
+    """Launches run one after another, and registers are never short."""
+    while i.take("wait", "launch_dependents", "inc", "dec", "sync", "aligned", "u32"):
+        pass
+    return ";"
+
+
+def _sleep(i: Instruction) -> str:
+    i.need("u32")
+    return "w.polled = true;"
+
+
+def _argument(i: Instruction, operand: Operand) -> str:
+    return f"read<u64>(locate_bytes(w, l, LOCAL, {i.address(operand, 'LOCAL')}, 8))"
+
+
+def _print(i: Instruction) -> str:
+    result, text, values = i.operands
+    return in_lane_order(
+        f"const int count = print(w, l, {_argument(i, text)}, {_argument(i, values)});"
+        f"memcpy(locate_bytes(w, l, LOCAL, {i.address(result, 'LOCAL')}, 4), &count, 4);"
+    )
+
+
+def _trap(i: Instruction) -> str:
+    assertion = _argument(i, i.operands[0]) if i.operands else "0"
+    return in_lane_order(f"trap(w, l, {assertion});")
+
+
+def _unsupported(i: Instruction) -> str:
+    (what,) = i.operands
+    assert isinstance(what, Name)
+    return f"unsupported(w, __builtin_ctz(mask), {json.dumps(what.text, ensure_ascii=False)});"
+
+
+TRANSLATORS: dict[str, Translator] = {
+    **dict.fromkeys(("bar", "barrier"), _barrier),
+    **dict.fromkeys(("fence", "membar"), _fence),
+    **dict.fromkeys(("griddepcontrol", "setmaxnreg"), _without_effect),
+    **dict.fromkeys(("trap", "__assertfail"), _trap),
+    "mbarrier": _mbarrier,
+    "nanosleep": _sleep,
+    "vprintf": _print,
+    "unsupported": _unsupported,
+    "bra": lambda i: Form(control=Control.BRANCH),
+    "exit": lambda i: Form(control=Control.EXIT),
+}

@@ -1,0 +1,103 @@
+"""Instructions in which the lanes of a warp work together."""
+
+from popcorn_kit.emulator.instructions.instruction import (
+    Control,
+    Form,
+    Instruction,
+    Translator,
+    for_lanes,
+    in_lane_order,
+    with_predicate,
+)
+
+# For each mode of shfl: the lane to read, and whether that lies in the lane's segment.
+_SHUFFLES = {
+    "up": ("s32(l - step)", "from >= last"),
+    "down": ("l + step", "from <= last"),
+    "bfly": ("l ^ step", "from <= last"),
+    "idx": ("(l & segment) | (step & ~segment)", "from <= last"),
+}
+_VOTES = {"all": "yes == members", "any": "yes", "uni": "!yes || yes == members", "ballot": "yes"}
+_REDUCTIONS = {"add": "total + x", "and": "total & x", "or": "total | x", "xor": "total ^ x"}
+_REDUCTIONS |= {"min": "total < x ? total : x", "max": "total > x ? total : x"}
+
+
+def members_of(i: Instruction) -> str:
+    """The lanes that work with this one. The core finds the member mask in the first slot."""
+    return f"const u32 members = w.gathered & {i.source(i.operands[-1], 'u32')};"
+
+
+def _gathering(i: Instruction, kind: str, body: str) -> Form:
+    """Each lane brings its second operand, of type `kind`. Once all are there, `body` runs."""
+    i.need("sync")
+    return Form(
+        for_lanes(f"w.exchange[l] = {i.source(i.operands[1], kind)};"), body, Control.GATHER
+    )
+
+
+def _shuffle(i: Instruction) -> Form:
+    members, (lane, is_inside) = members_of(i), _SHUFFLES[i.need(*_SHUFFLES)]
+    (value, predicate), _, step, bounds, _ = with_predicate(i.operands[0]), *i.operands[1:]
+    body = (
+        f"{members} const u32 step = {i.source(step, 'u32')} & 31, c = {i.source(bounds, 'u32')};"
+        "const u32 segment = c >> 8 & 31; const s32 last = (l & segment) | (c & 31 & ~segment);"
+        f"s32 from = {lane}; const bool is_inside = {is_inside}; from = is_inside ? from : l;"
+        "const bool is_defined = members >> from & 1; undefined |= u32(!is_defined) << l;"
+        + i.assign(value, "u32", "is_defined ? w.exchange[from] : w.fill * 0x01010101u")
+        + i.assign(predicate, "pred", "is_inside")
+    )
+    noting = "if (undefined) note_undefined_shuffle(w, __builtin_ctz(undefined));"
+    return _gathering(i, i.need("b32"), f"u32 undefined = 0; {for_lanes(body)} {noting}")
+
+
+def _vote(i: Instruction) -> Form:
+    members, mode = members_of(i), i.need(*_VOTES)
+    outcome = i.assign(i.operands[0], i.need("b32" if mode == "ballot" else "pred"), _VOTES[mode])
+    count = "u32 votes = 0; for (u32 l = 0; l < LANES; l++) votes |= (w.exchange[l] & 1) << l;"
+    return _gathering(
+        i, "pred", count + for_lanes(f"{members} u32 yes = votes & members; {outcome}")
+    )
+
+
+def _match(i: Instruction) -> Form:
+    body = members_of(i) + (
+        "u32 same = 0; for (u32 k = 0; k < LANES; k++) same |= u32(w.exchange[k] == w.exchange[l]) << k;"
+        "same &= members;"
+    )
+    value, predicate = with_predicate(i.operands[0])
+    if i.need("any", "all") == "all":
+        body += "same = same == members ? same : 0;" + i.assign(predicate, "pred", "same")
+    return _gathering(i, i.need("b32", "b64"), in_lane_order(body + i.assign(value, "u32", "same")))
+
+
+def _reduce(i: Instruction) -> Form:
+    members, step = members_of(i), _REDUCTIONS[i.need(*_REDUCTIONS)]
+    kind = i.need("s32", "u32", "b32").replace("b", "u")
+    body = (
+        f"{members} if (members != summed) {{ total = w.exchange[l], summed = members;"
+        f"FOR_LANES(k, members & ~(1u << l)) {{ const {kind} x = w.exchange[k]; total = {step}; }} }}"
+        + i.assign(i.operands[0], kind, "total")
+    )
+    return _gathering(i, kind, f"u32 summed = 0; {kind} total = 0; {in_lane_order(body)}")
+
+
+def _elect(i: Instruction) -> Form:
+    i.need("sync")
+    body = members_of(i) + "const u32 leader = __builtin_ctz(members);"
+    lane, predicate = with_predicate(i.operands[0])
+    body += i.assign(lane, "u32", "leader") + i.assign(predicate, "pred", "l == leader")
+    return Form("", in_lane_order(body), Control.GATHER)
+
+
+def _active_mask(i: Instruction) -> str:
+    return i.compute(i.need("b32"), "mask")
+
+
+TRANSLATORS: dict[str, Translator] = {
+    "shfl": _shuffle,
+    "vote": _vote,
+    "match": _match,
+    "redux": _reduce,
+    "elect": _elect,
+    "activemask": _active_mask,
+}

@@ -1,0 +1,136 @@
+"""A PTX module on the emulated GPU: its variables in memory, and its kernels ready for the core."""
+
+import ctypes
+import hashlib
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+
+from popcorn_kit.emulator import abi, native
+from popcorn_kit.emulator.allocations import Allocations, Region, on_host
+from popcorn_kit.emulator.instructions.registers import LANES, literal_bits
+from popcorn_kit.emulator.ptx.memory_layout import Bank, constant_bank, packed
+from popcorn_kit.emulator.ptx.parser import parse_module
+from popcorn_kit.emulator.ptx.syntax import Name, Number, UnsupportedError, Variable, bits_of
+from popcorn_kit.emulator.translation import Program, program_of
+from popcorn_kit.model.protocol import SourceLine
+from popcorn_kit.model.result import KernelResources
+
+
+@dataclass(frozen=True)
+class BuildInfo:
+    """What the PTX itself does not say."""
+
+    # The user's own files by their names, as compiled. The text of the submission itself is empty.
+    sources: Mapping[str, str] = field(default_factory=dict)
+    resources: tuple[KernelResources, ...] = ()  # with mangled names
+
+
+class LoadedModule:
+    def __init__(self, ptx: str, build: BuildInfo, memory: Allocations) -> None:
+        self.syntax, self.build, self.memory = parse_module(ptx), build, memory
+        self.digest = hashlib.sha256(ptx.encode()).hexdigest()
+        bank = constant_bank(self.syntax)
+        self.constants = Region(memory.allocate(bank.size, "constant memory"), bank.size)
+        self.variables = {
+            name: Region(self.constants.start + start, size) for name, start, size in bank.extents
+        }
+        for variable in self.syntax.variables.values():
+            if variable.space == "global":
+                start = memory.allocate(variable.size, "a __device__ variable")
+                self.variables[variable.name] = Region(start, variable.size)
+        for name, region in self.variables.items():
+            content = self._initial(self.syntax.variables[name])
+            ctypes.memmove(on_host(region.start), content, min(len(content), region.size))
+        self.kernels = {
+            name: Kernel(self, name)
+            for name, each in self.syntax.functions.items()
+            if each.is_kernel
+        }
+
+    def _initial(self, variable: Variable) -> bytes:
+        def value(operand: object) -> int:
+            match operand:
+                case Number():
+                    return literal_bits(operand, variable.type)
+                case Name(name, _, offset) if name in self.variables:
+                    return self.variables[name].start + offset
+                case Name(name) if name in self.syntax.functions:
+                    return 0  # a call through it is refused
+            raise UnsupportedError(f"the initial value of {variable.name}")
+
+        size = bits_of(variable.type) // 8
+        return b"".join(value(each).to_bytes(size, "little") for each in variable.initial)
+
+
+@dataclass(eq=False)
+class Kernel:
+    module: LoadedModule
+    name: str
+    # What the host has set with cudaFuncSetAttribute.
+    dynamic_shared_limit: int | None = None
+    allows_large_clusters: bool = False
+
+    @property
+    def directives(self) -> dict[str, tuple[int, ...]]:
+        return self.module.syntax.functions[self.name].directives
+
+    @cached_property
+    def parameters(self) -> Bank:
+        return packed(self.module.syntax.functions[self.name].parameters)
+
+    @cached_property
+    def program(self) -> Program:
+        return program_of(self.module.syntax, self.name, self.module.digest)
+
+    @property
+    def registers(self) -> int:
+        """For each thread, as ptxas has assigned them. 0 if that is not known."""
+        found = [each for each in self.module.build.resources if each.name == self.name]
+        found.sort(key=lambda each: each.target != self.module.syntax.target)
+        return found[0].registers if found else 0
+
+    @property
+    def static_shared_bytes(self) -> int:
+        return sum(extent.size for extent in self.program.shared)
+
+    @cached_property
+    def ops(self) -> "ctypes.Array[abi.Op]":
+        ops, handlers = self.program.ops, native.handler_addresses(self.program.handlers)
+        self._words = array("I", [word for op in ops for word in op.words])
+        starts = accumulate((4 * len(op.words) for op in ops), initial=self._words.buffer_info()[0])
+        return (abi.Op * len(ops))(
+            *(
+                (
+                    handlers[op.run],
+                    handlers[op.then],
+                    start,
+                    op.guard,
+                    op.target,
+                    op.control,
+                    op.negated,
+                )
+                for op, start in zip(ops, starts, strict=False)
+            )
+        )
+
+    @cached_property
+    def literals(self) -> bytes:
+        image = bytearray(self.program.literal_bytes)
+        for literal, offset in self.program.literals.items():
+            base = self.module.variables[literal.variable].start if literal.variable else 0
+            value = (base + literal.value) % (1 << literal.bits)
+            lanes = value.to_bytes(literal.bits // 8, "little") * LANES
+            image[offset : offset + len(lanes)] = lanes
+        return bytes(image)
+
+    def source_line(self, op: int) -> SourceLine | None:
+        """The user's own line of an instruction, or else that of the nearest one before it."""
+        sources = self.module.build.sources
+        for index in range(op, -1, -1):
+            for file, line in self.program.ops[index].origin:
+                if (name := file.rpartition("/")[2]) in sources:
+                    return SourceLine(sources[name], line)
+        return None

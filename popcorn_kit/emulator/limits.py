@@ -1,0 +1,126 @@
+"""The limits that the driver puts on a launch."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+from popcorn_kit.emulator.kernels import Kernel
+from popcorn_kit.emulator.models import (
+    DEFAULT_SHARED_BYTES,
+    MAX_BLOCK,
+    MAX_GRID,
+    MAX_THREADS,
+    WARP,
+    GpuModel,
+    warps_with,
+)
+
+Dimensions = tuple[int, ...]  # x, y and z
+_PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
+
+
+class Status(IntEnum):
+    """The CUDA runtime's error codes. With spaces and in lower case, a name is the error's text."""
+
+    NO_ERROR = 0
+    INVALID_ARGUMENT = 1
+    OUT_OF_MEMORY = 2
+    INVALID_CONFIGURATION_ARGUMENT = 9
+    INVALID_DEVICE_SYMBOL = 13
+    INVALID_DEVICE_FUNCTION = 98
+    INVALID_DEVICE_ORDINAL = 101
+    NO_KERNEL_IMAGE_IS_AVAILABLE_FOR_EXECUTION_ON_THE_DEVICE = 209
+    TOO_MANY_RESOURCES_REQUESTED_FOR_LAUNCH = 701
+    TOO_MANY_BLOCKS_IN_COOPERATIVE_LAUNCH = 720
+    OPERATION_NOT_SUPPORTED = 801
+    CLUSTER_MISCONFIGURATION = 912
+
+
+class CudaError(RuntimeError):
+    """A call that the driver would refuse."""
+
+    def __init__(self, status: Status, reason: str = "") -> None:
+        self.status = status
+        self.text = status.name.replace("_", " ").lower() + (f" ({reason})" if reason else "")
+        super().__init__(f"CUDA error: {self.text}")
+
+
+@dataclass(frozen=True)
+class LaunchConfig:
+    grid: Dimensions
+    block: Dimensions
+    shared_bytes: int = 0  # dynamic
+    cluster: Dimensions | None = None
+    is_cooperative: bool = False
+
+
+def three(values: Dimensions) -> Dimensions:
+    return (*values, 1, 1, 1)[:3]
+
+
+def cluster_of(kernel: Kernel, config: LaunchConfig) -> Dimensions:
+    return config.cluster or three(kernel.directives.get("reqnctapercluster", ()))
+
+
+def max_threads(kernel: Kernel) -> int:
+    declared = kernel.directives.get("maxntid") or kernel.directives.get("reqntid")
+    return min(
+        math.prod(declared or [MAX_THREADS]), warps_with(kernel.registers) * WARP, MAX_THREADS
+    )
+
+
+def max_dynamic_shared(kernel: Kernel) -> int:
+    default = max(DEFAULT_SHARED_BYTES - kernel.static_shared_bytes, 0)
+    return default if kernel.dynamic_shared_limit is None else kernel.dynamic_shared_limit
+
+
+def resident_blocks(model: GpuModel, kernel: Kernel, threads: int, dynamic_shared: int) -> int:
+    """The blocks that one multiprocessor holds at once."""
+    if not 0 < threads <= max_threads(kernel) or dynamic_shared > max_dynamic_shared(kernel):
+        return 0
+    shared = kernel.static_shared_bytes + dynamic_shared
+    return model.occupancy(threads, kernel.registers, shared).blocks
+
+
+def resident_clusters(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> int:
+    blocks = resident_blocks(model, kernel, math.prod(config.block), config.shared_bytes)
+    return blocks * model.multiprocessors // math.prod(cluster_of(kernel, config))
+
+
+def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:
+    """Raise CudaError if the driver would refuse the launch."""
+    grid, block, threads = config.grid, config.block, math.prod(config.block)
+    for name, sizes, limits in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
+        if not all(0 < size <= limit for size, limit in zip(sizes, limits, strict=True)):
+            reason = f"the {name} is {sizes}, and must lie between (1, 1, 1) and {limits}"
+            raise CudaError(Status.INVALID_CONFIGURATION_ARGUMENT, reason)
+    if threads > MAX_THREADS:
+        reason = f"a block has {threads} threads, and may have {MAX_THREADS}"
+        raise CudaError(Status.INVALID_CONFIGURATION_ARGUMENT, reason)
+    if threads > warps_with(kernel.registers) * WARP:
+        reason = f"at {kernel.registers} registers, a block may have {max_threads(kernel)} threads"
+        raise CudaError(Status.TOO_MANY_RESOURCES_REQUESTED_FOR_LAUNCH, reason)
+    if threads > max_threads(kernel) or three(kernel.directives.get("reqntid", block)) != block:
+        reason = f"a block has {threads} threads, and its launch bounds say {max_threads(kernel)}"
+        raise CudaError(Status.INVALID_ARGUMENT, reason)
+    if config.shared_bytes > (limit := max_dynamic_shared(kernel)):
+        reason = (
+            f"it asks for {config.shared_bytes} bytes of dynamic shared memory, and may have {limit}; "
+            "cudaFuncSetAttribute raises that limit"
+        )
+        raise CudaError(Status.INVALID_ARGUMENT, reason)
+    cluster = cluster_of(kernel, config)
+    largest = _LARGEST_CLUSTER if kernel.allows_large_clusters else _PORTABLE_CLUSTER
+    largest = largest if model.sm >= 90 else 1
+    is_declared = three(kernel.directives.get("reqnctapercluster", cluster)) == cluster
+    if not (is_declared and 0 < math.prod(cluster) <= largest) or any(
+        map(int.__mod__, grid, cluster)
+    ):
+        reason = (
+            f"a cluster of {cluster} must divide the grid {grid} and have at most {largest} blocks"
+        )
+        raise CudaError(Status.CLUSTER_MISCONFIGURATION, reason)
+    room = resident_clusters(model, kernel, config) * math.prod(cluster)
+    if config.is_cooperative and math.prod(grid) > room:
+        reason = f"the grid has {math.prod(grid)} blocks, and the {model.card} holds {room} of them"
+        raise CudaError(Status.TOO_MANY_BLOCKS_IN_COOPERATIVE_LAUNCH, reason)

@@ -1,0 +1,1 @@
+"""Reading PTX, and turning a kernel into one flat list of instructions."""

@@ -1,0 +1,115 @@
+"""Translating one kernel's PTX into a program for the core. Translations are cached."""
+
+import pickle
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.base.object_store import ObjectStore
+from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
+from popcorn_kit.emulator.instructions import translate
+from popcorn_kit.emulator.instructions.instruction import Control, Form, Instruction
+from popcorn_kit.emulator.instructions.registers import AFTER_LITERALS, Literal, RegisterFile
+from popcorn_kit.emulator.native import source_digest
+from popcorn_kit.emulator.ptx.flatten import flatten
+from popcorn_kit.emulator.ptx.layout import lay_out
+from popcorn_kit.emulator.ptx.memory_layout import Extent, aligned
+from popcorn_kit.emulator.ptx.parser import unsupported
+from popcorn_kit.emulator.ptx.syntax import Module, Origin, Register, Statement, UnsupportedError
+
+# Dynamic shared memory starts at a multiple of this, as wgmma's swizzles need.
+_DYNAMIC_ALIGNMENT = 1024
+
+
+class Op(NamedTuple):
+    opcode: str
+    origin: Origin
+    run: int  # an index in `handlers`
+    then: int
+    words: tuple[int, ...]
+    guard: int
+    negated: bool
+    target: int
+    control: int
+
+
+@dataclass(frozen=True)
+class Program:
+    ops: tuple[Op, ...]
+    handlers: tuple[str, ...]  # their C++ bodies. The first is empty, and stands for none.
+    literals: dict[Literal, int]  # by their offsets
+    literal_bytes: int
+    register_bytes: int
+    local_bytes: int
+    shared: tuple[Extent, ...]
+    dynamic_shared_start: int
+    granule: int
+    is_async: bool
+
+
+def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
+    store = ObjectStore(cache_folder() / "objects", cache_limit_bytes())
+    key = hash_of(source_digest(), ptx_digest, kernel)
+    if found := store.get(key):
+        return pickle.loads(found[1])  # type: ignore[no-any-return]
+    program = _translated(module, kernel)
+    store.put(key, None, pickle.dumps(program))
+    return program
+
+
+def _translated(module: Module, kernel: str) -> Program:
+    flat = flatten(module, module.functions[kernel])
+    registers = RegisterFile(aligned(flat.shared.size + flat.shared.gap, _DYNAMIC_ALIGNMENT))
+    handlers, ops, granule, is_async = {"": 0}, [], 4, False
+    for statement in lay_out(flat.statements):
+        instruction, form = _instruction(statement, registers)
+        granule, is_async = (
+            min(granule, instruction.shared_access),
+            is_async or instruction.is_async,
+        )
+        run, then = (
+            handlers.setdefault(body and instruction.declarations + body, len(handlers))
+            for body in (form.run, form.then)
+        )
+        guard = statement.guard if isinstance(statement.guard, Register) else None
+        is_branch = form.control == Control.BRANCH
+        ops.append(
+            Op(
+                statement.opcode,
+                statement.origin,
+                run,
+                then,
+                tuple(instruction.words),
+                registers.register(guard) if guard else 0,
+                bool(guard and guard.negated),
+                instruction.constant(statement.operands[0]) if is_branch else 0,
+                form.control,
+            )
+        )
+
+    def placed(word: int) -> int:
+        return word - AFTER_LITERALS + registers.literal_bytes if word >= AFTER_LITERALS else word
+
+    return Program(
+        tuple(
+            op._replace(words=tuple(map(placed, op.words)), guard=placed(op.guard)) for op in ops
+        ),
+        tuple(handlers),
+        registers.literals,
+        registers.literal_bytes,
+        registers.literal_bytes + registers.register_bytes,
+        aligned(flat.local.size, 16),
+        tuple(flat.shared.extents),
+        registers.dynamic_shared_start,
+        granule,
+        is_async,
+    )
+
+
+def _instruction(statement: Statement, registers: RegisterFile) -> tuple[Instruction, Form]:
+    """Translate a statement. One that the emulator lacks ends only a launch that reaches it."""
+    instruction = Instruction(statement, registers)
+    try:
+        return instruction, translate(instruction)
+    except UnsupportedError as error:
+        return _instruction(unsupported(str(error), statement.origin), registers)

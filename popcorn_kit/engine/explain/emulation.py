@@ -1,0 +1,66 @@
+"""Findings about what the emulator cannot run, and about the lines that it points at."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.protocol import SourceLine
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.locate import locate
+
+# By package. Each reaches the GPU through the driver, where the emulator cannot follow.
+_OTHER_LANGUAGES = {
+    "cutlass": "CuTe DSL",
+    "helion": "Helion",
+    "tinygrad": "tinygrad",
+    "cupy": "CuPy",
+}
+_OTHER_LANGUAGES |= {"cuda": "cuda-python", "nvmath": "nvmath", "tilelang": "TileLang"}
+_OTHER_ROUTES = {
+    r"numba\.cuda|from numba import [^\n]*\bcuda\b": "Numba's CUDA",
+    r"\b_compile_kernel\b|libnvrtc": "NVRTC",
+    r"""(?:CDLL|LoadLibrary)\(\s*["'][^"']*\blibcu""": "CUDA libraries that ctypes loads",
+    r"""["'](?:[^"'\s]*/)?nvcc["' ].*(?:-shared|-cubin|-ptx|\s-o\b|"-o")""": "a file's own calls of nvcc",
+}
+
+
+def beyond_emulator(submission: Submission) -> Finding | None:
+    """A finding if the file has a way to the GPU that the emulator does not stand in for."""
+    text = submission.bundle.text
+    lacking = [name for package, name in _OTHER_LANGUAGES.items() if package in submission.imports]
+    lacking += [name for route, name in _OTHER_ROUTES.items() if re.search(route, text)]
+    if submission.has_cuda and "cpp_extension" not in text:
+        lacking.append("CUDA that neither load nor load_inline builds")
+    if not lacking:
+        return None
+    message = f"The emulator lacks {lacking[0]}, so the results are unchecked. Check them on a GPU."
+    return Finding("needs-gpu", message, "not-run")
+
+
+def eager_compile(submission: Submission) -> list[Finding]:
+    if not re.search(r"(?m)^[^#\n]*\btorch\.compile\b", submission.bundle.text):
+        return []
+    message = (
+        "Without a GPU, torch.compile runs its functions eagerly, so its kernels are unchecked."
+    )
+    return [Finding("check-skipped", message, "warn")]
+
+
+def place_of(line: SourceLine, submission: Submission) -> tuple[Path, int] | None:
+    """The user's own file and line."""
+    return (
+        locate(submission, line.source, line.line) if line.source else submission.origin(line.line)
+    )
+
+
+def at_lines(finding: Finding, lines: tuple[SourceLine, ...], submission: Submission) -> Finding:
+    """Point a finding at its kernel's line, and quote that and the other thread's."""
+    quoted = []
+    for line in dict.fromkeys(lines):
+        if place := place_of(line, submission):
+            text = (line.source or submission.bundle.text).split("\n")[line.line - 1 :][:1]
+            quoted.append(f"{place[0]}:{place[1]}: {''.join(text).strip()}")
+            if line == lines[0]:
+                finding = replace(finding, file=str(place[0]), line=place[1])
+    return replace(finding, detail="\n".join(quoted) or finding.detail)

@@ -1,0 +1,131 @@
+"""Building a CUDA extension for the emulated GPU, and loading it."""
+
+import os
+import re
+import sysconfig
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.emulator.cuda import linking
+from popcorn_kit.emulator.cuda.fatbin import flags_for_ptx
+from popcorn_kit.emulator.cuda.runtime import Runtime
+from popcorn_kit.emulator.kernels import BuildInfo
+from popcorn_kit.worker.compile.units import CommandError, Unit, expand_flags, run
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation.operators import give_up
+
+# ATen/cuda/CUDAContext.h includes these for a few types. A toolkit need not have them.
+_LIBRARY_HEADERS = ("cublas_v2.h", "cublasLt.h", "cusparse.h", "cusolverDn.h", "cusolver_common.h")
+_LIBRARY_TYPES = """#ifndef POPCORN_KIT_LIBRARY_TYPES
+#define POPCORN_KIT_LIBRARY_TYPES
+typedef struct cublasContext* cublasHandle_t;
+typedef struct cublasLtContext* cublasLtHandle_t;
+typedef struct cusparseContext* cusparseHandle_t;
+typedef struct cusolverDnContext* cusolverDnHandle_t;
+typedef int cublasStatus_t, cusparseStatus_t, cusolverStatus_t;
+#endif
+"""
+_USES_LIBRARY = re.compile(r"cublas|cusparse|cusolver|CUDABlas", re.IGNORECASE)
+
+
+def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
+    """An extension's units, with the flags that torch would use on a GPU of architecture `sm`."""
+    from torch.utils import cpp_extension
+
+    nvcc, folder = str(find_tool("nvcc")), Path(job["build_directory"]).absolute()
+    sources = [Path(source).absolute() for source in job["sources"]]
+    system = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
+    common = [
+        f"-DTORCH_EXTENSION_NAME={job['name']}",
+        "-DTORCH_API_INCLUDE_EXTENSION_H",
+        "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # a header that CPU builds of torch lack
+        "-std=c++20",
+        "-Xcompiler=-fPIC",
+        *(f"-I{Path(folder).absolute()}" for folder in job["extra_include_paths"] or []),
+        *(word for folder in system for word in ("-isystem", folder)),
+        *_stand_in_headers(sources, folder, Path(nvcc).resolve().parents[1]),
+    ]
+    # `native` would ask the GPU that is not there.
+    own = expand_flags((flag.replace("=native", f"=sm_{sm}") for flag in cuda_flags), folder)
+    cuda = (*cpp_extension.COMMON_NVCC_FLAGS, *own, *flags_for_ptx(own, sm), "-Xptxas=-v")
+    # Through nvcc, host code finds the toolkit's headers wherever they are installed.
+    own_host = expand_flags(job["extra_cflags"] or [], folder)
+    host = tuple(f"-Xcompiler={flag}" for flag in own_host)
+
+    def unit(source: Path) -> Unit:
+        flags, chosen = (cuda, own) if source.suffix == ".cu" else (host, own_host)
+        return Unit(source, folder / f"{source.name}.o", (nvcc, *common, *flags), chosen)
+
+    return list(map(unit, sources))
+
+
+def _stand_in_headers(sources: Sequence[Path], folder: Path, toolkit: Path) -> list[str]:
+    """Flags for stand-ins of the libraries' headers, if they are missing and only torch's need them."""
+    code = "".join(source.read_text(errors="replace") for source in sources)
+    is_complete = all((toolkit / "include" / name).exists() for name in _LIBRARY_HEADERS)
+    if is_complete or "ATen/cuda/" not in code or _USES_LIBRARY.search(code):
+        return []
+    (headers := folder / "libraries").mkdir(exist_ok=True)
+    for name in _LIBRARY_HEADERS:
+        (headers / name).write_text(_LIBRARY_TYPES)
+    return ["-isystem", str(headers)]
+
+
+@cache
+def _runtime() -> Runtime:
+    return Runtime(GPU)
+
+
+def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
+    """Link the objects with stubs for the GPU's libraries. Return the library's folder."""
+    from torch.utils import cpp_extension
+
+    # A path of its own for each build, since a process loads a path only once.
+    parent = Path(job["build_directory"]).absolute()
+    folder = parent / f"emulated-{len(list(parent.glob('emulated-*')))}"
+    folder.mkdir()
+    objects = [str(unit.output) for unit in compiled]
+    stubs = linking.stub_sources(run(["nm", "--portability", *objects], folder))
+    for name, text in stubs.items():
+        (folder / name).write_text(text)
+    toolkit = Path(str(find_tool("nvcc"))).resolve().parents[1]
+    own = linking.without_gpu_libraries(expand_flags(job["extra_ldflags"] or [], folder))
+    torchs = [
+        f"-L{cpp_extension.TORCH_LIB_PATH}",
+        "-lc10",
+        "-ltorch_cpu",
+        "-ltorch",
+        "-ltorch_python",
+    ]
+    options = ["-shared", "-fPIC", f"-I{toolkit / 'include'}", "-o", f"{job['name']}.so"]
+    try:
+        run([os.environ.get("CXX", "c++"), *options, *stubs, *objects, *own, *torchs], folder)
+    except CommandError as error:
+        if missing := re.search(r"cannot find (-l\S+?):?\s", str(error)):
+            give_up(f"the library {missing[1]}")
+        raise
+    return folder
+
+
+def load(job: dict[str, Any], folder: Path, build: BuildInfo) -> Any:
+    from torch.utils import cpp_extension
+
+    with GPU.stopping_if_unsupported():
+        _runtime().expect(build)
+    try:
+        return cpp_extension._import_module_from_library(
+            job["name"], str(folder), job["is_python_module"]
+        )
+    except (OSError, ImportError) as error:
+        symbol = re.search(r"undefined symbol: (\S+)", f"{error} {error.__cause__}")
+        if not symbol:
+            raise
+        name = torch._C._demangle(symbol[1])
+        if name.startswith(("at::", "c10::", "torch::")):  # a CUDA build of torch may have it
+            give_up(name)
+        raise ImportError(f"undefined symbol {name}") from None

@@ -1,0 +1,181 @@
+"""`torch.cuda` for the emulated GPU."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from popcorn_kit.emulator import models
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation.tensors import CUDA
+
+_handles = count(1)
+
+
+def _returning(value: object) -> Callable[..., Any]:
+    """A new function each time, since torch.compile tells torch's functions apart by identity."""
+    return lambda *args, **kwargs: value
+
+
+# Work is done when it is submitted, so nothing is left to wait for or to release.
+_nothing = _returning(None)
+
+
+class Stream:
+    device, device_index = CUDA, 0
+    synchronize = wait_stream = wait_event = _nothing
+
+    def __init__(self, *args: Any, handle: int | None = None, **kwargs: Any) -> None:
+        self.cuda_stream = next(_handles) if handle is None else handle
+
+    def __enter__(self) -> "Stream":
+        self._before, GPU.current_stream = GPU.current_stream, self.cuda_stream
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        GPU.current_stream = self._before
+
+    def record_event(self, event: "Event | None" = None) -> "Event":
+        (event := event or Event()).record()
+        return event
+
+    def query(self) -> bool:
+        return True
+
+
+class Event:
+    synchronize = wait = _nothing
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._seconds = 0.0
+
+    def record(self, stream: object = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end: "Event") -> float:
+        """The host's time, for a file that chooses among its kernels by timing them."""
+        return (end._seconds - self._seconds) * 1e3
+
+    def query(self) -> bool:
+        return True
+
+
+class CUDAGraph:
+    enable_debug_mode = register_generator_state = instantiate = pool = _nothing
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._steps: list[Callable[[], object]] | None = None
+
+    def capture_begin(self, *args: Any, **kwargs: Any) -> None:
+        if not GPU.current_stream:
+            raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+        GPU.captured = []
+
+    def capture_end(self) -> None:
+        self._steps, GPU.captured = GPU.captured, None
+
+    def replay(self) -> None:
+        if self._steps is None:
+            raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
+        with _disable_current_modes(), torch.no_grad():
+            for step in self._steps:
+                GPU.submit(GPU.current_stream, step)
+
+    def reset(self) -> None:
+        self._steps = None
+
+
+@contextmanager
+def _graph(
+    graph: CUDAGraph, pool: object = None, stream: Stream | None = None, **_: Any
+) -> Iterator[None]:
+    with stream or Stream():
+        graph.capture_begin()
+        try:
+            yield
+        finally:
+            graph.capture_end()
+
+
+def _current_stream(device: object = None) -> Stream:
+    return Stream(handle=GPU.current_stream)
+
+
+def _set_stream(stream: Stream) -> None:
+    GPU.current_stream = stream.cuda_stream
+
+
+def _synchronize(device: object = None) -> None:
+    if GPU.captured is not None:
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
+
+def _properties(device: object = None) -> SimpleNamespace:
+    model = GPU.model
+    return SimpleNamespace(
+        name=model.name,
+        major=model.sm // 10,
+        minor=model.sm % 10,
+        total_memory=model.memory_bytes,
+        multi_processor_count=model.multiprocessors,
+        max_threads_per_multi_processor=model.threads,
+        max_threads_per_block=models.MAX_THREADS,
+        regs_per_multiprocessor=models.REGISTERS,
+        shared_memory_per_block=models.DEFAULT_SHARED_BYTES,
+        shared_memory_per_block_optin=model.block_shared_bytes,
+        shared_memory_per_multiprocessor=model.shared_bytes,
+        L2_cache_size=model.l2_bytes,
+        warp_size=models.WARP,
+        clock_rate=model.clock_khz,
+        memory_clock_rate=model.memory_khz,
+        memory_bus_width=model.bus_bits,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        gcnArchName=model.name,
+    )
+
+
+class _Generator(torch.Generator):
+    """Random numbers come from the CPU's generator, so a seed gives other values than on a GPU."""
+
+    def __new__(cls, device: object = None) -> "_Generator":
+        return super().__new__(cls, "cpu")  # type: ignore[call-arg]
+
+
+def install() -> None:
+    idle = "_lazy_init init set_device empty_cache reset_peak_memory_stats set_rng_state _sleep"
+    zero = (
+        "current_device _exchange_device _maybe_exchange_device memory_allocated memory_reserved "
+        "max_memory_allocated max_memory_reserved"
+    )
+    vars(torch.cuda).update({name: _returning(None) for name in idle.split()})
+    vars(torch.cuda).update({name: _returning(0) for name in zero.split()})
+    vars(torch.cuda).update(
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        synchronize=_synchronize,
+        get_device_properties=_properties,
+        is_bf16_supported=lambda *args, **kwargs: True,
+        mem_get_info=lambda device=None: (GPU.model.memory_bytes,) * 2,
+        manual_seed=lambda seed: torch.default_generator.manual_seed(seed),
+        manual_seed_all=lambda seed: torch.default_generator.manual_seed(seed),
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        Stream=Stream,
+        Event=Event,
+        stream=lambda stream: stream or _current_stream(),
+        current_stream=_current_stream,
+        default_stream=lambda device=None: Stream(handle=0),
+        set_stream=_set_stream,
+        CUDAGraph=CUDAGraph,
+        graph=_graph,
+        graph_pool_handle=lambda: (0, next(_handles)),
+        is_current_stream_capturing=lambda: GPU.captured is not None,
+    )
+    vars(torch.cuda.nvtx).update(range_push=_returning(0), range_pop=_returning(0), mark=_nothing)
+    vars(torch)["Generator"] = _Generator
+    torch.version.cuda = torch.version.cuda or "13.0"

@@ -1,0 +1,266 @@
+"""Running torch's operators on the emulated GPU, by their CPU kernels and CUDA's rules."""
+
+import math
+import re
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from popcorn_kit.emulator.allocations import Region, on_host
+from popcorn_kit.emulator.faults import not_emulated
+from popcorn_kit.emulator.limits import CudaError
+from popcorn_kit.emulator.ptx.syntax import UnsupportedError
+from popcorn_kit.worker.emulation import GPU, tensors
+from popcorn_kit.worker.emulation.tensors import CPU
+
+_BETWEEN_DEVICES = (
+    "copy_",
+    "_to_copy",
+    "_copy_from",
+    "_has_compatible_shallow_copy_type",
+    "is_set_to",
+)
+_TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index")
+_ONLY_FLOATS_ON_GPU = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution")
+_WAIT_FOR_GPU = ("_local_scalar_dense", "nonzero", "masked_select", "bincount", "equal", "_unique2")
+_SIZED_FACTORIES = ("empty", "empty_strided", "zeros", "ones", "full", "rand", "randn")
+_NO_CPU_KERNEL = re.compile(r"not implemented for '|Could not run '|(?:on|for) (?:the )?CPU", re.I)
+
+
+class GpuStoppedError(RuntimeError):
+    """The emulated GPU has stopped. Catching this hides nothing: the parent has been told."""
+
+
+def give_up(what: str) -> NoReturn:
+    GPU.stop(not_emulated(what))
+    raise GpuStoppedError(f"Without a CUDA device there is no way to run {what}")
+
+
+@dataclass
+class _Call:
+    """One call of an operator, with its CUDA tensors replaced by their CPU twins."""
+
+    twins: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    host_tensors: list[torch.Tensor] = field(default_factory=list)
+    device: torch.device | None = None  # the one that the arguments ask for
+
+    def moved(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if not value.is_cuda:
+                self.host_tensors.append(value)
+                return value
+            twin = next((host for known, host in self.twins if known is value), None)
+            self.twins.append((value, tensors.to_host(value) if twin is None else twin))
+            return self.twins[-1][1]
+        if isinstance(value, list | tuple) and value and not isinstance(value[0], int):
+            return list(map(self.moved, value))
+        if isinstance(value, torch.device):
+            self.device = value
+            return CPU if value.type == "cuda" else value
+        return value
+
+    def returned(self, value: Any, name: str) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(self.returned(item, name) for item in value)
+        if not isinstance(value, torch.Tensor):
+            return value
+        for original, twin in self.twins:
+            if value is twin:
+                return original
+        if value.layout != torch.strided:
+            give_up("sparse tensors")
+        start = value.untyped_storage().data_ptr()
+        for original, _ in self.twins:
+            if start and start == on_host(original.untyped_storage().data_ptr()):
+                return tensors.on_storage(original.untyped_storage(), value)
+        if self.device or name == "clone" or "empty" in name or "_like" in name:
+            value = tensors.realigned(value, keeps_values="empty" not in name)
+        return tensors.to_device(value)
+
+    def keep_layouts(self) -> None:
+        """Carry over what an operator did to its arguments' shapes and memory."""
+        for original, twin in self.twins:
+            storage = original.untyped_storage()
+            if twin.untyped_storage().data_ptr() != on_host(storage.data_ptr()):
+                storage = tensors.to_device(twin).untyped_storage()
+            elif _layout(twin) == _layout(original):
+                continue
+            tensors.set_storage(original, storage, *_layout(twin))
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
+@cache
+def _facts(operator: Any) -> tuple[str, bool]:
+    """Its name, and whether it writes to an argument."""
+    return operator._schema.name.partition("::")[2], operator._schema.is_mutable
+
+
+def _dispatch(
+    mode: object, operator: Any, types: object, args: Any = (), kwargs: Any = None
+) -> Any:
+    name, mutates = _facts(operator)
+    if name in _SPECIAL and (name != "set_" or args[0].is_cuda):
+        return _SPECIAL[name](operator, *args, **(kwargs or {}))
+    call, kwargs = _Call(), dict(kwargs or {})
+    is_pinned = kwargs.pop("pin_memory", False)
+    host_args = list(map(call.moved, args))
+    host_kwargs = {key: call.moved(value) for key, value in kwargs.items()}
+    if not call.twins and not (call.device and call.device.type == "cuda"):
+        result = operator(*args, **kwargs)
+        return _pinned(result) if is_pinned else result
+    if operator.namespace not in ("aten", "prims", "prim"):
+        with mode:  # type: ignore[attr-defined]
+            return operator.redispatch(_CUDA_KERNEL, *args, **kwargs)
+    _apply_cuda_rules(name, call, args, kwargs)
+    stays = call.device.type == "cuda" if call.device else name != "copy_" or args[0].is_cuda
+
+    def run() -> Any:
+        try:
+            return operator(*host_args, **host_kwargs)
+        except RuntimeError as error:
+            if isinstance(error, NotImplementedError) or _NO_CPU_KERNEL.search(str(error)):
+                give_up(f"torch's CUDA kernel of {name} ({str(error).partition(chr(10))[0][:100]})")
+            raise
+
+    if GPU.captured is not None:
+        return _captured(name, mutates, stays, call, run, args, kwargs)
+    result = run()
+    if mutates:
+        call.keep_layouts()
+    return call.returned(result, name) if stays else result
+
+
+def _apply_cuda_rules(name: str, call: _Call, args: Any, kwargs: dict[str, Any]) -> None:
+    """Raise what the operator's CUDA version would, and the CPU's does not."""
+    if call.device and call.device.index:
+        raise RuntimeError("CUDA error: invalid device ordinal")
+    strangers = [
+        each for each in call.host_tensors if each.dim() or (each is args[0] and name.endswith("_"))
+    ]
+    if name in _TAKE_HOST_INDICES and args[0].is_cuda:
+        strangers = [each for each in strangers if all(each is not index for index in args[1])]
+    if strangers and call.twins and name not in _BETWEEN_DEVICES:
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, "
+            f"cuda:0 and cpu! (in {name})"
+        )
+    if name in _ONLY_FLOATS_ON_GPU and not (args[0].is_floating_point() or args[0].is_complex()):
+        raise RuntimeError(f"{name} has no CUDA kernel for {args[0].dtype}")
+    if name in _SIZED_FACTORIES:
+        try:
+            GPU.require_room(math.prod(args[0]) * (kwargs.get("dtype") or torch.float32).itemsize)
+        except CudaError as error:
+            raise torch.OutOfMemoryError(str(error)) from None
+        except UnsupportedError as error:
+            give_up(str(error))
+
+
+def _captured(
+    name: str,
+    mutates: bool,
+    stays: bool,
+    call: _Call,
+    run: Callable[[], Any],
+    args: Any,
+    kwargs: Any,
+) -> Any:
+    """Record a call for a graph. As on a GPU, it has no effect until the graph is replayed."""
+    assert GPU.captured is not None
+    if name in _WAIT_FOR_GPU or not (stays or mutates):
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+    if mutates:
+        before = [twin.untyped_storage().clone() for _, twin in call.twins]
+        result = run()  # for its result's form, and for its errors
+        for (_, twin), content in zip(call.twins, before, strict=True):
+            if content.nbytes() == twin.untyped_storage().nbytes():
+                twin.untyped_storage().copy_(content)
+        call.keep_layouts()
+        GPU.captured.append(run)
+        return call.returned(result, name)
+    result = call.returned(run(), name)
+    inputs = {original.untyped_storage().data_ptr() for original, _ in call.twins}
+    outputs = {
+        index: (item, tensors.to_host(item))
+        for index, item in enumerate(_items(result))
+        if isinstance(item, torch.Tensor) and item.untyped_storage().data_ptr() not in inputs
+    }
+
+    def replay() -> None:
+        values = _items(run()) if "empty" not in name and outputs else []
+        for index, value in enumerate(values):
+            if index in outputs:
+                outputs[index][1].copy_(value)
+
+    for _, twin in outputs.values():
+        twin.untyped_storage().fill_(GPU.fill or 0)
+    GPU.captured.append(replay)
+    return result
+
+
+def _items(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _pinned(host: torch.Tensor) -> torch.Tensor:
+    """Let kernels use a CPU tensor's memory."""
+    storage = host.untyped_storage()
+    start = storage.data_ptr()
+    GPU.memory.add(start, Region(start, storage.nbytes(), "a pinned tensor"))
+    weakref.finalize(storage, GPU.memory.remove, start).atexit = False
+    return host
+
+
+def _is_pinned(operator: Any, tensor: torch.Tensor, *rest: Any, **options: Any) -> bool:
+    region = GPU.memory.nearest(tensor.data_ptr())
+    return bool(not tensor.is_cuda and region and region.start <= tensor.data_ptr() < region.end)
+
+
+def _set(operator: Any, tensor: torch.Tensor, source: Any = None, *layout: Any) -> torch.Tensor:
+    if source is None:
+        source = tensors.to_device(torch.empty(0, dtype=tensor.dtype))
+    if isinstance(source, torch.Tensor):
+        source, layout = source.untyped_storage(), layout or _layout(source)
+    source = getattr(source, "_untyped_storage", source)
+    tensors.set_storage(
+        tensor, source, *(layout or (0, (source.nbytes() // tensor.itemsize,), (1,)))
+    )
+    return tensor
+
+
+def _resize(operator: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    if not tensor.is_cuda:
+        return operator(tensor, *args, **kwargs)  # type: ignore[no-any-return]
+    growable = torch.empty(0, dtype=tensor.dtype)
+    growable.set_(tensors.host_storage(tensor.untyped_storage()).clone(), *_layout(tensor))
+    operator(growable, *_Call().moved([None, *args])[1:], **kwargs)
+    has_grown = growable.untyped_storage().nbytes() > tensor.untyped_storage().nbytes()
+    owner = tensors.to_device(growable) if has_grown else tensor
+    tensors.set_storage(tensor, owner.untyped_storage(), *_layout(growable))
+    return tensor
+
+
+_CUDA_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "set_": _set,
+    "resize_": _resize,
+    "resize_as_": _resize,
+    "_pin_memory": lambda operator, tensor, *rest, **options: _pinned(tensor.clone()),
+    "is_pinned": _is_pinned,
+    "record_stream": lambda *arguments: None,
+}
+
+
+class EmulatedOperators(TorchDispatchMode):
+    """While this mode is active, operators accept CUDA tensors."""
+
+
+# Defined in the class, it would be wrapped in a function that imports all of torch.compile.
+EmulatedOperators.__torch_dispatch__ = _dispatch  # type: ignore[method-assign, assignment]

@@ -1,0 +1,111 @@
+"""Turning the emulated GPU on in a worker, and running a submission's calls on it."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from popcorn_kit.emulator import native
+from popcorn_kit.emulator.faults import readable_name
+from popcorn_kit.emulator.gpu import Call
+from popcorn_kit.model.protocol import Emulation, EmulatorStop
+from popcorn_kit.worker.emulation import GPU, cuda_module, tensors, triton_driver
+from popcorn_kit.worker.emulation.operators import EmulatedOperators, GpuStoppedError
+from popcorn_kit.worker.import_hook import after_import
+
+_calls: list[Call] = []
+
+
+def install(notify: Callable[[object], None]) -> None:
+    GPU.on_stop = lambda symptom: notify(EmulatorStop(symptom))
+    cuda_module.install()
+    tensors.replace_device_guard()
+    torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor() would go past the mode below
+    torch.autograd.set_multithreading_enabled(False)  # the mode belongs to this thread
+    os.environ["TRITON_CACHE_AUTOTUNING"] = "0"
+    _keep_printing_and_copying()
+    after_import("triton", triton_driver.install)
+    after_import("torch._dynamo", _run_eagerly)
+    EmulatedOperators().__enter__()
+
+
+def _keep_printing_and_copying() -> None:
+    """Replace the two functions of torch that reach a tensor's memory without an operator."""
+    describe, clone = torch._tensor_str._str_intern, torch.UntypedStorage.clone
+
+    def described(*args: Any, **kwargs: Any) -> str:
+        with EmulatedOperators():
+            return describe(*args, **kwargs)
+
+    def cloned(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+        if storage.device.type != "cuda":
+            return clone(storage)
+        return (
+            torch.empty(0, dtype=torch.uint8, device=tensors.CUDA)
+            .set_(storage)
+            .clone()
+            .untyped_storage()
+        )
+
+    vars(torch._tensor_str)["_str_intern"] = described
+    torch.UntypedStorage.clone = cloned  # type: ignore[method-assign, assignment]
+
+
+def _run_eagerly(dynamo: ModuleType) -> None:
+    dynamo.eval_frame._set_stance(dynamo.eval_frame.DynamoStance("force_eager"))
+
+
+@contextmanager
+def on_the_host(data: Any) -> Iterator[Any]:
+    """Switch the emulated operators off, and give a copy of `data` on the CPU."""
+    moved = torch.utils._pytree.tree_map(_host_copy, data)
+    with _disable_current_modes(), torch.compiler.set_stance("default"):
+        yield moved
+
+
+def _host_copy(item: Any) -> Any:
+    is_movable = isinstance(item, torch.Tensor | torch.nn.Module)
+    return copy.deepcopy(item).to(tensors.CPU) if is_movable else item
+
+
+@contextmanager
+def one_call() -> Iterator[None]:
+    """Run a submission's code. Raise if it has stopped the GPU, or left a launch's error."""
+    GPU.call = call = Call()
+    _calls.append(call)
+    try:
+        yield
+    finally:
+        GPU.captured, GPU.current_stream = None, 0
+    if call.stop:
+        raise GpuStoppedError(call.stop.message)
+    if call.last_error:  # on a GPU, torch's next launch would find it
+        raise call.last_error
+
+
+def summary() -> Emulation | None:
+    """What has run since the last `reset`."""
+    kernels = dict.fromkeys(readable_name(name) for call in _calls for name in call.kernels)
+    return Emulation(tuple(kernels), max(call.seconds for call in _calls)) if kernels else None
+
+
+def reset() -> None:
+    """Forget the calls so far, and let a stopped GPU work again."""
+    _calls.clear()
+    GPU.call = Call()
+
+
+def build_core_meanwhile() -> None:
+    """The first run on a machine compiles the core, which can overlap the submission's build."""
+
+    def build() -> None:
+        with suppress(native.CompilerError):  # the launch that needs it reports this
+            native.core()
+
+    threading.Thread(target=build, daemon=True).start()

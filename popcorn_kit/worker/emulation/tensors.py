@@ -1,0 +1,142 @@
+"""CUDA tensors whose memory is the host's.
+
+Each is a real tensor of the device cuda:0, so Python and C++ treat it as one. To compute with it,
+an operator gets a CPU tensor on the same bytes.
+"""
+
+import ctypes
+import weakref
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from popcorn_kit.emulator.allocations import ALIGNMENT, DEVICE_BIT, Region, on_host
+from popcorn_kit.worker.emulation import GPU
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
+# The CPU's kernels for these only set a tensor's metadata, so they serve any device.
+_CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_AS_STRIDED, _VIEW = torch.ops.aten.as_strided.default, torch.ops.aten.view.dtype
+_SET = torch.ops.aten.set_.source_Storage_storage_offset
+# Of c10::impl::DeviceGuardImplInterface: more than it has, and the index of getDevice.
+_VIRTUAL_FUNCTIONS, _GET_DEVICE = 40, 2
+_CUDA_0 = 1  # as a c10::Device
+_DLPACK_CUDA = 2
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+_current_device = ctypes.CFUNCTYPE(ctypes.c_int16, ctypes.c_void_p)(lambda guard: _CUDA_0)
+
+
+@cache
+def _device_guard() -> "ctypes.Array[ctypes.c_void_p]":
+    """A C++ object like the CPU's guard, which does nothing, but whose device is cuda:0.
+
+    Its first word points to its virtual table, which follows.
+    """
+    table = ctypes.c_void_p.from_address(_guards()[0]).value
+    guard = (ctypes.c_void_p * (1 + _VIRTUAL_FUNCTIONS))()
+    guard[0] = ctypes.addressof(guard) + 8
+    ctypes.memmove(guard[0], table or 0, 8 * _VIRTUAL_FUNCTIONS)
+    guard[1 + _GET_DEVICE] = ctypes.cast(_current_device, ctypes.c_void_p)
+    return guard
+
+
+def _guards() -> "ctypes.Array[ctypes.c_void_p]":
+    library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so"))
+    return (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
+
+
+def replace_device_guard() -> None:
+    """torch's own guard for CUDA would ask the driver, and its CPU builds have none."""
+    _guards()[1] = ctypes.addressof(_device_guard())
+
+
+def _as_device_bytes(host_bytes: torch.Tensor) -> torch.Tensor:
+    """A CUDA tensor that owns these bytes. DLPack can claim any device for any memory."""
+    capsule = torch._C._to_dlpack(host_bytes)
+    described = _capsule_pointer(capsule, b"dltensor")
+    ctypes.c_uint64.from_address(described).value = host_bytes.data_ptr() | DEVICE_BIT
+    ctypes.c_int32.from_address(described + 8).value = _DLPACK_CUDA
+    return torch._C._from_dlpack(capsule)
+
+
+@cache
+def _seed(dtype: torch.dtype) -> torch.Tensor:
+    raw = _as_device_bytes(torch.empty(16, dtype=torch.uint8, device=CPU))
+    return _VIEW.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.Meta), raw, dtype)
+
+
+def _new_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
+    host_bytes = torch.empty(0, dtype=torch.uint8, device=CPU).set_(host)
+    if not (size := host.nbytes()):
+        return torch._C._construct_storage_from_data_pointer(0, CUDA, 0)
+    storage = _as_device_bytes(host_bytes).untyped_storage()
+    start = storage.data_ptr()
+    GPU.memory.add(start, Region(start, size, "a tensor"))
+    weakref.finalize(storage, GPU.memory.remove, start).atexit = False
+    return storage
+
+
+def on_storage(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
+    """A CUDA tensor on `storage`, with the dtype and layout of `like`."""
+    tensor = _AS_STRIDED.redispatch(_CPU_KERNEL, _seed(like.dtype), (0,), (1,), 0)
+    set_storage(tensor, storage, like.storage_offset(), like.shape, like.stride())
+    return _with_flags(tensor, like)
+
+
+def set_storage(tensor: torch.Tensor, *storage_and_layout: Any) -> None:
+    _SET.redispatch(_CPU_KERNEL, tensor, *storage_and_layout)
+
+
+def to_device(host: torch.Tensor) -> torch.Tensor:
+    """A CUDA tensor that takes over the memory of a CPU tensor."""
+    return on_storage(_new_storage(host.untyped_storage()), host)
+
+
+def to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """A CPU tensor on the same bytes. It does not keep them alive."""
+    host = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    host.set_(
+        host_storage(tensor.untyped_storage()),
+        tensor.storage_offset(),
+        tensor.shape,
+        tensor.stride(),
+    )
+    return _with_flags(host, tensor)
+
+
+def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    if not (size := storage.nbytes()):
+        return torch.UntypedStorage(0)  # it can grow, as an `out=` argument must
+    return torch._C._construct_storage_from_data_pointer(on_host(storage.data_ptr()), CPU, size)
+
+
+def _with_flags(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    if like.is_conj() or like.is_neg():
+        torch._C._set_conj(tensor, like.is_conj())
+        torch._C._set_neg(tensor, like.is_neg())
+    return tensor
+
+
+def realigned(host: torch.Tensor, keeps_values: bool) -> torch.Tensor:
+    """The tensor in new memory that is aligned as on a GPU, with unused bytes on both sides."""
+    size = host.untyped_storage().nbytes()
+    padded = torch.empty(size + 3 * ALIGNMENT, dtype=torch.uint8, device=CPU).untyped_storage()
+    start = ALIGNMENT + -padded.data_ptr() % ALIGNMENT
+    storage = padded[start : start + size]
+    if keeps_values:
+        ctypes.memmove(storage.data_ptr(), host.untyped_storage().data_ptr(), size)
+    elif GPU.fill is not None:
+        ctypes.memset(storage.data_ptr(), GPU.fill, size)
+    moved = torch.empty(0, dtype=host.dtype, device=CPU)
+    return _with_flags(moved.set_(storage, host.storage_offset(), host.shape, host.stride()), host)
+
+
+def confine(block: torch.Tensor, part: torch.Tensor, name: str) -> None:
+    """Let kernels use only this part of the block's memory."""
+    GPU.memory.add(block.data_ptr(), Region(part.data_ptr(), part.nbytes, name))

@@ -1,0 +1,196 @@
+"""Triton's driver for the emulated GPU. Triton's own compiler makes the PTX."""
+
+import struct
+from collections.abc import Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from popcorn_kit.emulator import models
+from popcorn_kit.emulator.allocations import DEVICE_BIT
+from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
+from popcorn_kit.emulator.kernels import BuildInfo, Kernel, LoadedModule
+from popcorn_kit.emulator.limits import LaunchConfig, three
+from popcorn_kit.emulator.ptx.syntax import UnsupportedError
+from popcorn_kit.model.protocol import Symptom
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation.operators import give_up
+from popcorn_kit.worker.emulation.tensors import CUDA
+
+_BUILD = BuildInfo({"submission.py": ""})
+_FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
+_DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
+_TF32 = 11
+# The autotuners that were left with untried configurations: their kernel's name, and how many.
+_untried: dict[str, int] = {}
+_reported: set[str] = set()
+
+
+def take_symptoms() -> Iterator[Symptom]:
+    for name, count in _untried.items():
+        if name in _reported:
+            continue
+        _reported.add(name)
+        message = (
+            f"The emulator has no times to autotune by, so it ran one of {name}'s {count} "
+            "configurations. A GPU may choose another."
+        )
+        yield Symptom("check-skipped", message)
+
+
+class _Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._kinds, self._metadata = tuple(source.signature.values()), metadata
+
+    def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *rest: Any) -> None:
+        metadata, arguments = self._metadata, rest[4:]  # after its metadata and its hooks
+        maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
+        values = list(_flattened(self._kinds, arguments, maps))
+        scratch = self._scratch(x * y * z * metadata.num_ctas, stream)
+        values.append(0 if scratch is None else scratch.data_ptr())
+        parameters = bytearray(kernel.parameters.size)
+        for (_, start, size), value in zip(kernel.parameters.extents, values, strict=False):
+            raw = (
+                value
+                if isinstance(value, bytes)
+                else (value % (1 << 8 * size)).to_bytes(size, "little")
+            )
+            parameters[start : start + len(raw)] = raw
+        if x * y * z:
+            config = LaunchConfig(
+                (x * metadata.num_ctas, y, z),
+                three(kernel.directives.get("reqntid", (metadata.num_warps * models.WARP,))),
+                metadata.shared,
+                (metadata.num_ctas, 1, 1),
+                metadata.launch_cooperative_grid,
+            )
+            GPU.launch(kernel, config, bytes(parameters), stream)
+
+    def _scratch(self, blocks: int, stream: int) -> Any:
+        from triton.runtime import _allocation
+
+        if not (size := self._metadata.global_scratch_size):
+            return None
+        allocator = _allocation._allocator
+        allocate = allocator.get() if hasattr(allocator, "get") else allocator
+        return allocate(blocks * size, self._metadata.global_scratch_align, stream)
+
+
+def _flattened(kinds: tuple[Any, ...], values: Any, maps: Iterator[Any]) -> Iterator[int | bytes]:
+    for kind, value in zip(kinds, values, strict=True):
+        if isinstance(kind, tuple):
+            yield from _flattened(kind, value, maps)
+        elif kind.startswith("tensordesc"):
+            yield from _descriptor(value, next(maps, None))
+        elif kind.startswith("*"):
+            yield _pointer(value)
+        elif kind in _FLOATS:
+            yield struct.pack(
+                _FLOATS[kind],
+                torch.tensor(value, dtype=torch.float32).item() if kind != "fp64" else value,
+            )
+        elif kind[0] in "iu":
+            yield int(value)
+        elif kind != "constexpr":
+            give_up(f"Triton arguments of type {kind}")
+
+
+def _pointer(value: Any) -> int:
+    address: int = value if isinstance(value, int) else value.data_ptr() if value is not None else 0
+    if address and not (address & DEVICE_BIT or isinstance(value, int) or value.is_pinned()):
+        raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
+    return address
+
+
+def _descriptor(descriptor: Any, layout: dict[str, Any] | None) -> Iterator[int | bytes]:
+    if layout is None or layout.get("is_im2col") or layout["fp4_padded"]:
+        give_up("this kind of Triton tensor descriptor")
+    shape, strides = descriptor.shape, descriptor.strides
+    kind = _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"])
+    try:
+        yield tensor_map(
+            _TF32 if getattr(descriptor, "round_f32_to_tf32", False) else kind,
+            descriptor.base.data_ptr(),
+            shape[::-1],
+            [stride * layout["elem_size"] for stride in strides[-2::-1]],
+            layout["block_size"][::-1],
+            [1] * len(shape),
+            0,
+            layout["swizzle"],
+            getattr(descriptor, "padding", None) == "nan",
+        )
+    except UnsupportedError as error:
+        give_up(str(error))
+    yield from (*shape, *strides)
+
+
+def _load_binary(name: str, ptx: str, shared: int, device: int) -> tuple[Any, ...]:
+    try:
+        module = LoadedModule(ptx, _BUILD, GPU.memory)
+    except UnsupportedError as error:
+        give_up(str(error))
+    kernel = module.kernels[name]
+    kernel.dynamic_shared_limit, kernel.allows_large_clusters = shared, True
+    return module, kernel, 0, 0, models.MAX_THREADS
+
+
+def _device_properties(device: int) -> dict[str, int]:
+    model = GPU.model
+    return {
+        "max_shared_mem": model.block_shared_bytes,
+        "max_num_regs": models.REGISTERS,
+        "multiprocessor_count": model.multiprocessors,
+        "warpSize": models.WARP,
+        "sm_clock_rate": model.clock_khz,
+        "mem_clock_rate": model.memory_khz,
+        "mem_bus_width": model.bus_bits,
+    }
+
+
+def _benchmark(call: Any, quantiles: Any = None, **options: Any) -> Any:
+    """Run it once, as a GPU would many times: a missing `reset_to_zero` shows either way."""
+    call()
+    return [1.0] * len(quantiles) if quantiles else 1.0
+
+
+def install(triton: ModuleType) -> None:
+    from triton.backends.compiler import GPUTarget
+    from triton.backends.nvidia.driver import CudaDriver
+    from triton.compiler import CompiledKernel
+    from triton.runtime.autotuner import Autotuner
+
+    driver = CudaDriver.__new__(CudaDriver)  # its constructor builds against the real driver
+    vars(driver).update(
+        utils=SimpleNamespace(
+            load_binary=_load_binary,
+            unload_module=lambda module: None,
+            get_device_properties=_device_properties,
+        ),
+        launcher_cls=_Launcher,
+        get_current_target=lambda: GPUTarget("cuda", GPU.model.sm, models.WARP),
+        get_device_capability=torch.cuda.get_device_capability,
+        get_current_device=lambda: 0,
+        set_current_device=lambda device: None,
+        get_current_stream=lambda device=None: GPU.current_stream,
+        get_active_torch_device=lambda: CUDA,
+        get_benchmarker=lambda: _benchmark,
+    )
+    triton.runtime.driver.set_active(driver)
+    triton.testing.do_bench = triton.testing.do_bench_cudagraph = _benchmark
+    initialise, bench = CompiledKernel._init_handles, Autotuner._bench
+
+    def load_ptx(kernel: Any) -> None:
+        kernel.kernel = kernel.asm["ptx"]  # in place of the machine code
+        initialise(kernel)
+
+    def first_that_fits(tuner: Any, *args: Any, config: Any, **options: Any) -> list[float]:
+        """Each configuration takes a second to compile, so only one runs for a key."""
+        if getattr(tuner, "settled_for", None) is tuner.nargs:
+            _untried[tuner.base_fn.__name__] = len(tuner.configs)
+            return [2.0] * 3
+        times: list[float] = bench(tuner, *args, config=config, **options)
+        tuner.settled_for = tuner.nargs if times[0] == 1 else None
+        return times
+
+    CompiledKernel._init_handles, Autotuner._bench = load_ptx, first_that_fits
