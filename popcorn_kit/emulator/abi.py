@@ -34,7 +34,8 @@ class Launch(Structure):
         ("seconds", c_double),
         ("grid_barrier", c_uint64),
         ("op_count literal_bytes register_bytes local_bytes", c_uint32),
-        ("parameter_bytes constant_bytes region_count shared_count granule is_async", c_uint32),
+        ("parameter_bytes constant_bytes region_count shared_count granule", c_uint32),
+        ("is_async finds_races", c_uint32),
         ("grid block cluster", Dim3),
         ("multiprocessors resident_clusters host_threads fill sample", c_uint32),
     )

@@ -141,6 +141,7 @@ class Gpu:
             grid_barrier=barrier,
             granule=program.granule,
             is_async=program.is_async,
+            finds_races=kernel.module.build.manages_shared,
             grid=config.grid,
             block=config.block,
             cluster=cluster_of(kernel, config),

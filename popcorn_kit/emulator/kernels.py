@@ -26,6 +26,7 @@ class BuildInfo:
     # The user's own files by their names, as compiled. The text of the submission itself is empty.
     sources: Mapping[str, str] = field(default_factory=dict)
     resources: tuple[KernelResources, ...] = ()  # with mangled names
+    manages_shared: bool = True  # whether the user does, or else Triton's compiler
 
 
 class LoadedModule:

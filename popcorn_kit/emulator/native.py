@@ -22,7 +22,7 @@ CORE = Path(__file__).with_name("core")
 _FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", "-march=native", "-shared", "-fPIC", "-w"),
     *("-fwrapv", "-fno-strict-aliasing", "-fno-semantic-interposition"),
-    *("-ffp-contract=off", "-frounding-math", "-fno-math-errno", "-fno-trapping-math"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 _HANDLERS_PER_JOB = 12  # fewer are not worth a compiler of their own
 

@@ -89,6 +89,7 @@ static void complete_if_due(Block& block, u32 warp_count, u32 number) {
     w->votes = barrier.votes, w->voters = barrier.voters;
     resume(*w, w->live);
   }
+  if (!barrier.expected) settle(*block.warps->cluster);
   barrier.warps = barrier.votes = barrier.voters = 0;
   barrier.released.clear();
 }

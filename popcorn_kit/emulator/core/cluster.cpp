@@ -13,10 +13,10 @@ static void clear_cells(Block& block, const Cluster& cluster) {
   const u32 shift = cluster.granule_shift;
   block.cells.allocate(cluster.shared_bytes >> shift);
   u64 end = 0;
-  for (u32 i = 0; i < cluster.launch.shared_count; i++) {
+  for (u32 i = 0; cluster.shared_bytes && i < cluster.launch.shared_count; i++) {
     const Region& variable = cluster.launch.shared_variables[i];
     for (u64 cell = (end + (1 << shift) - 1) >> shift; cell < variable.start >> shift; cell++)
-      block.cells.data[cell].write.clock = MAX_CLOCK;
+      block.cells.data[cell].write = Stamp::of(MAX_CLOCK, 0, 0, READ, 0);
     end = variable.start + variable.size;
   }
 }
@@ -91,7 +91,7 @@ void Cluster::start(u64 number) {
   }
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
-    w.cluster_arrived = w.fences_seen = 0;
+    w.cluster_arrived = w.fences_seen = 0, w.settled = started;
     memset(w.last_access, 0, sizeof w.last_access);
     memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
     w.known.assign(shared_bytes ? now.size() : 0, started);

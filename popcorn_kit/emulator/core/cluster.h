@@ -13,8 +13,20 @@ namespace emu {
 using Clocks = std::vector<u32>;
 constexpr u32 MBARRIER_AGENTS = 64, MAX_CLOCK = (1u << 26) - 1;
 
+// One access: when, by which agent and lane, of which kind, and at which instruction.
 struct Stamp {
-  u64 clock : 26, agent : 12, lane : 5, kind : 3, op : 18;
+  u64 bits;
+
+  static Stamp of(u64 clock, u64 agent, u64 lane, Kind kind, u64 op) {
+    return {clock << 38 | op << 20 | agent << 8 | lane << 3 | kind};
+  }
+  u32 clock() const { return bits >> 38; }
+  u32 op() const { return bits >> 20 & 0x3ffff; }
+  u32 agent() const { return bits >> 8 & 0xfff; }
+  u32 lane() const { return bits >> 3 & 31; }
+  Kind kind() const { return Kind(bits & 7); }
+  Stamp with_kind(Kind kind) const { return {(bits & ~7ull) | kind}; }
+  Stamp with_lane(u32 lane) const { return {bits | lane << 3}; }
 };
 
 // The recent accesses to one granule of shared memory. A write's clock of MAX_CLOCK marks a gap.
@@ -63,6 +75,7 @@ struct WarpState : Warp {
   u32 last_access[LANES];
   Clocks known;
   u32 joined[LANES];  // the warp's clock when the lane last synchronized
+  u32 settled;        // every access up to this clock is before the warp's next
   u32 fences_seen;
   std::vector<CommitGroups> queues;
 };
@@ -132,6 +145,8 @@ void join(Clocks& into, const Clocks&);
 void sync_lanes(WarpState&, u32 mask);
 void release(WarpState&, u32 mask, Clocks& into);
 void acquire(WarpState&, u32 mask, const Clocks&);
+void settle(Cluster&);
+void read_shared(WarpState&, u32 mask, Access, const u64* addresses, u64* places);
 Block& block_of(WarpState&, u32 lane, Access, u64 address);
 char* access_shared(WarpState&, u32 lane, u32 agent, Access, u64 address, const char* values);
 

@@ -15,7 +15,7 @@ static void write_shared(WarpState& w, u32 lane, u32 agent, u32 to, const void* 
   memmove(access_shared(w, lane, agent, {SHARED, WRITE, size}, to, bytes), bytes, size);
 }
 
-static const char* read_shared(WarpState& w, u32 lane, u32 agent, u32 from, u32 size) {
+static const char* source_in_shared(WarpState& w, u32 lane, u32 agent, u32 from, u32 size) {
   return access_shared(w, lane, agent, {SHARED, READ, size}, from, nullptr);
 }
 
@@ -61,7 +61,7 @@ void wait_group(Warp& warp, u32 mask, Queue which, u32 left_pending) {
 }
 
 const char* read_matrix_row(Warp& w, u32 address) {
-  return read_shared(state(w), 0, queue_agent(state(w), MATRICES), address, 16);
+  return source_in_shared(state(w), 0, queue_agent(state(w), MATRICES), address, 16);
 }
 
 // Calls `write(to, agent)` for each block that the transfer goes to.
@@ -102,7 +102,7 @@ void copy_bulk_out(Warp& warp, u32 lane, u64 to, u32 from, u32 size) {
   require_alignment(w, lane, {GLOBAL, WRITE}, to, 16);
   require_alignment(w, lane, {GLOBAL, WRITE}, to + size, 16);
   if (!size) return;
-  const char* bytes = read_shared(w, lane, queue_agent(w, BULK_COPIES), from, size);
+  const char* bytes = source_in_shared(w, lane, queue_agent(w, BULK_COPIES), from, size);
   memcpy(locate_global(w, lane, {GLOBAL, WRITE, size}, to), bytes, size);
   w.wrote_global = true;
   count_bulk(w, size);
@@ -189,7 +189,7 @@ void copy_tensor_out(Warp& warp, u32 lane, u64 map, const s32* corner, u32 from)
   WarpState& w = state(warp);
   const Box box(w, lane, map, corner, from);
   box.each_chunk(from, WRITE, [&](u32 shared, char* global, u32 count) {
-    if (count) memcpy(global, read_shared(w, lane, queue_agent(w, BULK_COPIES), shared, 16), count);
+    if (count) memcpy(global, source_in_shared(w, lane, queue_agent(w, BULK_COPIES), shared, 16), count);
   });
   w.wrote_global = true;
 }

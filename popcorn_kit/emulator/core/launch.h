@@ -48,7 +48,7 @@ struct Launch {
   u32 op_count, literal_bytes, register_bytes, local_bytes, parameter_bytes, constant_bytes;
   u32 region_count, shared_count;
   u32 granule;  // the size of the smallest access to shared memory
-  u32 is_async;
+  u32 is_async, finds_races;
   u32 grid[3], block[3], cluster[3];
   u32 multiprocessors, resident_clusters, host_threads, fill;
   u32 sample;  // run about this many clusters, or 0 for all

@@ -39,11 +39,6 @@ struct Element<u4> {
   static EMU_INLINE s32 value(u64 raw) { return raw & 15; }
 };
 
-template <bool IS_WIDE>
-struct RegisterType { using Type = u32; };
-template <>
-struct RegisterType<true> { using Type = u64; };
-
 // A matrix spread over a warp's registers. B is held transposed, so that its rows are along N.
 //
 // It consists of tiles of 8 rows, which go down the matrix and then across. In a tile, four
@@ -53,7 +48,7 @@ struct Fragment {
   using Number = decltype(Element<T>::value(0));
   static constexpr u32 BITS = Element<T>::BITS, PACKED = BITS < 32 ? 32 / BITS : 1;
   static constexpr u32 RUN = IS_ACCUMULATOR ? 2 : PACKED, COUNT = ROWS * COLUMNS / LANES;
-  using Register = typename RegisterType<BITS == 64>::Type;
+  using Register = typename Unsigned<BITS == 64 ? 8 : 4>::Type;
   Warp& w;
   const u32* at;
 

@@ -95,18 +95,26 @@ constexpr void (*GATHERS[])(u32, const u64*, char*) = {gather<1>, gather<2>,  ga
 constexpr void (*SCATTERS[])(u32, const u64*, const char*) = {scatter<1>, scatter<2>,  scatter<4>,
                                                               scatter<8>, scatter<16>, scatter<32>};
 
+// Returns the lanes that go to global memory.
+static u32 locate_reads(WarpState& w, u32 mask, Access access, const u64* addresses, u64* places) {
+  u32 global_lanes = 0;
+  if (access.space == SHARED)
+    read_shared(w, mask, access, addresses, places);
+  else
+    FOR_LANES(lane, mask) {
+      Access resolved = access;
+      places[lane] = u64(locate(w, lane, resolved, addresses[lane], nullptr));
+      global_lanes |= u32(resolved.space == GLOBAL) << lane;
+    }
+  return global_lanes;
+}
+
 void load(Warp& warp, u32 mask, Access access, const u64* addresses, void* values) {
   WarpState& w = state(warp);
   bool is_global = begin(w, mask, access, addresses);
   u64 places[LANES];
   if (!is_global) {
-    FOR_LANES(lane, mask) {
-      Access resolved = access;
-      places[lane] = u64(access.space == SHARED
-                             ? access_shared(w, lane, w.agent, access, addresses[lane], nullptr)
-                             : locate(w, lane, resolved, addresses[lane], nullptr));
-      is_global |= resolved.space == GLOBAL;
-    }
+    is_global = locate_reads(w, mask, access, addresses, places);
     addresses = places;
   }
   GATHERS[lowest(access.size)](mask, addresses, static_cast<char*>(values));
@@ -134,18 +142,9 @@ void store(Warp& warp, u32 mask, Access access, const u64* addresses, const void
   }
 }
 
-u32 locate_atomics(Warp& warp, u32 mask, Access access, const u64* addresses, char** places) {
-  WarpState& w = state(warp);
-  begin(w, mask, access, addresses);
-  u32 global_lanes = 0;
-  FOR_LANES(lane, mask) {
-    Access resolved = access;
-    places[lane] = access.space == SHARED
-                       ? access_shared(w, lane, w.agent, access, addresses[lane], nullptr)
-                       : locate(w, lane, resolved, addresses[lane], nullptr);
-    global_lanes |= u32(resolved.space == GLOBAL) << lane;
-  }
-  return global_lanes;
+u32 locate_atomics(Warp& w, u32 mask, Access access, const u64* addresses, char** places) {
+  begin(state(w), mask, access, addresses);
+  return locate_reads(state(w), mask, access, addresses, reinterpret_cast<u64*>(places));
 }
 
 // Whoever makes a strong access after this fence counts as having seen the flag behind it.

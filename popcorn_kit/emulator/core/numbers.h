@@ -20,12 +20,19 @@ struct RoundingScope {
   }
 };
 
-// A register's low bits as a T.
-template <class T, class Register>
-EMU_INLINE T as(Register value) {
-  T result{};
-  memcpy(&result, &value, sizeof result < sizeof value ? sizeof result : sizeof value);
-  return result;
+template <int SIZE>
+struct Unsigned;
+template <> struct Unsigned<1> { using Type = u8; };
+template <> struct Unsigned<2> { using Type = u16; };
+template <> struct Unsigned<4> { using Type = u32; };
+template <> struct Unsigned<8> { using Type = u64; };
+template <> struct Unsigned<16> { using Type = u128; };
+
+// A value's low bits as a T.
+template <class T, class Value>
+EMU_INLINE T as(Value value) {
+  const auto raw = __builtin_bit_cast(typename Unsigned<sizeof(Value)>::Type, value);
+  return __builtin_bit_cast(T, typename Unsigned<sizeof(T)>::Type(raw));
 }
 
 enum Specials { INFINITIES, ONLY_NAN, FINITE };

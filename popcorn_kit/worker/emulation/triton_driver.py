@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -18,7 +19,7 @@ from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.operators import give_up
 from popcorn_kit.worker.emulation.tensors import CUDA
 
-_BUILD = BuildInfo({"submission.py": ""})
+_SUBMISSION = Path("submission.py")
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
 _TF32 = 11
@@ -127,7 +128,8 @@ def _descriptor(descriptor: Any, layout: dict[str, Any] | None) -> Iterator[int 
 
 def _load_binary(name: str, ptx: str, shared: int, device: int) -> tuple[Any, ...]:
     try:
-        module = LoadedModule(ptx, _BUILD, GPU.memory)
+        is_gluon = b"gluon" in _SUBMISSION.read_bytes()
+        module = LoadedModule(ptx, BuildInfo({_SUBMISSION.name: ""}, (), is_gluon), GPU.memory)
     except UnsupportedError as error:
         give_up(str(error))
     kernel = module.kernels[name]
