@@ -56,6 +56,8 @@ def workspace(tmp_path, monkeypatch, shared_objects):
     folder.mkdir()
     cache.mkdir()
     (cache / "objects").symlink_to(shared_objects)
+    (shared_objects / "emulator").mkdir(exist_ok=True)
+    (cache / "emulator").symlink_to(shared_objects / "emulator")
     monkeypatch.chdir(folder)
     monkeypatch.delenv("POPCORN_KIT_HOME", raising=False)
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
@@ -95,7 +97,7 @@ def _second_fork_server():
 
 @pytest.fixture
 def warm_dynamo(workspace, monkeypatch, _second_fork_server):
-    """Workers start with torch._dynamo imported. It imports Triton too early to interpret it."""
+    """Workers start with torch._dynamo imported."""
     if not HAS["gpu"]:
         monkeypatch.setattr(local_worker, "FORK_SERVER", _second_fork_server)
         monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/preload"), prepend=os.pathsep)
@@ -112,6 +114,7 @@ def short_series(request, monkeypatch):
     if not (HAS["gpu"] or "long_series" in request.fixturenames):
         monkeypatch.setattr(strict, "REPEAT_SECONDS", 0)
         monkeypatch.setattr(strict, "LARGE_ON_CPU_SECONDS", 0)
+        monkeypatch.setattr(strict, "EMULATED_SECONDS", 0)
     if not (HAS["gpu"] or "host" in request.fixturenames):
         monkeypatch.setattr(rounds, "MAX_TURNS", 2)
 

@@ -24,9 +24,8 @@ from popcorn_kit.emulator.limits import (
 )
 from popcorn_kit.emulator.models import MODELS, GpuModel
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
-from popcorn_kit.model.protocol import Symptom
+from popcorn_kit.model.protocol import EMULATED_CALL_SECONDS, Symptom
 
-CALL_SECONDS = 10.0  # for all the kernels of one call
 _SHARE_OF_MEMORY = 4
 _HARMLESS_ALONE = (Cause.UNWRITTEN_SHARED, Cause.UNDEFINED_SHUFFLE)
 # These explain a race in the same block. Any other fault may be a race's consequence.
@@ -99,7 +98,7 @@ class Gpu:
 
     def _run(self, kernel: Kernel, config: LaunchConfig, parameters: bytes) -> None:
         self.call.kernels[kernel.name] = None
-        if self.call.stop or self.call.seconds > CALL_SECONDS:
+        if self.call.stop or self.call.seconds > EMULATED_CALL_SECONDS:
             return self.stop(too_large())
         with self.stopping_if_unsupported(), self.while_emulating():
             outcome = self._execute(kernel, config, parameters)
@@ -149,7 +148,7 @@ class Gpu:
             resident_clusters=max(resident_clusters(self.model, kernel, config), 1),
             host_threads=native.host_threads(),
             fill=self.undefined,
-            seconds=CALL_SECONDS,
+            seconds=EMULATED_CALL_SECONDS,
         )
         started = time.monotonic()
         native.core().emu_launch(ctypes.byref(launch), ctypes.byref(outcome))

@@ -1,13 +1,12 @@
 """Running a submission in a worker, with every failure turned into findings."""
 
-import math
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from popcorn_kit.base.cuda.gpus import SM
+from popcorn_kit.engine.case_limits import CPU, CPU_SECONDS, CPU_STRICT, CaseLimit, EmulatorPace
 from popcorn_kit.engine.explain import faults
 from popcorn_kit.engine.explain.emulation import at_lines, beyond_emulator, eager_compile
 from popcorn_kit.engine.explain.requirements import (
@@ -18,7 +17,7 @@ from popcorn_kit.engine.explain.requirements import (
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec, without_seed
+from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec
 from popcorn_kit.model.findings import Effect, Finding
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.progress import LongWait
@@ -30,26 +29,6 @@ from popcorn_kit.source.submission.locate import locate
 T = TypeVar("T")
 
 
-_CPU_SECONDS = 1  # for the reference, on a case whose FLOPs are unknown
-
-
-@dataclass(frozen=True)
-class CaseLimit:
-    """The largest case to run, in bytes moved and in FLOPs."""
-
-    bytes: int
-    flops: float = math.inf
-    bytes_without_flops: float = math.inf  # for a case whose FLOPs are unknown
-
-    def admits(self, case: p.CaseInfo) -> bool:
-        if case.flops is None:
-            fits = case.bytes_moved <= min(self.bytes, self.bytes_without_flops)
-            return fits and case.cpu_seconds <= _CPU_SECONDS
-        return case.bytes_moved <= self.bytes and case.flops <= self.flops
-
-
-_CPU = CaseLimit(64 << 20, 1.5e9, p.UNKNOWN_ON_CPU_BYTES)
-_CPU_STRICT = replace(_CPU, flops=2.5e8)
 _EMULATED_STRICT_SECONDS = 0.5  # for one call on a case that the strict checks call many times
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
@@ -82,13 +61,13 @@ class Session:
         self.client, self.submission, self.problem = client, submission, submission.problem
         client.on_provisional_error = self._report_provisional_error
         self.emulated_kernels: dict[str, None] = {}  # the names of those that have run
-        self._emulated_seconds: dict[str, float] = {}  # of one call, by the case's shape
+        self._pace = EmulatorPace()
         if client.on_gpu:
             self.limit = self._strict_limit = CaseLimit(
                 client.environment.memory_bytes // _COPIES_ON_GPU
             )
         else:
-            self.limit, self._strict_limit = _CPU, _CPU_STRICT
+            self.limit, self._strict_limit = CPU, CPU_STRICT
 
     @property
     def emulates(self) -> bool:
@@ -195,11 +174,13 @@ class Session:
         client = self.client
         client.environment = replace(client.environment, emulated_gpu=self.submission.gpu)
         self.emulated_kernels |= dict.fromkeys(emulation.kernels)
-        self._emulated_seconds[_shape(client.case or {})] = emulation.seconds
+        if client.case and emulation.seconds > EmulatorPace.NOTICEABLE_SECONDS:
+            self._pace.note(client.inspect([client.case])[0], emulation.seconds)
 
     def _after_emulator_stop(self, stop: p.Symptom) -> Response:
         if stop.lines or stop.code == "case-skipped":  # a kernel was running
-            self._note_emulation(p.Emulation((), math.inf))
+            is_slow = stop.code == "case-skipped"
+            self._note_emulation(p.Emulation((), 2 * p.EMULATED_CALL_SECONDS * is_slow))
         if stop.code == "case-skipped" and self.client.case:
             return Response((self._finding(stop, "warn"),), p.Observation())
         raise StoppedError([self._finding(stop, "not-run")])
@@ -233,7 +214,7 @@ class Session:
 
     def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
         """The cases that are small enough for this device."""
-        return self._within(self.limit, sys.float_info.max, specs)
+        return self._within(self.limit, p.EMULATED_CALL_SECONDS, specs)
 
     def first_runnable(self) -> Spec | None:
         return next((spec for spec in self.problem.judged if self.runnable([spec])), None)
@@ -246,7 +227,7 @@ class Session:
         return [
             case
             for case in self.client.inspect(specs)
-            if limit.admits(case) and self._emulated_seconds.get(_shape(case.spec), 0) <= seconds
+            if limit.admits(case) and self._pace.seconds_for(case) <= seconds
         ]
 
     def _report_provisional_error(self, error: p.ProvisionalCompileError) -> None:
@@ -260,7 +241,7 @@ class Session:
         where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
-            if case.cpu_seconds > _CPU_SECONDS:
+            if case.cpu_seconds > CPU_SECONDS:
                 size = f"takes the reference {case.cpu_seconds:.1f} s"
             elif case.flops is None or case.bytes_moved > self.limit.bytes:
                 size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
@@ -278,10 +259,6 @@ class Session:
             count = f", {number} of {len(cases)}" if len(cases) > 1 else ""
             self.client.options.progress(f"{self.submission.path}: {stage}{count}")
             yield case
-
-
-def _shape(spec: Spec) -> str:
-    return format_spec(without_seed(spec))
 
 
 @contextmanager

@@ -19,6 +19,8 @@ WARM_UP_SECONDS = 120
 INTERNAL_TIMEOUT = 600
 # The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 12 << 20
+# The emulator's time for all the kernels of one call.
+EMULATED_CALL_SECONDS = 10.0
 
 
 @dataclass(frozen=True)

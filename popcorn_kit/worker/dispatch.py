@@ -141,6 +141,9 @@ def _fault(error: BaseException, by_submission: bool) -> p.Fault:
     attributes = {key: getattr(error, key, None) for key in _ERROR_ATTRIBUTES}
     if isinstance(error, AttributeError) and error.name and isinstance(error.obj, ModuleType):
         attributes["similar"] = get_close_matches(error.name, dir(error.obj), 1, cutoff=0.8)
+    for each in (error, error.__cause__):  # Triton's errors know the line within their kernel
+        if line := getattr(getattr(each, "node", None), "lineno", None):
+            attributes |= {"kernel_source": getattr(each, "src", None), "kernel_line": line}
     return p.Fault(
         tuple(kind.__name__ for kind in type(error).__mro__),
         message[:_MAX_MESSAGE],

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.engine.checks.strict import edge_cases
 from popcorn_kit.engine.evaluator.phase import run_phase
 from popcorn_kit.engine.explain.builds import compile_error, swallowed_errors
 from popcorn_kit.engine.sampling.samples import take_samples
-from popcorn_kit.engine.session import CaseLimit, Session, StoppedError, open_session
+from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.speedup import interquartile_mean

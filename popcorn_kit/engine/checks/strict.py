@@ -14,7 +14,7 @@ from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
 REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
-_EMULATED_SECONDS = 0.5
+EMULATED_SECONDS = 0.5
 _NEAR_TOLERANCE = 0.5
 _UNSCORED = "the unscored benchmark cases"
 
@@ -62,7 +62,10 @@ def _repeats(session: Session, judged: list[p.CaseInfo]) -> list[p.Repeat]:
     large = timed or specs[-1:]
     if not problem.has_contract:  # upstream's scored cases can be many and slow
         seconds /= max(1, len(large))
-    series = [p.Repeat(spec, _EMULATED_SECONDS if session.emulates else REPEAT_SECONDS) for spec in specs[:1]]
+    series = [
+        p.Repeat(spec, EMULATED_SECONDS if session.emulates else REPEAT_SECONDS)
+        for spec in specs[:1]
+    ]
     series += [p.Repeat(spec, seconds) for spec in large if spec not in specs[:1]]
     others = distinct_shapes([*(each.spec for each in series), *specs])
     return series + [p.Repeat(s, 0) for s in others if all(s != each.spec for each in series)]

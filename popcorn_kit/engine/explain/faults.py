@@ -24,6 +24,7 @@ from popcorn_kit.source import server
 from popcorn_kit.source.rules.imports import server_may_have
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.inlining import HOW_TO_READ
+from popcorn_kit.source.submission.locate import locate
 
 STAGED = "/stage/submission.py"
 _STACK_LINE = re.compile(re.escape(STAGED) + r'", line (\d+)')
@@ -51,6 +52,9 @@ def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> li
     if finding.effect != "fail":
         return [finding]
     finding = submission.at(own[-1].line if own else None, finding)
+    if source := fault.attributes.get("kernel_source"):
+        place = locate(submission, source, int(fault.attributes["kernel_line"]))
+        finding = replace(finding, file=str(place[0]), line=place[1]) if place else finding
     detail, cause = _traceback(fault, submission), _cause(fault, is_import=client.case is None)
     return [replace(finding, case=client.case, detail=detail, cause=cause)]
 

@@ -29,6 +29,8 @@ _TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_", "_
 _ONLY_FLOATS_ON_GPU = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution")
 _WAIT_FOR_GPU = ("_local_scalar_dense", "nonzero", "masked_select", "bincount", "equal", "_unique2")
 _SIZED_FACTORIES = ("empty", "empty_strided", "zeros", "ones", "full", "rand", "randn")
+# Their results are the usual arguments of kernels. Copying every result would double the work.
+_REALIGNED = re.compile(r"empty|zeros|clone|_to_copy")
 _NO_CPU_KERNEL = re.compile(r"not implemented for '|Could not run '|(?:on|for) (?:the )?CPU", re.I)
 
 
@@ -78,7 +80,7 @@ class _Call:
         for original, _ in self.twins:
             if start and start == on_host(original.untyped_storage().data_ptr()):
                 return tensors.on_storage(original.untyped_storage(), value)
-        if self.device or name == "clone" or "empty" in name or "_like" in name:
+        if _REALIGNED.search(name):
             value = tensors.realigned(value, keeps_values="empty" not in name)
         return tensors.to_device(value)
 
@@ -109,6 +111,8 @@ def _dispatch(
     name, mutates = _facts(operator)
     if name in _SPECIAL and (name != "set_" or args[0].is_cuda):
         return _SPECIAL[name](operator, *args, **(kwargs or {}))
+    if operator in tensors.ONLY_METADATA and args[0].is_cuda:
+        return operator.redispatch(tensors.CPU_KERNEL, *args, **(kwargs or {}))
     call, kwargs = _Call(), dict(kwargs or {})
     is_pinned = kwargs.pop("pin_memory", False)
     host_args = list(map(call.moved, args))

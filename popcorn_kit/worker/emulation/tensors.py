@@ -17,9 +17,10 @@ from popcorn_kit.worker.emulation import GPU
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 # The CPU's kernels for these only set a tensor's metadata, so they serve any device.
-_CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _AS_STRIDED, _VIEW = torch.ops.aten.as_strided.default, torch.ops.aten.view.dtype
 _SET = torch.ops.aten.set_.source_Storage_storage_offset
+ONLY_METADATA = {_AS_STRIDED, torch.ops.aten.view.default, torch.ops.aten.detach.default}
 # Of c10::impl::DeviceGuardImplInterface: more than it has, and the index of getDevice.
 _VIRTUAL_FUNCTIONS, _GET_DEVICE = 40, 2
 _CUDA_0 = 1  # as a c10::Device
@@ -84,13 +85,13 @@ def _new_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
 
 def on_storage(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
     """A CUDA tensor on `storage`, with the dtype and layout of `like`."""
-    tensor = _AS_STRIDED.redispatch(_CPU_KERNEL, _seed(like.dtype), (0,), (1,), 0)
+    tensor = _AS_STRIDED.redispatch(CPU_KERNEL, _seed(like.dtype), (0,), (1,), 0)
     set_storage(tensor, storage, like.storage_offset(), like.shape, like.stride())
     return _with_flags(tensor, like)
 
 
 def set_storage(tensor: torch.Tensor, *storage_and_layout: Any) -> None:
-    _SET.redispatch(_CPU_KERNEL, tensor, *storage_and_layout)
+    _SET.redispatch(CPU_KERNEL, tensor, *storage_and_layout)
 
 
 def to_device(host: torch.Tensor) -> torch.Tensor:
