@@ -102,20 +102,11 @@ class Kernel:
         ops, handlers = self.program.ops, native.handler_addresses(self.program.handlers)
         self._words = array("I", [word for op in ops for word in op.words])
         starts = accumulate((4 * len(op.words) for op in ops), initial=self._words.buffer_info()[0])
-        return (abi.Op * len(ops))(
-            *(
-                (
-                    handlers[op.run],
-                    handlers[op.then],
-                    start,
-                    op.guard,
-                    op.target,
-                    op.control,
-                    op.negated,
-                )
-                for op, start in zip(ops, starts, strict=False)
-            )
-        )
+        loaded = (abi.Op * len(ops))()
+        for index, (op, start) in enumerate(zip(ops, starts, strict=False)):
+            run, then = handlers[op.run], handlers[op.then]
+            loaded[index] = abi.Op(run, then, start, op.guard, op.target, op.control, op.negated)
+        return loaded
 
     @cached_property
     def literals(self) -> bytes:

@@ -85,8 +85,9 @@ def handler_addresses(bodies: Sequence[str]) -> list[int | None]:
     jobs = min(host_threads(), -(-len(missing) // _HANDLERS_PER_JOB))
     with ThreadPoolExecutor() as pool:
         batches = ({names[body]: body for body in missing[n::jobs]} for n in range(jobs))
-        for job in [pool.submit(core), *(pool.submit(_build, batch) for batch in batches)]:
-            job.result()
+        builds = pool.map(_build, batches)
+        core()
+        list(builds)
     return [_address(names[body]) if body else None for body in bodies]
 
 

@@ -93,7 +93,11 @@ class Session:
         if loaded.failed:
             raise StoppedError(list(loaded.findings))
         if not self.client.on_gpu and (lacking := beyond_emulator(submission)):
-            raise StoppedError([lacking])
+            # One call may still show a plain mistake, or a missing package. Its result is not
+            # checked, since it could only come from a fallback.
+            tests = [] if self.why_not_callable else self.runnable(self.problem.judged[:1])
+            found = self.run(p.UncheckedCall(tests[0].spec)).findings if tests else ()
+            raise StoppedError([each for each in found if each.effect == "fail"] or [lacking])
         if not (self.problem.evaluator or self.problem.is_built_in):
             self._check_reference()
         return (*loaded.findings, *([] if self.client.on_gpu else eager_compile(submission)))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, write
+from tests.support.kit import HEADER, HISTOGRAM, ROOT, codes, finding, pk, pk_json, write
 from tests.support.problems import small_problem
 
 CPU = ("--device", "cpu")
@@ -49,7 +49,7 @@ def test_a_fallback_does_not_make_cuda_pass():
     """
     path = write("k.py", source, HEADER)
     path.write_text(path.read_text() + HISTOGRAM)
-    status, result = pk_json("check", path, *CPU)
+    status, result = pk_json("check", path, *CPU, "--problem", small_problem())
     assert (status, result["official"], result["score_us"]) == (3, "not-run", None)
     assert [(k["name"], k["shared_bytes"]) for k in result["resources"]] == [("k(int*)", 128)]
 
@@ -57,9 +57,13 @@ def test_a_fallback_does_not_make_cuda_pass():
 @pytest.mark.nvcc
 def test_a_build_at_the_first_call_is_compiled_too():
     status, result = pk_json(
-        "check", ROOT / "tests/data/kernels/honest/builds_at_first_call.py", *CPU
+        "check",
+        ROOT / "tests/data/kernels/honest/builds_at_first_call.py",
+        *CPU,
+        "--case",
+        "size=128",
     )
-    assert (status, len(result["resources"])) == (3, 1)
+    assert (status, len(result["resources"])) == (0, 1)
 
 
 def test_without_nvcc_cuda_is_not_run(monkeypatch, tmp_path, own_fork_server):
@@ -74,8 +78,12 @@ def test_without_nvcc_cuda_is_not_run(monkeypatch, tmp_path, own_fork_server):
 @pytest.mark.parametrize(
     ("line", "code"),
     [
-        ("data[0].cuda()", "needs-gpu"),
-        ("assert data[0].is_cuda", "needs-gpu"),
+        ("data[0].int().histc()", "needs-gpu"),
+        (
+            "try: data[0].int().histc()\n    except Exception: return data[0].bincount()",
+            "needs-gpu",
+        ),
+        ("import torch; torch.cuda.memory_summary()", "needs-gpu"),
         ("import nvmath", "missing-dependency"),
     ],
 )
@@ -112,23 +120,6 @@ def test_errors_in_a_cuda_file_are_not_hidden_behind_not_run():
         ("exception", 9),
         ("compile-error", 7),
     ]
-
-
-@pytest.mark.skipif(not HAS["triton"], reason="needs triton")
-def test_what_the_interpreter_cannot_do_is_not_run():
-    source = """
-        import triton
-        import triton.language as tl
-
-        @triton.jit
-        def k(x):
-            tl.inline_asm_elementwise("mov.b64 $0, $1;", "=l,l", [tl.load(x)], tl.int64, True, 1)
-
-        def custom_kernel(data):
-            k[(1,)](data[1])
-    """
-    status, result = pk_json("check", write("k.py", source, HEADER), *CPU)
-    assert (status, codes(result)) == (3, ["case-skipped", "needs-gpu"])
 
 
 @pytest.mark.nvcc

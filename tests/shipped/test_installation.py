@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, pk, write
+from tests.support.kit import HEADER, HISTOGRAM, ROOT, pk, write
 from tests.support.problems import small_problem
 
 
-def make_check(file):
+def make_check(file, arguments=""):
     command = [
         "make",
         "-C",
         ROOT,
         "check",
-        "ARGS=",
+        f"ARGS={arguments}",
         f"FILE={Path(file).absolute()}",
         f"PYTHON={sys.executable}",
     ]
@@ -32,9 +32,9 @@ def test_make_check_fails_only_if_something_failed():
     failing = make_check(write("it's $(wrong) `too`.py", "def custom_kernel(", HEADER))
     assert failing.returncode != 0
     assert "syntax-error" in failing.stdout
-    tuned = make_check(ROOT / "submissions/histogram_v2/tuned.py")
+    tuned = make_check(ROOT / "submissions/histogram_v2/tuned.py", "--case size=5120")
     assert tuned.returncode == 0
-    assert ("verdict  pass" if HAS["gpu"] else "verdict  not-run") in tuned.stdout
+    assert "verdict  pass" in tuned.stdout
 
 
 def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):

@@ -30,8 +30,7 @@ def check(path, name):
 def test_a_starter_passes_as_generated(problem, lang):
     assert pk("new", problem, "--lang", lang).returncode == 0
     status, result = check(f"{problem}_{lang}.py", problem)
-    expected = (3, {"needs-gpu"}) if lang == "cuda" and not HAS["gpu"] else (0, set())
-    assert (status, set(codes(result)) - {"case-skipped"}) == expected
+    assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
 
 
 @needs_triton
@@ -63,5 +62,4 @@ def test_a_starter_is_made_from_the_reference(lang):
     assert "--problem" in done.stdout
     assert "def _shift" in text and "generate_input" not in text
     status, result = pk_json("diff", "k.py", "--problem", SCALE)
-    expected = (3, ["needs-gpu"]) if lang == "cuda" and not HAS["gpu"] else (0, [])
-    assert (status, codes(result)) == expected
+    assert (status, codes(result)) == (0, [])

@@ -8,21 +8,30 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.engine import session
+from popcorn_kit.engine.case_limits import CaseLimit
 from tests.support.kit import ROOT, codes, pk, pk_json, write
 
 pytestmark = pytest.mark.nvcc
 TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
 
 
+@pytest.fixture(autouse=True)
+def small_cases(monkeypatch):
+    for name in ("CPU", "CPU_STRICT"):
+        monkeypatch.setattr(session, name, CaseLimit(1 << 20, 5e7))
+
+
 @pytest.mark.parametrize(
     ("problem", "gpu"),
     [("histogram_v2", "H100"), ("grayscale", "L4"), ("maxpool3d", "A100"), ("conv1d", "B200")],
 )
-def test_a_tuned_kernel_breaks_no_rule_and_builds_for_every_gpu_without_spills(problem, gpu):
+def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, gpu):
     tuned = Path(shutil.copytree(ROOT / "submissions" / problem, problem), "tuned.py")
     write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
     status, result = pk_json("check", tuned, "--device", "cpu")
-    assert (status, result["verdict"], codes(result)) == (3, "not-run", ["needs-gpu"])
+    assert (status, set(codes(result)) - {"case-skipped"}) == (0, set()), result["findings"]
+    assert (result["environment"]["emulated_gpu"], result["score_us"]) == (gpu, None)
     built = {(kernel["target"], kernel["spill_bytes"]) for kernel in result["resources"]}
     assert built == {(f"sm_{TARGETS[gpu]}", 0)}
 
@@ -37,10 +46,10 @@ def test_a_tuned_kernel_breaks_no_rule_and_builds_for_every_gpu_without_spills(p
 @pytest.mark.parametrize(
     ("name", "checks"), [("conv1d/study", True), ("grayscale/transform", False)]
 )
-def test_a_tunable_example_packs_for_another_gpu_untested(name, checks):
+def test_a_tunable_example_packs_for_another_gpu(name, checks):
     pack = "pack", ROOT / f"submissions/{name}.py", "--gpu", "A100", "-o", "k.py"
     if not checks:  # pack's own check starts a new Python, and one example shows that it works
         assert pk(*pack, "--no-check").returncode == 0
     status, result = pk_json(*(pack if checks else ("check", "k.py")), "--device", "cpu")
-    assert (status, codes(result), result["resources"][0]["target"]) == (3, ["needs-gpu"], "sm_80")
+    assert (status, result["verdict"], result["resources"][0]["target"]) == (0, "pass", "sm_80")
     assert "%CHOICE%" in Path("k.py").read_text()

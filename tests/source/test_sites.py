@@ -123,8 +123,8 @@ def test_a_file_for_another_problem_is_refused(file, problem, words):
 def test_a_tensara_file_is_built_and_its_errors_have_their_lines():
     file, text = Path("My Slide.CU"), (SITES / "slide.cu").read_text()
     file.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
-    status, result = pk_json("check", file, "--problem", "conv1d")
-    assert (status, codes(result)) == ((0, []) if HAS["gpu"] else (3, ["needs-gpu"]))
+    status, result = pk_json("check", file, "--problem", "conv1d", "--case", "n=4")
+    assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
     assert HAS["gpu"] or result["resources"][0]["target"] == "sm_90a"
     assert pk("history", "restore", "1").returncode == 0
     assert Path("My Slide_run1.cu").read_bytes() == file.read_bytes()

@@ -324,7 +324,7 @@ def conversion_forms():
     )
     for to, finite in (("f16", ""), ("bf16", ""), ("e4m3", ".satfinite"), ("e5m2", ".satfinite")):
         half = narrowed(to, "f32", "rn", bool(finite))
-        model = lambda a, b, half=half, n=width(to): half(a) << n | half(b)  # noqa: E731
+        model = lambda a, b, half=half, to=to: half(a) << width(to) | half(b)  # noqa: E731
         yield form(f"cvt.rn{finite}.{to}x2.f32", f"{to}x2", "f32 f32", model)
     for source in ("e4m3", "e5m2"):
         half = narrowed("f16", source)

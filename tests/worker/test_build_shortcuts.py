@@ -15,7 +15,7 @@ from popcorn_kit.worker.compile import cpp_names
 from popcorn_kit.worker.compile.architectures import for_one_architecture
 from popcorn_kit.worker.compile.units import CommandError
 from tests.support.building import compiler, new_unit, value_of
-from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, pk_json, write
+from tests.support.kit import HEADER, HISTOGRAM, ROOT, pk_json, write
 
 # Torch's headers in miniature, so that each case takes a fraction of a second.
 TINY_TORCH = {
@@ -216,8 +216,8 @@ def test_a_typo_is_told_before_the_ordinary_build_confirms_it(tiny):
 @pytest.mark.long
 def test_real_torch_headers_are_slimmed(empty_cache):
     check = "check", ROOT / "benchmarks/tensor_typed.py", "--timeout", 900  # for a busy machine
-    runs = [pk_json(*check)[1] for _ in range(2)]
-    assert {each["verdict"] for each in runs} == {"pass" if HAS["gpu"] else "not-run"}
+    runs = [pk_json(*check, "--case", "size=5120")[1] for _ in range(2)]
+    assert {each["verdict"] for each in runs} == {"pass"}
     assert [[(step["cached"], step["shortcuts"][0]) for step in run["builds"]] for run in runs] == [
         [(False, "slim-headers")] * 2,
         [(True, "slim-headers")] * 2,

@@ -125,9 +125,10 @@ class _Flattener:
             self._indirect_branch(
                 statement._replace(operands=(resolved(operands[0]), operands[1])), names
             )
+        elif name == "ret" and call.end:
+            self._flat.statements.append(Statement("bra", (Name(call.end),), guard, origin))
         elif name == "ret":
-            leaving = ("bra", (Name(call.end),)) if call.end else ("exit", ())
-            self._flat.statements.append(Statement(*leaving, guard, origin))
+            self._flat.statements.append(Statement("exit", (), guard, origin))
         else:
             operands = tuple(map(resolved, operands))
             if ".param" in opcode and _is_on_stack(operands, call):

@@ -47,7 +47,8 @@ _TYPE = re.compile(r"pred|[bsuf]\d+|b?f16(?:x2)?")
 def parse_module(text: str) -> Module:
     """Read the declarations. A function's body stays text, since few of them are launched."""
     text = _COMMENT.sub(lambda match: match[1] or " ", text)
-    target, files, variables, functions, at = "", {}, {}, {}, 0
+    target, files, functions, at = "", {}, {}, 0
+    variables: dict[str, Variable] = {}
     while at < len(text):
         item = _matched(_ITEM, text, at)
         at = item.end()

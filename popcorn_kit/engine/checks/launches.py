@@ -81,7 +81,8 @@ def check_emulated_launches(session: Session, builder: ResultBuilder) -> None:
     if not launched:
         has_skipped = any(finding.code == "case-skipped" for finding in builder.findings)
         message = "None of the file's kernels ran on the cases that fit, so they are unchecked."
-        builder.add([Finding("never-launched", message, "not-run" if has_skipped else "warn")])
+        effect: Effect = "not-run" if has_skipped or session.submission.has_cuda else "warn"
+        builder.findings.append(Finding("never-launched", message, effect, official=True))
     elif missing and not session.problem.selection:
         message = f"Compiled, but not launched on any case that fits: {', '.join(missing)}."
         builder.add([Finding("never-launched", message, "warn")])

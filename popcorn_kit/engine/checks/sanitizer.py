@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import short_name
+from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.engine.checks.strict import edge_cases
 from popcorn_kit.engine.explain.builds import at_source
 from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.session import CaseLimit, Session, StoppedError, open_session
+from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding

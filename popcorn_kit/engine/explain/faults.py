@@ -82,8 +82,9 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         symbol := re.search(r"undefined symbol: (\w+)", fault.message)
     ):
         return Finding("exception", f'The library has no `{symbol[1]}`. Define it as extern "C".')
-    if not client.on_gpu and not is_absent and (wanted := _wants_gpu(fault, submission)):
-        return wanted
+    if not client.on_gpu and needs_real_gpu(fault):
+        message = f"This needs a real GPU, so the results are unchecked. {summary}"
+        return beyond_emulator(submission) or Finding("needs-gpu", message, "not-run")
     # A package that is absent here has been dealt with above, or is absent on the server too.
     if not is_absent and (broken := _unimportable_package(fault)):
         here = f"Python {client.environment.python} and torch {client.environment.torch}"
@@ -93,6 +94,10 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
             f"`{broken}` that suits these. {summary}"
         )
         return Finding("missing-dependency", message, "not-run")
+    # Without its driver, such code can raise almost anything. Only an unknown name is a clear bug.
+    is_misnamed = is_absent or {"NameError", "SyntaxError"} & set(fault.types)
+    if not (client.on_gpu or is_misnamed) and (lacking := beyond_emulator(submission)):
+        return lacking
     if "SystemExit" in fault.types:
         return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
     if is_out_of_memory(fault):
@@ -185,17 +190,6 @@ def line_in(stack: str) -> int | None:
     """The bundle's innermost line in a stack that faulthandler printed."""
     at = _STACK_LINE.search(stack)
     return int(at[1]) if at else None
-
-
-def _wants_gpu(fault: Fault, submission: Submission) -> Finding | None:
-    """A finding if the exception comes from a part of CUDA that the emulator does not stand in for."""
-    is_misnamed = {"NameError", "SyntaxError"} & set(fault.types)
-    if not is_misnamed and (lacking := beyond_emulator(submission)):
-        return lacking
-    if not needs_real_gpu(fault):
-        return None
-    message = f"This needs a real GPU, so the results are unchecked. {_summary(fault)}"
-    return Finding("needs-gpu", message, "not-run")
 
 
 def _exists_beside_submission(fault: Fault, submission: Submission) -> bool:

@@ -1,5 +1,6 @@
 """Running torch's operators on the emulated GPU, by their CPU kernels and CUDA's rules."""
 
+import ctypes
 import math
 import re
 import weakref
@@ -204,7 +205,9 @@ def _captured(
                 outputs[index][1].copy_(value)
 
     for _, twin in outputs.values():
-        twin.untyped_storage().fill_(GPU.fill or 0)
+        ctypes.memset(
+            twin.untyped_storage().data_ptr(), GPU.fill or 0, twin.untyped_storage().nbytes()
+        )
     GPU.captured.append(replay)
     return result
 
@@ -265,6 +268,9 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
 class EmulatedOperators(TorchDispatchMode):
     """While this mode is active, operators accept CUDA tensors."""
 
+    def __init__(self) -> None:
+        super().__init__()
+
 
 # Defined in the class, it would be wrapped in a function that imports all of torch.compile.
-EmulatedOperators.__torch_dispatch__ = _dispatch  # type: ignore[method-assign, assignment]
+EmulatedOperators.__torch_dispatch__ = _dispatch  # type: ignore[method-assign]

@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +19,7 @@ from popcorn_kit.worker.emulation import GPU, cuda_module, tensors, triton_drive
 from popcorn_kit.worker.emulation.operators import EmulatedOperators, GpuStoppedError
 from popcorn_kit.worker.import_hook import after_import
 
+_FOR_GOOD = ExitStack()
 _calls: list[Call] = []
 
 
@@ -32,12 +33,13 @@ def install(notify: Callable[[object], None]) -> None:
     _keep_printing_and_copying()
     after_import("triton", triton_driver.install)
     after_import("torch._dynamo", _run_eagerly)
-    EmulatedOperators().__enter__()
+    _FOR_GOOD.enter_context(EmulatedOperators())
 
 
 def _keep_printing_and_copying() -> None:
     """Replace the two functions of torch that reach a tensor's memory without an operator."""
-    describe, clone = torch._tensor_str._str_intern, torch.UntypedStorage.clone
+    describe: Callable[..., str] = torch._tensor_str._str_intern
+    clone: Callable[..., torch.UntypedStorage] = torch.UntypedStorage.clone
 
     def described(*args: Any, **kwargs: Any) -> str:
         with EmulatedOperators():

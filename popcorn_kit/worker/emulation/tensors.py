@@ -6,9 +6,10 @@ an operator gets a CPU tensor on the same bytes.
 
 import ctypes
 import weakref
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -24,6 +25,9 @@ ONLY_METADATA = {_AS_STRIDED, torch.ops.aten.view.default, torch.ops.aten.detach
 # Of c10::impl::DeviceGuardImplInterface: more than it has, and the index of getDevice.
 _VIRTUAL_FUNCTIONS, _GET_DEVICE = 40, 2
 _CUDA_0 = 1  # as a c10::Device
+_storage_at = cast(
+    Callable[..., torch.UntypedStorage], torch._C._construct_storage_from_data_pointer
+)
 _DLPACK_CUDA = 2
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -39,10 +43,10 @@ def _device_guard() -> "ctypes.Array[ctypes.c_void_p]":
 
     Its first word points to its virtual table, which follows.
     """
-    table = ctypes.c_void_p.from_address(_guards()[0]).value
+    table = ctypes.c_void_p.from_address(_guards()[0] or 0).value
     guard = (ctypes.c_void_p * (1 + _VIRTUAL_FUNCTIONS))()
     guard[0] = ctypes.addressof(guard) + 8
-    ctypes.memmove(guard[0], table or 0, 8 * _VIRTUAL_FUNCTIONS)
+    ctypes.memmove(ctypes.addressof(guard) + 8, table or 0, 8 * _VIRTUAL_FUNCTIONS)
     guard[1 + _GET_DEVICE] = ctypes.cast(_current_device, ctypes.c_void_p)
     return guard
 
@@ -69,13 +73,16 @@ def _as_device_bytes(host_bytes: torch.Tensor) -> torch.Tensor:
 @cache
 def _seed(dtype: torch.dtype) -> torch.Tensor:
     raw = _as_device_bytes(torch.empty(16, dtype=torch.uint8, device=CPU))
-    return _VIEW.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.Meta), raw, dtype)
+    seed: torch.Tensor = _VIEW.redispatch(
+        torch._C.DispatchKeySet(torch._C.DispatchKey.Meta), raw, dtype
+    )
+    return seed
 
 
 def _new_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
     host_bytes = torch.empty(0, dtype=torch.uint8, device=CPU).set_(host)
     if not (size := host.nbytes()):
-        return torch._C._construct_storage_from_data_pointer(0, CUDA, 0)
+        return _storage_at(0, CUDA, 0)
     storage = _as_device_bytes(host_bytes).untyped_storage()
     start = storage.data_ptr()
     GPU.memory.add(start, Region(start, size, "a tensor"))
@@ -114,7 +121,7 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     if not (size := storage.nbytes()):
         return torch.UntypedStorage(0)  # it can grow, as an `out=` argument must
-    return torch._C._construct_storage_from_data_pointer(on_host(storage.data_ptr()), CPU, size)
+    return _storage_at(on_host(storage.data_ptr()), CPU, size)
 
 
 def _with_flags(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
