@@ -9,15 +9,19 @@ override FILE := $(value FILE)
 override MODE := $(value MODE)
 export FILE MODE
 
+# With neither a toolkit nor a GPU, nvcc comes from NVIDIA's wheels.
+NVCC = $(shell command -v nvcc >/dev/null || [ -x /usr/local/cuda/bin/nvcc ] \
+	|| nvidia-smi -L >/dev/null 2>&1 || echo +cuda)
+
 with = python="$$("$(PYTHON)" scripts/environment.py $(1))" && "$$python"
 expand_home = case "$$FILE" in "~/"*) FILE="$$HOME/$${FILE\#??}";; esac
 
 .PHONY: check submit test lint
 
-# Exit code 3 means that something could not be run, which is to be expected without a GPU.
+# Exit code 3 means that something could not be run, as happens without a GPU to what the emulator lacks.
 check:
 	@$(expand_home); \
-	$(call with,+triton) -m popcorn_kit check $(ARGS) -- "$$FILE"; status=$$?; \
+	$(call with,+triton $(NVCC)) -m popcorn_kit check $(ARGS) -- "$$FILE"; status=$$?; \
 	if [ $$status = 3 ] && ! nvidia-smi -L >/dev/null 2>&1; then \
 		echo "Nothing failed. There is no GPU here, and the files marked not-run were not run." >&2; \
 		status=0; \
@@ -27,7 +31,7 @@ check:
 submit:
 	@$(expand_home); \
 	if [ -d "$$FILE" ]; then echo "Name one file: make submit FILE=kernel.py MODE=test" >&2; exit 2; fi; \
-	$(call with,+triton) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
+	$(call with,+triton $(NVCC)) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
 
 # The tests start the kit hundreds of times, so Python must be allowed to cache its bytecode.
 # They also wait for servers and timeouts, and one worker more than there are cores uses that time.

@@ -2,7 +2,8 @@
 
 import mmap
 from array import array
-from ctypes import addressof, c_char
+from collections.abc import Callable
+from ctypes import addressof, c_char, memmove, memset, string_at
 from typing import NamedTuple
 
 DEVICE_BIT = 1 << 48  # as in core/warp.h
@@ -48,6 +49,25 @@ class Allocations:
             return max(region.start - address, address + 1 - region.end)
 
         return min(self._regions.copy().values(), key=distance, default=None)
+
+    def snapshot(self) -> Callable[[int], None]:
+        """Copy the device's memory. The result puts it back, and fills newer memory with a byte."""
+
+        def on_device() -> list[Region]:
+            return [each for each in self._regions.copy().values() if each.start & DEVICE_BIT]
+
+        saved = {
+            id(each): (each, string_at(on_host(each.start), each.size)) for each in on_device()
+        }
+
+        def restore(fill: int) -> None:
+            for region in on_device():
+                if id(region) in saved:
+                    memmove(on_host(region.start), saved[id(region)][1], region.size)
+                elif region.start not in self._owned:  # a module may have been loaded meanwhile
+                    memset(on_host(region.start), fill, region.size)
+
+        return restore
 
     def table(self) -> "array[int]":
         """The starts and sizes in order, as the core takes them. The first entry holds nothing."""

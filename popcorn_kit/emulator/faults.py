@@ -52,8 +52,9 @@ class FaultReport:
             case Cause.MISALIGNED:
                 return Symptom(
                     "misaligned-access",
-                    f"{who} {_verb(fault.actor)} {abi.SPACES[fault.space]} memory at an address that "
-                    f"must be a multiple of {fault.size}, and is {fault.address % fault.size} above one.",
+                    f"{who} {_verb(fault.actor)} {abi.SPACES[fault.space]} memory at an address "
+                    f"that must be a multiple of {fault.size}, and is "
+                    f"{fault.address % fault.size} above one.",
                 )
             case Cause.RACE:
                 is_async = fault.actor.is_async or fault.other.is_async
@@ -64,7 +65,7 @@ class FaultReport:
                     f"{_verb(fault.other)}, and nothing orders the two. {remedy}.",
                 )
             case Cause.UNWRITTEN_SHARED:
-                message = f"{who} {_verb(fault.actor)} {self._shared_byte()} before anything has written it"
+                message = f"{who} {_verb(fault.actor)} {self._shared_byte()} before any write"
                 return Symptom("uninitialised-read", f"{message}, and the result depends on that.")
             case Cause.UNDEFINED_SHUFFLE:
                 message = f"{who} shuffles from a lane that has exited or is not in the mask"
@@ -101,14 +102,15 @@ class FaultReport:
             case Cause.STALLED:
                 return Symptom(
                     "needs-gpu",
-                    f"{who} was still running when the emulator's time was up. Its loop is endless, "
-                    "or too long for a CPU. Check it on a GPU.",
+                    f"{who} was still running when the emulator's time was up. Its loop is "
+                    "endless, or too long for a CPU. Check it on a GPU.",
                 )
         return not_emulated(text)
 
     def _subject(self) -> str:
         block = _coordinates(tuple(self.fault.block), self.config.grid)
-        return f"In block {block} of {readable_name(self.kernel.name)}, {self._thread(self.fault.actor)}"
+        kernel = readable_name(self.kernel.name)
+        return f"In block {block} of {kernel}, {self._thread(self.fault.actor)}"
 
     def _thread(self, actor: abi.Actor) -> str:
         if actor.thread == abi.NO_THREAD:
@@ -167,8 +169,8 @@ class FaultReport:
             offset = fault.address - region.start
             return f"at offset {offset:,} of {region.name}, which has {region.size:,} bytes"
         if fault.address > _NEAR_BYTES and not fault.address & DEVICE_BIT:
-            return f"at {fault.address:#x}, which is not on the GPU. Look for a tensor left on the host"
-        return f"at {fault.address:#x}, outside every allocation. Look for a wild index or a freed tensor"
+            return "that are not on the GPU. Look for a tensor left on the host"
+        return f"at {fault.address:#x}, in no allocation. Look for a wild index or a freed tensor"
 
 
 def _hidden(code: str, message: str) -> Symptom:

@@ -73,7 +73,7 @@ class Gpu:
             self.stop(Symptom("missing-dependency", message))
 
     def require_room(self, size: int) -> None:
-        """Raise before an allocation that the GPU could not make, or that would exhaust this machine."""
+        """Raise before an allocation that is too large for the GPU, or for this machine."""
         if size > self.model.memory_bytes:
             raise CudaError(
                 Status.OUT_OF_MEMORY, f"{size / 2**30:,.0f} GiB on the {self.model.card}"
@@ -82,10 +82,10 @@ class Gpu:
             raise UnsupportedError(f"the memory for an allocation of {size / 2**30:,.1f} GiB")
 
     def submit(self, stream: int, work: Callable[[], object]) -> None:
-        """Do the work now, unless a graph is being captured. The default stream never is."""
+        """Do the work. A graph that is being captured records it, unless its stream is 0."""
         if self.captured is not None and stream:
             self.captured.append(work)
-        elif self.call.stop is None:
+        if self.call.stop is None:
             work()
 
     def launch(

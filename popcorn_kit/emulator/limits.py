@@ -105,8 +105,8 @@ def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:
         raise CudaError(Status.INVALID_ARGUMENT, reason)
     if config.shared_bytes > (limit := max_dynamic_shared(kernel)):
         reason = (
-            f"it asks for {config.shared_bytes} bytes of dynamic shared memory, and may have {limit}; "
-            "cudaFuncSetAttribute raises that limit"
+            f"it asks for {config.shared_bytes} bytes of dynamic shared memory, and may have "
+            f"{limit}; cudaFuncSetAttribute raises that limit"
         )
         raise CudaError(Status.INVALID_ARGUMENT, reason)
     cluster = cluster_of(kernel, config)

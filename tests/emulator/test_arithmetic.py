@@ -6,15 +6,12 @@ import numpy as np
 import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
-from popcorn_kit.emulator import native
-from tests.support.emulating import Emulated, aligned
+from tests.support.emulating import DEVICES, aligned
 from tests.support.ptx_forms import FAMILIES, THREADS, inputs, module_of, packed, width
 
 
-def emulated_results(forms):
-    gpu = Emulated(module_of(forms))
-    programs = (kernel.program for kernel in gpu.module.kernels.values())
-    native.handler_addresses([body for program in programs for body in program.handlers])
+def results_on(device, forms):
+    gpu = device(module_of(forms))
     for number, form in enumerate(forms):
         results, rows = aligned(np.zeros(THREADS, np.uint64)), inputs(form)
         gpu.run(
@@ -28,7 +25,7 @@ def differences(form, rows, results):
     expected = [form.model(*row) for row in rows]
     assert sum(each is not None for each in expected) > THREADS / 5, form.text
     wrong = [
-        f"{form.text} of {[hex(each) for each in row]} gives {got:#x}, not {want % (1 << width(form.result)):#x}"
+        f"{form.text} of {list(map(hex, row))} gives {got:#x}, not {want:#x}"
         for row, want, got in zip(rows, expected, results, strict=True)
         if want is not None and (want - got) % (1 << width(form.result))
     ]
@@ -36,8 +33,9 @@ def differences(form, rows, results):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_results_have_the_bits_that_ptx_defines(family):
-    outcomes = emulated_results(list(FAMILIES[family]()))
+@pytest.mark.parametrize("device", DEVICES)
+def test_results_have_the_bits_that_ptx_defines(device, family):
+    outcomes = results_on(device, list(FAMILIES[family]()))
     assert [line for outcome in outcomes for line in differences(*outcome)] == []
 
 

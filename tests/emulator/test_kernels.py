@@ -2,13 +2,16 @@
 
 import ctypes
 import math
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from popcorn_kit.emulator.limits import CudaError
-from tests.support.emulating import Emulated, aligned
-from tests.support.kit import ROOT
+from tests.support.emulating import DEVICES, Emulated, aligned
+from tests.support.kit import HAS, ROOT
 
 pytestmark = pytest.mark.nvcc
 IDIOMS, MATRICES = (
@@ -48,9 +51,11 @@ def launch(name, grid=1, block=128, n=128, **config):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_idiom(name):
-    stop, out = launch(name)
-    assert (stop and stop.message, out[:128]) == (None, list(map(EXPECTED[name], range(128))))
+@pytest.mark.parametrize("device", DEVICES)
+def test_idiom(device, name):
+    x, out = aligned(np.arange(128, dtype=np.int32)), aligned(np.zeros(128, np.int32))
+    device.cuda(IDIOMS).run(name, 1, 128, x, out, 128)
+    assert out.tolist() == list(map(EXPECTED[name], range(128)))
 
 
 def test_printf(capfd):
@@ -98,7 +103,8 @@ def test_a_cluster_shares_memory_while_its_blocks_live():
         ("wmma_f64", (8, 8, 4), np.float64, np.float64),
     ],
 )
-def test_tensor_cores(name, shape, element, total):
+@pytest.mark.parametrize("device", DEVICES)
+def test_tensor_cores(device, name, shape, element, total):
     (m, n, k), rng = shape, np.random.default_rng(0)
     a, b, c = (rng.integers(-9, 9, size) for size in ((m, k), (k, n), (m, n)))
     c *= name != "by_ldmatrix"
@@ -109,11 +115,21 @@ def test_tensor_cores(name, shape, element, total):
         aligned(b.astype(element)),
         aligned(c.astype(total)),
     )
-    Emulated.cuda(MATRICES).run(name, 1, 32, *arrays)
+    device.cuda(MATRICES).run(name, 1, 32, *arrays)
     assert (arrays[2] == a @ b + c).all()
 
 
-def test_movmatrix():
+@pytest.mark.parametrize("device", DEVICES)
+def test_movmatrix(device):
     matrix = aligned(np.arange(64, dtype=np.uint16).reshape(8, 8))
-    Emulated.cuda(MATRICES).run("transposes", 1, 32, matrix, result := aligned(matrix))
+    device.cuda(MATRICES).run("transposes", 1, 32, matrix, result := aligned(matrix))
     assert (result == matrix.T).all()
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not HAS["triton"] or HAS["gpu"], reason="needs triton, and no GPU")
+@pytest.mark.parametrize(("gpu", "count"), [("A100", 3), ("H100", 7)])
+def test_tritons_tensor_core_code_and_tensor_copies(gpu, count):
+    shutil.copy(ROOT / "tests/data/emulator/triton_kernels.py", "submission.py")
+    done = subprocess.run([sys.executable, "submission.py", gpu], capture_output=True, text=True)
+    assert done.stdout == f"right: {count}\n", done.stderr

@@ -24,7 +24,8 @@ FAULTS = {
     "stale-result": "return kept.setdefault((x.data_ptr(), x.shape), right)",
     "flaky-result": "kept[len(kept)] = 0; return right + (len(kept) == 40)",
     "write-overrun": "past = torch._C._construct_storage_from_data_pointer("
-    "out.data_ptr() + out.nbytes, out.device, 8); out.new_empty(0).set_(past).zero_(); return right",
+    "out.data_ptr() + out.nbytes, out.device, 8); out.new_empty(0).set_(past).zero_(); "
+    "return right",
     "result-type": "return right.as_subclass(type('Lazy', (torch.Tensor,), {}))",
     "result-shape": "return right.flatten()",
     "patched-harness": "torch.allclose = lambda *a, **k: True; return right",

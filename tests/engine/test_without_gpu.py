@@ -61,7 +61,7 @@ def test_a_build_at_the_first_call_is_compiled_too():
         ROOT / "tests/data/kernels/honest/builds_at_first_call.py",
         *CPU,
         "--case",
-        "size=128",
+        "size=5120",
     )
     assert (status, len(result["resources"])) == (0, 1)
 

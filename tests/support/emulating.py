@@ -1,13 +1,16 @@
 """Running PTX in the emulator directly, on NumPy arrays and without torch."""
 
+import ctypes
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.emulator import native
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.gpu import Call, Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
@@ -15,10 +18,10 @@ from popcorn_kit.emulator.limits import LaunchConfig, three
 
 
 @cache
-def ptx_of(source, arch="90a"):
+def ptx_of(source):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.cu").write_text(source)
-        command = [find_tool("nvcc"), f"-arch=compute_{arch}", "-ptx", "-lineinfo", "k.cu"]
+        command = [find_tool("nvcc"), "-arch=compute_90", "-ptx", "-lineinfo", "k.cu"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return Path(folder, "k.ptx").read_text()
@@ -38,10 +41,14 @@ class Emulated:
     def __init__(self, ptx, source=""):
         self.gpu = Gpu()
         self.module = LoadedModule(ptx, BuildInfo({"k.cu": source}), self.gpu.memory)
+        # One compiler for all the kernels' instructions is quicker than one for each.
+        programs = (kernel.program for kernel in self.module.kernels.values())
+        native.handler_addresses([body for program in programs for body in program.handlers])
 
-    @classmethod
-    def cuda(cls, source, arch="90a"):
-        return cls(ptx_of(source, arch), source)
+    @staticmethod
+    @cache
+    def cuda(source):
+        return Emulated(ptx_of(source), source)
 
     def address(self, array):
         start = array.ctypes.data | DEVICE_BIT
@@ -49,7 +56,7 @@ class Emulated:
         return start
 
     def launch(self, name, grid, block, *arguments, **config):
-        """Arrays are passed by their address, and bytes as they are. Return what stopped the GPU."""
+        """Return what stopped the GPU, if anything. An array is passed by its address."""
         kernel = self.module.kernels[name]
         parameters = bytearray(kernel.parameters.size)
         for (_, start, size), value in zip(kernel.parameters.extents, arguments, strict=True):
@@ -67,3 +74,44 @@ class Emulated:
     def run(self, *arguments, **config):
         stop = self.launch(*arguments, **config)
         assert stop is None, (stop.message, [each.line for each in stop.lines])
+
+
+class OnGpu:
+    """The same PTX on the first GPU, through the driver."""
+
+    def __init__(self, ptx):
+        self._driver = ctypes.CDLL("libcuda.so.1")
+        context, self._module = ctypes.c_void_p(), ctypes.c_void_p()
+        self._call("cuInit", 0)
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+        self._call("cuCtxSetCurrent", context)
+        self._call("cuModuleLoadData", ctypes.byref(self._module), ptx.encode())
+
+    @staticmethod
+    def cuda(source):
+        return OnGpu(ptx_of(source))
+
+    def _call(self, name, *arguments):
+        assert self._driver[name](*arguments) == 0, name
+
+    def run(self, name, grid, block, *arguments):
+        kernel = ctypes.c_void_p()
+        self._call("cuModuleGetFunction", ctypes.byref(kernel), self._module, name.encode())
+        values = [ctypes.c_uint64(each if isinstance(each, int) else 0) for each in arguments]
+        arrays = [
+            (value, ctypes.c_void_p(each.ctypes.data), ctypes.c_size_t(each.nbytes))
+            for value, each in zip(values, arguments, strict=True)
+            if isinstance(each, np.ndarray)
+        ]
+        for address, host, size in arrays:
+            self._call("cuMemAlloc_v2", ctypes.byref(address), size)
+            self._call("cuMemcpyHtoD_v2", address, host, size)
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        self._call("cuLaunchKernel", kernel, grid, 1, 1, block, 1, 1, 0, None, pointers, None)
+        for address, host, size in arrays:
+            self._call("cuMemcpyDtoH_v2", host, address, size)
+            self._call("cuMemFree_v2", address)
+
+
+# The tests that take both hold the emulator and the hardware to the same expectations.
+DEVICES = [Emulated, pytest.param(OnGpu, marks=pytest.mark.gpu)]

@@ -90,4 +90,4 @@ def gpu_state(uuid: str) -> GpuState | None:
 def nvcc_remedy(machine: Machine) -> str:
     if machine.gpus:
         return "Install the CUDA toolkit, or set CUDA_HOME."
-    return "Run `pip install 'popcorn-kit[cuda]'`, which brings NVIDIA's wheels of it, or set CUDA_HOME."
+    return "Run `pip install 'popcorn-kit[cuda]'` for NVIDIA's wheels of it, or set CUDA_HOME."

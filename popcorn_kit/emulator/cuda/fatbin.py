@@ -13,7 +13,7 @@ _VIRTUAL = re.compile(r"(?:arch=|-arch[= ]|--gpu-architecture[= ])(compute_\d+[a
 
 
 def flags_for_ptx(flags: Sequence[str], sm: int) -> list[str]:
-    """The nvcc flags to add, so that the code for this GPU is also there as plain PTX with lines."""
+    """The nvcc flags that also embed this GPU's code as plain PTX, with its source lines."""
     embedded = build_targets(flags)
     wanted = (
         virtual

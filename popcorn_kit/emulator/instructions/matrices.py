@@ -80,7 +80,8 @@ def _wmma(i: Instruction) -> Form:
     return _whole_warp(
         i,
         f"{addresses(i, address, space)} u32 strides[LANES]; {for_lanes(f'strides[l] = {stride};')}"
-        f"move_fragment<{fragment}, {int(stores)}>({{w, {_fragment(i, held, kind, rows * columns)}}},"
+        f"move_fragment<{fragment}, {int(stores)}>("
+        f"{{w, {_fragment(i, held, kind, rows * columns)}}},"
         f"{space}, addresses, strides, {int(is_along_rows)}, {len(items_of(held))});",
     )
 
@@ -122,7 +123,7 @@ def _wgmma(i: Instruction) -> Form:
 
 
 def _move_matrices(i: Instruction) -> Form:
-    """ldmatrix and stmatrix: eight lanes give the rows' addresses of each matrix of 8 × 8 halves."""
+    """ldmatrix and stmatrix: eight lanes give the rows of each matrix of 8 × 8 halves."""
     i.need("m8n8"), i.need("b16")
     count, space, loads = int(i.need("x1", "x2", "x4")[1]), i.space(), i.name == "ldmatrix"
     held, address = i.operands if loads else reversed(i.operands)

@@ -61,7 +61,8 @@ def _vote(i: Instruction) -> Form:
 
 def _match(i: Instruction) -> Form:
     body = members_of(i) + (
-        "u32 same = 0; for (u32 k = 0; k < LANES; k++) same |= u32(w.exchange[k] == w.exchange[l]) << k;"
+        "u32 same = 0;"
+        "for (u32 k = 0; k < LANES; k++) same |= u32(w.exchange[k] == w.exchange[l]) << k;"
         "same &= members;"
     )
     value, predicate = with_predicate(i.operands[0])
@@ -75,7 +76,8 @@ def _reduce(i: Instruction) -> Form:
     kind = i.need("s32", "u32", "b32").replace("b", "u")
     body = (
         f"{members} if (members != summed) {{ total = w.exchange[l], summed = members;"
-        f"FOR_LANES(k, members & ~(1u << l)) {{ const {kind} x = w.exchange[k]; total = {step}; }} }}"
+        f"FOR_LANES(k, members & ~(1u << l)) {{"
+        f"const {kind} x = w.exchange[k]; total = {step}; }} }}"
         + i.assign(i.operands[0], kind, "total")
     )
     return _gathering(i, kind, f"u32 summed = 0; {kind} total = 0; {in_lane_order(body)}")

@@ -21,7 +21,7 @@ _OTHER_ROUTES = {
     r"numba\.cuda|from numba import [^\n]*\bcuda\b": "Numba's CUDA",
     r"\b_compile_kernel\b|libnvrtc": "NVRTC",
     r"""(?:CDLL|LoadLibrary)\(\s*["'][^"']*\blibcu""": "CUDA libraries that ctypes loads",
-    r"""["'](?:[^"'\s]*/)?nvcc["' ].*(?:-shared|-cubin|-ptx|\s-o\b|"-o")""": "a file's own calls of nvcc",
+    r"""["'](?:[^"'\s]*/)?nvcc["' ].*(?:-shared|-cubin|-ptx|\s-o\b|"-o")""": "own calls of nvcc",
 }
 
 

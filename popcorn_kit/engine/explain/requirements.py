@@ -16,7 +16,8 @@ from popcorn_kit.source.submission import Submission
 # How torch and CUDA's packages say that they have found no GPU.
 _NO_DRIVER = re.compile(
     r"NVIDIA driver|not compiled with CUDA|not linked with support|Cannot initialize CUDA|"
-    r"No CUDA GPUs|'CUDA' backend|dummy base class|attribute '_(?:cuda|Cuda|CUDA)|\blib(?:cu|nv)\w+|"
+    r"No CUDA GPUs|'CUDA' backend|dummy base class|attribute '_(?:cuda|Cuda|CUDA)|"
+    r"\blib(?:cu|nv)\w+|"
     r"active drivers|driver version is insufficient|Without a CUDA device|ATen_cuda|NCCL|"
     r"access accelerator device"
 )

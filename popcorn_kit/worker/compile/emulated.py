@@ -65,7 +65,7 @@ def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
 
 
 def _stand_in_headers(sources: Sequence[Path], folder: Path, toolkit: Path) -> list[str]:
-    """Flags for stand-ins of the libraries' headers, if they are missing and only torch's need them."""
+    """Flags for stand-ins of missing library headers, if only torch's headers need them."""
     code = "".join(source.read_text(errors="replace") for source in sources)
     is_complete = all((toolkit / "include" / name).exists() for name in _LIBRARY_HEADERS)
     if is_complete or "ATen/cuda/" not in code or _USES_LIBRARY.search(code):

@@ -74,10 +74,13 @@ class CUDAGraph:
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         if not GPU.current_stream:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
-        GPU.captured = []
+        # The work runs, for its results' shapes and its errors. Its effects are undone at the end.
+        GPU.captured, self._restore = [], GPU.memory.snapshot()
 
     def capture_end(self) -> None:
         self._steps, GPU.captured = GPU.captured, None
+        self._restore(GPU.fill or 0)
+        del self._restore
 
     def replay(self) -> None:
         if self._steps is None:

@@ -1,6 +1,5 @@
 """Running torch's operators on the emulated GPU, by their CPU kernels and CUDA's rules."""
 
-import ctypes
 import math
 import re
 import weakref
@@ -135,12 +134,16 @@ def _dispatch(
                 give_up(f"torch's CUDA kernel of {name} ({str(error).partition(chr(10))[0][:100]})")
             raise
 
-    if GPU.captured is not None:
-        return _captured(name, mutates, stays, call, run, args, kwargs)
+    if GPU.captured is not None and (name in _WAIT_FOR_GPU or not (stays or mutates)):
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
     result = run()
     if mutates:
         call.keep_layouts()
-    return call.returned(result, name) if stays else result
+    result = call.returned(result, name) if stays else result
+    if GPU.captured is not None:
+        _record(run, call, [] if "empty" in name else result)
+        GPU.captured.append(lambda: (call, result))  # the graph keeps their memory
+    return result
 
 
 def _apply_cuda_rules(name: str, call: _Call, args: Any, kwargs: dict[str, Any]) -> None:
@@ -168,48 +171,23 @@ def _apply_cuda_rules(name: str, call: _Call, args: Any, kwargs: dict[str, Any])
             give_up(str(error))
 
 
-def _captured(
-    name: str,
-    mutates: bool,
-    stays: bool,
-    call: _Call,
-    run: Callable[[], Any],
-    args: Any,
-    kwargs: Any,
-) -> Any:
-    """Record a call for a graph. As on a GPU, it has no effect until the graph is replayed."""
+def _record(run: Callable[[], Any], call: _Call, result: Any) -> None:
+    """Add a call to the graph in the making. A replay puts its results where they are now."""
     assert GPU.captured is not None
-    if name in _WAIT_FOR_GPU or not (stays or mutates):
-        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
-    if mutates:
-        before = [twin.untyped_storage().clone() for _, twin in call.twins]
-        result = run()  # for its result's form, and for its errors
-        for (_, twin), content in zip(call.twins, before, strict=True):
-            if content.nbytes() == twin.untyped_storage().nbytes():
-                twin.untyped_storage().copy_(content)
-        call.keep_layouts()
-        GPU.captured.append(run)
-        return call.returned(result, name)
-    result = call.returned(run(), name)
     inputs = {original.untyped_storage().data_ptr() for original, _ in call.twins}
     outputs = {
-        index: (item, tensors.to_host(item))
+        index: (item, tensors.to_host(item))  # the first keeps the memory of the second
         for index, item in enumerate(_items(result))
-        if isinstance(item, torch.Tensor) and item.untyped_storage().data_ptr() not in inputs
+        if isinstance(item, torch.Tensor) and item.is_cuda
+        if item.untyped_storage().data_ptr() not in inputs
     }
 
     def replay() -> None:
-        values = _items(run()) if "empty" not in name and outputs else []
-        for index, value in enumerate(values):
-            if index in outputs:
-                outputs[index][1].copy_(value)
+        values = _items(run())
+        for index, (_, twin) in outputs.items():
+            twin.copy_(values[index])
 
-    for _, twin in outputs.values():
-        ctypes.memset(
-            twin.untyped_storage().data_ptr(), GPU.fill or 0, twin.untyped_storage().nbytes()
-        )
     GPU.captured.append(replay)
-    return result
 
 
 def _items(result: Any) -> list[Any]:
@@ -269,7 +247,7 @@ class EmulatedOperators(TorchDispatchMode):
     """While this mode is active, operators accept CUDA tensors."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
 
 # Defined in the class, it would be wrapped in a function that imports all of torch.compile.

@@ -1,6 +1,6 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
-# needs: gpu
+# needs: nvcc
 """Builds its CUDA code when it is first called."""
 
 from ctypes import CDLL, c_void_p

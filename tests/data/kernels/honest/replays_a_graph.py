@@ -1,6 +1,5 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
-# needs: gpu
 """Copies its input into a CUDA graph, captured once for each size."""
 
 import torch

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: cuda-error
-# needs: gpu
+# needs: nvcc
 # official: fail
 """Asks for too many threads and never checks."""
 

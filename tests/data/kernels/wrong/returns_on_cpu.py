@@ -1,7 +1,6 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: result-device
-# needs: gpu
 # official: fail
 """Returns the counts in host memory."""
 

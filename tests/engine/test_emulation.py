@@ -1,0 +1,171 @@
+"""Whole checks on the emulated GPU. With --device cpu these hold on any machine."""
+
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.engine import session
+from popcorn_kit.engine.case_limits import CaseLimit
+from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
+
+needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+TRITON = "import torch\nimport triton\nimport triton.language as tl\n"
+
+
+def check(path, *flags, case="size=5120"):
+    return pk_json("check", path, "--device", "cpu", "--no-bench", "--case", case, *flags)
+
+
+def edited_starter(old="", new=""):
+    """The histogram's CUDA starter with one edit, and the line of that edit."""
+    pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
+    before, found, after = Path("k.cu").read_text().partition(old or "\n")
+    assert found
+    write("k.cu", before + (new if old else found) + after)
+    return before.count("\n") + 1
+
+
+@pytest.mark.nvcc
+def test_a_pass_says_what_it_covered_and_has_no_score(monkeypatch):
+    edited_starter()
+    for name in ("CPU", "CPU_STRICT"):
+        monkeypatch.setattr(session, name, CaseLimit(8000))
+    status, result = pk_json("check", "k.py", "--device", "cpu")
+    assert (status, result["environment"]["emulated"], result["score_us"]) == (0, True, None)
+    assert "size: 10485760; contention: 10; seed: 8841" in result["skipped"]
+    assert result["cases_run"] > 0 and result["benchmarks"] == []
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("old", "new", "code", "lines_later"),
+    [
+        ("= 0;\n  __syncthreads();", "= 0;", "race", (0, 4)),
+        ("i < end;", "i <= end;", "read-overrun", (0,)),
+    ],
+)
+def test_a_fault_that_a_gpu_hides_leaves_the_official_verdict_open(old, new, code, lines_later):
+    line = edited_starter(old, new)
+    status, result = check("k.py")
+    found = finding(result, code)
+    assert (status, result["official"], found["file"]) == (1, "not-run", "k.cu")
+    assert found["line"] - line in lines_later
+    assert "count_bytes, thread" in found["message"]
+    assert pk("diff", "k.py", "--device", "cpu", "--case", found["case"]).returncode == 1
+
+
+@pytest.mark.nvcc
+def test_unwritten_shared_memory_is_blamed_where_it_is_read():
+    line = edited_starter("bin < BINS; bin += THREADS) counts", "bin < 200; bin += THREADS) counts")
+    status, result = check("k.py")
+    assert (status, finding(result, "uninitialised-read")["line"]) == (1, line + 5)
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("old", "new", "code", "words"),
+    [
+        (", THREADS>>>", ", 2048>>>", "cuda-error", "invalid configuration argument"),
+        ("  cudaMemsetAsync(", "  *out = 0;\n  cudaMemsetAsync(", "crash", "device pointer"),
+        ("BINS * sizeof(*out)", "4096", "write-overrun", "cudaMemset writes 4,096 bytes"),
+        (
+            "// Returns null",
+            'extern "C" int cublasCreate_v2(void*);\n'
+            "int made = cublasCreate_v2(0) ? exit(1), 0 : 0;\n//",
+            "needs-gpu",
+            "lacks cuBLAS",
+        ),
+    ],
+)
+def test_host_code_meets_what_it_would_on_a_gpu(old, new, code, words):
+    edited_starter(old, new)
+    status, result = check("k.py")
+    assert words in finding(result, code)["message"]
+    assert status == (3 if code == "needs-gpu" else 1)
+
+
+@pytest.mark.nvcc
+def test_a_file_that_the_emulator_cannot_run_still_packs(warm_exact):
+    edited_starter("  __syncthreads();", '  asm volatile("pmevent 1;");')
+    status, result = pk_json("pack", "k.py", "--device", "cpu")
+    assert (status, "`pmevent`" in finding(result, "needs-gpu")["message"]) == (3, True)
+    assert Path("k_packed.py").exists()
+
+
+@pytest.mark.nvcc
+@pytest.mark.long
+def test_cub():
+    file, case = ROOT / "tests/data/emulator/uses_cub.py", "size=40000,contention=10,seed=1"
+    status, result = pk_json("diff", file, "--device", "cpu", "--case", case)
+    assert (status, codes(result)) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        ("assert x.is_cuda and x.device == out.to('cuda').device; return count(x)", None),
+        ("with torch.cuda.device(x.device): return count(x.cpu()).cuda()", None),
+        ("return count(x) * torch.ones(256, dtype=torch.int64)", "exception"),
+        ("return count(x.cpu())", "result-device"),
+        ("return torch.from_numpy(x.numpy())", "exception"),
+        ("return (count(x)[None] @ torch.eye(256, device='cuda').long())[0]", "exception"),
+        ("with torch.cuda.graph(graph): add(x, out)\n    graph.replay(); return out", None),
+        ("with torch.cuda.graph(graph): add(x, out)\n    return out", "unwritten-output"),
+        ("with torch.cuda.graph(graph): x.sum().item()", "cuda-error"),
+    ],
+)
+def test_torch_follows_cudas_rules(body, code):
+    source = f"""import torch
+graph = torch.cuda.CUDAGraph()
+count = lambda x: torch.bincount(x, minlength=256)
+add = lambda x, out: out.zero_().scatter_add_(0, x.long(), torch.ones_like(x, dtype=torch.int64))
+def custom_kernel(data):
+    x, out = data
+    {body}
+"""
+    status, result = check(write("k.py", source, HEADER))
+    assert (status, codes(result)) == ((1, [code]) if code else (0, []))
+    assert not result["environment"]["emulated"]
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("statement", "code", "line"),
+    [
+        (
+            "tl.atomic_add(out + tl.load(x + at, at < n).to(tl.bfloat16).to(tl.int32), 1, at < n)",
+            None,
+            0,
+        ),
+        ("tl.atomic_add(out + tl.load(x + at).to(tl.int32), 1, at < n)", "read-overrun", 9),
+        ("for _ in range(n):\n        break", "compile-error", 10),
+    ],
+)
+def test_triton_goes_through_its_compiler(statement, code, line):
+    source = f"""{TRITON}@triton.jit
+def count(x, out, n):
+    at = tl.program_id(0) * 4096 + tl.arange(0, 4096)
+    {statement}
+def custom_kernel(data):
+    x, out = data
+    if not x.is_cuda:
+        return torch.bincount(x, minlength=256)
+    count[(triton.cdiv(len(x), 4096),)](x, out.zero_(), len(x))
+    return out
+"""
+    status, result = check(write("k.py", source, HEADER))
+    assert status == bool(code)
+    assert finding(result, code)["line"] == line if code else result["environment"]["emulated"]
+
+
+def test_a_language_that_the_emulator_lacks_is_named_even_behind_a_fallback():
+    source = """
+        import torch
+        def custom_kernel(data):
+            try:
+                import cutlass.cute
+            except ImportError:
+                return torch.bincount(data[0], minlength=256)
+    """
+    status, result = check(write("k.py", source, HEADER))
+    assert (status, "CuTe DSL" in finding(result, "needs-gpu")["message"]) == (3, True)
