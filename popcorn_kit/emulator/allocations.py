@@ -45,8 +45,10 @@ class Allocations:
         return self._regions.pop(key, None) is not None
 
     def nearest(self, address: int) -> Region | None:
-        def distance(region: Region) -> int:
-            return max(region.start - address, address + 1 - region.end)
+        """The region that the address lies in, or else the one that it most likely strays from."""
+
+        def distance(region: Region) -> int:  # indices run past the end far more often
+            return max(64 * (region.start - address), address + 1 - region.end)
 
         return min(self._regions.copy().values(), key=distance, default=None)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
+from popcorn_kit.engine.explain.emulation import without_rounding_failures
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
 from popcorn_kit.engine.session import Response, Session
 from popcorn_kit.model.cases import Spec, distinct, format_spec
@@ -123,6 +124,9 @@ class ResultBuilder:
 
     def result(self, official_only: bool = False) -> Result:
         submission, problem = self.submission, self.submission.problem
+        findings = self.findings
+        if self.environment and self.environment.emulated:
+            findings = without_rounding_failures(findings)
         wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
         skipped = [f.case for f in self.findings if f.code == "case-skipped" and f.case]
         result = Result(
@@ -130,7 +134,7 @@ class ResultBuilder:
             problem=problem.name,
             board=problem.board,
             source_sha256=submission.sha256,
-            findings=tuple(map(self._with_replay, (*self.static, *self.findings))),
+            findings=tuple(map(self._with_replay, (*self.static, *findings))),
             environment=self.environment,
             cases_run=self.cases_run,
             cases_skipped=self.cases_skipped,

@@ -40,3 +40,5 @@ class Difference:
     worst: tuple[Element, ...] = ()
     patterns: tuple[Pattern, ...] = ()
     map: ErrorMap | None = None
+    # True if the errors are as small as those that another order of summation would make.
+    is_rounding: bool | None = None

@@ -3,9 +3,13 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from popcorn_kit.engine import session
 from popcorn_kit.engine.case_limits import CaseLimit
+from popcorn_kit.engine.explain.emulation import without_rounding_failures
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.worker.diff.compare import compare
 from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
 
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")
@@ -169,3 +173,13 @@ def test_a_language_that_the_emulator_lacks_is_named_even_behind_a_fallback():
     """
     status, result = check(write("k.py", source, HEADER))
     assert (status, "CuTe DSL" in finding(result, "needs-gpu")["message"]) == (3, True)
+
+
+@pytest.mark.parametrize(("error", "effect"), [(2e-6, "not-run"), (2e-3, "fail")])
+def test_an_error_of_rounding_cannot_be_judged_without_a_gpu(error, effect):
+    expected = torch.linspace(0, 1, 9)
+    difference = compare([expected + error], [expected], (0, 1e-8))
+    wrong = Finding("wrong-values", "", difference=difference)
+    findings = without_rounding_failures([Finding("evaluator-failed", "", official=True), wrong])
+    assert {each.effect for each in findings} == {effect}
+    assert findings[0].official

@@ -21,6 +21,7 @@ from popcorn_kit.emulator.ptx.syntax import (
 )
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _ITEM = re.compile(
     r"""(?x) \s* (?: \.target\s+(?P<target>\w+)[^\n]*
     | \.file\s+(?P<number>\d+)\s+"(?P<path>[^"\n]*)"[^\n]*
@@ -46,6 +47,8 @@ _TYPE = re.compile(r"pred|[bsuf]\d+|b?f16(?:x2)?")
 
 def parse_module(text: str) -> Module:
     """Read the declarations. A function's body stays text, since few of them are launched."""
+    # LLVM numbers the lines of inline assembly as if they followed each other in the source.
+    text = _INLINE_ASM.sub(lambda match: re.sub(r"\.loc\s.*", "", match[0]), text)
     text = _COMMENT.sub(lambda match: match[1] or " ", text)
     target, files, functions, at = "", {}, {}, 0
     variables: dict[str, Variable] = {}

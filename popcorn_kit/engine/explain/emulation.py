@@ -64,3 +64,26 @@ def at_lines(finding: Finding, lines: tuple[SourceLine, ...], submission: Submis
             if line == lines[0]:
                 finding = replace(finding, file=str(place[0]), line=place[1])
     return replace(finding, detail="\n".join(quoted) or finding.detail)
+
+
+def without_rounding_failures(findings: list[Finding]) -> list[Finding]:
+    """Leave the verdict open if the only errors are ones of rounding, beyond a tighter tolerance.
+
+    Neither the emulated tensor cores nor the CPU's reference round as they do on a GPU.
+    """
+    failures = [each for each in findings if each.effect == "fail"]
+    compared = [each for each in failures if each.code != "evaluator-failed"]
+    if not compared or not all(
+        each.code == "wrong-values" and each.difference and each.difference.is_rounding
+        for each in compared
+    ):
+        return findings
+    message = (
+        "The result differs from the reference only by rounding, but by more than the tolerance. "
+        "A GPU rounds both otherwise, so only a GPU can tell whether it passes."
+    )
+    is_official = any(each.official for each in failures)
+    undecided = replace(
+        compared[0], code="needs-gpu", message=message, effect="not-run", official=is_official
+    )
+    return [*(each for each in findings if each not in failures), undecided]

@@ -16,6 +16,7 @@ Tolerance = tuple[float, float]  # rtol, atol
 
 _CHUNK = 1 << 24  # keeps the temporaries small beside a gigabyte of output
 _WORST_COUNT = 5
+_ROUNDING_UNITS = 64  # in the last place of the largest result
 
 
 def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
@@ -81,7 +82,17 @@ def compare(
         for index, (got, want) in enumerate(zip(result, expected, strict=True))
     ]
     wrong = next((difference for difference in differences if difference.wrong), None)
-    return wrong or max(differences, key=lambda difference: difference.tolerance_used)
+    if wrong is None:
+        return max(differences, key=lambda difference: difference.tolerance_used)
+    return replace(wrong, is_rounding=_is_rounding(wrong.max_abs, expected[wrong.output]) or None)
+
+
+def _is_rounding(error: float, expected: torch.Tensor) -> bool:
+    if not expected.is_floating_point() or expected.element_size() == 1:
+        return False
+    units = _ROUNDING_UNITS if expected.element_size() > 2 else 1  # halves are summed as floats
+    largest = float(expected.abs().nan_to_num(0, 0, 0).max())
+    return error <= units * torch.finfo(expected.dtype).eps * largest
 
 
 def explain(
