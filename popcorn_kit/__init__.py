@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 
 # The public import paths of the Python API, such as `popcorn_kit.check`, and where each lives.
 _PUBLIC_PATHS = {
+    "asm": "commands.asm",
     "bench": "commands.bench",
     "catalog": "commands.catalog",
     "check": "commands.check",

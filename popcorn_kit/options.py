@@ -49,6 +49,11 @@ class Options:
         """The options for a run's later workers, which need not repeat an exact build."""
         return replace(self, build="ordinary") if self.build == "exact" else self
 
+    @property
+    def for_emulator(self) -> "Options":
+        """The options for a further worker, which sees no GPU and so emulates one."""
+        return replace(self.for_follow_up, device="cpu", spares=None)
+
     def command(self, verb: str, file: Path, *arguments: str) -> str:
         """The shell command that runs `pk VERB FILE` with these options."""
         timeout = f"{self.timeout:g}" if self.has_timeout else None

@@ -10,6 +10,7 @@ import typer
 
 from popcorn_kit import __version__
 from popcorn_kit.cli import (
+    asm,
     bench,
     boards,
     check,
@@ -51,6 +52,7 @@ for command in (
     bench.bench,
     compare.compare,
     profile.profile,
+    asm.asm,
     tune.tune,
     pack.pack,
     submit.submit,

@@ -23,7 +23,8 @@ class Op(Structure):
 
 class Counts(Structure):
     _fields_ = fields(
-        ("warps threads divergent global_requests global_bytes sectors needed_sectors", c_uint64),
+        ("instructions threads divergent_branches", c_uint64),
+        ("global_requests global_bytes sectors needed_sectors", c_uint64),
         ("shared_requests shared_bytes bank_conflicts local_bytes atomic_conflicts", c_uint64),
     )
 

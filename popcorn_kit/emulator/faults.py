@@ -37,7 +37,7 @@ class FaultReport:
         if fault.cause == Cause.NO_MEMORY:
             return not_emulated("the memory for this launch")
         lines = (
-            kernel.source_line(each.op) for each in (fault.actor, fault.other) if each.is_known
+            kernel.source_lines[each.op] for each in (fault.actor, fault.other) if each.is_known
         )
         return replace(self._described(), lines=tuple(filter(None, lines)))
 

@@ -12,8 +12,9 @@ from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.abi import Cause
 from popcorn_kit.emulator.allocations import Allocations, Region, on_host
+from popcorn_kit.emulator.counting import Counting
 from popcorn_kit.emulator.faults import FaultReport, not_emulated, too_large
-from popcorn_kit.emulator.kernels import Kernel
+from popcorn_kit.emulator.kernels import Compiled, Kernel
 from popcorn_kit.emulator.limits import (
     CudaError,
     LaunchConfig,
@@ -51,6 +52,8 @@ class Gpu:
     call: Call = field(default_factory=Call)
     fill: int | None = None  # the byte that new memory consists of
     undefined: int = 0  # the same for shared and local memory, and for a shuffle from no lane
+    counting: Counting | None = None
+    compiled: list[Compiled] = field(default_factory=list)  # all that the submission has built
     current_stream: int = 0
     captured: list[Callable[[], object]] | None = None  # the graph that is being recorded
     # The host code may crash on what follows a fault, so the owner hears of one at once.
@@ -122,7 +125,10 @@ class Gpu:
         regions, outcome = memory.table(), abi.Outcome()
         extents = [number for extent in program.shared for number in extent[1:]]
         shared = array("Q", [*extents, program.dynamic_shared_start, config.shared_bytes])
+        counts = (abi.Counts * (len(ops) if self.counting else 0))()
         launch = abi.Launch(
+            counts=ctypes.addressof(counts) if self.counting else None,
+            sample=self.counting.sample if self.counting else 0,
             ops=ctypes.addressof(ops),
             op_count=len(ops),
             literals=ctypes.cast(kernel.literals, ctypes.c_void_p),  # type: ignore[arg-type]
@@ -155,6 +161,8 @@ class Gpu:
         self.call.seconds += time.monotonic() - started
         for key in (arguments, barrier, on_host(constants.start)):
             memory.remove(key)
+        if self.counting:
+            self.counting.add(kernel, config, list(counts), outcome.clusters_run)
         return outcome
 
 

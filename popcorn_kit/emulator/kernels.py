@@ -13,7 +13,14 @@ from popcorn_kit.emulator.allocations import Allocations, Region, on_host
 from popcorn_kit.emulator.instructions.registers import LANES, literal_bits
 from popcorn_kit.emulator.ptx.memory_layout import Bank, constant_bank, packed
 from popcorn_kit.emulator.ptx.parser import parse_module
-from popcorn_kit.emulator.ptx.syntax import Name, Number, UnsupportedError, Variable, bits_of
+from popcorn_kit.emulator.ptx.syntax import (
+    Name,
+    Number,
+    Origin,
+    UnsupportedError,
+    Variable,
+    bits_of,
+)
 from popcorn_kit.emulator.translation import Program, program_of
 from popcorn_kit.model.protocol import SourceLine
 from popcorn_kit.model.result import KernelResources
@@ -27,6 +34,22 @@ class BuildInfo:
     sources: Mapping[str, str] = field(default_factory=dict)
     resources: tuple[KernelResources, ...] = ()  # with mangled names
     manages_shared: bool = True  # whether the user does, or else Triton's compiler
+
+    def own_line(self, origin: Origin) -> SourceLine | None:
+        """The innermost of the places that lies in the user's own files."""
+        for file, line in origin:
+            if (name := file.rpartition("/")[2]) in self.sources:
+                return SourceLine(self.sources[name], line)
+        return None
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A compiler's output for the emulated GPU."""
+
+    ptx: str
+    cubin: bytes  # empty if the build leaves the machine code to the driver
+    build: BuildInfo
 
 
 class LoadedModule:
@@ -118,11 +141,10 @@ class Kernel:
             image[offset : offset + len(lanes)] = lanes
         return bytes(image)
 
-    def source_line(self, op: int) -> SourceLine | None:
-        """The user's own line of an instruction, or else that of the nearest one before it."""
-        sources = self.module.build.sources
-        for index in range(op, -1, -1):
-            for file, line in self.program.ops[index].origin:
-                if (name := file.rpartition("/")[2]) in sources:
-                    return SourceLine(sources[name], line)
-        return None
+    @cached_property
+    def source_lines(self) -> list[SourceLine | None]:
+        """The user's own line of each instruction, or else that of the nearest one before it."""
+        lines: list[SourceLine | None] = [None]
+        for op in self.program.ops:
+            lines.append(self.module.build.own_line(op.origin) or lines[-1])
+        return lines[1:]

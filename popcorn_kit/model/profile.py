@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from popcorn_kit.model.lines import CountedLines
 from popcorn_kit.model.result import Benchmark, Floor, Result
 
 
@@ -49,6 +50,7 @@ class Profile:
     floor: Floor | None = None
     conclusion: str = ""
     files: dict[str, str] = field(default_factory=dict)  # "trace" and "report"
+    counted: CountedLines | None = None
 
     @property
     def remainder_us(self) -> float | None:

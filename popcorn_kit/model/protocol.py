@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from popcorn_kit.base.codec import Codec
-from popcorn_kit.model import difference, result
+from popcorn_kit.model import difference, lines, result
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
+from popcorn_kit.model.lines import Counts, Listing
 from popcorn_kit.model.result import BuildStep, Environment, KernelResources, Launch, Reported, Span
 
 # quick: the cache and every safe shortcut. ordinary: the cache alone. exact: cold, like the server.
@@ -157,6 +158,21 @@ class CountedCall:
 
 
 @dataclass(frozen=True)
+class CountLines:
+    """One unchecked call in the emulator, which counts what each source line does."""
+
+    spec: Spec
+    sample: int  # each launch ends after about this many instructions, and is scaled up
+
+
+@dataclass(frozen=True)
+class ListCode:
+    """Disassemble all that the submission has built for the emulated GPU so far."""
+
+    as_ptx: bool = False
+
+
+@dataclass(frozen=True)
 class ProvisionalCompileError:
     """Sent when a quick build fails, before the ordinary build has confirmed the error."""
 
@@ -276,6 +292,25 @@ class Emulation:
 
 
 @dataclass(frozen=True)
+class CountedSource:
+    source: str  # as in SourceLine
+    lines: tuple[tuple[int, Counts], ...]
+
+
+@dataclass(frozen=True)
+class Counted:
+    sources: tuple[CountedSource, ...]
+    blocks_run: int
+    blocks: int
+
+
+@dataclass(frozen=True)
+class ListedModule:
+    sources: dict[str, str]  # by file name; each as in SourceLine
+    listings: tuple[Listing, ...]
+
+
+@dataclass(frozen=True)
 class Observation:
     """The reply to a request that runs the submission or a baseline."""
 
@@ -289,6 +324,8 @@ class Observation:
     trace: str = ""  # in Chrome's format
     phase: PhaseLog | None = None
     emulation: Emulation | None = None  # set only if a kernel was launched
+    counted: Counted | None = None
+    modules: tuple[ListedModule, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -310,7 +347,7 @@ class Fault:
     attributes: dict[str, str] = field(default_factory=dict)
 
 
-_CODEC = Codec(vars(difference), vars(result), globals())
+_CODEC = Codec(vars(difference), vars(lines), vars(result), globals())
 
 
 def encode(record: object) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.comparison import Comparison, Speedup
 from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.lines import Assembly, Line
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.model.result import Benchmark, Result
 from popcorn_kit.source.problem import Problem
@@ -53,8 +54,31 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 
 def profile_json(profile: Profile) -> dict[str, Any]:
     fields = {key: value for key, value in asdict(profile).items() if key != "result"}
+    if profile.counted:
+        del fields["counted"]["lines"]
+    fields["lines"] = list(map(line_json, profile.counted.lines if profile.counted else ()))
     fields["remainder_us"] = profile.remainder_us
     return {**fields, "results": [partial_result_json(profile.result)]}
+
+
+def line_json(line: Line) -> dict[str, Any]:
+    """A line's counts. Those of a kind of memory that it does not use are left out."""
+    fields = asdict(line)
+    counts = fields.pop("counts") | {"sectors_per_request": line.counts.sectors_per_request}
+    unused: tuple[str, ...] = () if line.counts.global_requests else ("sectors", "needed_sectors")
+    unused += () if line.counts.shared_requests else ("bank_conflicts",)
+    return {k: v for k, v in (fields | counts).items() if v is not None and k not in unused}
+
+
+def assembly_json(assembly: Assembly) -> dict[str, Any]:
+    kernels = [
+        {**asdict(each.resources), **{k: v for k, v in asdict(each).items() if k != "resources"}}
+        for each in assembly.listings
+    ]
+    return {
+        **partial_result_json(assembly.result),
+        **{"gpu": assembly.gpu, "language": assembly.language, "kernels": kernels},
+    }
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:

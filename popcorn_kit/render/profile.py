@@ -7,6 +7,7 @@ from rich.console import Console
 
 from popcorn_kit.base.cuda.source_text import short_name
 from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.lines import CountedLines, Line
 from popcorn_kit.model.profile import Counters, Profile, Stage
 from popcorn_kit.model.result import KernelResources
 from popcorn_kit.render.results import show_findings, show_heading, show_resources
@@ -14,6 +15,11 @@ from popcorn_kit.render.text import counted, micros, say, table
 from popcorn_kit.render.timings import show_clock
 
 _MAX_STAGES, _MAX_KERNELS, _NAME_WIDTH = 30, 3, 60
+_MAX_LINES = 12
+LINE_HEADINGS = (
+    *("instructions", "bytes", "sectors/request", "bank conflicts"),
+    *("atomic conflicts", "divergent", "spills"),
+)
 _CLOSE_SHARE = 0.05
 
 
@@ -40,14 +46,50 @@ def show_profile(console: Console, profile: Profile) -> None:
     if result.resources and not profile.counters:
         console.print()
         show_resources(console, result)
-    if not profile.conclusion:
+    if profile.counted:
+        console.print()
+        table(
+            console, line_rows(profile.counted.lines[:_MAX_LINES]), left=(0, len(LINE_HEADINGS) + 1)
+        )
+        say(console, (counted_sentence(profile.counted), "dim"), indent=2)
+    if not (profile.conclusion or profile.counted):
         say(console, ("Nothing was profiled.", "bold red"))
         return
     console.print()
     for kind, file in profile.files.items():
         viewer = "Perfetto or chrome://tracing" if kind == "trace" else "ncu-ui"
         say(console, (f"{kind:9}", "bold"), file, (f"  for {viewer}", "dim"), indent=2)
-    say(console, (profile.conclusion, "bold"))
+    if profile.conclusion:
+        say(console, (profile.conclusion, "bold"))
+
+
+def line_cells(line: Line) -> list[str]:
+    """A line's figures, under LINE_HEADINGS. What it does not do is left blank."""
+    counts = line.counts
+    moved = counts.global_bytes + counts.shared_bytes + counts.local_bytes
+    sectors = counts.sectors_per_request
+    events = counts.atomic_conflicts, counts.divergent_branches, line.spills
+    return [
+        *(f"{counts.instructions:,}", f"{moved:,}" if moved else ""),
+        f"{sectors:.1f}" if sectors else "",
+        f"{counts.bank_conflicts:,}" if counts.shared_requests else "",
+        *(f"{each:,}" if each else "" for each in events),
+    ]
+
+
+def line_rows(lines: Sequence[Line]) -> list[list[str]]:
+    rows = (
+        [f"{each.file}:{each.line}", *line_cells(each), each.text[:_NAME_WIDTH]] for each in lines
+    )
+    return [["line", *LINE_HEADINGS, "source"], *rows]
+
+
+def counted_sentence(lines: CountedLines) -> str:
+    sampled = f", scaled up from a sample of {lines.blocks_run:,} of {lines.blocks:,} blocks"
+    return (
+        f"Counts from the emulator for the {lines.gpu}, on {format_spec(lines.case)}"
+        f"{sampled if lines.blocks_run < lines.blocks else ''}. They are no times."
+    )
 
 
 def remainder_sentence(profile: Profile) -> str:

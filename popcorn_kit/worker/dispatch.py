@@ -19,6 +19,7 @@ from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.emulation import triton_driver
 from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
+from popcorn_kit.worker.measure.lines import LineProfiler
 from popcorn_kit.worker.measure.timing import take_samples
 from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
 from popcorn_kit.worker.reference.declared import Reference
@@ -50,6 +51,10 @@ class Dispatcher:
         if self._evaluator_file is None:
             return None
         return EvaluatorFunctions(self._evaluator_file, self._reference, self._submission)
+
+    @cached_property
+    def _lines(self) -> LineProfiler:
+        return LineProfiler(self._reference, self._submission)
 
     def answer(self, request: object) -> object:
         if isinstance(request, p.Prepare):
@@ -126,6 +131,10 @@ class Dispatcher:
                 return timeline(reference, submission, spec)
             case p.CountedCall(spec):
                 return counted_call(reference, submission, spec)
+            case p.CountLines():
+                return self._lines.count(request)
+            case p.ListCode(as_ptx):
+                return self._lines.list_code(as_ptx)
             case p.Time():
                 return take_samples(reference, submission, evaluator, request)
         raise TypeError(f"unknown request {request!r}")

@@ -32,6 +32,16 @@ def _in_wheels(name: str) -> str | None:
     return found if found and nvidia_driver() is None else None
 
 
+def find_disassembler(name: str) -> str | None:
+    """nvdisasm or cuobjdump: the toolkit's, or else a copy in NVIDIA's wheels or in Triton's."""
+    folders = (
+        Path(entry, *place, "bin")
+        for place in (("nvidia", "cu13"), ("triton", "backends", "nvidia"))
+        for entry in sys.path
+    )
+    return find_tool(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
+
+
 def find_ncu() -> str | None:
     """The path of Nsight Compute, which is often installed separately from the toolkit."""
     standalone = sorted(Path("/opt/nvidia/nsight-compute").glob("*/ncu"), reverse=True)

@@ -6,16 +6,19 @@ from pathlib import Path
 from popcorn_kit.base.files import require_free, write_together
 from popcorn_kit.base.paths import make_state_folder, state_folder
 from popcorn_kit.commands.profile import nsight
+from popcorn_kit.commands.profile.advice import advise
 from popcorn_kit.commands.profile.conclusion import conclude
 from popcorn_kit.commands.profile.timeline import typical_call
 from popcorn_kit.engine.evaluate import interruptible, running
+from popcorn_kit.engine.lines import count_lines, countable_case
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.sampling.samples import time_case
-from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.lines import CountedLines
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission, read_submission
@@ -45,10 +48,17 @@ def profile(
     if submission.flaw:
         builder.add([submission.flaw])
         return Profile(builder.result())
-    traced, nsight_run = None, nsight.NsightRun()
+    traced, counted, nsight_run = None, None, nsight.NsightRun()
+    may_replace = case == "scored"
     with interruptible(builder):
         with running(builder) as session:
-            traced = _trace(session, builder, spec)
+            _load(session, builder, spec)
+            if session.client.on_gpu:
+                traced = _trace(session, builder, spec)
+            else:
+                counted = _check_and_count(session, builder, spec, may_replace)
+        if traced and (submission.has_cuda or submission.triton_kernels):
+            counted = _count_beside_gpu(builder, spec, may_replace)
         if traced and with_counters:
             options.progress(f"{path}: reading counters")
             nsight_run = nsight.count(submission, options, spec)
@@ -58,12 +68,14 @@ def profile(
         {kind: (outputs[kind], data) for kind, data in contents.items() if data}, builder
     )
     result = replace(builder.result(), score_us=None)  # one checked case does not earn a score
+    counted = counted and replace(counted, advice=advise(counted.lines))
     if not (traced and result.environment):
-        return Profile(result)
+        return Profile(result, conclusion=counted.advice if counted else "", counted=counted)
     (benchmark,) = result.benchmarks
     stages = typical_call(traced.timelines)
     conclusion = conclude(benchmark, stages, nsight_run.counters, result.environment)
-    return Profile(result, stages, nsight_run.counters, benchmark.floor, conclusion, files)
+    conclusion = f"{conclusion} {counted.advice if counted else ''}".strip()
+    return Profile(result, stages, nsight_run.counters, benchmark.floor, conclusion, files, counted)
 
 
 def _saved(files: dict[str, tuple[Path, bytes]], builder: ResultBuilder) -> dict[str, str]:
@@ -88,16 +100,48 @@ def _output_paths(submission: Submission, folder: Path | None) -> dict[str, Path
     return {kind: chosen / f"{stem}{suffix}" for kind, suffix in _SUFFIXES.items()}
 
 
-def _trace(session: Session, builder: ResultBuilder, spec: Spec) -> p.Observation | None:
-    """Time and trace the case. Return None if it could not be timed on a GPU."""
+def _load(session: Session, builder: ResultBuilder, spec: Spec) -> None:
     session.require_direct_calls()
-    case = session.case(spec)
-    if not case.legal:
+    if not session.case(spec).legal:
         raise KitError(f"That case is not legal. Legal inputs: {session.client.contract.legal}.")
     builder.add(session.load(line_info=True))
-    if not session.client.on_gpu:
-        builder.add([Finding("needs-gpu", "A profile needs a GPU, and none is in use.", "not-run")])
+
+
+def _check_and_count(
+    session: Session, builder: ResultBuilder, spec: Spec, may_replace: bool
+) -> CountedLines | None:
+    """Without a GPU: check the case, or a test if it is too large, and count the lines."""
+    spec = countable_case(session, spec, may_replace)
+    for case in session.affordable([spec]) or session.runnable(session.problem.judged[:1]):
+        response = session.run(p.Official(case.spec))
+        builder.add(response.findings)
+        if response.failed:
+            return None
+        builder.cases_run = 1
+    if session.emulates and (counted := count_lines(session, spec)):
+        return counted
+    message = "No kernel of the file's own runs here, and a profile of torch's needs a GPU."
+    builder.add([Finding("needs-gpu", message, "not-run")])
+    return None
+
+
+def _count_beside_gpu(builder: ResultBuilder, spec: Spec, may_replace: bool) -> CountedLines | None:
+    """Count in a worker that sees no GPU. What stops that costs only the counts."""
+    builder.options.progress(f"{builder.submission.path}: counting in the emulator")
+    try:
+        with open_session(builder.submission, builder.options.for_emulator) as session:
+            session.load()
+            return count_lines(session, countable_case(session, spec, may_replace))
+    except StoppedError as stop:
+        reason = stop.findings[0]
+        message = f"The lines were not counted. {reason.message}"
+        builder.add([replace(reason, code="check-skipped", message=message, effect="warn")])
         return None
+
+
+def _trace(session: Session, builder: ResultBuilder, spec: Spec) -> p.Observation | None:
+    """Time and trace the case. Return None if it could not be timed."""
+    case = session.case(spec)
     builder.add(replace(finding, effect="not-run") for finding in session.skipped([spec]))
     with session.client.exclusive():
         if session.runnable([spec]):

@@ -91,7 +91,7 @@ void Cluster::start(u64 number) {
   }
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
-    w.cluster_arrived = w.fences_seen = 0, w.settled = started;
+    w.instructions = w.cluster_arrived = w.fences_seen = 0, w.settled = started;
     memset(w.last_access, 0, sizeof w.last_access);
     memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
     w.known.assign(shared_bytes ? now.size() : 0, started);
@@ -116,7 +116,7 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
     const Op& op = ops[pc];
     const u32 active = op.guard ? mask & passing_guard(w, op) : mask;
     w.pc = pc++, w.instructions++;
-    if (counts) counts[w.pc].warps++, counts[w.pc].threads += __builtin_popcount(active);
+    if (counts) counts[w.pc].instructions++, counts[w.pc].threads += __builtin_popcount(active);
     if (!active) continue;
     if (op.control == PLAIN) {
       op.run(w, op.operands, active);
@@ -129,7 +129,7 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
     }
     if (active != mask) add_group(w, {pc, mask & ~active, 0, READY});
     if (op.control == BRANCH) {
-      if (counts) counts[w.pc].divergent++;
+      if (counts) counts[w.pc].divergent_branches++;
       add_group(w, {op.target, active, 0, READY});
     } else if (op.control == EXIT) {
       exit_lanes(w, active);

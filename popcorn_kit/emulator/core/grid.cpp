@@ -25,11 +25,10 @@ static double seconds_now() {
 
 struct Grid {
   const Launch& launch;
-  Outcome& outcome;
-  u64 total, count;  // the launch's clusters, and how many of them to run
+  u64 count;  // of clusters
   double started = seconds_now(), last_finish = started;
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  u64 next = 0, finished = 0, resident = 0, stuck = 0;
+  u64 next = 0, finished = 0, resident = 0, stuck = 0, instructions = 0;
   u64 epoch = 0;  // counts the turns that changed global memory or ended a cluster
   u64 faulty_cluster = ~0ull;
   std::vector<Fault> faults, undefined;
@@ -76,7 +75,7 @@ struct Grid {
 
   void require_time(const Cluster& cluster, double now) const {
     const double spent = now - started;
-    const bool is_foreseen = spent > launch.seconds / 8 && finished >= 4 * launch.host_threads &&
+    const bool is_foreseen = !launch.sample && spent > launch.seconds / 8 && finished >= 4 * launch.host_threads &&
                              spent * count / finished > 1.2 * launch.seconds;
     if (!is_foreseen && spent < launch.seconds) return;
     if (now - last_finish < launch.seconds / 2 || !cluster.live_blocks) throw Fault{TOO_LARGE};
@@ -91,6 +90,7 @@ struct Grid {
     if (has_finished || cluster.wrote_global) epoch++, stuck = 0;
     if (has_finished) {
       finished++, resident--, last_finish = now;
+      for (const WarpState& w : cluster.warps) instructions += w.instructions;
       report(&cluster, nullptr);
     } else {
       find_repeat(cluster);
@@ -109,12 +109,13 @@ struct Grid {
           u64 number;
           {
             Lock lock(*this);
-            if (is_stopped || !can_admit()) break;
+            const bool has_sample = launch.sample && instructions >= launch.sample;
+            if (is_stopped || !can_admit() || (has_sample && running.empty())) break;
             number = next++, resident++;
           }
           if (spare.empty()) spare.emplace_back(launch, counts);
           running.splice(running.end(), spare, spare.begin());
-          running.back().start(u128(number) * total / count);
+          running.back().start(number);
         }
         if (running.empty()) return;
         bool all_poll = true;
@@ -155,10 +156,9 @@ static void* work(void* argument) {
 }
 
 extern "C" void emu_launch(const Launch* launch, Outcome* outcome) {
-  u64 total = 1;
-  for (u32 axis = 0; axis < 3; axis++) total *= launch->grid[axis] / launch->cluster[axis];
-  const u64 count = launch->sample && launch->sample < total ? launch->sample : total;
-  Grid grid{*launch, *outcome, total, count};
+  u64 count = 1;
+  for (u32 axis = 0; axis < 3; axis++) count *= launch->grid[axis] / launch->cluster[axis];
+  Grid grid{*launch, count};
   std::vector<HostThread> threads(count < launch->host_threads ? count : launch->host_threads);
   for (HostThread& thread : threads) {
     thread.grid = &grid;

@@ -32,7 +32,8 @@ struct Region {
 
 // What one instruction did, summed over the warps that ran it.
 struct Counts {
-  u64 warps, threads, divergent, global_requests, global_bytes, sectors, needed_sectors;
+  u64 instructions, threads, divergent_branches;
+  u64 global_requests, global_bytes, sectors, needed_sectors;
   u64 shared_requests, shared_bytes, bank_conflicts, local_bytes, atomic_conflicts;
 };
 
@@ -51,7 +52,7 @@ struct Launch {
   u32 is_async, finds_races;
   u32 grid[3], block[3], cluster[3];
   u32 multiprocessors, resident_clusters, host_threads, fill;
-  u32 sample;  // run about this many clusters, or 0 for all
+  u32 sample;  // start no cluster once the warps have run this many instructions. 0: run all
 };
 
 enum Cause : u32 {

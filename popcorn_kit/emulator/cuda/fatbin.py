@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from popcorn_kit.base.cuda.gpus import build_targets, runs_on
 
-_FILE_HEADER, _ENTRY_HEADER = struct.Struct("<IHHQ"), struct.Struct("<HHIQ")
+_FILE_HEADER, _ENTRY_HEADER = struct.Struct("<IHHQ"), struct.Struct("<H2xIQ12xI")
 _PTX = 1
 _VIRTUAL = re.compile(r"(?:arch=|-arch[= ]|--gpu-architecture[= ])(compute_\d+[af]?)(\S*)")
 
@@ -24,21 +24,26 @@ def flags_for_ptx(flags: Sequence[str], sm: int) -> list[str]:
     return [*gencodes, "-lineinfo", "-Xfatbin=-compress=false"]
 
 
-def ptx_for(fatbin: int, sm: int) -> str | None:
-    """The PTX in the fat binary at this address that suits the GPU best, if any does."""
-    suited = {}
-    for text in _ptx_entries(fatbin):
+def code_for(fatbin: int, sm: int) -> tuple[str, bytes]:
+    """The fat binary's PTX and machine code that suit the GPU best. Either may be empty."""
+    texts, cubins = {(0, 0): ""}, {0: b""}
+    for kind, number, content in _entries(fatbin):
+        if kind != _PTX:
+            if number // 10 == sm // 10 and number <= sm:
+                cubins[number] = content
+            continue
+        text = content.rstrip(b"\0").decode(errors="replace")
         target = re.search(r"\.target\s+sm_(\d+)([af]?)", text)
         if target and runs_on([f"compute_{target[1]}{target[2]}"], sm):
-            suited[int(target[1]), " fa".index(target[2] or " ")] = text
-    return suited[max(suited)] if suited else None
+            texts[int(target[1]), " fa".index(target[2] or " ")] = text
+    return texts[max(texts)], cubins[max(cubins)]
 
 
-def _ptx_entries(fatbin: int) -> Iterator[str]:
+def _entries(fatbin: int) -> Iterator[tuple[int, int, bytes]]:
+    """The kind, the architecture and the content of each entry."""
     *_, header_size, size = _FILE_HEADER.unpack(ctypes.string_at(fatbin, _FILE_HEADER.size))
     content, at = ctypes.string_at(fatbin + header_size, size), 0
     while at < size:
-        kind, _, header_size, payload_size = _ENTRY_HEADER.unpack_from(content, at)
+        kind, header_size, payload_size, number = _ENTRY_HEADER.unpack_from(content, at)
         start, at = at + header_size, at + header_size + payload_size
-        if kind == _PTX:
-            yield content[start:at].rstrip(b"\0").decode(errors="replace")
+        yield kind, number, content[start:at]

@@ -8,9 +8,9 @@ from functools import cache, partial
 from popcorn_kit.emulator import limits
 from popcorn_kit.emulator.allocations import Region
 from popcorn_kit.emulator.cuda.calls import Int, items_at, put, put_int, text_at
-from popcorn_kit.emulator.cuda.fatbin import ptx_for
+from popcorn_kit.emulator.cuda.fatbin import code_for
 from popcorn_kit.emulator.gpu import Gpu
-from popcorn_kit.emulator.kernels import BuildInfo, Kernel, LoadedModule
+from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
 from popcorn_kit.emulator.limits import CudaError, Dimensions, LaunchConfig, Status
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 
@@ -48,13 +48,15 @@ class KernelApi:
         handle, name = self._names[function]
         return self._modules[handle]().kernels[name]
 
-    def _load(self, fatbin: int, build: BuildInfo) -> LoadedModule:
-        if (ptx := ptx_for(fatbin, self._gpu.model.sm)) is None:
+    def _load(self, compiled: Compiled) -> LoadedModule:
+        if not compiled.ptx:
             raise CudaError(Status.NO_KERNEL_IMAGE_IS_AVAILABLE_FOR_EXECUTION_ON_THE_DEVICE)
-        return LoadedModule(ptx, build, self._gpu.memory)
+        return LoadedModule(compiled.ptx, compiled.build, self._gpu.memory)
 
     def cudaRegisterFatBinary(self, wrapper: int) -> int:
-        self._modules[wrapper] = cache(partial(self._load, items_at(wrapper, 2)[1], self.build))
+        compiled = Compiled(*code_for(items_at(wrapper, 2)[1], self._gpu.model.sm), self.build)
+        self._gpu.compiled.append(compiled)
+        self._modules[wrapper] = cache(partial(self._load, compiled))
         return wrapper
 
     def cudaRegisterFunction(self, handle: int, on_host: int, _: int, name: int) -> None:

@@ -69,19 +69,36 @@ def parse_module(text: str) -> Module:
     return Module(target, files, variables, functions)
 
 
+class Locations:
+    """Follows a function's .loc directives."""
+
+    def __init__(self, files: dict[int, str]) -> None:
+        self.current: Origin = ()
+        self._files = files
+        self._seen: dict[tuple[str, ...], Origin] = {}
+
+    def advance(self, directive: str) -> None:
+        if (loc := _LOC.match(directive)) and loc[2] != "0":
+            caller = (self._place(loc[4], loc[5]),) if loc[4] else ()
+            self.current = (
+                self._place(loc[1], loc[2]),
+                *self._seen.get(loc.group(4, 5, 6), caller),
+            )
+            self._seen[loc.group(1, 2, 3)] = self.current
+
+    def _place(self, file: str, line: str) -> Place:
+        return Place(self._files.get(int(file), ""), int(line))
+
+
 def parse_body(body: str, files: dict[int, str]) -> Scope:
-    scopes, at = [Scope()], 0
-    origin: Origin = ()
-    origins: dict[tuple[str, ...], Origin] = {}
+    scopes, locations, at = [Scope()], Locations(files), 0
     while at < len(body):
         item, scope = _matched(_BODY_ITEM, body, at), scopes[-1]
         at = item.end()
         if item["opcode"]:
-            scope.items.append(_statement(item, origin))
-        elif item["loc"] and (loc := _LOC.match(item["loc"])) and loc[2] != "0":
-            place = Place(files.get(int(loc[1]), ""), int(loc[2]))
-            caller = (Place(files.get(int(loc[4]), ""), int(loc[5])),) if loc[4] else ()
-            origin = origins[loc.group(1, 2, 3)] = (place, *origins.get(loc.group(4, 5, 6), caller))
+            scope.items.append(_statement(item, locations.current))
+        elif item["loc"]:
+            locations.advance(item["loc"])
         elif item["label"]:
             targets = re.findall(NAME, item["targets"]) if item["list"] == "branchtargets" else ()
             scope.items.append(Label(item["label"], tuple(targets)))

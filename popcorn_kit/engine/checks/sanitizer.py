@@ -1,4 +1,4 @@
-"""Running a submission under compute-sanitizer."""
+"""Running a submission under compute-sanitizer, and through the emulator's checks."""
 
 import re
 from collections.abc import Iterator
@@ -51,6 +51,8 @@ def run_sanitizer(builder: ResultBuilder) -> None:
     blocked = ("compile-error", "no-custom-kernel", "wrong-gpu", "timeout", "endless-output")
     if any(f.code in blocked and f.effect != "warn" for f in builder.findings):
         return
+    if builder.environment and builder.environment.device == "cuda":
+        builder.add(_run_emulator(builder))
     program = host_of(builder.options).machine().sanitizer
     if not (builder.environment and builder.environment.device == "cuda"):
         builder.add([Finding("check-skipped", "--sanitize needs a GPU.", "not-run")])
@@ -61,6 +63,37 @@ def run_sanitizer(builder: ResultBuilder) -> None:
         for tool in TOOLS:
             builder.options.progress(f"{builder.submission.path}: {tool}")
             builder.add(_run_tool(program, tool, builder))
+
+
+def _run_emulator(builder: ResultBuilder) -> list[Finding]:
+    """The emulator finds races that compute-sanitizer misses, such as one with an atomic."""
+    submission = builder.submission
+    if not (submission.has_cuda or submission.triton_kernels):
+        return []
+    builder.options.progress(f"{submission.path}: the emulator's checks")
+    with open_session(submission, builder.options.for_emulator) as session:
+        try:
+            session.require_direct_calls()
+            session.load()
+            for case in session.affordable(each.spec for each in _small_cases(session)):
+                session.run(p.UncheckedCall(case.spec))
+        except StoppedError as stop:
+            if (found := stop.findings[0]).cause == "hidden":
+                return [found]
+            message = f"The emulator's checks could not finish. {found.message}"
+            return [Finding("check-skipped", message, "warn", case=found.case)]
+    return []
+
+
+def _small_cases(session: Session) -> list[p.CaseInfo]:
+    problem = session.problem
+    cases = [
+        *session.runnable(problem.selection or problem.tests),
+        *(case for _, case in edge_cases(session)),
+    ]
+    cases = [case for case in cases if case.legal]
+    # A problem's smallest case may be a large one.
+    return list(filter(_LIMIT.admits, cases)) or sorted(cases, key=lambda c: c.bytes_moved)[:1]
 
 
 def _run_tool(program: str, tool: str, builder: ResultBuilder) -> list[Finding]:
@@ -86,19 +119,12 @@ def _log(session: Session) -> str:
 
 def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Finding | None]:
     """Call cases until one draws a report. Return it, and any finding that ended the run early."""
-    problem = session.problem
-    cases = [
-        *session.runnable(problem.selection or problem.tests),
-        *(case for _, case in edge_cases(session)),
-    ]
-    cases = [case for case in cases if case.legal]
-    # A problem's smallest case may be a large one.
-    smallest = sorted(cases, key=lambda case: case.bytes_moved)[:1]
+    cases = _small_cases(session)
     try:
         session.require_direct_calls()
         session.load(line_info=True)
         with session.client.exclusive():
-            for case in list(filter(_LIMIT.admits, cases)) or smallest:
+            for case in cases:
                 response = session.run(p.UncheckedCall(case.spec))
                 if response.failed or _own_reports(tool, _log(session)):
                     return case.spec, next(iter(response.findings), None)

@@ -1,5 +1,7 @@
 """Tracing a line of generated C++ or CUDA back to the file and line that the user wrote."""
 
+from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 
 from popcorn_kit.source.submission.reading import Submission
@@ -19,6 +21,9 @@ def locate(submission: Submission, generated: str, line: int) -> tuple[Path, int
         for offset in _CONTEXT
         if 0 <= line - 1 + offset < len(compiled) and compiled[line - 1 + offset]
     }
+    places = _places_by_text(tuple(submission.sources.items())).get(wanted.get(0, ""), [])
+    if len(places) == 1 and compiled.count(wanted[0]) == 1:
+        return places[0]
     best, best_score = None, 1.0
     for path, source in submission.sources.items():
         written = [text.strip() for text in source.split("\n")]
@@ -31,6 +36,16 @@ def locate(submission: Submission, generated: str, line: int) -> tuple[Path, int
             if score > best_score:
                 best, best_score = (path, index + 1), score
     return best
+
+
+@lru_cache(maxsize=2)
+def _places_by_text(sources: tuple[tuple[Path, str], ...]) -> dict[str, list[tuple[Path, int]]]:
+    places = defaultdict(list)
+    for path, source in sources:
+        for number, text in enumerate(source.split("\n"), 1):
+            if text.strip():
+                places[text.strip()].append((path, number))
+    return places
 
 
 def _similarity(compiled: str, written: str) -> float:

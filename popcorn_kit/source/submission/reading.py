@@ -51,6 +51,7 @@ class Submission:
     upload_suffix: str
     flaw: Finding | None = None  # why it cannot be bundled or run
     adapter: Adapter | None = None  # for a file that was written for another site
+    chosen_card: str | None = None  # in place of the header's GPU
 
     @property
     def entry(self) -> str | None:
@@ -112,6 +113,8 @@ class Submission:
     def intended_cards(self) -> list[str]:
         """The NVIDIA GPUs that the header names, or else the board's if it has only one."""
         board_cards = cards_of(self.problem.gpus)
+        if self.chosen_card:
+            return [self.chosen_card]
         return cards_of(self.named_gpus) or (board_cards if len(set(board_cards)) == 1 else [])
 
     @property

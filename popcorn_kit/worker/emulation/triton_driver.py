@@ -11,7 +11,7 @@ import torch
 from popcorn_kit.emulator import models
 from popcorn_kit.emulator.allocations import DEVICE_BIT
 from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
-from popcorn_kit.emulator.kernels import BuildInfo, Kernel, LoadedModule
+from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, three
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.model.protocol import Symptom
@@ -126,10 +126,12 @@ def _descriptor(descriptor: Any, layout: dict[str, Any] | None) -> Iterator[int 
     yield from (*shape, *strides)
 
 
-def _load_binary(name: str, ptx: str, shared: int, device: int) -> tuple[Any, ...]:
+def _load_binary(name: str, code: tuple[str, bytes], shared: int, device: int) -> tuple[Any, ...]:
+    is_gluon = b"gluon" in _SUBMISSION.read_bytes()
+    compiled = Compiled(*code, BuildInfo({_SUBMISSION.name: ""}, (), is_gluon))
+    GPU.compiled.append(compiled)
     try:
-        is_gluon = b"gluon" in _SUBMISSION.read_bytes()
-        module = LoadedModule(ptx, BuildInfo({_SUBMISSION.name: ""}, (), is_gluon), GPU.memory)
+        module = LoadedModule(compiled.ptx, compiled.build, GPU.memory)
     except UnsupportedError as error:
         give_up(str(error))
     kernel = module.kernels[name]
@@ -183,7 +185,7 @@ def install(triton: ModuleType) -> None:
     initialise, bench = CompiledKernel._init_handles, Autotuner._bench
 
     def load_ptx(kernel: Any) -> None:
-        kernel.kernel = kernel.asm["ptx"]  # in place of the machine code
+        kernel.kernel = kernel.asm["ptx"], kernel.asm["cubin"]  # what load_binary gets
         initialise(kernel)
 
     def first_that_fits(tuner: Any, *args: Any, config: Any, **options: Any) -> list[float]:

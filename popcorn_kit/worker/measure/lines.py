@@ -1,0 +1,113 @@
+"""Counting source lines in the emulator, and listing the code that they compile to."""
+
+import math
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+
+import torch
+
+from popcorn_kit.base.cuda.toolchain import find_disassembler
+from popcorn_kit.emulator.counting import Counting
+from popcorn_kit.emulator.kernels import Compiled
+from popcorn_kit.emulator.models import WARP
+from popcorn_kit.emulator.ptx.listing import ptx_listing, sass_listings
+from popcorn_kit.emulator.ptx.parser import parse_module
+from popcorn_kit.emulator.ptx.syntax import Origin
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.lines import CodeBlock, Listing, Occupancy
+from popcorn_kit.model.result import KernelResources
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.reference.declared import Reference
+from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
+
+_USAGE = re.compile(r"REG:(\d+) STACK:(\d+)")
+
+
+class LineProfiler:
+    def __init__(self, reference: Reference, submission: LoadedSubmission) -> None:
+        self._reference, self._submission = reference, submission
+        self._counting = Counting(0)
+
+    def count(self, request: p.CountLines) -> p.Observation:
+        self._submission.announce(request.spec)
+        data = self._reference.generate(request.spec)
+        counting = self._counting = GPU.counting = Counting(request.sample)
+        report, GPU.fill = GPU.on_stop, 0
+        # After a launch that was cut short, the others work on unfinished data.
+        GPU.on_stop = lambda stop: report(stop) if counting.blocks_run == counting.blocks else None
+        try:
+            self._submission.call(data)
+        except SubmissionError:
+            if counting.blocks_run == counting.blocks:
+                raise
+        finally:
+            GPU.counting, GPU.fill, GPU.on_stop = None, None, report
+        return p.Observation(
+            counted=p.Counted(counting.by_source(), counting.blocks_run, counting.blocks)
+        )
+
+    def list_code(self, as_ptx: bool) -> p.Observation:
+        if not (as_ptx or find_disassembler("nvdisasm")):
+            message = "SASS needs nvdisasm. Run `pip install nvidia-cuda-nvdisasm`, or pass --ptx."
+            return p.Observation((p.Symptom("missing-dependency", message),))
+        modules = (
+            p.ListedModule(dict(each.build.sources), tuple(self._listings(each, as_ptx)))
+            for each in GPU.compiled
+            if each.ptx
+        )
+        return p.Observation(modules=tuple(modules))
+
+    def _listings(self, compiled: Compiled, as_ptx: bool) -> Iterator[Listing]:
+        module = parse_module(compiled.ptx)
+        sass = {} if as_ptx else sass_listings(_inspected(compiled.cubin, "nvdisasm", "-c", "-gi"))
+        for name, function in module.functions.items():
+            if function.is_kernel and (as_ptx or name in sass):
+                code = ptx_listing(function, module) if as_ptx else sass[name]
+                resources = _resources(compiled, name, module.target)
+                occupancy = self._occupancy(compiled, resources)
+                named = replace(resources, name=torch._C._demangle(name) if "_Z" in name else name)
+                yield Listing(named, occupancy, tuple(_blocks(code, compiled)))
+
+    def _occupancy(self, compiled: Compiled, resources: KernelResources) -> Occupancy | None:
+        for kernel, config in self._counting.launches.items():
+            if kernel.name == resources.name and kernel.module.build is compiled.build:
+                threads, model = math.prod(config.block), GPU.model
+                shared = resources.shared_bytes + config.shared_bytes
+                blocks, limit = model.occupancy(threads, resources.registers, shared)
+                share = blocks * -(-threads // WARP) * WARP / model.threads
+                return Occupancy(threads, config.shared_bytes, blocks, share, limit)
+        return None
+
+
+def _inspected(cubin: bytes, tool: str, *options: str) -> str:
+    """What one of NVIDIA's tools says about the machine code. Empty if there is none of either."""
+    if not (cubin and (program := find_disassembler(tool))):
+        return ""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([program, *options, file.name], text=True)
+
+
+def _resources(compiled: Compiled, name: str, target: str) -> KernelResources:
+    reported = [each for each in compiled.build.resources if each.name == name]
+    with suppress(ValueError):
+        return min(reported, key=lambda each: each.target != target)
+    # Triton keeps no report of ptxas. Its kernels have a stack only for their spills.
+    usage = _USAGE.search(_inspected(compiled.cubin, "cuobjdump", "-res-usage"))
+    registers, stack = map(int, usage.groups()) if usage else (0, 0)
+    return KernelResources(name, target, registers, stack, stack, 0)
+
+
+def _blocks(code: Iterable[tuple[Origin, str]], compiled: Compiled) -> Iterator[CodeBlock]:
+    def own_place(item: tuple[Origin, str]) -> tuple[str, int]:
+        named = ((file.rpartition("/")[2], line) for file, line in item[0])
+        return next((place for place in named if place[0] in compiled.build.sources), ("", 0))
+
+    for place, items in groupby(code, own_place):
+        yield CodeBlock(tuple(text for _, text in items), *place)

@@ -1,0 +1,80 @@
+"""Counts whose values follow from NVIDIA's programming guide, for one warp."""
+
+import numpy as np
+import pytest
+
+from popcorn_kit.commands.profile.advice import advise
+from popcorn_kit.emulator.counting import Counting
+from popcorn_kit.model.lines import Counts, Line
+from tests.support.emulating import Emulated, aligned
+
+pytestmark = pytest.mark.nvcc
+# `shared` and `global` are volatile, so that each access is made as written.
+CASES = {
+    "global[t] = 1;": {"sectors_per_request": 4, "needed_sectors": 4, "global_bytes": 128},
+    "global[t + 1] = 1;": {"sectors_per_request": 5},
+    "global[2 * t] = 1;": {"sectors_per_request": 8, "needed_sectors": 4},
+    "global[32 * t] = 1;": {"sectors_per_request": 32},
+    "keep(global[0]);": {"sectors_per_request": 1},
+    "((int4*)x)[t] = {};": {"sectors_per_request": 16, "needed_sectors": 16},
+    "((volatile char*)x)[t] = 1;": {"sectors_per_request": 1},
+    "keep(shared[t]);": {"bank_conflicts": 0, "shared_bytes": 128},
+    "keep(shared[7]);": {"bank_conflicts": 0},
+    "keep(shared[t / 2]);": {"bank_conflicts": 0},
+    "keep(shared[2 * t]);": {"bank_conflicts": 1},
+    "keep(shared[32 * t]);": {"bank_conflicts": 31},
+    "keep(shared[33 * t]);": {"bank_conflicts": 0},
+    "keep(((volatile char*)shared)[t]);": {"bank_conflicts": 0},
+    "keep(((volatile long*)shared)[t]);": {"bank_conflicts": 0},
+    "keep(((volatile long*)shared)[2 * t]);": {"bank_conflicts": 2},
+    "__syncwarp(); ((int4*)shared)[t] = {t}; __syncwarp();": {"bank_conflicts": 0},
+    "((int4*)shared)[8 * t] = {t}; __syncwarp();": {"bank_conflicts": 28},
+    "atomicAdd(x + t % 4, t);": {"atomic_conflicts": 7},
+    "atomicAdd(x + t, t);": {"atomic_conflicts": 0},
+    "for (int i = 0; i < t % 2 * n; i++) global[i] = 1;": {"divergent_branches": 1},
+    "for (int i = 0; i < n; i++) global[i] = 1;": {"divergent_branches": 0, "global_requests": 8},
+}
+HEAD = """#define keep(value) (void)(int)(value)
+extern "C" __global__ void k(int* x, int n) {
+  __shared__ alignas(16) volatile int shared[2048];
+  volatile int* global = x; const int t = threadIdx.x;
+"""
+SOURCE = HEAD + "\n".join(CASES) + "\nx[t] = shared[t];\n}"
+
+
+def counted(blocks=1, sample=0):
+    gpu = Emulated.cuda(SOURCE)
+    counting = gpu.gpu.counting = Counting(sample)
+    gpu.run("k", blocks, 32, aligned(np.zeros(2048, np.int32)), 8)
+    (source,) = counting.by_source()
+    return counting, {SOURCE.split("\n")[line - 1]: counts for line, counts in source.lines}
+
+
+@pytest.mark.parametrize("line", CASES)
+def test_count(line):
+    counts = counted()[1][line]
+    assert {name: getattr(counts, name) for name in CASES[line]} == CASES[line]
+
+
+def test_a_sample_of_blocks_is_scaled_up():
+    counting, lines = counted(blocks=5000, sample=1000)
+    assert (counting.blocks_run < 100, counting.blocks) == (True, 5000)
+    assert lines["keep(shared[32 * t]);"].bank_conflicts == 31 * 5000
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("keep(shared[32 * t]);", "pad the tile"),
+        ("global[32 * t] = 1;", "32.0 sectors a request where 4.0 would do"),
+        ("((volatile char*)x)[t] = 1;", "widen"),
+        ("atomicAdd(x + t % 4, t);", "7 extra turns"),
+        ("global[t] = 1;", None),
+        ("keep(shared[33 * t]);", None),
+    ],
+)
+def test_advice_names_the_line_only_if_its_waste_stands_out(line, remedy):
+    alone = [Line("k.cu", 7, line, counted()[1][line])]
+    advice = advise(alone)
+    assert advice.startswith("k.cu:7 ") and remedy in advice if remedy else advice == ""
+    assert advise([*alone, Line("k.cu", 8, "", Counts(instructions=10_000))]) == ""
