@@ -12,12 +12,12 @@ from popcorn_kit.cli.shared.arguments import (
     ExactOption,
     ForceOption,
     JsonOption,
+    NoteOption,
     OnOption,
     PathsArgument,
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.each_file import run_each_file
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 
 
@@ -31,6 +31,7 @@ def bench(
     force: ForceOption = False,
     exact: ExactOption = False,
     case: CaseOption = None,
+    note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -38,11 +39,14 @@ def bench(
     json: JsonOption = False,
 ) -> None:
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
+    from popcorn_kit.cli.shared.each_file import run_each_file
     from popcorn_kit.cli.shared.exports import Exports
+    from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.bench import bench
     from popcorn_kit.render.benchmark_tables import as_csv, as_markdown
 
     exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
     run = partial(bench, with_compile=not no_compile, cases=case or ())
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
-    raise typer.Exit(run_each_file("bench", paths, run, options, json, export=exports.write))
+    recorder = Recorder("bench", note, json)
+    raise typer.Exit(run_each_file(recorder, paths, run, options, export=exports.write))

@@ -10,12 +10,12 @@ from popcorn_kit.cli.shared.arguments import (
     DeviceOption,
     ExactOption,
     JsonOption,
+    NoteOption,
     OnOption,
     PathsArgument,
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.each_file import run_each_file, usable_submissions
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 
 
@@ -26,11 +26,13 @@ def check(
     ] = False,
     no_bench: Annotated[bool, typer.Option("--no-bench", help="Skip the timing.")] = False,
     sanitize: Annotated[
-        bool, typer.Option("--sanitize", help="Also run compute-sanitizer.")
+        bool,
+        typer.Option("--sanitize", help="Also run compute-sanitizer and the emulator's checks."),
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Check again on every save.")] = False,
     exact: ExactOption = False,
     case: CaseOption = None,
+    note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -38,17 +40,20 @@ def check(
     json: JsonOption = False,
 ) -> None:
     """Apply the server's rules, check the results, and time the scored case."""
+    from popcorn_kit.cli.shared.each_file import run_each_file, usable_submissions
+    from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.check import check
 
     run = partial(
         check, bench=not no_bench, sanitize=sanitize, official_only=official, cases=case or ()
     )
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
+    recorder = Recorder("check", note, json)
     if watch:
         from popcorn_kit.cli.shared.watch import watch_until_stopped
         from popcorn_kit.source.submission import find_submissions
 
         # Raises for an unusable file that was named. One in a folder is watched until it is fixed.
         usable_submissions(paths, problem)
-        watch_until_stopped(find_submissions(paths, problem), run, options, json)
-    raise typer.Exit(run_each_file("check", paths, run, options, json, official))
+        watch_until_stopped(find_submissions(paths, problem), run, options, recorder)
+    raise typer.Exit(run_each_file(recorder, paths, run, options, official))

@@ -9,6 +9,7 @@ from popcorn_kit.cli.shared.arguments import (
     CaseOption,
     DeviceOption,
     JsonOption,
+    NoteOption,
     OnOption,
     ProblemOption,
     TimeoutOption,
@@ -30,6 +31,7 @@ def compare(
         bool, typer.Option("--official", help="Require only the official check to pass.")
     ] = False,
     case: CaseOption = None,
+    note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -37,14 +39,14 @@ def compare(
     json: JsonOption = False,
 ) -> None:
     """Say whether B is faster than A on the scored cases."""
-    from popcorn_kit.cli.shared.recording import record_and_announce
+    from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.compare import compare
     from popcorn_kit.render.comparison import show_comparison
 
     with interruptible(json), progress_display() as progress:
         options = Options(problem, device, timeout, progress, on=on)
         comparison = compare(a, b, options, rounds=rounds, official_only=official, cases=case or ())
-    runs = record_and_announce("compare", comparison, json)
+    runs = Recorder("compare", note, json).record_and_announce(comparison)
     if json:
         print(document(**comparison_json(comparison), runs=runs))
     else:

@@ -35,6 +35,9 @@ def history(
     file: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only files with this in their path.")
     ] = None,
+    note: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only runs with this in their note.")
+    ] = None,
     verdict: Annotated[str | None, typer.Option(metavar="pass|fail|not-run")] = None,
     command: Annotated[
         str | None, typer.Option(metavar="check|bench|compare|profile|tune|submit")
@@ -53,7 +56,7 @@ def history(
 ) -> None:
     """List past runs, the newest first; or show, diff or restore them."""
     if context.invoked_subcommand:
-        if any((problem, gpu, file, verdict, command, since, best, limit is not None)):
+        if any((problem, gpu, file, note, verdict, command, since, best, limit is not None)):
             raise KitError(
                 f"The filters apply only to the list of runs. `{context.invoked_subcommand}` "
                 "takes none."
@@ -64,13 +67,14 @@ def history(
     from popcorn_kit.history import Filter, open_history
     from popcorn_kit.history.runs import KINDS, VERDICTS
     from popcorn_kit.history.submissions import sent_by_run
-    from popcorn_kit.render.history import show_runs
+    from popcorn_kit.render.history import run_json, show_runs
     from popcorn_kit.render.jobs import sent_json
 
     verdict = _validated_choice("--verdict", verdict, VERDICTS)
     kind = _validated_choice("--command", command, KINDS)
-    chosen = Filter(problem_name(problem), gpu, file, verdict, kind, since and _utc(since))
-    with open_history() as past:
+    chosen = Filter(problem_name(problem), gpu, file, verdict, kind, since and _utc(since), note)
+    with open_history(by_path=not json) as past:
+        labels = past.labels()
         if best:
             # The slowest come first here, so the fastest run of each key is the one that stays.
             fastest = {run.ranking_key: run for run in reversed(past.ranking(chosen))}
@@ -82,10 +86,13 @@ def history(
     sent = sent_by_run(runs, stored_submissions())
     if json:
         submissions_json = {number: sent_json(each) for number, each in sent.items()}
-        listing = [{**run._asdict(), "submission": submissions_json.get(run.id)} for run in runs]
+        listing = [
+            {**run_json(run, labels.get(run.id)), "submission": submissions_json.get(run.id)}
+            for run in runs
+        ]
         print(document(runs=listing, total=total))
     elif runs:
-        show_runs(out, runs, total, sent)
+        show_runs(out, runs, total, sent, labels)
     else:
         say(out, "No run matches. `pk check` and the other commands that run a file record them.")
 
@@ -101,21 +108,21 @@ def show(
     from popcorn_kit.cli.shared.job_tracker import stored_submissions
     from popcorn_kit.history import open_history
     from popcorn_kit.history.submissions import sent_by_run
-    from popcorn_kit.render.history import show_run
+    from popcorn_kit.render.history import run_json, show_run
     from popcorn_kit.render.jobs import sent_json, show_job
 
     with open_history() as past:
-        found = past.run(run)
+        found, labels = past.run(run), past.labels().get(run)
     sent = sent_by_run([found.summary], stored_submissions()).get(run)
     if not (json or context.obj):
-        show_run(out, found, split_names(heatmap))
+        show_run(out, found, split_names(heatmap), labels)
         if sent:
             show_job(out, sent.job, sent)
         return
     from popcorn_kit.render.tuning_data import tuning_json
 
     fields = {
-        **found.summary._asdict(),
+        **run_json(found.summary, labels),
         "result": result_json(found.result),
         "sources": found.result.sources and found.result.sources.files,
         "comparison": found.comparison and comparison_json(found.comparison),

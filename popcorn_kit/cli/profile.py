@@ -9,6 +9,7 @@ from popcorn_kit.cli.shared.arguments import (
     DeviceOption,
     ForceOption,
     JsonOption,
+    NoteOption,
     OnOption,
     ProblemOption,
     TimeoutOption,
@@ -30,6 +31,7 @@ def profile(
     ] = None,
     no_ncu: Annotated[bool, typer.Option("--no-ncu", help="Skip Nsight Compute.")] = False,
     force: ForceOption = False,
+    note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -37,7 +39,7 @@ def profile(
     json: JsonOption = False,
 ) -> None:
     """Show the kernels that run, and what limits them."""
-    from popcorn_kit.cli.shared.recording import record_and_announce
+    from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.profile import profile
     from popcorn_kit.render.profile import show_profile
 
@@ -46,7 +48,7 @@ def profile(
         found = profile(
             file, options, case=case, folder=output, force=force, with_counters=not no_ncu
         )
-    runs = record_and_announce("profile", found, json)
+    runs = Recorder("profile", note, json).record_and_announce(found)
     if json:
         print(document(**profile_json(found), runs=runs))
     else:

@@ -8,6 +8,7 @@ import typer
 from popcorn_kit.cli.shared.arguments import (
     DeviceOption,
     JsonOption,
+    NoteOption,
     OnOption,
     ProblemOption,
     TimeoutOption,
@@ -49,6 +50,7 @@ def submit(
         str | None,
         typer.Option(metavar="SPEC", help="The benchmark to profile, or all. Default: the last."),
     ] = None,
+    note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -57,7 +59,7 @@ def submit(
 ) -> None:
     """Pack, check, upload to the leaderboard, and follow the job."""
     from popcorn_kit.cli.shared.job_tracker import JobTracker
-    from popcorn_kit.cli.shared.recording import record_or_warn
+    from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.submit import Order, prepare, send
     from popcorn_kit.leaderboard import NoAnswerError
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
@@ -70,7 +72,7 @@ def submit(
             say(err, "Nothing was submitted.")
             raise
     result, ready = prepared.result, prepared.ready
-    run = next((each.run.id for each in record_or_warn("submit", result)), None)
+    run = next((each.run.id for each in Recorder("submit", note, json).record(result)), None)
     if not json:
         show = show_result if result.environment else show_findings
         show(out, result)

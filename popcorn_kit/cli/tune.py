@@ -12,6 +12,7 @@ from popcorn_kit.cli.shared.arguments import (
     ForceOption,
     HeatmapOption,
     JsonOption,
+    NoteOption,
     OnOption,
     ProblemOption,
     TimeoutOption,
@@ -93,6 +94,7 @@ def tune(
         bool, typer.Option("--official", help="Require only the official check to pass.")
     ] = False,
     force: ForceOption = False,
+    note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -121,7 +123,7 @@ def tune(
     if per_case:
         if in_place or csv:
             raise KitError("--per-case writes one new file. Drop --in-place and --csv.")
-        raise typer.Exit(_tune_per_case(file, output, options, plan, journal, force, json))
+        raise typer.Exit(_tune_per_case(file, output, options, plan, journal, force, note, json))
     exports = Exports([(csv, ".csv", tuning_csv)], force)
     destination = Destination(output, in_place, force)
     destination.require_usable(read_submission(file, problem))
@@ -135,7 +137,7 @@ def tune(
     files, errors = _write_winner(destination, tuned)
     if tuned and tuning.trials:
         errors += exports.write(tuning)
-    _show(tuning, files, errors, json)
+    _show(tuning, files, errors, note, json)
     raise typer.Exit(UNUSABLE if errors else status)
 
 
@@ -146,9 +148,10 @@ def _tune_per_case(
     plan: "Plan",
     journal: "Journal",
     force: bool,
+    note: str | None,
     json: bool,
 ) -> int:
-    from popcorn_kit.cli.shared.recording import record_and_show, record_or_warn, recorded_json
+    from popcorn_kit.cli.shared.recording import Recorder, recorded_json
     from popcorn_kit.commands.tune import tune_per_case
     from popcorn_kit.render.tuning import show_per_case, show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
@@ -156,13 +159,13 @@ def _tune_per_case(
     runs: list[int] = []
 
     def record(tuning: "Tuning") -> None:
-        runs.extend(each.run.id for each in record_or_warn("tune", tuning))
+        runs.extend(each.run.id for each in Recorder("tune", note, json).record(tuning))
 
     with interruptible(json), progress_display() as progress:
         options = replace(options, progress=progress)
         tuned = tune_per_case(file, output, options, plan, journal, force=force, observe=record)
     result, files = tuned.result, [str(tuned.output)] if tuned.output else []
-    recorded = record_and_show("check", result, json) if result else None
+    recorded = Recorder("check", note, json).record_and_show(result) if result else None
     if not json:
         if result is None:
             show_tuning(out, tuned.tunings[-1])
@@ -210,12 +213,14 @@ def _write_winner(
         return [], [str(unusable(error))]
 
 
-def _show(tuning: "Tuning", files: list[Path], errors: list[str], json: bool) -> None:
-    from popcorn_kit.cli.shared.recording import record_and_announce
+def _show(
+    tuning: "Tuning", files: list[Path], errors: list[str], note: str | None, json: bool
+) -> None:
+    from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.render.tuning import show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
 
-    runs = record_and_announce("tune", tuning, json)
+    runs = Recorder("tune", note, json).record_and_announce(tuning)
     if not json:
         show_tuning(out, tuning)
     for error in errors:

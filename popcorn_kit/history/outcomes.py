@@ -71,12 +71,15 @@ def digest_of(text: str) -> str:
 def _map_texts(outcome: Outcome, swap: Callable[[str], str]) -> Outcome:
     """Return the outcome with `swap` applied to each of its source texts."""
 
-    def swapped(result: Result) -> Result:
-        if result.sources is None:
-            return result
-        files = {name: swap(text) for name, text in result.sources.files.items()}
-        return replace(result, sources=Sources(files, swap(result.sources.bundle)))
+    def swapped_texts(sources: Sources | None) -> Sources | None:
+        files = {name: swap(text) for name, text in sources.files.items()} if sources else {}
+        return sources and Sources(files, swap(sources.bundle))
 
+    def swapped(result: Result) -> Result:
+        return replace(result, sources=swapped_texts(result.sources))
+
+    if isinstance(outcome, Tuning):
+        outcome = replace(outcome, base_sources=swapped_texts(outcome.base_sources))
     if isinstance(outcome, Comparison):
         return replace(outcome, results=(swapped(outcome.results[0]), swapped(outcome.results[1])))
     if isinstance(outcome, Profile | Tuning):

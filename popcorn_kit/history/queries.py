@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import outcomes
 from popcorn_kit.history.database import damaged, has_table, reading
+from popcorn_kit.history.labels import Labels, load_all, provide_table
 from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Sent, Summary, summary_of
 from popcorn_kit.model.comparison import Comparison
 from popcorn_kit.model.job import is_model
@@ -22,10 +23,12 @@ _IS_RANKED = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
     WHERE other.is_wrong AND other.source_sha256 = runs.source_sha256
     AND (other.problem, other.gpu) = (runs.problem, runs.gpu)
     AND instr(runs.scoring || ', ', other.scoring || ', ') = 1)"""
+_PATH = "coalesce((SELECT path FROM labels WHERE labels.run = id), file)"
 _CONDITIONS = {
     "problem": "problem = :problem COLLATE NOCASE",
     "gpu": "instr(lower(gpu), lower(:gpu))",
-    "file": "instr(lower(file), lower(:file))",
+    "file": f"(instr(lower(file), lower(:file)) OR instr(lower({_PATH}), lower(:file)))",
+    "note": "instr(casefold((SELECT note FROM labels WHERE labels.run = id)), casefold(:note))",
     "verdict": "verdict = :verdict",
     "kind": "kind = :kind",
     "since": "time >= :since",
@@ -42,13 +45,18 @@ class Filter:
     verdict: str | None = None
     kind: str | None = None
     since: str | None = None  # UTC, in ISO 8601
+    note: str | None = None  # a part of it
 
 
 class History:
     """Read access to the recorded runs. `open_history` yields one."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, by_path: bool = False) -> None:
         self._database = database
+        self._columns = COLUMNS.replace("file", _PATH) if by_path else COLUMNS
+
+    def labels(self) -> dict[int, Labels]:
+        return load_all(self._database)
 
     def runs(self, chosen: Filter | None = None, limit: int | None = None) -> list[Summary]:
         """Return the matching runs, the newest first. A limit of 0 or None means all."""
@@ -85,7 +93,7 @@ class History:
 
     def run(self, number: int) -> Run:
         """Load one run in full, and verify that its row agrees with its outcome."""
-        query = f"SELECT {COLUMNS}, outcome, side FROM runs WHERE id = ?"
+        query = f"SELECT {self._columns}, outcome, side FROM runs WHERE id = ?"
         row = self._database.execute(query, (number,)).fetchone() if 0 < number < 2**63 else None
         if row is None:
             raise KitError(f"There is no run {number}. `pk history` lists the runs.")
@@ -110,9 +118,9 @@ class History:
         """Return the submissions sent to the server, the newest first."""
         if not has_table(self._database, "submissions"):
             return []
-        joined = "FROM submissions JOIN runs ON run = id"
+        joined = "FROM submissions JOIN runs ON submissions.run = id"
         where, values = _where(chosen)
-        query = f"SELECT {COLUMNS}, sha256, json {joined} {where} ORDER BY id DESC"
+        query = f"SELECT {self._columns}, sha256, json {joined} {where} ORDER BY id DESC"
         local_runs = defaultdict(list)
         sources = f"source_sha256 IN (SELECT source_sha256 {joined})"
         for run in self._select(f"WHERE {sources} AND {_IS_RANKED} ORDER BY score_us", {}):
@@ -129,14 +137,17 @@ class History:
         return found
 
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:
-        rows = self._database.execute(f"SELECT {COLUMNS} FROM runs {clauses}", values)
+        rows = self._database.execute(f"SELECT {self._columns} FROM runs {clauses}", values)
         return list(map(summary_of, rows))
 
 
 @contextmanager
-def open_history() -> Iterator[History]:
+def open_history(by_path: bool = False) -> Iterator[History]:
+    """With `by_path`, a run's `file` is its path in the workspace, and not the name as typed."""
     with reading() as database:
-        yield History(database)
+        provide_table(database)
+        database.create_function("casefold", 1, lambda text: str(text or "").casefold())
+        yield History(database, by_path)
 
 
 def storable(text: str) -> str:

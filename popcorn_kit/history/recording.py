@@ -4,7 +4,7 @@ import sqlite3
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from popcorn_kit.history import outcomes
+from popcorn_kit.history import labels, outcomes
 from popcorn_kit.history.database import writing
 from popcorn_kit.history.queries import History, storable
 from popcorn_kit.history.runs import Outcome, Summary
@@ -23,26 +23,33 @@ class Recorded:
     wrong: Summary | None  # the first run, this or an earlier one, in which this source was wrong
 
 
-def record(kind: str, outcome: Outcome) -> list[Recorded]:
+def record(kind: str, outcome: Outcome, note: str | None = None) -> list[Recorded]:
     """Record an outcome as one run, or two for a comparison. Raises StoreError on failure."""
     with writing() as database:
         history = History(database)
-        runs = insert(database, kind, outcome)
+        runs = insert(database, kind, outcome, note)
         return [Recorded(run, history.best_before(run), history.first_wrong(run)) for run in runs]
 
 
-def insert(database: sqlite3.Connection, kind: str, outcome: Outcome) -> list[Summary]:
+def insert(
+    database: sqlite3.Connection, kind: str, outcome: Outcome, note: str | None = None
+) -> list[Summary]:
     """Insert an outcome and a run for each of its results, within the caller's transaction."""
     outcome_id = outcomes.save(database, outcome)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     runs = []
-    for side, result in enumerate(outcomes.results_of(outcome)):
+    results = outcomes.results_of(outcome)
+    for side, result in enumerate(results):
         gpu = result.environment.name if result.environment else None
         names = storable(result.file), storable(result.problem), result.scoring, gpu
         columns = now, kind, *names, result.verdict, result.score_us, result.source_sha256
         values = (*columns, _is_wrong(result), outcome_id, side)
         added = database.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(values)})", values)
         runs.append(Summary(added.lastrowid or 0, *columns))
+        # In a comparison the note is about the challenger.
+        own_note = storable(note) if note and side == len(results) - 1 else None
+        path = storable(labels.workspace_path(result.file))
+        labels.save(database, runs[-1].id, labels.Labels(path, own_note))
     return runs
 
 

@@ -17,14 +17,23 @@ from popcorn_kit.source.submission.limits import as_read
 
 def source_diff(old: Run, new: Run) -> str:
     """Return a unified diff of two runs. It pairs `a.py` and `a.cu` with `b.py` and `b.cu`."""
-    before, after = (_by_role(_sources(run)) for run in (old, new))
+    return diff_of(_sources(old), _sources(new), f"run {old.summary.id}", f"run {new.summary.id}")
+
+
+def diff_of(old: Sources, new: Sources, *labels: str) -> str:
+    before, after = _by_role(old), _by_role(new)
     lines: list[str] = []
     for role in dict.fromkeys([*before, *after]):
         old_name, old_text = before.get(role, ("/dev/null", ""))
         new_name, new_text = after.get(role, ("/dev/null", ""))
-        labels = f"run {old.summary.id}", f"run {new.summary.id}"
         lines += difflib.unified_diff(
-            _lines(old_text), _lines(new_text), old_name, new_name, *labels, lineterm=""
+            _lines(old_text),
+            _lines(new_text),
+            old_name,
+            new_name,
+            labels[0],
+            labels[1],
+            lineterm="",
         )
     return "\n".join(lines)
 
@@ -32,7 +41,7 @@ def source_diff(old: Run, new: Run) -> str:
 def marked_lines(diff: str) -> Iterator[tuple[str, str]]:
     """Yield (kind, line) for a diff. The kind is "hunk" (any heading), "added", "removed" or ""."""
     for line in diff.split("\n"):
-        is_heading = re.fullmatch(r"(?:---|\+\+\+) .*\trun \d+|@@.*", line)
+        is_heading = re.fullmatch(r"(?:---|\+\+\+) .*\t(?:run \d+|the base)|@@.*", line)
         yield "hunk" if is_heading else {"+": "added", "-": "removed"}.get(line[:1], ""), line
 
 

@@ -10,6 +10,8 @@ RANKINGS: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": statistics.fmean,
     "geom": statistics.geometric_mean,
 }
+# The scores of two checks of the same file differ by about this fraction.
+RUN_TO_RUN_NOISE = 0.03
 
 
 @dataclass(frozen=True)

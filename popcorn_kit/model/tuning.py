@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.comparison import Speedup
 from popcorn_kit.model.findings import Cause, Finding
-from popcorn_kit.model.result import Result
+from popcorn_kit.model.result import Result, Sources
 from popcorn_kit.model.stats import RANKINGS
 
 Value: TypeAlias = int | str
@@ -117,10 +117,24 @@ class Tuning:
     base_score_us: float | None = None  # the board's score, from the base's full check
     devices: int = 1  # how many the search ran on
     is_final_left_out: bool = False  # --no-final skipped the final round, though trials had times
+    base_knobs: Settings | None = None  # those that the untuned file gives a value
+    base_sources: Sources | None = None
 
     @property
     def best(self) -> Finalist | None:
         return next(iter(self.finalists), None)
+
+    @property
+    def answer(self) -> Settings | None:
+        """The knobs to point at: the winner's, or without a final round the fastest trial's."""
+        fastest = next((trial.knobs for trial, _ in self.ranked), None)
+        return self.best.knobs if self.best else fastest
+
+    @property
+    def base(self) -> Settings | None:
+        """The base's knobs, if they are known."""
+        in_final = next((each.knobs for each in self.finalists if each.speedup is None), None)
+        return self.base_knobs or in_final or None
 
     @property
     def has_clear_gain(self) -> bool:

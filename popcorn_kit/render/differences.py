@@ -5,7 +5,7 @@ from itertools import groupby
 
 from rich.console import Console
 
-from popcorn_kit.model.difference import Difference, ErrorMap
+from popcorn_kit.model.difference import Difference, Element, ErrorMap
 from popcorn_kit.render.text import percent, say
 
 _SHADES = "·░▒▓█"
@@ -27,10 +27,13 @@ def show_difference(console: Console, difference: Difference, with_map: bool = T
     for pattern in difference.patterns:
         say(console, "pattern: ", (pattern.text, "bold"), indent=4)
     for element in difference.worst:
-        values = f"got {_number(element.got)}, want {_number(element.want)}"
-        say(console, f"at {list(element.index)}: {values}", indent=4)
+        say(console, element_line(element), indent=4)
     if difference.map and with_map:
         _show_map(console, difference.map)
+
+
+def element_line(element: Element) -> str:
+    return f"at {list(element.index)}: got {_number(element.got)}, want {_number(element.want)}"
 
 
 def _show_map(console: Console, error_map: ErrorMap) -> None:

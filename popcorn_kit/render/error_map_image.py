@@ -5,24 +5,19 @@ import io
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.typing import ColorType
+from matplotlib.ticker import MaxNLocator
 
 from popcorn_kit.model.difference import Difference
 
 
-def error_map_figure(
-    difference: Difference, inches: tuple[float, float], correct_colour: ColorType
-) -> Figure:
-    """Draw the error map. Cells without a wrong element get `correct_colour`."""
+def _figure(difference: Difference) -> Figure:
     assert difference.map is not None
     rows, columns = difference.map.extent
     step = difference.map.row_step
-    figure = Figure(figsize=inches, layout="constrained")
+    figure = Figure(figsize=(7.5, 7), layout="constrained")
     axes = figure.subplots()
     # The scale starts at a strong colour, so that one wrong element in a large cell shows.
-    colours = ListedColormap(colormaps["YlOrRd"](range(90, 256))).with_extremes(
-        under=correct_colour
-    )
+    colours = ListedColormap(colormaps["YlOrRd"](range(90, 256))).with_extremes(under="#f2f2f2")
     image = axes.imshow(
         difference.map.cells,
         cmap=colours,
@@ -33,13 +28,15 @@ def error_map_figure(
         aspect="auto",
     )
     axes.grid(visible=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.set_xlabel(difference.map.caption, wrap=True)
     figure.colorbar(image, label="share of wrong elements (grey: none)", shrink=0.7)
     return figure
 
 
 def error_map_png(difference: Difference, title: str) -> bytes:
-    figure = error_map_figure(difference, (7.5, 7), correct_colour="#f2f2f2")
+    figure = _figure(difference)
     lines = [
         f"{title}: {difference.wrong:,} of {difference.total:,} wrong",
         *(pattern.text for pattern in difference.patterns),

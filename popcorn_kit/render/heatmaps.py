@@ -14,13 +14,13 @@ _SHADES = [f"color(16) on color({number})" for number in (77, 149, 186, 222, 215
 _GAP = 3
 
 
-def show_heatmaps(console: Console, maps: Sequence[Heatmap]) -> None:
+def show_heatmaps(console: Console, maps: Sequence[Heatmap], legend: str) -> None:
     for case, case_maps in by_case(maps):
         console.print()
         say(
             console,
             (case, "bold"),
-            ("  µs; * marks each map's best, and the colours are relative to it", "dim"),
+            (f"  µs; {legend}", "dim"),
             indent=2,
         )
         blocks = [list(_lines(each)) for each in case_maps]
@@ -47,25 +47,35 @@ def cell_text(heatmap: Heatmap, place: Place) -> str:
     return f"{cell:,.0f}" if cell >= 1000 else micros(cell)
 
 
+def marks(heatmap: Heatmap, place: Place) -> str:
+    found = (
+        ("*", place == heatmap.best),
+        ("b", place == heatmap.base),
+        ("p", place in heatmap.pruned),
+    )
+    return "".join(mark for mark, applies in found if applies)
+
+
 def corner_label(heatmap: Heatmap) -> str:
     """Return the top left cell, which names the knobs of the rows and the columns."""
     return " \\ ".join(filter(None, heatmap.axes))
 
 
 def _lines(heatmap: Heatmap) -> Iterator[Text]:
-    best = heatmap.best
+    mark_width = max([1, *(len(marks(heatmap, place)) for place in heatmap.cells)])
     label_width = max(len(str(label)) for label in (corner_label(heatmap), *heatmap.rows))
     texts = [*heatmap.columns, *(cell_text(heatmap, place) for place in heatmap.cells)]
     width = max(len(str(text)) for text in texts) + 1
     if heatmap.algorithm:
         yield Text(heatmap.algorithm, "bold")
-    heading = "".join(f"{column:>{width}} " for column in heatmap.columns)
+    heading = "".join(f"{column:>{width}}" + " " * mark_width for column in heatmap.columns)
     yield Text(f"{corner_label(heatmap):>{label_width}} {heading}", "dim")
     for row in heatmap.rows:
         line = Text.assemble((f"{row:>{label_width}} ", "dim"))
         for place in ((row, column) for column in heatmap.columns):
             shade = heatmap.shade(place)
-            mark, weight = ("*", " bold") if place == best else (" ", "")
+            mark = marks(heatmap, place).ljust(mark_width)
+            weight = " bold" if place == heatmap.best else ""
             style = "dim" if shade is None else _SHADES[shade] + weight
             line.append(f"{cell_text(heatmap, place):>{width}}{mark}", style)
         yield line

@@ -6,39 +6,53 @@ from datetime import datetime
 from rich.console import Console
 
 from popcorn_kit.history import Recorded, Run, Sent, Summary
+from popcorn_kit.history.labels import Labels
 from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.model.result import Environment
+from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
 from popcorn_kit.render.comparison import show_comparison
 from popcorn_kit.render.profile import show_profile
 from popcorn_kit.render.results import show_result
 from popcorn_kit.render.text import micros, one_line, say, table
 
-# The scores of two checks of the same file differ by about this fraction.
-_NOISE = 0.03
+_NOTE_WIDTH = 80
 _DIFF_STYLES = {"added": "green", "removed": "red", "hunk": "cyan"}
 
 
 def show_runs(
-    console: Console, runs: Sequence[Summary], total: int, sent: Mapping[int, Sent] | None = None
+    console: Console,
+    runs: Sequence[Summary],
+    total: int,
+    sent: Mapping[int, Sent],
+    labels: Mapping[int, Labels],
 ) -> None:
     """Print a table of runs, with the server's columns if any of them was submitted."""
+    notes = {run.id: note for run in runs if run.id in labels and (note := labels[run.id].note)}
 
     def row(run: Summary) -> list[str]:
         cells = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
         server = _server_cells(sent.get(run.id)) if sent else []
-        return [str(run.id), *cells, _score(run.score_us), *server, run.file]
+        note = [notes.get(run.id, "")[:_NOTE_WIDTH]] if notes else []
+        return [str(run.id), *cells, _score(run.score_us), *server, run.file, *note]
 
     heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs"]
     heading += ["server, µs", "submission", "file"] if sent else ["file"]
-    left = (1, 2, 3, 4, 5, *((8, 9) if sent else (7,)))
+    heading += ["note"] if notes else []
+    left = (1, 2, 3, 4, 5, *((8, 9, 10) if sent else (7, 8)))
     table(console, [heading, *map(row, runs)], indent=0, left=left)
     if total > len(runs):
         say(console, (f"Showing {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
 
 
-def show_run(console: Console, run: Run, heatmap: Sequence[str] = ()) -> None:
+def run_json(run: Summary, labels: Labels | None) -> dict[str, object]:
+    return {**run._asdict(), **(labels or Labels(run.file, None))._asdict()}
+
+
+def show_run(console: Console, run: Run, heatmap: Sequence[str], labels: Labels | None) -> None:
     summary, result = run.summary, run.result
     say(console, (f"run {summary.id}", "bold"), f"  pk {summary.kind}, {local_time(summary.time)}")
+    if labels and labels.note:
+        say(console, ("note     ", "bold"), one_line(labels.note), indent=2)
     if run.comparison:
         show_comparison(console, run.comparison)
     elif run.tuning:
@@ -111,7 +125,7 @@ def _standing(recorded: Recorded) -> str:
     origin = "the same source" if is_same else one_line(best.file)
     best_text = f"{micros(best.score_us)} µs in run {best.id} ({origin})"
     ratio = run.score_us / best.score_us
-    if abs(ratio - 1) < _NOISE and not is_same:
+    if abs(ratio - 1) < RUN_TO_RUN_NOISE and not is_same:
         best_text += "; `pk compare` can tell if that is real"
     if round(ratio, 3) == 1:
         return f", level with the best, {best_text}"

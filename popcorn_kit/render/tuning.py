@@ -52,7 +52,7 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
     maps = list(heatmaps(tuning, heatmap))
     show_heading(console, tuning.result)
     if tuning.objective:
-        show_heatmaps(console, maps)
+        show_heatmaps(console, maps, legend(tuning))
         for rows in (top_rows(tuning), influence_rows(tuning), final_rows(tuning)):
             if len(rows) > 1:
                 console.print()
@@ -90,13 +90,27 @@ def show_per_case(console: Console, tunings: Sequence[Tuning]) -> None:
         table(console, rows, indent=0, left=(0, 1))
 
 
+def legend(tuning: Tuning) -> str:
+    """What the heatmaps' marks and colours mean."""
+    answer = "the winner" if tuning.best else "the fastest variant"
+    is_outside = tuning.answer is not None and len(tuning.answer) < len(tuning.knobs)
+    first = f"{answer} is the base, which has no cell" if is_outside else f"* {answer}"
+    return f"{first}, b the base, p pruned; one scale of colours for the case"
+
+
 def top_rows(tuning: Tuning) -> Rows:
+    """The winner, and then the fastest trials. The final round may order them otherwise."""
     rows = [["top variants", "score, µs", "speedup", "min", "mean", "max"]]
-    for trial, speedup in tuning.ranked[:_TOP_VARIANTS]:
+    ranked, winner, base = tuning.ranked, tuning.best and tuning.best.knobs, tuning.base
+    if tuning.best and all(trial.knobs != winner for trial, _ in ranked):  # the base, off the grid
+        rows.append(["base (winner)", micros(tuning.score_us(tuning.base_us)), *["1.000"] * 4])
+    ranked.sort(key=lambda pair: pair[0].knobs != winner)
+    for trial, speedup in ranked[:_TOP_VARIANTS]:
         figures = (f"{value:.3f}" for value in (speedup, *tuning.spread_of(trial)))
-        name = variant_name(tuning.knobs, trial.knobs)
-        if trial.status == "pruned":
-            name += " (pruned)"
+        roles = {"winner": trial.knobs == winner, "base": trial.knobs == base}
+        roles["pruned"] = trial.status == "pruned"
+        named = ", ".join(role for role, applies in roles.items() if applies)
+        name = variant_name(tuning.knobs, trial.knobs) + (f" ({named})" if named else "")
         rows.append([name, micros(tuning.score_us(trial.times_us)), *figures])
     return rows
 

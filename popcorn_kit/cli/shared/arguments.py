@@ -10,6 +10,8 @@ from popcorn_kit.options import DEFAULT_TIMEOUT
 from popcorn_kit.targets.addresses import parse_target
 from popcorn_kit.targets.default import default_target, has_default_target
 
+_MAX_NOTE = 2000
+
 
 def _resolve_target(given: str | None) -> str | None:
     if given is None:
@@ -21,6 +23,12 @@ def _resolve_target(given: str | None) -> str | None:
 def _resolve_timeout(context: typer.Context, seconds: float) -> float:
     source = context.get_parameter_source("timeout")
     return DEFAULT_TIMEOUT if source and source.name == "DEFAULT" else seconds
+
+
+def _checked_note(note: str | None) -> str | None:
+    if note and len(note) > _MAX_NOTE:
+        raise KitError(f"A note may have {_MAX_NOTE:,} characters, and this one has {len(note):,}.")
+    return (note or "").strip() or None
 
 
 PathsArgument = Annotated[list[Path], typer.Argument(help="Submissions, or folders of them.")]
@@ -53,6 +61,12 @@ CaseOption = Annotated[
     list[str] | None,
     typer.Option(
         metavar="SPEC", help="Only the official cases that match, like n=32. May be repeated."
+    ),
+]
+NoteOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT", callback=_checked_note, help="What you are trying, for the history."
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

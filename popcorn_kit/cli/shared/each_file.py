@@ -6,6 +6,7 @@ from pathlib import Path
 
 from popcorn_kit.cli.shared.console import out, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, UNUSABLE, exit_code
+from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
@@ -14,24 +15,22 @@ from popcorn_kit.render.json_view import document
 
 
 def run_each_file(
-    kind: str,
+    recorder: Recorder,
     paths: list[Path],
     run: Callable[[Path, Options], Result],
     options: Options,
-    json: bool,
     official_only: bool = False,
     export: Callable[[list[Result]], list[str]] = lambda results: [],
 ) -> int:
     """Run, show and record each submission under `paths`, and return the exit code."""
-    from popcorn_kit.cli.shared.recording import record_and_show, recorded_json
-
+    json = recorder.json
     files, errors = usable_submissions(paths, options.problem)
     results, recorded = [], []
     interrupted = False
     for file in files:
         result, interrupted = run_with_progress(run, file, options)
         results.append(result)
-        recorded.append(record_and_show(kind, result, json, is_complete=not interrupted))
+        recorded.append(recorder.record_and_show(result, is_complete=not interrupted))
         if len(files) > 1 and not json:
             out.print()
         if interrupted:

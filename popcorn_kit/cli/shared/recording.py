@@ -1,5 +1,6 @@
 """Recording a command's outcome. A history error only warns, and never changes the verdict."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from popcorn_kit.cli.shared.console import err, out, warn
@@ -12,32 +13,34 @@ from popcorn_kit.render.results import show_result
 from popcorn_kit.render.text import say
 
 
-def record_or_warn(kind: str, outcome: Outcome) -> list[Recorded]:
-    try:
-        return record(kind, outcome)
-    except Exception as error:  # a damaged history can raise anything
-        warn(f"This run was not recorded. {error}")
-        return []
+@dataclass(frozen=True)
+class Recorder:
+    kind: str  # the command
+    note: str | None
+    json: bool
 
+    def record(self, outcome: Outcome) -> list[Recorded]:
+        try:
+            return record(self.kind, outcome, self.note)
+        except Exception as error:  # a damaged history can raise anything
+            warn(f"This run was not recorded. {error}")
+            return []
 
-def record_and_announce(kind: str, outcome: Outcome, json: bool) -> list[int]:
-    """Record a comparison, profile or search, and print and return its run numbers."""
-    runs = [each.run.id for each in record_or_warn(kind, outcome)]
-    if runs and not json:
-        say(err, (f"Recorded as {' and '.join(f'run {run}' for run in runs)}.", "dim"))
-    return runs
+    def record_and_announce(self, outcome: Outcome) -> list[int]:
+        """Record a comparison, profile or search, and print and return its run numbers."""
+        runs = [each.run.id for each in self.record(outcome)]
+        if runs and not self.json:
+            say(err, (f"Recorded as {' and '.join(f'run {run}' for run in runs)}.", "dim"))
+        return runs
 
-
-def record_and_show(
-    kind: str, result: Result, json: bool, is_complete: bool = True
-) -> Recorded | None:
-    """Record a complete result, and only then show it, since printing can fail."""
-    recorded = next(iter(record_or_warn(kind, result)), None) if is_complete else None
-    if not json:
-        show_result(out, result, all_cases=kind == "bench")
-    if recorded and not json:
-        show_standing(out, recorded)
-    return recorded
+    def record_and_show(self, result: Result, is_complete: bool = True) -> Recorded | None:
+        """Record a complete result, and only then show it, since printing can fail."""
+        recorded = next(iter(self.record(result)), None) if is_complete else None
+        if not self.json:
+            show_result(out, result, all_cases=self.kind == "bench")
+        if recorded and not self.json:
+            show_standing(out, recorded)
+        return recorded
 
 
 def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import typer
 
 from popcorn_kit.cli.shared.console import err, out, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED
-from popcorn_kit.cli.shared.recording import record_and_show, recorded_json
+from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.commands.watch import Idle, watch
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Result
@@ -24,7 +24,10 @@ _MAX_LISTED_FILES = 4
 
 
 def watch_until_stopped(
-    files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options, json: bool
+    files: Sequence[Path],
+    run: Callable[[Path, Options], Result],
+    options: Options,
+    recorder: Recorder,
 ) -> NoReturn:
     started = time.monotonic()
 
@@ -38,19 +41,20 @@ def watch_until_stopped(
     try:
         with closing(watch(files, with_progress, options)) as events:
             for event in events:
-                _show(event, time.monotonic() - started, json)
+                _show(event, time.monotonic() - started, recorder)
     except KeyboardInterrupt:
         pass
     raise typer.Exit(INTERRUPTED)
 
 
-def _show(event: Result | KitError | Idle, seconds: float, json: bool) -> None:
+def _show(event: Result | KitError | Idle, seconds: float, recorder: Recorder) -> None:
+    json = recorder.json
     match event:
         case Result() if json:
-            fields = recorded_json(event, record_and_show("check", event, json))
+            fields = recorded_json(event, recorder.record_and_show(event))
             print(document(results=[fields], errors=[]), flush=True)
         case Result():
-            record_and_show("check", event, json)
+            recorder.record_and_show(event)
             say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)
         case KitError():
             show_error(event, json)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from popcorn_kit.commands.tune.influence import influences
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.cases import Spec
-from popcorn_kit.model.tuning import Knob, Status, Trial, Tuning, Value
+from popcorn_kit.model.tuning import Knob, Settings, Status, Trial, Tuning, Value
 
 MAX_SIDE, MAX_ALGORITHMS = 16, 12
 Place = tuple[Value, Value]
@@ -23,25 +23,23 @@ class Heatmap:
     columns: tuple[Value, ...]
     # The best time over all other knobs, or else a failure's status. Untried cells are missing.
     cells: dict[Place, float | Status]
+    best: Place | None = None  # of the search's answer, if that lies in this map
+    base: Place | None = None
+    pruned: frozenset[Place] = frozenset()  # their times come from too few samples to win
+    scale: tuple[float, float] = (1, 1)  # the lowest and highest times of all the case's maps
 
     @cached_property
     def times_us(self) -> dict[Place, float]:
         return {place: cell for place, cell in self.cells.items() if not isinstance(cell, str)}
 
-    @cached_property
-    def best(self) -> Place | None:
-        times = self.times_us
-        return min(times, key=times.__getitem__, default=None)
-
     def shade(self, place: Place) -> int | None:
-        """Return a colour level from 0, within 2 % of the best cell, to 5, the slowest cell.
+        """Return a colour level from 0, within 2 % of the case's fastest cell, to 5, its slowest.
 
         The scale spans at least 25 %, so close times stay low. A cell without a time gets None.
         """
-        times, best = self.times_us, self.best
-        if best is None or place not in times:
+        if place not in self.times_us:
             return None
-        ratio, widest = (time / times[best] for time in (times[place], max(times.values())))
+        ratio, widest = (time / self.scale[0] for time in (self.times_us[place], self.scale[1]))
         return math.ceil(5 * math.log(ratio, max(widest, 1.25))) if ratio > 1.02 else 0
 
 
@@ -67,15 +65,29 @@ def has_knobs(search: Tuning, asked: Sequence[str]) -> bool:
 
 def heatmaps(tuning: Tuning, names: Sequence[str] = ()) -> Iterator[Heatmap]:
     trials = tuning.in_order
-    timed = [trial for trial in trials if trial.times_us]
-    if not (tuning.objective and timed):
+    if not (tuning.objective and any(trial.times_us for trial in trials)):
         return
     rows, columns, split = _axes(tuning, named_knobs(tuning.knobs, names or tuning.heatmap))
+
+    def place(knobs: Settings | None, algorithm: Value) -> Place | None:
+        if not knobs or any(k.name not in knobs for k in (rows, columns, split) if k):
+            return None
+        down, across, own = (knobs[k.name] if k else "" for k in (rows, columns, split))
+        return (down, across) if own == algorithm else None
+
+    answer, base = tuning.answer, tuning.base
+    trials.sort(key=lambda trial: trial.knobs != answer)  # so that no limit leaves it out
     for index, case in enumerate(tuning.objective.cases):
-        for algorithm in _values(split, timed, MAX_ALGORITHMS):
+        maps = []
+        for algorithm in _values(split, [each for each in trials if each.times_us], MAX_ALGORITHMS):
             matching = [each for each in trials if _value(split, each) == algorithm]
             title = f"{split.label} {algorithm}" if split else ""
-            yield _heatmap(case, index, title, rows, columns, matching)
+            heatmap = _heatmap(case, index, title, rows, columns, matching)
+            maps.append(
+                replace(heatmap, best=place(answer, algorithm), base=place(base, algorithm))
+            )
+        times = [time for each in maps for time in each.times_us.values()]
+        yield from (replace(each, scale=(min(times), max(times))) for each in maps)
 
 
 def _axes(tuning: Tuning, named: list[Knob]) -> tuple[Knob, Knob | None, Knob | None]:
@@ -99,16 +111,17 @@ def _heatmap(
     case: Spec, index: int, title: str, rows: Knob, columns: Knob | None, trials: Sequence[Trial]
 ) -> Heatmap:
     down, across = (_values(knob, trials, MAX_SIDE) for knob in (rows, columns))
-    cells: dict[Place, float | Status] = {}
-    for trial in trials:
+    shown: dict[Place, Trial] = {}
+    for trial in sorted(
+        trials, key=lambda each: each.times_us[index] if each.times_us else math.inf
+    ):
         place = _value(rows, trial), _value(columns, trial)
         if place[0] in down and place[1] in across:
-            current = cells.setdefault(
-                place, trial.times_us[index] if trial.times_us else trial.status
-            )
-            if trial.times_us and not isinstance(current, str):
-                cells[place] = min(current, trial.times_us[index])
-    return Heatmap(case, title, (rows.label, columns.label if columns else ""), down, across, cells)
+            shown.setdefault(place, trial)
+    cells = {place: t.times_us[index] if t.times_us else t.status for place, t in shown.items()}
+    pruned = frozenset(place for place, trial in shown.items() if trial.status == "pruned")
+    axes = rows.label, columns.label if columns else ""
+    return Heatmap(case, title, axes, down, across, cells, pruned=pruned)
 
 
 def _values(knob: Knob | None, trials: Sequence[Trial], limit: int) -> tuple[Value, ...]:

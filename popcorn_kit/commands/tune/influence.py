@@ -14,7 +14,7 @@ _MIN_TRIALS = 6
 class Influence:
     knob: Knob
     share: float | None  # of the log speedups' variance that it explains; None with few trials
-    best: Value
+    best: Value  # in the search's answer
     worst: Value
     cost: float  # the best variant's speedup over the fastest variant that has the worst value
 
@@ -22,14 +22,15 @@ class Influence:
 def influences(tuning: Tuning) -> list[Influence]:
     """Return the knobs' influences, the strongest first, omitting knobs with one timed value."""
     found = []
-    ranked = tuning.ranked
+    ranked, answer = tuning.ranked, tuning.answer or {}
     for knob in tuning.knobs:
         groups: dict[Value, list[float]] = defaultdict(list)
         for trial, speedup in ranked:
             groups[trial.knobs[knob.name]].append(math.log(speedup))
         if len(groups) > 1:
-            best, *_, worst = groups
-            cost = math.exp(groups[best][0] - groups[worst][0])
+            best = answer.get(knob.name, "untuned")
+            fastest, worst = next(iter(groups)), [v for v in groups if v != best][-1]
+            cost = math.exp(groups[fastest][0] - groups[worst][0])
             found.append(Influence(knob, _variance_explained(knob, groups), best, worst, cost))
     return sorted(found, key=lambda each: (-(each.share or 0), -each.cost))
 

@@ -164,6 +164,8 @@ class _Tuner:
             objective=runner.objective,
             base_us=base.times_us,
             base_score_us=tuning.result.score_us,
+            base_knobs=self._template.untuned,
+            base_sources=tuning.result.sources,
         )
         runner.seconds.clear()
         runner.seconds["base"] = time.monotonic() - self._started

@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from popcorn_kit.commands.report.standings import Entry, Standings
-from popcorn_kit.model.difference import Difference
+from popcorn_kit.history import Run
 from popcorn_kit.model.result import Benchmark
-from popcorn_kit.render.error_map_image import error_map_figure
 from popcorn_kit.render.html.svg import COLOURS, SERIES, inline_svg
 
 _MAX_POINTS, _MAX_ROWS = 400, 8
@@ -56,10 +55,10 @@ def scores(standings: Standings) -> Figure:
 
 @inline_svg("Bandwidth against input size")
 def bandwidth(standings: Standings) -> Figure:
-    entries = standings.ranked[: len(SERIES)]
+    entries = _readable(standings)[: len(SERIES)]
     figure, axes = _figure()
-    for entry, colour in zip(entries, SERIES, strict=False):
-        timed = (entry.bench or entry.run).result.benchmarks
+    for (entry, run), colour in zip(entries, SERIES, strict=False):
+        timed = (entry.bench or run).result.benchmarks
         points = _bandwidth_by_size(
             [(each.bytes_moved, each.median_us) for each in timed if each.samples_us]
         )
@@ -77,25 +76,22 @@ def bandwidth(standings: Standings) -> Figure:
 
 @inline_svg("Distribution of samples")
 def samples(standings: Standings) -> Figure:
-    entries = standings.ranked[:_MAX_ROWS]
+    entries = _readable(standings)[:_MAX_ROWS]
     figure, axes = _figure()
-    times = [each.samples_us or (each.mean_us,) for each in map(_last_scored, entries)]
+    times = [
+        each.samples_us or (each.mean_us,) for each in (_last_scored(run) for _, run in entries)
+    ]
     for row, each in enumerate(times):
         colour = SERIES[row] if row < len(SERIES) else COLOURS["muted"]
         # Vertical jitter, in steps of the golden ratio, keeps equal samples from overlapping.
         heights = [row + (n * 0.618 % 1 - 0.5) * 0.55 for n in range(len(each))]
         axes.plot(each, heights, ".", ms=5, alpha=0.6, mew=0, color=colour)
         axes.vlines(statistics.median(each), row - 0.4, row + 0.4, color=COLOURS["text"], lw=1.2)
-    axes.set_yticks(range(len(entries)), list(map(_name, entries)))
+    axes.set_yticks(range(len(entries)), [_name(entry) for entry, _ in entries])
     axes.set_ylim(len(entries) - 0.4, -0.6)
     axes.grid(axis="y", visible=False)
     _time_axis(axes, "x", [time for each in times for time in each])
     return figure
-
-
-@inline_svg("Map of the wrong elements")
-def error_map(difference: Difference) -> Figure:
-    return error_map_figure(difference, (4.4, 3.6), correct_colour=(0.5, 0.5, 0.5, 0.15))
 
 
 def _figure() -> tuple[Figure, Axes]:
@@ -133,9 +129,13 @@ def _bandwidth_by_size(times: Sequence[tuple[int, float]]) -> tuple[list[int], l
     ]
 
 
-def _last_scored(entry: Entry) -> Benchmark:
-    return [each for each in entry.run.result.benchmarks if each.scored][-1]
+def _readable(standings: Standings) -> list[tuple[Entry, Run]]:
+    return [(entry, entry.run) for entry in standings.ranked if entry.run]
+
+
+def _last_scored(run: Run) -> Benchmark:
+    return [each for each in run.result.benchmarks if each.scored][-1]
 
 
 def _name(entry: Entry) -> str:
-    return f"run {entry.run.summary.id}"
+    return f"run {entry.summary.id}"

@@ -1,7 +1,9 @@
 """Source text and diffs as coloured HTML."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+from itertools import groupby, pairwise
 from pathlib import PurePosixPath
 
 from markupsafe import Markup, escape
@@ -26,12 +28,17 @@ _CSS_CLASSES = {
     Name.Builtin: "f",
     Name.Decorator: "m",
 }
+_WORD = re.compile(r"\w+|\s+|.")
+_MAX_WORDS, _ALIKE = 200, 0.5  # other pairs of lines get no marked words
 _LONG_STRING = re.compile(r"""("{3}|'{3})(.*?)\1""", re.DOTALL)
 _LOOKS_LIKE_CUDA = re.compile(r"__global__|__device__|#include|::")
 
 
-def source(name: str, text: str) -> Markup:
-    """Return highlighted source as one <span> for each line, which the style sheet numbers."""
+def source(name: str, text: str, margins: Mapping[int, str] = {}) -> Markup:
+    """Return highlighted source as one <span> for each line, which the style sheet numbers.
+
+    `margins` has a remark for some lines, by their numbers.
+    """
     text = _shortened(as_read(text).removesuffix("\n"))
     lines: list[list[Markup]] = [[]]
     for kind, value in _tokens(name, text):
@@ -44,12 +51,40 @@ def source(name: str, text: str) -> Markup:
                 lines.append([])
             wrapped = Markup('<i class="{}">{}</i>').format(style, piece)
             lines[-1].append(wrapped if style and piece else escape(piece))
+    for number, remark in margins.items():
+        if number <= len(lines):
+            lines[number - 1].append(Markup('<b class="margin">{}</b>').format(remark))
     return Markup().join(Markup("<span>{}</span>").format(Markup().join(line)) for line in lines)
 
 
 def diff(text: str) -> Markup:
-    line = Markup('<span class="{}">{}</span>')
-    return Markup().join(line.format(*marked) for marked in marked_lines(_shortened(text)))
+    """One <span> for each line. A line that replaces a similar one has its changed words marked."""
+    stretches = [
+        (kind, [line for _, line in lines])
+        for kind, lines in groupby(marked_lines(_shortened(text)), key=lambda pair: pair[0])
+    ]
+    for (kind, removed), (next_kind, added) in pairwise(stretches):
+        if (kind, next_kind) == ("removed", "added"):
+            for index in range(min(len(removed), len(added))):
+                removed[index], added[index] = _with_marks(removed[index], added[index])
+    span = Markup('<span class="{}">{}</span>')
+    return Markup().join(span.format(kind, line) for kind, lines in stretches for line in lines)
+
+
+def _with_marks(removed: str, added: str) -> tuple[str, str]:
+    old, new = _WORD.findall(removed[1:]), _WORD.findall(added[1:])
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    if max(len(old), len(new)) > _MAX_WORDS or matcher.ratio() < _ALIKE:
+        return removed, added
+    before, after = Markup("-"), Markup("+")
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        texts = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+        first, second = (
+            Markup("<mark>{}</mark>").format(text) if text and tag != "equal" else text
+            for text in texts
+        )
+        before, after = before + first, after + second
+    return before, after
 
 
 def _shortened(text: str) -> str:

@@ -1,24 +1,31 @@
 """Filling the report's template. Whatever is not marked as Markup is escaped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import PurePosixPath
 
 import jinja2
 
 from popcorn_kit import __version__
 from popcorn_kit.base.paths import data_folder
-from popcorn_kit.commands.report import Report
+from popcorn_kit.commands.report import Report, stories
+from popcorn_kit.commands.report.standings import is_cpu
 from popcorn_kit.commands.tune.heatmaps import Heatmap, has_knobs, heatmaps
 from popcorn_kit.model.cases import format_spec
-from popcorn_kit.model.tuning import Tuning
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.lines import CountedLines
+from popcorn_kit.model.tuning import Tuning, Value
+from popcorn_kit.render import differences, history, profile, text, tuning
 from popcorn_kit.render import heatmaps as maps
-from popcorn_kit.render import history, profile, text, tuning
-from popcorn_kit.render.html import charts, highlight
+from popcorn_kit.render.html import charts, drawings, highlight
+
+_MAP_CHARACTERS = 40  # of a heatmap's row, which is what fits a phone
+_MARGIN_SHARE = 0.01  # lines that weigh less get no counts beside them
 
 
 def report_page(report: Report) -> str:
-    template = _jinja_environment(report.heatmap).get_template("page.html.j2")
+    template = _jinja_environment(report).get_template("page.html.j2")
     now = history.local_time(datetime.now(UTC).isoformat())
     return text.escape_controls(template.render(report=report, now=now, version=__version__))
 
@@ -28,7 +35,38 @@ def _heatmaps_by_case(asked: Sequence[str], search: Tuning) -> list[tuple[str, l
     return maps.by_case(heatmaps(search, asked if has_knobs(search, asked) else ()))
 
 
-def _jinja_environment(heatmap: Sequence[str]) -> jinja2.Environment:
+def _column_groups(heatmap: Heatmap) -> Iterator[Sequence[Value]]:
+    """The columns in groups that fit a narrow window, each to be a table with the rows' labels."""
+    cells = (maps.cell_text(heatmap, place) + maps.marks(heatmap, place) for place in heatmap.cells)
+    width = max(len(str(each)) for each in (*heatmap.columns, *cells)) + 2
+    labels = max(len(str(each)) for each in (*heatmap.axes, *heatmap.rows)) + 2
+    most = max((_MAP_CHARACTERS - labels) // width, 1)
+    size = -(-len(heatmap.columns) // -(-len(heatmap.columns) // most))
+    return (heatmap.columns[start : start + size] for start in range(0, len(heatmap.columns), size))
+
+
+def _errors_first(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: ("fail", "not-run", "warn").index(finding.effect))
+
+
+def _margins(counted: CountedLines | None, name: str) -> dict[int, str]:
+    """The counts to show beside a file's lines. The history keeps a file by the end of its path."""
+    lines, parts = counted.lines if counted else (), PurePosixPath(name).parts
+    total = sum(line.counts.weight for line in lines)
+    return {
+        line.line: ", ".join(
+            f"{cell} {heading}"
+            for cell, heading in zip(profile.line_cells(line), profile.LINE_HEADINGS, strict=True)
+            if cell
+        )
+        for line in lines
+        if PurePosixPath(line.file).parts[-len(parts) :]
+        == parts[-len(PurePosixPath(line.file).parts) :]
+        if line.counts.weight >= _MARGIN_SHARE * total or line.spills
+    }
+
+
+def _jinja_environment(report: Report) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(data_folder("templates") / "report"),
         autoescape=True,
@@ -43,14 +81,24 @@ def _jinja_environment(heatmap: Sequence[str]) -> jinja2.Environment:
         "spec": format_spec,
         "local_time": history.local_time,
         "machine": history.machine,
+        "errors_first": _errors_first,
+        "element_line": differences.element_line,
     }
+    chapters = [chapter for story in report.stories for chapter in story.chapters]
     environment.globals |= {
         "charts": charts,
+        "drawings": drawings,
         "highlight": highlight,
         "maps": maps,
         "searches": tuning,
-        "heatmaps_by_case": partial(_heatmaps_by_case, heatmap),
-        "stage_rows": profile.stage_rows,
-        "counter_facts": profile.counter_facts,
+        "profiles": profile,
+        "heatmaps_by_case": partial(_heatmaps_by_case, report.heatmap),
+        "column_groups": _column_groups,
+        "margins": _margins,
+        "is_cpu": is_cpu,
+        "won_search": stories.won_search,
+        "largest_time": stories.largest_time,
+        # The versions that the page tells, by the number of any of their runs.
+        "told": {run.id: each for each in chapters for run in each.version.runs},
     }
     return environment

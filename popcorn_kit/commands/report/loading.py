@@ -1,0 +1,29 @@
+"""Loading runs for the report, each once, and going on past damaged ones."""
+
+from collections.abc import Iterable
+
+from popcorn_kit.history import History, Run, StoreError, Summary
+
+
+class Loader:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._loaded: dict[int, Run | StoreError] = {}
+
+    def one(self, summary: Summary) -> Run | None:
+        if summary.id not in self._loaded:
+            try:
+                self._loaded[summary.id] = self.history.run(summary.id)
+            except StoreError as error:
+                self._loaded[summary.id] = error
+        return run if isinstance(run := self._loaded[summary.id], Run) else None
+
+    def all(self, summaries: Iterable[Summary]) -> list[Run]:
+        return list(filter(None, map(self.one, summaries)))
+
+    def first(self, summaries: Iterable[Summary]) -> Run | None:
+        return next(filter(None, map(self.one, summaries)), None)
+
+    @property
+    def errors(self) -> tuple[str, ...]:
+        return tuple(str(each) for each in self._loaded.values() if isinstance(each, StoreError))
