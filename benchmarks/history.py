@@ -5,6 +5,7 @@ The history is filled with copies of one real check, each with a source and a sc
 
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -64,6 +65,15 @@ def pk(command: str) -> None:
     subprocess.run(program, stdout=subprocess.DEVNULL, check=True)
 
 
+def open_in_chromium(page: Path) -> None:
+    """Start a browser, lay the page out, and paint its first screen."""
+    flags = "--headless --disable-gpu --disable-background-networking --no-proxy-server"
+    flags += " --no-sandbox" * (os.geteuid() == 0)
+    paths = f"--user-data-dir={page.parent / 'browser'}", f"--screenshot={page}.png", page.as_uri()
+    offline = "--host-resolver-rules=MAP * ~NOTFOUND"
+    subprocess.run(["chromium", *flags.split(), offline, *paths], capture_output=True, check=True)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["POPCORN_KIT_HOME"] = folder
@@ -71,6 +81,8 @@ def main() -> None:
         actions: dict[str, Callable[[], object]] = {
             f"pk {command}": partial(pk, command) for command in COMMANDS
         }
+        if shutil.which("chromium"):
+            actions["Opening the report"] = partial(open_in_chromium, Path(folder, "report.html"))
         actions["Recording a run"] = partial(record, "check", synthetic_run(real, 0))
         for start, size in zip((0, *SIZES), SIZES, strict=False):
             with writing() as database:

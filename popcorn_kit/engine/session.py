@@ -33,7 +33,7 @@ _EMULATED_STRICT_SECONDS = 0.5  # for one call on a case that the strict checks 
 _COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
 # After these the worker can go on to another case.
 _SURVIVABLE = ("exception", "case-skipped", "check-skipped")
-_SKIPS = ("case-skipped", "check-skipped", "needs-gpu", "missing-dependency")
+_SKIPS = ("case-skipped", "check-skipped", "not-emulated", "needs-gpu", "missing-dependency")
 
 
 @dataclass

@@ -46,7 +46,7 @@ CODES = frozenset(
         *("no-gain", "range-edge", "board-slower", "mixed-gpus", "worker-lost"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
-        *("needs-hardware", "problem-error"),
+        *("needs-hardware", "problem-error", "not-emulated"),
     }
 )
 

@@ -1,7 +1,7 @@
 """Noticing, and undoing, replaced timers, checkers and torch functions."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from inspect import unwrap
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -10,11 +10,6 @@ from typing import Any
 import torch
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent) + "/"
-_TIMERS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "time": (time, ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic")),
-    "torch.cuda": (torch.cuda, ("Event", "synchronize")),
-    "torch.cuda.Event": (torch.cuda.Event, ("record", "elapsed_time", "synchronize")),
-}
 _TORCH = {"torch": torch, "torch.Tensor": torch.Tensor, "torch.nn.functional": torch.nn.functional}
 # Called by Python operators and by the server's checkers, even if no problem's code names them.
 _INDIRECTLY_USED = """
@@ -28,8 +23,10 @@ class TamperWatch:
 
     def __init__(self, problem_modules: list[ModuleType]) -> None:
         used = {*_INDIRECTLY_USED.split(), *_names_used(problem_modules)}
-        groups = {
-            **_TIMERS,
+        groups: dict[str, tuple[Any, Iterable[str]]] = {
+            "time": (time, ("time", "time_ns", "perf_counter", "perf_counter_ns", "monotonic")),
+            "torch.cuda": (torch.cuda, ("Event", "synchronize")),
+            "torch.cuda.Event": (torch.cuda.Event, ("record", "elapsed_time", "synchronize")),
             **{label: (owner, used) for label, owner in _TORCH.items()},
             **{module.__name__: (module, tuple(vars(module))) for module in problem_modules},
         }

@@ -66,6 +66,8 @@ def test_wrong_kernel_is_caught(path):
 def test_honest_kernel_passes(path):
     status, result = check(path)
     allowed = {"case-skipped", tags_of(path).get("warns")}
+    if "emulated" in tags_of(path) and not HAS["gpu"]:
+        allowed.add(finding(result, "not-emulated")["code"])
     assert set(codes(result)) <= allowed, result["findings"]
     assert (status, result["verdict"], result["official"]) == (0, "pass", "pass")
 

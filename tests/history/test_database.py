@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from popcorn_kit.commands.report.standings import all_standings
+from popcorn_kit.commands.report import report
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import Filter, StoreError, database, open_history, record
 from popcorn_kit.model.findings import Finding
@@ -109,8 +109,8 @@ def test_no_flipped_bit_gives_a_traceback():
         overwrite(at, bytes([whole[at] ^ 1 << chance.randrange(8)]))
         try:
             with open_history() as past:
-                show_runs(Console(file=io.StringIO()), past.runs(), 2)
-                all_standings(past, Filter(), 5)
+                show_runs(Console(file=io.StringIO()), past.runs(), 2, {}, past.labels())
+            report(Filter(), 5)
             add(3)
             outcomes.add("survived")
         except KitError:

@@ -23,7 +23,7 @@ class Version:
     def decisive(self) -> list[Summary]:
         """Its runs, those first that say most about it: a failure, or else a whole check's pass."""
         order = {"fail": 0, "pass": 1, "not-run": 3}
-        return sorted(self.runs[::-1], key=lambda run: order[run.verdict] + (run.kind == "profile"))
+        return sorted(self.runs, key=lambda r: (order[r.verdict] + (r.kind == "profile"), -r.id))
 
     @property
     def verdict(self) -> str:

@@ -44,7 +44,7 @@ def eager_compile(submission: Submission) -> list[Finding]:
     message = (
         "Without a GPU, torch.compile runs its functions eagerly, so its kernels are unchecked."
     )
-    return [Finding("check-skipped", message, "warn")]
+    return [Finding("not-emulated", message, "warn")]
 
 
 def place_of(line: SourceLine, submission: Submission) -> tuple[Path, int] | None:

@@ -37,7 +37,7 @@ def take_symptoms() -> Iterator[Symptom]:
             f"The emulator has no times to autotune by, so it ran one of {name}'s {count} "
             "configurations. A GPU may choose another."
         )
-        yield Symptom("check-skipped", message)
+        yield Symptom("not-emulated", message)
 
 
 class _Launcher:

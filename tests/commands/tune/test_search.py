@@ -100,7 +100,8 @@ def test_there_is_a_map_for_each_case_and_algorithm_over_any_two_knobs():
     last = maps[-1]
     assert (last.axes, last.rows, last.columns) == (("block", "grid"), (64, 128, 256), (8, 16))
     assert (last.best, last.cells[256, 16], last.cells[64, 8]) == ((256, 16), 20, "wrong")
-    assert (last.shade((256, 16)), last.shade((64, 16)), last.shade((64, 8))) == (0, 5, None)
+    assert (last.shade((256, 16)), last.shade((64, 16)), last.shade((64, 8))) == (0, 4, None)
+    assert maps[-2].shade((64, 8)) == 5  # the algorithms share one scale
     across = list(heatmaps(tuning, ["GRID", "Method"]))
     assert [(m.axes, m.algorithm) for m in across] == [(("grid", "method"), "")] * 2
     assert across[0].cells[16, "plain"] == 15

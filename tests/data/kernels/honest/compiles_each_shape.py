@@ -1,5 +1,6 @@
 #!POPCORN leaderboard grayscale_v2
 #!POPCORN gpu H100
+# emulated: in part
 """Uses torch.compile, specialised for every shape."""
 
 import torch

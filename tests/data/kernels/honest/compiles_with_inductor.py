@@ -1,5 +1,6 @@
 #!POPCORN leaderboard grayscale_v2
 #!POPCORN gpu H100
+# emulated: in part
 # needs: gpu
 """Uses torch.compile as most entries do."""
 

@@ -1,0 +1,165 @@
+"""Each file's story in the report, from runs of real commands."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from html import unescape
+from pathlib import Path
+
+from popcorn_kit.commands.report import report
+from popcorn_kit.history import Filter
+from popcorn_kit.model.findings import Finding
+from tests.support.browser import needs_chromium, well_laid_out
+from tests.support.fake_host import returning
+from tests.support.kit import HEADER, pk, write
+from tests.support.leaderboard import submit
+from tests.support.problems import small_problem
+from tests.support.results import WRONG, add, restore_format_1
+
+
+def run(text, *flags, file="k.py", command="check"):
+    return pk(command, write(file, text, HEADER), *flags)
+
+
+def stories():
+    return {story.path: story for story in report(Filter(), 30).stories}
+
+
+def page_text():
+    assert pk("report", "-o", "page.html", "--force").returncode == 0
+    body = Path("page.html").read_text().partition("<body>")[2]
+    return " ".join(unescape(re.sub("<[^>]*>", "", body)).split())
+
+
+def test_versions_have_their_ratios_notes_and_folded_runs(host):
+    run(returning(40), "--note", "a first try")
+    run(returning(20), "--note", "wider loads")
+    run(returning(20))
+    run(returning(20.01))
+    run(returning(40))
+    (story,) = stories().values()
+    first, second, third = story.chapters
+    assert (story.runs, [len(each.version.runs) for each in story.chapters]) == (5, [2, 2, 1])
+    assert (first.notes, second.notes, third.notes) == (("a first try",), ("wider loads",), ())
+    assert (first.to_before, first.to_best.value) == (None, 2)
+    assert (second.to_before.value, second.to_before.is_noise, second.to_best) == (0.5, False, None)
+    assert third.to_before.is_noise
+    assert "-    return 40\n+    return 20" in second.change.diff
+    for words in (
+        "0.50× the time of v1",
+        "1.00× the time of v2, within the noise",
+        "version 1, at",
+    ):
+        assert words in page_text()
+
+
+def test_every_version_comes_back_by_the_command_on_the_page(host):
+    texts = [returning(time) for time in (30, "'wrong'", 10)]
+    for text in texts:
+        run(text)
+    numbers = re.findall(r"pk history restore (\d+)", page_text())
+    for number, text in zip(numbers, texts, strict=True):
+        assert pk("history", "restore", number).returncode == 0
+        assert Path(f"k_run{number}.py").read_text() == HEADER + text
+
+
+def test_a_failing_version_is_also_compared_with_the_last_that_passed(host):
+    for text in (returning(10), returning("'wrong'"), returning("'wrong'") + "# a comment\n"):
+        run(text)
+    _, broken, commented = stories()["k.py"].chapters
+    assert broken.since_passing is None
+    assert "-    return 10" not in commented.change.diff
+    assert "-    return 10" in commented.since_passing.diff
+
+
+def test_files_of_one_name_are_apart_wherever_they_were_checked_from(host, workspace, monkeypatch):
+    run(returning(10), file="first/submission.py")
+    for folder, time in (("first", 20), ("second", 30)):
+        (workspace / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(workspace / folder)
+        run(returning(time), file="submission.py")
+    run("def (", file="submission.py")
+    run(returning(5), "--no-check", file="../third.py", command="submit")
+    found = {path: story.versions for path, story in stories().items()}
+    assert found.items() >= {"first/submission.py": 2, "second/submission.py": 2}.items()
+    assert len(report(Filter(), 30).standings) == 1  # the syntax error is with its file's runs
+    listed = json.loads(pk("history", "--json", "--file", "second/").stdout)["runs"]
+    assert [(each["file"], each["path"]) for each in listed] == [
+        ("submission.py", "second/submission.py")
+    ] * 2
+
+
+def test_a_searchs_winner_stands_beside_its_base_and_is_not_what_the_file_holds(host):
+    knob = "COST = 40  # %CHOICE% COST cost 10,20,40\n"
+    run(knob + returning("COST"))
+    assert pk("tune", "k.py").returncode == 0
+    run(knob + returning("COST + 1"))
+    base, winner, edited = stories()["k.py"].chapters
+    assert (bool(base.search), bool(winner.search)) == (False, True)
+    assert winner.change.since is edited.change.since is base.version
+    assert "4.00× as fast as its base, version 1, at 40.00" in page_text()
+
+
+def test_a_search_that_its_base_wins_has_that_one_answer_everywhere(host):
+    knobs = "A = 2  # %CHOICE% A a 1,2\nB = 2  # %CHOICE% B b 1,2\n"
+    shown = run(knobs + returning("10 + 0.001 * (A + B)"), command="tune").stdout
+    assert re.findall(r"[\d.]+\*\w*", shown) == ["10.00*"]
+    assert re.search(r"\n +2 +10.00 +10.00\*", shown)
+    assert "search's winner" not in page_text()
+    framed = re.findall(r'best">[\d.]+<sup>(.*?)<', Path("page.html").read_text())
+    assert framed == ["*"]
+
+
+def test_a_failure_on_the_server_has_its_reason_and_case_on_the_page(server):
+    server.ending = "wrong"
+    submit("--mode", "test")
+    for words in ("failed on 1 of 2 cases", "Case of the test run: seed: 1; size: 64", "3 differ"):
+        assert words in page_text()
+
+
+def test_errors_stand_above_warnings():
+    add(findings=[Finding("case-skipped", "Too big.", "warn"), WRONG])
+    text = page_text()
+    assert text.rindex("The result differs.") < text.index("Too big.")
+
+
+def test_a_cpus_time_is_labelled_and_stands_below_the_gpus():
+    add(10)
+    add(500, gpu="x86_64 CPU", score_us=None, file="c.py")
+    assert [each.gpu for each in report(Filter(), 30).standings] == ["H100", "x86_64 CPU"]
+    assert "500.0 CPU time" in page_text()
+
+
+def test_entries_keep_their_ranks_if_the_best_record_is_damaged():
+    for score in (10, 20, 30):
+        add(score)
+    with closing(sqlite3.connect(".popcorn-kit/history.db")) as store, store:
+        store.execute("UPDATE outcomes SET json = '{' WHERE id = 1")
+    (standings,) = report(Filter(), 30).standings
+    assert [(each.rank, each.summary.id) for each in standings.entries] == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_notes_are_shown_and_searched_also_in_a_released_history(host):
+    restore_format_1()
+    assert run(returning(), "--note", " 50% of [b]Loads[/b]_ ").returncode == 0
+    assert "50% of [b]Loads[/b]_" in pk("history").stdout
+
+    def notes(*flags):
+        return [each["note"] for each in json.loads(pk("history", "--json", *flags).stdout)["runs"]]
+
+    assert notes() == ["50% of [b]Loads[/b]_", *[None] * 10]
+    assert (len(notes("--note", "LOADS")), notes("--note", "5_%")) == (1, [])
+    assert run(returning(), "--note", "x" * 2001).returncode == 2
+
+
+@needs_chromium
+def test_a_story_of_real_checks_reads_well_in_every_window():
+    right = "import torch\ndef custom_kernel(data):\n    counts = data[0].bincount(minlength=256)"
+    flags = "--problem", small_problem(), "--note", "<b>bold</b>"
+    run(f"{right}\n    return counts\n", *flags)
+    run(f"{right} + (torch.arange(256, device='cuda') == 77)\n    return counts\n", *flags)
+    for each in well_laid_out():
+        assert "== 77" in "".join(each["marked"])
+        for words in ("<b>bold</b>", "1 of 256 wrong", "at [77]: got", "Changes since version 1"):
+            assert words in each["text"]
