@@ -82,7 +82,9 @@ def main() -> None:
             f"pk {command}": partial(pk, command) for command in COMMANDS
         }
         if shutil.which("chromium"):
-            actions["Opening the report"] = partial(open_in_chromium, Path(folder, "report.html"))
+            Path(folder, "empty.html").write_text("")
+            for page in (Path(folder, "empty.html"), Path(folder, "report.html")):
+                actions[f"Chromium's start, with {page.name}"] = partial(open_in_chromium, page)
         actions["Recording a run"] = partial(record, "check", synthetic_run(real, 0))
         for start, size in zip((0, *SIZES), SIZES, strict=False):
             with writing() as database:

@@ -103,12 +103,12 @@ def test_a_searchs_winner_stands_beside_its_base_and_is_not_what_the_file_holds(
 
 def test_a_search_that_its_base_wins_has_that_one_answer_everywhere(host):
     knobs = "A = 2  # %CHOICE% A a 1,2\nB = 2  # %CHOICE% B b 1,2\n"
-    shown = run(knobs + returning("10 + 0.001 * (A + B)"), command="tune").stdout
-    assert re.findall(r"[\d.]+\*\w*", shown) == ["10.00*"]
-    assert re.search(r"\n +2 +10.00 +10.00\*", shown)
+    shown = run(knobs + returning("20 - A - B"), command="tune").stdout
+    assert re.findall(r"[\d.]+\*\w*", shown) == ["16.00*b"]
+    assert re.search(r"\n +2 +17.00 +16.00\*b", shown)
     assert "search's winner" not in page_text()
     framed = re.findall(r'best">[\d.]+<sup>(.*?)<', Path("page.html").read_text())
-    assert framed == ["*"]
+    assert framed == ["*b"]
 
 
 def test_a_failure_on_the_server_has_its_reason_and_case_on_the_page(server):
