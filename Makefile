@@ -36,13 +36,13 @@ submit:
 # The tests start the kit hundreds of times, so Python must be allowed to cache its bytecode.
 # They also wait for servers and timeouts, and one worker more than there are cores uses that time.
 test:
-	@unset PYTHONDONTWRITEBYTECODE; $(call with,test +optuna +ray +triton +test-tools) -m pytest \
+	@unset PYTHONDONTWRITEBYTECODE; $(call with,test +mcp +modal +optuna +ray +triton +test-tools) -m pytest \
 		$$("$$python" -c "import os, xdist; print('--dist=worksteal -n', min(len(os.sched_getaffinity(0)) + 1, 8))" 2>/dev/null) \
 		$(ARGS)
 
 # The problems share module names, so mypy takes each with its own submissions.
 lint:
-	@set -e; python="$$("$(PYTHON)" scripts/environment.py lint optuna +triton)"; \
+	@set -e; python="$$("$(PYTHON)" scripts/environment.py lint mcp modal optuna +triton)"; \
 	"$$python" -m ruff check .; \
 	"$$python" -m ruff format --check .; \
 	"$$python" -c "from importlinter.cli import lint_imports_command as run; run()" --no-cache; \

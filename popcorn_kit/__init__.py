@@ -16,6 +16,7 @@ _PUBLIC_PATHS = {
     "describe": "commands.describe",
     "diff": "commands.diff",
     "doctor": "commands.doctor",
+    "init": "commands.init",
     "login": "commands.login",
     "pack": "commands.pack",
     "profile": "commands.profile",

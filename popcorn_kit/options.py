@@ -34,6 +34,7 @@ class Options:
     spares: WorkerSupply | None = None  # workers that were started ahead of time
     on: str | None = None  # the target; None is this machine
     host: Host | None = None  # which of the target's hosts to use; None is its first
+    more_targets: tuple[str, ...] = ()  # over which a search spreads too
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:

@@ -14,6 +14,7 @@ from popcorn_kit.leaderboard import transport
 from popcorn_kit.targets import resolve
 from popcorn_kit.targets.local import worker as local_worker
 from popcorn_kit.targets.local.launch import ForkServer
+from popcorn_kit.targets.remote.kept_agents import kept_agents
 from tests.support.fake_host import FakeHost
 from tests.support.kit import HAS, ROOT
 from tests.support.leaderboard import USER_ID, Leaderboard
@@ -62,6 +63,7 @@ def workspace(tmp_path, monkeypatch, shared_objects):
     monkeypatch.delenv("POPCORN_KIT_HOME", raising=False)
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setenv("POPCORN_KIT_LINGER_S", "0")  # so that no process outlasts its test
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the tests already run side by side
     # Inductor spends most of a first compile on probing the CPU and precompiling its header.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
@@ -132,6 +134,17 @@ def host(monkeypatch):
     monkeypatch.setattr(resolve, "LOCAL", fake)
     yield fake
     assert all(worker.is_closed for worker in fake.workers)
+
+
+@pytest.fixture
+def kept_alive(workspace, monkeypatch):
+    """Agents outlast their commands, as they do for users, and end with the test."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket needs a short path
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        monkeypatch.delenv("POPCORN_KIT_LINGER_S")
+        yield f"TMPDIR={folder}"  # by which their processes are known
+        kept_agents(stop=True)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +11,20 @@ from platformdirs import user_cache_path
 from popcorn_kit.errors import KitError
 
 PACKAGE = Path(__file__).resolve().parents[1]
-_STATE = ".popcorn-kit"
+STATE_NAME = ".popcorn-kit"
 
 
 def data_folder(name: str) -> Path:
     """The `problems` or `templates` folder: in the package in a wheel, beside it in a checkout."""
     packaged = PACKAGE / "data" / name
     return packaged if packaged.is_dir() else PACKAGE.parent / name
+
+
+def python_running(module: str, *flags: str) -> list[str]:
+    """The command that calls `main` of one of the kit's modules, installed or not."""
+    code = f"import sys; sys.path[:0] = {{{str(PACKAGE.parent)!r}}} - set(sys.path); "
+    code += f"from {module} import main; main()"
+    return [sys.executable, "-P", *flags, "-c", code]
 
 
 def state_folder() -> Path:
@@ -27,11 +35,11 @@ def state_folder() -> Path:
     if chosen := os.environ.get("POPCORN_KIT_HOME"):
         return Path(chosen)
     for level in range(len(Path.cwd().parts)):
-        folder = Path(*[os.pardir] * level, _STATE)
+        folder = Path(*[os.pardir] * level, STATE_NAME)
         with suppress(OSError):
             if folder.is_dir() and (level == 0 or folder.stat().st_uid == os.getuid()):
                 return folder
-    return Path(_STATE)
+    return Path(STATE_NAME)
 
 
 def make_state_folder() -> Path:

@@ -1,7 +1,7 @@
 """A worker's parent: it reports the worker's exit and kills its processes, even if the kit dies.
 
 It writes two lines to its socket, the worker's pid and then its exit status, and kills once the kit
-closes that socket. Run as `supervisor.py SOCKET COMMAND...`, it also starts the worker.
+closes that socket. `main` takes `SOCKET COMMAND...`, and also starts the worker.
 """
 
 import contextlib
@@ -11,7 +11,8 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
+
+from popcorn_kit.base.linux import exit_status, session_members
 
 
 def supervise(pid: int, kit: int) -> None:
@@ -22,18 +23,18 @@ def supervise(pid: int, kit: int) -> None:
             os.write(kit, b"%d\n" % number)
 
     def report_exit() -> None:
-        # WNOWAIT leaves a zombie, so that no other process can reuse the pid before the kill.
         with contextlib.suppress(ChildProcessError):
-            if end := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT):
-                send(end.si_status if end.si_code == os.CLD_EXITED else -end.si_status)
+            send(exit_status(pid))
 
     send(pid)
     threading.Thread(target=report_exit, daemon=True).start()
     with contextlib.suppress(OSError):
         os.read(kit, 1)
-    os.kill(pid, signal.SIGKILL)  # it may not have its own session yet
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)  # it may not have its own session yet
     kill_session(pid)
-    os.waitpid(pid, 0)
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(pid, 0)
 
 
 def kill_session(leader: int) -> None:
@@ -41,25 +42,14 @@ def kill_session(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
     # ninja gives each compiler a process group of its own, but they share the session.
     deadline = time.monotonic() + 10
-    while (members := _live_members(leader)) and time.monotonic() < deadline:
+    while (members := session_members(leader)) and time.monotonic() < deadline:
         for pid in members:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.005)
 
 
-def _live_members(session: int) -> list[int]:
-    members = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if os.getsid(int(entry.name)) == session:
-                state = (entry / "stat").read_bytes().rpartition(b") ")[2][:1]
-                if state != b"Z":
-                    members.append(int(entry.name))
-    return members
-
-
-if __name__ == "__main__":
+def main() -> None:
     socket, command = int(sys.argv[1]), sys.argv[2:]
     os.set_inheritable(socket, False)
     # Not os.posix_spawn: conda-forge's Python lacks its setsid.

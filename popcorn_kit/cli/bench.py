@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     CaseOption,
     DeviceOption,
     ExactOption,
@@ -37,8 +38,10 @@ def bench(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
+    json = json or brief
     from popcorn_kit.cli.shared.each_file import run_each_file
     from popcorn_kit.cli.shared.exports import Exports
     from popcorn_kit.cli.shared.recording import Recorder
@@ -48,5 +51,5 @@ def bench(
     exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
     run = partial(bench, with_compile=not no_compile, cases=case or ())
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
-    recorder = Recorder("bench", note, json)
+    recorder = Recorder("bench", note, json, brief)
     raise typer.Exit(run_each_file(recorder, paths, run, options, export=exports.write))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     CaseOption,
     DeviceOption,
     ExactOption,
@@ -38,8 +39,10 @@ def check(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Apply the server's rules, check the results, and time the scored case."""
+    json = json or brief
     from popcorn_kit.cli.shared.each_file import run_each_file, usable_submissions
     from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.check import check
@@ -48,7 +51,7 @@ def check(
         check, bench=not no_bench, sanitize=sanitize, official_only=official, cases=case or ()
     )
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
-    recorder = Recorder("check", note, json)
+    recorder = Recorder("check", note, json, brief)
     if watch:
         from popcorn_kit.cli.shared.watch import watch_until_stopped
         from popcorn_kit.source.submission import find_submissions

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     CaseOption,
     DeviceOption,
     JsonOption,
@@ -14,11 +15,11 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.console import out, progress_display
+from popcorn_kit.cli.shared.console import out, print_json, progress_display
 from popcorn_kit.cli.shared.exit_codes import PASSED, exit_code, interruptible
 from popcorn_kit.model.findings import verdict_of
 from popcorn_kit.options import DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options
-from popcorn_kit.render.json_view import comparison_json, document
+from popcorn_kit.render.json_view import comparison_json
 
 
 def compare(
@@ -37,8 +38,10 @@ def compare(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Say whether B is faster than A on the scored cases."""
+    json = json or brief
     from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.compare import compare
     from popcorn_kit.render.comparison import show_comparison
@@ -48,7 +51,7 @@ def compare(
         comparison = compare(a, b, options, rounds=rounds, official_only=official, cases=case or ())
     runs = Recorder("compare", note, json).record_and_announce(comparison)
     if json:
-        print(document(**comparison_json(comparison), runs=runs))
+        print_json(brief, **comparison_json(comparison), runs=runs)
     else:
         show_comparison(out, comparison)
     verdicts = [*(each.verdict for each in comparison.results), verdict_of(comparison.findings)]

@@ -7,6 +7,7 @@ import typer
 
 from popcorn_kit.base.files import require_free, write_atomically
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     DeviceOption,
     ExactOption,
     ForceOption,
@@ -15,7 +16,7 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.console import out, warn
+from popcorn_kit.cli.shared.console import out, print_json, warn
 from popcorn_kit.cli.shared.each_file import run_with_progress
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED, exit_code
 from popcorn_kit.errors import KitError, unusable
@@ -23,7 +24,7 @@ from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render import results as view
-from popcorn_kit.render.json_view import document, partial_result_json
+from popcorn_kit.render.json_view import partial_result_json
 from popcorn_kit.render.text import counted, percent, say
 
 
@@ -46,8 +47,10 @@ def diff(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Show where and how the output differs from the reference."""
+    json = json or brief
     from popcorn_kit.commands.diff import diff
 
     if png and png.suffix.lower() != ".png":
@@ -60,7 +63,7 @@ def diff(
     )
     saved = _save_map(result, png)
     if json:
-        print(document(results=[partial_result_json(result)], png=saved and str(saved)))
+        print_json(brief, results=[partial_result_json(result)], png=saved and str(saved))
     else:
         view.show_heading(out, result)
         view.show_findings(out, result, with_maps=True)

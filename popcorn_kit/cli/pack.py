@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     DeviceOption,
     ForceOption,
     GpuOption,
@@ -15,10 +16,10 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.console import out, progress_display
+from popcorn_kit.cli.shared.console import out, print_json, progress_display
 from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
-from popcorn_kit.render.json_view import document, result_json
+from popcorn_kit.render.json_view import result_json
 from popcorn_kit.render.text import say
 
 
@@ -38,8 +39,10 @@ def pack(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Write one uploadable file with its #!POPCORN header, and test it."""
+    json = json or brief
     from popcorn_kit.commands.pack import pack
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
@@ -52,7 +55,7 @@ def pack(
         if not packed.checked and packed.output:  # passing the rules alone is not a pass
             fields |= {"verdict": "not-run", "official": "not-run"}
         written = packed.output and str(packed.output)
-        print(document(output=written, gpu=packed.gpu, notes=packed.notes, results=[fields]))
+        print_json(brief, output=written, gpu=packed.gpu, notes=packed.notes, results=[fields])
     else:
         show = show_result if packed.checked else show_findings
         show(out, result)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     DeviceOption,
     ForceOption,
     JsonOption,
@@ -14,10 +15,10 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
-from popcorn_kit.cli.shared.console import out, progress_display
+from popcorn_kit.cli.shared.console import out, print_json, progress_display
 from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
-from popcorn_kit.render.json_view import document, profile_json
+from popcorn_kit.render.json_view import profile_json
 
 
 def profile(
@@ -37,8 +38,10 @@ def profile(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Show the kernels that run, and what limits them."""
+    json = json or brief
     from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.commands.profile import profile
     from popcorn_kit.render.profile import show_profile
@@ -50,7 +53,7 @@ def profile(
         )
     runs = Recorder("profile", note, json).record_and_announce(found)
     if json:
-        print(document(**profile_json(found), runs=runs))
+        print_json(brief, **profile_json(found), runs=runs)
     else:
         show_profile(out, found)
     raise typer.Exit(exit_code([found.result.verdict]))

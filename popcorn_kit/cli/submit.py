@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     DeviceOption,
     JsonOption,
     NoteOption,
@@ -18,6 +19,7 @@ from popcorn_kit.cli.shared.console import err, out, progress_display, warn
 from popcorn_kit.cli.shared.exit_codes import exit_code, exit_on_refusal
 from popcorn_kit.model.job import DEFAULT_WAIT, MODES, UPLOAD_NAME
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
+from popcorn_kit.render.brief import brief as shortened
 from popcorn_kit.render.json_view import document, result_json
 from popcorn_kit.render.text import say
 
@@ -56,6 +58,7 @@ def submit(
     on: OnOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Pack, check, upload to the leaderboard, and follow the job."""
     from popcorn_kit.cli.shared.job_tracker import JobTracker
@@ -64,6 +67,7 @@ def submit(
     from popcorn_kit.leaderboard import NoAnswerError
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
+    json = json or brief
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case)
     with exit_on_refusal(json), progress_display() as progress:
         try:
@@ -79,6 +83,7 @@ def submit(
     for note in prepared.notes:
         warn(note)
     local = {"results": [result_json(result)]}
+    local = shortened(local) if brief else local
     if ready is None:
         if json:
             print(document(verdict=result.verdict, submission=None, run=run, next=None, **local))

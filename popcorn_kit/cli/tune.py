@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from popcorn_kit.cli.shared.arguments import (
+    BriefOption,
     DeviceOption,
     ForceOption,
     HeatmapOption,
     JsonOption,
     NoteOption,
-    OnOption,
     ProblemOption,
+    TargetsOption,
     TimeoutOption,
+    resolve_target,
     split_names,
 )
-from popcorn_kit.cli.shared.console import err, out, progress_display, show_error, warn
+from popcorn_kit.cli.shared.console import err, out, print_json, progress_display, show_error, warn
 from popcorn_kit.cli.shared.exit_codes import (
     FAILED,
     INTERRUPTED,
@@ -27,6 +29,7 @@ from popcorn_kit.cli.shared.exit_codes import (
     exit_code,
     interruptible,
 )
+from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.findings import verdict_of
 from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options, program
@@ -97,11 +100,13 @@ def tune(
     note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
-    on: OnOption = None,
+    on: TargetsOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     json: JsonOption = False,
+    brief: BriefOption = False,
 ) -> None:
     """Search a submission's knobs, checking every variant, and write the winner."""
+    json = json or brief
     if dry_run:
         _dry_run(file, split_names(heatmap), json)
         return
@@ -119,11 +124,14 @@ def tune(
         budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs, not no_final
     )
     journal = Journal(not fresh, lambda error: warn(f"This search cannot resume. {error}"))
-    options = Options(problem, device, timeout, on=on)
+    first, *others = on or [""]
+    target = resolve_target(first if on else None)
+    options = Options(problem, device, timeout, on=target, more_targets=tuple(others))
+    recorder = Recorder("tune", note, json, brief)
     if per_case:
         if in_place or csv:
             raise KitError("--per-case writes one new file. Drop --in-place and --csv.")
-        raise typer.Exit(_tune_per_case(file, output, options, plan, journal, force, note, json))
+        raise typer.Exit(_tune_per_case(file, output, options, plan, journal, force, recorder))
     exports = Exports([(csv, ".csv", tuning_csv)], force)
     destination = Destination(output, in_place, force)
     destination.require_usable(read_submission(file, problem))
@@ -137,7 +145,7 @@ def tune(
     files, errors = _write_winner(destination, tuned)
     if tuned and tuning.trials:
         errors += exports.write(tuning)
-    _show(tuning, files, errors, note, json)
+    _show(tuning, files, errors, recorder)
     raise typer.Exit(UNUSABLE if errors else status)
 
 
@@ -148,24 +156,23 @@ def _tune_per_case(
     plan: "Plan",
     journal: "Journal",
     force: bool,
-    note: str | None,
-    json: bool,
+    recorder: Recorder,
 ) -> int:
-    from popcorn_kit.cli.shared.recording import Recorder, recorded_json
     from popcorn_kit.commands.tune import tune_per_case
     from popcorn_kit.render.tuning import show_per_case, show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
 
+    json = recorder.json
     runs: list[int] = []
 
     def record(tuning: "Tuning") -> None:
-        runs.extend(each.run.id for each in Recorder("tune", note, json).record(tuning))
+        runs.extend(each.run.id for each in recorder.record(tuning))
 
     with interruptible(json), progress_display() as progress:
         options = replace(options, progress=progress)
         tuned = tune_per_case(file, output, options, plan, journal, force=force, observe=record)
     result, files = tuned.result, [str(tuned.output)] if tuned.output else []
-    recorded = Recorder("check", note, json).record_and_show(result) if result else None
+    recorded = replace(recorder, kind="check").record_and_show(result) if result else None
     if not json:
         if result is None:
             show_tuning(out, tuned.tunings[-1])
@@ -173,7 +180,9 @@ def _tune_per_case(
     if json:
         results = [recorded_json(result, recorded)] if result else []
         searches = list(map(tuning_json, tuned.tunings))
-        print(document(per_case=searches, results=results, files=files, runs=runs, errors=[]))
+        print_json(
+            recorder.brief, per_case=searches, results=results, files=files, runs=runs, errors=[]
+        )
     else:
         say(out, f"Wrote {files[0]}." if files else "No file was written.")
     if result is None:
@@ -213,21 +222,22 @@ def _write_winner(
         return [], [str(unusable(error))]
 
 
-def _show(
-    tuning: "Tuning", files: list[Path], errors: list[str], note: str | None, json: bool
-) -> None:
-    from popcorn_kit.cli.shared.recording import Recorder
+def _show(tuning: "Tuning", files: list[Path], errors: list[str], recorder: Recorder) -> None:
     from popcorn_kit.render.tuning import show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
 
-    runs = Recorder("tune", note, json).record_and_announce(tuning)
+    json, runs = recorder.json, recorder.record_and_announce(tuning)
     if not json:
         show_tuning(out, tuning)
     for error in errors:
         show_error(error)
     if json:
-        print(
-            document(**tuning_json(tuning), files=list(map(str, files)), runs=runs, errors=errors)
+        print_json(
+            recorder.brief,
+            **tuning_json(tuning),
+            files=list(map(str, files)),
+            runs=runs,
+            errors=errors,
         )
     elif files:
         say(out, f"Wrote {' and '.join(map(str, files))}.")

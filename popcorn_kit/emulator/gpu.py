@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
+from popcorn_kit.base.linux import usable_cores
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.abi import Cause
 from popcorn_kit.emulator.allocations import Allocations, Region, on_host
@@ -152,7 +153,7 @@ class Gpu:
             cluster=cluster_of(kernel, config),
             multiprocessors=self.model.multiprocessors,
             resident_clusters=max(resident_clusters(self.model, kernel, config), 1),
-            host_threads=native.host_threads(),
+            host_threads=usable_cores(),
             fill=self.undefined,
             seconds=EMULATED_CALL_SECONDS,
         )

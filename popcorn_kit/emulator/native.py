@@ -4,7 +4,6 @@ import ctypes
 import hashlib
 import os
 import platform
-import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.base.linux import cpu_features, usable_cores
 from popcorn_kit.base.paths import cache_folder
 
 CORE = Path(__file__).with_name("core")
@@ -31,10 +31,6 @@ class CompilerError(Exception):
     """The host's C++ compiler is missing, or has failed on the emulator's code."""
 
 
-def host_threads() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 @cache
 def source_digest() -> str:
     """A hash of the emulator's own source, which keys everything that it caches."""
@@ -45,7 +41,7 @@ def source_digest() -> str:
 @cache
 def _folder() -> Path:
     """Where the libraries are kept. They use every instruction that this processor has."""
-    features = re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())[:1]
+    features = cpu_features()
     core = [path.read_bytes() for path in sorted(CORE.iterdir())]
     folder = cache_folder() / "emulator" / hash_of(core, _FLAGS, platform.machine(), features)[:16]
     folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +78,7 @@ def handler_addresses(bodies: Sequence[str]) -> list[int | None]:
     """
     names = {body: f"handler_{hash_of(body)[:24]}" for body in bodies if body}
     missing = [body for body, name in names.items() if not (_folder() / name).exists()]
-    jobs = min(host_threads(), -(-len(missing) // _HANDLERS_PER_JOB))
+    jobs = min(usable_cores(), -(-len(missing) // _HANDLERS_PER_JOB))
     with ThreadPoolExecutor() as pool:
         batches = ({names[body]: body for body in missing[n::jobs]} for n in range(jobs))
         builds = pool.map(_build, batches)

@@ -75,9 +75,10 @@ class History:
         order = "ORDER BY problem, scoring, gpu, score_us, id"
         return self._select(f"{where} AND {_IS_RANKED} {order}", values)
 
-    def best_before(self, run: Summary) -> Summary | None:
+    def best_before(self, run: Summary, of_its_file: bool = False) -> Summary | None:
         """Return the fastest earlier ranked run with the same problem, scoring and GPU, if any."""
         same = "WHERE problem = :problem AND scoring = :scoring AND gpu = :gpu AND id < :id"
+        same += f" AND {_PATH} = (SELECT path FROM labels WHERE run = :id)" * of_its_file
         found = self._select(
             f"{same} AND {_IS_RANKED} ORDER BY score_us, id LIMIT 1", run._asdict()
         )

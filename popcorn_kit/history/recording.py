@@ -21,6 +21,7 @@ class Recorded:
     run: Summary
     best: Summary | None  # the best earlier run of this problem on this GPU
     wrong: Summary | None  # the first run, this or an earlier one, in which this source was wrong
+    files_best: Summary | None = None  # as `best`, among the runs of this file
 
 
 def record(kind: str, outcome: Outcome, note: str | None = None) -> list[Recorded]:
@@ -28,7 +29,11 @@ def record(kind: str, outcome: Outcome, note: str | None = None) -> list[Recorde
     with writing() as database:
         history = History(database)
         runs = insert(database, kind, outcome, note)
-        return [Recorded(run, history.best_before(run), history.first_wrong(run)) for run in runs]
+        best = history.best_before
+        return [
+            Recorded(run, best(run), history.first_wrong(run), best(run, of_its_file=True))
+            for run in runs
+        ]
 
 
 def insert(

@@ -7,3 +7,7 @@ class LongWait(str):
 
 class MayPrompt(str):
     """A message after which ssh may prompt on the terminal, until the next message."""
+
+
+class Queued(LongWait, MayPrompt):
+    """A line about a target that has not answered yet. It is printed, and spins nothing."""

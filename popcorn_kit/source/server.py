@@ -24,6 +24,12 @@ _REQUIREMENTS = {
     "sklearn": "scikit-learn",
     "markdown_it": "markdown-it-py",
 }
+# For an image of the kit's own with the server's versions.
+BASE_IMAGE = f"nvidia/cuda:{CUDA}.0-devel-ubuntu24.04"
+IMAGE_PACKAGES = (
+    *(_REQUIREMENTS[name] for name in ("torch", "cutlass", "cuda", "nvmath", "numpy", "tinygrad")),
+    *("helion", "ninja", "packaging", "PyYAML", "requests", "setuptools", "wheel"),
+)
 _OTHER_PACKAGES = """
     helion ninja nvidia requests packaging wheel pytest setuptools pip torchgen functorch
     filelock fsspec jinja2 markupsafe mpmath networkx sympy typing_extensions

@@ -1,5 +1,6 @@
 """Parses a target such as ssh://box or ray. No part of one ever reaches a shell as code."""
 
+import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -13,7 +14,12 @@ _SSH = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _RAY = re.compile(rf"ray(?:://{_HOST}/?)?", re.ASCII | re.IGNORECASE)
-_FORMS = "local, ssh://[user@]host[:port][/path/to/python], ray or ray://host:port"
+_MODAL = re.compile(r"modal://([a-z0-9][\w!+-]{0,30}(?::[1-8])?)/?", re.ASCII | re.IGNORECASE)
+_MAX_COMMAND = 10_000
+_FORMS = (
+    "local, ssh://[user@]host[:port][/path/to/python], 'exec:COMMAND', modal://GPU, ray or "
+    "ray://host:port"
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +41,28 @@ class Ray:
     address: str | None = None  # None means RAY_ADDRESS, or else a Ray on this machine
 
 
-def parse_target(text: str) -> Ssh | Ray | None:
+@dataclass(frozen=True)
+class Exec:
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Modal:
+    gpu: str
+
+
+Address = Ssh | Exec | Modal | Ray
+
+
+def parse_target(text: str) -> Address | None:
     """The address that `text` names, or None for this machine."""
     text = text.strip()
     if text.lower() == "local":
         return None
+    if text.lower().startswith("exec:"):
+        return Exec(_command_words(text[len("exec:") :]))
+    if sandbox := _MODAL.fullmatch(text):
+        return Modal(sandbox[1].upper())
     found = _SSH.fullmatch(text) or _RAY.fullmatch(text)
     if not found or not 0 < int(found["port"] or 1) < 1 << 16:
         raise KitError(f"Cannot read the target {text[:200]!r}. Write {_FORMS}.")
@@ -47,6 +70,19 @@ def parse_target(text: str) -> Ssh | Ray | None:
         return Ray(found["host"] and f"ray://{found['host']}:{found['port'] or 10001}")
     port = int(found["port"]) if found["port"] else None
     return Ssh(found["host"].strip("[]"), found["user"], port, _python_path(found["python"]))
+
+
+def _command_words(command: str) -> tuple[str, ...]:
+    """Split as a shell would, but expand nothing except the program's leading ~."""
+    if len(command) > _MAX_COMMAND or "\0" in command:
+        raise KitError(f"The command after exec: must be text of at most {_MAX_COMMAND:,} letters.")
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise KitError(f"Cannot split the command after exec: {error}. Check its quotes.") from None
+    if not (words and words[0]):
+        raise KitError("exec: needs a command, as in --on 'exec:srun --gres=gpu:1'.")
+    return os.path.expanduser(words[0]), *words[1:]  # noqa: PTH111 - Path would drop a leading ./
 
 
 def _python_path(path: str | None) -> str:

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -15,6 +16,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
+from popcorn_kit.base.loaded_code import LoadedCode
 from popcorn_kit.base.supervisor import supervise
 from popcorn_kit.worker.socket_loop import serve
 
@@ -28,12 +30,17 @@ _OWN_MODULES = (
 
 def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a restart inherits the setting below
     gc.disable()  # collections take a fifth of torch's import
     preload_error = _preload()
+    code = LoadedCode()
     gc.freeze()  # garbage collection in a fork would copy every page that holds torch's objects
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
+        select.select([requests], [], [])
+        if code.is_stale:  # the request stays in the socket, for the new Python to read
+            os.execv(sys.executable, sys.orig_argv)
         request, descriptors, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 3)
         if not request:
             return

@@ -45,6 +45,7 @@ def there(sshd, monkeypatch):
     monkeypatch.setenv("PATH", str(sshd.bin), prepend=os.pathsep)
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(sshd.folder / "local cache"))
     monkeypatch.setenv("TMPDIR", sshd.sockets)
+    monkeypatch.delenv("POPCORN_KIT_LINGER_S")
 
     def run(*arguments, on=sshd.target):
         done = pk(*arguments, "--json", *(["--on", on] if on else []), check=False)

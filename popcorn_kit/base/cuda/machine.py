@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from popcorn_kit.base.cuda.toolchain import find_ncu, find_tool, nvcc_version, nvidia_driver
+from popcorn_kit.base.linux import usable_cores
 from popcorn_kit.base.paths import cache_folder
 
 
@@ -45,7 +46,7 @@ def this_machine() -> Machine:
     driver, visible = nvidia_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = driver.gpus if driver else ()
     header = Path(sysconfig.get_path("include"), "Python.h")
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
     # On a Ray node the kit gets only some of the cores, and counts on memory in proportion.
     share = min(int(os.environ.get("POPCORN_KIT_CORES") or cores), cores)
     return Machine(

@@ -11,9 +11,10 @@ from popcorn_kit.targets.addresses import parse_target
 from popcorn_kit.targets.default import default_target, has_default_target
 
 _MAX_NOTE = 2000
+_TARGETS = "local, ssh://[user@]host[:port][/python], 'exec:COMMAND', modal://GPU or ray."
 
 
-def _resolve_target(given: str | None) -> str | None:
+def resolve_target(given: str | None) -> str | None:
     if given is None:
         return default_target()
     # A replay command needs `--on local` only if the workspace defaults to another target.
@@ -44,9 +45,12 @@ OnOption = Annotated[
     str | None,
     typer.Option(
         metavar="TARGET",
-        callback=_resolve_target,
-        help="local, ssh://[user@]host[:port][/python], ray or ray://host:port. See `pk target`.",
+        callback=resolve_target,
+        help=_TARGETS,
     ),
+]
+TargetsOption = Annotated[
+    list[str] | None, typer.Option("--on", metavar="TARGET", help=f"{_TARGETS} May be repeated.")
 ]
 TimeoutOption = Annotated[
     float,
@@ -70,6 +74,9 @@ NoteOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+BriefOption = Annotated[
+    bool, typer.Option("--brief", help="Print JSON with only the verdict, findings and times.")
+]
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existing file.")]
 GpuOption = Annotated[
     str | None, typer.Option("--gpu", metavar="GPU", help="The GPU for the header.")

@@ -1,17 +1,22 @@
 """stdout and stderr: warnings, errors and progress."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from popcorn_kit.model.progress import LongWait, MayPrompt
+from popcorn_kit.model.progress import LongWait, MayPrompt, Queued
+from popcorn_kit.render.brief import brief
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import escape_controls, say
+from popcorn_kit.targets.remote.kept_agents import left_running
 
 _QUIET_SECONDS = 10  # a log gets a line of progress after this long without one
+ALL_PROGRESS = "POPCORN_KIT_ALL_PROGRESS"  # if this variable is set, it gets every line
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
 
@@ -26,6 +31,18 @@ def show_error(error: object, json: bool = False) -> None:
         print(document(error=str(error)), flush=True)
 
 
+def print_json(is_brief: bool, **fields: Any) -> None:
+    print(document(**(brief(fields) if is_brief else fields)), flush=True)
+
+
+def show_running_costs() -> None:
+    for route in left_running():
+        warn(
+            f"{route.name} stays warm, and is billed, for {route.linger_seconds} s more. "
+            "`pk agents --stop` ends it now."
+        )
+
+
 @contextmanager
 def progress_display() -> Iterator[Callable[[str], None]]:
     """Yield a progress callback: a spinner on a terminal, else log lines during long work."""
@@ -38,6 +55,8 @@ def progress_display() -> Iterator[Callable[[str], None]]:
                     status.stop()  # the spinner would overwrite ssh's prompt
                 else:
                     status.start()
+                if isinstance(message, Queued):
+                    say(err, (message, "dim"))
 
             yield show
     else:
@@ -46,10 +65,11 @@ def progress_display() -> Iterator[Callable[[str], None]]:
 
 def _progress_log() -> Callable[[str], None]:
     logged_at = time.monotonic()
+    quiet_seconds = 0 if os.environ.get(ALL_PROGRESS) else _QUIET_SECONDS
 
     def log(message: str) -> None:
         nonlocal logged_at
-        if isinstance(message, LongWait) or time.monotonic() - logged_at > _QUIET_SECONDS:
+        if isinstance(message, LongWait) or time.monotonic() - logged_at >= quiet_seconds:
             say(err, message)
             logged_at = time.monotonic()
 

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from popcorn_kit.cli.shared.console import out, progress_display, show_error
+from popcorn_kit.cli.shared.console import out, print_json, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, UNUSABLE, exit_code
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.render import results as view
-from popcorn_kit.render.json_view import document
 
 
 def run_each_file(
@@ -37,7 +36,8 @@ def run_each_file(
             break
     errors += export(results)
     if json:
-        print(document(results=list(map(recorded_json, results, recorded)), errors=errors))
+        listed = list(map(recorded_json, results, recorded))
+        print_json(recorder.brief, results=listed, errors=errors)
     elif len(files) > 1:
         view.show_summary(out, results, official_only)
     verdicts = (result.gate(official_only) for result in results)

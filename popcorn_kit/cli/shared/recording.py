@@ -7,6 +7,7 @@ from popcorn_kit.cli.shared.console import err, out, warn
 from popcorn_kit.history import Recorded, record
 from popcorn_kit.history.runs import Outcome
 from popcorn_kit.model.result import Result
+from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
 from popcorn_kit.render.history import show_standing
 from popcorn_kit.render.json_view import result_json
 from popcorn_kit.render.results import show_result
@@ -18,6 +19,7 @@ class Recorder:
     kind: str  # the command
     note: str | None
     json: bool
+    brief: bool = False
 
     def record(self, outcome: Outcome) -> list[Recorded]:
         try:
@@ -46,4 +48,20 @@ class Recorder:
 def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:
     """Return a result's JSON, with its run number and the best earlier run."""
     best = recorded and recorded.best and recorded.best._asdict()
-    return {**result_json(result), "run": recorded and recorded.run.id, "best": best}
+    change = recorded and _change(recorded)
+    return {
+        **result_json(result),
+        "run": recorded and recorded.run.id,
+        "best": best,
+        "change": change,
+    }
+
+
+def _change(recorded: Recorded) -> dict[str, Any] | None:
+    """How the score compares with the best earlier one of the same file."""
+    score, best = recorded.run.score_us, recorded.files_best
+    if not (score and best and best.score_us):
+        return None
+    ratio = score / best.score_us
+    is_noise = max(ratio, 1 / ratio) - 1 <= RUN_TO_RUN_NOISE
+    return {"run": best.id, "score_us": best.score_us, "ratio": ratio, "within_noise": is_noise}

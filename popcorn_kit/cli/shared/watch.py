@@ -10,14 +10,13 @@ from typing import NoReturn
 
 import typer
 
-from popcorn_kit.cli.shared.console import err, out, progress_display, show_error
+from popcorn_kit.cli.shared.console import err, out, print_json, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.commands.watch import Idle, watch
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
-from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import say
 
 _MAX_LISTED_FILES = 4
@@ -52,7 +51,7 @@ def _show(event: Result | KitError | Idle, seconds: float, recorder: Recorder) -
     match event:
         case Result() if json:
             fields = recorded_json(event, recorder.record_and_show(event))
-            print(document(results=[fields], errors=[]), flush=True)
+            print_json(recorder.brief, results=[fields], errors=[])
         case Result():
             recorder.record_and_show(event)
             say(out, (f"{time.strftime('%X')}, after {seconds:.1f} s\n", "dim"), indent=2)

@@ -17,6 +17,7 @@ from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
 from popcorn_kit.source.problem import Problem
+from popcorn_kit.targets.addresses import parse_target
 from popcorn_kit.targets.resolve import host_of, hosts_of
 
 T = TypeVar("T")
@@ -46,7 +47,9 @@ class DevicePool:
         self.findings: list[Finding] = []
         # A problem for several GPUs needs them all for each variant.
         needs_all = problem.evaluator and problem.evaluator.world_size > 1
-        self.alive = [Device(options)] if needs_all else _selected_devices(options)
+        self.alive, errors = ([Device(options)], []) if needs_all else _devices_of_targets(options)
+        for error in errors:
+            self._warn("worker-lost", f"{error} The search went without that target.")
         if len(self.alive) > 1:
             self._keep_one_model(options, problem)
 
@@ -77,10 +80,13 @@ class DevicePool:
     def _keep_one_model(self, options: Options, problem: Problem) -> None:
         """Keep only the most common model, since times on different models are not comparable."""
 
+        gpus: set[str] = set()  # any of these is preferred to a CPU
+
         def model_on(device: Device) -> str | KitError:
             try:
                 with open_client(problem, device.options) as client:
                     device.machine = client.machine
+                    gpus.update([model_of(client.environment)] * client.on_gpu)
                     return model_of(client.environment)
             except KitError as error:
                 return error
@@ -95,7 +101,8 @@ class DevicePool:
         if not counts:  # the driver has GPUs, but torch cannot use them
             self.alive = [Device(options)]
             return
-        ((chosen, count),) = counts.most_common(1)
+        chosen = max(counts, key=lambda model: (model in gpus, counts[model]))
+        count = counts[chosen]
         self.alive = [device for device, model in models.items() if model == chosen]
         for error in errors:
             self._warn("worker-lost", f"{error} The search went without that device.")
@@ -116,8 +123,29 @@ def model_of(environment: Environment) -> str:
     return f"{environment.name} (torch {environment.torch}, nvcc {environment.nvcc}{size})"
 
 
+def _devices_of_targets(options: Options) -> tuple[list[Device], list[KitError]]:
+    """The devices of all the targets, and why any of those has none."""
+    targets = {parse_target(on or "local"): on for on in (options.on, *options.more_targets)}
+    if len(targets) == 1:
+        return _selected_devices(options), []
+
+    def reached(on: str | None) -> list[Device] | ConnectionLostError:
+        try:
+            return _selected_devices(replace(options, on=on, more_targets=()))
+        except ConnectionLostError as error:
+            return error
+
+    with ThreadPoolExecutor(len(targets)) as pool:
+        found = list(pool.map(reached, targets.values()))
+    devices = [device for each in found if isinstance(each, list) for device in each]
+    errors: list[KitError] = [each for each in found if isinstance(each, KitError)]
+    if not devices:
+        raise errors[0]
+    return devices, errors
+
+
 def _selected_devices(options: Options) -> list[Device]:
-    """Return the devices that --on and --device select."""
+    """Return the devices that --device selects on one target."""
     hosts = [options.host] if options.host else hosts_of(options.on)
     if len(hosts) > 1 and options.device not in (None, "cpu", "cuda"):
         raise KitError("Ray chooses the GPUs of a search. Leave out --device.")

@@ -9,11 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from popcorn_kit.base import supervisor
+from popcorn_kit.base.linux import packet_sockets
+from popcorn_kit.base.paths import python_running
 
 # Variables that Python, the loader or torch may read before the fork.
 # If one of them changes, the fork server is restarted.
-_READ_EARLY = ("PYTHON", "LD_", "OMP_", "MKL_", "OPENBLAS_", "TORCH", "PYTORCH", "CUDA", "KINETO")
+_READ_EARLY = (
+    *("PYTHON", "LD_", "MALLOC_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NPY_", "NUMPY_"),
+    *("TORCH", "PYTORCH", "ATEN_", "DNNL_", "ONEDNN_", "CUDA", "KINETO"),
+)
+_SUPERVISOR = python_running("popcorn_kit.base.supervisor", "-I", "-S")
 
 
 class ChildFds(NamedTuple):
@@ -30,7 +35,7 @@ def spawn(
     """Start a worker in a new Python, and return its supervisor's process."""
     worker = [sys.executable, "-P", "-m", "popcorn_kit.worker", str(fds.channel), str(root)]
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", supervisor.__file__, str(fds.supervisor), *wrapper, *worker],
+        [*_SUPERVISOR, str(fds.supervisor), *wrapper, *worker],
         cwd=root,
         env=environment,
         stdin=subprocess.DEVNULL,
@@ -76,7 +81,7 @@ class ForkServer:
 
 
 def _start_server(environment: dict[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    ours, theirs = packet_sockets()
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "popcorn_kit.worker.fork_server", str(theirs.fileno())],

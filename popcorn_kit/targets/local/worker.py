@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from popcorn_kit.base.bounded_output import BoundedOutput
+from popcorn_kit.base.linux import IS_LINUX
 from popcorn_kit.base.supervisor import kill_session
 from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
 from popcorn_kit.model.protocol import (
@@ -44,7 +45,7 @@ class LocalWorker:
         root, per_run = self.folder.root, self.folder.environment(cold)
         self._process = None
         try:
-            if wrapper or cold:
+            if wrapper or cold or not IS_LINUX:  # macOS does not promise that a fork works
                 self._process = spawn(root, environment | per_run, fds, self._expand_root(wrapper))
             else:
                 FORK_SERVER.fork(root, environment, per_run, fds)

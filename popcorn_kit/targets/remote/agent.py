@@ -1,4 +1,4 @@
-"""The kit's agent on another machine. It serves calls on its standard input and output.
+"""The agent: it starts workers for the kit, on calls that come by its standard input and output.
 
 When that connection ends or falls silent, it kills its workers, releases its locks and exits.
 """
@@ -7,6 +7,7 @@ import base64
 import itertools
 import os
 import select
+import signal
 import sys
 import threading
 import time
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine, gpu_state, this_machine
+from popcorn_kit.base.loaded_code import LoadedCode
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.protocol import Step, decode, encode
@@ -54,14 +56,21 @@ class _Resource:
 class _Resources:
     """One command's workers and locks. The kit calls the public methods by name, as wire.Call."""
 
-    def __init__(self) -> None:
+    def __init__(self, code: LoadedCode) -> None:
+        self._code = code
         self._by_handle: dict[int, _Resource] = {}
         self._handles = itertools.count()
         self._is_released = False
 
-    def has_code(self) -> bool:
-        """Whether the agent's code is still on disk. It is in a cache, which may be cleared."""
-        return Path(__file__).exists()
+    def is_current(self) -> bool:
+        """Whether the agent's code is unchanged on disk. It may be edited, or its cache cleared."""
+        return not self._code.is_stale
+
+    def adopt(self, folder: str, variables: Sequence[tuple[str, str]]) -> None:
+        """Take on the folder and environment of a command on the agent's own machine."""
+        os.environ.clear()
+        os.environ.update(variables)
+        os.chdir(folder)
 
     def machine(self) -> Machine:
         return this_machine()
@@ -151,7 +160,9 @@ _WORKER_METHODS: dict[str, Callable[..., object]] = {
 def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # stray prints go to stderr, so that they cannot corrupt the replies
-    write_lock, resources = threading.Lock(), _Resources()
+    signal.signal(signal.SIGINT, lambda *_: None)  # docker and srun pass on the user's Ctrl-C
+    code, home = LoadedCode(), Path.cwd()
+    write_lock, resources = threading.Lock(), _Resources(code)
 
     def read() -> bytes:
         with suppress(OSError):
@@ -173,9 +184,15 @@ def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
     for line in itertools.takewhile(wire.QUIT.__ne__, wire.lines_of(read)):
         if line == wire.RELEASE:
             resources.release()
-            resources = _Resources()
+            resources = _Resources(code)
+            with suppress(OSError):
+                os.chdir(home)  # so that an idle agent keeps no disk mounted
         elif isinstance(call := wire.from_line(line), wire.Call):
             threading.Thread(target=answer, args=[resources, call], daemon=True).start()
     resources.release()
     sys.stderr.flush()
     os._exit(0)
+
+
+if __name__ == "__main__":
+    serve()

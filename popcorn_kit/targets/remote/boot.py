@@ -8,11 +8,28 @@ import sys
 _UNUSED_SECONDS = 30 * 86400  # another release's copy is removed once unused for this long
 
 
-def main(digest: str) -> None:
+def main(digest: str, other_python: str) -> None:
+    """`other_python` takes over if it exists here, and this Python cannot run a worker."""
     sys.path[:] = filter(None, sys.path)  # drop the working folder: it may shadow any module
-    if sys.version_info < (3, 11):  # noqa: UP036
-        _report("old " + sys.version.split()[0])
-        return
+    import os
+    import traceback
+    from importlib.util import find_spec
+
+    is_old = sys.version_info < (3, 11)
+    try:
+        if (is_old or not find_spec("torch")) and os.access(other_python, os.X_OK):
+            _report("again")
+            os.execv(other_python, [other_python, "-iq"])
+        if is_old:
+            _report("old " + sys.version.split()[0])
+        else:
+            _start_agent(digest)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)  # or Python would wait for another line
+
+
+def _start_agent(digest: str) -> None:
     import os
     import shutil
     import time

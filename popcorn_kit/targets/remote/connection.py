@@ -1,6 +1,7 @@
-"""Calls to the agent on another machine, from any number of threads."""
+"""Calls to an agent, from any number of threads."""
 
 import itertools
+import math
 import secrets
 import threading
 import time
@@ -17,8 +18,10 @@ _TICK_SECONDS, _CLOSE_SECONDS = 0.02, 8
 
 
 class Connection:
-    def __init__(self, pipe: Pipe, name: str) -> None:
-        self._pipe, self._name = pipe, name
+    def __init__(self, pipe: Pipe, name: str, idle_seconds: float = math.inf) -> None:
+        """The agent is ended after `idle_seconds` without a call, as under an idle --watch."""
+        self._pipe, self._name, self._idle_seconds = pipe, name, idle_seconds
+        self._used_at = time.monotonic()
         # The ids have a random prefix, since answers to an earlier command may still arrive.
         self._ids = (f"{token}-{n}" for token in [secrets.token_hex(4)] for n in itertools.count())
         self._waiting: dict[str, Future[wire.Answer]] = {}
@@ -77,6 +80,7 @@ class Connection:
         for line in wire.lines_of(self._pipe.read):
             answer = wire.from_line(line)
             if isinstance(answer, wire.Answer) and answer.id in self._waiting:
+                self._used_at = time.monotonic()
                 self._waiting.pop(answer.id).set_result(answer)
         with self._lock:
             self._pipe.close()
@@ -84,4 +88,5 @@ class Connection:
 
     def _ping(self) -> None:
         while not self._ended.wait(wire.PING_SECONDS):
-            self._write(wire.PING + b"\n")
+            is_idle = not self._waiting and time.monotonic() > self._used_at + self._idle_seconds
+            self._write((wire.QUIT if is_idle else wire.PING) + b"\n")

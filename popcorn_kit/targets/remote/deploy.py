@@ -14,8 +14,10 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.targets.remote.wire import lines_of
 
-# The program for `python -c`. Every login shell parses it alike, and it contains no user input.
-STARTER = "import sys;exec(sys.stdin.buffer.readline())"
+# Python then runs each line of its input. Unlike `-c CODE`, this needs no quoting, so it survives
+# commands that pass their arguments to a shell, as ssh does, and those that do not.
+PYTHON_ARGUMENTS = ("-iq",)
+PROMPT = ">>> "  # which Python then prints to stderr
 _DEPENDENCIES = ("filelock", "platformdirs", "pynvml")  # needed remotely; all pure Python
 _MARK = b"popcorn-kit:"  # tells boot.py's lines from what a login script prints
 
@@ -32,22 +34,26 @@ class Pipe(Protocol):
         """A message for the user about why the pipe has closed."""
 
 
-def start_agent(pipe: Pipe, name: str) -> None:
+def start_agent(pipe: Pipe, name: str, python_advice: str = "", other_python: str = "") -> None:
     """Send boot.py, and the kit's code if it asks, then wait until the agent is ready."""
     digest, archive = kit_archive()
-    boot = Path(__file__).with_name("boot.py").read_text() + f"\nmain({digest!r})\n"
-    pipe.write(f"exec({boot!a})\n".encode())
+
+    def send_boot(other: str) -> None:
+        boot = Path(__file__).with_name("boot.py").read_text() + f"\nmain({digest!r}, {other!r})\n"
+        pipe.write(f"exec({boot!a})\n".encode())
+
+    send_boot(other_python)
     for line in lines_of(pipe.read):
         match line.partition(_MARK)[2].decode(errors="replace").split():
             case ["ready"]:
                 return
+            case ["again"]:
+                send_boot("")
             case ["send"]:
                 pipe.write(base64.b64encode(archive) + b"\n")
             case ["old", version]:
-                raise KitError(
-                    f"{name} has Python {version}, and the kit needs 3.11 or newer. "
-                    "Name another Python, as in ssh://host/~/venv/bin/python."
-                )
+                needs = f"{name} has Python {version}, and the kit needs 3.11 or newer."
+                raise KitError(f"{needs} {python_advice}".strip())
     raise ConnectionLostError(f"Cannot start the kit on {name}. {pipe.why_ended()}")
 
 

@@ -1,15 +1,17 @@
-"""Another machine and its workers, through the agent there."""
+"""A machine and its workers, through the agent there."""
 
 import base64
+import math
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine
 from popcorn_kit.model.host import Checkpoint, ConnectionLostError, Worker, WorkerLostError
-from popcorn_kit.model.progress import MayPrompt
 from popcorn_kit.model.protocol import Prepare, decode, encode
 from popcorn_kit.targets.remote.connection import Connection
 from popcorn_kit.targets.remote.deploy import Pipe
@@ -22,20 +24,19 @@ class RemoteHost:
     def __init__(
         self,
         name: str,
-        open_pipe: Callable[[], Pipe],
+        open_pipe: Callable[[Callable[[str], None]], Pipe],
         end_kept_alive: Callable[[], None] = lambda: None,
+        idle_seconds: float = math.inf,
     ) -> None:
         """`end_kept_alive` ends a connection that is kept alive from an earlier command."""
         self.name, self._open_pipe, self._end_kept_alive = name, open_pipe, end_kept_alive
+        self._idle_seconds = idle_seconds
         self._current: Connection | None = None
         self._machine: Machine | None = None
         self._lock = threading.Lock()
 
     def connect(self, progress: Callable[[str], None]) -> None:
-        if not (self._current and self._current.is_open):
-            progress(MayPrompt(f"connecting to {self.name}"))
-            self._connection()
-            progress(f"starting on {self.name}")
+        self._connection(progress)
 
     def machine(self) -> Machine:
         connection = self._connection()
@@ -68,13 +69,26 @@ class RemoteHost:
     def reset(self) -> None:
         if self._current:
             self._current.close()
+            self._current = None
         self._end_kept_alive()
 
-    def _connection(self) -> Connection:
+    def _connection(self, progress: Callable[[str], None] = lambda message: None) -> Connection:
         with self._lock:
             if self._current is None or not self._current.is_open:
-                self._current, self._machine = Connection(self._open_pipe(), self.name), None
+                self._current, self._machine = self._open(progress), None
             return self._current
+
+    def _open(self, progress: Callable[[str], None]) -> Connection:
+        return Connection(self._open_pipe(progress), self.name, self._idle_seconds)
+
+
+class LocalAgentHost(RemoteHost):
+    """This machine, through an agent whose workers get this command's folder and environment."""
+
+    def _open(self, progress: Callable[[str], None]) -> Connection:
+        connection = super()._open(progress)
+        connection.call("adopt", str(Path.cwd()), list(os.environ.items()))
+        return connection
 
 
 class RemoteWorker:

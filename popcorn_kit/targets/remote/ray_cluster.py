@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import ConnectionLostError, Host
 from popcorn_kit.targets.addresses import Ray
-from popcorn_kit.targets.remote.deploy import STARTER, Pipe, start_agent
+from popcorn_kit.targets.remote.deploy import PYTHON_ARGUMENTS, Pipe, start_agent
 from popcorn_kit.targets.remote.host import RemoteHost
 
 _PROBE_SECONDS, _SCHEDULING_SECONDS = 10, 30
@@ -97,14 +97,17 @@ def _probe_port(address: str) -> None:
         socket.create_connection((url.hostname, url.port), _PROBE_SECONDS).close()
 
 
-def _open_pipe(name: str, node: str, reserved: dict[str, int], cores: int) -> Pipe:
+def _open_pipe(
+    name: str, node: str, reserved: dict[str, int], cores: int, progress: Callable[[str], None]
+) -> Pipe:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    progress(f"connecting to {name}")
     pinned = NodeAffinitySchedulingStrategy(node, soft=False)
     options = {"scheduling_strategy": pinned, "max_concurrency": 4, **reserved}
     try:
-        actor = ray.remote(_relay_class()).options(**options).remote(STARTER, cores)
+        actor = ray.remote(_relay_class()).options(**options).remote(PYTHON_ARGUMENTS, cores)
     except Exception as error:
         raise ConnectionLostError(f"Cannot use {name}: {_reason(error)}") from None
     pipe = _RayPipe(actor)
@@ -122,12 +125,12 @@ def _relay_class() -> Any:
     """The actor class. It is local so that Ray sends its code, as the nodes lack the kit."""
 
     class Relay:
-        def __init__(self, starter: str, cores: int) -> None:
+        def __init__(self, arguments: tuple[str, ...], cores: int) -> None:
             import subprocess
 
             environment = {**os.environ, "POPCORN_KIT_CORES": str(max(cores, 1))}
             self._python = subprocess.Popen(
-                [sys.executable, "-c", starter],
+                [sys.executable, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,

@@ -52,7 +52,8 @@ def _device_guard() -> "ctypes.Array[ctypes.c_void_p]":
 
 
 def _guards() -> "ctypes.Array[ctypes.c_void_p]":
-    library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so"))
+    (path,) = Path(torch.__file__).with_name("lib").glob("libc10.*")  # .so, or a Mac's .dylib
+    library = ctypes.CDLL(str(path))
     return (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
 
 

@@ -1,0 +1,70 @@
+"""Everything that only Linux offers, and what stands in for it on a Mac.
+
+The supervisor imports this, so it may use only the standard library.
+"""
+
+import contextlib
+import os
+import re
+import resource
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+IS_LINUX = sys.platform == "linux"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1
+
+
+def cpu_features() -> list[str]:
+    described = Path("/proc/cpuinfo").read_text() if IS_LINUX else ""
+    return re.findall(r"(?m)^(?:flags|Features).*", described)[:1]
+
+
+def packet_sockets() -> tuple[socket.socket, socket.socket]:
+    """A pair that keeps messages whole, for the fork server. A Mac has neither."""
+    return socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+
+def exit_status(child: int) -> int:
+    """Wait for a child's end. A negative status is a signal."""
+    if not IS_LINUX:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    # WNOWAIT leaves a zombie, so that no other process can reuse the pid before it is killed.
+    end = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    assert end
+    return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
+
+
+def session_members(session: int) -> list[int]:
+    """The processes of a session that have not ended."""
+    if IS_LINUX:
+        candidates = [int(name) for name in os.listdir("/proc") if name.isdigit()]  # noqa: PTH208
+    else:
+        listed = subprocess.run(["ps", "-Ao", "pid=,stat="], capture_output=True, text=True).stdout
+        candidates = [int(pid) for pid in re.findall(r"(?m)^ *(\d+) +[^Z ]", listed)]
+    members = []
+    for pid in candidates:
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == session and not (IS_LINUX and _is_zombie(pid)):
+                members.append(pid)
+    return members
+
+
+def _is_zombie(pid: int) -> bool:
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] == b"Z"
+
+
+def confinement() -> tuple[object, ...]:
+    """What a child inherits beside its environment: its cores, limits, container and Slurm job."""
+    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
+    found: list[object] = [os.sched_getaffinity(0), os.nice(0), os.getgroups()]
+    found += map(resource.getrlimit, limits)
+    with contextlib.suppress(OSError):  # some sandboxes hide these
+        found.append(Path("/proc/self/cgroup").read_text())
+        found += re.findall(r"(?m)^(?:Umask|Seccomp).*", Path("/proc/self/status").read_text())
+        found += sorted(str(each.readlink()) for each in Path("/proc/self/ns").iterdir())
+    return tuple(found)

@@ -1,0 +1,31 @@
+"""`pk agents`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from popcorn_kit.cli.shared.arguments import JsonOption
+from popcorn_kit.cli.shared.console import out
+from popcorn_kit.render.json_view import document
+from popcorn_kit.render.text import say
+from popcorn_kit.targets.remote.kept_agents import kept_agents
+
+
+def agents(
+    stop: Annotated[bool, typer.Option("--stop", help="End them all.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """List or stop the agents that stay warm between commands, here and on targets."""
+    found = kept_agents(stop)
+    if json:
+        print(document(agents=list(map(asdict, found)), stopped=stop))
+        return
+    for agent in found:
+        if agent.seconds_left is None:
+            state = "in use, and ends with that command" if stop else "in use"
+        else:
+            state = "stopped" if stop else f"idle, and ends in {agent.seconds_left} s"
+        say(out, (agent.target, "bold"), f"  {state}")
+    if not found:
+        say(out, "No agent is running.")

@@ -1,0 +1,82 @@
+"""Running one command for a tool call.
+
+Each call is a process of its own. So it meets current code, ends on a cancellation as on Ctrl-C,
+and leaves no target in use while the server waits.
+"""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.text import TextReceiveStream
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ToolError
+
+from popcorn_kit.base.paths import python_running
+from popcorn_kit.cli.shared.console import ALL_PROGRESS
+
+Answer = dict[str, Any]
+_STOP_SECONDS = 10
+
+
+async def call(
+    context: Context, command: str, arguments: Sequence[object] = (), /, **options: object
+) -> Answer:
+    """The command's JSON with its `exit_code`. Unusable input is an error of the tool."""
+    words = [*command.split(), "--json", *_flags(options), "--", *map(str, arguments)]
+    if any("\0" in word for word in words):
+        raise ToolError("An argument contains a NUL character. Remove it.")
+    stdout, lines = bytearray(), list[str]()
+    async with await anyio.open_process(
+        [*python_running("popcorn_kit.__main__"), *words],
+        stdin=subprocess.DEVNULL,
+        env={**os.environ, ALL_PROGRESS: "1", "PYTHONUTF8": "1", "NO_COLOR": "1"},
+    ) as process:
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(_report_progress, process, context, lines)
+                assert process.stdout
+                async for chunk in process.stdout:
+                    stdout += chunk
+            await process.wait()
+        finally:
+            await _interrupt(process)
+    answer: Answer = json.loads(stdout) if stdout else {"error": "\n".join(lines[-3:])}
+    if "error" in answer:
+        raise ToolError(answer["error"])
+    warnings = [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
+    return answer | {"exit_code": process.returncode} | ({"warnings": warnings} if warnings else {})
+
+
+def _flags(options: Mapping[str, object]) -> list[str]:
+    """Joined by `=`, so that no value is read as an option."""
+    flags = []
+    for name, given in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        values = given if isinstance(given, list) else [given]
+        wanted = (value for value in values if value is not None and value is not False)
+        flags += [flag if value is True else f"{flag}={value}" for value in wanted]
+    return flags
+
+
+async def _report_progress(process: Process, context: Context, lines: list[str]) -> None:
+    assert process.stderr
+    rest = ""
+    async for text in TextReceiveStream(process.stderr, errors="replace"):
+        *complete, rest = (rest + text).split("\n")
+        lines += complete
+        if complete:
+            await context.report_progress(len(lines), message=complete[-1])
+
+
+async def _interrupt(process: Process) -> None:
+    if process.returncode is None:
+        with anyio.move_on_after(_STOP_SECONDS, shield=True), suppress(ProcessLookupError):
+            process.send_signal(signal.SIGINT)
+            await process.wait()

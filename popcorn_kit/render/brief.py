@@ -1,0 +1,83 @@
+"""--brief: a command's JSON, cut down to what decides the next edit. It keeps the fields' names."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Fields = dict[str, Any]
+_FINDINGS, _WITH_EVIDENCE, _ROWS, _CASES = 5, 2, 5, 16
+_MESSAGE, _DETAIL, _OUTPUT = 300, 450, 200  # characters
+_EFFECTS = ("fail", "not-run", "warn")
+_RESULT = "file problem verdict official score_us cases_run cases_skipped run change"
+_LEFT_OUT = ("knobs", "objective", "base_us", "influence", "seconds", "counters", "devices")
+_ROW_FIELDS = {
+    "cases": "spec verdict speedup",
+    "finalists": "knobs score_us is_base verdict speedup",
+    "stages": "name gap_us duration_us",
+    "lines": "file line instructions sectors_per_request bank_conflicts atomic_conflicts spills",
+    "trials": "knobs status score_us speedup",
+}
+
+
+def brief(fields: Mapping[str, Any]) -> Fields:
+    short = {key: value for key, value in fields.items() if key not in _LEFT_OUT}
+    if trials := fields.get("trials"):
+        short["trials"] = sorted(trials, key=lambda each: (not each["score_us"], each["score_us"]))
+    for key in _ROW_FIELDS.keys() & short.keys():
+        rows = [_only(row, _ROW_FIELDS[key]) for row in short[key]]
+        short |= _first(key, rows, _CASES if key == "cases" else _ROWS)
+    if "findings" in fields:
+        short |= _findings(fields["findings"])
+    for key, shorten in (("results", _result), ("per_case", brief)):
+        if key in fields:
+            short[key] = list(map(shorten, fields[key]))
+    return short
+
+
+def _result(result: Mapping[str, Any]) -> Fields:
+    short = {key: result[key] for key in _RESULT.split() if key in result}
+    short["environment"] = result["environment"] and _only(result["environment"], "name emulated")
+    times = [_only(each, "spec scored mean_us clock_note") for each in result["benchmarks"]]
+    short |= _first("benchmarks", times, _CASES) | _findings(result["findings"])
+    if output := result["output"].strip():
+        short["output"] = output if len(output) <= _OUTPUT else f"[cut]{output[-_OUTPUT:]}"
+    return short
+
+
+def _findings(findings: Sequence[Mapping[str, Any]]) -> Fields:
+    """Errors first, and one of each code before the repeats."""
+    codes = [each["code"] for each in findings]
+    ordered = sorted(
+        enumerate(findings),
+        key=lambda pair: (
+            _EFFECTS.index(pair[1]["effect"]),
+            codes.index(pair[1]["code"]) < pair[0],
+        ),
+    )
+    shown = [_finding(each, place < _WITH_EVIDENCE) for place, (_, each) in enumerate(ordered)]
+    return _first("findings", shown, _FINDINGS)
+
+
+def _finding(finding: Mapping[str, Any], with_evidence: bool) -> Fields:
+    short = _only(finding, "code effect severity file line case trigger")
+    short["message"] = _cut(finding.get("message", ""), _MESSAGE)
+    if with_evidence and "detail" in finding:
+        short["detail"] = _cut(finding["detail"], _DETAIL)
+    if with_evidence and (difference := finding.get("difference")):
+        short["difference"] = _only(difference, "wrong total max_abs")
+        short["difference"] |= {key: difference[key][:1] for key in ("patterns", "worst")}
+    return short
+
+
+def _only(fields: Mapping[str, Any], names: str) -> Fields:
+    kept = {name: fields[name] for name in names.split() if fields.get(name) is not None}
+    return {k: float(f"{v:.6g}") if isinstance(v, float) else v for k, v in kept.items()}
+
+
+def _first(key: str, rows: Sequence[Fields], limit: int) -> Fields:
+    more = {f"{key}_left_out": len(rows) - limit} if len(rows) > limit else {}
+    return {key: rows[:limit], **more}
+
+
+def _cut(text: str, limit: int) -> str:
+    """Keep both ends: a compiler's error comes first, and a traceback's last."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}[cut]{text[-limit // 2 :]}"

@@ -1,0 +1,100 @@
+"""`pk mcp`, through the mcp package's own client."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.cli import mcp as command
+from tests.support.kit import HEADER, HISTOGRAM, is_alive, pk, write
+from tests.support.problems import small_problem
+
+anyio, mcp = pytest.importorskip("anyio"), pytest.importorskip("mcp")
+TOOLS = "problems new check diff compare profile tune history pack"
+
+
+def talk(conversation, *flags):
+    async def run():
+        arguments = ["-m", "popcorn_kit", "mcp", *flags]
+        server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=os.environ)
+        async with mcp.Client(server) as client:
+            await conversation(client)
+
+    anyio.run(run)
+
+
+async def answer(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error, result.content
+    return result.structured_content
+
+
+@pytest.mark.long
+def test_an_agents_loop(kept_alive, workspace):
+    small = {"problem": str(small_problem(edge_cases={}))}
+    write("-wrong.py", HISTOGRAM.rstrip() + " + 1\n", HEADER)
+    write("knobs.py", f"N = 1  # %CHOICE% N n 1,2\n{HISTOGRAM}", HEADER)
+    pid = workspace / "pid"
+    hangs = f"import os, time\nprint(os.getpid(), file=open({str(pid)!r}, 'w'))\ntime.sleep(600)\n"
+    write("hangs.py", hangs + HISTOGRAM, HEADER)
+    messages = []
+
+    async def on_progress(progress, total, message):
+        messages.append(message)
+
+    async def conversation(client):
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert list(tools) == TOOLS.split()
+        assert tools["new"].input_schema["properties"]["lang"]["enum"] == [
+            "torch",
+            "triton",
+            "cuda",
+        ]
+        assert "histogram_v2" in str(await answer(client, "problems"))
+        assert (await answer(client, "new", problem="histogram_v2", output="k.py"))["files"]
+        again = await client.call_tool("new", {"problem": "histogram_v2", "output": "k.py"})
+        assert again.is_error and "already exists" in again.content[0].text
+
+        arguments = {"file": "k.py", "note": "--first", **small}
+        checked = await client.call_tool("check", arguments, progress_callback=on_progress)
+        assert checked.structured_content["results"][0]["verdict"] == "pass"
+        assert any("official cases" in message for message in messages)
+        differs = await answer(client, "diff", file="-wrong.py", **small)
+        assert differs["exit_code"] == 1
+        assert differs["results"][0]["findings"][0]["difference"]["wrong"] == 256
+        assert (await answer(client, "history", note="first"))["runs"][0]["note"] == "--first"
+        compared = await answer(client, "compare", a="k.py", b="-wrong.py", **small)
+        assert (compared["exit_code"], compared["speedup"]) == (1, None)
+        assert (await answer(client, "profile", file="k.py", **small))["exit_code"] == 3
+        assert (await answer(client, "tune", file="knobs.py", dry_run=True))["space"] == 2
+        write("banned.py", f"# stream\n{HISTOGRAM}", HEADER)
+        assert (await answer(client, "pack", file="banned.py", **small))["output"] is None
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(client.call_tool, "check", {"file": "hangs.py"})
+            while not (pid.exists() and pid.read_text()):
+                await anyio.sleep(0.05)
+            group.cancel_scope.cancel()
+        with anyio.fail_after(60):
+            while is_alive(int(pid.read_text())):
+                await anyio.sleep(0.05)
+
+    talk(conversation)
+    assert Path("k.py").exists()
+
+
+def test_submitting_is_offered_only_on_request(server):
+    write("k.py", f"# stream\n{HISTOGRAM}", HEADER)
+
+    async def conversation(client):
+        refused = await answer(client, "submit", file="k.py")
+        assert (refused["exit_code"], refused["submission"], server.seen("POST")) == (1, None, [])
+
+    talk(conversation, "--allow-submit")
+
+
+def test_a_plain_install_names_the_extra(monkeypatch):
+    monkeypatch.setattr(command, "find_spec", lambda name: None)
+    done = pk("mcp")
+    assert (done.returncode, "popcorn-kit[mcp]" in done.stderr) == (2, True)

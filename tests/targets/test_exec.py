@@ -1,0 +1,105 @@
+"""--on exec:COMMAND, with scripts that behave as srun, docker and ssh do."""
+
+import json
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.targets.addresses import Exec, Modal, parse_target
+from popcorn_kit.targets.resolve import hosts_of
+from tests.support.kit import HEADER, HISTOGRAM, pk, start, wait_for, write
+from tests.support.problems import small_problem
+from tests.support.remotes import bare_python, processes_with
+
+KNOBS = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
+
+
+def target(script, name="my runner"):
+    path = write(name, f"#!/bin/sh\n{script}\n").absolute()
+    path.chmod(0o755)
+    return f"exec:{shlex.quote(str(path))}"
+
+
+def test_commands_are_split_and_never_expanded():
+    assert parse_target("EXEC: srun -J 'a b' $(x);") == Exec(("srun", "-J", "a b", "$(x);"))
+    assert parse_target("Modal://a100-80gb") == Modal("A100-80GB")
+
+
+@given(st.text("ab '\"\\\n\0~$é"))
+def test_any_command_is_words_or_a_message(text):
+    try:
+        words = parse_target(f"exec:{text}").words
+    except KitError as error:
+        assert str(error).endswith(".")
+    else:
+        assert words[0] and parse_target(f"exec:{shlex.join(words)}").words == words
+
+
+@pytest.mark.parametrize("script", ['exec "$@"', 'echo a banner; exec sh -c "$*"'])
+def test_the_arguments_survive_with_and_without_a_shell(script):
+    (host,) = hosts_of(target(script))
+    assert host.machine().cache == os.environ["POPCORN_KIT_CACHE"]
+    host.reset()
+
+
+def test_the_python_is_the_named_one_or_else_one_with_torch(tmp_path):
+    bare = bare_python(tmp_path / "bare", with_torch=False)
+    bare.with_name("ninja").touch(0o755)
+    runner = target(f'PATH="{bare.parent}:/usr/bin:/bin"; exec "$@"')
+    for text, is_bare in ((runner, False), (f"{runner} {shlex.quote(str(bare))}", True)):
+        (host,) = hosts_of(text)
+        assert Path(host.machine().ninja).is_relative_to(bare.parent) == is_bare
+        host.reset()
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo 'error: invalid partition' >&2; exit 1", "my runner. error: invalid partition"),
+        ("exit 0", "which must print 1"),
+        ('PATH=/nowhere; exec "$@"', "end the command with its Python's path"),
+        ('POPCORN_KIT_CACHE=/dev/null/cache exec "$@"', "Not a directory"),
+    ],
+)
+def test_a_command_that_ends_is_named_with_its_last_words(script, words):
+    done = pk("check", write("k.py", HISTOGRAM, HEADER), "--on", target(script))
+    assert (done.returncode, words in done.stderr, done.stdout) == (2, True, "")
+    assert "no program absent" in pk("doctor", "--on", "exec:absent --flag").stderr
+
+
+def test_a_queue_shows_progress_and_ctrl_c_leaves_it(kept_alive):
+    queue = target("echo 'job 7 queued and waiting' >&2; exec sleep 600", "srun")
+    with start("check", write("k.py", HISTOGRAM, HEADER), "--on", queue) as process:
+        assert "waiting for srun, 1 s: job 7 queued and waiting" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert not processes_with(kept_alive)
+
+
+@pytest.mark.long
+def test_a_search_spreads_over_targets_and_a_lost_one_gives_no_verdict(kept_alive):
+    runner = target('echo $$ > "$0.pid"; exec "$@"') + f" {shlex.quote(sys.executable)}"
+    targets = "--on", target("exit 1", "down"), "--on", runner, "--on", "local"
+    options = "--problem", small_problem(edge_cases={}), "--device", "cpu", "--json"
+    done = pk("tune", write("k.py", KNOBS, HEADER), *targets, *options, "--rounds", 3, check=False)
+    tuning = json.loads(done.stdout)
+    assert (tuning["devices"], len(tuning["trials"]), tuning["best"]["knobs"]) == (2, 4, {"OFF": 0})
+    assert "went without that target" in tuning["findings"][0]["message"]
+
+    called = Path("called").absolute()
+    write("k.py", f"import time\nopen({str(called)!r}, 'w')\ntime.sleep(600)\n{HISTOGRAM}", HEADER)
+    with start("check", "k.py", "--on", runner, *options) as process:
+        wait_for(called.exists)
+        os.kill(int(Path("my runner.pid").read_text()), signal.SIGKILL)
+        assert "connection to my runner was lost" in json.load(process.stdout)["error"]
+        assert process.wait() == 2
+    assert pk("agents", "--stop").returncode == 0
+    wait_for(lambda: not processes_with(kept_alive))
+    assert json.loads(pk("history", "--json").stdout)["total"] == 1
