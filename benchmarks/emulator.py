@@ -18,7 +18,9 @@ RUNS = 5
 
 def seconds_of(folder: Path, *arguments: str) -> float:
     command = [sys.executable, "-m", "popcorn_kit", *arguments, "--device", "cpu", "--json"]
-    variables = os.environ | {"PYTHONPATH": str(ROOT), "POPCORN_KIT_CACHE": str(folder / "cache")}
+    # Its own temporary folder gives it its own agent, which soon ends.
+    variables = os.environ | {"TMPDIR": str(folder), "POPCORN_KIT_LINGER_S": "10"}
+    variables |= {"PYTHONPATH": str(ROOT), "POPCORN_KIT_CACHE": str(folder / "cache")}
     started = time.monotonic()
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=True)
     elapsed = time.monotonic() - started

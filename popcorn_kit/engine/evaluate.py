@@ -12,6 +12,7 @@ from popcorn_kit.engine.evaluator import schedule
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError, open_session
 from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.protocol import Prepare
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.rules import apply_rules
@@ -51,8 +52,10 @@ def evaluate(
 
 
 def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -> None:
-    builder.add(session.load())
     client = session.client
+    if client.on_gpu and builder.options.build != "exact":  # the CUDA context overlaps the build
+        client.worker.send(Prepare(in_background=True))
+    builder.add(session.load())
     # Any work on a GPU disturbs another run's samples. A CPU is locked only for timing.
     with client.exclusive("cuda"):
         is_exact = builder.options.build == "exact"

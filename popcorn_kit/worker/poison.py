@@ -1,5 +1,6 @@
 """Poison and guard bands, which make a kernel's use of the wrong memory visible."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.emulation import GPU
-from popcorn_kit.worker.emulation.tensors import confine
+from popcorn_kit.worker.emulation.tensors import confine, host_address
 from popcorn_kit.worker.pytrees import Data, clone, leaves, with_leaves
 
 # Poison is one repeated byte. It takes two kinds: max() ignores NaN, and 0 * HUGE hides HUGE.
@@ -20,6 +21,10 @@ HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
 NAN = 0xFF  # NaN as a float, and -1 as an integer
 # A multiple of 512 bytes, the alignment that the server's tensors get from torch.
 GUARD_BYTES = 1 << 16
+# Without a GPU an operator costs 100 µs, so the guards are filled and compared by libc.
+_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.CDLL(None))
+)
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,20 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Whether two tensors hold the same bytes, so that a NaN equals itself."""
+    if not device.ON_GPU and all(addresses := [host_address(first), host_address(second)]):
+        return first.nbytes == second.nbytes and not _memcmp(*addresses, first.nbytes)
     pair = as_bytes(first), as_bytes(second)
     if all(len(each) and len(each) % 8 == each.storage_offset() % 8 == 0 for each in pair):
-        # On a CPU, torch compares one element at a time, however small.
+        # torch compares one element at a time, however small.
         return torch.equal(*(each.view(torch.int64) for each in pair))
     return torch.equal(*pair)
+
+
+def _fill(tensor: torch.Tensor, byte: int) -> None:
+    if not device.ON_GPU and (address := host_address(tensor)):
+        ctypes.memset(address, byte, tensor.nbytes)
+    else:
+        tensor.fill_(byte)
 
 
 def consists_of(tensor: torch.Tensor, byte: int) -> torch.Tensor:
@@ -60,11 +74,13 @@ class GuardedMemory:
             for index, item in enumerate(items)
             if _can_be_guarded(item)
         }
+        self._parts = {index: _parts(block) for index, block in self._blocks.items()}
+        self._intact = torch.empty(GUARD_BYTES, dtype=torch.uint8, device=device.DEVICE)
         self._buffers = buffers
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
         for index, block in () if device.ON_GPU else self._blocks.items():
-            confine(block, _parts(block)[1], self._name(index))
+            confine(block, self._parts[index][1], self._name(index))
 
     def load(self, data: Data, poison: Poison) -> Data:
         """Return `data` copied into this memory, with the guards and output buffers poisoned."""
@@ -76,9 +92,8 @@ class GuardedMemory:
 
     def overruns(self, poison: Poison) -> Iterator[Symptom]:
         """A symptom for each guard band that was written to."""
-        intact = torch.full((GUARD_BYTES,), poison.guards, dtype=torch.uint8, device=device.DEVICE)
-        for index, block in self._blocks.items():
-            before, _, after = _parts(block)
+        _fill(intact := self._intact, poison.guards)
+        for index, (before, _, after) in self._parts.items():
             for side, band in (("before the start", before), ("past the end", after)):
                 if not same_bytes(band, intact):
                     outwards = band.flip(0) if band is before else band
@@ -93,8 +108,8 @@ class GuardedMemory:
         """A symptom for each input tensor that differs from `data`, by its leaf index."""
         found, items = {}, leaves(data)
         for index in sorted(self._blocks.keys() - self._buffers):
-            current, original = _parts(self._blocks[index])[1], as_bytes(items[index])
-            if not same_bytes(current, original):
+            if not same_bytes(current := self._parts[index][1], items[index]):
+                original = as_bytes(items[index])
                 changed = (current != original).view(-1, items[index].element_size()).any(1)
                 message = (
                     f"The call changed {int(changed.count_nonzero()):,} elements of input {index}. "
@@ -108,11 +123,11 @@ class GuardedMemory:
 
     def _guarded(self, index: int, item: torch.Tensor, poison: Poison) -> torch.Tensor:
         block = self._blocks[index]
-        before, inside, after = _parts(block)
-        before.fill_(poison.guards)
-        after.fill_(poison.guards)
+        before, inside, after = self._parts[index]
+        _fill(before, poison.guards)
+        _fill(after, poison.guards)
         if index in self._buffers:
-            inside.fill_(poison.memory)
+            _fill(inside, poison.memory)
         else:
             inside.copy_(as_bytes(item))
         # A slice of the storage looks like a tensor of its own: no base and no offset.

@@ -1,4 +1,4 @@
-"""A Mac as the laptop: the kit with Linux's own calls, CUDA and Triton taken away."""
+"""A Mac as the laptop: the kit with Linux's own calls and CUDA taken away."""
 
 import json
 import os

@@ -149,3 +149,11 @@ def realigned(host: torch.Tensor, keeps_values: bool) -> torch.Tensor:
 def confine(block: torch.Tensor, part: torch.Tensor, name: str) -> None:
     """Let kernels use only this part of the block's memory."""
     GPU.memory.add(block.data_ptr(), Region(part.data_ptr(), part.nbytes, name))
+
+
+def host_address(tensor: torch.Tensor) -> int | None:
+    """Where the bytes of a plain, contiguous tensor lie, for work that needs no operator."""
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    if not (is_plain and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+        return None
+    return on_host(tensor.data_ptr()) or None

@@ -3,12 +3,10 @@
 import os
 import select
 import socket
-import sys
 
 from popcorn_kit.base import linux
 
 linux.IS_LINUX = False  # and not sys.platform, since torch and the rest are Linux's builds
-sys.modules["triton"] = None
 for module, names in (
     (os, "sched_getaffinity sched_setaffinity waitid memfd_create pidfd_open pipe2"),
     (select, "epoll poll"),
