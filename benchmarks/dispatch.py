@@ -19,8 +19,8 @@ from popcorn_kit.commands import catalog
 from popcorn_kit.commands.tune.variant import Variant
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
-from popcorn_kit.targets.resolve import hosts_of
 
+PK = sys.executable, "-m", "popcorn_kit"
 SOURCE = """#!POPCORN leaderboard tiny
 import torch
 def custom_kernel(data):
@@ -51,7 +51,7 @@ def check_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
 
     def check() -> float:
         started = time.perf_counter()
-        command = [sys.executable, "-m", "popcorn_kit", "check", str(file), "--no-bench"]
+        command = [*PK, "check", str(file), "--no-bench"]
         done = subprocess.run([*command, "--on", target, "--json"], capture_output=True, check=True)
         assert json.loads(done.stdout)["results"][0]["verdict"] == "pass"
         return time.perf_counter() - started
@@ -73,7 +73,7 @@ def main() -> None:
         for target in arguments.targets:
             first, repeated = check_seconds(file, target, arguments.checks)
             wall, cpu = trial_seconds(file, target, arguments.trials)
-            hosts_of(target)[0].reset()
+            subprocess.run([*PK, "agents", "--stop"], capture_output=True, check=True)
             print(
                 f"| {target} | {first:.2f} | {repeated:.2f} | {wall * 1e3:.0f} | {cpu * 1e3:.0f} |"
             )

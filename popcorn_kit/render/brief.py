@@ -45,15 +45,9 @@ def _result(result: Mapping[str, Any]) -> Fields:
 
 def _findings(findings: Sequence[Mapping[str, Any]]) -> Fields:
     """Errors first, and one of each code before the repeats."""
-    codes = [each["code"] for each in findings]
-    ordered = sorted(
-        enumerate(findings),
-        key=lambda pair: (
-            _EFFECTS.index(pair[1]["effect"]),
-            codes.index(pair[1]["code"]) < pair[0],
-        ),
-    )
-    shown = [_finding(each, place < _WITH_EVIDENCE) for place, (_, each) in enumerate(ordered)]
+    kinds = [(_EFFECTS.index(each["effect"]), each["code"]) for each in findings]
+    order = sorted(range(len(kinds)), key=lambda n: (kinds[n][0], kinds.index(kinds[n]) < n))
+    shown = [_finding(findings[n], place < _WITH_EVIDENCE) for place, n in enumerate(order)]
     return _first("findings", shown, _FINDINGS)
 
 
