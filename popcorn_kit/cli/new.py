@@ -38,6 +38,8 @@ def new(
     say(out, f"Wrote {' and '.join(map(str, files))}.")
     if not chosen.board:
         say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
+    if chosen.tolerance_note:
+        say(out, chosen.tolerance_note)
     if chosen.has_ended:
         say(out, f"Its board is closed: the deadline was {chosen.deadline:%Y-%m-%d}.")
     header_finds_problem = problem_of_board(chosen.header_name) == chosen

@@ -11,7 +11,7 @@ from popcorn_kit.model.host import ConnectionLostError, Host, WorkerLostError
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
 from popcorn_kit.source import server
-from popcorn_kit.source.problem import built_in_problems
+from popcorn_kit.source.problem import find_problem
 from popcorn_kit.targets.resolve import hosts_of
 
 _SERVER = "the server has"
@@ -45,7 +45,7 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
     host.reset()
     machine = host.machine()
     try:
-        with open_client(built_in_problems()[0], options) as client:
+        with open_client(find_problem("grayscale"), options) as client:
             environment = client.environment
     except (KitError, OSError) as error:
         if device is not None or isinstance(error, ConnectionLostError):

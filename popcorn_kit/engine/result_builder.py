@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
-from popcorn_kit.engine.explain.emulation import without_rounding_failures
+from popcorn_kit.engine.explain.emulation import with_tolerance_note, without_rounding_failures
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
 from popcorn_kit.engine.session import Response, Session
 from popcorn_kit.model.cases import Spec, distinct, format_spec
@@ -125,8 +125,10 @@ class ResultBuilder:
     def result(self, official_only: bool = False) -> Result:
         submission, problem = self.submission, self.submission.problem
         findings = self.findings
-        if self.environment and self.environment.emulated:
+        on_cpu = self.environment and self.environment.device == "cpu"
+        if on_cpu and (problem.tolerance_note or (self.environment and self.environment.emulated)):
             findings = without_rounding_failures(findings)
+        findings = [with_tolerance_note(each, problem.tolerance_note) for each in findings]
         wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
         skipped = [f.case for f in self.findings if f.code == "case-skipped" and f.case]
         result = Result(

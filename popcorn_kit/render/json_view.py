@@ -84,7 +84,10 @@ def assembly_json(assembly: Assembly) -> dict[str, Any]:
 def problem_json(problem: Problem) -> dict[str, Any]:
     names = ("name", "board", "gpus", "description", "tests", "benchmarks", "ranking_by")
     return {
-        **{name: getattr(problem, name) for name in (*names, "test_timeout", "scored")},
+        **{
+            name: getattr(problem, name)
+            for name in (*names, "test_timeout", "scored", "tolerance_note")
+        },
         "evaluator": problem.evaluator and problem.evaluator.main,
         "has_contract": problem.has_contract,
         "deadline": problem.deadline and problem.deadline.isoformat(),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from popcorn_kit.commands.describe import Description
+from popcorn_kit.model.protocol import Contract
 from popcorn_kit.render.text import block, one_line, say, table
 from popcorn_kit.source.problem import Problem
 
@@ -38,8 +39,10 @@ def show_description(console: Console, description: Description) -> None:
             "input": f"({inputs}) in test 1" if len(shapes.inputs) > 1 else f"{inputs} in test 1",
             "result": ", ".join(shapes.outputs),
             "legal": description.contract.legal,
-            "tolerance": _tolerance(shapes.tolerance, problem),
+            "tolerance": _tolerance(shapes.tolerance, description.contract),
         }
+    if problem.tolerance_note:
+        facts["note"] = problem.tolerance_note
     reported_by = f", as its {problem.evaluator.main} reports it" if problem.evaluator else ""
     facts["score"] = _RANKINGS[problem.ranking_by] + reported_by
     console.print()
@@ -63,12 +66,12 @@ def show_description(console: Console, description: Description) -> None:
         say(console, "False is passed as a string, which Python treats as true.", indent=2)
 
 
-def _tolerance(tolerance: tuple[float, float] | None, problem: Problem) -> str:
+def _tolerance(tolerance: tuple[float, float] | None, contract: Contract) -> str:
     if tolerance is None:
         return "its checker states none: see check_implementation"
     rtol, atol = tolerance
     text = f"|got - want| <= {atol:g} + {rtol:g} × |want|" if rtol or atol else "exact"
-    return f"{text} in test 1" if problem.evaluator and not problem.has_contract else text
+    return text if tolerance == (contract.rtol, contract.atol) else f"{text} in test 1"
 
 
 def _board(problem: Problem) -> str:

@@ -1,7 +1,7 @@
 // Tensor-core operations: mma, wmma and wgmma.
 //
 // PTX leaves the order and precision of their sums to the machine, so the low bits of a
-// floating-point result differ from a GPU's.
+// floating-point result can differ from a GPU's.
 #pragma once
 #include "numbers.h"
 
@@ -103,9 +103,45 @@ struct Product {
     Fragment<C, M, N, true>{w, at}.unpack([&](u32 m, u32 n, Number x) { c[m][n] = x; });
   }
 
-  template <class D>
-  void give(Warp& w, const u32* at, bool saturates, Number sign = 1) {
+  // Products of fp16 into fp32, as worker/emulation/tensor_cores.py describes.
+  void add_truncating(f32 sign) {
+    const auto unit = [](f32 x, f32 least) {
+      const f32 power = as<f32>(bits<u32>(x) & 0x7f800000);
+      return x != 0 && power < least ? least : power;
+    };
+    f32 b_units[K][N];
+    for (u32 k = 0; k < K; k++)
+      for (u32 n = 0; n < N; n++) b_units[k][n] = unit(b[k][n], 0x1p-14f);
     for (u32 m = 0; m < M; m++) {
+      f32 scales[N];
+      s64 sums[N];
+      for (u32 n = 0; n < N; n++) scales[n] = unit(c[m][n], 0) + 0x1p-100f;
+      for (u32 k = 0; k < K; k++) {
+        const f32 a_unit = unit(a[m][k], 0x1p-14f);
+        for (u32 n = 0; n < N; n++)
+          scales[n] = a_unit * b_units[k][n] > scales[n] ? a_unit * b_units[k][n] : scales[n];
+      }
+      for (u32 n = 0; n < N; n++) sums[n] = s32(c[m][n] * (scales[n] = 0x1p25f / scales[n]));
+      for (u32 k = 0; k < K; k++)
+        for (u32 n = 0; n < N; n++) sums[n] += s32(sign * a[m][k] * b[k][n] * scales[n]);
+      for (u32 n = 0; n < N; n++)
+        c[m][n] = f32(as<f64>(bits<u64>(f64(sums[n])) >> 29 << 29)) / scales[n];
+    }
+  }
+
+  bool is_finite() const {
+    const f32* all = reinterpret_cast<const f32*>(this);
+    u32 infinite = 0;
+    for (u32 i = 0; i < sizeof *this / sizeof(f32); i++) infinite |= !(all[i] - all[i] == 0);
+    return !infinite;
+  }
+
+  template <class D, class A>
+  void give(Warp& w, const u32* at, bool saturates, Number sign = 1) {
+    bool is_done = false;
+    if constexpr (__is_same(A, f16) && __is_same(D, f32))
+      if ((is_done = is_finite())) add_truncating(sign);
+    for (u32 m = 0; m < M && !is_done; m++) {
       if constexpr (__is_same(Number, f64)) {
         for (u32 k = 0; k < K; k++)
           for (u32 n = 0; n < N; n++) c[m][n] = fused(a[m][k], b[k][n], c[m][n]);

@@ -59,7 +59,7 @@ def _multiply(i: Instruction) -> Form:
         f"{_product(shape, d)} p.take_a<{a}>(w, {_fragment(i, left, a, m * k)});"
         f"p.take_b<{b}>(w, {_fragment(i, right, b, n * k)});"
         f"p.take_c<{c}>(w, {_fragment(i, addend, c, m * n)});"
-        f"p.give<{d}>(w, {_fragment(i, result, d, m * n)}, {saturates});",
+        f"p.give<{d}, {a}>(w, {_fragment(i, result, d, m * n)}, {saturates});",
     )
 
 
@@ -118,7 +118,7 @@ def _wgmma(i: Instruction) -> Form:
     return _whole_warp(
         i,
         f"{body} if ({i.source(accumulates, 'pred')}) p.take_c<{d}>(w, {held});"
-        f"else memset(p.c, 0, sizeof p.c); p.give<{d}>(w, {held}, {saturates}, {sign});",
+        f"else memset(p.c, 0, sizeof p.c); p.give<{d}, {a}>(w, {held}, {saturates}, {sign});",
     )
 
 

@@ -87,3 +87,11 @@ def without_rounding_failures(findings: list[Finding]) -> list[Finding]:
         compared[0], code="needs-gpu", message=message, effect="not-run", official=is_official
     )
     return [*(each for each in findings if each not in failures), undecided]
+
+
+def with_tolerance_note(finding: Finding, note: str) -> Finding:
+    """Add the problem's note on its tolerance to a result that is off only by rounding."""
+    is_rounding = finding.difference and finding.difference.is_rounding
+    return (
+        replace(finding, message=f"{finding.message} {note}") if note and is_rounding else finding
+    )

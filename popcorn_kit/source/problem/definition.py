@@ -61,6 +61,7 @@ class Problem:
     deadline: datetime | None = None  # its board's
     upstream_folder: str | None = None  # the folder of reference-kernels that it stands in for
     selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
+    tolerance_note: str = ""  # if its tolerance admits only the reference's order of summation
 
     @property
     def has_ended(self) -> bool:

@@ -55,6 +55,14 @@ def built_in_problems() -> list[Problem]:
     return list(map(load_problem, _built_in_folders()))
 
 
+def built_in_named(name: str) -> Problem | None:
+    """The built-in problem that has this name or board. The others are not read."""
+    for folder in _built_in_folders():
+        if name.lower() in (each.name.lower() for each in (folder, board_of(folder)) if each):
+            return load_problem(folder)
+    return None
+
+
 def folder_name(folder: Path, board: BoardListing | None) -> str:
     """The name of the problem in a folder: usually its board's.
 
@@ -122,6 +130,7 @@ def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> 
         adapters=adapters_in(folder),
         deadline=board.deadline if board else None,
         upstream_folder=task.get("upstream_folder"),
+        tolerance_note=" ".join(str(task.get("tolerance_note") or "").split()),
     )
 
 

@@ -5,14 +5,19 @@ from pathlib import Path
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.definition import Problem
-from popcorn_kit.source.problem.folders import AbsentFileError, built_in_problems, load_problem
+from popcorn_kit.source.problem.folders import (
+    AbsentFileError,
+    built_in_named,
+    built_in_problems,
+    load_problem,
+)
 from popcorn_kit.source.problem.kernelbench import load_kernelbench
 from popcorn_kit.source.problem.registry import added_entries, added_paths
 
 
 def problem_named(name: str) -> Problem | None:
     """The problem with this name. Built-in ones win: their contract allows the strictest checks."""
-    return _built_in(name) or _added(name)
+    return built_in_named(name) or _added(name)
 
 
 def problem_of_board(name: str) -> Problem | None:
@@ -29,7 +34,7 @@ def problem_of_board(name: str) -> Problem | None:
 def find_problem(name_or_folder: str) -> Problem:
     """The problem with this name or at this path. Raises KitError if there is none."""
     problem = (
-        _built_in(name_or_folder)
+        built_in_named(name_or_folder)
         or problem_at(Path(name_or_folder))
         or _added(name_or_folder)
         or problem_of_folder(name_or_folder)
@@ -76,10 +81,6 @@ def known_names() -> str:
     """The built-in problems' names, for an error message."""
     names = ", ".join(problem.name for problem in built_in_problems())
     return f"{names} (`pk problems` lists more)" if added_paths() else names
-
-
-def _built_in(name: str) -> Problem | None:
-    return next((problem for problem in built_in_problems() if problem.answers_to(name)), None)
 
 
 def _added(name: str) -> Problem | None:

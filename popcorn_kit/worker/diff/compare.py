@@ -19,7 +19,9 @@ _WORST_COUNT = 5
 _ROUNDING_UNITS = 64  # in the last place of the largest result
 
 
-def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
+def form_faults(
+    result: object, expected: Sequence[torch.Tensor], other_dtypes: Sequence[torch.dtype] = ()
+) -> Iterator[Symptom]:
     """What is wrong with a result's form: its type, length, shapes, dtypes and devices."""
     is_tuple = isinstance(result, tuple | list)
     if is_tuple != (len(expected) > 1) or len(members(result)) != len(expected):
@@ -27,7 +29,7 @@ def form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Sy
         yield Symptom("result-type", f"The result is {_kind(result)}. Return {wanted}.")
         return
     for got, want in zip(members(result), expected, strict=True):
-        yield from _type_faults(got) or _mismatches(got, want, "the contract's")
+        yield from _type_faults(got) or _mismatches(got, want, "the contract's", other_dtypes)
 
 
 def inferred_form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
@@ -51,7 +53,9 @@ def _type_faults(got: object) -> list[Symptom]:
     return [Symptom("result-type", message)] if names else []
 
 
-def _mismatches(got: torch.Tensor, want: torch.Tensor, whose: str) -> list[Symptom]:
+def _mismatches(
+    got: torch.Tensor, want: torch.Tensor, whose: str, other_dtypes: Sequence[torch.dtype] = ()
+) -> list[Symptom]:
     return [
         Symptom(f"result-{name}", f"The result's {name} is {actual}, but {whose} is {wanted}.")
         for name, actual, wanted in (
@@ -59,7 +63,7 @@ def _mismatches(got: torch.Tensor, want: torch.Tensor, whose: str) -> list[Sympt
             ("dtype", got.dtype, want.dtype),
             ("device", got.device, want.device),
         )
-        if actual != wanted
+        if actual != wanted and actual not in other_dtypes
     ]
 
 

@@ -16,6 +16,7 @@ from popcorn_kit.emulator.faults import not_emulated
 from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.worker.emulation import GPU, tensors
+from popcorn_kit.worker.emulation.tensor_cores import matrix_product
 from popcorn_kit.worker.emulation.tensors import CPU
 
 _BETWEEN_DEVICES = (
@@ -128,6 +129,8 @@ def _dispatch(
 
     def run() -> Any:
         try:
+            if name == "mm" and len(args) == 2:
+                return matrix_product(operator, *host_args, **host_kwargs)
             return operator(*host_args, **host_kwargs)
         except RuntimeError as error:
             if isinstance(error, NotImplementedError) or _NO_CPU_KERNEL.search(str(error)):

@@ -91,7 +91,8 @@ class Reference:
         with self.running():
             data = self.module.generate_input(**arguments)
             if "fill" in spec:
-                self.inputs.FILLS[spec["fill"]](data[0])
+                for index in getattr(self.inputs, "FILLED", (0,)):
+                    self.inputs.FILLS[spec["fill"]](data[index])
         return data
 
     def buffers(self, data: Data) -> set[int]:
@@ -104,14 +105,15 @@ class Reference:
             return tensors(self.module.ref_kernel(clone(data)))
 
     def tolerance_for(self, data: Data) -> Tolerance | None:
-        return self.tolerance
+        for_input = getattr(self.task, "tolerance", None)
+        return for_input(data) if for_input else self.tolerance
 
     def shown_tolerance(self, data: Data) -> Tolerance:
         """The tolerance for showing elements as wrong. If none is known, it allows rounding."""
         return self.tolerance_for(data) or (1e-3, 1e-5)
 
     def form_faults(self, result: object, expected: Tensors) -> tuple[Symptom, ...]:
-        return tuple(form_faults(result, expected))
+        return tuple(form_faults(result, expected, getattr(self.task, "OTHER_DTYPES", ())))
 
     def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
         return compare(tensors(result), expected, self.shown_tolerance(data))

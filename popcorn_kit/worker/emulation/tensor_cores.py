@@ -1,0 +1,46 @@
+"""torch's product of fp16 matrices, summed as the emulator's tensor cores sum.
+
+Hopper adds 16 exact products and the accumulator in one step. It aligns them to the largest
+exponent, keeps 25 bits below that, and truncates both the terms and the sum. With this in place
+of the CPU's kernel, a tensor-core kernel that goes through k in order gets the reference's bits,
+and one that sums otherwise does not.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+_STEP, _KEPT_BITS = 16, 25
+_MAX_PRODUCTS = 1 << 25  # which take a third of a second
+_SMALLEST_NORMAL = 2.0**-14
+
+
+def matrix_product(
+    on_cpu: Callable[..., torch.Tensor], a: torch.Tensor, b: torch.Tensor, **options: torch.Tensor
+) -> torch.Tensor:
+    """`mm` for CPU tensors that stand for CUDA ones. `on_cpu` checks them and makes the result."""
+    result = on_cpu(a, b, **options)
+    is_modelled = result.dtype == torch.float16 and 0 < a.numel() * b.shape[1] <= _MAX_PRODUCTS
+    return result.copy_(summed(a, b)) if is_modelled and result.isfinite().all() else result
+
+
+def summed(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """The fp32 accumulators for finite fp16 matrices."""
+    a, b = a.float().T[:, :, None], b.float()[:, None]
+    a_units, b_units = (
+        torch.where(each != 0, _unit(each).clamp_(min=_SMALLEST_NORMAL), 0) for each in (a, b)
+    )
+    total = a.new_zeros(a.shape[1], b.shape[2])
+    for start in range(0, len(a), _STEP):
+        step = slice(start, start + _STEP)
+        largest = torch.maximum((a_units[step] * b_units[step]).amax(0), _unit(total))
+        scale = 2.0**_KEPT_BITS / largest.clamp_(min=2.0**-100)
+        terms = (a[step] * b[step]).mul_(scale).trunc_().sum(0, dtype=torch.float64)
+        exact = terms.add_((total * scale).trunc_()).view(torch.int64)
+        total = (exact >> 29 << 29).view(torch.float64).float().div_(scale)
+    return total
+
+
+def _unit(x: torch.Tensor) -> torch.Tensor:
+    """The power of two of each element's exponent."""
+    return (x.view(torch.int32) & 0x7F800000).view(torch.float32)

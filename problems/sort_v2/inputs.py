@@ -1,0 +1,76 @@
+"""The board's inputs, and the legal inputs that it never brings."""
+
+from collections.abc import Callable
+from math import isqrt
+from typing import Any
+
+import torch
+
+from task import input_t
+
+
+def generate_input(size: int, seed: int) -> input_t:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    count, generator = isqrt(size), torch.Generator(device)
+    runs = torch.empty((count, -(-size // count)), dtype=torch.float32, device=device)
+    # Only a draw for each run, with its own seed, gives the server's values.
+    for mean, run in enumerate(runs, seed):
+        generator.manual_seed(mean)
+        noise = torch.randn(len(run), dtype=torch.float32, device=device, generator=generator)
+        torch.add(noise, mean, out=run)
+    x = runs.view(-1)[:size].clone()
+    return x, torch.empty_like(x)
+
+
+def _finite(x: torch.Tensor) -> None:
+    """Floats of both signs and every magnitude."""
+    generator = torch.Generator(x.device).manual_seed(len(x))
+    x.view(torch.int32).random_(-(2**31), 2**31, generator=generator)
+    x.nan_to_num_(1.0)
+
+
+def _specials(x: torch.Tensor) -> None:
+    _finite(x)
+    for start, value in enumerate((torch.inf, -torch.inf, torch.nan, 0.0, -0.0, 1e-45)):
+        x[start::11] = value
+
+
+def _neighbours(x: torch.Tensor) -> None:
+    """A thousand consecutive floats, in no order."""
+    _finite(x)
+    x.view(torch.int32).remainder_(1000).add_(-(2**30))
+
+
+def _outlier(x: torch.Tensor) -> None:
+    x[-1] = -3e38
+
+
+FILLS: dict[str, Callable[[torch.Tensor], object]] = {
+    "centred": lambda x: x.sub_(x.median()),
+    "descending": lambda x: x.copy_(x.sort(descending=True).values),
+    "constant": lambda x: x.fill_(7),
+    "neighbours": _neighbours,
+    "outlier": _outlier,
+    "finite": _finite,
+    "specials": _specials,
+}
+
+
+def edge_cases() -> dict[str, list[dict[str, Any]]]:
+    def case(size: int, **fill: str) -> dict[str, Any]:
+        return {"size": size, "seed": 7000 + size % 997, **fill}
+
+    tiles = (32, 256, 4096, 1 << 15)
+    return {
+        "the smallest sizes": [case(size) for size in (1, 2, 3, 5)],
+        "sizes just off a tile": [
+            case(size, fill="centred") for tile in tiles for size in (tile - 1, tile + 1)
+        ],
+        "descending, equal or close values": [
+            case(9001, fill=fill) for fill in ("descending", "constant", "neighbours")
+        ],
+        "values of any sign and magnitude": [
+            case(size, fill=fill) for size in (9001, 10**8) for fill in ("finite", "outlier")
+        ],
+        "NaN, infinities and both zeros": [case(9001, fill="specials")],
+    }
