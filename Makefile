@@ -48,7 +48,8 @@ lint:
 	"$$python" -c "from importlinter.cli import lint_imports_command as run; run()" --no-cache; \
 	"$$python" -m mypy popcorn_kit scripts benchmarks; \
 	for folder in problems/*/; do \
-		MYPYPATH=problems "$$python" -m mypy $$folder*.py submissions/$$(basename $$folder)/*.py; \
+		MYPYPATH=problems "$$python" -m mypy $$folder*.py \
+			$$(find submissions -path "*/$$(basename $$folder)/*.py"); \
 	done; \
 	for folder in templates/problem templates/kernelbench; do \
 		MYPYPATH=problems "$$python" -m mypy $$folder/*.py; \

@@ -9,7 +9,6 @@ that exports `forward`.
 import argparse
 import ctypes
 import re
-import runpy
 import statistics
 import subprocess
 import sys
@@ -28,6 +27,7 @@ from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.floors import floor_of
 from popcorn_kit.render.text import micros
 from popcorn_kit.source.problem import find_problem
+from popcorn_kit.source.submission import read_submission
 from popcorn_kit.worker.device import environment, timed
 from popcorn_kit.worker.measure.floors import floor_call
 from popcorn_kit.worker.pytrees import Data, clone
@@ -55,6 +55,17 @@ def cub_histogram(cub: ctypes.CDLL, data: Data) -> Callable[[], torch.Tensor]:
 def cub_grayscale(cub: ctypes.CDLL, data: Data) -> Callable[[], torch.Tensor]:
     x, out = data
     return lambda: cub.cub_grayscale(pointer(x), pointer(out), ctypes.c_long(out.numel())) or out
+
+
+def cub_on_vector(function: Callable[..., int], data: Data) -> Callable[[], Any]:
+    x, out = data
+    scratch, result = x.new_empty(2 * len(x)), out.squeeze()
+    arguments, size = (pointer(x), pointer(out), len(x)), ctypes.c_size_t(scratch.nbytes)
+    return lambda: function(*arguments, pointer(scratch), size) or result
+
+
+def torch_into_buffer(function: Callable[..., Any], data: Data) -> Callable[[], Any]:
+    return partial(function, *data[:-1], out=data[-1])
 
 
 def sakana_forward(module: Any, data: Data) -> Callable[[], torch.Tensor]:
@@ -104,8 +115,11 @@ def time_contenders(
     for who, call in calls.items():
         data[-1].fill_(-1)
         if complaint := reference.complaint(clone(data), call()):
-            sys.exit(f"On {spec}, {who} is wrong. {complaint}")
+            report = sys.exit if who == "ours" else partial(print, file=sys.stderr)
+            report(f"On {spec}, {who} is wrong. {complaint}")
     calls["read"] = floor_call("read", data[:-1], case.bytes_moved)
+    if case.written_bytes == case.read_bytes:
+        calls["copy"] = floor_call("copy", data[:-1], case.bytes_moved)
     # Three L2 clears hide any contender's Python overhead, so a slow host favours nobody.
     rounds = [[timed(call, clears=3)[1] for call in calls.values()] for _ in range(SAMPLES)]
     times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
@@ -120,7 +134,9 @@ def rows(name: str, label: str, rival: Rival | None, cases: dict[str, Spec]) -> 
         sys.modules.pop(module, None)
     sys.path[:0] = {str(path.parent) for path in problem.files.values()}
     reference = Reference()
-    tuned = runpy.run_path(str(HERE.parent / "submissions" / name / "tuned.py"))["custom_kernel"]
+    scope: dict[str, Any] = {}
+    exec(read_submission(HERE.parent / "submissions" / name / "tuned.py").bundle.text, scope)
+    tuned = scope["custom_kernel"]
     results = []
     for title, changes in cases.items():
         results.append(time_contenders(reference, tuned, rival, problem.benchmarks[-1] | changes))
@@ -138,7 +154,8 @@ def row(title: str, label: str, times: Times) -> str:
         return f"{cell(who)} ({times['ours'] / times[who]:.3f})"
 
     rival = f"{label} {beside('rival')}" if "rival" in times else "-"
-    cells = title, *map(cell, ("ours", "eager", "compile")), rival, beside("read"), cell("peak")
+    floor = f"a copy: {beside('copy')}" if "copy" in times else beside("read")
+    cells = title, *map(cell, ("ours", "eager", "compile")), rival, floor, cell("peak")
     return f"| {' | '.join(cells)} |"
 
 
@@ -150,6 +167,14 @@ def table(cub: ctypes.CDLL, pooler: Any) -> Iterator[str]:
     skews: dict[str, Spec] = {f"contention {n}": {"contention": n} for n in (10, 90, 100)}
     yield from rows("histogram_v2", "CUB", partial(cub_histogram, cub), skews)
     yield from rows("grayscale", "CUB", partial(cub_grayscale, cub), {"16384²": {}})
+    for name, label, rival, title in (
+        ("vectoradd_v2", "`torch.add`", partial(torch_into_buffer, torch.add), "16384²"),
+        ("vectorsum_v2", "CUB", partial(cub_on_vector, cub.cub_sum), "52,428,800"),
+        ("prefixsum_v2", "CUB", partial(cub_on_vector, cub.cub_scan), "2²⁸"),
+        ("sort_v2", "CUB", partial(cub_on_vector, cub.cub_sort), "10⁸"),
+        ("matmul_v2", "cuBLAS", partial(torch_into_buffer, torch.mm), "4096 × 5120 × 4096"),
+    ):
+        yield from rows(name, label, rival, {title: {}})
     cubes: dict[str, Spec] = {f"{n}³": {"depth": n, "height": n, "width": n} for n in (64, 128)}
     yield from rows("maxpool3d", "`forward`", pooler and partial(sakana_forward, pooler), cubes)
     lengths: dict[str, Spec] = {f"n = {n:,}": {"n": n} for n in (32768, 65536, 131072, 524288)}

@@ -68,7 +68,8 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
         ],
         "descending, equal or close values": [
             case(9001, fill=fill) for fill in ("descending", "constant", "neighbours")
-        ],
+        ]
+        + [case(70001, fill="neighbours"), case(200003) | {"seed": 40000}],
         "values of any sign and magnitude": [
             case(size, fill=fill) for size in (9001, 10**8) for fill in ("finite", "outlier")
         ],

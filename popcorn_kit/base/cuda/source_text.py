@@ -28,6 +28,15 @@ def kernel_names(source: str) -> list[str]:
     return list(dict.fromkeys(_KERNEL.findall(_declarations(source))))
 
 
+def without_conditionals(source: str) -> str:
+    """The lines that no `#if` encloses."""
+    kept, depth = [], 0
+    for line in without_comments(source).splitlines(keepends=True):
+        depth += bool(re.match(r"\s*#\s*if", line)) - bool(re.match(r"\s*#\s*endif", line))
+        kept += [] if depth else [line]
+    return "".join(kept)
+
+
 def host_functions(source: str) -> list[tuple[str, list[str]]]:
     """The name and parameters of each host function whose parameters hold no parentheses."""
     heads = map(_FUNCTION.fullmatch, re.split(r"(?<=[;{}])", _declarations(source)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
-from popcorn_kit.base.cuda.source_text import kernel_names
+from popcorn_kit.base.cuda.source_text import kernel_names, without_conditionals
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session
 from popcorn_kit.model import protocol as p
@@ -46,8 +46,7 @@ def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Sp
         response = session.run(p.Trace(spec))
         builder.add(response.findings)
         launches = response.observation.launches
-        compiled = _compiled_kernels(session)
-        own = [*compiled, *session.submission.triton_kernels]
+        own = [*_kernels(session), *session.submission.triton_kernels]
         is_fallback = bool(own) and _unlaunched(own, launches) == own
         if spec is main or not is_fallback:
             builder.launches = launches
@@ -64,7 +63,7 @@ def check_launches(session: Session, builder: ResultBuilder, others: Sequence[Sp
         )
         builder.add([Finding("never-launched", message, "warn", case=main)])
         return
-    missing = _unlaunched(compiled, launches)
+    missing = _unlaunched(_compiled_kernels(session), launches)
     for spec in others:
         if not missing:
             return
@@ -88,8 +87,14 @@ def check_emulated_launches(session: Session, builder: ResultBuilder) -> None:
         builder.add([Finding("never-launched", message, "warn")])
 
 
-def _compiled_kernels(session: Session) -> list[str]:
+def _kernels(session: Session) -> list[str]:
     return [name for build in session.client.builds for name in kernel_names(build.cuda_source)]
+
+
+def _compiled_kernels(session: Session) -> list[str]:
+    """Those that are surely compiled. One under an `#if` may be for another GPU."""
+    sources = (without_conditionals(build.cuda_source) for build in session.client.builds)
+    return [name for source in sources for name in kernel_names(source)]
 
 
 def _unlaunched(names: list[str], launches: Sequence[Launch]) -> list[str]:

@@ -1,0 +1,111 @@
+// One pass reads and writes each element once, by Merrill and Garland's decoupled look-back.
+//  - A block keeps its tile in registers, and publishes the tile's sum as soon as it has it.
+//  - One warp then adds up the tiles before it, back to one whose whole prefix is known. Several
+//    blocks share an SM, so that their loads hide this wait.
+//  - The carries are fp64. In fp32, the 32,768 of the scored case could use up the tolerance.
+// A block waits only for lower ones, which the GPU has started earlier.
+#include <cuda_runtime.h>
+
+using u64 = unsigned long long;
+
+constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512
+constexpr int ROWS = 8;       // %CHOICE% ROWS rows 4,8,12,16
+constexpr int WARPS = THREADS / 32, ROW = 32 * 4, TILE = WARPS * ROWS * ROW;
+
+// A tile's state is one word: a double whose two lowest bits say what it is the sum of.
+enum : u64 { NOTHING, OWN_TILE, ALL_SO_FAR, KIND = 3 };
+
+__device__ void publish(volatile u64* state, double sum, u64 kind) {
+  *state = __double_as_longlong(sum) & ~KIND | kind;
+}
+
+// The sum of all tiles before this block's. For one warp.
+__device__ double look_back(const volatile u64* states, unsigned lane) {
+  double sum = 0;
+  for (int tile = int(blockIdx.x) - 1 - lane;; tile -= 32) {
+    u64 state;
+    do state = tile >= 0 ? states[tile] : ALL_SO_FAR;
+    while (__any_sync(~0u, (state & KIND) == NOTHING));
+    const unsigned complete = __ballot_sync(~0u, (state & KIND) == ALL_SO_FAR);
+    if (!(complete & (1u << lane) - 1)) sum += __longlong_as_double(state & ~KIND);
+    if (complete) break;
+  }
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2) sum += __shfl_xor_sync(~0u, sum, distance);
+  return sum;
+}
+
+__device__ float warp_scan(float value, unsigned lane) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const float before = __shfl_up_sync(~0u, value, distance);
+    if (lane >= distance) value += before;
+  }
+  return value;
+}
+
+template <bool IS_WHOLE>
+__device__ void scan_tile(const float* __restrict__ x, float* __restrict__ out, int count,
+                          u64* states, float* warp_sums, double* carry) {
+  const unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int first = warp * ROWS * ROW + lane * 4;
+  float4 rows[ROWS];
+#pragma unroll
+  for (int row = 0; row < ROWS; row++) {
+    const int at = first + row * ROW;
+    const auto one = [&](int k) { return at + k < count ? x[at + k] : 0; };
+    rows[row] = IS_WHOLE ? *reinterpret_cast<const float4*>(x + at)
+                         : float4{one(0), one(1), one(2), one(3)};
+  }
+  float total = 0;
+#pragma unroll
+  for (float4& four : rows) {
+    four.y += four.x, four.z += four.y, four.w += four.z;
+    const float through = warp_scan(four.w, lane), before = total + (through - four.w);
+    four = {four.x + before, four.y + before, four.z + before, four.w + before};
+    total += __shfl_sync(~0u, through, 31);
+  }
+  if (lane == 0) warp_sums[warp] = total;
+  __syncthreads();
+
+  const float through = warp_scan(lane < WARPS ? warp_sums[lane] : 0, lane);
+  if (warp == 0) {
+    const float own = __shfl_sync(~0u, through, 31);
+    if (lane == 0) publish(states + blockIdx.x, own, OWN_TILE);
+    const double before = look_back(states, lane);
+    if (lane == 0) publish(states + blockIdx.x, (*carry = before) + own, ALL_SO_FAR);
+  }
+  __syncthreads();
+
+  const float before = *carry + (__shfl_sync(~0u, through, warp) - total);
+#pragma unroll
+  for (int row = 0; row < ROWS; row++) {
+    const int at = first + row * ROW;
+    const float4 four = rows[row];
+    const float sums[] = {four.x + before, four.y + before, four.z + before, four.w + before};
+    if (IS_WHOLE) __stcs(reinterpret_cast<float4*>(out + at), {sums[0], sums[1], sums[2], sums[3]});
+#pragma unroll
+    for (int k = 0; k < 4; k++)
+      if (!IS_WHOLE && at + k < count) out[at + k] = sums[k];
+  }
+}
+
+__global__ void __launch_bounds__(THREADS)
+    scan(const float* x, float* out, size_t size, u64* states) {
+  __shared__ float warp_sums[WARPS];
+  __shared__ double carry;
+  const size_t start = size_t(blockIdx.x) * TILE;
+  x += start, out += start;
+  if (start + TILE <= size) scan_tile<true>(x, out, TILE, states, warp_sums, &carry);
+  else scan_tile<false>(x, out, size - start, states, warp_sums, &carry);
+}
+
+extern "C" size_t tiles_for(size_t size) { return (size + TILE - 1) / TILE; }
+
+// Returns null, or the text of the error. `states` has a word for each tile.
+extern "C" const char* launch(const float* x, float* out, u64* states, size_t size) {
+  cudaMemsetAsync(states, 0, tiles_for(size) * sizeof(u64));
+  scan<<<tiles_for(size), THREADS>>>(x, out, size, states);
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}

@@ -1,0 +1,42 @@
+// It moves each byte once, in 16-byte accesses and in address order.
+//  - Blocks are short and start in order, so the whole GPU works on a narrow band of memory.
+//  - A thread's loads are all on their way before its first sum.
+//  - The stores are marked evict-first, since nothing reads them again.
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512,1024
+constexpr int VECTORS = 1;    // %CHOICE% VECTORS vectors 1,2,4
+constexpr int TILE = THREADS * VECTORS;
+
+__device__ unsigned add_pair(unsigned a, unsigned b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+__global__ void __launch_bounds__(THREADS)
+    add(const uint4* __restrict__ a, const uint4* __restrict__ b, uint4* __restrict__ out,
+        size_t count) {
+  const size_t vectors = count / 8, first = size_t(blockIdx.x) * TILE + threadIdx.x;
+  uint4 left[VECTORS], right[VECTORS];
+#pragma unroll
+  for (int k = 0; k < VECTORS; k++)
+    if (const size_t at = first + k * THREADS; at < vectors) left[k] = a[at], right[k] = b[at];
+#pragma unroll
+  for (int k = 0; k < VECTORS; k++)
+    if (const size_t at = first + k * THREADS; at < vectors) {
+      const uint4 l = left[k], r = right[k];
+      __stcs(out + at, uint4{add_pair(l.x, r.x), add_pair(l.y, r.y), add_pair(l.z, r.z),
+                             add_pair(l.w, r.w)});
+    }
+  if (const size_t at = vectors * 8 + first; at < count)
+    reinterpret_cast<half*>(out)[at] =
+        __hadd(reinterpret_cast<const half*>(a)[at], reinterpret_cast<const half*>(b)[at]);
+}
+
+// Returns null, or the text of the error.
+extern "C" const char* launch(const uint4* a, const uint4* b, uint4* out, size_t count) {
+  add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS>>>(a, b, out, count);
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}
