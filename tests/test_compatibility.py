@@ -65,7 +65,7 @@ print(result.verdict, len(catalog.listing().problems), "torch" in sys.modules)
 
 def test_a_program_for_the_release_runs():
     write("k.py", "def custom_kernel(", HEADER)
-    assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "fail 4 False\n"
+    assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True) == "fail 10 False\n"
 
 
 def test_an_unknown_module_under_a_released_path_is_an_import_error():

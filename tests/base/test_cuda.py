@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from popcorn_kit.base.cuda.compiler_errors import compiler_errors
 from popcorn_kit.base.cuda.gpus import SM, build_targets, runs_on
-from popcorn_kit.base.cuda.source_text import kernel_names, without_comments
+from popcorn_kit.base.cuda.source_text import kernel_names, without_comments, without_conditionals
 
 
 @pytest.mark.parametrize(
@@ -60,3 +60,8 @@ def test_errors_of_both_compilers():
         ("/a b/cuda.cu", 12),
         ("/a b/main.cpp", 3),
     ]
+
+
+def test_kernels_under_a_condition_are_told_apart():
+    source = "#ifdef A\n#if B\n#endif\n__global__ void a() {}\n#endif\n__global__ void b() {}"
+    assert kernel_names(without_conditionals(source)) == ["b"]

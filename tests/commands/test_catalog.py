@@ -26,7 +26,7 @@ def problem_of(board):
 
 def test_added_boards_resolve_by_name_and_by_header_until_they_are_removed():
     assert names("add", PACKS) == ["echo", "toy_basis", "toy_scale", "weights_py"]
-    assert names("add", PACKS) == names()[4:]
+    assert names("add", PACKS) == names()[10:]
     assert find_problem("TOY_SCALE") == find_problem("toys/scale_py") == problem_of("toy_scale")
     assert problem_of("toy_scale").location == SCALE
     assert "Did you mean toy_scale?" in pk("new", "toy_scal").stderr
@@ -85,7 +85,7 @@ def test_one_unreadable_problem_holds_up_no_other():
 def test_what_holds_no_problem_is_not_added(source):
     write("k.py", RIGHT_SCALE)
     assert pk("problems", "add", source).returncode == 2
-    assert len(names()) == 4
+    assert len(names()) == 10
 
 
 @pytest.mark.parametrize("name", ["../x.py", "/tmp/x.py", "a/../../x.py", "..", "", "a\\b", 3])
@@ -167,5 +167,5 @@ def test_a_broken_set_holds_up_only_its_own_problems():
     changed()
     pk("problems", "add", "packs/toys.yaml")
     write("packs/toys.yaml", Path("packs/toys.yaml").read_text() + "<<<<<<< HEAD")
-    assert names()[4:] == ["echo", "weights_py"]
+    assert names()[10:] == ["echo", "weights_py"]
     assert pk("problems", "--json", "remove", "packs").returncode == 0

@@ -171,7 +171,7 @@ def test_tracebacks_and_prints_are_shown_as_text():
         (["check", "absent.py"], "no file absent.py"),
         (["check", "k.cu"], "not a .py file"),
         (["check", "empty"], "No .py file under"),
-        (["check", "k.py", "--problem", "sort"], "grayscale, histogram_v2, maxpool3d"),
+        (["check", "k.py", "--problem", "sort"], "grayscale, histogram_v2, matmul_v2"),
         (["check", "k.py", "--device", "tpu"], "cpu, cuda or cuda:N"),
         (["check", "k.py", "--timeout", "0"], "positive"),
         (["diff", "k.py", "--case", "size"], "Write it like"),
@@ -197,11 +197,11 @@ def test_unusable_input_gives_exit_code_2_and_the_remedy(arguments, words):
 
 
 def test_a_file_for_an_unknown_board_does_not_hold_up_its_folder():
-    write("all/a.py", HISTOGRAM, "#!POPCORN leaderboard sort_v2\n")
+    write("all/a.py", HISTOGRAM, "#!POPCORN leaderboard trimul\n")
     write("all/b.py", "def custom_kernel(", HEADER)
     document = json.loads(pk("check", "all", "--json").stdout)
     assert [result["file"] for result in document["results"]] == ["all/b.py"]
-    assert "sort_v2" in document["errors"][0]
+    assert "trimul" in document["errors"][0]
 
 
 def test_every_scored_case_of_a_contract_gets_repeated_calls(long_series):

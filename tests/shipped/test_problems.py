@@ -14,7 +14,7 @@ import torch
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import built_in_problems, find_problem
 from popcorn_kit.worker.reference.declared import Reference
-from tests.support.kit import HAS, HISTOGRAM, ROOT, pk, write
+from tests.support.kit import HAS, HISTOGRAM, ROOT, codes, pk, pk_json, write
 from tests.support.problems import small_problem
 
 NAMES = [problem.name for problem in built_in_problems()]
@@ -53,7 +53,57 @@ def test_cases_are_legal_and_traffic_matches_the_tensors(name, reference_of):
         if case.bytes_moved < 1 << 20:
             data = reference.generate(case.spec)
             assert case.read_bytes <= sum(getattr(each, "nbytes", 0) for each in data[:-1])
-            assert case.written_bytes == sum(each.nbytes for each in reference.expected(data))
+            results = data[-1:] if name == "prefixsum_v2" else reference.expected(data)
+            assert case.written_bytes == sum(each.nbytes for each in results)
+
+
+def test_the_eight_open_boards_are_built_in():
+    scored = {each.board: tuple(each.scored[0].values()) for each in built_in_problems()}
+    assert {board: case for board, case in scored.items() if board} == {
+        "conv2d_v2": (256, 32, 128, 1, 6252),
+        "grayscale_v2": (16384, 54352),
+        "histogram_v2": (10485760, 10, 8841),
+        "matmul_v2": (4096, 5120, 4096, 123456),
+        "prefixsum_v2": (268435456, 91357),
+        "sort_v2": (100000000, 6252),
+        "vectoradd_v2": (16384, 54352),
+        "vectorsum_v2": (52428800, 12345),
+    }
+
+
+def test_sorts_runs_follow_the_seed_and_collapse_under_a_secret_one(reference_of):
+    generate = reference_of("sort_v2").generate
+    means = generate({"size": 10000, "seed": 50})[0].view(100, 100).mean(1).cpu()
+    assert (means - torch.arange(50, 150)).abs().max() < 0.5
+    assert len(generate({"size": 1025, "seed": 2 * 10**18})[0].unique()) == 1
+
+
+@pytest.mark.parametrize(
+    ("board", "result", "case", "code"),
+    [
+        ("prefixsum_v2", "x.double().cumsum(0)", "size=1024", None),
+        ("prefixsum_v2", "x.cumsum(0) * 1.0001", "size=4096", None),
+        ("prefixsum_v2", "x.cumsum(0) * 1.0001", "size=2,fill=pulses", "wrong-values"),
+        ("prefixsum_v2", "x.cumsum(0).half()", "size=4,fill=zeros", "result-dtype"),
+        ("vectorsum_v2", "x.sum()[None]", "size=1024", "result-shape"),
+        ("vectorsum_v2", "x[: len(x) // 4 * 4].sum()", "size=1048577,fill=ends", "wrong-values"),
+        ("sort_v2", "x[x.view(torch.int32).argsort()]", "size=33,fill=centred", "wrong-values"),
+    ],
+)
+def test_what_the_contracts_admit(board, result, case, code):
+    text = f"import torch\ndef custom_kernel(data):\n    x = data[0]\n    return {result}"
+    status, found = pk_json("diff", write("k.py", text), "--problem", board, "--case", case)
+    assert (status, codes(found)[:1]) == ((1, [code]) if code else (0, []))
+
+
+def test_a_more_accurate_product_is_told_that_the_order_matters():
+    text = "def custom_kernel(data):\n    return (data[0].double() @ data[1].double()).half()"
+    status, found = pk_json(
+        "diff", write("k.py", text), "--problem", "matmul_v2", "--case", "m=256"
+    )
+    assert status == (1 if HAS["gpu"] else 3)
+    assert "cuBLAS's very bits" in found["findings"][0]["message"]
+    assert "cuBLAS's very bits" in pk("new", "matmul_v2").stdout
 
 
 def test_legal_pooling_settings_give_pytorchs_shape_and_no_empty_window(reference_of):

@@ -19,12 +19,16 @@ TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
 @pytest.fixture(autouse=True)
 def small_cases(monkeypatch):
     for name in ("CPU", "CPU_STRICT"):
-        monkeypatch.setattr(session, name, CaseLimit(1 << 20, 5e7))
+        monkeypatch.setattr(session, name, CaseLimit(2 << 20, 5e7))
 
 
 @pytest.mark.parametrize(
     ("problem", "gpu"),
-    [("histogram_v2", "H100"), ("grayscale", "L4"), ("maxpool3d", "A100"), ("conv1d", "B200")],
+    [
+        *(("histogram_v2", "H100"), ("grayscale", "L4"), ("maxpool3d", "A100"), ("conv1d", "B200")),
+        *(("vectoradd_v2", "B200"), ("vectorsum_v2", "L4"), ("prefixsum_v2", "A100")),
+        *(("sort_v2", "H100"), ("matmul_v2", "H100")),
+    ],
 )
 def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, gpu):
     tuned = Path(shutil.copytree(ROOT / "submissions" / problem, problem), "tuned.py")
@@ -32,7 +36,9 @@ def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, 
     status, result = pk_json("check", tuned, "--device", "cpu")
     assert (status, set(codes(result)) - {"case-skipped"}) == (0, set()), result["findings"]
     assert (result["environment"]["emulated_gpu"], result["score_us"]) == (gpu, None)
-    built = {(kernel["target"], kernel["spill_bytes"]) for kernel in result["resources"]}
+    built = {
+        (kernel["target"].rstrip("a"), kernel["spill_bytes"]) for kernel in result["resources"]
+    }
     assert built == {(f"sm_{TARGETS[gpu]}", 0)}
 
     others = set(TARGETS.values()) - {TARGETS[gpu]}
@@ -41,6 +47,16 @@ def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, 
     said = subprocess.run(build, capture_output=True, text=True, check=True).stderr
     assert set(map(int, re.findall(r"for 'sm_(\d+)'", said))) == others
     assert set(re.findall(r"(\d+) bytes spill", said)) == {"0"}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "case"), [("L4", "m=144,n=272,k=80"), ("H100", "m=17168,n=16,k=16,fill=signs")]
+)
+def test_the_general_product_and_hoppers_second_wave_of_tiles(gpu, case):
+    tuned = Path(shutil.copytree(ROOT / "submissions/matmul_v2", "matmul_v2"), "tuned.py")
+    write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
+    status, result = pk_json("diff", tuned, "--case", case, "--device", "cpu")
+    assert (status, codes(result)) == (0, [])
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,8 @@ def test_a_changed_problem_starts_a_fresh_ranking(host):
 
 
 def test_the_built_in_problems_still_rank_with_the_releases_runs():
-    assert {problem.revision for problem in built_in_problems()} == {""}
+    released = [problem.name for problem in built_in_problems() if not problem.revision]
+    assert released == ["conv1d", "grayscale", "histogram_v2", "maxpool3d"]
 
 
 def test_a_selection_has_a_score_only_if_it_covers_the_scored_cases(host):
