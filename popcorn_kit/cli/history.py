@@ -160,6 +160,9 @@ def restore(
         Path | None,
         typer.Option("--output", "-o", help="A .py file, or a folder for the separate files."),
     ] = None,
+    base: Annotated[
+        bool, typer.Option("--base", help="Of a search, write the file that it began with.")
+    ] = False,
     force: ForceOption = False,
     json: JsonOption = False,
 ) -> None:
@@ -169,8 +172,8 @@ def restore(
 
     with open_history() as past:
         found = past.run(run)
-    files = restore(found, output, force)
-    if found.tuning and not found.tuning.best:
+    files = restore(found, output, force, base)
+    if found.tuning and not (found.tuning.best or base):
         warn(f"The search of run {run} has no winner, so this is the untuned file.")
     if json or context.obj:
         print(document(files=list(map(str, files))))

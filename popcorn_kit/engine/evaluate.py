@@ -69,7 +69,7 @@ def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -
                     return
         if not session.why_not_callable and official.run_secret_cases(session, builder):
             # The strict checks come last, so that a crash in them spoils no official verdict.
-            builder.official = False
+            builder.official, builder.has_passed_checker = False, True
             strict.run_checks(session, builder)
 
 

@@ -36,6 +36,15 @@ _UNKNOWN_ON_SERVER = Finding(
 )
 
 
+def _without_official_verdict(findings: list[Finding]) -> list[Finding]:
+    """A failure on a case that the server never runs ends a check before the server's cases."""
+    decisive = [each for each in findings if each.effect != "warn"]
+    if not decisive or any(each.official for each in decisive):
+        return []
+    message = "The server does not run that case, so its verdict is not known. Leave out --case."
+    return [replace(_UNKNOWN_ON_SERVER, message=message)]
+
+
 @dataclass
 class ResultBuilder:
     submission: Submission
@@ -47,6 +56,7 @@ class ResultBuilder:
     # change neither the official verdict nor the score.
     has_evaluators_verdict: bool = False
     has_evaluators_times: bool = False
+    has_passed_checker: bool = False  # on every judged case, with public and secret seeds
     environment: Environment | None = None
     cases_run: int = 0
     cases_skipped: int = 0
@@ -129,6 +139,8 @@ class ResultBuilder:
         if on_cpu and (problem.tolerance_note or (self.environment and self.environment.emulated)):
             findings = without_rounding_failures(findings)
         findings = [with_tolerance_note(each, problem.tolerance_note) for each in findings]
+        if problem.selection and not (self.has_passed_checker or self.has_evaluators_verdict):
+            findings += _without_official_verdict(findings)
         wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
         skipped = [f.case for f in self.findings if f.code == "case-skipped" and f.case]
         result = Result(

@@ -44,9 +44,10 @@ def store_path() -> Path:
     return state_folder() / "history.db"
 
 
-def damaged(reason: object) -> StoreError:
-    """Return the error to raise for a damaged history."""
-    return StoreError(f"{store_path()} is damaged ({reason}), and was left as it is. {_REMEDY}")
+class DamagedStoreError(StoreError):
+    def __init__(self, reason: object) -> None:
+        super().__init__(f"{store_path()} is damaged ({reason}), and was left as it is. {_REMEDY}")
+        self.reason = str(reason)
 
 
 @contextmanager
@@ -129,14 +130,14 @@ def _as_store_errors() -> Iterator[None]:
     try:
         yield
     except (DamageError, UnicodeDecodeError) as error:
-        raise damaged(error) from None
+        raise DamagedStoreError(error) from None
     except (sqlite3.Error, OSError) as error:
         code = getattr(error, "sqlite_errorname", "")
         if code.startswith("SQLITE_BUSY"):
             message = f"Another program has kept {store_path()} locked for {BUSY_SECONDS} s."
             raise StoreError(f"{message} Close it, and try again.") from None
         if isinstance(error, sqlite3.Error) and not code.startswith(_FILESYSTEM_ERRORS):
-            raise damaged(error) from None
+            raise DamagedStoreError(error) from None
         raise StoreError(
             f"Cannot use {store_path()}: {getattr(error, 'strerror', None) or error}. "
             "Make room or fix the permissions, or name another folder in POPCORN_KIT_HOME."

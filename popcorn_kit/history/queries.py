@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import outcomes
-from popcorn_kit.history.database import damaged, has_table, reading
+from popcorn_kit.history.database import DamagedStoreError, has_table, reading
 from popcorn_kit.history.labels import Labels, load_all, provide_table
 from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Sent, Summary, summary_of
 from popcorn_kit.model.comparison import Comparison
@@ -106,7 +106,7 @@ class History:
             if result is None or facts != (result.source_sha256, result.verdict, result.score_us):
                 raise DamageError("it disagrees with its record")
         except DamageError as error:
-            raise damaged(f"run {number}: {error}") from None
+            raise DamagedStoreError(f"run {number}: {error}") from None
         return Run(
             summary,
             result,
@@ -132,7 +132,7 @@ class History:
             try:
                 job = outcomes.decoded(outcomes.verified((digest, text), "its submission"))
             except DamageError as error:
-                raise damaged(f"run {run.id}: {error}") from None
+                raise DamagedStoreError(f"run {run.id}: {error}") from None
             same_gpu = [each for each in local_runs[run.source_key] if is_model(each.gpu, job.gpu)]
             found.append(Sent(run, job, next(iter(same_gpu or local_runs[run.source_key]), None)))
         return found

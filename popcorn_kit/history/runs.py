@@ -54,10 +54,16 @@ class Summary(NamedTuple):
     arena, work = ranking_key, source_key  # type: ignore[misc]  # aliases for the 0.1 API
 
 
-def split_scoring(scoring: str) -> tuple[str, str]:
-    """Split a `scoring` into how the cases combine (last, mean or geom) and the cases."""
-    ranking_by, _, cases = scoring.partition(" of ")
-    return ranking_by, cases
+class Scoring(NamedTuple):
+    ranking_by: str  # last, mean or geom
+    cases: str
+    caveats: str  # why its runs rank apart from full checks, if they do
+
+
+def split_scoring(scoring: str) -> Scoring:
+    ranking_by, _, rest = scoring.partition(" of ")
+    cases, _, caveats = rest.partition(", ")
+    return Scoring(ranking_by, cases, caveats)
 
 
 COLUMNS = ", ".join(Summary._fields)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
 from popcorn_kit.base.files import require_free, require_python_name, write_together
 from popcorn_kit.errors import KitError
-from popcorn_kit.history.database import damaged
+from popcorn_kit.history.database import DamagedStoreError
 from popcorn_kit.history.runs import Run
 from popcorn_kit.model.result import Sources
 from popcorn_kit.source.submission.adapters import is_cuda
@@ -45,12 +45,15 @@ def marked_lines(diff: str) -> Iterator[tuple[str, str]]:
         yield "hunk" if is_heading else {"+": "added", "-": "removed"}.get(line[:1], ""), line
 
 
-def restore(run: Run, output: Path | None = None, force: bool = False) -> list[Path]:
+def restore(
+    run: Run, output: Path | None = None, force: bool = False, base: bool = False
+) -> list[Path]:
     """Write a run's source to `output`, by default NAME_runN.py or .cu, and return the files."""
-    sources = _sources(run)
+    sources = _base_sources(run) if base else _sources(run)
     main = PurePosixPath(next(iter(sources.files)))
     suffix = ".cu" if _is_lone_cuda(sources) else ".py"
-    files = planned_files(sources, output or Path(f"{main.stem}_run{run.summary.id}{suffix}"))
+    name = f"{main.stem}_run{run.summary.id}{'_base' * base}{suffix}"
+    files = planned_files(sources, output or Path(name))
     for path in files:
         require_free(path, force)
     write_together({path: text.encode() for path, text in files.items()})
@@ -82,10 +85,19 @@ def _sources(run: Run) -> Sources:
     return run.result.sources
 
 
+def _base_sources(run: Run) -> Sources:
+    tuning = run.tuning
+    if tuning and tuning.base_sources:
+        return tuning.base_sources
+    if tuning and not (tuning.best and tuning.best.speedup):  # then the run is the base's own
+        return _sources(run)
+    raise KitError(f"Run {run.summary.id} is no search that has kept its base. Leave out --base.")
+
+
 def _files_under(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
     for name, text in sources.files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise damaged(f"it names the file {name!r}")
+            raise DamagedStoreError(f"it names the file {name!r}")
         yield folder / name, text
 
 

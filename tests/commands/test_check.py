@@ -215,3 +215,10 @@ def test_every_scored_case_of_a_contract_gets_repeated_calls(long_series):
     folder = small_problem(benchmarks=cases, ranking_by="geom")
     _, result = pk_json("check", write("k.py", text, HEADER), "--problem", folder, "--no-bench")
     assert (result["official"], codes(result, "error")) == ("pass", ["flaky-result"])
+
+
+@pytest.mark.parametrize("failure", ["wrong", "crash"])
+def test_a_failure_on_a_case_that_the_server_never_runs_is_no_official_pass(host, failure):
+    file = write("k.py", returning(repr(failure)), HEADER)
+    status, result = pk_json("check", file, "--case", "size=1310720", "--official")
+    assert (status, result["verdict"], result["official"]) == (3, "fail", "not-run")

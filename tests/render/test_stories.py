@@ -163,3 +163,29 @@ def test_a_story_of_real_checks_reads_well_in_every_window():
         assert "== 77" in "".join(each["marked"])
         for words in ("<b>bold</b>", "1 of 256 wrong", "at [77]: got", "Changes since version 1"):
             assert words in each["text"]
+
+
+def test_a_revert_is_the_latest_and_a_pass_on_some_cases_is_no_best(host):
+    run(returning(20))
+    run(returning(10))
+    run(returning("2 if case['size'] == 5120 else 'wrong'"), "--case", "size=5120")
+    run(returning(3), "--case", "scored")
+    run(returning("'wrong'"))
+    run(returning(20))
+    chapters = stories()["k.py"].chapters
+    marks = [(each.is_latest, each.is_best, each.is_partial) for each in chapters]
+    assert marks == [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 0, 1), (0, 0, 0)]
+    assert chapters[-1].since_passing.since.number == 2
+    run(returning(4), "--case", "scored")
+    caveats = [each.ranking.caveats for each in report(Filter(), 30).standings]
+    assert caveats == ["", "checked only on the cases named"]
+
+
+def test_the_base_of_a_search_in_place_can_be_restored(host):
+    text = "COST = 40  # %CHOICE% COST cost 10,40\n" + returning("COST")
+    run(text, "--in-place", command="tune")
+    assert "pk history restore 1 --base writes the base" in page_text()
+    assert pk("history", "restore", 1, "--base").returncode == 0
+    assert Path("k_run1_base.py").read_text() == HEADER + text != Path("k.py").read_text()
+    run(text)
+    assert pk("history", "restore", 2, "--base").returncode == 2

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable
 
-from popcorn_kit.history import History, Run, StoreError, Summary
+from popcorn_kit.history import History, Run, Summary
+from popcorn_kit.history.database import DamagedStoreError
 
 
 class Loader:
     def __init__(self, history: History) -> None:
         self.history = history
-        self._loaded: dict[int, Run | StoreError] = {}
+        self._loaded: dict[int, Run | DamagedStoreError] = {}
 
     def one(self, summary: Summary) -> Run | None:
         if summary.id not in self._loaded:
             try:
                 self._loaded[summary.id] = self.history.run(summary.id)
-            except StoreError as error:
+            except DamagedStoreError as error:
                 self._loaded[summary.id] = error
         return run if isinstance(run := self._loaded[summary.id], Run) else None
 
@@ -26,4 +27,5 @@ class Loader:
 
     @property
     def errors(self) -> tuple[str, ...]:
-        return tuple(str(each) for each in self._loaded.values() if isinstance(each, StoreError))
+        loaded = self._loaded.values()
+        return tuple(each.reason for each in loaded if isinstance(each, DamagedStoreError))

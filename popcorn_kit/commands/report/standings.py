@@ -8,7 +8,7 @@ from popcorn_kit.commands.report.baselines import Baselines, baselines
 from popcorn_kit.commands.report.loading import Loader
 from popcorn_kit.commands.report.ranks import relative_error, tied_ranks
 from popcorn_kit.history import Run, Summary
-from popcorn_kit.history.runs import split_scoring
+from popcorn_kit.history.runs import Scoring, split_scoring
 
 _BASELINE_RUNS, _SEARCHES = 10, 5
 RankingKey = tuple[str, str, str | None]
@@ -37,7 +37,7 @@ class Standings:
     searches: tuple[Run, ...] = ()  # the latest of each file, the newest first
 
     @property
-    def ranking(self) -> tuple[str, str]:
+    def ranking(self) -> Scoring:
         return split_scoring(self.scoring)
 
     @property
@@ -56,12 +56,16 @@ def is_cpu(device: str | None) -> bool:
 def all_standings(
     loader: Loader, runs: Sequence[Summary], ranked_ids: set[int], limit: int
 ) -> list[Standings]:
-    """The GPUs' standings and then the others, the most recently used first.
+    """The GPUs' standings of full checks and then the others, the most recently used first.
 
     `runs` has the oldest first. Each table ranks at most `limit` entries.
     """
     groups = _by_ranking_key(runs).items()
-    order = sorted(groups, key=lambda item: (not item[0][2], is_cpu(item[0][2]), -item[1][-1].id))
+
+    def place(key: RankingKey, own: list[Summary]) -> tuple[int, ...]:
+        return not key[2], is_cpu(key[2]), bool(split_scoring(key[1]).caveats), -own[-1].id
+
+    order = sorted(groups, key=lambda group: place(*group))
     return [_StandingsBuilder(loader, key, own, ranked_ids).make(limit) for key, own in order]
 
 

@@ -12,6 +12,7 @@ from popcorn_kit.commands.report.standings import is_cpu
 from popcorn_kit.commands.report.versions import Version, versions_of
 from popcorn_kit.history import Run, Summary
 from popcorn_kit.history.outcomes import digest_of
+from popcorn_kit.history.runs import split_scoring
 from popcorn_kit.history.sources import diff_of
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.result import Result
@@ -27,6 +28,7 @@ class Scale(NamedTuple):
     device: str
     cases: str
     is_score: bool  # if not, the times are of another case than the scored ones
+    caveats: str = ""
 
 
 class Time(NamedTuple):
@@ -62,6 +64,9 @@ class Chapter:
     search: Run | None  # the search that it has won
     profile: Run | None
     has_source: bool  # whether the page shows its whole text
+    is_partial: bool  # whether it has passed, but only on some cases
+    is_best: bool  # among several versions, on the story's main scale
+    is_latest: bool  # whether the file held it at its latest run
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,8 @@ class _StoryBuilder:
     ) -> None:
         self._loader, self._runs, self._notes = loader, runs, notes
         self._versions = versions_of(runs, self._is_winner)
+        last = next((run for run in reversed(runs) if not self._is_winner(run)), None)
+        self._held = next((version for version in self._versions if last in version.runs), None)
         self._times = {version: _scores(version, ranked_ids) for version in self._versions}
 
     def make(self, length: int, linked_ids: set[int]) -> Story:
@@ -125,7 +132,9 @@ class _StoryBuilder:
         used = {
             scale: time.run.id for v in self._versions for scale, time in self._times[v].items()
         }
-        self._scales = sorted(used, key=lambda s: (is_cpu(s.device), not s.is_score, -used[s]))
+        self._scales = sorted(
+            used, key=lambda s: (is_cpu(s.device), not s.is_score, bool(s.caveats), -used[s])
+        )
         self._best = {scale: self._best_on(scale) for scale in self._scales}
         told = {*linked, *latest, *self._best.values()}
         chapters = (
@@ -167,7 +176,7 @@ class _StoryBuilder:
                 version, next((v for v in earlier if scale in self._times[v]), None), scale
             )
             to_best = self._ratio(version, self._best[scale], scale)
-        wants_passing = version.verdict == "fail" and version.last_passed is not version.before
+        passed = self._last_passed(version) if version.verdict == "fail" else version.before
         profiles = (each for each in reversed(version.runs) if each.kind == "profile")
         profile = self._loader.first(each for each in profiles if each.verdict == "pass")
         return Chapter(
@@ -182,11 +191,30 @@ class _StoryBuilder:
             to_before,
             to_best,
             change,
-            self._change(version.last_passed, run) if wants_passing else None,
+            None if passed is version.before else self._change(passed, run),
             search,
             profile,
             has_source or profile is not None,
+            version.verdict == "pass" and not self._has_full_pass(version),
+            self._is_best(version),
+            version is self._held,
         )
+
+    def _has_full_pass(self, version: Version) -> bool:
+        checks = (run for run in version.runs if run.verdict == "pass" and run.kind != "profile")
+        return any(run and not run.result.selection for run in map(self._loader.one, checks))
+
+    def _last_passed(self, version: Version) -> Version | None:
+        """The latest earlier version that passed a whole check, or else any check."""
+        passed = version.last_passed
+        while passed and not self._has_full_pass(passed):
+            passed = passed.last_passed
+        return passed or version.last_passed
+
+    def _is_best(self, version: Version) -> bool:
+        main = next(iter(self._scales), None)
+        rivals = sum(main in times for times in self._times.values())
+        return main is not None and rivals > 1 and self._best[main] is version
 
     def _change(self, since: Version | None, run: Run | None) -> Change | None:
         earlier = self._loader.first(since.runs) if since else None
@@ -220,7 +248,8 @@ def _scores(version: Version, ranked_ids: set[int]) -> dict[Scale, Time]:
     scored = defaultdict(list)
     for run in version.runs:
         if run.id in ranked_ids and run.gpu and run.score_us:
-            scored[Scale(run.gpu, run.scoring, True)].append(Time(run.score_us, run))
+            _, cases, caveats = split_scoring(run.scoring)
+            scored[Scale(run.gpu, cases, True, caveats)].append(Time(run.score_us, run))
     return {
         scale: min(times)._replace(spread=max(times).us / min(times).us - 1)
         for scale, times in scored.items()

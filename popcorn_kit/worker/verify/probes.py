@@ -27,7 +27,10 @@ _LARGE_BYTES = 1 << 30
 _NO_POISON = Poison(guards=0, memory=0)
 _MESSAGES = {
     "wrong-values": "The result differs from the reference.",
-    "unwritten-output": "Part of the output is never written. Check the grid size and the tail.",
+    "unwritten-output": (
+        "Part of the output is never written. Check the grid size, the tail, and whether two "
+        "threads store to one place."
+    ),
     "uninitialised-read": (
         "The result is right only if the output or a new buffer starts as zeros. Clear it first."
     ),
