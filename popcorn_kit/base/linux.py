@@ -10,6 +10,7 @@ import resource
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 IS_LINUX = sys.platform == "linux"
@@ -41,21 +42,34 @@ def exit_status(child: int) -> int:
 
 def session_members(session: int) -> list[int]:
     """The processes of a session that have not ended."""
-    if IS_LINUX:
-        candidates = [int(name) for name in os.listdir("/proc") if name.isdigit()]  # noqa: PTH208
-    else:
-        listed = subprocess.run(["ps", "-Ao", "pid=,stat="], capture_output=True, text=True).stdout
-        candidates = [int(pid) for pid in re.findall(r"(?m)^ *(\d+) +[^Z ]", listed)]
-    members = []
-    for pid in candidates:
+
+    def belongs(pid: int) -> bool:
         with contextlib.suppress(OSError):
-            if os.getsid(pid) == session and not (IS_LINUX and _is_zombie(pid)):
-                members.append(pid)
-    return members
+            return os.getsid(pid) == session
+        return False
+
+    return list(_parents(belongs))
 
 
-def _is_zombie(pid: int) -> bool:
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] == b"Z"
+def with_descendants(ancestor: int) -> list[int]:
+    parents, family = _parents(lambda pid: True), [ancestor]
+    for member in family:  # it grows by each generation
+        family += [pid for pid, parent in parents.items() if parent == member]
+    return family
+
+
+def _parents(is_wanted: Callable[[int], bool]) -> dict[int, int]:
+    """The parent of each wanted process that has not ended."""
+    rows = []
+    if IS_LINUX:
+        for pid in filter(is_wanted, map(int, filter(str.isdigit, os.listdir("/proc")))):  # noqa: PTH208
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{pid}/stat").read_text(errors="replace")
+                rows.append([str(pid), *status.rpartition(") ")[2].split()[:2]])
+    else:
+        listed = subprocess.run(["ps", "-Ao", "pid=,stat=,ppid="], capture_output=True, text=True)
+        rows = [row for row in map(str.split, listed.stdout.splitlines()) if is_wanted(int(row[0]))]
+    return {int(row[0]): int(row[2]) for row in rows if len(row) == 3 and row[1][0] != "Z"}
 
 
 def confinement() -> tuple[object, ...]:

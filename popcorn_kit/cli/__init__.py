@@ -99,7 +99,7 @@ def _run() -> None:
         with ctrl_c_never_lost():
             app()
     except (KitError, OSError) as error:
-        show_error(unusable(error), "--json" in sys.argv)
+        show_error(unusable(error), "--json" in sys.argv or "--brief" in sys.argv)
         sys.exit(UNUSABLE)
     finally:
         show_running_costs()

@@ -37,9 +37,11 @@ def main() -> None:
     gc.freeze()  # garbage collection in a fork would copy every page that holds torch's objects
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    has_forked = False
     while True:
         select.select([requests], [], [])
-        if code.is_stale:  # the request stays in the socket, for the new Python to read
+        # A failed import is tried again. The request stays in the socket, for the new Python.
+        if code.is_stale or (preload_error and has_forked):
             os.execv(sys.executable, sys.orig_argv)
         request, descriptors, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 3)
         if not request:
@@ -52,6 +54,7 @@ def main() -> None:
                 traceback.print_exc()
                 os._exit(1)
             os._exit(0)
+        has_forked = True
         for descriptor in descriptors:
             os.close(descriptor)
 

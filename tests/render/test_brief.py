@@ -45,3 +45,7 @@ def test_a_search_keeps_its_winner_and_fastest_trials():
     short = brief(tuning_json(swept()[1]))
     assert (short["best"]["knobs"]["BLOCK"], short["trials"][0]["knobs"]["BLOCK"]) == (256, 256)
     assert (short["trials_left_out"], len(document(**short)) < 4096) == (19, True)
+
+
+def test_an_error_is_json_too():
+    assert "no file absent.py" in json.loads(pk("check", "absent.py", "--brief").stdout)["error"]

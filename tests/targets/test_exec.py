@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,8 @@ from hypothesis import strategies as st
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.targets.addresses import Exec, Modal, parse_target
+from popcorn_kit.targets.remote import wire
+from popcorn_kit.targets.remote.kept_agents import kept_agents
 from popcorn_kit.targets.resolve import hosts_of
 from tests.support.kit import HEADER, HISTOGRAM, pk, start, wait_for, write
 from tests.support.problems import small_problem
@@ -75,12 +79,42 @@ def test_a_command_that_ends_is_named_with_its_last_words(script, words):
 
 
 def test_a_queue_shows_progress_and_ctrl_c_leaves_it(kept_alive):
-    queue = target("echo 'job 7 queued and waiting' >&2; exec sleep 600", "srun")
+    queue = target("echo 'job 7 queued and waiting' >&2; sleep 600; exit", "srun")
     with start("check", write("k.py", HISTOGRAM, HEADER), "--on", queue) as process:
         assert "waiting for srun, 1 s: job 7 queued and waiting" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
-    assert not processes_with(kept_alive)
+    wait_for(lambda: not processes_with(kept_alive))
+
+
+def test_a_link_that_goes_silent_is_lost(monkeypatch):
+    monkeypatch.setattr(wire, "PING_SECONDS", 0.3)
+    (host,) = hosts_of(target('echo $$ >> pid; exec "$@"'))
+    assert host.machine().cores
+    time.sleep(2.5)  # longer than a silence may last, but the agent answers the pings
+    assert host.gpu_state("none") is None
+    assert len(Path("pid").read_text().split()) == 1
+    os.kill(agent := int(Path("pid").read_text()), signal.SIGSTOP)
+    try:
+        with pytest.raises(KitError, match="stopped answering"):
+            host.gpu_state("none")
+    finally:
+        os.kill(agent, signal.SIGKILL)
+
+
+def test_an_edited_script_replaces_the_agent_that_holds_the_only_gpu(kept_alive, monkeypatch):
+    def cache_of(text):
+        code = "import sys; from popcorn_kit.targets.resolve import hosts_of\n"
+        code += "print(hosts_of(sys.argv[1])[0].machine().cache, end='')"
+        return subprocess.check_output([sys.executable, "-c", code, text], text=True, timeout=60)
+
+    for name in ("old", "new"):
+        runner = target(f'POPCORN_KIT_CACHE={name} exec flock gpu "$@"')
+        assert cache_of(runner) == str(Path(name).absolute())
+    (before,) = kept_agents()
+    monkeypatch.setenv("POPCORN_KIT_LINGER_S", "50")
+    cache_of(runner)
+    assert [(each.pid, each.seconds_left <= 50) for each in kept_agents()] == [(before.pid, True)]
 
 
 @pytest.mark.long

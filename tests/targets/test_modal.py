@@ -65,6 +65,7 @@ def test_one_limited_sandbox_serves_two_checks_and_is_stopped(calls, kept_alive)
 
 def test_a_sandbox_ends_while_its_command_is_idle(calls, monkeypatch):
     monkeypatch.setattr(wire, "PING_SECONDS", 0.05)
+    monkeypatch.setattr(wire, "SILENT_PINGS", 1000)
     monkeypatch.setattr(routes, "BILLED_LINGER_SECONDS", 0)
     (host,) = resolve.hosts_of("modal://L4")
     assert host.machine().cores

@@ -137,6 +137,8 @@ def test_a_torch_that_does_not_import_is_named(workspace, monkeypatch, own_fork_
     monkeypatch.setenv("PYTHONPATH", str(workspace / "broken"), prepend=os.pathsep)
     done = pk("check", write("k.py", HISTOGRAM, HEADER))
     assert (done.returncode, "libtorch is missing" in done.stderr) == (2, True)
+    write("broken/torch/__init__.py", "raise ImportError('now it lacks another')")
+    assert "now it lacks another" in pk("check", "k.py").stderr
 
 
 def test_the_warm_process_does_not_supply_an_import_that_the_file_lacks():

@@ -22,7 +22,7 @@ from popcorn_kit.base.paths import python_running
 from popcorn_kit.cli.shared.console import ALL_PROGRESS
 
 Answer = dict[str, Any]
-_STOP_SECONDS = 10
+_STOP_SECONDS, _MAX_CHARACTERS = 10, 20_000
 
 
 async def call(
@@ -30,8 +30,8 @@ async def call(
 ) -> Answer:
     """The command's JSON with its `exit_code`. Unusable input is an error of the tool."""
     words = [*command.split(), "--json", *_flags(options), "--", *map(str, arguments)]
-    if any("\0" in word for word in words):
-        raise ToolError("An argument contains a NUL character. Remove it.")
+    if any("\0" in word for word in words) or sum(map(len, words)) > _MAX_CHARACTERS:
+        raise ToolError(f"Arguments may have {_MAX_CHARACTERS:,} characters in all, and no NUL.")
     stdout, lines = bytearray(), list[str]()
     async with await anyio.open_process(
         [*python_running("popcorn_kit.__main__"), *words],

@@ -16,7 +16,7 @@ from popcorn_kit.base.paths import python_running
 # If one of them changes, the fork server is restarted.
 _READ_EARLY = (
     *("PYTHON", "LD_", "MALLOC_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NPY_", "NUMPY_"),
-    *("TORCH", "PYTORCH", "ATEN_", "DNNL_", "ONEDNN_", "CUDA", "KINETO"),
+    *("TORCH", "PYTORCH", "ATEN_", "DNNL_", "ONEDNN_", "CUDA", "KINETO", "TZ", "LANG", "LC_"),
 )
 _SUPERVISOR = python_running("popcorn_kit.base.supervisor", "-I", "-S")
 

@@ -157,7 +157,7 @@ _WORKER_METHODS: dict[str, Callable[..., object]] = {
 }
 
 
-def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
+def serve(silence: float | None = wire.SILENCE_SECONDS) -> NoReturn:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # stray prints go to stderr, so that they cannot corrupt the replies
     signal.signal(signal.SIGINT, lambda *_: None)  # docker and srun pass on the user's Ctrl-C
@@ -177,8 +177,11 @@ def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
             reply = wire.Answer(call.id, error=str(unusable(error)))
         except Exception as error:
             reply = wire.Answer(call.id, error=f"The kit's agent failed with {error!r}.")
+        write(wire.to_line(reply))
+
+    def write(line: bytes) -> None:
         with write_lock, suppress(OSError):
-            replies.write(wire.to_line(reply))
+            replies.write(line)
             replies.flush()
 
     for line in itertools.takewhile(wire.QUIT.__ne__, wire.lines_of(read)):
@@ -187,6 +190,8 @@ def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
             resources = _Resources(code)
             with suppress(OSError):
                 os.chdir(home)  # so that an idle agent keeps no disk mounted
+        elif line == wire.PING:
+            write(wire.PING + b"\n")
         elif isinstance(call := wire.from_line(line), wire.Call):
             threading.Thread(target=answer, args=[resources, call], daemon=True).start()
     resources.release()
@@ -195,4 +200,4 @@ def serve(silence: float = wire.SILENCE_SECONDS) -> NoReturn:
 
 
 if __name__ == "__main__":
-    serve()
+    serve(silence=None)  # on its own machine, a silent command is only suspended

@@ -22,6 +22,7 @@ class Connection:
         """The agent is ended after `idle_seconds` without a call, as under an idle --watch."""
         self._pipe, self._name, self._idle_seconds = pipe, name, idle_seconds
         self._used_at = time.monotonic()
+        self._unanswered_pings = 0  # not a time, which would also pass while the kit is suspended
         # The ids have a random prefix, since answers to an earlier command may still arrive.
         self._ids = (f"{token}-{n}" for token in [secrets.token_hex(4)] for n in itertools.count())
         self._waiting: dict[str, Future[wire.Answer]] = {}
@@ -44,7 +45,8 @@ class Connection:
         while not wait([answer], _TICK_SECONDS).done:
             checkpoint()
             if not self.is_open and not answer.done():
-                reason = self._pipe.why_ended()
+                is_silent = self._unanswered_pings >= wire.SILENT_PINGS
+                reason = "It has stopped answering." if is_silent else self._pipe.why_ended()
                 raise ConnectionLostError(
                     f"The connection to {self._name} was lost. {reason}".strip()
                 )
@@ -77,7 +79,11 @@ class Connection:
                 self._pipe.write(data)
 
     def _listen(self) -> None:
-        for line in wire.lines_of(self._pipe.read):
+        def read() -> bytes:
+            chunk, self._unanswered_pings = self._pipe.read(), 0
+            return chunk
+
+        for line in wire.lines_of(read):
             answer = wire.from_line(line)
             if isinstance(answer, wire.Answer) and answer.id in self._waiting:
                 self._used_at = time.monotonic()
@@ -88,5 +94,8 @@ class Connection:
 
     def _ping(self) -> None:
         while not self._ended.wait(wire.PING_SECONDS):
+            if self._unanswered_pings >= wire.SILENT_PINGS:
+                self._ended.set()
+            self._unanswered_pings += 1
             is_idle = not self._waiting and time.monotonic() > self._used_at + self._idle_seconds
             self._write((wire.QUIT if is_idle else wire.PING) + b"\n")

@@ -1,8 +1,8 @@
 """The keepalive process: it holds an agent's pipes open, and lends them to one command at a time.
 
-A caller on its socket sends one byte: BORROW, DESCRIBE or STOP. A borrower closes its socket when
-done. This process ends when the agent does, or after the linger time without a borrower, and the
-agent ends with it. It runs without the kit, as `keepalive.py SETTINGS_AS_JSON`.
+A caller on its socket sends DESCRIBE, STOP, or BORROW and its linger time. A borrower closes its
+socket when done. This process ends when the agent does, or after the linger time without a
+borrower, and the agent ends with it. It runs without the kit, as `keepalive.py SETTINGS_AS_JSON`.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 BORROW, DESCRIBE, STOP = b"b", b"d", b"s"
+LINGER_DIGITS = 6
 _CALLER_SECONDS, _END_SECONDS = 2, 10
 
 
@@ -74,6 +75,7 @@ class _Keeper:
         caller.settimeout(_CALLER_SECONDS)
         request = caller.recv(1)
         if request == BORROW and not self._borrower:
+            self._linger = int(caller.recv(LINGER_DIGITS))
             socket.send_fds(caller, [b"."], self._pipes)
             self._borrower = caller
             return

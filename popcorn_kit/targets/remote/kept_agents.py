@@ -44,6 +44,8 @@ def open_pipe(route: Route, progress: Callable[[str], None]) -> ProgramPipe:
     paths = _socket_paths(route) if route.linger_seconds else []
     pipe = next(_usable_pipes(route, paths), None)
     if pipe is None:
+        if route.local_environment is None:
+            _stop_idle(route.target)
         pipe = start_pipe(route, progress)
         pipe.control = next(filter(None, (_keep(pipe, route, path) for path in paths)), None)
     if route.is_billed and pipe.control:
@@ -80,6 +82,14 @@ def socket_folder() -> Path:
     return folder
 
 
+def _stop_idle(target: str) -> None:
+    """Stop the target's agents that cannot be reused. They may hold its only GPU, or cost money."""
+    for path in socket_folder().iterdir():
+        agent = _ask(path, keepalive.DESCRIBE)
+        if agent and agent.target == target and agent.seconds_left is not None:
+            _ask(path, keepalive.STOP)
+
+
 def _socket_paths(route: Route) -> list[Path]:
     name = hashlib.sha256(os.fsencode(repr((route.command, route.identity())))).hexdigest()[:16]
     count = 1 if route.local_environment is None else _LOCAL_AGENTS
@@ -108,7 +118,8 @@ def _ask(path: Path, request: bytes) -> KeptAgent | None:
 
 
 def _usable_pipes(route: Route, paths: list[Path]) -> Iterator[ProgramPipe]:
-    for control in filter(None, (_call(path, keepalive.BORROW) for path in paths)):
+    request = keepalive.BORROW + b"%*d" % (keepalive.LINGER_DIGITS, route.linger_seconds)
+    for control in filter(None, (_call(path, request) for path in paths)):
         descriptors: list[int] = []
         with contextlib.suppress(OSError):
             control.settimeout(_ANSWER_SECONDS)

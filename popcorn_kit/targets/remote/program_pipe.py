@@ -5,6 +5,7 @@ import os
 import re
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from popcorn_kit.base.linux import with_descendants
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.progress import MayPrompt, Queued
 from popcorn_kit.targets.remote.deploy import PROMPT, start_agent
@@ -19,7 +21,8 @@ from popcorn_kit.targets.remote.deploy import PROMPT, start_agent
 _LOOK_SECONDS, _REMIND_SECONDS, _END_SECONDS = 1, 15, 5
 _NO_PYTHON = re.compile(r"not found|No such file|Unknown command")
 # The program must ignore Ctrl-C, since the kit still needs the connection to clean up.
-_WITHOUT_SIGINT = ("sh", "-c", 'trap "" INT; exec "$@"', "sh")
+# It also outlasts the terminal, until its keepalive process ends.
+_WITHOUT_SIGINT = ("sh", "-c", 'trap "" INT HUP; exec "$@"', "sh")
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,9 @@ def start_pipe(route: Route, progress: Callable[[str], None]) -> ProgramPipe:
         start_agent(pipe, route.name, route.python_advice, route.other_python)
     except BaseException:
         pipe.close()
-        process.terminate()  # srun then leaves its queue
+        for pid in with_descendants(process.pid):  # srun then leaves its queue
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGTERM)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_END_SECONDS)
         process.kill()

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -24,7 +25,7 @@ _SSH_OPTIONS = (
     *("RemoteCommand=none", "ClearAllForwardings=yes"),
 )
 # These can send one command line to different machines.
-_CHOOSE_MACHINE = ("DOCKER_", "CONTAINER_", "KUBE", "SLURM_", "SALLOC_", "MODAL_", "CUDA_VISIBLE_")
+_CHOOSE_MACHINE = ("DOCKER_", "CONTAINER_", "KUBE", "SLURM_", "SRUN_", "MODAL_", "CUDA_VISIBLE_")
 
 
 def local_route() -> Route:
@@ -76,13 +77,20 @@ def _ssh_route(address: Ssh) -> Route:
 def _exec_route(address: Exec) -> Route:
     names_python = re.fullmatch(r"python[0-9.]*", Path(address.words[-1]).name)
     command = address.words if names_python else (*address.words, "python3")
+
+    def identity() -> object:
+        # The command may be a script, name files in the working folder, or pass on PATH.
+        named = map(Path, (shutil.which(command[0]) or "", *command[1:]))
+        edits = [path.stat().st_mtime_ns for path in named if os.path.isfile(path)]  # noqa: PTH113
+        variables = _variables(dict(os.environ), "PATH", *_CHOOSE_MACHINE)
+        return _sent_code(), Path.cwd(), edits, variables
+
     return Route(
         f"exec:{shlex.join(address.words)}",
         Path(address.words[0]).name,
         (*command, *PYTHON_ARGUMENTS),
         linger_seconds(LINGER_SECONDS),
-        # The command may name files in the working folder, or pass on where programs are found.
-        lambda: (_sent_code(), Path.cwd(), _variables(dict(os.environ), "PATH", *_CHOOSE_MACHINE)),
+        identity,
         advice=f"Try `echo 'print(1)' | {shlex.join(command)}`, which must print 1.",
         python_advice="If it lacks python3, end the command with its Python's path.",
         other_python="" if names_python else sys.executable,
@@ -98,7 +106,7 @@ def _modal_route(address: Modal) -> Route:
         f"Modal's {address.gpu}",
         (*relay, address.gpu, "python", *PYTHON_ARGUMENTS),
         linger_seconds(BILLED_LINGER_SECONDS),
-        lambda: (_sent_code(), _variables(dict(os.environ), *_CHOOSE_MACHINE)),
+        lambda: (_sent_code(), _variables(dict(os.environ), "MODAL_")),
         is_billed=True,
     )
 
