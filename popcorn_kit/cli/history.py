@@ -169,6 +169,7 @@ def restore(
     """Write a run's source to a new file."""
     from popcorn_kit.history import open_history
     from popcorn_kit.history.sources import restore
+    from popcorn_kit.source.problem import problem_named
 
     with open_history() as past:
         found = past.run(run)
@@ -179,7 +180,10 @@ def restore(
         print(document(files=list(map(str, files))))
         return
     say(out, f"Wrote {', '.join(map(str, files))}.")
-    say(out, "Next: ", (Options(found.summary.problem).command("check", files[0]), "cyan"))
+    if problem_named(problem := found.summary.problem):
+        say(out, "Next: ", (Options(problem).command("check", files[0]), "cyan"))
+    else:
+        say(out, f"To check it, name the folder of the problem {problem} with --problem.")
 
 
 def _validated_choice(option: str, given: str | None, choices: tuple[str, ...]) -> str | None:

@@ -1,13 +1,15 @@
 """`pk mcp`, through the mcp package's own client."""
 
+import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from popcorn_kit.cli import mcp as command
-from tests.support.kit import HEADER, HISTOGRAM, is_alive, pk, write
+from tests.support.kit import HEADER, HISTOGRAM, is_alive, pk, start, wait_for, write
 from tests.support.problems import small_problem
 
 anyio, mcp = pytest.importorskip("anyio"), pytest.importorskip("mcp")
@@ -30,14 +32,20 @@ async def answer(client, tool, **arguments):
     return result.structured_content
 
 
+def hanging_kernel():
+    """Write hangs.py, and return the file in which it will leave its pid."""
+    pid = Path("pid").resolve()
+    hangs = f"import os, time\nprint(os.getpid(), file=open({str(pid)!r}, 'w'))\ntime.sleep(600)\n"
+    write("hangs.py", hangs + HISTOGRAM, HEADER)
+    return pid
+
+
 @pytest.mark.long
-def test_an_agents_loop(kept_alive, workspace):
+def test_an_agents_loop(kept_alive):
     small = {"problem": str(small_problem(edge_cases={}))}
     write("-wrong.py", HISTOGRAM.rstrip() + " + 1\n", HEADER)
     write("knobs.py", f"N = 1  # %CHOICE% N n 1,2\n{HISTOGRAM}", HEADER)
-    pid = workspace / "pid"
-    hangs = f"import os, time\nprint(os.getpid(), file=open({str(pid)!r}, 'w'))\ntime.sleep(600)\n"
-    write("hangs.py", hangs + HISTOGRAM, HEADER)
+    pid = hanging_kernel()
     messages = []
 
     async def on_progress(progress, total, message):
@@ -92,6 +100,25 @@ def test_submitting_is_offered_only_on_request(server):
         assert (refused["exit_code"], refused["submission"], server.seen("POST")) == (1, None, [])
 
     talk(conversation, "--allow-submit")
+
+
+def test_terminating_the_server_ends_a_running_command():
+    pid = hanging_kernel()
+    client = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    client["clientInfo"] = {"name": "test", "version": "1"}
+    check = {"name": "check", "arguments": {"file": "hangs.py"}}
+    with start("mcp", stdin=subprocess.PIPE) as server:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+        send(id=1, method="initialize", params=client)
+        server.stdout.readline()
+        send(method="notifications/initialized")
+        send(id=2, method="tools/call", params=check)
+        wait_for(lambda: pid.exists() and pid.read_text())
+        server.terminate()
+        wait_for(lambda: not is_alive(int(pid.read_text())))
 
 
 def test_a_plain_install_names_the_extra(monkeypatch):

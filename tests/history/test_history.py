@@ -47,6 +47,13 @@ def test_a_check_is_kept_whole_and_comes_back_after_its_files_are_gone(host):
         assert (again["verdict"], again["source_sha256"]) == ("pass", first["source_sha256"])
 
 
+def test_restoring_suggests_no_command_that_would_not_find_the_problem():
+    add(problem="histogram_v2")
+    add(problem="unlisted")
+    assert "--problem histogram_v2" in pk("history", "restore", 1).stdout
+    assert "name the folder of the problem unlisted" in pk("history", "restore", 2).stdout
+
+
 def test_bench_and_both_sides_of_a_comparison_are_recorded(host):
     a, b = (write(f"{name}.py", f"{returning()}# {name}\n", HEADER) for name in "ab")
     problem = "--problem", small_problem()

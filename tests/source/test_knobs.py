@@ -248,6 +248,23 @@ def test_tune_base_stands_in_for_missing_macros_so_the_file_runs_untuned():
     )
 
 
+@pytest.mark.parametrize(
+    ("branches", "is_base_only"),
+    [
+        ("#if TUNE_BASE|#elif A|#else", False),
+        ("#if A|#elif TUNE_BASE", True),
+        ("#if A|#elif defined(TUNE_BASE)|#else", False),
+        ("#ifndef TUNE_BASE|#elif A|#else", True),
+        ("#if A|#elif !TUNE_BASE|#elif B", True),
+        ("#ifdef TUNE_BASE|#if A|#else|#endif", True),
+        ("#ifdef TUNE_BASE|#endif|#if A", False),
+    ],
+)
+def test_a_default_is_kept_only_in_a_branch_that_needs_tune_base(branches, is_base_only):
+    text = "\n".join([f"// {KNOB}", *branches.split("|"), "#define N 4", "#endif", "int x[N];\n"])
+    assert ("#define N 4" in variant(text, CU, N=7)) == is_base_only
+
+
 def test_the_skeleton_changes_with_the_code_but_not_with_ranges_or_defaults():
     def skeleton(span, default, code="int x[N];"):
         return Template({CU: f"// %RANGE% N n {span}\n#define N {default}\n{code}\n"}).skeleton

@@ -23,6 +23,20 @@ from popcorn_kit.cli.shared.console import ALL_PROGRESS
 
 Answer = dict[str, Any]
 _STOP_SECONDS, _MAX_CHARACTERS = 10, 20_000
+_running: set[Process] = set()
+
+
+def stop_calls_on_sigterm() -> None:
+    """A command that outlived the server would keep the GPU busy for nobody."""
+
+    def stop(number: int, frame: object) -> None:
+        for process in _running:
+            with suppress(ProcessLookupError):
+                process.send_signal(signal.SIGINT)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    signal.signal(signal.SIGTERM, stop)
 
 
 async def call(
@@ -38,6 +52,7 @@ async def call(
         stdin=subprocess.DEVNULL,
         env={**os.environ, ALL_PROGRESS: "1", "PYTHONUTF8": "1", "NO_COLOR": "1"},
     ) as process:
+        _running.add(process)
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(_report_progress, process, context, lines)
@@ -47,6 +62,7 @@ async def call(
             await process.wait()
         finally:
             await _interrupt(process)
+            _running.remove(process)
     answer: Answer = json.loads(stdout) if stdout else {"error": "\n".join(lines[-3:])}
     if "error" in answer:
         raise ToolError(answer["error"])

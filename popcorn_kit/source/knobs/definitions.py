@@ -126,13 +126,13 @@ def _end_of_value(code: str, start: int) -> int:
 
 def _is_base_only(before: str) -> bool:
     """Whether the text that follows lies in a branch that only TUNE_BASE selects."""
-    branches: list[bool | None] = []  # True: needs TUNE_BASE. False: excludes it. None: neither.
+    # For each open #if: whether its current branch needs TUNE_BASE, and whether all later ones do.
+    conditionals: list[tuple[bool, bool]] = []
     for keyword, ending, condition in _BRANCH.findall(before):
-        if keyword == "if":
+        needs_base = keyword != "if" and bool(conditionals) and conditionals.pop()[1]
+        if keyword != "endif":
             on_base = _BASE_CONDITION.fullmatch(condition)
-            branches.append(on_base and not (on_base[1] or ending == "ndef"))
-        elif keyword == "el" and branches:
-            branches[-1] = None if branches[-1] is None else not branches[-1]
-        elif branches:
-            branches.pop()
-    return True in branches
+            is_negated = bool(on_base and (on_base[1] or ending.endswith("ndef")))
+            selects_base = bool(on_base) and not is_negated
+            conditionals.append((needs_base or selects_base, needs_base or is_negated))
+    return any(needs_base for needs_base, _ in conditionals)
