@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.kernels import Kernel
 from popcorn_kit.emulator.limits import LaunchConfig, cluster_of
+from popcorn_kit.emulator.translation import Program
 from popcorn_kit.model.lines import Counts
 from popcorn_kit.model.protocol import CountedSource, SourceLine
 
@@ -32,9 +33,7 @@ class Counting:
         self.launches.setdefault(kernel, config)
         for index, counts in enumerate(by_op if run else ()):
             if counts.instructions and (line := kernel.source_lines[index]):
-                # wmma does not say which lane moves which element.
-                is_opaque = kernel.program.ops[index].opcode.startswith("wmma")
-                for name in _OF_EVERY_INSTRUCTION if is_opaque else _NAMES:
+                for name in _counted(kernel.program, index):
                     self._lines[line][name] += getattr(counts, name) * blocks // run
 
     def by_source(self) -> tuple[CountedSource, ...]:
@@ -42,3 +41,12 @@ class Counting:
         for line, totals in self._lines.items():
             sources[line.source].append((line.line, Counts(**totals)))
         return tuple(CountedSource(source, tuple(lines)) for source, lines in sources.items())
+
+
+def _counted(program: Program, index: int) -> list[str]:
+    """The counts that hold for this instruction on a GPU."""
+    if program.ops[index].opcode.startswith("wmma"):
+        return _OF_EVERY_INSTRUCTION  # wmma does not say which lane moves which element
+    if index in program.merged_increments:
+        return [name for name in _NAMES if name != "atomic_conflicts"]
+    return _NAMES

@@ -12,6 +12,7 @@ from popcorn_kit.emulator.instructions.instruction import Control, Form, Instruc
 from popcorn_kit.emulator.instructions.registers import AFTER_LITERALS, Literal, RegisterFile
 from popcorn_kit.emulator.native import source_digest
 from popcorn_kit.emulator.ptx.flatten import flatten
+from popcorn_kit.emulator.ptx.increments import merged_increments
 from popcorn_kit.emulator.ptx.layout import lay_out
 from popcorn_kit.emulator.ptx.memory_layout import Extent, aligned
 from popcorn_kit.emulator.ptx.parser import unsupported
@@ -45,6 +46,7 @@ class Program:
     dynamic_shared_start: int
     granule: int
     is_async: bool
+    merged_increments: set[int]  # indices in `ops`
 
 
 def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
@@ -61,7 +63,8 @@ def _translated(module: Module, kernel: str) -> Program:
     flat = flatten(module, module.functions[kernel])
     registers = RegisterFile(aligned(flat.shared.size + flat.shared.gap, _DYNAMIC_ALIGNMENT))
     handlers, ops, granule, is_async = {"": 0}, [], 4, False
-    for statement in lay_out(flat.statements):
+    statements = lay_out(flat.statements)
+    for statement in statements:
         instruction, form = _instruction(statement, registers)
         granule, is_async = (
             min(granule, instruction.shared_access),
@@ -103,6 +106,7 @@ def _translated(module: Module, kernel: str) -> Program:
         registers.dynamic_shared_start,
         granule,
         is_async,
+        merged_increments(statements, module.sm),
     )
 
 

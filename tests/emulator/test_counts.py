@@ -31,6 +31,10 @@ CASES = {
     "((int4*)shared)[8 * t] = {t}; __syncwarp();": {"bank_conflicts": 28},
     "atomicAdd(x + t % 4, t);": {"atomic_conflicts": 7},
     "atomicAdd(x + t, t);": {"atomic_conflicts": 0},
+    "atomicAdd((int*)shared + t % 4, 2);": {"atomic_conflicts": 7},
+    "atomicAdd((int*)shared + t % 4, 1);": {"atomic_conflicts": 0, "shared_requests": 1},
+    "atomicInc((unsigned*)shared + t % 4, ~0u);": {"atomic_conflicts": 0},
+    "global[t] = atomicAdd((int*)shared + t % 4, 1);": {"atomic_conflicts": 7},
     "for (int i = 0; i < t % 2 * n; i++) global[i] = 1;": {"divergent_branches": 1},
     "for (int i = 0; i < n; i++) global[i] = 1;": {"divergent_branches": 0, "global_requests": 8},
 }

@@ -25,7 +25,8 @@ def _wastes(line: Line) -> Iterator[tuple[float, str]]:
         yield (
             counts.bank_conflicts,
             f"has {counts.bank_conflicts:,} bank conflicts, {each:.1f} for each access of shared "
-            "memory: pad the tile's rows by one element, or swizzle its index",
+            "memory: pad the tile's rows by one element or swizzle its index, or where data choose "
+            "the index, give each lane a column of its own",
         )
     if counts.global_requests and counts.sectors >= 2 * counts.needed_sectors:
         needed = counts.needed_sectors / counts.global_requests

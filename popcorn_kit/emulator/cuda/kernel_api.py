@@ -124,7 +124,7 @@ class KernelApi:
     def cudaFuncGetAttributes(self, attributes: int, function: int) -> None:
         kernel = self._kernel(function)
         sizes = kernel.static_shared_bytes, kernel.module.constants.size, kernel.program.local_bytes
-        versions = int(kernel.module.syntax.target[3:].rstrip("af")), self._gpu.model.sm
+        versions = kernel.module.syntax.sm, self._gpu.model.sm
         known = _FUNCTION_ATTRIBUTES.pack(
             *sizes,
             *(limits.max_threads(kernel), kernel.registers, *versions),

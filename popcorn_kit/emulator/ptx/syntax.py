@@ -110,6 +110,10 @@ class Module:
     variables: dict[str, Variable]
     functions: dict[str, Function]
 
+    @property
+    def sm(self) -> int:
+        return int(self.target.removeprefix("sm_").rstrip("af"))
+
 
 _TYPE = re.compile(r"(?:[bsuf]|bf|tf)(\d+)(x2)?")
 
