@@ -10,9 +10,10 @@ input_t: TypeAlias = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 output_t: TypeAlias = torch.Tensor
 
 RTOL = ATOL = 1e-3
+MAX_LENGTH = 1024
 LEGAL = (
     "size, kernelsize and channels are positive and even; kernelsize is at most size; "
-    "batch is 1 or even; finite values of about unit size"
+    f"batch is 1 or even; each is at most {MAX_LENGTH:,}; finite values of about unit size"
 )
 SHAPE_STEPS = {"batch": 1, "channels": 2, "kernelsize": 2, "size": 2}
 
@@ -32,7 +33,10 @@ def _outputs(spec: dict[str, Any]) -> int:
 def is_legal(spec: dict[str, Any]) -> bool:
     evens = [spec[key] for key in ("size", "kernelsize", "channels")]
     evens += [] if spec["batch"] == 1 else [spec["batch"]]
-    return all(n > 0 and n % 2 == 0 for n in evens) and spec["kernelsize"] <= spec["size"]
+    return (
+        all(0 < n <= MAX_LENGTH and n % 2 == 0 for n in evens)
+        and spec["kernelsize"] <= spec["size"]
+    )
 
 
 def traffic(spec: dict[str, Any]) -> tuple[int, int]:

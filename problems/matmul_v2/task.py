@@ -10,7 +10,11 @@ input_t: TypeAlias = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 output_t: TypeAlias = torch.Tensor
 
 RTOL, ATOL = 1e-5, 1e-8
-LEGAL = "m, n and k are positive multiples of 16; any finite values"
+MAX_SIDE = 1 << 16
+LEGAL = (
+    f"m, n and k are multiples of 16, up to {MAX_SIDE:,}; any finite values at the official "
+    "shapes, and elsewhere those whose sums are exact, since cuBLAS's order depends on the shape"
+)
 SHAPE_STEPS = {"m": 16, "n": 16, "k": 16}
 
 
@@ -22,7 +26,7 @@ class TestSpec(TypedDict):
 
 
 def is_legal(spec: dict[str, Any]) -> bool:
-    return bool(all(spec[key] > 0 and spec[key] % 16 == 0 for key in SHAPE_STEPS))
+    return bool(all(0 < spec[key] <= MAX_SIDE and spec[key] % 16 == 0 for key in SHAPE_STEPS))
 
 
 def traffic(spec: dict[str, Any]) -> tuple[int, int]:

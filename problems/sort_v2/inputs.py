@@ -41,6 +41,12 @@ def _neighbours(x: torch.Tensor) -> None:
     x.view(torch.int32).remainder_(1000).add_(-(2**30))
 
 
+def _clusters(x: torch.Tensor) -> None:
+    """Two groups of close floats, with many unused floats between them."""
+    _neighbours(x)
+    x.view(torch.int32)[::3] += max(len(x) // 2, 100_000)
+
+
 def _outlier(x: torch.Tensor) -> None:
     x[-1] = -3e38
 
@@ -50,6 +56,7 @@ FILLS: dict[str, Callable[[torch.Tensor], object]] = {
     "descending": lambda x: x.copy_(x.sort(descending=True).values),
     "constant": lambda x: x.fill_(7),
     "neighbours": _neighbours,
+    "clusters": _clusters,
     "outlier": _outlier,
     "finite": _finite,
     "specials": _specials,
@@ -70,6 +77,7 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
             case(9001, fill=fill) for fill in ("descending", "constant", "neighbours")
         ]
         + [case(70001, fill="neighbours"), case(200003) | {"seed": 40000}],
+        "two distant groups of values": [case(size, fill="clusters") for size in (9001, 10**8)],
         "values of any sign and magnitude": [
             case(size, fill=fill) for size in (9001, 10**8) for fill in ("finite", "outlier")
         ],

@@ -12,11 +12,14 @@ __global__ void __launch_bounds__(THREADS)
     count_digits(const float* __restrict__ x, unsigned size, int shift, unsigned* table) {
   __shared__ unsigned counts[DIGITS];
   counts[threadIdx.x] = 0;
+  const unsigned first = blockIdx.x * TILE + threadIdx.x;
+  float values[ITEMS];  // loaded first, since no load moves past an atomic
+#pragma unroll
+  for (int k = 0; k < ITEMS; k++) values[k] = x[min(first + k * THREADS, size - 1)];
   __syncthreads();
 #pragma unroll
   for (int k = 0; k < ITEMS; k++)
-    if (const unsigned at = blockIdx.x * TILE + k * THREADS + threadIdx.x; at < size)
-      atomicAdd(counts + digit_of(x[at], shift), 1);
+    if (first + k * THREADS < size) atomicAdd(counts + digit_of(values[k], shift), 1);
   __syncthreads();
   table[threadIdx.x * gridDim.x + blockIdx.x] = counts[threadIdx.x];
 }

@@ -11,6 +11,7 @@ constexpr int COUNTERS = 1024;  // %CHOICE% COUNTERS counting_threads 512,1024
 constexpr int CHUNK = 32768;    // %CHOICE% CHUNK chunk 16384,32768,65536
 constexpr int WINDOW = 24576;   // %CHOICE% WINDOW window 12288,24576
 constexpr unsigned MIN_BINS = 1 << 17;
+constexpr unsigned MAX_WALK = 16 * TILE;  // a tile with more bins bisects for each element instead
 
 // Both ends grow from zero, so the lowest key is kept inverted.
 struct Range {
@@ -66,29 +67,35 @@ __global__ void __launch_bounds__(COUNTERS)
   const unsigned base = ~own.inverted_lowest, used = min(own.highest - base + 1, WINDOW);
   for (unsigned at = threadIdx.x; at < used; at += COUNTERS) window[at] = 0;
   __syncthreads();
-  each_key(x, size, [&](unsigned key) {
-    if (key - base < WINDOW) atomicAdd(window + (key - base), 1);
-    else atomicAdd(bins + (key - lowest), 1);
-  });
+  if (own.highest - base < WINDOW)  // this halves the instructions for a key
+    each_key(x, size, [&](unsigned key) { atomicAdd(window + (key - base), 1); });
+  else
+    each_key(x, size, [&](unsigned key) {
+      if (key - base < WINDOW) atomicAdd(window + (key - base), 1);
+      else atomicAdd(bins + (key - lowest), 1);
+    });
   __syncthreads();
   for (unsigned at = threadIdx.x; at < used; at += COUNTERS)
     if (const unsigned count = window[at]) atomicAdd(bins + (base - lowest + at), count);
 }
 
-// For each tile of the output, the bin of its first element, by bisection.
-__global__ void __launch_bounds__(THREADS)
-    find_first_bins(const unsigned* __restrict__ starts, unsigned bins, unsigned size,
-                    unsigned* first_bins) {
-  const unsigned tile = blockIdx.x * THREADS + threadIdx.x;
-  if (tile > tiles_of(size)) return;
-  const unsigned place = min(tile * TILE, size - 1);
-  unsigned low = 0, high = bins;
+// The bin of the output's element at `place`, which lies in [low, high).
+__device__ unsigned bin_of(const unsigned* starts, unsigned place, unsigned low, unsigned high) {
   while (high - low > 1) {
     const unsigned middle = (low + high) / 2;
     if (starts[middle] <= place) low = middle;
     else high = middle;
   }
-  first_bins[tile] = low;
+  return low;
+}
+
+// For each tile of the output, the bin of its first element.
+__global__ void __launch_bounds__(THREADS)
+    find_first_bins(const unsigned* __restrict__ starts, unsigned bins, unsigned size,
+                    unsigned* first_bins) {
+  const unsigned tile = blockIdx.x * THREADS + threadIdx.x;
+  if (tile <= tiles_of(size))
+    first_bins[tile] = bin_of(starts, min(tile * TILE, size - 1), 0, bins);
 }
 
 __global__ void __launch_bounds__(THREADS)
@@ -99,6 +106,11 @@ __global__ void __launch_bounds__(THREADS)
   const auto key_at = [&](unsigned place) -> unsigned& { return keys[place + place / 32]; };
   const unsigned start = blockIdx.x * TILE, own = threadIdx.x * ITEMS;
   const unsigned first = first_bins[blockIdx.x], last = first_bins[blockIdx.x + 1];
+  if (last - first > MAX_WALK) {
+    for (unsigned at = start + threadIdx.x; at < min(start + TILE, size); at += THREADS)
+      out[at] = value_of(lowest + bin_of(starts, at, first, last + 1));
+    return;
+  }
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) key_at(k * THREADS + threadIdx.x) = lowest + first;
   __syncthreads();
@@ -113,10 +125,14 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) key_at(own + k) = max(key, held[k]);
   __syncthreads();
+  float* to = out + start + threadIdx.x;
+  const unsigned* from = &key_at(threadIdx.x);
+  const int remaining = size - start - threadIdx.x;
 #pragma unroll
-  for (int k = 0; k < ITEMS; k++)
-    if (const unsigned at = k * THREADS + threadIdx.x; start + at < size)
-      __stcs(out + start + at, value_of(key_at(at)));
+  for (int k = 0; k < ITEMS; k++) {
+    const float value = value_of(from[k * (THREADS + THREADS / 32)]);
+    if (k * THREADS < remaining) __stcs(to + k * THREADS, value);
+  }
 }
 
 // Where the arrays lie in the scratch memory, in words.

@@ -32,7 +32,8 @@ __device__ double block_sum(double value) {
 }
 
 // `partials` is an argument because looking a global's address up misses the cold constant cache.
-__global__ void __launch_bounds__(THREADS)
+// Without the second bound, ptxas saves registers by waiting for half of the loads first.
+__global__ void __launch_bounds__(THREADS, THREADS * BLOCKS <= 1024 ? BLOCKS : 1)
     add_up(const float4* __restrict__ x, float* out, size_t size, Partials* partials) {
   const size_t vectors = size / 4, start = size_t(blockIdx.x) * TILE + threadIdx.x;
   double sum = 0;
