@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from popcorn_kit.engine.checks import strict
 from popcorn_kit.engine.sampling import rounds
@@ -27,6 +28,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Or it would draw on the constants of whichever modules earlier tests have imported.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_collection_modifyitems(items):

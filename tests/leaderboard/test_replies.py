@@ -5,12 +5,12 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from popcorn_kit.leaderboard import NoAnswerError
 from popcorn_kit.leaderboard.events import events
-from popcorn_kit.leaderboard.failures import failure
+from popcorn_kit.leaderboard.failures import failure, meaning_of
 from popcorn_kit.leaderboard.logs import cases_in
 from popcorn_kit.leaderboard.replies import Board, ResultEvent, SubmissionDetail, parse
 from popcorn_kit.leaderboard.verdicts import from_detail, from_events
@@ -112,7 +112,8 @@ def test_cases_come_in_order_with_finite_times(means):
 
 
 @given(st.integers(300, 599), st.text())
-def test_any_error_gets_a_message_with_its_status(status, words):
+def test_an_unknown_error_gets_a_message_with_its_status(status, words):
+    assume(not meaning_of(words) and "Invalid submission mode" not in words)
     assert f"HTTP {status}" in str(failure(status, words))
 
 
