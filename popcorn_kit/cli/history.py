@@ -93,6 +93,11 @@ def history(
         print(document(runs=listing, total=total))
     elif runs:
         show_runs(out, runs, total, sent, labels)
+    elif best:
+        say(
+            out,
+            "No run that matches has a score. That takes a passing run with the scored case timed.",
+        )
     else:
         say(out, "No run matches. `pk check` and the other commands that run a file record them.")
 

@@ -44,7 +44,7 @@ def asm(
                     launch_briefly(session, countable_case(session, spec, case == "scored"))
                 )
             listings = list_code(session, ptx)
-    if not (listings or builder.findings):
+    if not listings and all(each.effect == "warn" for each in builder.findings):
         message = "The file has compiled no CUDA or Triton kernel, so there is no code to show."
         builder.add([Finding("check-skipped", message, "not-run")])
     return Assembly(builder.result(), submission.gpu, "ptx" if ptx else "sass", tuple(listings))

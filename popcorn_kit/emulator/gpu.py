@@ -43,6 +43,7 @@ class Call:
     stop: Symptom | None = None  # why the GPU does no more work
     # Uses of undefined values. They are faults only if the result depends on `undefined`.
     suspects: list[Symptom] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # what a GPU may do otherwise
     last_error: CudaError | None = None  # as cudaGetLastError would return it
 
 

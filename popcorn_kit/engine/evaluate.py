@@ -11,7 +11,7 @@ from popcorn_kit.engine.checks.sanitizer import run_sanitizer
 from popcorn_kit.engine.evaluator import schedule
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError, open_session
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.findings import Finding, verdict_of
 from popcorn_kit.model.protocol import Prepare
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
@@ -46,6 +46,7 @@ def evaluate(
                 _run_stages(session, builder, timer)
             if narrow:
                 diagnose(builder)
+                _look_beyond_rounding(builder)
             if sanitize:
                 run_sanitizer(builder)
     return builder.result(official_only)
@@ -71,6 +72,19 @@ def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -
             # The strict checks come last, so that a crash in them spoils no official verdict.
             builder.official, builder.has_passed_checker = False, True
             strict.run_checks(session, builder)
+
+
+def _look_beyond_rounding(builder: ResultBuilder) -> None:
+    """A difference that only a GPU can judge has ended the check, and must hide no real fault."""
+    if not builder.has_failed or verdict_of(tuple(builder.judged_findings)) == "fail":
+        return
+    builder.findings, builder.official = builder.judged_findings, False
+    try:
+        with open_session(builder.submission, builder.options.for_follow_up) as session:
+            session.load()
+            strict.probe_beyond_rounding(session, builder)
+    except StoppedError as stop:
+        builder.add(stop.findings)
 
 
 @contextmanager

@@ -62,14 +62,18 @@ def count_lines(session: Session, spec: Spec) -> CountedLines | None:
 
 
 def launch_briefly(session: Session, spec: Spec) -> list[Finding]:
-    """Run a block of each launch, which builds what a file builds late. Return any failures."""
+    """Run a block of each launch, which builds what is built late. Return failures and caveats."""
     try:
         findings = list(session.run(p.CountLines(spec, 1)).findings)
     except StoppedError as stop:
         if not session.client.emulator_stop:
             raise
         findings = stop.findings
-    return [finding for finding in findings if finding.effect == "fail"]
+    return [
+        finding
+        for finding in findings
+        if finding.effect == "fail" or finding.code == "not-emulated"
+    ]
 
 
 def list_code(session: Session, as_ptx: bool) -> list[Listing]:

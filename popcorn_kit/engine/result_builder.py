@@ -8,7 +8,7 @@ from popcorn_kit.engine.explain.emulation import with_tolerance_note, without_ro
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
 from popcorn_kit.engine.session import Response, Session
 from popcorn_kit.model.cases import Spec, distinct, format_spec
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.findings import UNSCORED, Finding
 from popcorn_kit.model.result import (
     Benchmark,
     BuildStep,
@@ -34,15 +34,6 @@ _UNKNOWN_ON_SERVER = Finding(
     "not-run",
     official=True,
 )
-
-
-def _without_official_verdict(findings: list[Finding]) -> list[Finding]:
-    """A failure on a case that the server never runs ends a check before the server's cases."""
-    decisive = [each for each in findings if each.effect != "warn"]
-    if not decisive or any(each.official for each in decisive):
-        return []
-    message = "The server does not run that case, so its verdict is not known. Leave out --case."
-    return [replace(_UNKNOWN_ON_SERVER, message=message)]
 
 
 @dataclass
@@ -75,6 +66,14 @@ class ResultBuilder:
     @property
     def has_failed(self) -> bool:
         return any(finding.effect == "fail" for finding in self.findings)
+
+    @property
+    def judged_findings(self) -> list[Finding]:
+        """The findings, with errors of rounding left undecided where this device cannot judge."""
+        here, is_tight = self.environment, self.submission.problem.tolerance_note
+        if here and here.device == "cpu" and (is_tight or here.emulated):
+            return without_rounding_failures(self.findings)
+        return self.findings
 
     def is_official(self, spec: Spec) -> bool:
         """Whether the kit's calls on this case stand for the server's."""
@@ -123,26 +122,23 @@ class ResultBuilder:
         mismatch = wrong_gpu(client.builds, client.environment, self.submission)
         if mismatch is None:
             return
-        if client.on_gpu and not self.has_failed:
+        others = [each for each in self.findings if each.code != "wrong-gpu"]
+        if client.on_gpu and others == self.findings and not self.has_failed:
             mismatch = replace(mismatch, effect="warn")  # that code was never needed
         elif client.on_gpu and mismatch.effect != "warn":
             # The launch failed, so the numbers mean nothing.
-            self.findings = [finding for finding in self.findings if finding.effect != "fail"]
-        elif any(finding.code == "wrong-gpu" for finding in self.findings):
-            self.findings = [each for each in self.findings if each.code != "wrong-gpu"]
-        self.findings.append(mismatch)
+            others = [each for each in others if each.effect != "fail"]
+        elif client.on_gpu:  # this build runs here, so it does not explain the driver's refusal
+            others = self.findings
+        self.findings = [*others, mismatch]
 
     def result(self, official_only: bool = False) -> Result:
         submission, problem = self.submission, self.submission.problem
-        findings = self.findings
-        on_cpu = self.environment and self.environment.device == "cpu"
-        if on_cpu and (problem.tolerance_note or (self.environment and self.environment.emulated)):
-            findings = without_rounding_failures(findings)
-        findings = [with_tolerance_note(each, problem.tolerance_note) for each in findings]
-        if problem.selection and not (self.has_passed_checker or self.has_evaluators_verdict):
-            findings += _without_official_verdict(findings)
-        wrong = [f.difference.max_abs for f in self.findings if f.difference and f.effect == "fail"]
-        skipped = [f.case for f in self.findings if f.code == "case-skipped" and f.case]
+        note = problem.tolerance_note
+        findings = [with_tolerance_note(each, note) for each in self.judged_findings]
+        wrong = [f.difference.max_abs for f in findings if f.difference and f.effect != "warn"]
+        skipped = [f.case for f in findings if f.code == "case-skipped" and f.case]
+        findings += self._without_official_verdict(findings, skipped)
         result = Result(
             file=str(submission.path),
             problem=problem.name,
@@ -173,6 +169,28 @@ class ResultBuilder:
             return result
         result = replace(result, score_us=RANKINGS[problem.ranking_by](means))
         return replace(result, scoring=", ".join([problem.scoring, *self._caveats(result)]))
+
+    def _without_official_verdict(
+        self, findings: list[Finding], skipped: list[Spec]
+    ) -> list[Finding]:
+        """A finding if only cases that the server never runs have failed, and its own are unrun."""
+        problem = self.submission.problem
+        decisive = [each for each in findings if each.effect != "warn"]
+        if not decisive or self.has_evaluators_verdict or any(each.official for each in decisive):
+            return []
+        may_recur = any(  # in the scored case, which is large and is called many times
+            f.trigger == UNSCORED or f.case in problem.unscored or f.code == "stale-result"
+            for f in decisive
+            if f.effect == "fail"
+        )
+        if problem.selection and not self.has_passed_checker:
+            why, remedy = "The server does not run that case", "Leave out --case."
+        elif may_recur and any(spec in problem.scored for spec in skipped):
+            why, remedy = "The scored case is too big here and may fail too", "Fix the error."
+        else:
+            return []
+        message = f"{why}, so the official verdict is not known. {remedy}"
+        return [replace(_UNKNOWN_ON_SERVER, message=message)]
 
     def _caveats(self, result: Result) -> Iterator[str]:
         """What keeps a passing score from ranking among those of full checks."""

@@ -16,6 +16,7 @@ Cause: TypeAlias = Literal["killed", "assertion", "hidden"]
 
 # Triggers that the kit acts on.
 SECRET_SEED, OUTSIDE_CONTRACT = "a secret seed", "outside the contract"
+UNSCORED = "the unscored benchmark cases"
 
 # Codes are stable: scripts match on them.
 CODES = frozenset(
@@ -73,6 +74,11 @@ class Finding:
     @property
     def severity(self) -> Literal["error", "warning"]:
         return "error" if self.effect == "fail" else "warning"
+
+    @property
+    def is_rounding(self) -> bool:
+        """Whether it shows a result that is off by no more than rounding can explain."""
+        return bool(self.difference and self.difference.is_rounding)
 
     @property
     def is_a_kill(self) -> bool:

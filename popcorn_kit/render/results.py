@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rich.console import Console
 
+from popcorn_kit.base.cuda.source_text import short_name
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import BuildStep, Launch, Result
@@ -13,6 +14,7 @@ from popcorn_kit.render.differences import show_difference
 from popcorn_kit.render.text import block, counted, one_line, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
 
+_MAX_NAME = 60
 _COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow"}
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
 # By the verdict that has kept a file from being packed or submitted.
@@ -58,10 +60,16 @@ def _kernel_names(launches: Sequence[Launch]) -> str:
     return ", ".join(names) + more
 
 
+def _fitting_name(kernel: str) -> str:
+    """The name with its template arguments, unless they are as long as a library's."""
+    name = kernel.partition("(")[0]
+    return name if 0 < len(name) <= _MAX_NAME else short_name(kernel).rpartition("::")[2]
+
+
 def show_resources(console: Console, result: Result) -> None:
     rows = [
         (
-            f"{each.name.partition('(')[0]} ({each.target})",
+            f"{_fitting_name(each.name)} ({each.target})",
             str(each.registers),
             *(f"{n:,} B" for n in (each.spill_bytes, each.stack_bytes, each.shared_bytes)),
         )

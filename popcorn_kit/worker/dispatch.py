@@ -16,7 +16,6 @@ from types import ModuleType
 from popcorn_kit.model import protocol as p
 from popcorn_kit.worker.device import ON_GPU, create_context, environment, gpu_count, release_memory
 from popcorn_kit.worker.emulation import setup as emulation
-from popcorn_kit.worker.emulation import triton_driver
 from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
 from popcorn_kit.worker.measure.lines import LineProfiler
@@ -90,7 +89,7 @@ class Dispatcher:
                     return self._reference.check_reference(spec)
                 return self._reference.describe(spec)
         observation = self._observe(request)
-        noted = (*self._submission.take_symptoms(), *triton_driver.take_symptoms())
+        noted = (*self._submission.take_symptoms(), *emulation.take_symptoms())
         symptoms = tuple(filter(self._is_new, (*noted, *observation.symptoms)))
         return replace(observation, symptoms=symptoms, emulation=emulation.summary())
 

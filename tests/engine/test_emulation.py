@@ -13,11 +13,12 @@ from popcorn_kit.worker.diff.compare import compare
 from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
 
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+ON_CPU = "--device", "cpu", "--no-bench"
 TRITON = "import torch\nimport triton\nimport triton.language as tl\n"
 
 
 def check(path, *flags, case="size=5120"):
-    return pk_json("check", path, "--device", "cpu", "--no-bench", "--case", case, *flags)
+    return pk_json("check", path, *ON_CPU, "--case", case, *flags)
 
 
 def edited_starter(old="", new=""):
@@ -183,3 +184,66 @@ def test_an_error_of_rounding_cannot_be_judged_without_a_gpu(error, effect):
     findings = without_rounding_failures([Finding("evaluator-failed", "", official=True), wrong])
     assert {each.effect for each in findings} == {effect}
     assert findings[0].official
+
+
+@pytest.mark.parametrize(("tail", "verdict"), [("", "not-run"), ("* (len(a) > 16)", "fail")])
+def test_a_difference_of_rounding_hides_no_real_fault(monkeypatch, tail, verdict):
+    for name in ("CPU", "CPU_STRICT"):
+        monkeypatch.setattr(session, name, CaseLimit(30_000))
+    source = f"""
+        import torch
+        def custom_kernel(data):
+            a, b, out = data
+            out = a @ b {tail}
+            out.view(torch.int16)[0, 0] += 1
+            return out
+    """
+    _, result = pk_json("check", write("k.py", source), "--problem", "matmul_v2", *ON_CPU)
+    assert (result["verdict"], result["official"]) == (verdict, "not-run")
+    assert "only by rounding" in finding(result, "needs-gpu")["message"]
+
+
+@pytest.mark.parametrize(("wrong_at", "official"), [(1, "pass"), (1638400, "not-run")])
+def test_a_wrong_benchmark_leaves_the_skipped_scored_case_open(monkeypatch, wrong_at, official):
+    for name in ("CPU", "CPU_STRICT"):
+        monkeypatch.setattr(session, name, CaseLimit(7 << 20))
+    source = f"""
+        def custom_kernel(data):
+            return data[0].double().sum().float() * (len(data[0]) != {wrong_at})
+    """
+    _, result = pk_json("check", write("k.py", source), "--problem", "vectorsum_v2", *ON_CPU)
+    assert (result["verdict"], result["official"]) == ("fail", official)
+
+
+@pytest.mark.parametrize(
+    ("flag", "warns"), [("", True), ("torch.backends.cudnn.allow_tf32 = False", False)]
+)
+def test_tf32_that_a_gpu_would_use_is_warned_of(flag, warns):
+    source = f"""
+        import torch
+        {flag}
+        def custom_kernel(data):
+            return torch.nn.functional.conv2d(*data[:2])
+    """
+    header = HEADER.replace("histogram", "conv2d")
+    status, result = check(write("k.py", source, header), case="seed=4242")
+    assert (status, codes(result)) == (0, ["not-emulated"] * warns)
+
+
+@needs_triton
+def test_made_up_times_stay_out_of_the_cache_that_a_gpu_shares(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    source = """
+@triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], [], cache_results=True)
+@triton.jit
+def clear(out):
+    tl.store(out + tl.arange(0, 256), 0)
+def custom_kernel(data):
+    clear[(1,)](data[1])
+    return data[1] + data[0].bincount(minlength=256)
+"""
+    status, result = check(write("k.py", TRITON + source, HEADER))
+    assert (status, codes(result)) == (0, ["not-emulated"])
+    assert {"clear.ptx", "clear.autotune.json"} & {
+        path.name for path in tmp_path.glob("triton/*/*")
+    } == {"clear.ptx"}

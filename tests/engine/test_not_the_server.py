@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from popcorn_kit.engine import result_builder
+from popcorn_kit.engine.explain.builds import wrong_gpu
 from popcorn_kit.engine.explain.versions import from_other_headers
 from popcorn_kit.source import server
 from tests.support.fake_host import returning
@@ -48,6 +50,20 @@ def test_ptx_that_this_gpu_cannot_load(host, gpu, verdict):
     text = raising("RuntimeError('cuModuleLoadData failed with 218')")
     _, result = pk_json("check", write("k.py", text, HEADER.replace("H100", gpu)))
     assert (result["verdict"], codes(result)) == (verdict, ["wrong-gpu"])
+
+
+@pytest.mark.parametrize(
+    ("built", "effects"),
+    [("sm_100", ["not-run"]), ("sm_80", ["fail"]), ("sm_90", ["not-run", "warn"])],
+)
+def test_a_build_explains_the_drivers_refusal_only_if_it_cannot_run_here(
+    host, monkeypatch, built, effects
+):
+    builds = [SimpleNamespace(targets=(built,))]
+    monkeypatch.setattr(result_builder, "wrong_gpu", lambda _, *rest: wrong_gpu(builds, *rest))
+    text = raising("RuntimeError('no kernel image is available')")
+    _, result = pk_json("check", write("k.py", text, HEADER.replace("H100", "B200")))
+    assert (result["verdict"], codes(result)) == (effects[0], ["wrong-gpu"] * len(effects))
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="this Python reads it")
@@ -108,6 +124,22 @@ def test_a_decorator_that_another_triton_refuses(host, triton, verdict):
     host.triton = triton
     text = "exec(compile('raise ValueError(1)', '/lib/triton/runtime/autotuner.py', 'exec'))\n"
     _, result = pk_json("check", write("k.py", text + returning(), HEADER))
+    assert (result["verdict"], result["official"]) == (verdict, verdict)
+
+
+@pytest.mark.parametrize(
+    ("triton", "file", "verdict"),
+    [
+        ("3.9.0", "/lib/triton/compiler/compiler.py", "not-run"),
+        ("3.7.1", "/lib/triton/compiler/compiler.py", "fail"),
+        ("3.9.0", "/lib/other.py", "fail"),
+    ],
+)
+def test_a_feature_that_a_newer_triton_has_removed(host, triton, file, verdict):
+    host.triton = triton
+    error = "raise ValueError('Block pointers have been removed')"
+    text = f"def custom_kernel(case):\n    exec(compile({error!r}, {file!r}, 'exec'))\n"
+    _, result = pk_json("check", write("k.py", text, HEADER))
     assert (result["verdict"], result["official"]) == (verdict, verdict)
 
 

@@ -66,6 +66,13 @@ def test_entries_without_a_score_are_shown_for_what_they_are():
     assert pk("report", "--gpu", "B200").returncode == 2
 
 
+def test_a_run_without_a_verdict_does_not_replace_a_pass():
+    add(source="k", score_us=None, benchmarks=())
+    add(source="k", findings=[Finding("case-skipped", "", "not-run")])
+    assert [entry.summary.verdict for entry in tables()[0].entries] == ["pass"]
+    assert "has a score" in pk("history", "--best").stdout
+
+
 def test_a_users_file_is_not_overwritten_and_an_empty_history_gives_a_page():
     mine = write("mine.html", "mine")
     assert (pk("report", "-o", mine).returncode, mine.read_text()) == (2, "mine")

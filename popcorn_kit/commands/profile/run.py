@@ -9,11 +9,12 @@ from popcorn_kit.commands.profile import nsight
 from popcorn_kit.commands.profile.advice import advise
 from popcorn_kit.commands.profile.conclusion import conclude
 from popcorn_kit.commands.profile.timeline import typical_call
+from popcorn_kit.engine.beside_gpu import emulate
 from popcorn_kit.engine.evaluate import interruptible, running
-from popcorn_kit.engine.lines import count_lines, countable_case
+from popcorn_kit.engine.lines import count_lines, countable_case, launch_briefly
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.sampling.samples import time_case
-from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.engine.session import Session
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
@@ -120,23 +121,24 @@ def _check_and_count(
         builder.cases_run = 1
     if session.emulates and (counted := count_lines(session, spec)):
         return counted
-    message = "No kernel of the file's own runs here, and a profile of torch's needs a GPU."
+    message = (
+        "None of the file's own lines ran in a kernel. A profile of a library's kernels, such as "
+        "torch's or CUB's, needs a GPU."
+    )
     builder.add([Finding("needs-gpu", message, "not-run")])
     return None
 
 
 def _count_beside_gpu(builder: ResultBuilder, spec: Spec, may_replace: bool) -> CountedLines | None:
-    """Count in a worker that sees no GPU. What stops that costs only the counts."""
+    def count(session: Session) -> CountedLines | None:
+        countable = countable_case(session, spec, may_replace)
+        # A first call may autotune or warm a graph up, which the timed ones do not.
+        first = launch_briefly(session, countable)
+        builder.add(each for each in first if each.effect == "warn")
+        return count_lines(session, countable)
+
     builder.options.progress(f"{builder.submission.path}: counting in the emulator")
-    try:
-        with open_session(builder.submission, builder.options.for_emulator) as session:
-            session.load()
-            return count_lines(session, countable_case(session, spec, may_replace))
-    except StoppedError as stop:
-        reason = stop.findings[0]
-        message = f"The lines were not counted. {reason.message}"
-        builder.add([replace(reason, code="check-skipped", message=message, effect="warn")])
-        return None
+    return emulate(builder, count, "The lines were not counted.")
 
 
 def _trace(session: Session, builder: ResultBuilder, spec: Spec) -> p.Observation | None:

@@ -122,7 +122,8 @@ class _StandingsBuilder:
         checks = [run for run in runs if run.kind != "profile"] or runs
         on_device = [run for run in checks if run.gpu] or checks
         wrong = self._loader.history.first_wrong(runs[-1]._replace(gpu=self._key[2]))
-        return wrong or on_device[-1]
+        decided = [run for run in on_device if run.verdict != "not-run"] or on_device
+        return wrong or decided[-1]
 
     def _entry(self, summary: Summary, rank: int | None = None) -> Entry:
         runs = self._by_source[summary.source_sha256]

@@ -176,7 +176,8 @@ def _shrunk(replayer: _Replayer, finding: Finding) -> Finding:
     def fails(spec: Spec) -> bool:
         if time.monotonic() > deadline or not replayer.session.client.inspect([spec])[0].legal:
             return False
-        return any(each.code == finding.code for each in replayer.failures(p.Probe(spec)))
+        kinds = ((each.code, each.is_rounding) for each in replayer.failures(p.Probe(spec)))
+        return (finding.code, finding.is_rounding) in kinds
 
     return replace(finding, case=shrink(finding.case, steps, fails))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import short_name
+from popcorn_kit.engine.beside_gpu import emulate
 from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.engine.checks.strict import edge_cases
 from popcorn_kit.engine.explain.builds import at_source
@@ -52,7 +53,7 @@ def run_sanitizer(builder: ResultBuilder) -> None:
     if any(f.code in blocked and f.effect != "warn" for f in builder.findings):
         return
     if builder.environment and builder.environment.device == "cuda":
-        builder.add(_run_emulator(builder))
+        _run_emulator(builder)
     program = host_of(builder.options).machine().sanitizer
     if not (builder.environment and builder.environment.device == "cuda"):
         builder.add([Finding("check-skipped", "--sanitize needs a GPU.", "not-run")])
@@ -65,23 +66,26 @@ def run_sanitizer(builder: ResultBuilder) -> None:
             builder.add(_run_tool(program, tool, builder))
 
 
-def _run_emulator(builder: ResultBuilder) -> list[Finding]:
+def _run_emulator(builder: ResultBuilder) -> None:
     """The emulator finds races that compute-sanitizer misses, such as one with an atomic."""
     submission = builder.submission
-    if not (submission.has_cuda or submission.triton_kernels):
-        return []
-    builder.options.progress(f"{submission.path}: the emulator's checks")
-    with open_session(submission, builder.options.for_emulator) as session:
-        try:
-            session.require_direct_calls()
-            session.load()
-            for case in session.affordable(each.spec for each in _small_cases(session)):
-                session.run(p.UncheckedCall(case.spec))
-        except StoppedError as stop:
-            if (found := stop.findings[0]).cause == "hidden":
-                return [found]
-            message = f"The emulator's checks could not finish. {found.message}"
-            return [Finding("check-skipped", message, "warn", case=found.case)]
+    if submission.has_cuda or submission.triton_kernels:
+        builder.options.progress(f"{submission.path}: the emulator's checks")
+        builder.add(emulate(builder, _hidden_faults, "The emulator's checks did not finish.") or ())
+
+
+def _hidden_faults(session: Session) -> list[Finding]:
+    """Raise StoppedError unless the emulator finds a fault, or runs a kernel and finds none."""
+    try:
+        for case in session.affordable(each.spec for each in _small_cases(session)):
+            if (response := session.run(p.UncheckedCall(case.spec))).failed:
+                raise StoppedError([each for each in response.findings if each.effect == "fail"])
+    except StoppedError as stop:
+        if stop.findings[0].cause == "hidden":
+            return stop.findings[:1]
+        raise
+    if not session.emulated_kernels:
+        raise StoppedError([Finding("case-skipped", "No kernel ran on a case that fits a CPU.")])
     return []
 
 

@@ -10,13 +10,12 @@ from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, distinct_shapes
-from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
+from popcorn_kit.model.findings import OUTSIDE_CONTRACT, UNSCORED, Finding
 
 # Time limits for the repeated calls. On a GPU only a slow kernel reaches them.
 REPEAT_SECONDS, LARGE_ON_CPU_SECONDS = 5, 1
 EMULATED_SECONDS = 0.5
 _NEAR_TOLERANCE = 0.5
-_UNSCORED = "the unscored benchmark cases"
 
 
 def run_checks(session: Session, builder: ResultBuilder) -> None:
@@ -52,6 +51,16 @@ def run_checks(session: Session, builder: ResultBuilder) -> None:
         probe_nearby(session, builder, judged)
 
 
+def probe_beyond_rounding(session: Session, builder: ResultBuilder) -> None:
+    """Add the first failure that rounding does not explain, on any official or edge case."""
+    official = [(None, case) for case in session.affordable(session.problem.judged)]
+    for label, case in session.progress("other cases", [*official, *edge_cases(session)]):
+        found = session.run(p.Probe(case.spec)).findings if case.legal else ()
+        if failures := [each for each in found if each.effect == "fail" and not each.is_rounding]:
+            builder.add(replace(each, trigger=label) for each in failures)
+            return
+
+
 def _repeats(session: Session, judged: list[p.CaseInfo]) -> list[p.Repeat]:
     """A long series on the first and the timed cases, and new values once on every other."""
     problem, specs = session.problem, [case.spec for case in judged]
@@ -82,7 +91,7 @@ def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
 def _edge_case_groups(session: Session) -> dict[str, tuple[Spec, ...]]:
     if session.problem.selection:
         return {}
-    return {**session.client.contract.edge_cases, _UNSCORED: session.problem.unscored}
+    return {**session.client.contract.edge_cases, UNSCORED: session.problem.unscored}
 
 
 def replay_requests(specs: Sequence[Spec], with_map: bool = False) -> list[object]:
@@ -116,7 +125,7 @@ def _sweep(session: Session, builder: ResultBuilder, cases: list[tuple[str, p.Ca
         builder.cases_skipped += is_skipped
         builder.record_margin(response)
         findings = response.findings
-        if label == _UNSCORED and not response.failed:
+        if label == UNSCORED and not response.failed:
             response = session.run(p.Repeat(case.spec, 0))
             findings += response.findings
         builder.add(replace(finding, trigger=label) for finding in findings)

@@ -67,17 +67,15 @@ def at_lines(finding: Finding, lines: tuple[SourceLine, ...], submission: Submis
 
 
 def without_rounding_failures(findings: list[Finding]) -> list[Finding]:
-    """Leave the verdict open if the only errors are ones of rounding, beyond a tighter tolerance.
+    """Leave errors of rounding undecided, where they exceed a tighter tolerance.
 
     Neither the emulated tensor cores nor the CPU's reference round as they do on a GPU.
     """
-    failures = [each for each in findings if each.effect == "fail"]
-    compared = [each for each in failures if each.code != "evaluator-failed"]
-    if not compared or not all(
-        each.code == "wrong-values" and each.difference and each.difference.is_rounding
-        for each in compared
-    ):
+    errors = [each for each in findings if each.effect == "fail"]
+    compared = [each for each in errors if each.code == "wrong-values" and each.is_rounding]
+    if not compared:
         return findings
+    failures = compared + [each for each in errors if each.code == "evaluator-failed"]
     message = (
         "The result differs from the reference only by rounding, but by more than the tolerance. "
         "A GPU rounds both otherwise, so only a GPU can tell whether it passes."
@@ -91,7 +89,5 @@ def without_rounding_failures(findings: list[Finding]) -> list[Finding]:
 
 def with_tolerance_note(finding: Finding, note: str) -> Finding:
     """Add the problem's note on its tolerance to a result that is off only by rounding."""
-    is_rounding = finding.difference and finding.difference.is_rounding
-    return (
-        replace(finding, message=f"{finding.message} {note}") if note and is_rounding else finding
-    )
+    is_noted = note and finding.is_rounding
+    return replace(finding, message=f"{finding.message} {note}") if is_noted else finding

@@ -76,7 +76,7 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
     if is_absent and server_may_have(package, submission):
         return missing_package("This", package, client)
-    if other_version := from_other_version(fault, client):
+    if other_version := from_other_version(fault, _reason(fault), client):
         return other_version
     if kind == "AttributeError" and (
         symbol := re.search(r"undefined symbol: (\w+)", fault.message)

@@ -19,7 +19,7 @@ _NO_DRIVER = re.compile(
     r"No CUDA GPUs|'CUDA' backend|dummy base class|attribute '_(?:cuda|Cuda|CUDA)|"
     r"\blib(?:cu|nv)\w+|"
     r"active drivers|driver version is insufficient|Without a CUDA device|ATen_cuda|NCCL|"
-    r"access accelerator device"
+    r"access accelerator device|no CUDA-capable device|CUDA_ERROR_NO_DEVICE"
 )
 _HIP = re.compile(r"<hip/|\bhip[A-Z]\w+\(|__hip_|__builtin_amdgcn|--offload-arch")
 

@@ -12,21 +12,25 @@ _MISSING_NAME = re.compile(
     r"module '(torch|triton)[\w.]*' has no attribute|No module named '(torch|triton)\.|"
     r"cannot import name '\w+' from '(torch|triton)\b"
 )
+_REMOVED = re.compile(r"\b(?:been|was|were|is|are) removed\b|\bno longer\b|\bdeprecated\b")
+_PACKAGE = re.compile(r"/(torch|triton)/")
 
 
-def from_other_version(fault: Fault, client: WorkerClient) -> Finding | None:
+def from_other_version(fault: Fault, reason: str, client: WorkerClient) -> Finding | None:
     """A finding if the server's release of a package would probably not raise this."""
     if missing := _MISSING_NAME.search(fault.message):
         # Later releases add names. A name close to one that exists is a typo in any release.
         package = next(filter(None, missing.groups()))
         is_version = _age(package, client) < 0 and "similar" not in fault.attributes
+    elif _REMOVED.search(reason) and (raiser := _PACKAGE.findall(fault.frames[-1].file)):
+        package = raiser[-1]
+        is_version = _age(package, client) > 0
     elif client.case is None and "/triton/runtime/" in fault.frames[-1].file:
         # Each release checks the arguments of Triton's decorators differently.
         package = "triton"
         is_version = _age(package, client) != 0
     else:
         return None
-    reason = fault.message.partition("\n")[0][:300]
     return _finding(package, reason, client) if is_version else None
 
 

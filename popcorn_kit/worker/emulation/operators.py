@@ -16,7 +16,7 @@ from popcorn_kit.emulator.faults import not_emulated
 from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.worker.emulation import GPU, tensors
-from popcorn_kit.worker.emulation.tensor_cores import matrix_product
+from popcorn_kit.worker.emulation.tensor_cores import matrix_product, tf32_caveat
 from popcorn_kit.worker.emulation.tensors import CPU
 
 _BETWEEN_DEVICES = (
@@ -125,6 +125,8 @@ def _dispatch(
         with mode:  # type: ignore[attr-defined]
             return operator.redispatch(_CUDA_KERNEL, *args, **kwargs)
     _apply_cuda_rules(name, call, args, kwargs)
+    if caveat := tf32_caveat(name, args):
+        GPU.call.caveats.append(caveat)
     stays = call.device.type == "cuda" if call.device else name != "copy_" or args[0].is_cuda
 
     def run() -> Any:

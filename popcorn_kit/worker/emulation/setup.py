@@ -1,7 +1,6 @@
 """Turning the emulated GPU on in a worker, and running a submission's calls on it."""
 
 import copy
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,13 +13,14 @@ from torch.utils._python_dispatch import _disable_current_modes
 from popcorn_kit.emulator import native
 from popcorn_kit.emulator.faults import readable_name
 from popcorn_kit.emulator.gpu import Call
-from popcorn_kit.model.protocol import Emulation, EmulatorStop
+from popcorn_kit.model.protocol import Emulation, EmulatorStop, Symptom
 from popcorn_kit.worker.emulation import GPU, cuda_module, tensors, triton_driver
 from popcorn_kit.worker.emulation.operators import EmulatedOperators, GpuStoppedError
 from popcorn_kit.worker.import_hook import after_import
 
 _FOR_GOOD = ExitStack()
 _calls: list[Call] = []
+_is_reported: dict[str, bool] = {}  # by caveat
 
 
 def install(notify: Callable[[object], None]) -> None:
@@ -29,7 +29,6 @@ def install(notify: Callable[[object], None]) -> None:
     tensors.replace_device_guard()
     torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor() would go past the mode below
     torch.autograd.set_multithreading_enabled(False)  # the mode belongs to this thread
-    os.environ["TRITON_CACHE_AUTOTUNING"] = "0"
     _keep_printing_and_copying()
     after_import("triton", triton_driver.install)
     after_import("torch._dynamo", _run_eagerly)
@@ -85,10 +84,19 @@ def one_call() -> Iterator[None]:
         yield
     finally:
         GPU.captured, GPU.current_stream = None, 0
+        for caveat in call.caveats:
+            _is_reported.setdefault(caveat, False)
     if call.stop:
         raise GpuStoppedError(call.stop.message)
     if call.last_error:  # on a GPU, torch's next launch would find it
         raise call.last_error
+
+
+def take_symptoms() -> list[Symptom]:
+    """Warnings of what a GPU may do otherwise. Each is given once."""
+    new = [caveat for caveat, is_reported in _is_reported.items() if not is_reported]
+    _is_reported.update(dict.fromkeys(new, True))
+    return [Symptom("not-emulated", caveat) for caveat in new]
 
 
 def summary() -> Emulation | None:

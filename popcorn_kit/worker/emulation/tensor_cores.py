@@ -1,4 +1,4 @@
-"""torch's product of fp16 matrices, summed as the emulator's tensor cores sum.
+"""torch's use of tensor cores: fp16 products as the emulator sums them, and a warning of TF32.
 
 Hopper adds 16 exact products and the accumulator in one step. It aligns them to the largest
 exponent, keeps 25 bits below that, and truncates both the terms and the sum. With this in place
@@ -6,13 +6,33 @@ of the CPU's kernel, a tensor-core kernel that goes through k in order gets the 
 and one that sums otherwise does not.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
 _STEP, _KEPT_BITS = 16, 25
 _MAX_PRODUCTS = 1 << 25  # which take a third of a second
 _SMALLEST_NORMAL = 2.0**-14
+_PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "addbmm")
+
+
+def tf32_caveat(operator: str, arguments: Sequence[Any]) -> str | None:
+    """A warning if torch's flags let a GPU run this call in TF32, where the CPU uses fp32."""
+    is_convolution = operator == "convolution"
+    if not (is_convolution or operator in _PRODUCTS) or arguments[0].dtype != torch.float32:
+        return None
+    flags: Any = torch.backends.cudnn if is_convolution else torch.backends.cuda.matmul
+    try:
+        is_allowed = flags.allow_tf32
+    except RuntimeError:  # torch refuses to read the old flag once a new one is set
+        is_allowed = (flags.conv if is_convolution else flags).fp32_precision == "tf32"
+    what, owner = ("convolutions", "cudnn") if is_convolution else ("products", "cuda.matmul")
+    message = (
+        f"A GPU may run the file's {what} in TF32, where the emulator uses fp32. So only a "
+        f"GPU's verdict holds for them, unless you set torch.backends.{owner}.allow_tf32 = False."
+    )
+    return message if is_allowed else None
 
 
 def matrix_product(

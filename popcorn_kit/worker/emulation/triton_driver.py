@@ -14,7 +14,6 @@ from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
 from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, three
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
-from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.operators import give_up
 from popcorn_kit.worker.emulation.tensors import CUDA
@@ -23,21 +22,6 @@ _SUBMISSION = Path("submission.py")
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 _DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
 _TF32 = 11
-# The autotuners that were left with untried configurations: their kernel's name, and how many.
-_untried: dict[str, int] = {}
-_reported: set[str] = set()
-
-
-def take_symptoms() -> Iterator[Symptom]:
-    for name, count in _untried.items():
-        if name in _reported:
-            continue
-        _reported.add(name)
-        message = (
-            f"The emulator has no times to autotune by, so it ran one of {name}'s {count} "
-            "configurations. A GPU may choose another."
-        )
-        yield Symptom("not-emulated", message)
 
 
 class _Launcher:
@@ -191,10 +175,16 @@ def install(triton: ModuleType) -> None:
     def first_that_fits(tuner: Any, *args: Any, config: Any, **options: Any) -> list[float]:
         """Each configuration takes a second to compile, so only one runs for a key."""
         if getattr(tuner, "settled_for", None) is tuner.nargs:
-            _untried[tuner.base_fn.__name__] = len(tuner.configs)
+            GPU.call.caveats.append(
+                "The emulator has no times to autotune by, so it ran one of "
+                f"{tuner.base_fn.__name__}'s {len(tuner.configs)} configurations. "
+                "A GPU may choose another."
+            )
             return [2.0] * 3
         times: list[float] = bench(tuner, *args, config=config, **options)
         tuner.settled_for = tuner.nargs if times[0] == 1 else None
         return times
 
     CompiledKernel._init_handles, Autotuner._bench = load_ptx, first_that_fits
+    # A GPU shares Triton's cache, and would take these made-up times for its own.
+    Autotuner.check_disk_cache = lambda tuner, key, configs, bench: bench()

@@ -113,7 +113,9 @@ def _cause(guarded_input: GuardedInput, byte: int, difference: Difference | None
         return "flaky-result"
     clean = guarded_input.attempt(_NO_POISON)
     guarded = guarded_input.attempt(Poison(guards=byte, memory=0))
-    if not guarded.same_as(clean) and guarded_input.attempt(_NO_POISON).same_as(clean):
+    # Sums in a varying order differ by chance too, so the guards alone must make the result wrong.
+    needs_guards = guarded.is_wrong and not guarded.same_as(clean)
+    if needs_guards and guarded_input.attempt(_NO_POISON).same_as(clean):
         return "read-overrun"
     patterns, worst = (difference.patterns, difference.worst) if difference else ((), ())
     is_unwritten = any(pattern.name == "never-written" for pattern in patterns)

@@ -1,0 +1,69 @@
+"""The emulator's part in `--sanitize` and `pk profile` on a GPU. That part needs none itself."""
+
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.commands.profile.run import _count_beside_gpu
+from popcorn_kit.engine import beside_gpu
+from popcorn_kit.engine.checks.sanitizer import _run_emulator
+from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.errors import KitError
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import read_submission
+from tests.support.kit import HAS, HEADER, pk, write
+
+SMALL = {"size": 5120, "contention": 10, "seed": 1}
+
+
+def builder_for(file="k.py"):
+    return ResultBuilder(read_submission(Path(file), None), Options(), official=False)
+
+
+def found(builder):
+    return [(each.code, each.effect) for each in builder.findings]
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("first_line", "expected"),
+    [
+        ("pass", ("race", "fail")),
+        ("raise ValueError", ("check-skipped", "warn")),
+        ("return data[1]", ("check-skipped", "warn")),
+    ],
+)
+def test_a_race_is_found_or_else_said_to_be_unchecked(first_line, expected):
+    pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
+    write("k.cu", Path("k.cu").read_text().replace("= 0;\n  __syncthreads();", "= 0;"))
+    write("k.py", Path("k.py").read_text().replace("output_t:\n", f"output_t:\n    {first_line}\n"))
+    _run_emulator(builder := builder_for())
+    assert found(builder) == [expected]
+
+
+@pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+def test_an_autotuners_trials_are_not_counted():
+    source = """
+        import triton
+        import triton.language as tl
+        @triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], [])
+        @triton.jit
+        def clear(out):
+            tl.store(out + tl.arange(0, 256), 0)
+        def custom_kernel(data):
+            clear[(1,)](data[1])
+    """
+    builder = builder_for(write("k.py", source, HEADER))
+    counted = _count_beside_gpu(builder, SMALL, may_replace=False)
+    assert sum(line.counts.global_bytes for line in counted.lines) == 256 * 8
+    assert found(builder) == [("not-emulated", "warn")]
+
+
+def test_a_problem_that_cannot_be_emulated_costs_no_result(monkeypatch):
+    def refuse(*arguments):
+        raise KitError("The code of the problem failed.")
+
+    monkeypatch.setattr(beside_gpu, "open_session", refuse)
+    builder = builder_for(write("k.py", "def custom_kernel(data): pass", HEADER))
+    assert _count_beside_gpu(builder, SMALL, may_replace=False) is None
+    assert found(builder) == [("check-skipped", "warn")]
