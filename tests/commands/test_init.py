@@ -12,11 +12,12 @@ def test_a_workspace_is_found_from_below_and_its_makefile_checks(workspace, monk
     guide = Path("AGENTS.md").read_text()
     assert ("pk new histogram_v2" in guide, "last benchmark" in guide) == (True, True)
     write("it's $(here)/k.py", "def custom_kernel(", HEADER)
-    monkeypatch.setenv("FILE", "another program's")
+    for name in ("FILE", "ARGS", "PK"):
+        monkeypatch.setenv(name, "another program's")
     monkeypatch.delenv("MAKEFLAGS", raising=False)  # the arguments of `make test`
     for arguments in ([], ["FILE=it's $(here)/k.py"]):
         done = subprocess.run(["make", "check", *arguments], capture_output=True, text=True)
-        assert (done.returncode, "syntax-error" in done.stdout) == (2, True)
+        assert (done.returncode, "syntax-error" in done.stdout) == (2, True), done.stderr
     monkeypatch.chdir("it's $(here)")
     assert json.loads(pk("history", "--json").stdout)["total"] == 2
 
