@@ -95,7 +95,7 @@ def test_results_and_history_are_those_of_a_local_run(sshd, there, monkeypatch):
     assert len(json.loads(pk("history", "--json").stdout)["runs"]) == 2
 
 
-def test_the_connection_and_its_warm_python_serve_the_next_command(sshd, there):
+def test_the_connection_and_its_warm_python_serve_the_next_command(sshd, there, monkeypatch):
     file = write("k.py", f"import os\nprint(os.getsid(os.getppid()))\n{HISTOGRAM}", HEADER)
     options = "--problem", small_problem(), "--no-bench"
     first, logins = there("check", file, *options), sshd.logins
@@ -103,6 +103,7 @@ def test_the_connection_and_its_warm_python_serve_the_next_command(sshd, there):
     second = there("check", file, *options, on=None)
     assert (first[0], second[0], sshd.logins) == (0, 0, logins)
     assert first[1]["results"][0]["output"] == second[1]["results"][0]["output"]  # the fork server
+    monkeypatch.setenv("POPCORN_KIT_LINGER_S", "0")  # or a local agent would outlast the tests
     assert "torch was imported here" in there("check", file, *options, on="local")[1]["error"]
 
 
