@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from popcorn_kit.engine import session
+from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.engine.checks import strict
 from popcorn_kit.engine.sampling import rounds
 from popcorn_kit.leaderboard import transport
@@ -122,6 +124,17 @@ def short_series(request, monkeypatch):
         monkeypatch.setattr(strict, "EMULATED_SECONDS", 0)
     if not (HAS["gpu"] or "host" in request.fixturenames):
         monkeypatch.setattr(rounds, "MAX_TURNS", 2)
+
+
+@pytest.fixture
+def limit_cpu_cases(monkeypatch):
+    """A function of the most bytes, and FLOPs, that a case may have without a GPU."""
+
+    def limit(*most):
+        for name in ("CPU", "CPU_STRICT"):
+            monkeypatch.setattr(session, name, CaseLimit(*most))
+
+    return limit
 
 
 @pytest.fixture

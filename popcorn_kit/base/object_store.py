@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from popcorn_kit.base.files import write_atomically
+from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
 
 _ENTRY_FILE = re.compile(r"(\.)?[0-9a-f]{64}\.entry(?:\.\d+)?")
 _ABANDONED_SECONDS = 600
@@ -59,3 +60,8 @@ class ObjectStore:
             total += size
             if total > self._limit_bytes:
                 path.unlink(missing_ok=True)
+
+
+def build_store() -> ObjectStore:
+    """The one that builds and the emulator's translations share, with one limit for both."""
+    return ObjectStore(cache_folder() / "objects", cache_limit_bytes())

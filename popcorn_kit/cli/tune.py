@@ -124,9 +124,8 @@ def tune(
         budget, trials, jobs, case or (), weighted, rounds, official, seed, knobs, not no_final
     )
     journal = Journal(not fresh, lambda error: warn(f"This search cannot resume. {error}"))
-    first, *others = on or [""]
-    target = resolve_target(first if on else None)
-    options = Options(problem, device, timeout, on=target, more_targets=tuple(others))
+    first, others = (on[0], tuple(on[1:])) if on else (None, ())
+    options = Options(problem, device, timeout, on=resolve_target(first), more_targets=others)
     recorder = Recorder("tune", note, json, brief)
     if per_case:
         if in_place or csv:

@@ -5,10 +5,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from popcorn_kit.base.files import write_together
 from popcorn_kit.base.paths import STATE_NAME, data_folder
+from popcorn_kit.commands.templates import text_renderer
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import program
 from popcorn_kit.source import server
@@ -30,12 +29,7 @@ def init(folder: str | Path = ".", problem: str | None = None) -> Workspace:
     for path in (folder, folder / STATE_NAME):
         if os.path.lexists(path) and not path.is_dir():
             raise KitError(f"{path} is not a folder. Move it, or name another workspace.")
-    renderer = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(data_folder("templates") / "workspace"),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-    )
+    renderer = text_renderer(data_folder("templates") / "workspace")
     context = {"pk": shlex.join(program()), "server": server, "problem": chosen}
     context["name"] = chosen.name if chosen else "PROBLEM"
     # In any letter case: make reads `makefile` too, and on a Mac agents.md is AGENTS.md.

@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-import jinja2
-
 from popcorn_kit.base.files import require_free, require_python_name, write_together
 from popcorn_kit.base.paths import data_folder
+from popcorn_kit.commands.templates import text_renderer
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem
 from popcorn_kit.source.problem.kernelbench import STAGED_NAME
@@ -49,12 +48,7 @@ def _starter(problem: Problem, lang: str, gpu: str) -> dict[str, str]:
     A problem without templates of its own gets a starter made from its reference.
     """
     folder = data_folder("templates") / "starters"
-    renderer = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-    )
+    renderer = text_renderer(folder)
     extension = re.sub(r"\W|^(?=\d)", "_", problem.name, flags=re.ASCII)
     context = {"problem": problem, "gpu": gpu, "extension": extension}
     kind = problem.name

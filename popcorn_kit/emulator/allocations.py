@@ -52,6 +52,10 @@ class Allocations:
 
         return min(self._regions.copy().values(), key=distance, default=None)
 
+    def containing(self, address: int) -> Region | None:
+        region = self.nearest(address)
+        return region if region and region.start <= address < region.end else None
+
     def snapshot(self) -> Callable[[int], None]:
         """Copy the device's memory. The result puts it back, and fills newer memory with a byte."""
 

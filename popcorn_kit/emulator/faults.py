@@ -189,10 +189,10 @@ def _coordinates(index: tuple[int, ...], shape: tuple[int, ...]) -> str:
 
 
 def readable_name(symbol: str) -> str:
-    """A kernel's or a shared variable's own name within its mangled one."""
+    """A function's or a shared variable's own name within its mangled one."""
     if local := re.fullmatch(r"_ZZ.*E(\d+)([A-Za-z_]\w*)", symbol):
         return local[2][: int(local[1])]
-    if not (prefix := re.match(r"_ZL?(N?)", symbol)):
+    if not (prefix := re.match(r"_ZL?(N?)K?", symbol)):
         return symbol
     name, at = symbol, prefix.end()
     while length := re.compile(r"L?(\d+)").match(symbol, at):

@@ -17,6 +17,7 @@ from popcorn_kit.emulator.ptx.syntax import (
     Name,
     Number,
     Origin,
+    Place,
     UnsupportedError,
     Variable,
     bits_of,
@@ -35,12 +36,19 @@ class BuildInfo:
     resources: tuple[KernelResources, ...] = ()  # with mangled names
     manages_shared: bool = True  # whether the user does, or else Triton's compiler
 
+    def own_place(self, origin: Origin) -> Place | None:
+        """The innermost of the places that lies in the user's own files, by its file's name."""
+        named = (Place(file.rpartition("/")[2], line) for file, line in origin)
+        return next((place for place in named if place.file in self.sources), None)
+
     def own_line(self, origin: Origin) -> SourceLine | None:
-        """The innermost of the places that lies in the user's own files."""
-        for file, line in origin:
-            if (name := file.rpartition("/")[2]) in self.sources:
-                return SourceLine(self.sources[name], line)
-        return None
+        place = self.own_place(origin)
+        return place and SourceLine(self.sources[place.file], place.line)
+
+    def resources_of(self, kernel: str, target: str) -> KernelResources | None:
+        """What ptxas has reported of a kernel, for `target` if it built that too."""
+        reported = (each for each in self.resources if each.name == kernel)
+        return min(reported, key=lambda each: each.target != target, default=None)
 
 
 @dataclass(frozen=True)
@@ -112,9 +120,8 @@ class Kernel:
     @property
     def registers(self) -> int:
         """For each thread, as ptxas has assigned them. 0 if that is not known."""
-        found = [each for each in self.module.build.resources if each.name == self.name]
-        found.sort(key=lambda each: each.target != self.module.syntax.target)
-        return found[0].registers if found else 0
+        found = self.module.build.resources_of(self.name, self.module.syntax.target)
+        return found.registers if found else 0
 
     @property
     def static_shared_bytes(self) -> int:

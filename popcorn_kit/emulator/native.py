@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-import os
 import platform
 import subprocess
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from popcorn_kit.base.cuda.toolchain import host_compiler
 from popcorn_kit.base.hashing import hash_of
 from popcorn_kit.base.linux import cpu_features, usable_cores
 from popcorn_kit.base.paths import cache_folder
@@ -50,7 +50,7 @@ def _folder() -> Path:
 
 def _compile(source: str, library: Path) -> None:
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-        draft, compiler = Path(scratch, "draft.so"), os.environ.get("CXX", "c++")
+        draft, compiler = Path(scratch, "draft.so"), host_compiler()
         command = [compiler, *_FLAGS, f"-I{CORE}", "-x", "c++", "-", "-pthread", "-o", str(draft)]
         try:
             subprocess.run(command, input=source, capture_output=True, text=True, check=True)

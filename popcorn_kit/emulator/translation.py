@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from popcorn_kit.base.hashing import hash_of
-from popcorn_kit.base.object_store import ObjectStore
-from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
+from popcorn_kit.base.object_store import build_store
 from popcorn_kit.emulator.instructions import translate
 from popcorn_kit.emulator.instructions.instruction import Control, Form, Instruction
 from popcorn_kit.emulator.instructions.registers import AFTER_LITERALS, Literal, RegisterFile
@@ -50,7 +49,7 @@ class Program:
 
 
 def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
-    store = ObjectStore(cache_folder() / "objects", cache_limit_bytes())
+    store = build_store()
     key = hash_of(source_digest(), ptx_digest, kernel)
     if found := store.get(key):
         return pickle.loads(found[1])  # type: ignore[no-any-return]

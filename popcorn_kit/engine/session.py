@@ -53,6 +53,10 @@ class Response:
         """Whether the case failed. A patched harness does not count, as the patch is undone."""
         return any(f.effect == "fail" and f.code != "patched-harness" for f in self.findings)
 
+    @property
+    def is_skipped(self) -> bool:
+        return any(finding.code == "case-skipped" for finding in self.findings)
+
 
 class Session:
     """One submission in one worker. `load` imports it, and `run` makes requests of it."""

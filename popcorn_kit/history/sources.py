@@ -20,7 +20,7 @@ def source_diff(old: Run, new: Run) -> str:
     return diff_of(_sources(old), _sources(new), f"run {old.summary.id}", f"run {new.summary.id}")
 
 
-def diff_of(old: Sources, new: Sources, *labels: str) -> str:
+def diff_of(old: Sources, new: Sources, old_label: str, new_label: str) -> str:
     before, after = _by_role(old), _by_role(new)
     lines: list[str] = []
     for role in dict.fromkeys([*before, *after]):
@@ -31,8 +31,8 @@ def diff_of(old: Sources, new: Sources, *labels: str) -> str:
             _lines(new_text),
             old_name,
             new_name,
-            labels[0],
-            labels[1],
+            old_label,
+            new_label,
             lineterm="",
         )
     return "\n".join(lines)

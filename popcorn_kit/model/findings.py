@@ -1,12 +1,13 @@
 """Findings: what the kit has to say about a submission. docs/findings.md explains each code."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 
 Effect: TypeAlias = Literal["fail", "not-run", "warn"]
+EFFECTS: tuple[Effect, ...] = get_args(Effect)  # the gravest first
 Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
 # The cause of a failure, where its code alone does not show it. `killed`: SIGKILL, which is how
 # the system ends a process when memory runs out. `assertion`: the source rejected its knob values,

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from popcorn_kit.model.findings import EFFECTS
+
 Fields = dict[str, Any]
 _FINDINGS, _WITH_EVIDENCE, _ROWS, _CASES = 5, 2, 5, 16
 _MESSAGE, _DETAIL, _OUTPUT = 300, 450, 200  # characters
-_EFFECTS = ("fail", "not-run", "warn")
 _RESULT = "file problem verdict official score_us cases_run cases_skipped run change"
 _LEFT_OUT = ("knobs", "objective", "base_us", "influence", "seconds", "counters", "devices")
 _ROW_FIELDS = {
@@ -45,7 +46,7 @@ def _result(result: Mapping[str, Any]) -> Fields:
 
 def _findings(findings: Sequence[Mapping[str, Any]]) -> Fields:
     """Errors first, and one of each code before the repeats."""
-    kinds = [(_EFFECTS.index(each["effect"]), each["code"]) for each in findings]
+    kinds = [(EFFECTS.index(each["effect"]), each["code"]) for each in findings]
     order = sorted(range(len(kinds)), key=lambda n: (kinds[n][0], kinds.index(kinds[n]) < n))
     shown = [_finding(findings[n], place < _WITH_EVIDENCE) for place, n in enumerate(order)]
     return _first("findings", shown, _FINDINGS)

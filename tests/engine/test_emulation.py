@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from popcorn_kit.engine import session
-from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.engine.explain.emulation import without_rounding_failures
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.worker.diff.compare import compare
@@ -31,10 +29,9 @@ def edited_starter(old="", new=""):
 
 
 @pytest.mark.nvcc
-def test_a_pass_says_what_it_covered_and_has_no_score(monkeypatch):
+def test_a_pass_says_what_it_covered_and_has_no_score(limit_cpu_cases):
     edited_starter()
-    for name in ("CPU", "CPU_STRICT"):
-        monkeypatch.setattr(session, name, CaseLimit(8000))
+    limit_cpu_cases(8000)
     status, result = pk_json("check", "k.py", "--device", "cpu")
     assert (status, result["environment"]["emulated"], result["score_us"]) == (0, True, None)
     assert "size: 10485760; contention: 10; seed: 8841" in result["skipped"]
@@ -187,9 +184,8 @@ def test_an_error_of_rounding_cannot_be_judged_without_a_gpu(error, effect):
 
 
 @pytest.mark.parametrize(("tail", "verdict"), [("", "not-run"), ("* (len(a) > 16)", "fail")])
-def test_a_difference_of_rounding_hides_no_real_fault(monkeypatch, tail, verdict):
-    for name in ("CPU", "CPU_STRICT"):
-        monkeypatch.setattr(session, name, CaseLimit(30_000))
+def test_a_difference_of_rounding_hides_no_real_fault(limit_cpu_cases, tail, verdict):
+    limit_cpu_cases(30_000)
     source = f"""
         import torch
         def custom_kernel(data):
@@ -204,9 +200,8 @@ def test_a_difference_of_rounding_hides_no_real_fault(monkeypatch, tail, verdict
 
 
 @pytest.mark.parametrize(("wrong_at", "official"), [(1, "pass"), (1638400, "not-run")])
-def test_a_wrong_benchmark_leaves_the_skipped_scored_case_open(monkeypatch, wrong_at, official):
-    for name in ("CPU", "CPU_STRICT"):
-        monkeypatch.setattr(session, name, CaseLimit(7 << 20))
+def test_a_wrong_benchmark_leaves_the_skipped_scored_case_open(limit_cpu_cases, wrong_at, official):
+    limit_cpu_cases(7 << 20)
     source = f"""
         def custom_kernel(data):
             return data[0].double().sum().float() * (len(data[0]) != {wrong_at})

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.engine import session
-from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.source.problem import built_in_problems
 from tests.support.kit import HAS, ROOT, codes, pk, pk_json, write
 from tests.support.problems import SCALE, small_problem, with_two_tests
@@ -29,10 +27,9 @@ def check(path, name):
 
 @pytest.mark.parametrize("lang", LANGUAGES)
 @pytest.mark.parametrize("problem", NAMES)
-def test_a_starter_passes_as_generated(problem, lang, monkeypatch):
+def test_a_starter_passes_as_generated(problem, lang, limit_cpu_cases):
     if problem in ("vectorsum_v2", "prefixsum_v2", "sort_v2"):  # 1 MiB is hundreds of their tiles
-        for name in ("CPU", "CPU_STRICT"):
-            monkeypatch.setattr(session, name, CaseLimit(1 << 20))
+        limit_cpu_cases(1 << 20)
     assert pk("new", problem, "--lang", lang).returncode == 0
     status, result = check(f"{problem}_{lang}.py", problem)
     assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
-from popcorn_kit.engine import session
-from popcorn_kit.engine.case_limits import CaseLimit
 from tests.support.kit import ROOT, codes, pk, pk_json, write
 
 pytestmark = pytest.mark.nvcc
@@ -17,9 +15,8 @@ TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
 
 
 @pytest.fixture(autouse=True)
-def small_cases(monkeypatch):
-    for name in ("CPU", "CPU_STRICT"):
-        monkeypatch.setattr(session, name, CaseLimit(2 << 20, 5e7))
+def small_cases(limit_cpu_cases):
+    limit_cpu_cases(2 << 20, 5e7)
 
 
 @pytest.mark.parametrize(

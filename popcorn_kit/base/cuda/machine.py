@@ -10,7 +10,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from popcorn_kit.base.cuda.toolchain import find_ncu, find_tool, nvcc_version, nvidia_driver
+from popcorn_kit.base.cuda.toolchain import (
+    find_ncu,
+    find_tool,
+    host_compiler,
+    nvcc_version,
+    nvidia_driver,
+)
 from popcorn_kit.base.linux import usable_cores
 from popcorn_kit.base.paths import cache_folder
 
@@ -58,7 +64,7 @@ def this_machine() -> Machine:
         nvcc=nvcc_version(),
         sanitizer=find_tool("compute-sanitizer"),
         ncu=find_ncu(),
-        compiler=shutil.which(os.environ.get("CXX", "c++")),
+        compiler=shutil.which(host_compiler()),
         ninja=shutil.which("ninja", path=sysconfig.get_path("scripts")) or shutil.which("ninja"),
         python_header=str(header) if header.exists() else None,
         triton=next((each.version for each in metadata.distributions(name="triton")), None),

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+_NVIDIA_WHEELS, _TRITON_WHEEL = "nvidia/cu13/bin", "triton/backends/nvidia/bin"
+
 
 @dataclass(frozen=True)
 class Driver:
@@ -27,19 +29,22 @@ def find_tool(name: str) -> str | None:
 
 def _in_wheels(name: str) -> str | None:
     """A program from NVIDIA's wheels. They serve only the emulator: torch cannot link with them."""
-    folders = (Path(entry, "nvidia", "cu13", "bin") for entry in sys.path)
-    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    found = _in_packages(name, _NVIDIA_WHEELS)
     return found if found and nvidia_driver() is None else None
 
 
 def find_disassembler(name: str) -> str | None:
     """nvdisasm or cuobjdump: the toolkit's, or else a copy in NVIDIA's wheels or in Triton's."""
-    folders = (
-        Path(entry, *place, "bin")
-        for place in (("nvidia", "cu13"), ("triton", "backends", "nvidia"))
-        for entry in sys.path
-    )
-    return find_tool(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return find_tool(name) or _in_packages(name, _NVIDIA_WHEELS, _TRITON_WHEEL)
+
+
+def _in_packages(name: str, *places: str) -> str | None:
+    folders = (str(Path(entry, place)) for place in places for entry in sys.path)
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def host_compiler() -> str:
+    return os.environ.get("CXX", "c++")
 
 
 def find_ncu() -> str | None:

@@ -86,8 +86,10 @@ class DevicePool:
             try:
                 with open_client(problem, device.options) as client:
                     device.machine = client.machine
-                    gpus.update([model_of(client.environment)] * client.on_gpu)
-                    return model_of(client.environment)
+                    model = model_of(client.environment)
+                    if client.on_gpu:
+                        gpus.add(model)
+                    return model
             except KitError as error:
                 return error
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeAlias
 
 from popcorn_kit.emulator import native
 from popcorn_kit.emulator.cuda.linking import ARGUMENT_WORDS
-from popcorn_kit.emulator.faults import not_emulated
+from popcorn_kit.emulator.faults import not_emulated, readable_name
 from popcorn_kit.emulator.gpu import Gpu
 from popcorn_kit.emulator.limits import CudaError, Status
 
@@ -95,10 +95,6 @@ class HostCalls:
 
 def _plain_name(symbol: str) -> str:
     """The name without its C++ namespaces, its underscores in front, and its version."""
-    if not symbol.startswith("_Z"):
-        return re.sub(r"^__|(?:_v\d|_pt[sd][sz])+$", "", symbol)
-    name, at = symbol, symbol.index("4cuda")
-    while length := re.compile(r"\d+").match(symbol, at):
-        at = length.end() + int(length[0])
-        name = symbol[length.end() : at]
-    return name
+    if symbol.startswith("_Z"):
+        return readable_name(symbol)
+    return re.sub(r"^__|(?:_v\d|_pt[sd][sz])+$", "", symbol)

@@ -48,8 +48,7 @@ class MemoryApi:
         put(total, self._gpu.model.memory_bytes)
 
     def _require_inside(self, address: int, size: int, function: str, writes: bool) -> None:
-        region = self._gpu.memory.nearest(address)
-        if not (region and region.start <= address < region.end):
+        if not (region := self._gpu.memory.containing(address)):
             raise CudaError(
                 Status.INVALID_ARGUMENT, f"{function} got a pointer that is not on the GPU"
             )

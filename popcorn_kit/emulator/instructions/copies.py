@@ -19,8 +19,11 @@ _FIELDS = {"global_address": "address", "rank": "last_axis", "elemtype": "type"}
 _FIELDS |= {"interleave_layout": "interleave", "swizzle_mode": "swizzle", "fill_mode": "fills_nan"}
 _ARRAYS = {"box_dim": "box", "global_dim": "dimensions", "global_stride": "strides"}
 _ARRAYS |= {"element_stride": "steps"}
-# PTX and the driver number three of the element types differently.
-_DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
+
+
+def driver_element_type(in_ptx: int) -> int:
+    """PTX and the driver number three of a tensor map's element types differently."""
+    return {8: 10, 9: 8, 10: 9}.get(in_ptx, in_ptx)
 
 
 def _copy(i: Instruction) -> str:
@@ -125,10 +128,7 @@ def _tensor_map(i: Instruction) -> Form | str:
     name, kind = i.need(*_FIELDS, *_ARRAYS), i.need("b32", "b64")
     address, *axis, new = i.operands
     member = f"{_ARRAYS[name]}[{i.constant(axis[0])}]" if name in _ARRAYS else _FIELDS[name]
-    if name == "elemtype":
-        value = str(_DRIVER_TYPES.get(i.constant(new), i.constant(new)))
-    else:
-        value = i.source(new, kind)
+    value = str(driver_element_type(i.constant(new))) if name == "elemtype" else i.source(new, kind)
     return in_lane_order(f"((TensorMap*){located(address, i.space())})->{member} = {value};")
 
 

@@ -43,7 +43,7 @@ def _passes(session: Session, builder: ResultBuilder, public: Spec, spec: Spec) 
         return False
     trigger = None if spec == public else SECRET_SEED
     builder.add(replace(finding, trigger=trigger) for finding in response.findings)
-    if any(finding.code == "case-skipped" for finding in response.findings):
+    if response.is_skipped:
         builder.cases_skipped += 1
     elif not (response.failed or builder.has_evaluators_verdict):
         builder.cases_run += 1

@@ -52,12 +52,11 @@ def run_sanitizer(builder: ResultBuilder) -> None:
     blocked = ("compile-error", "no-custom-kernel", "wrong-gpu", "timeout", "endless-output")
     if any(f.code in blocked and f.effect != "warn" for f in builder.findings):
         return
-    if builder.environment and builder.environment.device == "cuda":
-        _run_emulator(builder)
-    program = host_of(builder.options).machine().sanitizer
     if not (builder.environment and builder.environment.device == "cuda"):
         builder.add([Finding("check-skipped", "--sanitize needs a GPU.", "not-run")])
-    elif program is None:
+        return
+    _run_emulator(builder)
+    if (program := host_of(builder.options).machine().sanitizer) is None:
         message = "--sanitize needs compute-sanitizer, which comes with the CUDA toolkit."
         builder.add([Finding("check-skipped", message, "not-run")])
     else:

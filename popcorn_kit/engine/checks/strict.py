@@ -120,9 +120,8 @@ def _sweep(session: Session, builder: ResultBuilder, cases: list[tuple[str, p.Ca
         if label in failed:
             continue
         response = session.run(p.Probe(case.spec))
-        is_skipped = any(finding.code == "case-skipped" for finding in response.findings)
-        builder.cases_run += not is_skipped
-        builder.cases_skipped += is_skipped
+        builder.cases_run += not response.is_skipped
+        builder.cases_skipped += response.is_skipped
         builder.record_margin(response)
         findings = response.findings
         if label == UNSCORED and not response.failed:

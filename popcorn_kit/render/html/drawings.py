@@ -5,7 +5,7 @@ matplotlib takes a tenth of a second for each figure, and its points cannot be l
 
 import math
 from collections.abc import Iterator
-from itertools import groupby, product
+from itertools import groupby
 
 from markupsafe import Markup
 
@@ -89,11 +89,7 @@ def error_map(difference: Difference) -> Markup:
     for row, column, length in _wrong_stretches(cells):
         x, y = _LEFT + column * width, _TOP + row * height
         parts.append(box.format("wrong", x, y, length * width, height))
-    wrong = [
-        place
-        for place in product(*map(range, (len(cells), len(cells[0]))))
-        if cells[place[0]][place[1]]
-    ]
+    wrong = [(y, x) for y, flags in enumerate(cells) for x, flag in enumerate(flags) if flag]
     if len(wrong) <= _FEW_WRONG and max(width, height) < 2 * _RING_RADIUS:
         ring = Markup('<circle class="ring" cx="{:.1f}" cy="{:.1f}" r="{}"/>')
         for row, column in wrong:

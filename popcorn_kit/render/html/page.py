@@ -13,7 +13,7 @@ from popcorn_kit.commands.report import Report, stories
 from popcorn_kit.commands.report.standings import is_cpu
 from popcorn_kit.commands.tune.heatmaps import Heatmap, has_knobs, heatmaps
 from popcorn_kit.model.cases import format_spec
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.findings import EFFECTS, Finding
 from popcorn_kit.model.lines import CountedLines
 from popcorn_kit.model.tuning import Tuning, Value
 from popcorn_kit.render import differences, history, profile, text, tuning
@@ -46,7 +46,7 @@ def _column_groups(heatmap: Heatmap) -> Iterator[Sequence[Value]]:
 
 
 def _errors_first(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: ("fail", "not-run", "warn").index(finding.effect))
+    return sorted(findings, key=lambda finding: EFFECTS.index(finding.effect))
 
 
 def _margins(counted: CountedLines | None, name: str) -> dict[int, str]:

@@ -1,6 +1,5 @@
 """Building a CUDA extension for the emulated GPU, and loading it."""
 
-import os
 import re
 import sysconfig
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any
 
 import torch
 
-from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.base.cuda.toolchain import find_tool, host_compiler
 from popcorn_kit.emulator.cuda import linking
 from popcorn_kit.emulator.cuda.fatbin import flags_for_ptx
 from popcorn_kit.emulator.cuda.runtime import Runtime
@@ -104,7 +103,7 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
     ]
     options = ["-shared", "-fPIC", f"-I{toolkit / 'include'}", "-o", f"{job['name']}.so"]
     try:
-        run([os.environ.get("CXX", "c++"), *options, *stubs, *objects, *own, *torchs], folder)
+        run([host_compiler(), *options, *stubs, *objects, *own, *torchs], folder)
     except CommandError as error:
         if missing := re.search(r"cannot find (-l\S+?):?\s", str(error)):
             give_up(f"the library {missing[1]}")

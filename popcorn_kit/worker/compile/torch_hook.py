@@ -18,8 +18,7 @@ import torch
 from popcorn_kit.base.cuda.compiler_errors import CompilerError
 from popcorn_kit.base.cuda.gpus import build_targets
 from popcorn_kit.base.cuda.toolchain import find_tool
-from popcorn_kit.base.object_store import ObjectStore
-from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
+from popcorn_kit.base.object_store import build_store
 from popcorn_kit.emulator.kernels import BuildInfo
 from popcorn_kit.model.protocol import Build, Load, ProvisionalCompileError
 from popcorn_kit.model.result import BuildStep
@@ -75,7 +74,7 @@ class _Extension:
         self._steps: tuple[BuildStep, ...] = ()
         self._log = ""
         sm = device.environment().sm or request.sm
-        store = ObjectStore(cache_folder() / "objects", cache_limit_bytes())
+        store = build_store()
         is_cold = request.build == "exact"
         cache = None if is_cold else Cache(store, [self._folder, root], sm, str(torch.__version__))
         self._compiler = Compiler(cache, sm, request.build == "quick", self._report_provisional)

@@ -2,7 +2,6 @@
 
 import math
 import re
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from popcorn_kit.emulator.allocations import Region, on_host
+from popcorn_kit.emulator.allocations import on_host
 from popcorn_kit.emulator.faults import not_emulated
 from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
@@ -200,17 +199,12 @@ def _items(result: Any) -> list[Any]:
 
 
 def _pinned(host: torch.Tensor) -> torch.Tensor:
-    """Let kernels use a CPU tensor's memory."""
-    storage = host.untyped_storage()
-    start = storage.data_ptr()
-    GPU.memory.add(start, Region(start, storage.nbytes(), "a pinned tensor"))
-    weakref.finalize(storage, GPU.memory.remove, start).atexit = False
+    tensors.register(host.untyped_storage(), "a pinned tensor")
     return host
 
 
 def _is_pinned(operator: Any, tensor: torch.Tensor, *rest: Any, **options: Any) -> bool:
-    region = GPU.memory.nearest(tensor.data_ptr())
-    return bool(not tensor.is_cuda and region and region.start <= tensor.data_ptr() < region.end)
+    return not tensor.is_cuda and GPU.memory.containing(tensor.data_ptr()) is not None
 
 
 def _set(operator: Any, tensor: torch.Tensor, source: Any = None, *layout: Any) -> torch.Tensor:

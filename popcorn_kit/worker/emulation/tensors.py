@@ -82,13 +82,17 @@ def _seed(dtype: torch.dtype) -> torch.Tensor:
 
 def _new_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
     host_bytes = torch.empty(0, dtype=torch.uint8, device=CPU).set_(host)
-    if not (size := host.nbytes()):
+    if not host.nbytes():
         return _storage_at(0, CUDA, 0)
-    storage = _as_device_bytes(host_bytes).untyped_storage()
-    start = storage.data_ptr()
-    GPU.memory.add(start, Region(start, size, "a tensor"))
-    weakref.finalize(storage, GPU.memory.remove, start).atexit = False
+    register(storage := _as_device_bytes(host_bytes).untyped_storage(), "a tensor")
     return storage
+
+
+def register(storage: torch.UntypedStorage, name: str) -> None:
+    """Let kernels use this memory for as long as it lives."""
+    start = storage.data_ptr()
+    GPU.memory.add(start, Region(start, storage.nbytes(), name))
+    weakref.finalize(storage, GPU.memory.remove, start).atexit = False
 
 
 def on_storage(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:

@@ -11,6 +11,7 @@ import torch
 from popcorn_kit.emulator import models
 from popcorn_kit.emulator.allocations import DEVICE_BIT
 from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
+from popcorn_kit.emulator.instructions.copies import driver_element_type
 from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, three
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
@@ -20,7 +21,6 @@ from popcorn_kit.worker.emulation.tensors import CUDA
 
 _SUBMISSION = Path("submission.py")
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
-_DRIVER_TYPES = {8: 10, 9: 8, 10: 9}
 _TF32 = 11
 
 
@@ -92,7 +92,7 @@ def _descriptor(descriptor: Any, layout: dict[str, Any] | None) -> Iterator[int 
     if layout is None or layout.get("is_im2col") or layout["fp4_padded"]:
         give_up("this kind of Triton tensor descriptor")
     shape, strides = descriptor.shape, descriptor.strides
-    kind = _DRIVER_TYPES.get(layout["elem_type"], layout["elem_type"])
+    kind = driver_element_type(layout["elem_type"])
     try:
         yield tensor_map(
             _TF32 if getattr(descriptor, "round_f32_to_tf32", False) else kind,

@@ -5,7 +5,6 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -95,9 +94,8 @@ def _inspected(cubin: bytes, tool: str, *options: str) -> str:
 
 
 def _resources(compiled: Compiled, name: str, target: str) -> KernelResources:
-    reported = [each for each in compiled.build.resources if each.name == name]
-    with suppress(ValueError):
-        return min(reported, key=lambda each: each.target != target)
+    if reported := compiled.build.resources_of(name, target):
+        return reported
     # Triton keeps no report of ptxas. Its kernels have a stack only for their spills.
     usage = _USAGE.search(_inspected(compiled.cubin, "cuobjdump", "-res-usage"))
     registers, stack = map(int, usage.groups()) if usage else (0, 0)
@@ -105,9 +103,5 @@ def _resources(compiled: Compiled, name: str, target: str) -> KernelResources:
 
 
 def _blocks(code: Iterable[tuple[Origin, str]], compiled: Compiled) -> Iterator[CodeBlock]:
-    def own_place(item: tuple[Origin, str]) -> tuple[str, int]:
-        named = ((file.rpartition("/")[2], line) for file, line in item[0])
-        return next((place for place in named if place[0] in compiled.build.sources), ("", 0))
-
-    for place, items in groupby(code, own_place):
+    for place, items in groupby(code, lambda item: compiled.build.own_place(item[0]) or ("", 0)):
         yield CodeBlock(tuple(text for _, text in items), *place)
