@@ -10,12 +10,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks.commands import median_seconds
 from popcorn_kit.commands.check import check
 from popcorn_kit.commands.scaffold import scaffold
 from popcorn_kit.history import record
@@ -24,7 +24,7 @@ from popcorn_kit.history.recording import insert
 from popcorn_kit.model.result import Result, Sources
 from popcorn_kit.source.problem import find_problem
 
-SIZES, REPEATS = (5_000, 50_000), 5
+SIZES = 5_000, 50_000
 COMMANDS = (
     "--version",
     "history",
@@ -49,15 +49,6 @@ def synthetic_run(real: Result, number: int) -> Result:
         benchmarks=tuple(replace(each, samples_us=samples) for each in real.benchmarks),
         score_us=statistics.fmean(samples),
     )
-
-
-def median_seconds(action: Callable[[], object]) -> float:
-    times = []
-    for _ in range(REPEATS):
-        started = time.monotonic()
-        action()
-        times.append(time.monotonic() - started)
-    return statistics.median(times)
 
 
 def pk(command: str) -> None:

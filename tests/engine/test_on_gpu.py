@@ -82,6 +82,21 @@ def test_code_for_the_headers_other_gpu_is_not_run_rather_than_wrong():
     assert f"sm_{SM[other]}" in finding(result, "wrong-gpu")["message"]
 
 
+def test_ptx_that_the_driver_cannot_compile_for_this_gpu_is_not_run():
+    source = """
+        import ctypes
+
+        PTX = b".version 8.7 .target sm_100a .address_size 64 .entry k() { ret; }"
+
+        def custom_kernel(data):
+            module = ctypes.byref(ctypes.c_void_p())
+            error = ctypes.CDLL("libcuda.so.1").cuModuleLoadData(module, PTX)
+            raise RuntimeError(f"cuModuleLoadData failed with {error}")
+    """
+    status, result = pk_json("check", write("k.py", source, HEADER.replace("H100", "B200")))
+    assert (status, codes(result)) == (3, ["wrong-gpu"])
+
+
 def test_a_side_stream_that_is_forked_and_joined_is_timed_truly():
     source = """
         import torch

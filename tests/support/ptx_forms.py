@@ -335,10 +335,10 @@ def conversion_forms():
 FAMILIES = {"integers": integer_forms, "floats": float_forms, "conversions": conversion_forms}
 
 
-def _operand(kind, rng, earlier):
+def operand(kind, rng, earlier):
     size = width(kind)
     if kind.endswith("x2"):
-        return _operand(kind[:-2], rng, []) << size // 2 | _operand(kind[:-2], rng, [])
+        return operand(kind[:-2], rng, []) << size // 2 | operand(kind[:-2], rng, [])
     if kind == "count":
         return rng.choice([rng.randrange(70), rng.randrange(34), rng.randrange(256)])
     noise, sign = rng.getrandbits(size), rng.getrandbits(1) << size - 1
@@ -357,7 +357,7 @@ def inputs(each):
     for _ in range(THREADS):
         row = []
         for kind in each.sources:
-            row.append(_operand(kind, rng, row))
+            row.append(operand(kind, rng, row))
         rows.append(row)
     return rows
 

@@ -1,0 +1,57 @@
+"""Running and timing whole `pk` commands, in a workspace of their own."""
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from popcorn_kit.base.paths import PACKAGE
+from popcorn_kit.options import program
+
+_new_sizes = count(16385)
+
+
+def pk(*arguments: str, **variables: str) -> Any:
+    """The command's JSON."""
+    command, environment = [*program(), *arguments, "--json"], os.environ | variables
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
+
+
+def median_seconds(action: Callable[[], object], runs: int = 5) -> float:
+    times = []
+    for _ in range(runs):
+        started = time.monotonic()
+        action()
+        times.append(time.monotonic() - started)
+    return statistics.median(times)
+
+
+@contextmanager
+def workspace() -> Iterator[None]:
+    """An empty working folder, with its own history, build cache and agent."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ |= {
+            "TMPDIR": folder,
+            "POPCORN_KIT_HOME": f"{folder}/state",
+            "POPCORN_KIT_CACHE": f"{folder}/cache",
+            "PYTHONPATH": f"{PACKAGE.parent}:{os.environ.get('PYTHONPATH', '')}".strip(":"),
+        }
+        try:
+            yield
+        finally:
+            pk("agents", "--stop")
+
+
+def histogram_starter() -> Callable[[], object]:
+    """Write the CUDA starter as k.py. Return a function that makes a new edit to its kernel."""
+    pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
+    text = Path("k.cu").read_text()
+    return lambda: Path("k.cu").write_text(text.replace("= 16384;", f"= {next(_new_sizes)};"))
