@@ -9,6 +9,7 @@ from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.engine.case_limits import CPU, CPU_SECONDS, CPU_STRICT, CaseLimit, EmulatorPace
 from popcorn_kit.engine.explain import faults
 from popcorn_kit.engine.explain.emulation import at_lines, beyond_emulator, eager_compile
+from popcorn_kit.engine.explain.memory import is_out_of_memory, skipped_for_memory
 from popcorn_kit.engine.explain.requirements import (
     missing_dependency,
     missing_hardware,
@@ -125,7 +126,7 @@ class Session:
             return
         with self.client.exclusive():
             reply = self.client.ask(p.Describe(spec, checks_reference=True))
-        if isinstance(reply, p.Fault) and not faults.is_out_of_memory(reply):
+        if isinstance(reply, p.Fault) and not is_out_of_memory(reply):
             dependency = missing_dependency(reply, self.client)
             raise StoppedError([dependency]) if dependency else self.client.problem_error(reply)
         self.problem.learned.reference_passes = True
@@ -169,7 +170,7 @@ class Session:
             # Without a contract, nothing says how much memory a call needs beside the kit's copies.
             makes_copies = isinstance(request, p.Probe | p.Repeat)
             if makes_copies and not self.problem.has_contract and found[0].code == "out-of-memory":
-                found = [faults.skipped_for_memory(client)]
+                found = [skipped_for_memory(client)]
             if found[0].code not in _SURVIVABLE:
                 raise StoppedError(found)
             return Response(tuple(found), p.Observation())
@@ -249,7 +250,9 @@ class Session:
         where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
-            if case.cpu_seconds > CPU_SECONDS:
+            if case.bytes_moved == p.OUT_OF_MEMORY_BYTES:
+                size = "makes the reference run out of memory"
+            elif case.cpu_seconds > CPU_SECONDS:
                 size = f"takes the reference {case.cpu_seconds:.1f} s"
             elif case.flops is None or case.bytes_moved > self.limit.bytes:
                 size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"

@@ -20,6 +20,7 @@ WARM_UP_SECONDS = 120
 INTERNAL_TIMEOUT = 600
 # The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 12 << 20
+OUT_OF_MEMORY_BYTES = 1 << 60  # stands for the size of a case that could not be made
 # The emulator's time for all the kernels of one call.
 EMULATED_CALL_SECONDS = 10.0
 

@@ -69,6 +69,11 @@ def raise_launch_error() -> None:
         torch.ones(1, device=DEVICE)
 
 
+def reserved_bytes() -> int:
+    """The GPU memory that torch holds in this process."""
+    return torch.cuda.memory_reserved(DEVICE) if ON_GPU else 0
+
+
 def release_memory() -> None:
     torch.cuda.empty_cache()
 

@@ -14,7 +14,14 @@ from pathlib import Path
 from types import ModuleType
 
 from popcorn_kit.model import protocol as p
-from popcorn_kit.worker.device import ON_GPU, create_context, environment, gpu_count, release_memory
+from popcorn_kit.worker.device import (
+    ON_GPU,
+    create_context,
+    environment,
+    gpu_count,
+    release_memory,
+    reserved_bytes,
+)
 from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
@@ -147,6 +154,7 @@ def _fault(error: BaseException, by_submission: bool) -> p.Fault:
     # Triton and torch.compile put the useful message in the exception's cause.
     message = "\n".join(dict.fromkeys(str(each) for each in (error, error.__cause__) if each))
     attributes = {key: getattr(error, key, None) for key in _ERROR_ATTRIBUTES}
+    attributes["reserved_bytes"] = reserved_bytes()
     if isinstance(error, AttributeError) and error.name and isinstance(error.obj, ModuleType):
         attributes["similar"] = get_close_matches(error.name, dir(error.obj), 1, cutoff=0.8)
     for each in (error, error.__cause__):  # Triton's errors know the line within their kernel

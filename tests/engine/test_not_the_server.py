@@ -78,6 +78,25 @@ def test_syntax_newer_than_this_python_is_not_run_and_can_still_be_packed(line):
     assert Path("k_packed.py").read_text().startswith(f"{HEADER}{line}\n{returning()}")
 
 
+@pytest.mark.parametrize(
+    ("card_gib", "others_gib", "error", "verdict"),
+    [
+        (80, 1, "CUDA out of memory. Tried to allocate 9.00 GiB", "fail"),
+        (80, 70, "CUDA out of memory. Tried to allocate 9.00 GiB", "not-run"),
+        (80, 79, "CUDA error: out of memory", "not-run"),
+        (8, 0, "CUDA out of memory. Tried to allocate 9.00 GiB", "not-run"),
+        (8, 4, "CUDA out of memory. Tried to allocate 900.00 GiB", "fail"),
+        (8, 4, "std::bad_alloc", "fail"),
+    ],
+)
+def test_running_out_of_memory_is_a_failure_only_if_the_server_has_no_more(
+    host, card_gib, others_gib, error, verdict
+):
+    host.memory_bytes, host.used_bytes = card_gib << 30, others_gib << 30
+    _, result = pk_json("check", write("k.py", raising(f"RuntimeError({error!r})"), HEADER))
+    assert (result["official"], codes(result)) == (verdict, ["out-of-memory"])
+
+
 def test_a_number_in_the_files_own_error_is_no_driver_error(host):
     text = raising("RuntimeError('my cuda self-test failed: max error 218.5')")
     assert codes(pk_json("check", write("k.py", text, HEADER.replace("H100", "B200")))[1]) == [

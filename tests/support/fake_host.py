@@ -43,6 +43,7 @@ class FakeHost:
 
     def __init__(self):
         self.gpus = [GPU]  # a test may change these
+        self.memory_bytes, self.used_bytes = 80 << 30, 0
         self.edge_cases = {}
         self.torch, self.triton = "2.11", None
         self.workers = []
@@ -60,7 +61,7 @@ class FakeHost:
         return Machine(4, 64 << 30, "580", gpus, len(gpus), "13.0", cache="cache", **tools)
 
     def gpu_state(self, uuid):
-        return GpuState(processes=0, throttles=0, clock_mhz=1980, used_bytes=0)
+        return GpuState(processes=0, throttles=0, clock_mhz=1980, used_bytes=self.used_bytes)
 
     def lock_device(self, uuid, on_wait, checkpoint):
         return nullcontext()
@@ -141,8 +142,8 @@ class FakeWorker:
         if self._device == "cpu" or not self._host.gpus:
             return Environment("cpu", "x86_64 CPU", "3.12", self._host.torch)
         index = int((self._device or "").partition(":")[2] or 0)
-        name = self._host.gpus[index]
-        return Environment("cuda", name, "3.12", self._host.torch, 80 << 30, f"gpu-{index}", sm=90)
+        name, memory = self._host.gpus[index], self._host.memory_bytes
+        return Environment("cuda", name, "3.12", self._host.torch, memory, f"gpu-{index}", sm=90)
 
     def _timed(self, spec, count):
         samples = [self._call(with_seed_step(spec, SEED_STEP * n)) for n in range(1, count + 1)]

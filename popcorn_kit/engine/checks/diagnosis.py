@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from popcorn_kit.engine.checks.shrink import shrink
 from popcorn_kit.engine.checks.strict import replay_requests
-from popcorn_kit.engine.explain.faults import is_out_of_memory
+from popcorn_kit.engine.explain.memory import is_out_of_memory
 from popcorn_kit.engine.explain.requirements import problem_fault
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError, open_session

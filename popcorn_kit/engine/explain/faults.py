@@ -11,6 +11,7 @@ from popcorn_kit.base.cuda.gpus import SM, cards_of
 from popcorn_kit.base.cuda.machine import nvcc_remedy
 from popcorn_kit.engine.explain.builds import compile_errors, require_disk_space
 from popcorn_kit.engine.explain.emulation import beyond_emulator
+from popcorn_kit.engine.explain.memory import is_out_of_memory, out_of_memory
 from popcorn_kit.engine.explain.requirements import (
     missing_package,
     needs_real_gpu,
@@ -28,7 +29,6 @@ from popcorn_kit.source.submission.locate import locate
 
 STAGED = "/stage/submission.py"
 _STACK_LINE = re.compile(re.escape(STAGED) + r'", line (\d+)')
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
 _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
     r"illegal instruction|unspecified launch failure|device-side assert"
@@ -101,9 +101,7 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     if "SystemExit" in fault.types:
         return Finding("exited", f"The submission called exit({fault.message}). Return instead.")
     if is_out_of_memory(fault):
-        if fault.by_submission:
-            return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
-        return skipped_for_memory(client)
+        return out_of_memory(fault, summary, client, submission)
     if not client.on_gpu and _NOT_FOR_THIS_GPU.search(fault.message):
         return Finding("wrong-gpu", f"The code is not built for the {submission.gpu}. {summary}")
     if _NOT_FOR_THIS_GPU.search(fault.message):
@@ -144,15 +142,6 @@ def _unimportable_package(fault: Fault) -> str | None:
     files = [frame.file for frame in inside] or [fault.attributes.get("filename", "")]
     is_its_own = re.search(rf"(?<!/stage)/{re.escape(package)}(?:/|\.py$)", files[0])
     return package if is_its_own else None
-
-
-def is_out_of_memory(fault: Fault) -> bool:
-    return "MemoryError" in fault.types or bool(_OUT_OF_MEMORY.search(fault.message))
-
-
-def skipped_for_memory(client: WorkerClient) -> Finding:
-    message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
-    return Finding("case-skipped", message, "warn", case=client.case)
 
 
 def from_lost_worker(

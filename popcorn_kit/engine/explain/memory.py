@@ -1,0 +1,46 @@
+"""Whose fault it is when memory runs out: the submission's, the kit's or the machine's."""
+
+import re
+
+from popcorn_kit.emulator.models import MODELS
+from popcorn_kit.engine.worker_client import WorkerClient
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.protocol import Fault
+from popcorn_kit.source.submission import Submission
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
+_REQUEST = re.compile(r"Tried to allocate ([\d.]+) GiB")
+_GIB = 1 << 30
+_OVERHEAD = 0.05  # the share of a card that the driver, a context and its libraries may take
+
+
+def is_out_of_memory(fault: Fault) -> bool:
+    return "MemoryError" in fault.types or bool(_OUT_OF_MEMORY.search(fault.message))
+
+
+def skipped_for_memory(client: WorkerClient) -> Finding:
+    message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
+    return Finding("case-skipped", message, "warn", case=client.case)
+
+
+def out_of_memory(
+    fault: Fault, summary: str, client: WorkerClient, submission: Submission
+) -> Finding:
+    """A failure only if the board's GPU would have had no more room than this one."""
+    if not fault.by_submission:
+        return skipped_for_memory(client)
+    here, servers = client.environment, MODELS[submission.gpu].memory_bytes
+    request = _REQUEST.search(fault.message)
+    fits_nowhere = request and float(request[1]) * _GIB > servers
+    if here.uuid and "CUDA" in fault.message and not fits_nowhere:
+        state = client.host.gpu_state(here.uuid)
+        used = (state and state.used_bytes) or 0
+        others = max(used - int(fault.attributes.get("reserved_bytes", 0)), 0)
+        if (room := here.memory_bytes - others) < (1 - _OVERHEAD) * servers:
+            message = (
+                f"The GPU ran out of memory, but it had only {room / _GIB:.1f} GiB for this run's "
+                f"tensors, and the server's {submission.gpu} has {servers / _GIB:.0f} GiB. See "
+                f"`nvidia-smi` for other programs that use it, or take a larger GPU. {summary}"
+            )
+            return Finding("out-of-memory", message, "not-run", case=client.case)
+    return Finding("out-of-memory", f"The submission ran out of memory. {summary}")
