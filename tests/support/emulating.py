@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.base.cuda.toolchain import find_tool, nvidia_driver
 from popcorn_kit.emulator import native
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.gpu import Call, Gpu
@@ -90,6 +90,10 @@ class OnGpu:
     @staticmethod
     def cuda(source):
         return OnGpu(ptx_of(source))
+
+    @staticmethod
+    def is_hopper():
+        return any("H100" in name or "H200" in name for name in nvidia_driver().gpus[:1])
 
     def _call(self, name, *arguments):
         assert self._driver[name](*arguments) == 0, name

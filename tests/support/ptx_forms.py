@@ -284,7 +284,12 @@ def _to_integer(to, source, mode):
 
 def conversion_forms():
     def narrowed(to, source, *options):
-        return lambda a: encoded(decoded(a, source), to, *options)
+        def model(a):
+            value = decoded(a, source)
+            # A double's NaN may keep its payload.
+            return None if source == "f64" and value != value else encoded(value, to, *options)
+
+        return model
 
     for mode in MODES:
         for to, source in (("f32", "f64"), ("f16", "f32"), ("bf16", "f32"), ("f16", "f64")):

@@ -102,12 +102,12 @@ def _mma(shape, d, a, values="whole"):
 
 def _wgmma(d, a, swizzle, from_registers=False, flags="", values="whole"):
     opcode = f"wgmma.mma_async.sync.aligned.m64n16k{256 // width(a)}.{d}.{a}.{a}"
-    count = width(d) // 4
+    count, left = width(d) // 4, _names("a", 0, 4) if from_registers else "X"
     fields = 256 >> 4 << 16 | (128 << (4 - swizzle) % 4) >> 4 << 32 | swizzle << 62
     text = f"""{"".join(f"mov.b32 d{n}, a{4 + n};" for n in range(count))} setp.eq.b32 p, t, t;
         shr.u32 x, sh, 4; and.b32 x, x, 0x3fff; cvt.u64.u32 X, x; or.b64 X, X, {fields:#x}U;
         add.u64 Y, X, {8192 >> 4}; wgmma.fence.sync.aligned;
-        {opcode} {_names("d", 0, count)}, {_names("a", 0, 4) if from_registers else "X"}, Y, p{flags};
+        {opcode} {_names("d", 0, count)}, {left}, Y, p{flags};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
     name = f"{opcode}{flags}, swizzle {swizzle}" + ", A in registers" * from_registers
     kinds = (f"{values} {a}",) * 4 + (f"{values} {d}",) * 8
@@ -205,7 +205,8 @@ def copy_programs():
         if "-" in corner:  # a store must not start outside the tensor
             continue
         text = f"""{_tensor_map(swizzle)}
-            @q cp.async.bulk.tensor.2d.global.shared::cta.bulk_group {box}, [sh + 4096]; {BULK_DONE}"""
+            @q cp.async.bulk.tensor.2d.global.shared::cta.bulk_group {box}, [sh + 4096];
+            {BULK_DONE}"""
         for at in range(0, 4096, 512):
             text += f"ld.volatile.global.v4.b32 {ALL}, [Own + {at}];"
             text += "".join(f"mad.lo.u32 d{4 + n}, d{4 + n}, 3, d{n};" for n in range(4))

@@ -162,7 +162,8 @@ struct Box {
         const s64 offset = s64(corner[0]) * element + done;
         const s64 left = s64(map.dimensions[0]) * element - offset;
         const u32 count = !is_inside || offset < 0 || left < 0 ? 0 : left < 16 ? left : 16;
-        char* global = count ? locate_global(w, lane, {GLOBAL, kind, count}, start + offset) : nullptr;
+        const Access access{GLOBAL, kind, kind == WRITE ? 16 : count};
+        char* global = count ? locate_global(w, lane, access, start + offset) : nullptr;
         move(swizzled(shared, 16 << map.swizzle), global, count);
       }
     }
@@ -188,8 +189,9 @@ void copy_tensor_in(Warp& warp, u32 lane, u32 to, u64 map, const s32* corner, u3
 void copy_tensor_out(Warp& warp, u32 lane, u64 map, const s32* corner, u32 from) {
   WarpState& w = state(warp);
   const Box box(w, lane, map, corner, from);
+  // Where a row ends inside a chunk, the hardware still writes the whole chunk.
   box.each_chunk(from, WRITE, [&](u32 shared, char* global, u32 count) {
-    if (count) memcpy(global, source_in_shared(w, lane, queue_agent(w, BULK_COPIES), shared, 16), count);
+    if (count) memcpy(global, source_in_shared(w, lane, queue_agent(w, BULK_COPIES), shared, 16), 16);
   });
   w.wrote_global = true;
 }
