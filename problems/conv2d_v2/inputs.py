@@ -37,6 +37,7 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
         "sizes just off a tile": [case(size, 2, 2, 1) for size in (16, 18, 34, 66, 130)]
         + [case(6, 2, channels, 1) for channels in (6, 18, 34, 66)],
         "other filters and batches": [case(12, 6, 4, 6), case(14, 10, 2, 2), case(36, 34, 2, 1)],
+        "the scored kind of filter, just off a tile": [case(58, 8, 10, 2), case(42, 16, 2, 1)],
         "sums that only grow": [case(12, 4, 8, 1, fill="positive")],
         "the scored shape with exact sums": [case(256, 32, 128, 1, fill="integers")],
     }

@@ -51,10 +51,6 @@ __device__ inline void arrive_in_block(unsigned barrier, unsigned rank) {
                : "memory");
 }
 
-__device__ inline void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
 __device__ inline void sync_warpgroup(int group) {
   asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
 }
@@ -181,13 +177,16 @@ __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 1)
   __shared__ unsigned long long barriers[STAGES][2];
   Ring ring{unsigned(__cvta_generic_to_shared(memory) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT,
             unsigned(__cvta_generic_to_shared(barriers))};
+  if (const unsigned map = threadIdx.x - A_BOXES * 128; map < 3)
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&maps.a + map) : "memory");
   if (threadIdx.x < 2 * STAGES) {
     const unsigned arrivals = threadIdx.x % 2 ? A_BOXES * CLUSTER : 1;
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
                  "fence.proxy.async.shared::cta;" ::"r"(ring.barriers + 8 * threadIdx.x),
                  "r"(arrivals) : "memory");
   }
-  sync_cluster();
+  // Relaxed, since the mbarriers have had a fence of their own.
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
   // The shuffle tells the compiler that a warp takes one branch, which wgmma's pipelining needs.
   if (const int group = __shfl_sync(~0u, threadIdx.x / 128, 0); group < A_BOXES) {
     const unsigned boxes = ring.tiles + STAGES * STAGE_BYTES + group * OUT_BOXES * BOX_BYTES;
@@ -196,11 +195,12 @@ __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 1)
       multiply_tile(ring, sums, group, k);
       store_tile(sums, boxes, maps.out, group, row + group * BOX, column);
     });
-    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
   } else if (threadIdx.x % 128 == 0) {
     each_tile(m, n, [&](int row, int column) { load_tile(ring, maps, row, column, k); });
   }
-  sync_cluster();  // a block's shared memory must outlast the others' arrivals there
+  // A block's shared memory must outlast the others' arrivals there.
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 inline bool describe(CUtensorMap* map, const half* matrix, cuuint64_t rows, cuuint64_t columns) {
@@ -224,8 +224,9 @@ inline bool start_product(const half* a, const half* b, half* out, int m, int n,
   int device = 0, multiprocessors = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-  const int clusters =
-      min(pieces(m, CLUSTER * ROWS) * pieces(n, COLUMNS), multiprocessors / CLUSTER);
+  // More blocks than the waves need would only compete for L2 and for power.
+  const int tiles = pieces(m, CLUSTER * ROWS) * pieces(n, COLUMNS);
+  const int clusters = pieces(tiles, pieces(tiles, multiprocessors / CLUSTER));
   cudaFuncSetAttribute(multiply, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
   multiply<<<clusters * CLUSTER, THREADS, SHARED_BYTES>>>(maps, m, n, k);
   return true;

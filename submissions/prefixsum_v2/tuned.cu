@@ -2,6 +2,8 @@
 //  - A block keeps its tile in registers, and publishes the tile's sum as soon as it has it.
 //  - One warp then adds up the tiles before it, back to one whose whole prefix is known. Several
 //    blocks share an SM, so that their loads hide this wait.
+//  - A block also asks L2 for a tile further on. So its own loads take a short and even time, no
+//    slow block holds up all those after it, and DRAM stays busy during the waits.
 //  - The carries are fp64. In fp32, the 32,768 of the scored case could use up the tolerance.
 // A block waits only for lower ones, which the GPU has started earlier.
 #include <cuda_runtime.h>
@@ -10,6 +12,7 @@ using u64 = unsigned long long;
 
 constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512
 constexpr int ROWS = 8;       // %CHOICE% ROWS rows 4,8,12,16
+constexpr int AHEAD = 4096;   // %CHOICE% AHEAD ahead_kib 2048,4096,6144
 constexpr int WARPS = THREADS / 32, ROW = 32 * 4, TILE = WARPS * ROWS * ROW;
 
 // A tile's state is one word: a double whose two lowest bits say what it is the sum of.
@@ -42,6 +45,17 @@ __device__ float warp_scan(float value, unsigned lane) {
     if (lane >= distance) value += before;
   }
   return value;
+}
+
+__device__ void prefetch_tile(const float* x) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x % 32 == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(x + threadIdx.x * ROWS * 4),
+                 "n"(ROWS * ROW * 4));
+#else
+  for (int at = threadIdx.x * 32; at < TILE; at += THREADS * 32)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(x + at));
+#endif
 }
 
 template <bool IS_WHOLE>
@@ -96,6 +110,7 @@ __global__ void __launch_bounds__(THREADS)
   __shared__ double carry;
   const size_t start = size_t(blockIdx.x) * TILE;
   x += start, out += start;
+  if (start + AHEAD * 256 + TILE <= size) prefetch_tile(x + AHEAD * 256);
   if (start + TILE <= size) scan_tile<true>(x, out, TILE, states, warp_sums, &carry);
   else scan_tile<false>(x, out, size - start, states, warp_sums, &carry);
 }

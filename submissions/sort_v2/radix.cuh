@@ -7,6 +7,17 @@ static_assert(DIGITS == THREADS, "a thread looks after one digit");
 
 __device__ inline unsigned digit_of(float value, int shift) { return key_of(value) >> shift & 255; }
 
+// As __match_any_sync, which takes a turn for each distinct value.
+__device__ inline unsigned lanes_with(unsigned digit) {
+  unsigned lanes = ~0u;
+#pragma unroll
+  for (int bit = 1; bit < DIGITS; bit *= 2) {
+    const unsigned set = __ballot_sync(~0u, digit & bit);
+    lanes &= digit & bit ? set : ~set;
+  }
+  return lanes;
+}
+
 // The table has a row for each digit, so that its prefix sums are places in the output.
 __global__ void __launch_bounds__(THREADS)
     count_digits(const float* __restrict__ x, unsigned size, int shift, unsigned* table) {
@@ -41,7 +52,7 @@ __global__ void __launch_bounds__(THREADS)
   for (int digit = lane; digit < DIGITS; digit += 32) counts[warp][digit] = 0;
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) {
-    const unsigned digit = digit_of(values[k], shift), equal = __match_any_sync(~0u, digit);
+    const unsigned digit = digit_of(values[k], shift), equal = lanes_with(digit);
     __syncwarp();
     ranks[k] = counts[warp][digit] + __popc(equal & (1u << lane) - 1);
     __syncwarp();
