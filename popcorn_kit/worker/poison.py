@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
 NAN = 0xFF  # NaN as a float, and -1 as an integer
 # A multiple of 512 bytes, the alignment that the server's tensors get from torch.
 GUARD_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 20  # below this, an operator costs more than its work
 # Without a GPU an operator costs 100 µs, so the guards are filled and compared by libc.
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.CDLL(None))
@@ -37,6 +39,8 @@ class Poison:
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype == torch.uint8 and tensor.stride() == (1,):
+        return tensor
     flat = tensor.detach().contiguous().view(-1)
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8)  # a lone element may have any stride
 
@@ -46,7 +50,10 @@ def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
     if not device.ON_GPU and all(addresses := [host_address(first), host_address(second)]):
         return first.nbytes == second.nbytes and not _memcmp(*addresses, first.nbytes)
     pair = as_bytes(first), as_bytes(second)
-    if all(len(each) and len(each) % 8 == each.storage_offset() % 8 == 0 for each in pair):
+    if all(
+        each.nbytes > _SMALL_BYTES and each.nbytes % 8 == each.storage_offset() % 8 == 0
+        for each in pair
+    ):
         # torch compares one element at a time, however small.
         return torch.equal(*(each.view(torch.int64) for each in pair))
     return torch.equal(*pair)
@@ -167,10 +174,14 @@ def _poison_free_blocks(byte: int) -> None:
             continue
         for block in segment["blocks"]:
             if block["state"] == "inactive":
-                layout = {"shape": (block["size"],), "typestr": "|u1", "version": 2}
-                memory = {**layout, "data": (block["address"], False)}
-                view = SimpleNamespace(__cuda_array_interface__=memory)
-                torch.as_tensor(view, device=device.DEVICE).fill_(byte)
+                _bytes_at(block["address"], block["size"]).fill_(byte)
+
+
+@lru_cache(maxsize=1024)
+def _bytes_at(address: int, size: int) -> torch.Tensor:
+    """A view that owns no memory. Making one takes ten times as long as filling it."""
+    memory = {"shape": (size,), "typestr": "|u1", "version": 2, "data": (address, False)}
+    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=memory), device=device.DEVICE)
 
 
 class PoisonEmpty(TorchFunctionMode):

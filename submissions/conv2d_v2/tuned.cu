@@ -56,8 +56,10 @@ __device__ void accumulate(float (&sums)[FILTERS][RUN], const float* pixels, con
 #pragma unroll
       for (int k = 0; k < 4; k++)
 #pragma unroll
-        for (int at = 0; at < RUN; at++)
+        for (int step = 0; step < RUN; step++) {
+          const int at = k % 2 ? RUN - 1 - step : step;  // to and fro, which reuses an operand
           sums[first + k][at] = fmaf(window[at + tap], four[k], sums[first + k][at]);
+        }
     }
 }
 

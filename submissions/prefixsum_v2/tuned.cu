@@ -10,8 +10,8 @@
 
 using u64 = unsigned long long;
 
-constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512
-constexpr int ROWS = 8;       // %CHOICE% ROWS rows 4,8,12,16
+constexpr int THREADS = 128;  // %CHOICE% THREADS threads 128,256,512
+constexpr int ROWS = 16;      // %CHOICE% ROWS rows 8,12,16
 constexpr int AHEAD = 4096;   // %CHOICE% AHEAD ahead_kib 2048,4096,6144
 constexpr int WARPS = THREADS / 32, ROW = 32 * 4, TILE = WARPS * ROWS * ROW;
 

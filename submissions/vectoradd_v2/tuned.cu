@@ -1,12 +1,13 @@
 // It moves each byte once, in 16-byte accesses and in address order.
 //  - Blocks are short and start in order, so the whole GPU works on a narrow band of memory.
-//  - A thread's loads are all on their way before its first sum.
+//  - DRAM is fastest with just enough loads on their way, so an SM is not filled with threads.
 //  - The stores are marked evict-first, since nothing reads them again.
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
-constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512,1024
-constexpr int VECTORS = 1;    // %CHOICE% VECTORS vectors 1,2,4
+constexpr int THREADS = 256;    // %CHOICE% THREADS threads 128,256,512,1024
+constexpr int VECTORS = 1;      // %CHOICE% VECTORS vectors 1,2,4
+constexpr int RESIDENT = 1536;  // %CHOICE% RESIDENT threads_per_sm 1024,1280,1536,2048
 constexpr int TILE = THREADS * VECTORS;
 
 __device__ unsigned add_pair(unsigned a, unsigned b) {
@@ -34,9 +35,18 @@ __global__ void __launch_bounds__(THREADS)
         __hadd(reinterpret_cast<const half*>(a)[at], reinterpret_cast<const half*>(b)[at]);
 }
 
+// Shared memory that nothing uses, and that limits an H100's SM to RESIDENT threads.
+static int ballast() {
+  int device = 0, major = 0, bytes = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
+  return major == 9 ? min(bytes / (RESIDENT / THREADS + 1), 48 << 10) : 0;
+}
+
 // Returns null, or the text of the error.
 extern "C" const char* launch(const uint4* a, const uint4* b, uint4* out, size_t count) {
-  add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS>>>(a, b, out, count);
+  add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS, ballast()>>>(a, b, out, count);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

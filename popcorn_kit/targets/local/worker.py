@@ -138,6 +138,13 @@ class LocalWorker:
         with contextlib.suppress(WorkerLostError):
             self.receive(timeout)
 
+    def kill(self) -> None:
+        """Stop the worker and collect its output. Only `close` waits until it has gone."""
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, signal.SIGKILL)
+        self._drain()
+
     def close(self) -> None:
         if self._pid:  # the supervisor does this too, but the submission may have killed it
             kill_session(self._pid)
@@ -145,14 +152,17 @@ class LocalWorker:
         deadline = time.monotonic() + _CLOSE_SECONDS
         while self._pid and self._has_supervisor and time.monotonic() < deadline:
             self._poll(wait=_TICK_SECONDS)
-        for _ in range(16):  # bounded, in case a daemon has escaped with the pipe
-            self._poll(wait=0)
+        self._drain()
         if self._process:
             self._process.wait()
         for resource in (self._selector, self._channel, self._supervisor):
             resource.close()
         os.close(self._output_fd)
         self.folder.remove()
+
+    def _drain(self) -> None:
+        for _ in range(16):  # bounded, in case a daemon has escaped with the pipe
+            self._poll(wait=0)
 
     def _expand_root(self, command: Sequence[str]) -> list[str]:
         return [word.replace(RUN_FOLDER, str(self.folder.root)) for word in command]

@@ -61,6 +61,7 @@ class _Resources:
         self._by_handle: dict[int, _Resource] = {}
         self._handles = itertools.count()
         self._is_released = False
+        self._dying: list[threading.Thread] = []
 
     def is_current(self) -> bool:
         """Whether the agent's code is unchanged on disk. It may be edited, or its cache cleared."""
@@ -76,9 +77,11 @@ class _Resources:
         return this_machine()
 
     def gpu_state(self, uuid: str) -> GpuState | None:
+        self._await_dying()
         return gpu_state(uuid)
 
     def lock(self, uuid: str | None, wait: bool) -> int | None:
+        self._await_dying()
         lock = try_acquire(device_lock_path(uuid), _LOCK_SECONDS if wait else 0)
         return self._register(_Resource(lock.release)) if lock else None
 
@@ -93,11 +96,20 @@ class _Resources:
             return _WORKER_METHODS[method](resource, *arguments)
 
     def close(self, handle: int) -> str | None:
-        if resource := self._by_handle.pop(handle, None):
-            resource.is_closing = True
-            with resource.mutex:
+        if not (resource := self._by_handle.pop(handle, None)):
+            return None
+        resource.is_closing = True
+        with resource.mutex:
+            holds_lock = not all(each.worker for each in self._by_handle.copy().values())
+            if not resource.worker or holds_lock or self._is_released:
                 resource.close()
-        return resource.new_output() if resource else None
+                return resource.new_output()
+            # A CUDA context takes long to end, which matters only to the GPU's next user.
+            resource.worker.kill()
+            output = resource.new_output()
+            (thread := threading.Thread(target=resource.close)).start()
+            self._dying.append(thread)
+            return output
 
     def release(self) -> None:
         self._is_released = True
@@ -106,6 +118,12 @@ class _Resources:
         with ExitStack() as closing:
             for handle, _ in locks_first:
                 closing.callback(self.close, handle)
+        self._await_dying()
+
+    def _await_dying(self) -> None:
+        for thread in self._dying.copy():
+            thread.join()
+        self._dying[:] = filter(threading.Thread.is_alive, self._dying)
 
     def _register(self, resource: _Resource) -> int:
         self._by_handle[handle := next(self._handles)] = resource
