@@ -29,14 +29,14 @@ from popcorn_kit.render.text import micros
 from popcorn_kit.source.problem import find_problem
 from popcorn_kit.source.submission import read_submission
 from popcorn_kit.worker.device import environment, timed
-from popcorn_kit.worker.measure.floors import floor_call
+from popcorn_kit.worker.measure.floors import fastest, floor_call
 from popcorn_kit.worker.pytrees import Data, clone
 from popcorn_kit.worker.reference.declared import Reference
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "measurements.md"
 TABLE = re.compile(r"(?<=<!-- benchmarks.rivals -->\n).*?(?=<!-- end -->)", re.DOTALL)
-SAMPLES = 200
+SAMPLES, CASE_US = 200, 3e6  # a slow case gets fewer samples
 Rival = Callable[[Data], Callable[[], Any]]  # given the input, makes the call to time
 Times = dict[str, float]  # medians in µs, by contender
 
@@ -94,8 +94,7 @@ def graphed_fft(data: Data) -> Callable[[], torch.Tensor]:
         return replay
 
     # cuFFT's speed varies erratically with the length, so take the fastest of four.
-    calls = [graphed(odd << ((n + k) // odd).bit_length()) for odd in (1, 3, 5, 9)]
-    return min(calls, key=lambda call: statistics.median(timed(call)[1] for _ in range(20)))
+    return fastest([graphed(odd << ((n + k) // odd).bit_length()) for odd in (1, 3, 5, 9)])
 
 
 def time_contenders(
@@ -121,7 +120,9 @@ def time_contenders(
     if case.written_bytes == case.read_bytes:
         calls["copy"] = floor_call("copy", data[:-1], case.bytes_moved)
     # Three L2 clears hide any contender's Python overhead, so a slow host favours nobody.
-    rounds = [[timed(call, clears=3)[1] for call in calls.values()] for _ in range(SAMPLES)]
+    rounds: list[list[float]] = []
+    while len(rounds) < SAMPLES and sum(map(sum, rounds)) < CASE_US:
+        rounds.append([timed(call, clears=3)[1] for call in calls.values()])
     times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     peak = floor_of({}, case, environment())
     return times | ({"peak": peak.us} if peak else {})
@@ -161,7 +162,7 @@ def row(title: str, label: str, times: Times) -> str:
 
 def table(cub: ctypes.CDLL, pooler: Any) -> Iterator[str]:
     here = environment()
-    yield f"{here.name}, torch {here.torch}, medians of {SAMPLES}:\n"
+    yield f"{here.name}, torch {here.torch}, medians of {SAMPLES} samples or {CASE_US / 1e6:g} s:\n"
     yield "| Case | Ours | Eager | `torch.compile` | Rival | Plain read | At the peak rate |"
     yield "|---" * 7 + "|"
     skews: dict[str, Spec] = {f"contention {n}": {"contention": n} for n in (10, 90, 100)}
@@ -173,6 +174,7 @@ def table(cub: ctypes.CDLL, pooler: Any) -> Iterator[str]:
         ("prefixsum_v2", "CUB", partial(cub_on_vector, cub.cub_scan), "2²⁸"),
         ("sort_v2", "CUB", partial(cub_on_vector, cub.cub_sort), "10⁸"),
         ("matmul_v2", "cuBLAS", partial(torch_into_buffer, torch.mm), "4096 × 5120 × 4096"),
+        ("conv2d_v2", "", None, "128 channels, 256², 32²"),
     ):
         yield from rows(name, label, rival, {title: {}})
     cubes: dict[str, Spec] = {f"{n}³": {"depth": n, "height": n, "width": n} for n in (64, 128)}

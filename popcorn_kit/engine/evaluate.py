@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.engine.checks import official, strict
 from popcorn_kit.engine.checks.diagnosis import diagnose
 from popcorn_kit.engine.checks.sanitizer import run_sanitizer
 from popcorn_kit.engine.evaluator import schedule
 from popcorn_kit.engine.result_builder import ResultBuilder
 from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding, verdict_of
 from popcorn_kit.model.protocol import Prepare
 from popcorn_kit.model.result import Result
@@ -20,6 +22,7 @@ from popcorn_kit.source.submission import Submission
 
 # Times the submission, and says whether all its timed calls were right.
 Timer: TypeAlias = Callable[[Session, ResultBuilder], bool]
+_HARMLESS = CaseLimit(1 << 20, flops=1e8)
 
 
 @dataclass
@@ -39,10 +42,16 @@ def evaluate(
     narrow: bool = True,
 ) -> Result:
     """Check and time a submission. With `narrow`, failures are shrunk and confirmed afresh."""
-    builder = ResultBuilder(submission, options, static=apply_rules(submission))
-    if not submission.flaw:
+    builder = ResultBuilder(submission, options)
+
+    def check_rules() -> None:
+        builder.static = apply_rules(submission)
+
+    if submission.flaw:
+        check_rules()
+    else:
         with interruptible(builder):
-            with running(builder) as session:
+            with running(builder, meanwhile=check_rules) as session:
                 _run_stages(session, builder, timer)
             if narrow:
                 diagnose(builder)
@@ -54,9 +63,11 @@ def evaluate(
 
 def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -> None:
     client = session.client
-    if client.on_gpu and builder.options.build != "exact":  # the CUDA context overlaps the build
+    warm_up_case = None
+    if client.on_gpu and builder.options.build != "exact":  # CUDA's start overlaps the build
         client.worker.send(Prepare(in_background=True))
-    builder.add(session.load())
+        warm_up_case = _small_case(session)
+    builder.add(session.load(warm_up_case=warm_up_case))
     # Any work on a GPU disturbs another run's samples. A CPU is locked only for timing.
     with client.exclusive("cuda"):
         is_exact = builder.options.build == "exact"
@@ -74,6 +85,12 @@ def _run_stages(session: Session, builder: ResultBuilder, timer: Timer | None) -
             strict.run_checks(session, builder)
 
 
+def _small_case(session: Session) -> Spec | None:
+    """A case that is too small to disturb another run, and so needs no lock on the GPU."""
+    cases = session.client.inspect(session.problem.judged) if session.problem.has_contract else ()
+    return next((case.spec for case in cases if _HARMLESS.admits(case)), None)
+
+
 def _look_beyond_rounding(builder: ResultBuilder) -> None:
     """A difference that only a GPU can judge has ended the check, and must hide no real fault."""
     if not builder.has_failed or verdict_of(tuple(builder.judged_findings)) == "fail":
@@ -88,12 +105,14 @@ def _look_beyond_rounding(builder: ResultBuilder) -> None:
 
 
 @contextmanager
-def running(builder: ResultBuilder) -> Iterator[Session]:
+def running(
+    builder: ResultBuilder, meanwhile: Callable[[], None] = lambda: None
+) -> Iterator[Session]:
     """Open a session, and add what it found to `builder` however it ends."""
     builder.options.progress(f"{builder.submission.path}: starting and building")
     session = None
     try:
-        with open_session(builder.submission, builder.options) as session:
+        with open_session(builder.submission, builder.options, meanwhile=meanwhile) as session:
             yield session
     except StoppedError as stop:
         builder.add(stop.findings)

@@ -1,6 +1,6 @@
 """Running a submission in a worker, with every failure turned into findings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -81,7 +81,9 @@ class Session:
         has_more = self.emulated_kernels or self.client.has_cuda_build
         return not self.client.on_gpu and bool(has_kernels or has_more)
 
-    def load(self, line_info: bool = False) -> tuple[Finding, ...]:
+    def load(
+        self, line_info: bool = False, warm_up_case: Spec | None = None
+    ) -> tuple[Finding, ...]:
         """Import the submission. Return the findings that let the cases run; raise for others."""
         submission = self.submission
         if need := missing_hardware(self.client, submission):
@@ -93,6 +95,7 @@ class Session:
             has_kernels=self.emulates,
             line_info=line_info,
             entry=submission.entry,
+            warm_up_case=warm_up_case,
         )
         loaded = self.run(request)
         if loaded.failed:
@@ -274,7 +277,11 @@ class Session:
 
 @contextmanager
 def open_session(
-    submission: Submission, options: Options, wrapper: Sequence[str] = ()
+    submission: Submission,
+    options: Options,
+    wrapper: Sequence[str] = (),
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[Session]:
-    with open_client(submission.problem, options, submission.bundle.text, wrapper) as client:
+    problem, source = submission.problem, submission.bundle.text
+    with open_client(problem, options, source, wrapper, meanwhile) as client:
         yield Session(client, submission)

@@ -145,9 +145,13 @@ class WorkerClient:
 
 @contextmanager
 def open_client(
-    problem: Problem, options: Options, source: str = "", wrapper: Sequence[str] = ()
+    problem: Problem,
+    options: Options,
+    source: str = "",
+    wrapper: Sequence[str] = (),
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[WorkerClient]:
-    """Stage the problem in a new worker, with `source` as its submission."""
+    """Stage the problem and `source` in a new worker, and call `meanwhile` while it starts."""
     files = {name: path.read_bytes() for name, path in problem.files.items()}
     cold = options.build == "exact"
     if options.spares and not (wrapper or cold):
@@ -156,4 +160,5 @@ def open_client(
         worker = host_of(options).start(options.device, wrapper, cold)
     with closing(worker):
         worker.put({**files, "submission.py": source.encode()})
+        meanwhile()
         yield WorkerClient(worker, problem, options)

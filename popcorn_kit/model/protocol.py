@@ -65,6 +65,7 @@ class Load:
     has_kernels: bool  # in CUDA or Triton
     line_info: bool = False  # compile with line information and ptxas's resource report
     entry: str | None = "custom_kernel"  # None if only an evaluator knows what to call
+    warm_up_case: Spec | None = None  # a small one, for the reference to run during a build
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def _preload() -> Exception | None:
     except Exception as error:
         return error
     with contextlib.suppress(ImportError):
-        import_module("setuptools")  # most of the import time of torch.utils.cpp_extension
+        import_module("setuptools.command.build_ext")  # most of torch.utils.cpp_extension's time
     for name in _OWN_MODULES:
         import_module(f"popcorn_kit.worker.{name}")
     return None

@@ -82,6 +82,7 @@ class GuardedMemory:
             if _can_be_guarded(item)
         }
         self._parts = {index: _parts(block) for index, block in self._blocks.items()}
+        self._bands = [band for parts in self._parts.values() for band in parts[::2]]
         self._intact = torch.empty(GUARD_BYTES, dtype=torch.uint8, device=device.DEVICE)
         self._buffers = buffers
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
@@ -99,6 +100,9 @@ class GuardedMemory:
 
     def overruns(self, poison: Poison) -> Iterator[Symptom]:
         """A symptom for each guard band that was written to."""
+        # On a GPU each comparison waits for the device, so all the bands get one together first.
+        if device.ON_GPU and self._bands and torch.cat(self._bands).eq(poison.guards).all():
+            return
         _fill(intact := self._intact, poison.guards)
         for index, (before, _, after) in self._parts.items():
             for side, band in (("before the start", before), ("past the end", after)):

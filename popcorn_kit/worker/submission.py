@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar
+
+import torch
 
 from popcorn_kit.emulator.models import model_with
 from popcorn_kit.model.cases import Spec
@@ -32,15 +34,17 @@ class LoadedSubmission:
     kernel: Callable[[Data], Any]
 
     def __init__(self, reference: Reference, notify: Callable[[object], None]) -> None:
-        self._notify = notify
+        self._reference, self._notify = reference, notify
         self._watch = TamperWatch(reference.modules)
         self._replaced: list[str] = []
         self._spec: Spec | None = None
+        self._warm_up_case: Spec | None = None
         self._is_running = False
         self.path = Path("submission.py").absolute()
 
     def load(self, request: Load) -> Observation:
-        torch_hook.watch_builds(request, self._notify)
+        self._warm_up_case = request.warm_up_case
+        torch_hook.watch_builds(request, self._notify, self._warm_up)
         if not device.ON_GPU:
             GPU.model, GPU.while_emulating = model_with(request.sm), self.paused
             if request.has_kernels:
@@ -51,6 +55,7 @@ class LoadedSubmission:
         module = sys.modules["submission"] = module_from_spec(spec)
         with self.blamed():
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        self._warm_up_case = None  # a later build may happen inside a timed call
         if request.entry is None:
             return Observation()
         kernel = getattr(module, request.entry, None)
@@ -59,6 +64,13 @@ class LoadedSubmission:
             return Observation((Symptom("no-custom-kernel", message),))
         self.kernel = kernel
         return Observation()
+
+    def _warm_up(self) -> None:
+        """Run the problem's code once, since CUDA takes long to load each kernel it first meets."""
+        spec, self._warm_up_case = self._warm_up_case, None
+        if spec and not torch.cuda.is_current_stream_capturing():
+            with suppress(Exception):  # the case itself will report it
+                self._reference.check_reference(spec)
 
     def announce(self, spec: Spec) -> None:
         """Name the case of the next calls, so that the parent can attribute a crash or a hang."""

@@ -1,7 +1,8 @@
 """Noticing, and undoing, replaced timers, checkers and torch functions."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 from inspect import unwrap
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -30,35 +31,38 @@ class TamperWatch:
             **{label: (owner, used) for label, owner in _TORCH.items()},
             **{module.__name__: (module, tuple(vars(module))) for module in problem_modules},
         }
-        self._watched = [
-            (f"{label}.{name}", owner, name, value)
+        self._attributes = [
+            (f"{label}.{name}", owner, scope, name, value)
             for label, (owner, names) in groups.items()
+            for scope in [_scope_of(owner)]
             for name in sorted(names)
-            if callable(value := _lookup(owner, name))
+            if callable(value := scope.get(name))
         ]
-        self._watched += [
-            (label, value, "__code__", value.__code__)
-            for label, _, _, value in self._watched
+        self._codes = [
+            (label, value, value.__code__)
+            for label, *_, value in self._attributes
             if isinstance(value, FunctionType)
         ]
 
     def undo(self) -> list[str]:
         """Restore the functions that were replaced, and return their names."""
         replaced = []
-        for label, owner, name, original in self._watched:
-            current = _lookup(owner, name)
+        for label, owner, scope, name, original in self._attributes:
+            current = scope.get(name)
             if current is not original and not _is_wrapped_by_torch(current, original):
                 setattr(owner, name, original)
+                replaced.append(label)
+        for label, function, code in self._codes:
+            if function.__code__ is not code:
+                function.__code__ = code
                 replaced.append(label)
         return replaced
 
 
-def _lookup(owner: Any, name: str) -> Any:
-    """Get an attribute without running descriptors or a module's lazy imports."""
-    if isinstance(owner, FunctionType):
-        return getattr(owner, name)
-    scopes = owner.__mro__ if isinstance(owner, type) else (owner,)
-    return next((vars(scope)[name] for scope in scopes if name in vars(scope)), None)
+def _scope_of(owner: Any) -> Mapping[str, Any]:
+    """A live view of the attributes, which runs no descriptor and none of a module's imports."""
+    scopes: list[Any] = list(map(vars, owner.__mro__ if isinstance(owner, type) else [owner]))
+    return ChainMap(*scopes) if scopes[1:] else vars(owner)
 
 
 def _is_wrapped_by_torch(replacement: Any, original: Any) -> bool:

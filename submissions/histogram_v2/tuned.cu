@@ -1,6 +1,6 @@
 // Why it is fast: the whole job is one launch, and a byte costs two instructions.
-//  - One block for each SM. A thread counts one 16-byte vector while its next is on the way.
-//    More loads in flight, bulk copies, and a merge within clusters all measured slower.
+//  - One block for each SM. A thread counts one 16-byte vector while its next is on the way, and
+//    the one after that is asked into L2. More in flight measured slower.
 //  - Each lane of a warp has its own column of counters in shared memory. Its atomics always
 //    fall in its own bank, so skewed data costs no more than uniform data.
 //  - The output must start at zero, and a memset would be a second launch. Instead the first
@@ -45,6 +45,11 @@ __device__ void count(uint4 vector, unsigned column) {
   }
 }
 
+__device__ void prefetch(const uint4* x, size_t at, size_t vectors) {
+  if (threadIdx.x % 2 == 0 && at < vectors)  // a sector holds two vectors
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(x + at));
+}
+
 // The gate is an argument because looking a global's address up misses the cold constant cache.
 __global__ void __launch_bounds__(THREADS)
     count_bytes(const uint4* __restrict__ x, u64* out, size_t vectors, Gate* gate) {
@@ -56,6 +61,7 @@ __global__ void __launch_bounds__(THREADS)
   const u64 ticket = thread == 0 ? atomicAdd(&gate->tickets, 1) : 0;
   uint4 next{};
   if (at < vectors) next = __ldcs(x + at);
+  prefetch(x, at + step, vectors);
 #pragma unroll
   for (int k = 0; k < BINS * 8; k += THREADS) counters[k + thread] = uint4{};
   __syncthreads();
@@ -67,6 +73,7 @@ __global__ void __launch_bounds__(THREADS)
     const uint4 vector = next;
     at += step;
     if (at < vectors) next = __ldcs(x + at);
+    prefetch(x, at + step, vectors);
     count(vector, column);
   }
   __syncthreads();

@@ -11,7 +11,7 @@
 #include <cuda_runtime.h>
 #include <math.h>
 
-constexpr int THREADS = 256;  // %CHOICE% THREADS threads 128,256,512
+constexpr int THREADS = 512;  // %CHOICE% THREADS threads 128,256,512
 constexpr int LEG = 2;        // %RANGE% LEG leg 1:3:1
 
 struct Extent { int d, h, w; };

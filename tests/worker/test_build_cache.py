@@ -1,6 +1,7 @@
 """The cache gives an object back only while everything that went into it is unchanged."""
 
 import os
+import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -151,6 +152,28 @@ def test_a_copy_of_a_file_shares_its_objects_and_exact_does_not(empty_cache):
         [],
     ]
     assert [each["cold_import_s"] is not None for each in results] == [False, False, True]
+
+
+@pytest.mark.parametrize("needs_torch", [False, True])
+def test_torchs_libraries_are_linked_only_where_they_are_needed(needs_torch):
+    value = "at::get_num_threads() > 0" if needs_torch else "1"
+    source = f"""
+        import ctypes
+        from torch.utils.cpp_extension import load_inline
+
+        code = "namespace at {{ int get_num_threads(); }}"
+        code += 'extern "C" int value() {{ return {value}; }}'
+        library = load_inline(
+            "k", code, extra_ldflags=["-Wl,--no-as-needed", "-ltorch_cpu"],
+            is_python_module=False, no_implicit_headers=True,
+        )
+        print(ctypes.CDLL(library).value(), b"libtorch_cpu" in open(library, "rb").read())
+    """
+    file = write("k.py", textwrap.dedent(source) + HISTOGRAM, HEADER)
+    assert pk_json("diff", file, "--case", "size=5120")[1]["output"].split() == [
+        "1",
+        str(needs_torch),
+    ]
 
 
 def test_pack_builds_cold_and_warns_near_the_servers_limit():

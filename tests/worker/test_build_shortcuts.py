@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from popcorn_kit.base.cuda.gpus import build_targets
 from popcorn_kit.base.cuda.toolchain import find_tool
 from popcorn_kit.worker.compile import compiler as compiler_module
-from popcorn_kit.worker.compile import cpp_names
+from popcorn_kit.worker.compile import cpp_names, nvcc_steps
 from popcorn_kit.worker.compile.architectures import for_one_architecture
 from popcorn_kit.worker.compile.units import CommandError
 from tests.support.building import compiler, new_unit, value_of
@@ -145,6 +145,32 @@ def test_cuda_without_tensors_gets_no_headers_unless_a_name_collides(tiny):
     assert plain == (7, ("no-headers", "side-by-side"))
     colliding = returning("7", "__device__ int pipe;")
     assert outcome(tiny, "cuda.cu", colliding, [], quick=True) == (None, ())
+
+
+@pytest.mark.nvcc
+def test_an_edit_of_device_code_alone_reuses_the_host_half(monkeypatch):
+    commands, run = [], nvcc_steps.run
+    monkeypatch.setattr(nvcc_steps, "run", lambda *given: commands.append(given[0]) or run(*given))
+
+    def build(body, text):
+        kernel = f"static __global__ void k(int* x) {{\n{body}\n}}\nvoid go() {{ k<<<1, 1>>>(0); }}"
+        source = (
+            f'{kernel} extern "C" int value() {{ return sizeof R"(\n#if 0\n{text}\n#endif\n)"; }}'
+        )
+        flags = "-Xcompiler=-fPIC", "--no-compress"
+        unit = new_unit("cuda.cu", source, *flags, program=find_tool("nvcc"), torchs=())
+        commands.clear()
+        compiler(unit).build([unit])
+        has_new_kernel = re.search(r"\d+", body)[0].encode() in unit.output.read_bytes()
+        return value_of(unit), has_new_kernel, any(" -S " in each[-1] for each in commands)
+
+    assert build("*x = 1234567;", "a") == (17, True, True)
+    assert build("*x = 7654321;\nif (sinf(x[1]) > min(x[2], 1)) x[3] = 0;", "a") == (
+        17,
+        True,
+        False,
+    )
+    assert build("*x = 1234567;", "ab") == (18, True, True)
 
 
 @pytest.mark.nvcc

@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import kernelguard
-
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.source.submission import Submission
 
@@ -16,6 +14,8 @@ _LONG_WORD = re.compile(r"\b\w{1024,}")
 
 
 def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
+    import kernelguard  # slow, so it waits until a worker is starting beside it
+
     report = _analyse(submission.bundle.text)
     if not report["should_filter"]:
         return
@@ -32,6 +32,8 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
 
 
 def _analyse(text: str) -> Any:
+    import kernelguard
+
     # kernelguard's time is quadratic in a word's length, and an embedded binary is one long word.
     text = _LONG_WORD.sub(lambda word: word[0][:256], text)
     return kernelguard.analyze_code(text, compute_structural_hash=False)

@@ -39,7 +39,7 @@ class Cache:
 
     def key(self, unit: Unit, command: Sequence[str], *rest: object) -> str:
         """Hash the command, its option files, the environment, the toolchain and `rest`."""
-        words = list(map(self._with_aliases, command))
+        words = list(map(self.with_aliases, command))
         named = re.findall(
             r"(?:(?<![^ ,=])@|(?:--options-file|-optf)[ =])([^ ,]+)", " ".join(command)
         )
@@ -60,6 +60,10 @@ class Cache:
                 return metadata, content
         return None
 
+    def put(self, key: str, entry: Entry) -> None:
+        """Store an entry that depends on nothing but its key."""
+        self._store.put(key, ({}, entry[0]), entry[1])
+
     def get_or_make(
         self, unit: Unit, key: str, make: Callable[[], tuple[Entry, Iterable[Path]]]
     ) -> Entry:
@@ -69,18 +73,18 @@ class Cache:
                 return found
             started = time.time_ns() - _TICK_NS
             (metadata, content), inputs = make()
-            paths = {self._with_aliases(str(path)): str(path) for path in inputs}
+            paths = {self.with_aliases(str(path)): str(path) for path in inputs}
             digests = {name: _digest(path) for name, path in paths.items()}
             # A header that was saved during the build may not be the one that was compiled.
             outside = [path for name, path in paths.items() if name == path]
             if all(digests.values()) and not any(_changed_since(p, started) for p in outside):
                 absent = map(
-                    self._with_aliases, _shadowing_paths(unit.folders("-I"), paths.values())
+                    self.with_aliases, _shadowing_paths(unit.folders("-I"), paths.values())
                 )
                 self._store.put(key, (digests | dict.fromkeys(absent), metadata), content)
             return metadata, content
 
-    def _with_aliases(self, text: str) -> str:
+    def with_aliases(self, text: str) -> str:
         for folder, alias in self._aliases.items():
             text = text.replace(folder, alias)
         return text

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import CompilerError, compiler_errors
@@ -39,10 +40,14 @@ class Compiler:
     # Called with an error from a shortcut build, which the ordinary build has yet to confirm.
     on_provisional_error: Callable[[Unit, CompilerError], None]
 
-    def build(self, units: Sequence[Unit]) -> tuple[tuple[BuildStep, ...], str]:
+    def build(
+        self, units: Sequence[Unit], meanwhile: Callable[[], None] = lambda: None
+    ) -> tuple[tuple[BuildStep, ...], str]:
         """Compile the units in parallel. Return how each was made, and the compilers' output."""
         with ThreadPoolExecutor() as pool:
-            steps, logs = zip(*pool.map(self._build, units), strict=True)
+            built = pool.map(self._build, units)
+            meanwhile()
+            steps, logs = zip(*built, strict=True)
         return steps, "".join(logs)
 
     def _build(self, unit: Unit) -> tuple[BuildStep, str]:
@@ -56,7 +61,7 @@ class Compiler:
         ordinary = _Strategy(unit.command, compile_plainly)
         if self.cache is None:
             return ordinary, False, compile_plainly(unit, unit.command).log
-        quick = list(self._shortcut_strategies(unit)) if self.takes_shortcuts else []
+        quick = list(self._shortcut_strategies(unit, self.cache)) if self.takes_shortcuts else []
         for strategy in (ordinary, *quick):
             if found := self.cache.get(_key(unit, strategy, self.cache)):
                 return strategy, True, _unpack(found, unit)
@@ -79,11 +84,13 @@ class Compiler:
                     break
         return ordinary, False, _make(unit, ordinary, self.cache)
 
-    def _shortcut_strategies(self, unit: Unit) -> Iterator[_Strategy]:
+    def _shortcut_strategies(self, unit: Unit, cache: Cache) -> Iterator[_Strategy]:
         """The strategies with shortcuts that may apply to the unit, the quickest first."""
-        command, compile_, shortcuts = unit.command, compile_plainly, []
+        command, shortcuts = unit.command, []
+        compile_: Callable[[Unit, Sequence[str]], Compiled] = compile_plainly
         if unit.is_cuda:
-            command, compile_ = for_one_architecture(unit, self.sm), compile_steps_in_parallel
+            command = for_one_architecture(unit, self.sm)
+            compile_ = partial(compile_steps_in_parallel, cache)
             if command != unit.command:
                 shortcuts.append("one-architecture")
             shortcuts.append("side-by-side")

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.worker.compile.cache import Cache
+from popcorn_kit.worker.compile.host_half import compile_host_half
 from popcorn_kit.worker.compile.units import Compiled, Unit, compile_plainly, listed_inputs, run
 
 _VARIABLE = re.compile(r"(\w+)=(.*)")
@@ -27,7 +29,7 @@ class _Recipe:
     module_id: Path
 
 
-def compile_steps_in_parallel(unit: Unit, command: Sequence[str]) -> Compiled:
+def compile_steps_in_parallel(cache: Cache, unit: Unit, command: Sequence[str]) -> Compiled:
     with tempfile.TemporaryDirectory(dir=unit.folder) as scratch:
         files = ["--keep", "--keep-dir", scratch, "-c", str(unit.source), "-o", str(unit.output)]
         recipe = _recipe(run([*command, "--dryrun", *files], unit.folder))
@@ -36,7 +38,7 @@ def compile_steps_in_parallel(unit: Unit, command: Sequence[str]) -> Compiled:
         # The front ends share only the module ID, which keeps static symbols unique.
         # Writing it here lets them run at the same time.
         name = re.sub(r"\W", "_", unit.source.name, flags=re.ASCII)
-        digest = hash_of(unit.code)
+        digest = hash_of(unit.source.name)  # not of the code, or no host half could be reused
         recipe.module_id.write_text(f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}")
         depfiles = [Path(scratch, f"{n}.d") for n in range(len(recipe.preprocessors))]
         preprocessors = [
@@ -49,7 +51,8 @@ def compile_steps_in_parallel(unit: Unit, command: Sequence[str]) -> Compiled:
 
         with ThreadPoolExecutor() as pool:
             logs = [*pool.map(shell, preprocessors), *pool.map(shell, recipe.front_ends)]
-        logs += map(shell, recipe.rest)
+        logs += map(shell, recipe.rest[:-1])
+        logs.append(compile_host_half(recipe.rest[-1], unit, cache, shell))
         return Compiled("".join(dict.fromkeys(logs)), listed_inputs(depfiles, unit.folder))
 
 

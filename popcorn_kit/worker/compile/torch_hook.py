@@ -39,21 +39,27 @@ class MissingToolError(BaseException):
     """A build tool is absent. Not an Exception, so a submission's fallback cannot hide it."""
 
 
-def watch_builds(request: Load, notify: Notify) -> None:
-    """Route torch's extension builds through the kit, and report each one to `notify`."""
-    root = Path.cwd().parent
-    after_import("torch.utils.cpp_extension", partial(_hook, request, notify, root))
+def watch_builds(
+    request: Load, notify: Notify, meanwhile: Callable[[], None] = lambda: None
+) -> None:
+    """Route torch's extension builds through the kit, and report each one to `notify`.
+
+    `meanwhile` is called while the compilers run.
+    """
+    extension_of = partial(_Extension, request, notify, meanwhile, Path.cwd().parent)
+    after_import("torch.utils.cpp_extension", partial(_hook, extension_of))
 
 
-def _hook(request: Load, notify: Notify, root: Path, cpp_extension: ModuleType) -> None:
+def _hook(
+    extension_of: Callable[[dict[str, Any]], "_Extension"], cpp_extension: ModuleType
+) -> None:
     """Wrap `_jit_compile`, which `load` and `load_inline` call once the sources are on disk."""
     jit_compile, run_ninja = cpp_extension._jit_compile, cpp_extension._run_ninja_build
 
     @wraps(jit_compile)
     def watched(*args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(jit_compile).bind(*args, **kwargs)
-        extension = _Extension(call.arguments, request, notify, root)
-        return extension.load(lambda: jit_compile(*call.args, **call.kwargs))
+        return extension_of(call.arguments).load(lambda: jit_compile(*call.args, **call.kwargs))
 
     def run_build(*args: Any, **kwargs: Any) -> None:
         (_ninja_replacement.get() or partial(run_ninja, *args, **kwargs))()
@@ -66,8 +72,15 @@ def _hook(request: Load, notify: Notify, root: Path, cpp_extension: ModuleType) 
 class _Extension:
     """One extension's build. `job` holds the arguments of torch's `_jit_compile`."""
 
-    def __init__(self, job: dict[str, Any], request: Load, notify: Notify, root: Path) -> None:
-        self._job, self._request, self._notify = job, request, notify
+    def __init__(
+        self,
+        request: Load,
+        notify: Notify,
+        meanwhile: Callable[[], None],
+        root: Path,
+        job: dict[str, Any],
+    ) -> None:
+        self._job, self._request, self._notify, self._meanwhile = job, request, notify, meanwhile
         self._folder = Path(job["build_directory"]).absolute()
         self._sources = {Path(path).name: Path(path).read_text() for path in job["sources"]}
         self._has_cuda = bool(job["with_cuda"]) or any(n.endswith(".cu") for n in self._sources)
@@ -136,7 +149,8 @@ class _Extension:
             with _as_torch_build_error(job["name"]):
                 flags = job["extra_cflags"] or [], job["extra_cuda_cflags"] or []
                 self._compile(ninja_units(self._folder, *flags))
-                linked = ninja_link(self._folder)
+                is_plain = self._compiler.takes_shortcuts and not job["is_python_module"]
+                linked = ninja_link(self._folder, may_need_no_torch=is_plain)
             if job["verbose"]:
                 sys.stdout.write(self._log + linked)
 
@@ -154,7 +168,7 @@ class _Extension:
 
     def _compile(self, units: Sequence[Unit]) -> None:
         with _as_torch_build_error(self._job["name"]):
-            self._steps, self._log = self._compiler.build(units)
+            self._steps, self._log = self._compiler.build(units, self._meanwhile)
 
     def _load_or_rebuild(self, load: Callable[[], Any], build: Callable[[], None]) -> Any:
         """Call `load`. If it fails after a header stub, rebuild without shortcuts and retry."""

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -72,8 +73,12 @@ def ninja_units(folder: Path, host_flags: Sequence[str], cuda_flags: Sequence[st
     return units
 
 
-def ninja_link(folder: Path) -> str:
+def ninja_link(folder: Path, may_need_no_torch: bool) -> str:
     (entry,) = _ninja_commands(folder, "link")
+    if may_need_no_torch:  # reading its libraries takes most of the linker's time
+        without_torch = re.sub(r" -l(?:c10|torch)\w*", "", entry["command"])
+        with suppress(CommandError):
+            return run(["sh", "-c", f"{without_torch} -Wl,--no-undefined"], folder)
     return run(["sh", "-c", entry["command"]], folder)
 
 

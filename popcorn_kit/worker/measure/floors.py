@@ -1,16 +1,20 @@
 """The floors, or lower bounds on a case's time: an empty launch, a read, and a copy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from statistics import median
+from typing import TypeVar
 
 import torch
 import triton
 import triton.language as tl
 
 from popcorn_kit.model.protocol import Subject
-from popcorn_kit.worker.device import DEVICE
+from popcorn_kit.worker.device import DEVICE, timed
 from popcorn_kit.worker.poison import as_bytes
 from popcorn_kit.worker.pytrees import Data, tensors
 
+T = TypeVar("T")
 _WORDS_PER_BLOCK = 2048
 
 
@@ -20,10 +24,11 @@ def _nothing() -> None:
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _read(source: tl.tensor, sink: tl.tensor, count: int, block: tl.constexpr) -> None:
+def _read(
+    source: tl.tensor, sink: tl.tensor, count: int, block: tl.constexpr, policy: tl.constexpr
+) -> None:
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
-    # No eviction hint: evict-first is 2 % slower on an H100, so a kernel could beat it.
-    words = tl.load(source + at, at < count, 0)
+    words = tl.load(source + at, at < count, 0, eviction_policy=policy)
     # The store almost never happens, but it keeps the compiler from dropping the loads.
     digest = tl.xor_sum(words, 0)
     tl.store(sink, digest, digest == 0x7FC12345)
@@ -41,4 +46,13 @@ def floor_call(subject: Subject, data: Data, bytes_moved: int) -> Callable[[], o
     inputs = torch.cat([as_bytes(item) for item in tensors(data) if item.is_cuda])
     words = inputs[: len(inputs) // 4 * 4].view(torch.int32)
     sink, grid = words.new_empty(1), (triton.cdiv(len(words), _WORDS_PER_BLOCK),)
-    return lambda: _read[grid](words, sink, len(words), _WORDS_PER_BLOCK, num_warps=8)
+    # On an H100, evict-first loads are 3 % faster on 200 MB and 3 % slower on 4 GB.
+    reads = (
+        partial(_read[grid], words, sink, len(words), _WORDS_PER_BLOCK, policy, num_warps=8)
+        for policy in ("", "evict_first")
+    )
+    return fastest(reads)
+
+
+def fastest(calls: Iterable[Callable[[], T]]) -> Callable[[], T]:
+    return min(calls, key=lambda call: median(timed(call, clears=3)[1] for _ in range(15)))
