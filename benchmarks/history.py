@@ -51,7 +51,7 @@ def synthetic_run(real: Result, number: int) -> Result:
     )
 
 
-def pk(command: str) -> None:
+def run_unseen(command: str) -> None:
     program = [sys.executable, "-m", "popcorn_kit", *command.split()]
     subprocess.run(program, stdout=subprocess.DEVNULL, check=True)
 
@@ -70,7 +70,7 @@ def main() -> None:
         os.environ["POPCORN_KIT_HOME"] = folder
         real = check(scaffold(find_problem("histogram_v2"), "torch", Path(folder, "kernel.py"))[0])
         actions: dict[str, Callable[[], object]] = {
-            f"pk {command}": partial(pk, command) for command in COMMANDS
+            f"pk {command}": partial(run_unseen, command) for command in COMMANDS
         }
         if shutil.which("chromium"):
             Path(folder, "empty.html").write_text("")

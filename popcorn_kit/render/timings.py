@@ -23,7 +23,8 @@ def show_score(console: Console, result: Result) -> None:
     timed = timed or list(result.benchmarks[-1:])
     on_cpu = result.environment is not None and result.environment.device == "cpu"
     if len(timed) > 1 and result.score_us is not None:
-        figure = f"{micros(result.score_us)} µs over {len(timed)} cases"
+        scored = sum(each.scored for each in timed)
+        figure = f"{micros(result.score_us)} µs" + f" over {scored} cases" * (scored > 1)
         say(console, ("CPU time " if on_cpu else "score    ", "bold"), figure, indent=2)
     for benchmark in timed:
         if on_cpu:

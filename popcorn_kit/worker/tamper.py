@@ -15,7 +15,8 @@ _TORCH = {"torch": torch, "torch.Tensor": torch.Tensor, "torch.nn.functional": t
 # Called by Python operators and by the server's checkers, even if no problem's code names them.
 _INDIRECTLY_USED = """
     abs allclose equal isclose isnan isposinf isneginf logical_or logical_xor ne not_equal nonzero
-    count_nonzero clone item __eq__ __ne__ __gt__ __lt__ __add__ __sub__ __mul__ __setitem__
+    count_nonzero clone item cat eq all
+    __eq__ __ne__ __gt__ __lt__ __add__ __sub__ __mul__ __setitem__
 """
 
 

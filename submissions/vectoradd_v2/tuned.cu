@@ -5,7 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
-constexpr int THREADS = 256;    // %CHOICE% THREADS threads 128,256,512,1024
+constexpr int THREADS = 256;    // %CHOICE% THREADS threads 64,128,256
 constexpr int VECTORS = 1;      // %CHOICE% VECTORS vectors 1,2,4
 constexpr int RESIDENT = 1536;  // %CHOICE% RESIDENT threads_per_sm 1024,1280,1536,2048
 constexpr int TILE = THREADS * VECTORS;
@@ -41,7 +41,7 @@ static int ballast() {
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
   cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
-  return major == 9 ? min(bytes / (RESIDENT / THREADS + 1), 48 << 10) : 0;
+  return major == 9 ? bytes / (RESIDENT / THREADS + 1) : 0;
 }
 
 // Returns null, or the text of the error.

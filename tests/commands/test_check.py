@@ -217,6 +217,12 @@ def test_every_scored_case_of_a_contract_gets_repeated_calls(long_series):
     assert (result["official"], codes(result, "error")) == ("pass", ["flaky-result"])
 
 
+def test_a_score_is_not_said_to_cover_a_case_that_is_only_timed(host):
+    file = write("k.py", returning("case['size'] / 2**20"), HEADER)
+    shown = pk("check", file, "--case", "size=1310720", "--case", "scored").stdout
+    assert "score    10.00 µs\n" in shown
+
+
 @pytest.mark.parametrize("failure", ["wrong", "crash"])
 def test_a_failure_on_a_case_that_the_server_never_runs_is_no_official_pass(host, failure):
     file = write("k.py", returning(repr(failure)), HEADER)

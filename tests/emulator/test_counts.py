@@ -1,12 +1,18 @@
 """Counts whose values follow from NVIDIA's programming guide, for one warp."""
 
+import csv
+import subprocess
+from itertools import chain
+
 import numpy as np
 import pytest
 
+from popcorn_kit.base.cuda.toolchain import find_ncu, find_tool
 from popcorn_kit.commands.profile.advice import advise
 from popcorn_kit.emulator.counting import Counting
 from popcorn_kit.model.lines import Counts, Line
 from tests.support.emulating import Emulated, aligned
+from tests.support.kit import write
 
 pytestmark = pytest.mark.nvcc
 # `shared` and `global` are volatile, so that each access is made as written.
@@ -58,6 +64,53 @@ def counted(blocks=1, sample=0):
 def test_count(line):
     counts = counted()[1][line]
     assert {name: getattr(counts, name) for name in CASES[line]} == CASES[line]
+
+
+# For each count, a metric of Nsight Compute, and one to subtract from it.
+METRICS = {
+    "sectors": ("memory_l2_theoretical_sectors_global", None),
+    "bank_conflicts": ("memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal"),
+    "divergent_branches": ("smsp__sass_branch_targets_threads_divergent.sum", None),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not find_ncu(), reason="needs Nsight Compute")
+def test_nsight_compute_counts_the_same():
+    lines = ["", *CASES]
+    kernels = (
+        f"{HEAD.replace(' k(', f' k{n}(')}{line}\nx[t] = shared[t]; }}\n"
+        for n, line in enumerate(lines)
+    )
+    launches = "".join(f"k{n}<<<1, 32>>>(x, 8);" for n in range(len(lines)))
+    main = f"int main() {{ int* x; cudaMalloc(&x, 8192); {launches} cudaDeviceSynchronize(); }}"
+    build = [find_tool("nvcc"), "-w", "-arch=native", write("k.cu", "".join(kernels) + main)]
+    subprocess.run(build, check=True)
+    metrics = ",".join(filter(None, chain(*METRICS.values())))
+    ncu = [
+        find_ncu(),
+        "--clock-control=none",
+        "--csv",
+        "--page=raw",
+        "--metrics",
+        metrics,
+        "./a.out",
+    ]
+    table = subprocess.run(ncu, capture_output=True, text=True, check=False).stdout
+    if "ERR_NVGPUCTRPERM" in table:
+        pytest.skip("needs permission for counters")
+    _, *rows = csv.DictReader(line for line in table.splitlines() if line.startswith('"'))
+    assert len(rows) == len(lines), table
+    frame, *totals = (
+        np.array([int(row[a]) - int(row.get(b, 0)) for a, b in METRICS.values()]) for row in rows
+    )
+    theirs = {line: (total - frame).tolist() for line, total in zip(CASES, totals, strict=True)}
+    counts, ours = counted()[1], {}
+    for line, each in ((line, counts[line]) for line in CASES):
+        # Nsight Compute counts the turns of shared atomics among the bank conflicts.
+        turns = each.atomic_conflicts if each.shared_requests else 0
+        ours[line] = [each.sectors, each.bank_conflicts + turns, each.divergent_branches]
+    assert ours == theirs
 
 
 def test_a_sample_of_blocks_is_scaled_up():

@@ -84,6 +84,8 @@ def test_syntax_newer_than_this_python_is_not_run_and_can_still_be_packed(line):
         (80, 1, "CUDA out of memory. Tried to allocate 9.00 GiB", "fail"),
         (80, 70, "CUDA out of memory. Tried to allocate 9.00 GiB", "not-run"),
         (80, 79, "CUDA error: out of memory", "not-run"),
+        (80, 79, "cudaMalloc failed: out of memory", "not-run"),
+        (80, 79, "CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate", "not-run"),
         (8, 0, "CUDA out of memory. Tried to allocate 9.00 GiB", "not-run"),
         (8, 4, "CUDA out of memory. Tried to allocate 900.00 GiB", "fail"),
         (8, 4, "std::bad_alloc", "fail"),

@@ -176,6 +176,13 @@ def test_torchs_libraries_are_linked_only_where_they_are_needed(needs_torch):
     ]
 
 
+def test_a_library_that_does_not_exist_fails_though_its_name_is_like_torchs():
+    source = BUILDS.replace("extra_cflags=", 'extra_ldflags=["-ltorch_gone"], extra_cflags=')
+    _, result = pk_json("diff", write("k.py", source + HISTOGRAM, HEADER), "--case", "size=5120")
+    assert result["verdict"] == "fail"
+    assert "torch_gone" in str(result["findings"])
+
+
 def test_pack_builds_cold_and_warns_near_the_servers_limit():
     path, problem = write("k.py", BUILDS + HISTOGRAM, HEADER), small_problem(test_timeout=0.01)
     assert codes(pk_json("check", path, "--problem", problem, "--no-bench")[1]) == []

@@ -159,6 +159,7 @@ def test_an_edit_of_device_code_alone_reuses_the_host_half(monkeypatch):
         )
         flags = "-Xcompiler=-fPIC", "--no-compress"
         unit = new_unit("cuda.cu", source, *flags, program=find_tool("nvcc"), torchs=())
+        (unit.folder / "cuda.fatbin").write_text("as an earlier build with --keep leaves it")
         commands.clear()
         compiler(unit).build([unit])
         has_new_kernel = re.search(r"\d+", body)[0].encode() in unit.output.read_bytes()
@@ -171,6 +172,21 @@ def test_an_edit_of_device_code_alone_reuses_the_host_half(monkeypatch):
         False,
     )
     assert build("*x = 1234567;", "ab") == (18, True, True)
+
+
+@pytest.mark.nvcc
+def test_a_host_half_is_not_reused_for_other_lines_or_options_that_it_depends_on():
+    def value(padding, option):
+        write("options", option)
+        source = f"__global__ void k() {{\n{padding}\n}}\n"
+        source += 'extern "C" int value() { return __builtin_LINE() * (char(-1) < 0 ? 1 : -1); }'
+        flags = "-Xcompiler=-fPIC", "-Xcompiler=@../options"
+        unit = new_unit("cuda.cu", source, *flags, program=find_tool("nvcc"), torchs=())
+        compiler(unit).build([unit])
+        return value_of(unit)
+
+    signed, unsigned = "-fsigned-char", "-funsigned-char"
+    assert [value("", signed), value("\n", signed), value("\n", unsigned)] == [4, 5, -5]
 
 
 @pytest.mark.nvcc

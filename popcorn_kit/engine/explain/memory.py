@@ -8,7 +8,10 @@ from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import Fault
 from popcorn_kit.source.submission import Submission
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
+_ON_GPU = re.compile(r"cuda|ALLOC_FAILED", re.IGNORECASE)
 _REQUEST = re.compile(r"Tried to allocate ([\d.]+) GiB")
 _GIB = 1 << 30
 _OVERHEAD = 0.05  # the share of a card that the driver, a context and its libraries may take
@@ -32,15 +35,16 @@ def out_of_memory(
     here, servers = client.environment, MODELS[submission.gpu].memory_bytes
     request = _REQUEST.search(fault.message)
     fits_nowhere = request and float(request[1]) * _GIB > servers
-    if here.uuid and "CUDA" in fault.message and not fits_nowhere:
+    if here.uuid and _ON_GPU.search(fault.message) and not fits_nowhere:
         state = client.host.gpu_state(here.uuid)
         used = (state and state.used_bytes) or 0
         others = max(used - int(fault.attributes.get("reserved_bytes", 0)), 0)
         if (room := here.memory_bytes - others) < (1 - _OVERHEAD) * servers:
             message = (
-                f"The GPU ran out of memory, but it had only {room / _GIB:.1f} GiB for this run's "
-                f"tensors, and the server's {submission.gpu} has {servers / _GIB:.0f} GiB. See "
-                f"`nvidia-smi` for other programs that use it, or take a larger GPU. {summary}"
+                f"The GPU ran out of memory, but only {room / _GIB:.1f} GiB of it were left for "
+                f"tensors, and the server's {submission.gpu} has {servers / _GIB:.0f} GiB. "
+                "Look for other programs in `nvidia-smi` and for a cudaMalloc that is never freed, "
+                f"or take a larger GPU. {summary}"
             )
             return Finding("out-of-memory", message, "not-run", case=client.case)
     return Finding("out-of-memory", f"The submission ran out of memory. {summary}")

@@ -14,7 +14,7 @@ _LONG_WORD = re.compile(r"\b\w{1024,}")
 
 
 def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
-    import kernelguard  # slow, so it waits until a worker is starting beside it
+    import kernelguard  # imported late, so that it overlaps the worker's start
 
     report = _analyse(submission.bundle.text)
     if not report["should_filter"]:

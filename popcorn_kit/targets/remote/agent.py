@@ -86,6 +86,7 @@ class _Resources:
         return self._register(_Resource(lock.release)) if lock else None
 
     def start(self, device: str | None, wrapper: Sequence[str], cold: bool) -> int:
+        self._await_dying()
         worker = LocalWorker(device, wrapper, cold)
         return self._register(_Resource(worker.close, worker))
 

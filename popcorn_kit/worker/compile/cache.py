@@ -17,7 +17,7 @@ from popcorn_kit.base.object_store import ObjectStore
 from popcorn_kit.worker.compile.units import CommandError, Unit, run
 
 # Increment this whenever an entry's meaning changes, or a shortcut's conditions become stricter.
-_FORMAT = 2
+_FORMAT = 3
 _COMPILER_VARIABLES = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
     *("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),

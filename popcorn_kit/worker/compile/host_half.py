@@ -4,6 +4,8 @@ nvcc's last step compiles the host code with the device's binary pasted in. Here
 names the binary's file instead, so that its assembly can be cached and only the assembler runs.
 """
 
+import json
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +15,11 @@ from popcorn_kit.worker.compile.units import Unit
 
 _STEP = re.compile(r'(.* )-c -x c\+\+( .* )"([^"]+)\.cudafe1\.cpp" -o ("[^"]+")\s*')
 _BINARY = re.compile(r'(?m)(?:^"\.quad .*\n)+')
+_BINARY_PATH = "POPCORN_KIT_FATBIN"  # stands for a path, which differs in every build
 # nvcc's front end leaves the device's function bodies in the host's text, switched off.
-_NOT_HOST_CODE = re.compile(r"(?m)^#if 0\n(?:.*\n)*?#endif\n|^# \d+.*\n")
+_DEVICE_CODE = re.compile(r"(?m)^#if 0\n(?:.*\n)*?#endif\n")
+_LINE_LAYOUT = re.compile(r"(?m)^# \d+.*\n|\n")
+_USES_LINES = re.compile(r" -g|__builtin_LINE|source_location")
 
 
 def compile_host_half(step: str, unit: Unit, cache: Cache, shell: Callable[[str], str]) -> str:
@@ -23,26 +28,32 @@ def compile_host_half(step: str, unit: Unit, cache: Cache, shell: Callable[[str]
     if not parts or "-flto" in step:  # the linker would compile it again, with the binary gone
         return shell(step)
     compiler, flags, stem, output = parts.groups()
-    host, stubs, wrapper, assembly = (
-        Path(stem + suffix) for suffix in (".cudafe1.cpp", ".cudafe1.stub.c", ".fatbin.c", ".s")
-    )
-    included = f'".incbin \\"{Path(stem).name}.fatbin\\"\\n"\n'
-    text = _BINARY.sub(lambda _: included, wrapper.read_text())
+    wrapper, assembly = Path(f"{stem}.fatbin.c"), Path(f"{stem}.s")
+    text = _BINARY.sub(lambda _: f'".incbin {_BINARY_PATH}\\n"\n', wrapper.read_text())
     wrapper.write_text(re.sub(r"fatbinData\[\d+\]", "fatbinData[]", text))
 
-    host_text, stubs_text = (each.read_text(errors="surrogateescape") for each in (host, stubs))
-    code = host_text + _renumbered(stubs_text) + wrapper.read_text() + compiler + flags
-    code = cache.with_aliases(_NOT_HOST_CODE.sub("", code).replace(str(host.parent), ""))
-    key = cache.key(unit, unit.command[:1], "host half", code.replace("\n", ""))
-    if found := cache.get(key):
-        log = str(found[0])
-        assembly.write_bytes(found[1])
-    else:
-        log = shell(f'{compiler}-S -x c++{flags}"{host}" -o "{assembly}"')
-        cache.put(key, (log, assembly.read_bytes()))
-    return log + shell(
-        f'{compiler}-c -x assembler{flags}-I"{host.parent}" "{assembly}" -o {output}'
+    key = _key(unit, cache, stem, compiler + flags)
+    if not (entry := cache.get(key)):
+        log = shell(f'{compiler}-S -x c++{flags}"{stem}.cudafe1.cpp" -o "{assembly}"')
+        cache.put(key, entry := (log, assembly.read_bytes()))
+    log, content = entry
+    binary = os.fsencode(json.dumps(f"{stem}.fatbin", ensure_ascii=False))
+    assembly.write_bytes(content.replace(_BINARY_PATH.encode(), binary))
+    return str(log) + shell(f'{compiler}-c -x assembler{flags}"{assembly}" -o {output}')
+
+
+def _key(unit: Unit, cache: Cache, stem: str, options: str) -> str:
+    host, stubs, wrapper = (
+        Path(stem + suffix).read_text(errors="surrogateescape")
+        for suffix in (".cudafe1.cpp", ".cudafe1.stub.c", ".fatbin.c")
     )
+    code = _DEVICE_CODE.sub("", host) + _renumbered(stubs) + wrapper + options
+    if not _USES_LINES.search(options + unit.code):
+        code = _LINE_LAYOUT.sub("", code)
+    # The code is preprocessed, so it holds all that the macros did.
+    command = [word for word in unit.command if not word.startswith("-DTORCH_EXTENSION_NAME=")]
+    code = cache.with_aliases(code.replace(str(Path(stem).parent), ""))
+    return cache.key(unit, command, "host half", code)
 
 
 def _renumbered(stubs: str) -> str:

@@ -149,8 +149,8 @@ class _Extension:
             with _as_torch_build_error(job["name"]):
                 flags = job["extra_cflags"] or [], job["extra_cuda_cflags"] or []
                 self._compile(ninja_units(self._folder, *flags))
-                is_plain = self._compiler.takes_shortcuts and not job["is_python_module"]
-                linked = ninja_link(self._folder, may_need_no_torch=is_plain)
+                may_need_no_torch = self._compiler.takes_shortcuts and not job["is_python_module"]
+                linked = ninja_link(self._folder, may_need_no_torch)
             if job["verbose"]:
                 sys.stdout.write(self._log + linked)
 

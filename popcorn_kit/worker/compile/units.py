@@ -76,7 +76,9 @@ def ninja_units(folder: Path, host_flags: Sequence[str], cuda_flags: Sequence[st
 def ninja_link(folder: Path, may_need_no_torch: bool) -> str:
     (entry,) = _ninja_commands(folder, "link")
     if may_need_no_torch:  # reading its libraries takes most of the linker's time
-        without_torch = re.sub(r" -l(?:c10|torch)\w*", "", entry["command"])
+        without_torch = re.sub(
+            r" -l(?:c10|torch|(?:c10|torch)_cuda|torch_cpu|torch_python)(?= )", "", entry["command"]
+        )
         with suppress(CommandError):
             return run(["sh", "-c", f"{without_torch} -Wl,--no-undefined"], folder)
     return run(["sh", "-c", entry["command"]], folder)
