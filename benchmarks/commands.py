@@ -8,14 +8,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 from popcorn_kit.base.paths import PACKAGE
 from popcorn_kit.options import program
-
-_new_sizes = count(16385)
 
 
 def pk(*arguments: str, **variables: str) -> Any:
@@ -48,10 +44,3 @@ def workspace() -> Iterator[None]:
             yield
         finally:
             pk("agents", "--stop")
-
-
-def histogram_starter() -> Callable[[], object]:
-    """Write the CUDA starter as k.py. Return a function that makes a new edit to its kernel."""
-    pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
-    text = Path("k.cu").read_text()
-    return lambda: Path("k.cu").write_text(text.replace("= 16384;", f"= {next(_new_sizes)};"))

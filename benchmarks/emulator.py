@@ -1,12 +1,12 @@
-"""The emulator's speed: from an edit of the CUDA starter to its verdict, and the tuned histogram.
+"""The emulator's speed: a first check, and the tuned histogram's scored case.
 
-Run it as `python -m benchmarks.emulator`. Every figure is the median of whole `pk` commands.
+Run it as `python -m benchmarks.emulator`. `benchmarks.one_off` has the time for an edit.
 """
 
 import sys
 from functools import partial
 
-from benchmarks.commands import histogram_starter, median_seconds, pk, workspace
+from benchmarks.commands import median_seconds, pk, workspace
 from popcorn_kit.base.paths import PACKAGE
 
 TUNED = PACKAGE.parent / "submissions/histogram_v2/tuned.py"
@@ -20,9 +20,9 @@ def check(*arguments: str) -> None:
 
 def main() -> None:
     with workspace():
-        edit, starter = histogram_starter(), partial(check, "k.py")
+        pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
+        starter = partial(check, "k.py")
         print(f"the first check, with an empty cache: {median_seconds(starter, runs=1):.1f} s")
-        print(f"a check after an edit: {median_seconds(lambda: (edit(), starter())):.1f} s")
         (tuned := partial(check, str(TUNED), "--case", "scored"))()
         print(f"a check of the tuned histogram's scored case: {median_seconds(tuned):.1f} s")
 

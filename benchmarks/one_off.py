@@ -9,8 +9,10 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import count
+from pathlib import Path
 
-from benchmarks.commands import histogram_starter, median_seconds, pk, workspace
+from benchmarks.commands import median_seconds, pk, workspace
 
 SMALL = "check", "small.py", "--no-bench", "--case", "size=5120"
 
@@ -29,10 +31,11 @@ def check(*flags: str, **variables: str) -> tuple[str, float | None]:
 
 def measure(targets: list[str]) -> None:
     pk("new", "histogram_v2", "-o", "small.py")
-    edit = histogram_starter()
+    pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
+    starter, sizes = Path("k.cu").read_text(), count(16385)
 
     def edit_and_check(target: str) -> None:
-        edit()
+        Path("k.cu").write_text(starter.replace("= 16384;", f"= {next(sizes)};"))
         check("--on", target)
 
     importing = [sys.executable, "-c", "import torch"]
