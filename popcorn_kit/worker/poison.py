@@ -183,7 +183,7 @@ def _poison_free_blocks(byte: int) -> None:
 
 @lru_cache(maxsize=1024)
 def _bytes_at(address: int, size: int) -> torch.Tensor:
-    """A view that owns no memory. Making one takes ten times as long as filling it."""
+    """A view that owns no memory. It is kept, since making one is slow."""
     memory = {"shape": (size,), "typestr": "|u1", "version": 2, "data": (address, False)}
     return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=memory), device=device.DEVICE)
 

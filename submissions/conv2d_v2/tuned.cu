@@ -43,7 +43,8 @@ __device__ void fetch(float* image, float* weights, const float* x, const float*
 }
 
 // Adds the products of STEP neighbouring taps.
-__device__ void accumulate(float (&sums)[FILTERS][RUN], const float* pixels, const float4* weights) {
+__device__ void accumulate(float (&sums)[FILTERS][RUN], const float* pixels,
+                           const float4* weights) {
   float window[RUN + STEP - 1];
 #pragma unroll
   for (int at = 0; at < RUN + STEP - 1; at++) window[at] = pixels[at];
@@ -95,7 +96,8 @@ __global__ void __launch_bounds__(THREADS, 1)
   for (int k = 0; k < FILTERS; k++)
 #pragma unroll
     for (int at = 0; at < RUN; at++)
-      if (first + k < n.channels && column + at < n.side) out[k * n.side * n.side + at] = sums[k][at];
+      if (first + k < n.channels && column + at < n.side)
+        out[k * n.side * n.side + at] = sums[k][at];
 }
 
 // The grid is (groups of outputs, filters, images).

@@ -12,7 +12,7 @@ constexpr int THREADS = 512;  // %CHOICE% THREADS threads 256,512,1024
 constexpr int LOADS = 4;      // %CHOICE% LOADS loads 2,4,8
 constexpr int TILE = THREADS * LOADS, MAX_BLOCKS = 1 << 14, SLOTS_AT_ONCE = 4;
 
-// A block's sum with its lowest bit set. A slot is zero before that, and again once it is collected.
+// A block's sum with its lowest bit set. A slot is zero before that, and after it is collected.
 __device__ u64 the_slots[MAX_BLOCKS];
 
 __device__ double warp_sum(double value) {
