@@ -78,6 +78,9 @@ def test_an_agents_loop(kept_alive):
         assert (await answer(client, "tune", file="knobs.py", dry_run=True))["space"] == 2
         write("banned.py", f"# stream\n{HISTOGRAM}", HEADER)
         assert (await answer(client, "pack", file="banned.py", **small))["output"] is None
+        write(".popcorn-kit/history.db", "no database " * 100)
+        (warning,) = (await answer(client, "check", file="-wrong.py", **small))["warnings"]
+        assert warning.startswith("This run was not recorded.")
 
         async with anyio.create_task_group() as group:
             group.start_soon(client.call_tool, "check", {"file": "hangs.py"})

@@ -19,7 +19,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 
 from popcorn_kit.base.paths import python_running
-from popcorn_kit.cli.shared.console import ALL_PROGRESS
+from popcorn_kit.cli.shared.console import ALL_PROGRESS, JSON_WARNINGS
 
 Answer = dict[str, Any]
 _STOP_SECONDS, _MAX_CHARACTERS = 10, 20_000
@@ -50,7 +50,8 @@ async def call(
     async with await anyio.open_process(
         [*python_running("popcorn_kit.__main__"), *words],
         stdin=subprocess.DEVNULL,
-        env={**os.environ, ALL_PROGRESS: "1", "PYTHONUTF8": "1", "NO_COLOR": "1"},
+        env=os.environ
+        | dict.fromkeys((ALL_PROGRESS, JSON_WARNINGS, "PYTHONUTF8", "NO_COLOR"), "1"),
     ) as process:
         _running.add(process)
         try:
@@ -66,8 +67,14 @@ async def call(
     answer: Answer = json.loads(stdout) if stdout else {"error": "\n".join(lines[-3:])}
     if "error" in answer:
         raise ToolError(answer["error"])
-    warnings = [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
+    warnings = list(filter(None, map(_warning_in, lines)))
     return answer | {"exit_code": process.returncode} | ({"warnings": warnings} if warnings else {})
+
+
+def _warning_in(line: str) -> str | None:
+    with suppress(ValueError, TypeError, KeyError):
+        return str(json.loads(line)["warning"])
+    return None
 
 
 def _flags(options: Mapping[str, object]) -> list[str]:
@@ -88,7 +95,9 @@ async def _report_progress(process: Process, context: Context, lines: list[str])
         *complete, rest = (rest + text).split("\n")
         lines += complete
         if complete:
-            await context.report_progress(len(lines), message=complete[-1])
+            await context.report_progress(
+                len(lines), message=_warning_in(complete[-1]) or complete[-1]
+            )
 
 
 async def _interrupt(process: Process) -> None:

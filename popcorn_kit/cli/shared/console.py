@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from json import dumps
 from typing import Any
 
 from rich.console import Console
@@ -17,12 +18,16 @@ from popcorn_kit.targets.remote.kept_agents import left_running
 
 _QUIET_SECONDS = 10  # a log gets a line of progress after this long without one
 ALL_PROGRESS = "POPCORN_KIT_ALL_PROGRESS"  # if this variable is set, it gets every line
+JSON_WARNINGS = "POPCORN_KIT_JSON_WARNINGS"  # `pk mcp` sets this one for the commands that it runs
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
 
 
 def warn(message: str) -> None:
-    say(err, ("warning: ", "bold yellow"), message)
+    if os.environ.get(JSON_WARNINGS):
+        err.out(dumps({"warning": message}))
+    else:
+        say(err, ("warning: ", "bold yellow"), message)
 
 
 def show_error(error: object, json: bool = False) -> None:
