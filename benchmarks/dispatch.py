@@ -1,26 +1,23 @@
 """The overhead that a target adds to each trial of a search, and to a repeated `pk check`.
 
-    python benchmarks/dispatch.py local ssh://box ray
+    python -m benchmarks.dispatch local ssh://box ray
 
 The kernel is a tiny PyTorch call, so nearly all of the measured time is the kit's overhead.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import chdir
 from pathlib import Path
 
+from benchmarks.commands import median_seconds, pk
 from popcorn_kit.commands import catalog
 from popcorn_kit.commands.tune.variant import Variant
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 
-PK = sys.executable, "-m", "popcorn_kit"
 SOURCE = """#!POPCORN leaderboard tiny
 import torch
 def custom_kernel(data):
@@ -49,14 +46,11 @@ def trial_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
 def check_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
     """The first command's time, and the median of those that follow."""
 
-    def check() -> float:
-        started = time.perf_counter()
-        command = [*PK, "check", str(file), "--no-bench"]
-        done = subprocess.run([*command, "--on", target, "--json"], capture_output=True, check=True)
-        assert json.loads(done.stdout)["results"][0]["verdict"] == "pass"
-        return time.perf_counter() - started
+    def check() -> None:
+        (result,) = pk("check", str(file), "--no-bench", "--on", target)["results"]
+        assert result["verdict"] == "pass"
 
-    return check(), statistics.median(check() for _ in range(count))
+    return median_seconds(check, runs=1), median_seconds(check, count)
 
 
 def main() -> None:
@@ -73,7 +67,7 @@ def main() -> None:
         for target in arguments.targets:
             first, repeated = check_seconds(file, target, arguments.checks)
             wall, cpu = trial_seconds(file, target, arguments.trials)
-            subprocess.run([*PK, "agents", "--stop"], capture_output=True, check=True)
+            pk("agents", "--stop")
             print(
                 f"| {target} | {first:.2f} | {repeated:.2f} | {wall * 1e3:.0f} | {cpu * 1e3:.0f} |"
             )

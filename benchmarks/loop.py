@@ -16,12 +16,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
+from operator import call
 from pathlib import Path
 
+from benchmarks.commands import median_seconds
 from popcorn_kit.commands.scaffold import scaffold
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.source.problem import find_problem
@@ -39,12 +40,6 @@ def edit(file: Path) -> None:
     if not edits:
         sys.exit(f"{file} has no kernel to edit.")
     file.write_text(text)
-
-
-def seconds(action: Callable[[], object]) -> float:
-    started = time.monotonic()
-    action()
-    return time.monotonic() - started
 
 
 def require_score(printed: str) -> None:
@@ -75,7 +70,7 @@ class Upstream:
 
     def after_edit(self) -> float:
         edit(self.file)
-        return seconds(self.test)
+        return median_seconds(self.test, runs=1)
 
 
 def check_once(file: Path) -> None:
@@ -111,7 +106,7 @@ def measure(pack: Path, sample: Path, folder: Path) -> None:
     upstreams = {file: Upstream(pack, file, folder / f"up_{file.stem}") for file in (sample, typed)}
     with ThreadPoolExecutor() as pool:  # do the first builds, which are not measured
         first_checks = [partial(check_once, file) for file in (starter, sample, typed)]
-        list(pool.map(seconds, [*first_checks, *(each.test for each in upstreams.values())]))
+        list(pool.map(call, [*first_checks, *(each.test for each in upstreams.values())]))
 
     theirs = {file: upstream.after_edit() for file, upstream in upstreams.items()}
     print("| File | `--watch`, median | Longest | `eval.py test` | Ratio |\n|---|---|---|---|---|")
@@ -126,7 +121,7 @@ def measure(pack: Path, sample: Path, folder: Path) -> None:
         ("pk check", partial(check_once, sample)),
         ("eval.py test", upstreams[sample].test),
     ):
-        idle = statistics.median(seconds(action) for _ in range(3))
+        idle = median_seconds(action, runs=3)
         print(f"{name} on the sample, with nothing to rebuild: {idle:.2f} s", flush=True)
 
 
