@@ -3,7 +3,8 @@
     python -m benchmarks.boards REFERENCE_KERNELS/problems [NAME[=FILE] ...] [--ranked] [--watch]
 
 The submission is the board's own reference, unless a file is named. An edit is one check in a
-worker that was started beforehand, as under --watch. --ranked also runs the evaluator's
+worker that was started beforehand, as under --watch, and after the measurements that only a first
+check makes. --ranked also runs the evaluator's
 leaderboard phase, which is where --exact takes its score from. --watch instead times edits of the
 CUDA starter through `pk check --watch`.
 """
@@ -14,6 +15,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from popcorn_kit.commands.check import check
 from popcorn_kit.commands.scaffold import scaffold
 from popcorn_kit.commands.watch.loop import UPSTREAM_IMPORTS
 from popcorn_kit.engine.evaluator.phase import timed_phase
+from popcorn_kit.engine.sampling.samples import time_baseline, timed_cases
 from popcorn_kit.engine.session import StoppedError, open_session
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.result import Result
@@ -55,6 +58,20 @@ class Stopwatch:
             raise TimeoutError(f"stopped after {self.limit:g} s, in: {self.stage}")
 
 
+def first_measurements(file: Path, options: Options, cases: list[str]) -> float:
+    """Size the cases and time the reference, as a first check does. Return the seconds taken."""
+    submission = read_submission(file, options.problem).only(cases)
+    with suppress(StoppedError), open_session(submission, options) as session:
+        session.load()
+        session.require_direct_calls()
+        started = time.monotonic()
+        session.runnable(submission.problem.judged)
+        for case in timed_cases(session):
+            time_baseline(session, p.Time(case.spec, "eager"), may_reuse=False)
+        return time.monotonic() - started
+    return 0
+
+
 def timed_check(file: Path, problem: Problem, cases: list[str], limit: float) -> tuple[Result, str]:
     with SpareWorkers(None) as spares:
         spares.fill_to(1, UPSTREAM_IMPORTS)
@@ -74,13 +91,16 @@ def timed_check(file: Path, problem: Problem, cases: list[str], limit: float) ->
     return result, f"{watch.elapsed:.1f} s ({stages})"
 
 
+def limited(problem: Problem, limit: float) -> Options:
+    return Options(str(problem.location), checkpoint=Stopwatch(limit).checkpoint)
+
+
 def against_evaluator(file: Path, problem: Problem, ours: Result, limit: float) -> str:
-    specs = [each.spec for each in ours.benchmarks]
-    options = Options(str(problem.location), checkpoint=Stopwatch(limit).checkpoint)
+    specs, options = [each.spec for each in ours.benchmarks], limited(problem, limit)
     with open_session(read_submission(file, options.problem), options) as session:
         session.load()
         try:
-            theirs = [each.mean_us for _, each in timed_phase(session, "leaderboard", specs, True)]
+            theirs = [each.mean_us for _, each in timed_phase(session, "leaderboard", specs)]
         except StoppedError as stop:
             return stop.findings[0].message
     means, combine = [each.mean_us for each in ours.benchmarks], RANKINGS[problem.ranking_by]
@@ -97,6 +117,7 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> str:
         times = watched_edits(file, kernel)
         return f"median {statistics.median(times):.2f} s, longest {max(times):.2f} s"
     file = Path(given) if given else scaffold(problem, "torch", folder / "k.py", force=True)[0]
+    first = first_measurements(file, limited(problem, arguments.limit), arguments.case)
     result, edit = timed_check(file, problem, arguments.case, arguments.limit)
     found = {each.code: each for each in result.findings}
     notes = " ".join(
@@ -104,6 +125,7 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> str:
         for code, each in found.items()
     )
     cells = [f"{result.verdict}, {result.cases_run} run, {result.cases_skipped} skipped", edit]
+    cells.append(f"sizes and baselines {first:.1f} s")
     if arguments.ranked and result.benchmarks:
         cells.append(against_evaluator(file, problem, result, arguments.limit))
     return " | ".join([*cells, f"{notes} {result.clock_note or ''}".strip()])

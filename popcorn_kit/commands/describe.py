@@ -33,7 +33,9 @@ def _obstacle(client: WorkerClient) -> str | None:
     spec = client.problem.tests[0]
 
     def is_too_big() -> bool:
-        return not client.on_gpu and client.inspect([spec])[0].bytes_moved > p.UNKNOWN_ON_CPU_BYTES
+        return not (
+            client.on_gpu or client.inspect([spec])[0].moves_at_most(p.UNKNOWN_ON_CPU_BYTES)
+        )
 
     if reason := why_not_callable(client, lambda: None if is_too_big() else spec):
         return reason.message

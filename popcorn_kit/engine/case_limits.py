@@ -18,9 +18,9 @@ class CaseLimit:
 
     def admits(self, case: CaseInfo) -> bool:
         if case.flops is None:
-            fits = case.bytes_moved <= min(self.bytes, self.bytes_without_flops)
+            fits = case.moves_at_most(min(self.bytes, self.bytes_without_flops))
             return fits and case.cpu_seconds <= CPU_SECONDS
-        return case.bytes_moved <= self.bytes and case.flops <= self.flops
+        return case.moves_at_most(self.bytes) and case.flops <= self.flops
 
 
 CPU = CaseLimit(64 << 20, 1.5e9, UNKNOWN_ON_CPU_BYTES)

@@ -26,7 +26,7 @@ def countable_case(session: Session, wanted: Spec, may_replace: bool) -> Spec:
     problem = session.problem
     others = (*problem.tests, *problem.benchmarks) if may_replace else ()
     for specs in ([wanted], others):
-        fitting = [case for case in session.client.inspect(specs) if case.bytes_moved <= _MAX_BYTES]
+        fitting = [case for case in session.client.inspect(specs) if case.moves_at_most(_MAX_BYTES)]
         if fitting:
             return max(fitting, key=lambda case: case.bytes_moved).spec
     message = f"The case moves over {_MAX_BYTES >> 20} MiB, which is too much without a GPU."

@@ -253,7 +253,7 @@ class Session:
         where = "this GPU's memory" if self.client.on_gpu else "the CPU"
 
         def skip(case: p.CaseInfo) -> Finding:
-            if case.bytes_moved == p.OUT_OF_MEMORY_BYTES:
+            if case.is_out_of_memory:
                 size = "makes the reference run out of memory"
             elif case.cpu_seconds > CPU_SECONDS:
                 size = f"takes the reference {case.cpu_seconds:.1f} s"

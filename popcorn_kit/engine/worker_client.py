@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+from popcorn_kit.engine.recent_measurements import RecentMeasurements
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, without_seed
@@ -42,6 +43,7 @@ class WorkerClient:
         self.case: Spec | None = None  # what the submission was last called on
         self.emulator_stop: p.Symptom | None = None  # why the emulator ended the latest request
         self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
+        self.latest_seconds = 0.0  # spent on the latest request
         self._holds_device_lock = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
         evaluator_file = problem.evaluator.main if problem.evaluator else None
@@ -53,6 +55,7 @@ class WorkerClient:
         self.machine = self.host.machine()
         driver = self.machine.driver if self.on_gpu else None
         self.environment = replace(opened.environment, nvcc=self.machine.nvcc, driver=driver)
+        self.recent = RecentMeasurements(problem, self.environment, options)
 
     @property
     def has_cuda_build(self) -> bool:
@@ -74,7 +77,8 @@ class WorkerClient:
                 case p.ProvisionalCompileError():
                     self.on_provisional_error(record)
                 case _:
-                    self.seconds[type(request)] += time.monotonic() - started
+                    self.latest_seconds = time.monotonic() - started
+                    self.seconds[type(request)] += self.latest_seconds
                     return record
 
     def ask(self, request: object) -> object:
@@ -138,9 +142,16 @@ class WorkerClient:
         key = f"{self.environment.device} {without_seed(spec)}"
         known = self.problem.learned.cases
         if key not in known:
-            with self.exclusive():
-                (known[key],) = self.query(p.Inspect((spec,)), p.Inspected).cases
+            request = p.Inspect((spec,))
+            known[key] = self.recent.get(request) or self._measure(request)
         return known[key]
+
+    def _measure(self, request: p.Inspect) -> p.CaseInfo:
+        with self.exclusive():
+            (case,) = self.query(request, p.Inspected).cases
+        if case.legal and not case.is_out_of_memory:  # a crowded GPU can cause either failure
+            self.recent.keep(request, case, self.latest_seconds)
+        return case
 
 
 @contextmanager

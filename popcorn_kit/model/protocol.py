@@ -20,7 +20,6 @@ WARM_UP_SECONDS = 120
 INTERNAL_TIMEOUT = 600
 # The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 12 << 20
-OUT_OF_MEMORY_BYTES = 1 << 60  # stands for the size of a case that could not be made
 # The emulator's time for all the kernels of one call.
 EMULATED_CALL_SECONDS = 10.0
 
@@ -222,10 +221,14 @@ class CaseInfo:
     written_bytes: int
     flops: int | None  # None if unknown
     cpu_seconds: float = 0  # what the reference takes, if that is all there is to go by
+    is_out_of_memory: bool = False  # the problem's own code ran out, so the size is unknown
 
     @property
     def bytes_moved(self) -> int:
         return self.read_bytes + self.written_bytes
+
+    def moves_at_most(self, limit_bytes: float) -> bool:
+        return not self.is_out_of_memory and self.bytes_moved <= limit_bytes
 
 
 @dataclass(frozen=True)

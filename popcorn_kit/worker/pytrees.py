@@ -1,6 +1,7 @@
 """Inputs and results: tensors and other values, nested in tuples, lists and dicts."""
 
 import copy
+from dataclasses import is_dataclass
 from typing import Any, TypeAlias
 
 import torch
@@ -65,5 +66,6 @@ def features(data: Data) -> dict[str, str]:
 def _copy(item: Any) -> Any:
     if isinstance(item, torch.Tensor):
         return item.detach().clone().requires_grad_(item.requires_grad)
-    # A module may hold state that a call changes, such as a KV cache.
-    return copy.deepcopy(item) if isinstance(item, torch.nn.Module) else item
+    # These may hold tensors that a call changes, such as a KV cache or weights.
+    holds_tensors = isinstance(item, torch.nn.Module) or is_dataclass(item)
+    return copy.deepcopy(item) if holds_tensors else item

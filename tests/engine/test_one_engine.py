@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from popcorn_kit.engine import recent_measurements
 from tests.support.kit import codes, finding, pk, pk_json, write
 from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, changed
 
@@ -112,6 +113,46 @@ def test_nothing_runs_for_a_case_that_was_not_asked_for(command):
     assert result["selection"] == [each["spec"] for each in result["benchmarks"]]
 
 
+@pytest.fixture
+def reference_calls(empty_cache, monkeypatch):
+    """A function that checks one case, and returns how often the reference ran for the kit."""
+    monkeypatch.setattr(recent_measurements, "SLOW_SECONDS", 0)
+    reference = changed("toys/weights_py") / "reference.py"
+    text = reference.read_text().replace("ref_kernel(data), rtol", "data[0] * data[1], rtol")
+    reference.write_text(text.replace("    return data[0]", "    print('ran')\n    return data[0]"))
+
+    def count(*options, command="check"):
+        options = "--case", "n=32", *options
+        status, result = check(RIGHT_WEIGHTS, *options, problem=reference.parent, command=command)
+        assert (status, result["benchmarks"][0]["rivals_us"]) == (0, {"eager": 500})
+        return result["output"].count("ran")
+
+    count.reference = reference
+    return count
+
+
+def test_the_next_check_neither_sizes_a_case_nor_times_the_reference_again(reference_calls):
+    first, second = reference_calls(), reference_calls()
+    sizing, timing = 1, 5
+    assert first - second == sizing + timing
+    assert reference_calls("--no-compile", command="bench") == second + timing
+
+
+@pytest.mark.parametrize("change", ["problem", "hour", "quick"])
+def test_a_changed_problem_an_old_figure_or_a_quick_one_is_measured_again(
+    change, reference_calls, monkeypatch
+):
+    if change == "quick":
+        monkeypatch.setattr(recent_measurements, "SLOW_SECONDS", 600)
+    first = reference_calls()
+    if change == "problem":
+        with reference_calls.reference.open("a") as file:
+            file.write("UNUSED = 1\n")
+    elif change == "hour":
+        monkeypatch.setattr(recent_measurements, "KEPT_SECONDS", 0)
+    assert reference_calls() == first
+
+
 def test_the_references_time_is_not_the_submissions():
     reference = changed("toys/weights_py", tests=[{"n": 8, "seed": 1}]) / "reference.py"
     slow = "    if inspect.stack()[2].function == 'call' and not SLEPT:\n"
@@ -128,6 +169,25 @@ def test_cases_too_big_for_a_cpu_are_counted():
     assert "No difference on 2 cases" in done.stdout and "1 too big" in done.stdout
     status, result = check(RIGHT_WEIGHTS, "--device", "cpu", problem=problem)
     assert (status, result["cases_skipped"], result["score_us"]) == (0, 2, None)
+
+
+def test_a_kernel_cannot_change_the_references_copy_of_weights_in_a_dataclass():
+    files = [{"name": "reference.py", "source": "reference.py"}]
+    problem = changed("toys/weights_py", files=files)
+    text = """
+        import dataclasses, torch
+        Config = dataclasses.make_dataclass("Config", ["weight"])
+        def generate_input(n, seed):
+            return torch.rand(n), Config(torch.rand(n))
+        def ref_kernel(data):
+            return data[0] * data[1].weight
+        def check_implementation(data, output):
+            return torch.equal(output, ref_kernel(data))
+    """
+    write(problem / "reference.py", text)
+    assert check(returning("x * w.weight"), "--no-bench", problem=problem)[0] == 0
+    status, result = check(returning("w.weight.zero_()"), "--no-bench", problem=problem)
+    assert (status, codes(result)) == (1, ["wrong-values"])
 
 
 def test_a_folder_may_have_a_reference_alone():

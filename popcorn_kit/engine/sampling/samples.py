@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from popcorn_kit.engine.evaluator.phase import timed_phase
 from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.session import Session, StoppedError
+from popcorn_kit.engine.session import Response, Session, StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
@@ -15,7 +15,8 @@ from popcorn_kit.model.result import Benchmark
 
 
 def time_scored(session: Session, builder: ResultBuilder) -> bool:
-    return time_cases(session, builder, timed_cases(session), lambda case: ["eager"])
+    cases = timed_cases(session)
+    return time_cases(session, builder, cases, lambda case: ["eager"], reuses_baselines=True)
 
 
 def time_cases(
@@ -23,11 +24,12 @@ def time_cases(
     builder: ResultBuilder,
     cases: Sequence[p.CaseInfo],
     baselines_of: Callable[[p.CaseInfo], Sequence[p.Subject]],
+    reuses_baselines: bool = False,
 ) -> bool:
     """Time the cases for a verdict and a score. Return False once a timed call has failed."""
     for case in session.progress("timing", cases):
         builder.official = builder.is_official(case.spec) and case.spec in session.problem.scored
-        if not time_case(session, builder, case, baselines_of(case)):
+        if not time_case(session, builder, case, baselines_of(case), reuses_baselines):
             return False
     return True
 
@@ -44,7 +46,11 @@ def largest_runnable(session: Session) -> list[p.CaseInfo]:
 
 
 def time_case(
-    session: Session, builder: ResultBuilder, case: p.CaseInfo, baselines: Sequence[p.Subject]
+    session: Session,
+    builder: ResultBuilder,
+    case: p.CaseInfo,
+    baselines: Sequence[p.Subject],
+    reuses_baselines: bool = False,
 ) -> bool:
     """Time the submission and its baselines on one case. Return False if a timed call failed."""
     # The emulator's time says nothing about the kernel.
@@ -58,7 +64,7 @@ def time_case(
         return not response.failed
     baseline_us: dict[str, float] = {}
     for subject in baselines:
-        baseline = session.run(p.Time(case.spec, subject))
+        baseline = time_baseline(session, p.Time(case.spec, subject), reuses_baselines)
         if times_us := _times_us(baseline.observation):
             baseline_us[subject] = statistics.median(times_us)
         else:
@@ -82,6 +88,17 @@ def time_case(
         )
     )
     return True
+
+
+def time_baseline(session: Session, request: p.Time, may_reuse: bool) -> Response:
+    """Time a baseline, or with `may_reuse` return a recent timing of it."""
+    client = session.client
+    if may_reuse and (recent := client.recent.get(request)):
+        return Response((), recent)
+    response = session.run(request)
+    if not response.findings:
+        client.recent.keep(request, response.observation, client.latest_seconds)
+    return response
 
 
 def take_samples(session: Session, spec: Spec, count: int) -> tuple[float, ...]:

@@ -103,10 +103,8 @@ class Compiler:
 
 def _key(unit: Unit, strategy: _Strategy, cache: Cache) -> str:
     source = hashlib.sha256(unit.source.read_bytes()).hexdigest()
-    # Many files rename their extension on every edit. Omit the name if the source cannot use it.
-    ignores_name = not (re.search(r'EXTENSION_NAME|include\s*"', unit.code) or unit.folders("-I"))
-    dropped = ("-DTORCH_EXTENSION_NAME=",) if unit.is_cuda and ignores_name else ()
-    command = [word for word in unit.command if not word.startswith(dropped)]
+    may_use_name = re.search(r'EXTENSION_NAME|include\s*"', unit.code) or unit.folders("-I")
+    command = unit.command if may_use_name or not unit.is_cuda else unit.command_without_name
     narrowed = build_targets(strategy.command)
     return cache.key(
         unit, command, unit.source.name, source, strategy.shortcuts, strategy.stub, narrowed

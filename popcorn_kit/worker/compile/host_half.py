@@ -50,10 +50,9 @@ def _key(unit: Unit, cache: Cache, stem: str, options: str) -> str:
     code = _DEVICE_CODE.sub("", host) + _renumbered(stubs) + wrapper + options
     if not _USES_LINES.search(options + unit.code):
         code = _LINE_LAYOUT.sub("", code)
-    # The code is preprocessed, so it holds all that the macros did.
-    command = [word for word in unit.command if not word.startswith("-DTORCH_EXTENSION_NAME=")]
     code = cache.with_aliases(code.replace(str(Path(stem).parent), ""))
-    return cache.key(unit, command, "host half", code)
+    # The code is preprocessed, so it shows any use of the extension's name.
+    return cache.key(unit, unit.command_without_name, "host half", code)
 
 
 def _renumbered(stubs: str) -> str:

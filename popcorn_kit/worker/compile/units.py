@@ -38,6 +38,11 @@ class Unit:
     def is_cuda(self) -> bool:
         return self.source.suffix == ".cu"
 
+    @property
+    def command_without_name(self) -> tuple[str, ...]:
+        """For cache keys, since many files rename their extension on every edit."""
+        return tuple(w for w in self.command if not w.startswith("-DTORCH_EXTENSION_NAME="))
+
     @cached_property
     def code(self) -> str:
         return without_comments(self.source.read_text(errors="replace"))

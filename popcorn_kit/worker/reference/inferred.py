@@ -14,14 +14,7 @@ import torch
 
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
-from popcorn_kit.model.protocol import (
-    OUT_OF_MEMORY_BYTES,
-    UNKNOWN_ON_CPU_BYTES,
-    CaseInfo,
-    Contract,
-    Described,
-    Symptom,
-)
+from popcorn_kit.model.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract, Described, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import Tolerance, inferred_form_faults
 from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes, same_bytes
@@ -74,7 +67,7 @@ class InferredReference(Reference):
         except TooLargeError as error:
             return CaseInfo(spec, True, error.size, 0, None)
         except (torch.OutOfMemoryError, MemoryError):
-            return CaseInfo(spec, True, OUT_OF_MEMORY_BYTES, 0, None)
+            return CaseInfo(spec, True, 0, 0, None, is_out_of_memory=True)
         except Exception:
             return CaseInfo(spec, False, 0, 0, 0)
 
