@@ -20,6 +20,7 @@ WARM_UP_SECONDS = 120
 INTERNAL_TIMEOUT = 600
 # The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 12 << 20
+STEP_FILE = "step"  # in the worker's run folder
 # The emulator's time for all the kernels of one call.
 EMULATED_CALL_SECONDS = 10.0
 
@@ -184,14 +185,14 @@ class ProvisionalCompileError:
 
 @dataclass(frozen=True)
 class Step:
-    """Sent when the submission's code starts to run, so that a crash or hang has a known case."""
+    """The submission's code has started or stopped, so that a crash or hang has a known case.
+
+    The latest one is in STEP_FILE. Sending it would slow the timed call that comes next.
+    """
 
     spec: Spec | None  # None for the import
-
-
-@dataclass(frozen=True)
-class Paused:
-    """Sent when the submission's code has stopped. Until the next Step, --timeout does not run."""
+    is_running: bool = True  # --timeout counts only then
+    number: int = 0  # tells one call from the next
 
 
 @dataclass(frozen=True)

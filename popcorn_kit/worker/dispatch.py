@@ -42,15 +42,15 @@ class Dispatcher:
     _phases: PhaseRunner
     _evaluator_file: str | None
 
-    def __init__(self, notify: Callable[[object], None]) -> None:
-        self._notify = notify
+    def __init__(self, notify: Callable[[object], None], on_step: Callable[[p.Step], None]) -> None:
+        self._notify, self._on_step = notify, on_step
         self._reported_codes: set[str] = set()
         if not ON_GPU:
             emulation.install(notify)
 
     @cached_property
     def _submission(self) -> LoadedSubmission:
-        return LoadedSubmission(self._reference, self._notify)
+        return LoadedSubmission(self._reference, self._notify, self._on_step)
 
     @cached_property
     def _evaluator(self) -> EvaluatorFunctions | None:

@@ -10,7 +10,8 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from popcorn_kit.model.protocol import decode, encode
+from popcorn_kit.base.shared_slot import SharedSlot
+from popcorn_kit.model.protocol import STEP_FILE, decode, encode
 
 
 def serve(descriptor: int, root: Path) -> NoReturn:
@@ -32,7 +33,8 @@ def serve(descriptor: int, root: Path) -> NoReturn:
         with send_lock:
             channel.sendall(encode(record))
 
-    dispatcher = Dispatcher(send)
+    latest_step = SharedSlot(root / STEP_FILE)
+    dispatcher = Dispatcher(send, lambda step: latest_step.write(encode(step)))
     for line in channel.makefile("rb"):
         if (reply := dispatcher.answer(decode(line))) is not None:
             send(reply)

@@ -11,7 +11,7 @@ import torch
 
 from popcorn_kit.emulator.models import model_with
 from popcorn_kit.model.cases import Spec
-from popcorn_kit.model.protocol import Load, Observation, Paused, Step, Symptom
+from popcorn_kit.model.protocol import Load, Observation, Step, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.emulation import GPU
@@ -33,13 +33,18 @@ class SubmissionError(Exception):
 class LoadedSubmission:
     kernel: Callable[[Data], Any]
 
-    def __init__(self, reference: Reference, notify: Callable[[object], None]) -> None:
-        self._reference, self._notify = reference, notify
+    def __init__(
+        self,
+        reference: Reference,
+        notify: Callable[[object], None],
+        on_step: Callable[[Step], None],
+    ) -> None:
+        self._reference, self._notify, self._on_step = reference, notify, on_step
         self._watch = TamperWatch(reference.modules)
         self._replaced: list[str] = []
         self._spec: Spec | None = None
         self._warm_up_case: Spec | None = None
-        self._is_running = False
+        self._step = Step(None, is_running=False)
         self.path = Path("submission.py").absolute()
 
     def load(self, request: Load) -> Observation:
@@ -112,7 +117,7 @@ class LoadedSubmission:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Inside `blamed`, run code whose time is not the submission's."""
-        was_running = self._is_running
+        was_running = self._step.is_running
         device.synchronize()
         self._set_running(False)
         try:
@@ -122,9 +127,9 @@ class LoadedSubmission:
             self._set_running(was_running)
 
     def _set_running(self, is_running: bool) -> None:
-        if is_running != self._is_running:
-            self._notify(Step(self._spec) if is_running else Paused())
-        self._is_running = is_running
+        if is_running != self._step.is_running:
+            self._step = Step(self._spec, is_running, self._step.number + 1)
+            self._on_step(self._step)
 
     def take_symptoms(self) -> tuple[Symptom, ...]:
         """Report, and then forget, the watched functions that the submission has replaced."""

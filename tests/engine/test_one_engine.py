@@ -138,7 +138,7 @@ def test_the_next_check_neither_sizes_a_case_nor_times_the_reference_again(refer
     assert reference_calls("--no-compile", command="bench") == second + timing
 
 
-@pytest.mark.parametrize("change", ["problem", "hour", "quick"])
+@pytest.mark.parametrize("change", ["problem", "age", "quick"])
 def test_a_changed_problem_an_old_figure_or_a_quick_one_is_measured_again(
     change, reference_calls, monkeypatch
 ):
@@ -148,7 +148,7 @@ def test_a_changed_problem_an_old_figure_or_a_quick_one_is_measured_again(
     if change == "problem":
         with reference_calls.reference.open("a") as file:
             file.write("UNUSED = 1\n")
-    elif change == "hour":
+    elif change == "age":
         monkeypatch.setattr(recent_measurements, "KEPT_SECONDS", 0)
     assert reference_calls() == first
 
@@ -161,6 +161,14 @@ def test_the_references_time_is_not_the_submissions():
     reference.write_text(f"import inspect, time\nSLEPT = []\n{text}")
     status, result = check(RIGHT_WEIGHTS, "--timeout", 1, "--no-bench", problem=reference.parent)
     assert (status, result["findings"]) == (0, [])
+
+
+@pytest.mark.parametrize("fault", ["x * w + 1", "__import__('ctypes').string_at(0)"])
+def test_a_fault_among_the_timed_calls_names_that_calls_seed(fault):
+    top = "bad = torch.rand(32, device='cuda', generator=torch.Generator('cuda').manual_seed(29))"
+    kernel = returning(f"{fault} if torch.equal(x, bad) else x * w", top)
+    status, result = check(kernel, "--case", "n=32")
+    assert (status, result["findings"][0]["case"]) == (1, "n: 32; seed: 29")
 
 
 def test_cases_too_big_for_a_cpu_are_counted():

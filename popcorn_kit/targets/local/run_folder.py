@@ -10,6 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from popcorn_kit.base.paths import cache_folder
+from popcorn_kit.base.shared_slot import SharedSlot
+from popcorn_kit.model.protocol import STEP_FILE
 
 _PREFIX = "popcorn-kit-run-"
 
@@ -30,6 +32,7 @@ class RunFolder:
         self.stage = self.root / "stage"
         self.stage.mkdir()
         self.stacks = self.root / "stacks.txt"
+        self.step = SharedSlot.create(self.root / STEP_FILE)
 
     def environment(self, cold: bool) -> dict[str, str]:
         """Variables that put builds here; if `cold`, also Triton's and torch.compile's caches."""
@@ -43,6 +46,7 @@ class RunFolder:
             (self.stage / name).write_bytes(content)
 
     def remove(self) -> None:
+        self.step.close()
         shutil.rmtree(self.root, ignore_errors=True)
         self._at_exit.detach()
         self._lock.release()

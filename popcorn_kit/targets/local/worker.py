@@ -13,16 +13,7 @@ from popcorn_kit.base.bounded_output import BoundedOutput
 from popcorn_kit.base.linux import IS_LINUX
 from popcorn_kit.base.supervisor import kill_session
 from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
-from popcorn_kit.model.protocol import (
-    INTERNAL_TIMEOUT,
-    Build,
-    EmulatorStop,
-    Paused,
-    ProvisionalCompileError,
-    Step,
-    decode,
-    encode,
-)
+from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, Step, decode, encode
 from popcorn_kit.targets.local.environment import worker_environment
 from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, spawn
 from popcorn_kit.targets.local.run_folder import RunFolder
@@ -53,7 +44,7 @@ class LocalWorker:
             for descriptor in fds:
                 os.close(descriptor)
         self._pending = b""
-        self._runs_submission = False
+        self._step = Step(None, is_running=False)
         self._from_supervisor = b""  # a line with the worker's pid, then one with its exit status
         self._selector = selectors.DefaultSelector()
         for source in (self._channel, self._output_fd, self._supervisor):
@@ -93,23 +84,15 @@ class LocalWorker:
 
         `timeout` limits the submission's code. Other code gets INTERNAL_TIMEOUT if that is more.
         """
-        while True:
-            limit = timeout if self._runs_submission else max(timeout, INTERNAL_TIMEOUT)
-            record = self._next_record(limit, checkpoint)
-            if not isinstance(record, Build | ProvisionalCompileError | EmulatorStop):
-                self._runs_submission = isinstance(record, Step)
-            if not isinstance(record, Paused):
-                return record
-
-    def _next_record(self, timeout: float, checkpoint: Callable[[], None]) -> object:
+        limit = timeout if self._step.is_running else max(timeout, INTERNAL_TIMEOUT)
         started, counted = time.monotonic(), self.output.size
         second = loud_seconds = 0
-        while b"\n" not in self._pending:
+        while (record := self._take_record()) is None:
             checkpoint()
             status = self._exit_status
             has_read = self._poll(wait=_TICK_SECONDS if status is None else 0)
             elapsed = time.monotonic() - started
-            if b"\n" in self._pending:
+            if (record := self._take_record()) is not None:
                 break
             # Go by the exit status, since a forked child may keep the channel from reaching EOF.
             if status is not None and not has_read:
@@ -119,11 +102,20 @@ class LocalWorker:
                 second, counted = int(elapsed), self.output.size
             if loud_seconds >= FLOOD_SECONDS:
                 raise WorkerLostError("flood", stack=self._live_stack())
-            if elapsed > timeout:
+            if elapsed > limit:
                 stack = self._live_stack()
                 raise WorkerLostError(
-                    "timeout" if self._runs_submission else "stalled", stack=stack
+                    "timeout" if self._step.is_running else "stalled", stack=stack
                 )
+        return record
+
+    def _take_record(self) -> object:
+        """The next record, or None. A new Step precedes a reply, which may be about its case."""
+        if (latest := self.folder.step.read()) and (step := decode(latest)) != self._step:
+            self._step = step
+            return self._step
+        if b"\n" not in self._pending:
+            return None
         line, _, self._pending = self._pending.partition(b"\n")
         return decode(line)
 

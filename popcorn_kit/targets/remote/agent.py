@@ -27,7 +27,7 @@ from popcorn_kit.targets.local.locks import device_lock_path, try_acquire
 from popcorn_kit.targets.local.worker import LocalWorker
 from popcorn_kit.targets.remote import wire
 
-# Step records are batched for this long, so that 100 samples do not cost 100 round trips.
+# Step records are batched for this long, so that each does not cost a round trip.
 _BATCH_SECONDS = 0.25
 _LOCK_SECONDS = 0.5
 
