@@ -58,34 +58,35 @@ class Stopwatch:
             raise TimeoutError(f"stopped after {self.limit:g} s, in: {self.stage}")
 
 
-def first_measurements(file: Path, options: Options, cases: list[str]) -> float:
+def first_measurements(file: Path, problem: Problem, arguments: argparse.Namespace) -> float:
     """Size the cases and time the reference, as a first check does. Return the seconds taken."""
-    submission = read_submission(file, options.problem).only(cases)
+    options = limited(problem, arguments.limit)
+    submission = read_submission(file, options.problem).only(arguments.case)
     with suppress(StoppedError), open_session(submission, options) as session:
         session.load()
         session.require_direct_calls()
         started = time.monotonic()
         session.runnable(submission.problem.judged)
-        for case in timed_cases(session):
+        for case in timed_cases(session) if arguments.bench else ():
             time_baseline(session, p.Time(case.spec, "eager"), may_reuse=False)
         return time.monotonic() - started
     return 0
 
 
-def timed_check(file: Path, problem: Problem, cases: list[str], limit: float) -> tuple[Result, str]:
+def timed_check(file: Path, problem: Problem, arguments: argparse.Namespace) -> tuple[Result, str]:
     with SpareWorkers(None) as spares:
         spares.fill_to(1, UPSTREAM_IMPORTS)
         worker = spares.take()
         worker.send(p.Inspect(()))  # any reply shows that it is ready
         worker.receive(60)
-        watch, ready = Stopwatch(limit), [worker]
+        watch, ready = Stopwatch(arguments.limit), [worker]
         options = Options(
             str(problem.location),
             progress=watch.progress,
             checkpoint=watch.checkpoint,
             spares=argparse.Namespace(take=lambda: ready.pop() if ready else spares.take()),
         )
-        result = check(file, options, cases=cases)
+        result = check(file, options, bench=arguments.bench, cases=arguments.case)
     watch.progress("")
     stages = ", ".join(f"{name} {s:.1f}" for name, s in watch.seconds.most_common(4))
     return result, f"{watch.elapsed:.1f} s ({stages})"
@@ -100,7 +101,8 @@ def against_evaluator(file: Path, problem: Problem, ours: Result, limit: float) 
     with open_session(read_submission(file, options.problem), options) as session:
         session.load()
         try:
-            theirs = [each.mean_us for _, each in timed_phase(session, "leaderboard", specs)]
+            with session.client.exclusive():
+                theirs = [each.mean_us for _, each in timed_phase(session, "leaderboard", specs)]
         except StoppedError as stop:
             return stop.findings[0].message
     means, combine = [each.mean_us for each in ours.benchmarks], RANKINGS[problem.ranking_by]
@@ -117,8 +119,8 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> str:
         times = watched_edits(file, kernel)
         return f"median {statistics.median(times):.2f} s, longest {max(times):.2f} s"
     file = Path(given) if given else scaffold(problem, "torch", folder / "k.py", force=True)[0]
-    first = first_measurements(file, limited(problem, arguments.limit), arguments.case)
-    result, edit = timed_check(file, problem, arguments.case, arguments.limit)
+    first = first_measurements(file, problem, arguments)
+    result, edit = timed_check(file, problem, arguments)
     found = {each.code: each for each in result.findings}
     notes = " ".join(
         f"[{code}]" if code == "case-skipped" else f"[{code}] {each.message} {each.detail[:200]!r}"
@@ -137,6 +139,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME[=FILE]", help="default: every problem")
     parser.add_argument("--ranked", action="store_true")
     parser.add_argument("--watch", action="store_true")
+    parser.add_argument("--no-bench", dest="bench", action="store_false")
     parser.add_argument("--case", action="append", default=[])
     parser.add_argument("--limit", type=float, default=1200, help="seconds for one check or phase")
     arguments = parser.parse_intermixed_args()

@@ -14,8 +14,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.source.problem import Problem
 
 SLOW_SECONDS = 0.25  # anything quicker is measured every time
-# A measurement on a busy machine must not mislead for long.
-KEPT_SECONDS = 3600
+KEPT_SECONDS = 24 * 3600  # one from a busy machine must not mislead for ever
 
 
 class RecentMeasurements:

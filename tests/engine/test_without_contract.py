@@ -7,7 +7,7 @@ import pytest
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import find_problem
-from tests.support.kit import codes, finding, pk, pk_json, write
+from tests.support.kit import HAS, codes, finding, pk, pk_json, write
 from tests.support.problems import BASIS, RIGHT_SCALE, SCALE, changed
 
 pytestmark = pytest.mark.usefixtures("warm_dynamo", "long_series")
@@ -67,6 +67,27 @@ def test_the_checker_decides_and_not_the_distance_from_the_reference():
     assert "not a unit vector along x" in found["message"]
     assert found["case"] == "n: 9; seed: 2; kind: tiny"
     assert found["difference"]["tolerance_used"] == "nan"
+
+
+def test_a_reference_that_the_checker_ignores_runs_once_for_inputs_of_one_shape():
+    reference = changed("toys/basis_py") / "reference.py"
+    text = reference.read_text().replace("    return data /", "    print('ran')\n    return data /")
+    reference.write_text(text)
+    file = write("k.py", "def custom_kernel(x):\n    return x / x.norm()")
+    options = "--problem", reference.parent, "--no-bench", "--case", "n=9"
+    status, result = pk_json("check", file, *options)
+    sizing, as_a_submission = 1 if HAS["gpu"] else 2, 1
+    assert (status, result["output"].count("ran")) == (0, sizing + as_a_submission)
+
+
+def test_a_result_whose_shape_depends_on_the_values_gets_no_warning():
+    reference = changed("toys/basis_py") / "reference.py"
+    text = reference.read_text().replace("data / data.norm()", "data[data > 0]")
+    text += "def check_implementation(data, output): return torch.equal(output, data[data > 0])"
+    reference.write_text(text)
+    file = write("k.py", "def custom_kernel(x):\n    return x[x > 0]")
+    status, result = pk_json("check", file, "--problem", reference.parent, "--no-bench")
+    assert (status, codes(result)) == (0, ["header-missing"])
 
 
 def test_a_case_too_large_for_a_cpu_is_not_even_made():

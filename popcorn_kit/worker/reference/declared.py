@@ -1,5 +1,6 @@
 """The staged problem: its inputs, its reference and its contract."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -102,7 +103,12 @@ class Reference:
     def expected(self, data: Data) -> Tensors:
         """The reference's result, from a copy of `data`, since it may write to the buffer."""
         with self.running():
-            return tensors(self.module.ref_kernel(clone(data)))
+            answer = self.module.ref_kernel(clone(data))
+        return tuple(each.detach() for each in tensors(answer))  # or its graph would stay in memory
+
+    def known_form(self, data: Data) -> Tensors | None:
+        """Tensors with the shapes, dtypes and devices of `expected`, if those are known already."""
+        return None
 
     def tolerance_for(self, data: Data) -> Tolerance | None:
         for_input = getattr(self.task, "tolerance", None)
@@ -118,9 +124,9 @@ class Reference:
     def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
         return compare(tensors(result), expected, self.shown_tolerance(data))
 
-    def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
+    def judge(self, data: Data, result: object, expected: Callable[[], Tensors]) -> Judgement:
         """Judge the values of a result that has passed `form_faults`."""
-        return Judgement(self.difference(data, result, expected))
+        return Judgement(self.difference(data, result, expected()))
 
     def judge_changes(self, data: Data, changes: dict[int, Symptom]) -> list[Symptom]:
         """The symptoms to report for the inputs that a call changed, given by leaf index."""

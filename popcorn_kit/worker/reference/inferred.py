@@ -5,6 +5,7 @@ import math
 import re
 import sys
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from types import ModuleType
@@ -38,6 +39,7 @@ class InferredReference(Reference):
         self.modules = staged_modules()
         self.flags = TorchFlags()
         self._tolerances: dict[object, Tolerance] = {}  # by layout: some grow with the size
+        self._forms: dict[object, Tensors] = {}  # by layout
 
     @property
     def module(self) -> ModuleType:  # type: ignore[override]
@@ -59,9 +61,8 @@ class InferredReference(Reference):
             buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
             read = _total_bytes(data) - buffers
             if device.ON_GPU:
-                return CaseInfo(
-                    spec, True, read, buffers or _total_bytes(self.expected(data)), None
-                )
+                written = buffers or _total_bytes(self.known_form(data) or self.expected(data))
+                return CaseInfo(spec, True, read, written, None)
             fits = read + buffers <= UNKNOWN_ON_CPU_BYTES
             return CaseInfo(spec, True, read, buffers, None, self._seconds(data) if fits else 0)
         except TooLargeError as error:
@@ -101,6 +102,16 @@ class InferredReference(Reference):
     def require_layout(self, data: Data, answer: object) -> None:
         """Accept any layout, since no contract prescribes one."""
 
+    def expected(self, data: Data) -> Tensors:
+        answer = super().expected(data)
+        # Any other input, such as a setting or a module, may decide the result's shape.
+        if len(tensors(data)) == len(leaves(data)) and all(map(_is_plain, answer)):
+            self._forms[layout(data)] = tuple(t.new_empty(()).expand(t.shape) for t in answer)
+        return answer
+
+    def known_form(self, data: Data) -> Tensors | None:
+        return self._forms.get(layout(data))
+
     def tolerance_for(self, data: Data) -> Tolerance | None:
         return self._tolerances.get(layout(data))
 
@@ -114,18 +125,26 @@ class InferredReference(Reference):
         if not expected or shapes_and_devices[0] != shapes_and_devices[1]:
             return None
         found = super().difference(data, result, expected)
-        is_measurable = self.tolerance_for(data) or not any(t.is_floating_point() for t in expected)
-        return replace(found, tolerance_used=math.nan) if found and not is_measurable else found
+        if found and not self._is_measurable(data, expected):
+            return replace(found, tolerance_used=math.nan)
+        return found
 
-    def judge(self, data: Data, result: object, expected: Tensors) -> Judgement:
+    def _is_measurable(self, data: Data, result: object) -> bool:
+        """Whether the distance from the reference's result says how right a result is."""
+        has_floats = any(each.is_floating_point() for each in tensors(result))
+        return bool(self.tolerance_for(data)) or not has_floats
+
+    def judge(self, data: Data, result: object, expected: Callable[[], Tensors]) -> Judgement:
         """Let the checker decide, since a result far from the reference's may be right too."""
         is_all_tensors = len(tensors(result)) == len(leaves(result))
         if self.tolerance_for(data) and is_all_tensors:
-            found = self.difference(data, result, expected)
+            found = self.difference(data, result, expected())
             if found and not found.wrong:
                 return Judgement(found)
         complaint = self.complaint(clone(data), clone(result))
-        found = self.difference(data, result, expected)
+        if complaint is None and not self._is_measurable(data, result):
+            return Judgement(None)  # without running the reference, which can take seconds
+        found = self.difference(data, result, expected())
         if complaint is not None:
             return Judgement(found if found and found.wrong else None, complaint)
         return Judgement(found if found and found.tolerance_used <= 1 else None)
@@ -167,6 +186,10 @@ def _argument(value: int | str) -> object:
         return value
     parsed = ast.literal_eval(value)
     return tuple(parsed) if isinstance(parsed, list) else parsed
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) is torch.Tensor and tensor.layout == torch.strided
 
 
 def _total_bytes(data: Data) -> int:

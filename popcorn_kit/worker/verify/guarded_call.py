@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 
@@ -52,18 +53,24 @@ class GuardedInput:
     spec: Spec
     memory: GuardedMemory
     data: Data
-    expected: Tensors
     last_correct: GuardedCall | None = None  # the latest call with a correct result
+
+    @cached_property
+    def expected(self) -> Tensors:
+        return self.reference.expected(self.data)
 
     def attempt(self, poison: Poison) -> GuardedCall:
         """Call the submission once with this poison, and judge the call."""
         self.submission.announce(self.spec)
+        form = self.reference.known_form(self.data) or self.expected
         guarded_data = self.memory.load(self.data, poison)
         with poisoned_allocations(poison):
             result = self.submission.call(guarded_data)
-        form_faults = self.reference.form_faults(result, self.expected)
+        form_faults = self.reference.form_faults(result, form)
         # Copy at once: the buffer is reused, and work that is still running must not count.
         result = () if has_error(form_faults) else clone(result)
+        if form_faults and not has_error(form_faults):  # the form may depend on the input's values
+            form_faults = self.reference.form_faults(result, self.expected)
         changes = self.reference.judge_changes(self.data, self.memory.changes(self.data))
         memory_faults = (*self.memory.overruns(poison), *changes)
         attempt = GuardedCall((*memory_faults, *form_faults), result)
@@ -72,7 +79,7 @@ class GuardedInput:
         # Comparing bytes is many times quicker than judging again.
         if self.last_correct and attempt.same_as(self.last_correct):
             return replace(attempt, judgement=self.last_correct.judgement)
-        judgement = self.reference.judge(self.data, result, self.expected)
+        judgement = self._judge(result)
         # If the checker rejects a result of another form, the warnings about it become errors.
         if form_faults and judgement.is_wrong and not judgement.difference:
             return GuardedCall(
@@ -85,7 +92,10 @@ class GuardedInput:
 
     def accepts(self, attempt: GuardedCall) -> bool:
         """Whether the result of a call, perhaps on another input, is correct for this one."""
-        return not self.reference.judge(self.data, attempt.result, self.expected).is_wrong
+        return not self._judge(attempt.result).is_wrong
+
+    def _judge(self, result: object) -> Judgement:
+        return self.reference.judge(self.data, result, lambda: self.expected)
 
     def explained(self, attempt: GuardedCall, poison: int, with_map: bool) -> Difference | None:
         """The call's difference, with its worst elements, patterns and perhaps an error map."""
@@ -108,10 +118,7 @@ def guard_inputs(
 ) -> list[GuardedInput]:
     """Put the inputs in one shared guarded memory, so that they have the same addresses."""
     memory = GuardedMemory(inputs[0], reference.buffers(inputs[0]))
-    return [
-        GuardedInput(reference, submission, spec, memory, data, reference.expected(data))
-        for data in inputs
-    ]
+    return [GuardedInput(reference, submission, spec, memory, data) for data in inputs]
 
 
 def has_error(symptoms: Sequence[Symptom]) -> bool:
