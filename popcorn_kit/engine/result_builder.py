@@ -88,8 +88,8 @@ class ResultBuilder:
                 is_official = self.official and finding.code != "patched-harness"
                 if is_official and finding.cause == "hidden":
                     self.findings += [finding, _UNKNOWN_ON_SERVER]
-                else:
-                    self.findings.append(replace(finding, official=is_official))
+                elif (marked := replace(finding, official=is_official)) not in self.findings:
+                    self.findings.append(marked)
 
     def add_times(self, timed: Benchmark) -> None:
         """Add a case's times. If the whole evaluator has given some, only those are scored."""

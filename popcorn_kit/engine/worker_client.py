@@ -149,7 +149,7 @@ class WorkerClient:
     def _measure(self, request: p.Inspect) -> p.CaseInfo:
         with self.exclusive():
             (case,) = self.query(request, p.Inspected).cases
-        if case.legal and not case.is_out_of_memory:  # a crowded GPU can cause either failure
+        if case.legal and not case.is_out_of_memory:  # either may be the machine's fault
             self.recent.keep(request, case, self.latest_seconds)
         return case
 

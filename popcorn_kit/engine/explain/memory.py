@@ -2,15 +2,13 @@
 
 import re
 
+from popcorn_kit.base.cuda.memory_errors import OUT_OF_MEMORY
 from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import Fault
 from popcorn_kit.source.submission import Submission
 
-_OUT_OF_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
-)
 _ON_GPU = re.compile(r"cuda|ALLOC_FAILED", re.IGNORECASE)
 _REQUEST = re.compile(r"Tried to allocate ([\d.]+) GiB")
 _GIB = 1 << 30
@@ -18,7 +16,7 @@ _OVERHEAD = 0.05  # the share of a card that the driver, a context and its libra
 
 
 def is_out_of_memory(fault: Fault) -> bool:
-    return "MemoryError" in fault.types or bool(_OUT_OF_MEMORY.search(fault.message))
+    return "MemoryError" in fault.types or bool(OUT_OF_MEMORY.search(fault.message))
 
 
 def skipped_for_memory(client: WorkerClient) -> Finding:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from popcorn_kit.base.cuda.memory_errors import ran_out_of_memory
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
@@ -137,9 +138,9 @@ class Reference:
         try:
             with self.running():
                 answer = self.module.check_implementation(private_data, result)
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if ran_out_of_memory(error):
+                raise
             return f"The checker cannot read the result ({type(error).__name__}: {error})."
         return as_complaint(answer)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from popcorn_kit.base.cuda.memory_errors import ran_out_of_memory
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract, Described, Symptom
@@ -67,9 +68,9 @@ class InferredReference(Reference):
             return CaseInfo(spec, True, read, buffers, None, self._seconds(data) if fits else 0)
         except TooLargeError as error:
             return CaseInfo(spec, True, error.size, 0, None)
-        except (torch.OutOfMemoryError, MemoryError):
-            return CaseInfo(spec, True, 0, 0, None, is_out_of_memory=True)
-        except Exception:
+        except Exception as error:
+            if ran_out_of_memory(error):
+                return CaseInfo(spec, True, 0, 0, None, is_out_of_memory=True)
             return CaseInfo(spec, False, 0, 0, 0)
 
     def _seconds(self, data: Data) -> float:
