@@ -105,6 +105,8 @@ def against_evaluator(file: Path, problem: Problem, ours: Result, limit: float) 
                 theirs = [each.mean_us for _, each in timed_phase(session, "leaderboard", specs)]
         except StoppedError as stop:
             return stop.findings[0].message
+        except TimeoutError:
+            return f"the evaluator was stopped after {limit:g} s"
     means, combine = [each.mean_us for each in ours.benchmarks], RANKINGS[problem.ranking_by]
     by_case = " ".join(f"{a / b:.3f}" for a, b in zip(means, theirs, strict=True))
     kit, board = combine(means), combine(theirs)

@@ -1,5 +1,6 @@
 """The records that a worker and its parent exchange, one JSON line each."""
 
+import ast
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -193,6 +194,14 @@ class Step:
     spec: Spec | None  # None for the import
     is_running: bool = True  # --timeout counts only then
     number: int = 0  # tells one call from the next
+
+    def to_bytes(self) -> bytes:
+        """A Python literal, which takes far less code to make than JSON does."""
+        return repr((self.spec, self.is_running, self.number)).encode()
+
+    @classmethod
+    def from_bytes(cls, literal: bytes) -> "Step":
+        return cls(*ast.literal_eval(literal.decode()))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def serve(descriptor: int, root: Path) -> NoReturn:
             channel.sendall(encode(record))
 
     latest_step = SharedSlot(root / STEP_FILE)
-    dispatcher = Dispatcher(send, lambda step: latest_step.write(encode(step)))
+    dispatcher = Dispatcher(send, lambda step: latest_step.write(step.to_bytes()))
     for line in channel.makefile("rb"):
         if (reply := dispatcher.answer(decode(line))) is not None:
             send(reply)

@@ -80,6 +80,8 @@ class LoadedSubmission:
     def announce(self, spec: Spec) -> None:
         """Name the case of the next calls, so that the parent can attribute a crash or a hang."""
         self._spec = spec
+        if self._step.is_running:
+            self._next_step(True)
 
     def call(self, data: Data) -> Any:
         device.synchronize()
@@ -128,8 +130,11 @@ class LoadedSubmission:
 
     def _set_running(self, is_running: bool) -> None:
         if is_running != self._step.is_running:
-            self._step = Step(self._spec, is_running, self._step.number + 1)
-            self._on_step(self._step)
+            self._next_step(is_running)
+
+    def _next_step(self, is_running: bool) -> None:
+        self._step = Step(self._spec, is_running, self._step.number + 1)
+        self._on_step(self._step)
 
     def take_symptoms(self) -> tuple[Symptom, ...]:
         """Report, and then forget, the watched functions that the submission has replaced."""

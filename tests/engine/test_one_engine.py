@@ -124,7 +124,7 @@ def reference_calls(empty_cache, monkeypatch):
     def count(*options, command="check"):
         options = "--case", "n=32", *options
         status, result = check(RIGHT_WEIGHTS, *options, problem=reference.parent, command=command)
-        assert (status, result["benchmarks"][0]["rivals_us"]) == (0, {"eager": 500})
+        assert (status, result["benchmarks"][0]["rivals_us"]["eager"]) == (0, 500)
         return result["output"].count("ran")
 
     count.reference = reference
@@ -169,6 +169,26 @@ def test_a_fault_among_the_timed_calls_names_that_calls_seed(fault):
     kernel = returning(f"{fault} if torch.equal(x, bad) else x * w", top)
     status, result = check(kernel, "--case", "n=32")
     assert (status, result["findings"][0]["case"]) == (1, "n: 32; seed: 29")
+
+
+def test_flags_that_a_kernel_sets_never_reach_the_checker_between_samples():
+    reference = changed("toys/weights_py") / "reference.py"
+    is_plain = "torch.get_default_dtype() is torch.float32 and torch.allclose"
+    reference.write_text(reference.read_text().replace("torch.allclose", is_plain))
+    kernel = returning("torch.set_default_dtype(torch.float64) or x * w")
+    status, result = check(kernel, "--case", "n=32", problem=reference.parent)
+    assert (status, result["findings"], result["benchmarks"][0]["clock_note"]) == (0, [], None)
+
+
+def test_a_checker_that_runs_out_of_memory_skips_the_case_once_and_blames_no_kernel():
+    reference = changed("toys/weights_py") / "reference.py"
+    crowded = "    if len(output) == 16: raise RuntimeError('CUBLAS_STATUS_ALLOC_FAILED')\n"
+    text = reference.read_text().replace("    return torch.all", f"{crowded}    return torch.all")
+    reference.write_text(text)
+    status, result = check(RIGHT_WEIGHTS, "--no-bench", problem=reference.parent)
+    assert (status, set(codes(result))) == (0, {"case-skipped"})
+    cases = [(each["case"], each["official"]) for each in result["findings"]]
+    assert len(cases) == len(set(cases))
 
 
 def test_cases_too_big_for_a_cpu_are_counted():

@@ -16,6 +16,7 @@ SPECS = st.dictionaries(WORDS, st.integers(-(2**62), 2**62) | WORDS)
 @given(SPECS, st.text())
 def test_specs_and_records_survive_being_written(spec, text):
     assert parse_spec(format_spec(spec)) == spec
+    assert Step.from_bytes(Step(spec, False, 7).to_bytes()) == Step(spec, False, 7)
     for record in (Step(spec), Observation((Symptom("crash", text),), samples_us=(1.5, 2.0))):
         assert decode(encode(record)) == record
 

@@ -111,7 +111,7 @@ class LocalWorker:
 
     def _take_record(self) -> object:
         """The next record, or None. A new Step precedes a reply, which may be about its case."""
-        if (latest := self.folder.step.read()) and (step := decode(latest)) != self._step:
+        if (latest := self.folder.step.read()) and (step := Step.from_bytes(latest)) != self._step:
             self._step = step
             return self._step
         if b"\n" not in self._pending:

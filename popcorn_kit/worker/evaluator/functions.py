@@ -17,13 +17,13 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-import torch
-
+from popcorn_kit.base.cuda.memory_errors import ran_out_of_memory
 from popcorn_kit.base.cuda.source_text import uses_cuda
 from popcorn_kit.model.cases import Spec, format_spec
 from popcorn_kit.model.protocol import Observation, Symptom
 from popcorn_kit.model.result import Reported
 from popcorn_kit.worker import device
+from popcorn_kit.worker.evaluator.problem_calls import ProblemCalls
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference, as_complaint
 from popcorn_kit.worker.reference.inferred import generator_arguments
@@ -146,7 +146,7 @@ class EvaluatorFunctions:
         frames = traceback.extract_tb(cause.__traceback__)
         if any(frame.filename == str(self._submission.path) for frame in frames):
             raise error
-        if isinstance(cause, UnusableError | torch.OutOfMemoryError):
+        if isinstance(cause, UnusableError) or ran_out_of_memory(cause):
             raise cause
         with self._submission.blamed():  # raises if a kernel has ruined the CUDA context
             return f"{type(cause).__name__}: {cause}"
@@ -196,27 +196,19 @@ class EvaluatorFunctions:
 
     @contextmanager
     def _calling(self, kernel: Kernel, spec: Spec) -> Iterator[None]:
-        """Make the evaluator call `kernel`, and keep the problem's code off the submission's clock.
+        """Make the evaluator call `kernel`, and the problem's functions through ProblemCalls.
 
         The kernel itself is not wrapped, since that would be timed.
         """
-
-        def own_turn(function: Callable[..., Any]) -> Callable[..., Any]:
-            def call(*arguments: Any, **options: Any) -> Any:
-                if "seed" in options:
-                    self._submission.announce({**spec, "seed": options["seed"]})
-                with self._submission.paused(), self._reference.running():
-                    return function(*arguments, **options)
-
-            return call
-
+        calls = ProblemCalls(self._reference, self._submission, spec)
         with ExitStack() as stack:
             for owner in (sys.modules["submission"], self._module):
                 if "custom_kernel" in vars(owner):
                     stack.enter_context(patch.object(owner, "custom_kernel", kernel))
             for owner in (self._reference.module, self._module):
-                for name in vars(owner).keys() & {"generate_input", "check_implementation"}:
-                    stack.enter_context(patch.object(owner, name, own_turn(getattr(owner, name))))
+                for name in vars(owner).keys() & ProblemCalls.NAMES:
+                    wrapped = calls.wrapped(name, getattr(owner, name))
+                    stack.enter_context(patch.object(owner, name, wrapped))
             yield
 
 

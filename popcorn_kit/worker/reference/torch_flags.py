@@ -41,6 +41,10 @@ class TorchFlags:
         ]
         self._original = self._read()
 
+    @property
+    def have_changed(self) -> bool:
+        return self._read() != self._original
+
     @contextmanager
     def restored(self) -> Iterator[None]:
         """Apply the snapshot within the block, then put the current flags back."""

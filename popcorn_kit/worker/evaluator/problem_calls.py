@@ -1,0 +1,43 @@
+"""The generator and the checker, as an evaluator calls them between the submission's calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.worker import device
+from popcorn_kit.worker.reference.declared import Reference
+from popcorn_kit.worker.submission import LoadedSubmission
+
+_QUICK_SECONDS = 0.05
+
+
+class ProblemCalls:
+    """Keeps them off the submission's clock and away from its torch flags, while there is need.
+
+    Even 20 µs of other Python between two samples cools the CPU's caches, which slows a call that
+    launches many small kernels by a tenth. So once both functions have proved quick, and the
+    submission has left the flags alone, they are called directly.
+    """
+
+    NAMES = frozenset({"generate_input", "check_implementation"})
+
+    def __init__(self, reference: Reference, submission: LoadedSubmission, spec: Spec) -> None:
+        self._reference, self._submission, self._spec = reference, submission, spec
+        self._guarded = set(self.NAMES)  # those that still need the care
+
+    def wrapped(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            if isinstance(seed := options.get("seed"), int):
+                self._submission.announce({**self._spec, "seed": seed})
+            if not self._guarded:
+                return function(*arguments, **options)
+            started = device.seconds()
+            with self._submission.paused(), self._reference.running():
+                result = function(*arguments, **options)
+            if device.seconds() - started > _QUICK_SECONDS or self._reference.flags.have_changed:
+                self._guarded.add(name)
+            else:
+                self._guarded.discard(name)
+            return result
+
+        return call
