@@ -1,7 +1,7 @@
 """Inputs and results: tensors and other values, nested in tuples, lists and dicts."""
 
 import copy
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias
 
 import torch
@@ -67,5 +67,10 @@ def _copy(item: Any) -> Any:
     if isinstance(item, torch.Tensor):
         return item.detach().clone().requires_grad_(item.requires_grad)
     # These may hold tensors that a call changes, such as a KV cache or weights.
-    holds_tensors = isinstance(item, torch.nn.Module) or is_dataclass(item)
-    return copy.deepcopy(item) if holds_tensors else item
+    if isinstance(item, torch.nn.Module):
+        return copy.deepcopy(item)
+    if is_dataclass(item) and not isinstance(item, type):
+        item = copy.copy(item)
+        for field in fields(item):
+            object.__setattr__(item, field.name, clone(getattr(item, field.name)))  # even if frozen
+    return item

@@ -125,7 +125,7 @@ def reference_calls(empty_cache, monkeypatch):
         options = "--case", "n=32", *options
         status, result = check(RIGHT_WEIGHTS, *options, problem=reference.parent, command=command)
         assert (status, result["benchmarks"][0]["rivals_us"]["eager"]) == (0, 500)
-        return result["output"].count("ran")
+        return result["output"].splitlines().count("ran")
 
     count.reference = reference
     return count
@@ -173,9 +173,13 @@ def test_a_fault_among_the_timed_calls_names_that_calls_seed(fault):
 
 def test_flags_that_a_kernel_sets_never_reach_the_checker_between_samples():
     reference = changed("toys/weights_py") / "reference.py"
-    is_plain = "torch.get_default_dtype() is torch.float32 and torch.allclose"
+    is_plain = (
+        "torch.get_default_dtype() is torch.float32 and torch.backends.cuda.flash_sdp_enabled() "
+        "and not torch.are_deterministic_algorithms_enabled() and torch.allclose"
+    )
     reference.write_text(reference.read_text().replace("torch.allclose", is_plain))
-    kernel = returning("torch.set_default_dtype(torch.float64) or x * w")
+    top = "torch.backends.cuda.enable_flash_sdp(False); torch.use_deterministic_algorithms(True)"
+    kernel = returning("torch.set_default_dtype(torch.float64) or x * w", top)
     status, result = check(kernel, "--case", "n=32", problem=reference.parent)
     assert (status, result["findings"], result["benchmarks"][0]["clock_note"]) == (0, [], None)
 
@@ -191,6 +195,15 @@ def test_a_checker_that_runs_out_of_memory_skips_the_case_once_and_blames_no_ker
     assert len(cases) == len(set(cases))
 
 
+def test_a_result_that_makes_the_checker_run_out_of_memory_fails():
+    reference = changed("toys/weights_py") / "reference.py"
+    greedy = "    if output[0] > 9: raise torch.OutOfMemoryError('CUDA out of memory')\n"
+    text = reference.read_text().replace("    return torch.all", f"{greedy}    return torch.all")
+    reference.write_text(text)
+    status, result = check(returning("x * w + 10 * (len(x) == 16)"), problem=reference.parent)
+    assert (status, result["official"], codes(result)) == (1, "fail", ["wrong-values"])
+
+
 def test_cases_too_big_for_a_cpu_are_counted():
     problem = changed("toys/weights_py", benchmarks=[{"n": 10**9, "seed": 1}])
     done = pk("diff", write("k.py", RIGHT_WEIGHTS, HEADER), "--problem", problem, "--device", "cpu")
@@ -204,17 +217,17 @@ def test_a_kernel_cannot_change_the_references_copy_of_weights_in_a_dataclass():
     problem = changed("toys/weights_py", files=files)
     text = """
         import dataclasses, torch
-        Config = dataclasses.make_dataclass("Config", ["weight"])
+        Config = dataclasses.make_dataclass("Config", ["weight"], frozen=True)
         def generate_input(n, seed):
-            return torch.rand(n), Config(torch.rand(n))
+            return torch.rand(n), Config(torch.nn.Parameter(torch.rand(n)) / 2)
         def ref_kernel(data):
             return data[0] * data[1].weight
         def check_implementation(data, output):
             return torch.equal(output, ref_kernel(data))
     """
     write(problem / "reference.py", text)
-    assert check(returning("x * w.weight"), "--no-bench", problem=problem)[0] == 0
-    status, result = check(returning("w.weight.zero_()"), "--no-bench", problem=problem)
+    assert check(returning("x * w.weight"), "--no-bench", problem=problem)[1]["findings"] == []
+    status, result = check(returning("w.weight.detach().zero_()"), "--no-bench", problem=problem)
     assert (status, codes(result)) == (1, ["wrong-values"])
 
 

@@ -77,7 +77,7 @@ def test_a_reference_that_the_checker_ignores_runs_once_for_inputs_of_one_shape(
     options = "--problem", reference.parent, "--no-bench", "--case", "n=9"
     status, result = pk_json("check", file, *options)
     sizing, as_a_submission = 1 if HAS["gpu"] else 2, 1
-    assert (status, result["output"].count("ran")) == (0, sizing + as_a_submission)
+    assert (status, result["output"].splitlines().count("ran")) == (0, sizing + as_a_submission)
 
 
 def test_a_result_whose_shape_depends_on_the_values_gets_no_warning():

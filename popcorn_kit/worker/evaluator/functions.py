@@ -63,7 +63,13 @@ class EvaluatorFunctions:
                 raise _RejectedError(complaint)
             return Observation()
 
-        return self._judged(_TEST, spec, run, None)
+        try:
+            return self._judged(_TEST, spec, run, None)
+        except Exception as error:
+            if isinstance(error, SubmissionError) or not ran_out_of_memory(error):
+                raise
+        # The kit's own check can tell whether the machine or a wrong result is the cause.
+        raise UnusableError(f"{self._main} ran out of memory")
 
     def sample(self, spec: Spec, baseline: Kernel | None = None, **limits: float) -> Observation:
         """Time the submission or a baseline. `limits` has values for the function's parameters."""

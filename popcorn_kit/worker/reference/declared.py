@@ -1,7 +1,7 @@
 """The staged problem: its inputs, its reference and its contract."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 import torch
@@ -65,8 +65,7 @@ class Reference:
     def check_reference(self, spec: Spec) -> Described:
         """Check the reference like a submission. If it fails, no verdict would mean anything."""
         data = self.generate(spec)
-        with self.running():
-            answer = self.module.ref_kernel(clone(data))
+        answer = self._answer(data)
         if complaint := self.complaint(clone(data), answer):
             raise ValueError(
                 f"its checker rejects the reference's own result. Is the reference random? "
@@ -102,10 +101,13 @@ class Reference:
         return {len(data) - 1}
 
     def expected(self, data: Data) -> Tensors:
+        """The tensors of the reference's result, without an autograd graph to hold memory."""
+        return tuple(each.detach() for each in tensors(self._answer(data)))
+
+    def _answer(self, data: Data) -> object:
         """The reference's result, from a copy of `data`, since it may write to the buffer."""
         with self.running():
-            answer = self.module.ref_kernel(clone(data))
-        return tuple(each.detach() for each in tensors(answer))  # or its graph would stay in memory
+            return self.module.ref_kernel(clone(data))
 
     def known_form(self, data: Data) -> Tensors | None:
         """Tensors with the shapes, dtypes and devices of `expected`, if those are known already."""
@@ -136,13 +138,26 @@ class Reference:
     def complaint(self, private_data: Data, result: object) -> str | None:
         """The checker's error message, or None if it accepts. It may write to `private_data`."""
         try:
-            with self.running():
-                answer = self.module.check_implementation(private_data, result)
+            answer = self._run_checker(private_data, result)
         except Exception as error:
-            if ran_out_of_memory(error):
+            if ran_out_of_memory(error) and not self._exhausts_memory(private_data, result):
                 raise
             return f"The checker cannot read the result ({type(error).__name__}: {error})."
         return as_complaint(answer)
+
+    def _run_checker(self, private_data: Data, result: object) -> object:
+        with self.running():
+            return self.module.check_implementation(private_data, result)
+
+    def _exhausts_memory(self, data: Data, result: object) -> bool:
+        """Whether the checker has memory for the reference's result, and again none for this."""
+        with suppress(Exception):
+            self._run_checker(clone(data), self._answer(data))
+            try:
+                self._run_checker(clone(data), result)
+            except Exception as error:
+                return ran_out_of_memory(error)
+        return False
 
 
 def as_complaint(answer: object) -> str | None:

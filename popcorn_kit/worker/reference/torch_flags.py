@@ -36,6 +36,11 @@ class TorchFlags:
         self._accessors: list[_Accessors] = [
             (torch.get_default_dtype, torch.set_default_dtype),
             (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+            (torch.get_num_threads, torch.set_num_threads),
+            (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
+            (torch.backends.cuda.preferred_linalg_library,) * 2,
+            (torch.backends.cuda.preferred_blas_library,) * 2,
+            *map(_attention_backend, ("flash", "mem_efficient", "math", "cudnn")),
             *(_autocast(device) for device in ("cpu", "cuda")),
             *filter(None, map(_backend_flag, _BACKEND_FLAGS)),
         ]
@@ -76,6 +81,11 @@ def _value(getter: Callable[[], Any]) -> Any:
 
 def _autocast(device: str) -> _Accessors:
     return partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device)
+
+
+def _attention_backend(name: str) -> _Accessors:
+    cuda = torch.backends.cuda
+    return getattr(cuda, f"{name}_sdp_enabled"), getattr(cuda, f"enable_{name}_sdp")
 
 
 def _backend_flag(path: str) -> _Accessors | None:
