@@ -4,9 +4,8 @@
 
 The submission is the board's own reference, unless a file is named. An edit is one check in a
 worker that was started beforehand, as under --watch, and after the measurements that only a first
-check makes. --ranked also runs the evaluator's
-leaderboard phase, which is where --exact takes its score from. --watch instead times edits of the
-CUDA starter through `pk check --watch`.
+check makes. --ranked also runs the evaluator's leaderboard phase, which is where --exact takes its
+score from. --watch instead times edits of the CUDA starter through `pk check --watch`.
 """
 
 import argparse

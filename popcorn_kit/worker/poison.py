@@ -15,7 +15,7 @@ from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.tensors import confine, host_address
-from popcorn_kit.worker.pytrees import Data, clone, leaves, with_leaves
+from popcorn_kit.worker.pytrees import Data, clone, is_plain_tensor, leaves, with_leaves
 
 # Poison is one repeated byte. It takes two kinds: max() ignores NaN, and 0 * HUGE hides HUGE.
 HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
@@ -149,7 +149,7 @@ class GuardedMemory:
 
 
 def _can_be_guarded(item: object) -> bool:
-    if type(item) is not torch.Tensor or item.layout != torch.strided:
+    if not is_plain_tensor(item):
         return False
     return item.device == device.DEVICE and item.is_contiguous() and not item.requires_grad
 
@@ -199,8 +199,7 @@ class PoisonEmpty(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if not torch.compiler.is_compiling() and "empty" in getattr(func, "__name__", ""):
-            is_plain = type(result) is torch.Tensor and result.layout == torch.strided
-            if is_plain and not result.is_meta:
-                result.untyped_storage().fill_(self._byte)
+        is_empty = not torch.compiler.is_compiling() and "empty" in getattr(func, "__name__", "")
+        if is_empty and is_plain_tensor(result) and not result.is_meta:
+            result.untyped_storage().fill_(self._byte)  # type: ignore[attr-defined]
         return result

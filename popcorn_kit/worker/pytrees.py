@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import fields, is_dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import torch
 from torch.utils import _pytree as pytree
@@ -21,6 +21,15 @@ def with_leaves(like: Data, items: list[Any]) -> Data:
 
 def tensors(data: Data) -> tuple[torch.Tensor, ...]:
     return tuple(item for item in leaves(data) if isinstance(item, torch.Tensor))
+
+
+def is_all_tensors(data: Data) -> bool:
+    return all(isinstance(item, torch.Tensor) for item in leaves(data))
+
+
+def is_plain_tensor(item: object) -> TypeGuard[torch.Tensor]:
+    """Whether it is a dense tensor, and of no subclass."""
+    return type(item) is torch.Tensor and item.layout == torch.strided
 
 
 def layout(data: Data) -> tuple[object, ...]:

@@ -171,7 +171,7 @@ def test_a_fault_among_the_timed_calls_names_that_calls_seed(fault):
     assert (status, result["findings"][0]["case"]) == (1, "n: 32; seed: 29")
 
 
-def test_flags_that_a_kernel_sets_never_reach_the_checker_between_samples():
+def test_flags_set_by_a_kernels_first_call_do_not_reach_the_checker_between_samples():
     reference = changed("toys/weights_py") / "reference.py"
     is_plain = (
         "torch.get_default_dtype() is torch.float32 and torch.backends.cuda.flash_sdp_enabled() "

@@ -87,7 +87,8 @@ class LocalWorker:
         limit = timeout if self._step.is_running else max(timeout, INTERNAL_TIMEOUT)
         started, counted = time.monotonic(), self.output.size
         second = loud_seconds = 0
-        while (record := self._take_record()) is None:
+        record = self._take_record()
+        while record is None:
             checkpoint()
             status = self._exit_status
             has_read = self._poll(wait=_TICK_SECONDS if status is None else 0)

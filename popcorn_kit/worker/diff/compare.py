@@ -10,7 +10,7 @@ from popcorn_kit.model.difference import Difference, Element
 from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker.diff.error_map import error_map
 from popcorn_kit.worker.diff.patterns import Mismatch, find_patterns
-from popcorn_kit.worker.pytrees import members, tensors
+from popcorn_kit.worker.pytrees import is_plain_tensor, members, tensors
 
 Tolerance = tuple[float, float]  # rtol, atol
 
@@ -46,7 +46,7 @@ def inferred_form_faults(result: object, expected: Sequence[torch.Tensor]) -> It
 
 def _type_faults(got: object) -> list[Symptom]:
     """Require a plain tensor, since anything else can defer its work until it is checked."""
-    if type(got) is not torch.Tensor or got.layout != torch.strided:
+    if not is_plain_tensor(got):
         return [Symptom("result-type", f"The result is {_kind(got)}. Return a plain tensor.")]
     names = ", ".join(name for name in vars(got) if hasattr(torch.Tensor, name))
     message = f"The result overrides {names}. Return a plain tensor."

@@ -15,6 +15,7 @@ import torch
 
 from popcorn_kit.emulator.allocations import ALIGNMENT, DEVICE_BIT, Region, on_host
 from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.pytrees import is_plain_tensor
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 # The CPU's kernels for these only set a tensor's metadata, so they serve any device.
@@ -157,7 +158,10 @@ def confine(block: torch.Tensor, part: torch.Tensor, name: str) -> None:
 
 def host_address(tensor: torch.Tensor) -> int | None:
     """Where the bytes of a plain, contiguous tensor lie, for work that needs no operator."""
-    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
-    if not (is_plain and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+    if (
+        not (is_plain_tensor(tensor) and tensor.is_contiguous())
+        or tensor.is_conj()
+        or tensor.is_neg()
+    ):
         return None
     return on_host(tensor.data_ptr()) or None

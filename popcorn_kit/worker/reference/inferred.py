@@ -20,7 +20,15 @@ from popcorn_kit.model.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract,
 from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import Tolerance, inferred_form_faults
 from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes, same_bytes
-from popcorn_kit.worker.pytrees import Data, clone, layout, leaves, tensors
+from popcorn_kit.worker.pytrees import (
+    Data,
+    clone,
+    is_all_tensors,
+    is_plain_tensor,
+    layout,
+    leaves,
+    tensors,
+)
 from popcorn_kit.worker.reference.declared import Judgement, Reference, Tensors, described
 from popcorn_kit.worker.reference.size_limit import SizeLimit, TooLargeError
 from popcorn_kit.worker.reference.staged import staged, staged_modules
@@ -106,7 +114,7 @@ class InferredReference(Reference):
     def expected(self, data: Data) -> Tensors:
         answer = super().expected(data)
         # Any other input, such as a setting or a module, may decide the result's shape.
-        if len(tensors(data)) == len(leaves(data)) and all(map(_is_plain, answer)):
+        if is_all_tensors(data) and all(map(is_plain_tensor, answer)):
             self._forms[layout(data)] = tuple(t.new_empty(()).expand(t.shape) for t in answer)
         return answer
 
@@ -137,8 +145,7 @@ class InferredReference(Reference):
 
     def judge(self, data: Data, result: object, expected: Callable[[], Tensors]) -> Judgement:
         """Let the checker decide, since a result far from the reference's may be right too."""
-        is_all_tensors = len(tensors(result)) == len(leaves(result))
-        if self.tolerance_for(data) and is_all_tensors:
+        if self.tolerance_for(data) and is_all_tensors(result):
             found = self.difference(data, result, expected())
             if found and not found.wrong:
                 return Judgement(found)
@@ -187,10 +194,6 @@ def _argument(value: int | str) -> object:
         return value
     parsed = ast.literal_eval(value)
     return tuple(parsed) if isinstance(parsed, list) else parsed
-
-
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return type(tensor) is torch.Tensor and tensor.layout == torch.strided
 
 
 def _total_bytes(data: Data) -> int:
