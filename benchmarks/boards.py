@@ -67,7 +67,7 @@ def first_measurements(file: Path, problem: Problem, arguments: argparse.Namespa
         started = time.monotonic()
         session.runnable(submission.problem.judged)
         for case in timed_cases(session) if arguments.bench else ():
-            time_baseline(session, p.Time(case.spec, "eager"), may_reuse=False)
+            time_baseline(session, case, "eager", may_reuse=False)
         return time.monotonic() - started
     return 0
 

@@ -139,6 +139,7 @@ class Time:
     spec: Spec
     subject: Subject = "submission"
     count: int | None = None  # about this many samples, and no warm-up. None: a ranked run
+    bytes_moved: int = 0  # the case's, for the copy. Sizing it again could run the reference
 
 
 @dataclass(frozen=True)

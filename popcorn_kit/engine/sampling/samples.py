@@ -64,7 +64,7 @@ def time_case(
         return not response.failed
     baseline_us: dict[str, float] = {}
     for subject in baselines:
-        baseline = time_baseline(session, p.Time(case.spec, subject), reuses_baselines)
+        baseline = time_baseline(session, case, subject, reuses_baselines)
         if times_us := _times_us(baseline.observation):
             baseline_us[subject] = statistics.median(times_us)
         else:
@@ -90,9 +90,11 @@ def time_case(
     return True
 
 
-def time_baseline(session: Session, request: p.Time, may_reuse: bool) -> Response:
+def time_baseline(
+    session: Session, case: p.CaseInfo, subject: p.Subject, may_reuse: bool
+) -> Response:
     """Time a baseline, or with `may_reuse` return a recent timing of it."""
-    client = session.client
+    client, request = session.client, p.Time(case.spec, subject, bytes_moved=case.bytes_moved)
     if may_reuse and (recent := client.recent.get(request)):
         return Response((), recent)
     response = session.run(request)

@@ -40,7 +40,7 @@ def take_samples(
 ) -> Observation:
     spec, subject = request.spec, request.subject
     if subject not in ("submission", "eager", "compile"):
-        return _floor(reference, spec, subject)
+        return _floor(reference, request)
     if subject == "submission" and request.count is None:
         forget_compiled()  # the server times in a process that has not seen the tests' shapes
     if subject == "compile" and not device.ON_GPU:  # on the emulated GPU it would run eagerly
@@ -150,14 +150,14 @@ def _baseline(reference: Reference, subject: Subject) -> Kernel:
     return torch.compile(eager, dynamic=False)
 
 
-def _floor(reference: Reference, spec: Spec, subject: Subject) -> Observation:
+def _floor(reference: Reference, request: Time) -> Observation:
     """Time a floor. It gives no right answer, so no evaluator's function would time it."""
     from popcorn_kit.worker.measure.floors import floor_call
 
-    data = reference.generate(spec)
+    data = reference.generate(request.spec)
     buffers = reference.buffers(data)
     inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
-    call = floor_call(subject, inputs, reference.inspect(spec).bytes_moved)
+    call = floor_call(request.subject, inputs, request.bytes_moved)
     # Extra L2 clears hide a slow host's launch time, which is no part of a floor.
     return _unchecked(reference, call, clears=3)
 
