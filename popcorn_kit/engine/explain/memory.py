@@ -2,7 +2,7 @@
 
 import re
 
-from popcorn_kit.base.cuda.memory_errors import OUT_OF_MEMORY
+from popcorn_kit.base.cuda.memory_errors import means_out_of_memory
 from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Finding
@@ -16,7 +16,7 @@ _OVERHEAD = 0.05  # the share of a card that the driver, a context and its libra
 
 
 def is_out_of_memory(fault: Fault) -> bool:
-    return "MemoryError" in fault.types or bool(OUT_OF_MEMORY.search(fault.message))
+    return means_out_of_memory(fault.types, fault.message)
 
 
 def skipped_for_memory(client: WorkerClient) -> Finding:
