@@ -46,7 +46,8 @@ static int ballast() {
 
 // Returns null, or the text of the error.
 extern "C" const char* launch(const uint4* a, const uint4* b, uint4* out, size_t count) {
-  add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS, ballast()>>>(a, b, out, count);
+  static const int shared_bytes = ballast();
+  add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS, shared_bytes>>>(a, b, out, count);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
