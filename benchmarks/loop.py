@@ -10,7 +10,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import statistics
 import subprocess
 import sys
@@ -96,7 +95,7 @@ def watched_edits(file: Path, edited: Path) -> list[float]:
                 times.append(time.monotonic() - started)
             return times
         finally:
-            kit.send_signal(signal.SIGINT)
+            kit.terminate()  # in a shell's background job it would ignore SIGINT
 
 
 def measure(pack: Path, sample: Path, folder: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.cli import mcp as command
-from tests.support.kit import HEADER, HISTOGRAM, is_alive, pk, start, wait_for, write
+from tests.support.kit import HEADER, HISTOGRAM, PK, is_alive, pk, start, wait_for, write
 from tests.support.problems import small_problem
 
 anyio, mcp = pytest.importorskip("anyio"), pytest.importorskip("mcp")
@@ -110,7 +110,8 @@ def test_terminating_the_server_ends_a_running_command():
     client = {"protocolVersion": "2025-06-18", "capabilities": {}}
     client["clientInfo"] = {"name": "test", "version": "1"}
     check = {"name": "check", "arguments": {"file": "hangs.py"}}
-    with start("mcp", stdin=subprocess.PIPE) as server:
+    as_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *PK]
+    with start("mcp", program=as_background_job, stdin=subprocess.PIPE) as server:
 
         def send(**message):
             print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)

@@ -37,6 +37,9 @@ def stop_calls_on_sigterm() -> None:
         signal.raise_signal(number)
 
     signal.signal(signal.SIGTERM, stop)
+    # A shell's background job ignores SIGINT. Commands would inherit that, but not a handler.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 async def call(
