@@ -1,6 +1,7 @@
 """Comments, kernels and host functions in CUDA source text."""
 
 import re
+from functools import cache
 
 SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".inl")
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
@@ -52,6 +53,7 @@ def _declarations(source: str) -> str:
     return _ATTRIBUTE.sub(" ", re.sub(r"(?m)^[ \t]*#(?:.*\\\n)*.*", "", without_comments(source)))
 
 
+@cache  # a trace can hold a million launches of a few kernels
 def short_name(kernel: str) -> str:
     """A demangled kernel name without `void`, template arguments and parameters."""
     name = re.sub(r"\(anonymous namespace\)::|<?unnamed>::", "", kernel).removeprefix("void ")
