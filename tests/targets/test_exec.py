@@ -22,6 +22,7 @@ from tests.support.kit import HEADER, HISTOGRAM, pk, start, wait_for, write
 from tests.support.problems import small_problem
 from tests.support.remotes import bare_python, processes_with
 
+IN_TERMINAL = f"exec '{sys.executable}' -c 'import pty, sys; pty.spawn(sys.argv[1:])' \"$@\""
 KNOBS = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
 
 
@@ -70,9 +71,10 @@ def test_the_python_is_the_named_one_or_else_one_with_torch(tmp_path):
         ("exit 0", "which must print 1"),
         ('PATH=/nowhere; exec "$@"', "end the command with its Python's path"),
         ('POPCORN_KIT_CACHE=/dev/null/cache exec "$@"', "Not a directory"),
+        (IN_TERMINAL, "my runner allocates a terminal"),
     ],
 )
-def test_a_command_that_ends_is_named_with_its_last_words(script, words):
+def test_a_command_that_cannot_serve_is_named_with_the_cause(script, words):
     done = pk("check", write("k.py", HISTOGRAM, HEADER), "--on", target(script))
     assert (done.returncode, words in done.stderr, done.stdout) == (2, True, "")
     assert "no program absent" in pk("doctor", "--on", "exec:absent --flag").stderr

@@ -20,7 +20,9 @@ def main(digest: str, other_python: str) -> None:
         if (is_old or not find_spec("torch")) and os.access(other_python, os.X_OK):
             _report("again")
             os.execv(other_python, [other_python, "-iq"])
-        if is_old:
+        if os.isatty(0):  # it would echo the kit's messages, and cut long ones
+            _report("terminal")
+        elif is_old:
             _report("old " + sys.version.split()[0])
         else:
             _start_agent(digest)

@@ -51,6 +51,10 @@ def start_agent(pipe: Pipe, name: str, python_advice: str = "", other_python: st
                 send_boot("")
             case ["send"]:
                 pipe.write(base64.b64encode(archive) + b"\n")
+            case ["terminal"]:
+                raise KitError(
+                    f"{name} allocates a terminal, and the kit needs a pipe. Leave out -t or --pty."
+                )
             case ["old", version]:
                 needs = f"{name} has Python {version}, and the kit needs 3.11 or newer."
                 raise KitError(f"{needs} {python_advice}".strip())
