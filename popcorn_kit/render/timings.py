@@ -103,7 +103,7 @@ def show_benchmarks(console: Console, result: Result) -> None:
     table(console, [heading, *map(row, benchmarks)])
     unit = "CPU µs" if result.environment and result.environment.device == "cpu" else "µs"
     floors = " Floors: an empty launch, a plain read or copy." if "read" in baselines else ""
-    note = f"{unit}; * is scored. Baselines are medians: PyTorch eager and compiled.{floors}"
+    note = f"{unit}; * is scored. Baselines are PyTorch's medians.{floors}"
     if floors and any(each.reported for each in benchmarks):
         note += " Only they are by the kit's timer: one call, with a cold L2."
     say(console, (note, "dim"), indent=2)
