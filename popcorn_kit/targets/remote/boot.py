@@ -17,11 +17,11 @@ def main(digest: str, other_python: str) -> None:
 
     is_old = sys.version_info < (3, 11)
     try:
-        if (is_old or not find_spec("torch")) and os.access(other_python, os.X_OK):
-            _report("again")
-            os.execv(other_python, [other_python, "-iq"])
         if os.isatty(0):  # it would echo the kit's messages, and cut long ones
             _report("terminal")
+        elif (is_old or not find_spec("torch")) and os.access(other_python, os.X_OK):
+            _report("again")
+            os.execv(other_python, [other_python, "-iq"])
         elif is_old:
             _report("old " + sys.version.split()[0])
         else:
