@@ -4,6 +4,7 @@ The supervisor imports this, so it may use only the standard library.
 """
 
 import contextlib
+import mmap
 import os
 import re
 import resource
@@ -11,6 +12,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 IS_LINUX = sys.platform == "linux"
@@ -18,6 +20,22 @@ IS_LINUX = sys.platform == "linux"
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1
+
+
+@cache
+def usable_memory() -> int:
+    """The machine's memory, or this container's limit. What is free now does not count."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroup v2 and v1
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def untouched_memory(size: int) -> mmap.mmap:
+    """Zeros that take memory only where they are written, so there may be more than it holds."""
+    no_reserve = 0x4000 if IS_LINUX else 0  # MAP_NORESERVE, which Python names from 3.13 on
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
 
 
 def cpu_features() -> list[str]:

@@ -1,6 +1,16 @@
 """The records of core/launch.h, for ctypes."""
 
-from ctypes import Structure, c_bool, c_char, c_double, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    Structure,
+    c_bool,
+    c_char,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from enum import IntEnum
 from typing import Any
 
@@ -18,6 +28,7 @@ class Op(Structure):
         ("guard target", c_uint32),
         ("control", c_uint8),
         ("negated", c_bool),
+        ("work", c_uint16),
     )
 
 
@@ -29,14 +40,22 @@ class Counts(Structure):
     )
 
 
+class Region(Structure):
+    _fields_ = fields(("start size", c_uint64))
+
+
+class Stores(Structure):
+    _fields_ = fields(("count capacity", c_uint64), ("regions", POINTER(Region)))
+
+
 class Launch(Structure):
     _fields_ = fields(
         ("ops literals regions shared_variables parameters constants counts", c_void_p),
-        ("seconds", c_double),
-        ("grid_barrier", c_uint64),
+        ("stores cluster_ranges", c_void_p),
+        ("cluster_count work_limit cluster_limit warp_instruction_limit grid_barrier", c_uint64),
         ("op_count literal_bytes register_bytes local_bytes", c_uint32),
         ("parameter_bytes constant_bytes region_count shared_count granule", c_uint32),
-        ("is_async finds_races", c_uint32),
+        ("is_async finds_races communicates", c_uint32),
         ("grid block cluster", Dim3),
         ("multiprocessors resident_clusters host_threads fill sample", c_uint32),
     )
@@ -81,6 +100,19 @@ class Fault(Structure):
         ("text", c_char * 256),
     )
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it is a use of an undefined value, which is harmless unless a result needs it."""
+        return self.cause in (Cause.UNWRITTEN_SHARED, Cause.UNDEFINED_SHUFFLE)
+
 
 class Outcome(Structure):
-    _fields_ = fields(("clusters_run", c_uint64), ("fault_count", c_uint32), ("faults", Fault * 8))
+    _fields_ = fields(
+        ("clusters_run work", c_uint64),
+        ("is_over_limit fault_count", c_uint32),
+        ("faults", Fault * 8),
+    )
+
+    @property
+    def found(self) -> list[Fault]:
+        return list(self.faults[: self.fault_count])

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from ctypes import addressof, c_char, memmove, memset, string_at
 from typing import NamedTuple
 
+from popcorn_kit.base.linux import untouched_memory
+
 DEVICE_BIT = 1 << 48  # as in core/warp.h
 ALIGNMENT = 512  # that of torch's CUDA allocator
 
@@ -35,7 +37,7 @@ class Allocations:
 
     def allocate(self, size: int, name: str = "an allocation", is_managed: bool = False) -> int:
         """Zeroed memory that is followed by unused bytes. Host code can use it if it is managed."""
-        memory = mmap.mmap(-1, size + ALIGNMENT)
+        memory = untouched_memory(size + ALIGNMENT)
         start = addressof(c_char.from_buffer(memory)) | (0 if is_managed else DEVICE_BIT)
         self._owned[start], self._regions[start] = memory, Region(start, size, name)
         return start
@@ -43,6 +45,15 @@ class Allocations:
     def remove(self, key: int) -> bool:
         self._owned.pop(key, None)
         return self._regions.pop(key, None) is not None
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(region.size for region in self._regions.copy().values())
+
+    @property
+    def is_shared_with_host(self) -> bool:
+        """Whether some of it is pinned or managed, which both kernels and host code can use."""
+        return not all(region.start & DEVICE_BIT for region in self._regions.copy().values())
 
     def nearest(self, address: int) -> Region | None:
         """The region that the address lies in, or else the one that it most likely strays from."""

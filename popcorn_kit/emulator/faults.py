@@ -9,7 +9,7 @@ from popcorn_kit.emulator.abi import Cause
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.kernels import Kernel
 from popcorn_kit.emulator.limits import LaunchConfig
-from popcorn_kit.model.protocol import Symptom
+from popcorn_kit.model.protocol import TOO_MUCH_WORK, Symptom
 
 _NEAR_BYTES = 1 << 20
 _BARRIER_ADVICE = "Every thread that has not exited must reach the same one."
@@ -20,8 +20,8 @@ def not_emulated(what: str) -> Symptom:
     return Symptom("needs-gpu", message)
 
 
-def too_large() -> Symptom:
-    return Symptom("case-skipped", "Skipped a case whose kernels take too long in the emulator.")
+def too_much_work() -> Symptom:
+    return Symptom("case-skipped", TOO_MUCH_WORK)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class FaultReport:
     def symptom(self) -> Symptom:
         fault, kernel = self.fault, self.kernel
         if fault.cause == Cause.TOO_LARGE:
-            return too_large()
+            return too_much_work()
         if fault.cause == Cause.NO_MEMORY:
             return not_emulated("the memory for this launch")
         lines = (
@@ -102,7 +102,7 @@ class FaultReport:
             case Cause.STALLED:
                 return Symptom(
                     "needs-gpu",
-                    f"{who} was still running when the emulator's time was up. Its loop is "
+                    f"{who} is still running at the emulator's limit of instructions. Its loop is "
                     "endless, or too long for a CPU. Check it on a GPU.",
                 )
         return not_emulated(text)

@@ -1,44 +1,41 @@
 """The emulated GPU: launching kernels, and keeping what went wrong."""
 
 import ctypes
-import os
-import time
-from array import array
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
-from popcorn_kit.base.linux import usable_cores
+from popcorn_kit.base.linux import usable_memory
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.abi import Cause
-from popcorn_kit.emulator.allocations import Allocations, Region, on_host
+from popcorn_kit.emulator.allocations import Allocations
+from popcorn_kit.emulator.budget import CALL_OVERHEAD, Budget
 from popcorn_kit.emulator.counting import Counting
-from popcorn_kit.emulator.faults import FaultReport, not_emulated, too_large
+from popcorn_kit.emulator.execution import Execution, prepared
+from popcorn_kit.emulator.faults import FaultReport, not_emulated, readable_name, too_much_work
 from popcorn_kit.emulator.kernels import Compiled, Kernel
-from popcorn_kit.emulator.limits import (
-    CudaError,
-    LaunchConfig,
-    Status,
-    check_launch,
-    cluster_of,
-    resident_clusters,
-)
+from popcorn_kit.emulator.limits import CudaError, LaunchConfig, Status, check_launch
 from popcorn_kit.emulator.models import MODELS, GpuModel
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
-from popcorn_kit.model.protocol import EMULATED_CALL_SECONDS, Symptom
+from popcorn_kit.emulator.sampling import run_sample
+from popcorn_kit.model.protocol import Symptom
 
-_SHARE_OF_MEMORY = 4
-_HARMLESS_ALONE = (Cause.UNWRITTEN_SHARED, Cause.UNDEFINED_SHUFFLE)
+_SHARE_OF_MEMORY = 0.75  # that tensors may take. An operator has temporaries of its own
+_LARGE_BYTES = 1 << 20
 # These explain a race in the same block. Any other fault may be a race's consequence.
 _BEFORE_RACES = (Cause.DIFFERENT_BARRIERS, Cause.BYPASSED, Cause.BLOCKED, Cause.NOT_A_MEMBER)
+
+
+class NoRoomError(MemoryError):
+    """This machine's memory is too small, though the card's would do."""
 
 
 @dataclass
 class Call:
     """What has happened on the GPU during one call of a submission."""
 
-    seconds: float = 0
     kernels: dict[str, None] = field(default_factory=dict)  # the names of those launched
     stop: Symptom | None = None  # why the GPU does no more work
     # Uses of undefined values. They are faults only if the result depends on `undefined`.
@@ -52,6 +49,7 @@ class Gpu:
     model: GpuModel = MODELS[DEFAULT_GPU]
     memory: Allocations = field(default_factory=Allocations)
     call: Call = field(default_factory=Call)
+    budget: Budget = field(default_factory=Budget)
     fill: int | None = None  # the byte that new memory consists of
     undefined: int = 0  # the same for shared and local memory, and for a shuffle from no lane
     counting: Counting | None = None
@@ -60,12 +58,20 @@ class Gpu:
     captured: list[Callable[[], object]] | None = None  # the graph that is being recorded
     # The host code may crash on what follows a fault, so the owner hears of one at once.
     on_stop: Callable[[Symptom], None] = lambda symptom: None
-    while_emulating: Callable[[], AbstractContextManager[object]] = nullcontext
+    on_guess: Callable[[], None] = lambda: None
+    # Entered for work that a GPU would do far sooner. It gets a function that describes the work.
+    while_emulating: Callable[[Callable[[], str]], AbstractContextManager[object]] = nullcontext
 
     def stop(self, symptom: Symptom) -> None:
         if self.call.stop is None:
             self.call.stop = symptom
             self.on_stop(symptom)
+
+    def note_host_read(self) -> None:
+        """Host code is about to see the values of device memory."""
+        if not (self.budget.has_true_values or self.budget.is_guessing):
+            self.budget.is_guessing = True
+            self.on_guess()
 
     @contextmanager
     def stopping_if_unsupported(self) -> Iterator[None]:
@@ -76,6 +82,8 @@ class Gpu:
         except native.CompilerError as error:
             message = f"The emulator needs g++ to build itself. Install it, or set CXX. {error}"
             self.stop(Symptom("missing-dependency", message))
+        except NoRoomError as error:
+            self.stop(Symptom("case-skipped", str(error)))
 
     def require_room(self, size: int) -> None:
         """Raise before an allocation that is too large for the GPU, or for this machine."""
@@ -83,8 +91,9 @@ class Gpu:
             raise CudaError(
                 Status.OUT_OF_MEMORY, f"{size / 2**30:,.0f} GiB on the {self.model.card}"
             )
-        if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _SHARE_OF_MEMORY:
-            raise UnsupportedError(f"the memory for an allocation of {size / 2**30:,.1f} GiB")
+        is_touched = self.budget.has_true_values  # placeholders take no memory
+        if is_touched and self.memory.total_bytes + size > _SHARE_OF_MEMORY * usable_memory():
+            raise NoRoomError("This machine has too little memory for the case.")
 
     def submit(self, stream: int, work: Callable[[], object]) -> None:
         """Do the work. A graph that is being captured records it, unless its stream is 0."""
@@ -101,71 +110,58 @@ class Gpu:
             check_launch(self.model, kernel, config)
             self.submit(stream, lambda: self._run(kernel, config, parameters))
 
+    def write(self, stream: int, size: int, change: Callable[[], object]) -> None:
+        """Submit a fill or a copy. Among placeholders a large one would only take memory."""
+
+        def work() -> None:
+            self.budget.final_stores = []
+            if self.budget.has_true_values or size < _LARGE_BYTES:
+                change()
+
+        self.submit(stream, work)
+
     def _run(self, kernel: Kernel, config: LaunchConfig, parameters: bytes) -> None:
         self.call.kernels[kernel.name] = None
-        if self.call.stop or self.call.seconds > EMULATED_CALL_SECONDS:
-            return self.stop(too_large())
-        with self.stopping_if_unsupported(), self.while_emulating():
-            outcome = self._execute(kernel, config, parameters)
-            faults = sorted(outcome.faults[: outcome.fault_count], key=_priority)
-            for fault in faults:
+        self.budget.spent += CALL_OVERHEAD
+        self.budget.final_stores = []
+        if self.call.stop or self.budget.is_used_up:
+            return self.stop(too_much_work())
+        with (
+            self.stopping_if_unsupported(),
+            prepared(self.model, kernel, config, parameters, self.undefined) as execution,
+            self.while_emulating(lambda: _progress(execution)),
+        ):
+            for fault in sorted(self._execute(execution, config), key=_priority):
                 symptom = FaultReport(fault, kernel, config).symptom()
-                if fault.cause not in _HARMLESS_ALONE:
+                if not fault.is_suspect:
                     self.stop(symptom)
                 elif all(symptom.lines != known.lines for known in self.call.suspects):
                     self.call.suspects.append(symptom)
+        if self.budget.samples and self.memory.is_shared_with_host:
+            self.note_host_read()  # it needs no copy, so it cannot be seen when it happens
         return None
 
-    def _execute(self, kernel: Kernel, config: LaunchConfig, parameters: bytes) -> abi.Outcome:
-        program, ops, memory = kernel.program, kernel.ops, self.memory
-        # A kernel can take the address of a parameter, and a grid's barrier has a counter.
-        arguments = memory.allocate(len(parameters), "the kernel's parameters", is_managed=True)
-        barrier = memory.allocate(8) if config.is_cooperative else 0
-        ctypes.memmove(arguments, parameters, len(parameters))
-        constants = kernel.module.constants
-        memory.add(on_host(constants.start), Region(on_host(constants.start), constants.size))
-        regions, outcome = memory.table(), abi.Outcome()
-        extents = [number for extent in program.shared for number in extent[1:]]
-        shared = array("Q", [*extents, program.dynamic_shared_start, config.shared_bytes])
-        counts = (abi.Counts * (len(ops) if self.counting else 0))()
-        launch = abi.Launch(
-            counts=ctypes.addressof(counts) if self.counting else None,
-            sample=self.counting.sample if self.counting else 0,
-            ops=ctypes.addressof(ops),
-            op_count=len(ops),
-            literals=ctypes.cast(kernel.literals, ctypes.c_void_p),  # type: ignore[arg-type]
-            literal_bytes=program.literal_bytes,
-            register_bytes=program.register_bytes,
-            local_bytes=program.local_bytes,
-            regions=regions.buffer_info()[0],
-            region_count=len(regions) // 2,
-            shared_variables=shared.buffer_info()[0],
-            shared_count=len(shared) // 2,
-            parameters=arguments,
-            parameter_bytes=len(parameters),
-            constants=on_host(constants.start),
-            constant_bytes=constants.size,
-            grid_barrier=barrier,
-            granule=program.granule,
-            is_async=program.is_async,
-            finds_races=kernel.module.build.manages_shared,
-            grid=config.grid,
-            block=config.block,
-            cluster=cluster_of(kernel, config),
-            multiprocessors=self.model.multiprocessors,
-            resident_clusters=max(resident_clusters(self.model, kernel, config), 1),
-            host_threads=usable_cores(),
-            fill=self.undefined,
-            seconds=EMULATED_CALL_SECONDS,
-        )
-        started = time.monotonic()
-        native.core().emu_launch(ctypes.byref(launch), ctypes.byref(outcome))
-        self.call.seconds += time.monotonic() - started
-        for key in (arguments, barrier, on_host(constants.start)):
-            memory.remove(key)
+    def _execute(self, execution: Execution, config: LaunchConfig) -> list[abi.Fault]:
+        if self.budget.samples:
+            return run_sample(execution, self.budget)
+        counts = (abi.Counts * (execution.launch.op_count if self.counting else 0))()
         if self.counting:
-            self.counting.add(kernel, config, list(counts), outcome.clusters_run)
-        return outcome
+            execution.launch.counts = ctypes.addressof(counts)
+            execution.launch.sample = self.counting.sample
+        outcome = execution.run([range(execution.clusters)], self.budget.room)
+        self.budget.spent += outcome.work
+        if self.counting:
+            self.counting.add(execution.kernel, config, list(counts), outcome.clusters_run)
+        if outcome.is_over_limit and all(each.is_suspect for each in outcome.found):
+            share = max(outcome.clusters_run, 1) / execution.clusters
+            self.budget.spent += math.ceil(outcome.work / share) - outcome.work
+            self.stop(too_much_work())
+        return outcome.found
+
+
+def _progress(execution: Execution) -> str:
+    share = execution.outcome.clusters_run / execution.clusters
+    return f"{readable_name(execution.kernel.name)} is {share:.0%} done"
 
 
 def _priority(fault: abi.Fault) -> tuple[bool, bool, bool]:

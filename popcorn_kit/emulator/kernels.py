@@ -10,7 +10,9 @@ from itertools import accumulate
 
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.allocations import Allocations, Region, on_host
+from popcorn_kit.emulator.instructions.costs import work_of
 from popcorn_kit.emulator.instructions.registers import LANES, literal_bits
+from popcorn_kit.emulator.ptx.dependence import value_independent
 from popcorn_kit.emulator.ptx.memory_layout import Bank, constant_bank, packed
 from popcorn_kit.emulator.ptx.parser import parse_module
 from popcorn_kit.emulator.ptx.syntax import (
@@ -22,7 +24,7 @@ from popcorn_kit.emulator.ptx.syntax import (
     Variable,
     bits_of,
 )
-from popcorn_kit.emulator.translation import Program, program_of
+from popcorn_kit.emulator.translation import Program, program_of, statements_of
 from popcorn_kit.model.protocol import SourceLine
 from popcorn_kit.model.result import KernelResources
 
@@ -117,6 +119,11 @@ class Kernel:
     def program(self) -> Program:
         return program_of(self.module.syntax, self.name, self.module.digest)
 
+    @cached_property
+    def value_independent(self) -> frozenset[int]:
+        """The instructions whose threads and addresses are the same whatever the memory holds."""
+        return value_independent(statements_of(self.module.syntax, self.name))
+
     @property
     def registers(self) -> int:
         """For each thread, as ptxas has assigned them. 0 if that is not known."""
@@ -135,7 +142,8 @@ class Kernel:
         loaded = (abi.Op * len(ops))()
         for index, (op, start) in enumerate(zip(ops, starts, strict=False)):
             run, then = handlers[op.run], handlers[op.then]
-            loaded[index] = abi.Op(run, then, start, op.guard, op.target, op.control, op.negated)
+            flow = op.guard, op.target, op.control, op.negated
+            loaded[index] = abi.Op(run, then, start, *flow, work_of(op.opcode))
         return loaded
 
     @cached_property

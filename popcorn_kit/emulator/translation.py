@@ -10,6 +10,7 @@ from popcorn_kit.emulator.instructions import translate
 from popcorn_kit.emulator.instructions.instruction import Control, Form, Instruction
 from popcorn_kit.emulator.instructions.registers import AFTER_LITERALS, Literal, RegisterFile
 from popcorn_kit.emulator.native import source_digest
+from popcorn_kit.emulator.ptx.communication import communicates, is_global_atomic
 from popcorn_kit.emulator.ptx.flatten import flatten
 from popcorn_kit.emulator.ptx.increments import merged_increments
 from popcorn_kit.emulator.ptx.layout import lay_out
@@ -46,6 +47,8 @@ class Program:
     granule: int
     is_async: bool
     merged_increments: set[int]  # indices in `ops`
+    communicates: bool  # whether a block can see another's progress
+    has_global_atomics: bool
 
 
 def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
@@ -56,6 +59,11 @@ def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
     program = _translated(module, kernel)
     store.put(key, None, pickle.dumps(program))
     return program
+
+
+def statements_of(module: Module, kernel: str) -> list[Statement]:
+    """One statement for each of the program's instructions."""
+    return lay_out(flatten(module, module.functions[kernel]).statements)
 
 
 def _translated(module: Module, kernel: str) -> Program:
@@ -106,6 +114,8 @@ def _translated(module: Module, kernel: str) -> Program:
         granule,
         is_async,
         merged_increments(statements, module.sm),
+        communicates(statements),
+        any(map(is_global_atomic, statements)),
     )
 
 

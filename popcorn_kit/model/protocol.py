@@ -21,6 +21,7 @@ WARM_UP_SECONDS = 120
 INTERNAL_TIMEOUT = 600
 # The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
 UNKNOWN_ON_CPU_BYTES = 12 << 20
+TOO_MUCH_WORK = "The case is too much work without a GPU. --full runs it."
 STEP_FILE = "step"  # in the worker's run folder
 # The emulator's time for all the kernels of one call.
 EMULATED_CALL_SECONDS = 10.0

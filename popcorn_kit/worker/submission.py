@@ -51,7 +51,7 @@ class LoadedSubmission:
         self._warm_up_case = request.warm_up_case
         torch_hook.watch_builds(request, self._notify, self._warm_up)
         if not device.ON_GPU:
-            GPU.model, GPU.while_emulating = model_with(request.sm), self.paused
+            GPU.model, GPU.while_emulating = model_with(request.sm), lambda _: self.paused()
             if request.has_kernels:
                 emulation.build_core_meanwhile()
         path = self.path

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from popcorn_kit.emulator import gpu as gpu_module
+from popcorn_kit.emulator import execution
+from popcorn_kit.emulator.budget import Budget
 from tests.support.emulating import Emulated, aligned
 from tests.support.kit import ROOT
 
@@ -89,9 +90,10 @@ SLOW = """extern "C" __global__ void count(volatile long* out, long n) {
 }"""
 
 
-def test_work_that_cannot_end_in_time_gives_no_verdict(monkeypatch):
-    monkeypatch.setattr(gpu_module, "EMULATED_CALL_SECONDS", 0.2)
+def test_work_beyond_the_limit_gives_no_verdict(monkeypatch):
     gpu, out = Emulated.cuda(SLOW), aligned(np.zeros(1, np.int64))
-    assert gpu.launch("count", 2**30, 32, out, 1).code == "case-skipped"
+    assert gpu.launch("count", 2**30, 32, out, 1, budget=Budget(10**6)).code == "case-skipped"
+    assert gpu.launch("count", 1, 32, out, 2**62, budget=Budget(10**6)).code == "case-skipped"
+    monkeypatch.setattr(execution, "WARP_INSTRUCTION_LIMIT", 10**5)
     endless = gpu.launch("count", 1, 32, out, 2**62)
     assert (endless.code, endless.lines[0].line) == ("needs-gpu", 2)

@@ -12,6 +12,7 @@ import pytest
 from popcorn_kit.base.cuda.toolchain import find_tool, nvidia_driver
 from popcorn_kit.emulator import native
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
+from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.emulator.gpu import Call, Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, three
@@ -55,7 +56,7 @@ class Emulated:
         self.gpu.memory.add(start, Region(start, array.nbytes, "an array"))
         return start
 
-    def launch(self, name, grid, block, *arguments, **config):
+    def launch(self, name, grid, block, *arguments, budget=None, **config):
         """Return what stopped the GPU, if anything. An array is passed by its address."""
         kernel = self.module.kernels[name]
         parameters = bytearray(kernel.parameters.size)
@@ -64,7 +65,7 @@ class Emulated:
             raw = value if isinstance(value, bytes) else value.to_bytes(size, "little", signed=True)
             parameters[start : start + size] = raw
         shapes = (three(each if isinstance(each, tuple) else (each,)) for each in (grid, block))
-        self.gpu.call = Call()
+        self.gpu.call, self.gpu.budget = Call(), budget or Budget()
         self.gpu.launch(kernel, LaunchConfig(*shapes, **config), bytes(parameters))
         for value in arguments:
             if isinstance(value, np.ndarray):

@@ -8,6 +8,7 @@ namespace emu {
 constexpr u32 ROUNDS_PER_TURN = 32, LOOPS_PER_ROUND = 256;
 // In every so many rounds the lanes furthest behind stand aside: they may wait for the others.
 constexpr u32 ROUNDS_PER_SWAP = 8;
+constexpr u32 WORK_TO_START_A_WARP = 20;
 
 static void clear_cells(Block& block, const Cluster& cluster) {
   const u32 shift = cluster.granule_shift;
@@ -66,7 +67,7 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
 
 // The clocks run on from the cluster that was here before, which saves clearing its stamps.
 void Cluster::start(u64 number) {
-  index = number;
+  index = number, work = WORK_TO_START_A_WARP * warps.size();
   for (u32 clock : now) started = larger(started, clock);
   if (started > MAX_CLOCK / 2) {
     started = 0;
@@ -115,7 +116,7 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
   while (pc < limit && goes_on) {
     const Op& op = ops[pc];
     const u32 active = op.guard ? mask & passing_guard(w, op) : mask;
-    w.pc = pc++, w.instructions++;
+    w.pc = pc++, w.instructions++, w.cluster->work += active ? op.work : 1;
     if (counts) counts[w.pc].instructions++, counts[w.pc].threads += __builtin_popcount(active);
     if (!active) continue;
     if (op.control == PLAIN) {

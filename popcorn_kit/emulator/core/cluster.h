@@ -117,13 +117,13 @@ struct Cluster {
   std::vector<WarpState> warps;
   std::vector<const Region*> recent_regions;  // for each op
   std::vector<Fault> notes;                   // races and undefined values, which stop nothing
-  u64 index;
+  u64 index, work;
   Clocks now, fenced, cluster_released, cluster_completed;
   u32 started = 0;  // stamps up to this clock are from an earlier cluster
   u32 fences, mbarrier_count;
   u32 cleared_pairs[2] = {};  // the last barrier and access that were found not to be a bypass
   bool polled_global, wrote_global;
-  // For finding a cluster whose state repeats: see grid.cpp.
+  // For finding a cluster whose state repeats: see batch.cpp.
   u64 idle_turns, saved_hash, idle_epoch;
   bool is_stuck;
 };

@@ -24,6 +24,7 @@ struct Op {
   u32 target;
   Control control;
   bool negated;
+  u16 work;  // what it costs to emulate, in the unit of Launch::work_limit
 };
 
 struct Region {
@@ -37,6 +38,12 @@ struct Counts {
   u64 shared_requests, shared_bytes, bank_conflicts, local_bytes, atomic_conflicts;
 };
 
+// The global memory that a launch has stored to. Stores beyond the capacity are left out.
+struct Stores {
+  u64 count, capacity;
+  Region* regions;
+};
+
 struct Launch {
   const Op* ops;
   const char* literals;            // the start of each warp's registers
@@ -44,12 +51,18 @@ struct Launch {
   const Region* shared_variables;  // the last one is the dynamic shared memory
   const char *parameters, *constants;
   Counts* counts;  // for each op, or null
-  double seconds;
+  Stores* stores;  // or null
+  const Region* cluster_ranges;  // the clusters to run, by their numbers in the grid
+  u64 cluster_count;             // in all those ranges
+  u64 work_limit;                // the launch ends once it exceeds this, or clearly will
+  u64 cluster_limit;             // for a sample: the work after which a cluster is left. Else 0
+  u64 warp_instruction_limit;    // beyond this a warp is STALLED
   u64 grid_barrier;
   u32 op_count, literal_bytes, register_bytes, local_bytes, parameter_bytes, constant_bytes;
   u32 region_count, shared_count;
   u32 granule;  // the size of the smallest access to shared memory
   u32 is_async, finds_races;
+  u32 communicates;  // whether a cluster can see another's progress, and so wait for it
   u32 grid[3], block[3], cluster[3];
   u32 multiprocessors, resident_clusters, host_threads, fill;
   u32 sample;  // start no cluster once the warps have run this many instructions. 0: run all
@@ -96,8 +109,9 @@ struct Fault {
 constexpr u32 MAX_FAULTS = 8;
 
 struct Outcome {
-  u64 clusters_run;
-  u32 fault_count;
+  u64 clusters_run;  // to their end. It is kept current, for a progress display
+  u64 work;
+  u32 is_over_limit, fault_count;
   Fault faults[MAX_FAULTS];
 };
 

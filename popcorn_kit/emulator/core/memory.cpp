@@ -9,6 +9,14 @@ static EMU_INLINE bool holds(const Region& region, u64 address, u32 size) {
 
 static EMU_INLINE char* on_host(u64 address) { return reinterpret_cast<char*>(address & ~DEVICE_BIT); }
 
+static void list_store(Stores& stores, u64 address, u32 size) {
+  Region* last = stores.count ? stores.regions + stores.count - 1 : nullptr;
+  if (last && last->start + last->size == address)
+    last->size += size;
+  else if (stores.count < stores.capacity)
+    stores.regions[stores.count++] = {address, size};
+}
+
 char* locate_global(WarpState& w, u32 lane, Access access, u64 address) {
   const Launch& launch = w.cluster->launch;
   const Region*& recent = w.cluster->recent_regions[w.pc];
@@ -22,6 +30,7 @@ char* locate_global(WarpState& w, u32 lane, Access access, u64 address) {
     if (!holds(*recent, address, access.size))
       throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
   }
+  if (launch.stores && (access.kind & WRITES)) list_store(*launch.stores, address, access.size);
   return on_host(address);
 }
 
@@ -129,7 +138,7 @@ void store(Warp& warp, u32 mask, Access access, const u64* addresses, const void
   const char* bytes = static_cast<const char*>(values);
   const auto scatter = SCATTERS[lowest(access.size)];
   if (access.kind & STRONG) __atomic_thread_fence(__ATOMIC_RELEASE);
-  if (begin(w, mask, access, addresses)) {
+  if (begin(w, mask, access, addresses) && !w.cluster->launch.stores) {
     w.wrote_global = true;
     return scatter(mask, addresses, bytes);
   }

@@ -63,7 +63,7 @@ class MemoryApi:
     def cudaMemsetAsync(self, to: int, value: Int, size: int, stream: int) -> None:
         if size:
             self._require_inside(to, size, "cudaMemset", writes=True)
-            self._gpu.submit(stream, lambda: ctypes.memset(on_host(to), value & 255, size))
+            self._gpu.write(stream, size, lambda: ctypes.memset(on_host(to), value & 255, size))
 
     def cudaMemset(self, to: int, value: Int, size: int) -> None:
         self.cudaMemsetAsync(to, value, size, 0)
@@ -72,7 +72,9 @@ class MemoryApi:
         for address, writes in ((to, True), (source, False)):
             if size and address & DEVICE_BIT:
                 self._require_inside(address, size, "cudaMemcpy", writes)
-        self._gpu.submit(stream, lambda: ctypes.memmove(on_host(to), on_host(source), size))
+        if source & DEVICE_BIT and not to & DEVICE_BIT:
+            self._gpu.note_host_read()
+        self._gpu.write(stream, size, lambda: ctypes.memmove(on_host(to), on_host(source), size))
 
     def cudaMemcpy(self, to: int, source: int, size: int) -> None:
         self.cudaMemcpyAsync(to, source, size, 0, 0)

@@ -4,9 +4,9 @@ That instruction serves all of a warp's lanes at one address in a single turn.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-from popcorn_kit.emulator.ptx.syntax import Address, Group, Number, Operand, Register, Statement
+from popcorn_kit.emulator.ptx.syntax import Number, Statement, register_keys
 
 _FIRST_SM = 80
 _OPERAND = {"add": 1, "inc": 0xFFFFFFFF}  # with which the operation adds one
@@ -17,11 +17,11 @@ def merged_increments(statements: Sequence[Statement], sm: int) -> set[int]:
     found = [index for index, each in enumerate(statements) if _adds_one(each)]
     if not found or sm < _FIRST_SM:
         return set()
-    uses = Counter(key for each in statements for key in _register_keys(each.operands))
+    uses = Counter(key for each in statements for key in register_keys(each.operands))
     return {
         index
         for index in found
-        if all(uses[key] == 1 for key in _register_keys(statements[index].operands[:-2]))
+        if all(uses[key] == 1 for key in register_keys(statements[index].operands[:-2]))
     }
 
 
@@ -35,14 +35,3 @@ def _adds_one(statement: Statement) -> bool:
         and not {"u32", "s32"}.isdisjoint(modifiers)
         and any(_OPERAND.get(each) == amount.value % 2**32 for each in modifiers)
     )
-
-
-def _register_keys(operands: Iterable[Operand]) -> Iterator[str]:
-    for operand in operands:
-        match operand:
-            case Register(key):
-                yield key
-            case Group(_, items):
-                yield from _register_keys(items)
-            case Address(base, _, coordinates):
-                yield from _register_keys((base, *coordinates))

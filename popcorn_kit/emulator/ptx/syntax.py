@@ -1,6 +1,7 @@
 """The parts of a PTX module."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -57,6 +58,17 @@ class Address(NamedTuple):
 
 
 Operand: TypeAlias = Name | Number | Register | Symbol | Group | Address
+
+
+def register_keys(operands: Iterable[Operand | None]) -> Iterator[str]:
+    for operand in operands:
+        match operand:
+            case Register(key):
+                yield key
+            case Group(_, items):
+                yield from register_keys(items)
+            case Address(base, _, coordinates):
+                yield from register_keys((base, *coordinates))
 
 
 class Statement(NamedTuple):

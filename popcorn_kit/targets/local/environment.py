@@ -35,6 +35,8 @@ def worker_environment(device: str | None) -> dict[str, str]:
     }
     # torch's CPU threads would spin while idle, which slows two runs on one machine tenfold.
     environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Without huge pages, an operator on a large CPU tensor spends most of its time on page faults.
+    environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if device is not None:
         environment["CUDA_VISIBLE_DEVICES"] = _visible_devices(device)
     return environment

@@ -102,7 +102,7 @@ def take_symptoms() -> list[Symptom]:
 def summary() -> Emulation | None:
     """What has run since the last `reset`."""
     kernels = dict.fromkeys(readable_name(name) for call in _calls for name in call.kernels)
-    return Emulation(tuple(kernels), max(call.seconds for call in _calls)) if kernels else None
+    return Emulation(tuple(kernels), 0) if kernels else None
 
 
 def reset() -> None:

@@ -1,0 +1,38 @@
+"""How much work the emulated GPU may do, and what has become of the values if it did less.
+
+Work is counted from instructions, FLOPs and bytes, so it is the same on every machine. One unit
+takes two cores about a nanosecond.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from popcorn_kit.emulator.allocations import Region
+
+CALL_OVERHEAD = 60_000  # of a launch or an operator, in Python
+# Host code may loop for ever on placeholders, so a sample ends at this multiple of its limit.
+_SAMPLE_OVERRUN = 10
+
+
+@dataclass
+class Budget:
+    limit: float = math.inf
+    samples: bool = False  # whether work beyond the limit is left out, or else ends the call
+    spent: int = 0
+    left_out: int = 0  # the work of the operators that got placeholders for results
+    has_true_values: bool = True  # until work is left out
+    has_true_host_values: bool = True  # the same for CPU tensors
+    is_guessing: bool = False  # host code has read a placeholder, so nothing after that is certain
+    # What the sampled blocks have stored, if no other work could change it afterwards.
+    final_stores: list[Region] = field(default_factory=list)
+    sampled_work: Counter[object] = field(default_factory=Counter)  # by kernel
+
+    @property
+    def room(self) -> float:
+        """The work that may still be done in full."""
+        return max(self.limit - self.spent, 0) if self.has_true_values else 0
+
+    @property
+    def is_used_up(self) -> bool:
+        return self.spent > self.limit * (_SAMPLE_OVERRUN if self.samples else 1)

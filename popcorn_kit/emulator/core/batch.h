@@ -1,0 +1,45 @@
+// A run of a launch's clusters on one host thread.
+#pragma once
+#include <list>
+
+#include "cluster.h"
+
+namespace emu {
+
+// What a batch did. That depends on nothing but the launch and the memory.
+struct Batch {
+  u64 finished = 0, work = 0;
+  bool is_over_limit = false;
+  std::vector<Fault> faults;     // the first cluster's that had any
+  std::vector<Fault> undefined;  // uses of undefined values, one for each instruction
+};
+
+// Whether a launch exceeds its limit, or clearly will, after this much of it.
+bool exceeds_limit(const Launch&, u64 work, u64 finished);
+void add_undefined(std::vector<Fault>& known, const Fault&);
+
+class BatchRunner {
+ public:
+  BatchRunner(const Launch& launch, Counts* counts, Outcome& outcome, const bool& is_stopped)
+      : launch(launch), counts(counts), outcome(outcome), is_stopped(is_stopped) {}
+  // `first` and `end` count through the launch's ranges of clusters.
+  Batch run(u64 first, u64 end);
+
+ private:
+  bool can_admit() const;
+  void admit();
+  void find_repeat(Cluster&);
+  bool take_turn(Cluster&);
+  void collect_notes(Cluster&);
+
+  const Launch& launch;
+  Counts* counts;
+  Outcome& outcome;
+  const bool& is_stopped;
+  std::list<Cluster> running, spare;
+  Batch batch;
+  u64 next, end, finished_work, instructions, stuck;
+  u64 epoch = 0;  // counts the turns that changed global memory or ended a cluster
+};
+
+}  // namespace emu

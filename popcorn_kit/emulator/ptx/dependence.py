@@ -1,0 +1,108 @@
+"""Finding the instructions that do the same whatever values the memory holds.
+
+A fault of one of these is real even where the kernel's inputs are placeholders. The analysis errs
+on the safe side: every load but a parameter's gives an unknown value.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from popcorn_kit.emulator.ptx.syntax import Address, Number, Operand, Statement, register_keys
+
+_ENDS = ("exit", "trap", "unsupported", "__assertfail")
+# A race between two accesses depends on these too.
+_SYNCHRONIZING = ("bar", "mbarrier", "cp.async", "wgmma.wait", "wgmma.commit", "fence", "membar")
+# Their other operands are only data.
+_ACCESSES = ("ld.", "ldu.", "st.", "atom.", "red.", "ldmatrix", "stmatrix", "shfl.")
+
+
+def value_independent(statements: Sequence[Statement]) -> frozenset[int]:
+    """The indices of the statements whose threads and addresses depend on no loaded value.
+
+    If the order among threads does, as through a barrier under such a branch, there are none.
+    """
+    unknown: set[str] = set()  # registers
+    conditional: set[int] = set()  # statements that run or not by an unknown value
+    followed: set[int] = set()
+    joins = _post_dominators(statements)
+    size = -1
+    while size != (size := len(unknown) + len(conditional)):
+        for index, statement in enumerate(statements):
+            if not unknown.isdisjoint(register_keys([statement.guard])):
+                conditional.add(index)
+                if index not in followed and len(_successors(statements, index)) > 1:
+                    followed.add(index)
+                    conditional.update(_until(statements, index, joins[index]))
+            reads_unknown = not unknown.isdisjoint(register_keys(statement.operands[1:]))
+            if reads_unknown or index in conditional or _loads(statement):
+                unknown.update(register_keys(_results(statement)))
+    independent = frozenset(
+        index
+        for index, statement in enumerate(statements)
+        if index not in conditional and unknown.isdisjoint(register_keys(_steering(statement)))
+    )
+    has_unknown_order = any(
+        statement.opcode.startswith(_SYNCHRONIZING) and index not in independent
+        for index, statement in enumerate(statements)
+    )
+    return frozenset() if has_unknown_order else independent
+
+
+def _loads(statement: Statement) -> bool:
+    """Whether its result comes from memory that may hold placeholders."""
+    if statement.opcode.startswith(("ld.param", "mbarrier")):
+        return False
+    has_address = any(isinstance(each, Address) for each in statement.operands)
+    return has_address or statement.opcode.startswith(("wgmma", "bar.red", "barrier.red"))
+
+
+def _results(statement: Statement) -> list[Operand]:
+    is_plain_barrier = statement.opcode.startswith("bar") and ".red" not in statement.opcode
+    first = () if is_plain_barrier else statement.operands[:1]
+    return [each for each in first if not isinstance(each, Address)]
+
+
+def _steering(statement: Statement) -> Sequence[Operand]:
+    """The operands that decide where it accesses memory, and which threads take part."""
+    if statement.opcode.startswith("shfl."):
+        return statement.operands[2:]
+    if statement.opcode.startswith(_ACCESSES):
+        return [each for each in statement.operands if isinstance(each, Address)]
+    return statement.operands[len(_results(statement)) :]
+
+
+def _successors(statements: Sequence[Statement], index: int) -> list[int]:
+    """Where a thread goes next. The number of statements stands for the kernel's end."""
+    statement = statements[index]
+    following = [index + 1] if statement.guard else []
+    if statement.opcode == "bra":
+        (target,) = statement.operands
+        assert isinstance(target, Number)
+        return [target.value, *following]
+    return [len(statements), *following] if statement.opcode in _ENDS else [index + 1]
+
+
+def _post_dominators(statements: Sequence[Statement]) -> list[int]:
+    """For each statement, a bit for every other that all its paths to the end go through."""
+    count = len(statements)
+    found = [-1] * count + [0]
+    has_changed = True
+    while has_changed:
+        has_changed = False
+        for index in reversed(range(count)):
+            common = -1
+            for successor in _successors(statements, index):
+                common &= found[successor] | 1 << successor
+            has_changed |= common != found[index]
+            found[index] = common
+    return [max(each, 0) for each in found]  # negative: it never reaches the end
+
+
+def _until(statements: Sequence[Statement], branch: int, joins: int) -> Iterator[int]:
+    """The statements between a branch and the point where its paths meet again."""
+    seen, pending = set(), _successors(statements, branch)
+    while pending:
+        index = pending.pop()
+        if index not in seen and index < len(statements) and not joins >> index & 1:
+            seen.add(index)
+            yield index
+            pending += _successors(statements, index)
