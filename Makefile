@@ -18,12 +18,12 @@ expand_home = case "$$FILE" in "~/"*) FILE="$$HOME/$${FILE\#??}";; esac
 
 .PHONY: check submit test lint
 
-# Exit code 3 means that something could not be run, as happens without a GPU to what the emulator lacks.
+# Exit code 3 means that nothing failed, and that something did not run whole, as is usual without a GPU.
 check:
 	@$(expand_home); \
 	$(call with,+triton $(NVCC)) -m popcorn_kit check $(ARGS) -- "$$FILE"; status=$$?; \
 	if [ $$status = 3 ] && ! nvidia-smi -L >/dev/null 2>&1; then \
-		echo "Nothing failed. There is no GPU here, and the files marked not-run were not run." >&2; \
+		echo "Nothing failed. There is no GPU here, so the files marked partial or not-run were not checked in full." >&2; \
 		status=0; \
 	fi; \
 	exit $$status

@@ -25,7 +25,8 @@ from popcorn_kit.commands.scaffold import scaffold
 from popcorn_kit.commands.watch.loop import UPSTREAM_IMPORTS
 from popcorn_kit.engine.evaluator.phase import timed_phase
 from popcorn_kit.engine.sampling.samples import time_baseline, timed_cases
-from popcorn_kit.engine.session import StoppedError, open_session
+from popcorn_kit.engine.session import open_session
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RANKINGS
@@ -65,7 +66,7 @@ def first_measurements(file: Path, problem: Problem, arguments: argparse.Namespa
         session.load()
         session.require_direct_calls()
         started = time.monotonic()
-        session.runnable(submission.problem.judged)
+        session.sizes.cases(submission.problem.judged)
         for case in timed_cases(session) if arguments.bench else ():
             time_baseline(session, case, "eager", may_reuse=False)
         return time.monotonic() - started
@@ -123,10 +124,7 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> str:
     first = first_measurements(file, problem, arguments)
     result, edit = timed_check(file, problem, arguments)
     found = {each.code: each for each in result.findings}
-    notes = " ".join(
-        f"[{code}]" if code == "case-skipped" else f"[{code}] {each.message} {each.detail[:200]!r}"
-        for code, each in found.items()
-    )
+    notes = " ".join(f"[{code}] {f.message} {f.detail[:200]!r}" for code, f in found.items())
     cells = [f"{result.verdict}, {result.cases_run} run, {result.cases_skipped} skipped", edit]
     cells.append(f"sizes and baselines {first:.1f} s")
     if arguments.ranked and result.benchmarks:

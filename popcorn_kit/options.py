@@ -35,6 +35,7 @@ class Options:
     on: str | None = None  # the target; None is this machine
     host: Host | None = None  # which of the target's hosts to use; None is its first
     more_targets: tuple[str, ...] = ()  # over which a search spreads too
+    full: bool = False  # run whole every case that memory allows, however long it takes
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:
@@ -54,6 +55,12 @@ class Options:
     def for_emulator(self) -> "Options":
         """The options for a further worker, which sees no GPU and so emulates one."""
         return replace(self.for_follow_up, device="cpu", spares=None)
+
+    def emulating(self, card: str | None) -> "Options":
+        """The options for a run with --gpu, which uses the emulator even beside a GPU."""
+        if card is not None and self.device not in (None, "cpu"):
+            raise KitError("--gpu names a card to emulate on the CPU. Drop it, or drop --device.")
+        return self if card is None else replace(self, device="cpu", spares=None)
 
     def command(self, verb: str, file: Path, *arguments: str) -> str:
         """The shell command that runs `pk VERB FILE` with these options."""

@@ -7,9 +7,11 @@ import typer
 
 from popcorn_kit.cli.shared.arguments import (
     BriefOption,
+    CardOption,
     CaseOption,
     DeviceOption,
     ExactOption,
+    FullOption,
     JsonOption,
     NoteOption,
     OnOption,
@@ -32,6 +34,8 @@ def check(
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Check again on every save.")] = False,
     exact: ExactOption = False,
+    full: FullOption = False,
+    gpu: CardOption = None,
     case: CaseOption = None,
     note: NoteOption = None,
     problem: ProblemOption = None,
@@ -48,9 +52,16 @@ def check(
     from popcorn_kit.commands.check import check
 
     run = partial(
-        check, bench=not no_bench, sanitize=sanitize, official_only=official, cases=case or ()
+        check,
+        bench=not no_bench,
+        sanitize=sanitize,
+        official_only=official,
+        cases=case or (),
+        gpu=gpu,
     )
-    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
+    options = Options(
+        problem, device, timeout, build="exact" if exact else "quick", on=on, full=full
+    )
     recorder = Recorder("check", note, json, brief)
     if watch:
         from popcorn_kit.cli.shared.watch import watch_until_stopped

@@ -8,9 +8,11 @@ import typer
 from popcorn_kit.base.files import require_free, write_atomically
 from popcorn_kit.cli.shared.arguments import (
     BriefOption,
+    CardOption,
     DeviceOption,
     ExactOption,
     ForceOption,
+    FullOption,
     JsonOption,
     OnOption,
     ProblemOption,
@@ -20,7 +22,7 @@ from popcorn_kit.cli.shared.console import out, print_json, warn
 from popcorn_kit.cli.shared.each_file import run_with_progress
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED, exit_code
 from popcorn_kit.errors import KitError, unusable
-from popcorn_kit.model.findings import OUTSIDE_CONTRACT, Finding
+from popcorn_kit.model.findings import ALL_RIGHT, OUTSIDE_CONTRACT, Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render import results as view
@@ -42,6 +44,8 @@ def diff(
     ] = None,
     force: ForceOption = False,
     exact: ExactOption = False,
+    full: FullOption = False,
+    gpu: CardOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -57,9 +61,11 @@ def diff(
         raise KitError(f"The error map is a PNG, so {png.name!r} must end in .png.")
     if png:
         require_free(png, force)
-    options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
+    options = Options(
+        problem, device, timeout, build="exact" if exact else "quick", on=on, full=full
+    )
     result, interrupted = run_with_progress(
-        lambda path, given: diff(path, case, given), file, options
+        lambda path, given: diff(path, case, given, gpu=gpu), file, options
     )
     saved = _save_map(result, png)
     if json:
@@ -69,14 +75,12 @@ def diff(
         view.show_findings(out, result, with_maps=True)
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
-        elif result.verdict == "pass" and not any(map(_is_a_miss, result.findings)):
+        elif result.verdict in ALL_RIGHT and not any(map(_is_a_miss, result.findings)):
             used = result.tolerance_used
             margin = "" if used is None else f", using at most {percent(used)} of the tolerance"
-            skipped = (
-                f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
-            )
-            cases = counted(result.cases_run, "case")
-            say(out, f"No difference on {cases}{margin}{skipped}.", indent=2)
+            say(out, f"No difference on {counted(result.cases_run, 'case')}{margin}.", indent=2)
+        if result.verdict != "pass":
+            view.show_coverage(out, result)
     raise typer.Exit(INTERRUPTED if interrupted else exit_code([result.verdict]))
 
 

@@ -38,7 +38,7 @@ def history(
     note: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only runs with this in their note.")
     ] = None,
-    verdict: Annotated[str | None, typer.Option(metavar="pass|fail|not-run")] = None,
+    verdict: Annotated[str | None, typer.Option(metavar="pass|partial|fail|not-run")] = None,
     command: Annotated[
         str | None, typer.Option(metavar="check|bench|compare|profile|tune|submit")
     ] = None,

@@ -9,6 +9,7 @@ from popcorn_kit.cli.shared.arguments import (
     BriefOption,
     DeviceOption,
     ForceOption,
+    FullOption,
     GpuOption,
     JsonOption,
     OnOption,
@@ -22,6 +23,8 @@ from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import result_json
 from popcorn_kit.render.text import say
 
+_CAVEATS = {"pass": "", "partial": ", tested in part", "not-run": ", untested"}
+
 
 def pack(
     file: Annotated[Path, typer.Argument(help="The submission.")],
@@ -34,6 +37,7 @@ def pack(
         str, typer.Option("--format", metavar="popcorn|tensara", help="The site to pack for.")
     ] = "popcorn",
     force: ForceOption = False,
+    full: FullOption = False,
     problem: ProblemOption = None,
     device: DeviceOption = None,
     on: OnOption = None,
@@ -47,7 +51,7 @@ def pack(
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     with interruptible(json), progress_display() as progress:
-        options = Options(problem, device, timeout, progress, on=on)
+        options = Options(problem, device, timeout, progress, on=on, full=full)
         packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force, site=site)
     result = packed.result
     if json:
@@ -60,10 +64,10 @@ def pack(
         show = show_result if packed.checked else show_findings
         show(out, result)
         if packed.output:
-            tested = packed.checked and result.verdict == "pass"
+            caveat = _CAVEATS[result.verdict if packed.checked else "not-run"]
             board = f"{result.board or result.problem} on {packed.gpu}"
             board = "Tensara" if site.lower() == "tensara" else board
-            say(out, f"Wrote {packed.output} for {board}{'' if tested else ', untested'}.")
+            say(out, f"Wrote {packed.output} for {board}{caveat}.")
         else:
             say(out, ("Nothing was written.", "bold red"), f" {REMEDIES[result.verdict]}")
         for note in packed.notes:

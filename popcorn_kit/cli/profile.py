@@ -7,6 +7,7 @@ import typer
 
 from popcorn_kit.cli.shared.arguments import (
     BriefOption,
+    CardOption,
     DeviceOption,
     ForceOption,
     JsonOption,
@@ -32,6 +33,7 @@ def profile(
     ] = None,
     no_ncu: Annotated[bool, typer.Option("--no-ncu", help="Skip Nsight Compute.")] = False,
     force: ForceOption = False,
+    gpu: CardOption = None,
     note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
@@ -49,7 +51,7 @@ def profile(
     with interruptible(json), progress_display() as progress:
         options = Options(problem, device, timeout, progress, on=on)
         found = profile(
-            file, options, case=case, folder=output, force=force, with_counters=not no_ncu
+            file, options, case=case, folder=output, force=force, with_counters=not no_ncu, gpu=gpu
         )
     runs = Recorder("profile", note, json).record_and_announce(found)
     if json:

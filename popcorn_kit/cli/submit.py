@@ -8,6 +8,7 @@ import typer
 from popcorn_kit.cli.shared.arguments import (
     BriefOption,
     DeviceOption,
+    FullOption,
     JsonOption,
     NoteOption,
     OnOption,
@@ -52,6 +53,7 @@ def submit(
         str | None,
         typer.Option(metavar="SPEC", help="The benchmark to profile, or all. Default: the last."),
     ] = None,
+    full: FullOption = False,
     note: NoteOption = None,
     problem: ProblemOption = None,
     device: DeviceOption = None,
@@ -71,7 +73,8 @@ def submit(
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case)
     with exit_on_refusal(json), progress_display() as progress:
         try:
-            prepared = prepare(file, Options(problem, device, timeout, progress, on=on), order)
+            options = Options(problem, device, timeout, progress, on=on, full=full)
+            prepared = prepare(file, options, order)
         except (KeyboardInterrupt, NoAnswerError):  # the user could think that it was sent
             say(err, "Nothing was submitted.")
             raise

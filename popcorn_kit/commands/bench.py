@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.sampling.samples import largest_runnable, time_cases
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.sampling.samples import largest_timeable, time_cases, timeable
 from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.steps import Plan
 from popcorn_kit.model.protocol import CaseInfo, Subject
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
@@ -28,7 +29,7 @@ def bench(
     return evaluate(read_submission(path, options.problem).only(cases), options, timer)
 
 
-def _time_all(session: Session, builder: ResultBuilder, with_compile: bool) -> bool:
+def _time_all(session: Session, log: Log, with_compile: bool) -> Plan[bool]:
     def baselines_of(case: CaseInfo) -> list[Subject]:
         baselines: list[Subject] = ["eager", "compile"] if with_compile else ["eager"]
         if session.client.on_gpu:
@@ -39,11 +40,7 @@ def _time_all(session: Session, builder: ResultBuilder, with_compile: bool) -> b
         return baselines
 
     problem = session.problem
-    builder.add(session.skipped(() if problem.selection else problem.unscored))
-    cases = session.runnable(problem.timed if problem.selection else problem.benchmarks)
+    cases = timeable(session, problem.timed if problem.selection else problem.benchmarks)
     # The scored cases go first, since only they affect the official verdict.
     cases.sort(key=lambda case: case.spec not in problem.scored)
-    is_right = time_cases(session, builder, cases or largest_runnable(session), baselines_of)
-    order = [*problem.benchmarks, *problem.tests]
-    builder.benchmarks.sort(key=lambda benchmark: order.index(benchmark.spec))
-    return is_right
+    return time_cases(session, log, cases or largest_timeable(session), baselines_of)

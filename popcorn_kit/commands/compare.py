@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.rounds import Round, Sampled, SideFailedError, sample_rounds
 from popcorn_kit.engine.sampling.samples import time_scored
+from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup
 from popcorn_kit.model.findings import Finding
@@ -51,7 +52,7 @@ def compare(
     pair = [submission.only(cases) for submission in pair]
     first, second = (evaluate(s, options, time_scored, official_only=official_only) for s in pair)
     checked = Comparison((first, second))
-    if any(each.gate(official_only) != "pass" for each in checked.results):
+    if not all(each.is_accepted(official_only) for each in checked.results):
         return checked
     if not (first.benchmarks and second.benchmarks and first.environment):
         message = "The emulator has no times to compare. Run this on a GPU."
@@ -101,9 +102,8 @@ def _with_failure(
     checked: Comparison, failure: SideFailedError, submission: Submission, options: Options
 ) -> Comparison:
     """Add a failure during sampling to that file's result, and clear its score."""
-    builder = ResultBuilder(submission, options, official=False)
-    results = list(checked.results)
-    builder.add(f if f.effect != "warn" else replace(f, effect="not-run") for f in failure.findings)
-    findings = (*results[failure.side].findings, *builder.result().findings)
+    log, results = Log(submission, options), list(checked.results)
+    log.note(*failure.findings)
+    findings = (*results[failure.side].findings, *findings_of(log))
     results[failure.side] = replace(results[failure.side], findings=findings, score_us=None)
     return Comparison((results[0], results[1]))

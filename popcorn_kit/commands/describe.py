@@ -1,8 +1,10 @@
 """A problem's contract, with the shapes and dtypes that its code really produces."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
-from popcorn_kit.engine.explain.requirements import why_not_callable
+from popcorn_kit.engine.route import why_not_callable
+from popcorn_kit.engine.sizes import Sizes
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.model import protocol as p
 from popcorn_kit.options import Options
@@ -21,22 +23,22 @@ class Description:
 def describe(problem: Problem, on: str | None = None) -> Description:
     # Upstream's cases can be too large for a CPU, and only generating one tells its size.
     is_upstreams = problem.evaluator is not None and not problem.has_contract
-    with open_client(problem, Options(device=None if is_upstreams else "cpu", on=on)) as client:
-        if is_upstreams and (obstacle := _obstacle(client)):
+    options = Options(device=None if is_upstreams else "cpu", on=on)
+    with open_client(problem, options) as client, ExitStack() as stack:
+        if is_upstreams and (obstacle := _obstacle(client, Sizes(client, stack))):
             return Description(problem, client.contract, p.Described((), ()), (), obstacle)
         shapes = client.query(p.Describe(problem.tests[0], problem.has_contract), p.Described)
-        cases = () if is_upstreams else client.inspect((*problem.tests, *problem.benchmarks))
+        specs = (*problem.tests, *problem.benchmarks)
+        cases: tuple[p.CaseInfo, ...] = ()
+        if problem.has_contract:
+            cases = client.query(p.Inspect(specs), p.Inspected).cases
+        elif not is_upstreams:
+            cases = tuple(Sizes(client, stack).cases(specs))
         return Description(problem, client.contract, shapes, cases)
 
 
-def _obstacle(client: WorkerClient) -> str | None:
-    spec = client.problem.tests[0]
-
-    def is_too_big() -> bool:
-        return not (
-            client.on_gpu or client.inspect([spec])[0].moves_at_most(p.UNKNOWN_ON_CPU_BYTES)
-        )
-
-    if reason := why_not_callable(client, lambda: None if is_too_big() else spec):
+def _obstacle(client: WorkerClient, sizes: Sizes) -> str | None:
+    if reason := why_not_callable(client, sizes):
         return reason.message
-    return "Its first test is too big for the CPU." if is_too_big() else None
+    is_too_large = sizes.obstacle(client.problem.tests[0], sizes.limit())
+    return "Its first test is too large for this device." if is_too_large else None

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from popcorn_kit.base.files import require_free, require_python_name, write_atomically
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Result
@@ -65,9 +66,7 @@ def pack(
     chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
 
     if is_tensara and submission.flaw:
-        return Packed(
-            None, chosen, ResultBuilder(submission, options, [submission.flaw]).result(), False
-        )
+        return Packed(None, chosen, result_of(Log(submission, options, [submission.flaw])), False)
     if is_tensara:
         packed, text = for_tensara(submission)
         text = _sealed(_SEAL.sub("", text).rstrip() + "\n\n", "//")
@@ -78,7 +77,7 @@ def pack(
         options.progress(
             LongWait(f"{path}: applying the server's rules, which is slow at this size")
         )
-    result = ResultBuilder(packed, options, static=apply_rules(packed)).result()
+    result = result_of(Log(packed, options, apply_rules(packed)))
     checked = check and result.verdict != "fail"
     if checked:
         result = evaluate(packed, options)

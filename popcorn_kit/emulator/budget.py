@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from popcorn_kit.emulator.allocations import Region
 
 CALL_OVERHEAD = 60_000  # of a launch or an operator, in Python
-# Host code may loop for ever on placeholders, so a sample ends at this multiple of its limit.
-_SAMPLE_OVERRUN = 10
+# Host code may loop for ever on placeholders, above all once it has read one.
+_SAMPLE_END, _GUESSING_END = 10e9, 3e9
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Budget:
     samples: bool = False  # whether work beyond the limit is left out, or else ends the call
     spent: int = 0
     left_out: int = 0  # the work of the operators that got placeholders for results
+    peak_bytes: int = 0  # of the tensors, whenever one of those was made
     has_true_values: bool = True  # until work is left out
     has_true_host_values: bool = True  # the same for CPU tensors
     is_guessing: bool = False  # host code has read a placeholder, so nothing after that is certain
@@ -29,10 +30,16 @@ class Budget:
     sampled_work: Counter[object] = field(default_factory=Counter)  # by kernel
 
     @property
+    def work(self) -> int:
+        """All that the code has asked for, done or not."""
+        return self.spent + self.left_out
+
+    @property
     def room(self) -> float:
         """The work that may still be done in full."""
         return max(self.limit - self.spent, 0) if self.has_true_values else 0
 
     @property
     def is_used_up(self) -> bool:
-        return self.spent > self.limit * (_SAMPLE_OVERRUN if self.samples else 1)
+        end = _GUESSING_END if self.is_guessing else _SAMPLE_END
+        return self.spent > (end if self.samples else self.limit)

@@ -9,7 +9,8 @@ from popcorn_kit.emulator.abi import Cause
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.kernels import Kernel
 from popcorn_kit.emulator.limits import LaunchConfig
-from popcorn_kit.model.protocol import TOO_MUCH_WORK, Symptom
+from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
+from popcorn_kit.model.protocol import Symptom
 
 _NEAR_BYTES = 1 << 20
 _BARRIER_ADVICE = "Every thread that has not exited must reach the same one."
@@ -21,7 +22,11 @@ def not_emulated(what: str) -> Symptom:
 
 
 def too_much_work() -> Symptom:
-    return Symptom("case-skipped", TOO_MUCH_WORK)
+    return Symptom(TOO_MUCH_WORK, "")
+
+
+def too_little_memory() -> Symptom:
+    return Symptom(TOO_LITTLE_MEMORY, "")
 
 
 @dataclass(frozen=True)
@@ -174,7 +179,7 @@ class FaultReport:
 
 
 def _hidden(code: str, message: str) -> Symptom:
-    return Symptom(code, message, is_hidden=True)
+    return Symptom(code, message, may_pass_on_server=True)
 
 
 def _verb(actor: abi.Actor) -> str:

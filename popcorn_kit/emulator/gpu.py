@@ -14,15 +14,20 @@ from popcorn_kit.emulator.allocations import Allocations
 from popcorn_kit.emulator.budget import CALL_OVERHEAD, Budget
 from popcorn_kit.emulator.counting import Counting
 from popcorn_kit.emulator.execution import Execution, prepared
-from popcorn_kit.emulator.faults import FaultReport, not_emulated, readable_name, too_much_work
+from popcorn_kit.emulator.faults import (
+    FaultReport,
+    not_emulated,
+    readable_name,
+    too_little_memory,
+    too_much_work,
+)
 from popcorn_kit.emulator.kernels import Compiled, Kernel
 from popcorn_kit.emulator.limits import CudaError, LaunchConfig, Status, check_launch
 from popcorn_kit.emulator.models import MODELS, GpuModel
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.emulator.sampling import run_sample
-from popcorn_kit.model.protocol import Symptom
+from popcorn_kit.model.protocol import SHARE_OF_MEMORY, Symptom
 
-_SHARE_OF_MEMORY = 0.75  # that tensors may take. An operator has temporaries of its own
 _LARGE_BYTES = 1 << 20
 # These explain a race in the same block. Any other fault may be a race's consequence.
 _BEFORE_RACES = (Cause.DIFFERENT_BARRIERS, Cause.BYPASSED, Cause.BLOCKED, Cause.NOT_A_MEMBER)
@@ -82,18 +87,19 @@ class Gpu:
         except native.CompilerError as error:
             message = f"The emulator needs g++ to build itself. Install it, or set CXX. {error}"
             self.stop(Symptom("missing-dependency", message))
-        except NoRoomError as error:
-            self.stop(Symptom("case-skipped", str(error)))
+        except NoRoomError:
+            self.stop(too_little_memory())
 
-    def require_room(self, size: int) -> None:
-        """Raise before an allocation that is too large for the GPU, or for this machine."""
+    def require_room_on_card(self, size: int) -> None:
         if size > self.model.memory_bytes:
             raise CudaError(
                 Status.OUT_OF_MEMORY, f"{size / 2**30:,.0f} GiB on the {self.model.card}"
             )
+
+    def require_room_on_host(self, size: int) -> None:
         is_touched = self.budget.has_true_values  # placeholders take no memory
-        if is_touched and self.memory.total_bytes + size > _SHARE_OF_MEMORY * usable_memory():
-            raise NoRoomError("This machine has too little memory for the case.")
+        if is_touched and self.memory.total_bytes + size > SHARE_OF_MEMORY * usable_memory():
+            raise NoRoomError
 
     def submit(self, stream: int, work: Callable[[], object]) -> None:
         """Do the work. A graph that is being captured records it, unless its stream is 0."""

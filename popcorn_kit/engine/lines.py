@@ -8,7 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from popcorn_kit.engine.explain.emulation import place_of
-from popcorn_kit.engine.session import Session, StoppedError
+from popcorn_kit.engine.plans.launches import with_own_kernels
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
@@ -16,28 +19,37 @@ from popcorn_kit.model.lines import CodeBlock, CountedLines, Counts, Line, Listi
 from popcorn_kit.source.submission import Submission
 
 # Only a sample of the blocks runs, but the whole input must be made.
-_MAX_BYTES = 512 << 20
+_MAX_BYTES, _WORK = 512 << 20, 10 * CASE_WORK
 _SAMPLE_INSTRUCTIONS = 20_000_000
 _SPILL = re.compile(r"(?:@\S+ )?(?:LDL|STL)\b")
 
 
-def countable_case(session: Session, wanted: Spec, may_replace: bool) -> Spec:
-    """The case itself, or if it is too large and may be replaced, the largest that is not."""
-    problem = session.problem
-    others = (*problem.tests, *problem.benchmarks) if may_replace else ()
-    for specs in ([wanted], others):
-        fitting = [case for case in session.client.inspect(specs) if case.moves_at_most(_MAX_BYTES)]
-        if fitting:
-            return max(fitting, key=lambda case: case.bytes_moved).spec
-    message = f"The case moves over {_MAX_BYTES >> 20} MiB, which is too much without a GPU."
-    raise StoppedError([Finding("case-skipped", message, "not-run", case=wanted)])
+def countable_case(session: Session, case: str, preferred: Spec | None = None) -> Spec:
+    """The case that --case names. For `scored`, the largest that runs the file's own kernels."""
+    problem, sizes = session.problem, session.sizes
+    if case.strip().lower() != "scored":
+        if obstacle := sizes.obstacle(spec := problem.case(case)):
+            raise StoppedError([obstacle])
+        return spec
+    for specs in (
+        [preferred] if preferred else [],
+        problem.scored,
+        (*problem.tests, *problem.unscored),
+    ):
+        cases = [each for each in sizes.fitting(specs, _WORK) if each.moves_at_most(_MAX_BYTES)]
+        largest_first = [each.spec for each in sorted(cases, key=lambda each: -each.bytes_moved)]
+        if found := next(with_own_kernels(session, largest_first), None):
+            return found
+    if smallest := sizes.fitting(problem.tests, _WORK)[:1]:
+        return smallest[0].spec
+    message = "Every official case is too much work without a GPU. Name one with --case."
+    raise StoppedError([Finding("case-skipped", message, "not-run")])
 
 
 def count_lines(session: Session, spec: Spec) -> CountedLines | None:
     """Return None if no kernel of the submission runs. Raise StoppedError if the call fails."""
-    response = session.run(p.CountLines(spec, _SAMPLE_INSTRUCTIONS))
-    if (counted := response.observation.counted) is None:
-        raise StoppedError([_as_reason(finding) for finding in response.findings])
+    counted = session.observe(p.CountLines(spec, _SAMPLE_INSTRUCTIONS)).counted
+    assert counted is not None
     submission = session.submission
     totals: dict[tuple[Path, int], Counts] = defaultdict(Counts)
     for each in counted.sources:
@@ -63,33 +75,16 @@ def count_lines(session: Session, spec: Spec) -> CountedLines | None:
 
 def launch_briefly(session: Session, spec: Spec) -> list[Finding]:
     """Run a block of each launch, which builds what is built late. Return failures and caveats."""
-    try:
-        findings = list(session.run(p.CountLines(spec, 1)).findings)
-    except StoppedError as stop:
-        if not session.client.emulator_stop:
-            raise
-        findings = stop.findings
-    return [
-        finding
-        for finding in findings
-        if finding.effect == "fail" or finding.code == "not-emulated"
-    ]
+    findings = session.run(p.CountLines(spec, 1)).findings
+    if session.client.is_retired:  # what it has built is gone
+        raise StoppedError(list(findings))
+    return [each for each in findings if each.effect == "fail" or each.code == "not-emulated"]
 
 
 def list_code(session: Session, as_ptx: bool) -> list[Listing]:
     """Raise StoppedError if there is no disassembler."""
-    response = session.run(p.ListCode(as_ptx))
-    if response.findings and not response.observation.modules:
-        raise StoppedError([_as_reason(finding) for finding in response.findings])
-    return [
-        listing
-        for module in response.observation.modules
-        for listing in _at_own_lines(module, session.submission)
-    ]
-
-
-def _as_reason(finding: Finding) -> Finding:
-    return replace(finding, effect="not-run") if finding.effect == "warn" else finding
+    modules = session.observe(p.ListCode(as_ptx)).modules
+    return [listing for each in modules for listing in _at_own_lines(each, session.submission)]
 
 
 def _at_own_lines(module: p.ListedModule, submission: Submission) -> Iterator[Listing]:

@@ -1,8 +1,9 @@
 """Slow measurements of a problem's own code, kept on disk so that the next edit need not wait.
 
-They are a case's size and the reference's time. Nothing about a submission is kept.
+They are a case's size, the reference's time and its passing. Nothing about a submission is kept.
 """
 
+import math
 import time
 from typing import Any
 
@@ -31,7 +32,7 @@ class RecentMeasurements:
         measured_at, content = entry
         return decode(content) if 0 <= time.time() - measured_at < KEPT_SECONDS else None
 
-    def keep(self, request: object, record: object, seconds: float) -> None:
+    def keep(self, request: object, record: object, seconds: float = math.inf) -> None:
         """Keep a record, if the request took long enough for that to be worth it."""
         if seconds >= SLOW_SECONDS:
             build_store().put(hash_of(self._scope, request), time.time(), encode(record))

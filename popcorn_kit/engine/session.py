@@ -1,25 +1,29 @@
 """Running a submission in a worker, with every failure turned into findings."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from popcorn_kit.base.cuda.gpus import SM
-from popcorn_kit.engine.case_limits import CPU, CPU_SECONDS, CPU_STRICT, CaseLimit, EmulatorPace
 from popcorn_kit.engine.explain import faults
-from popcorn_kit.engine.explain.emulation import at_lines, beyond_emulator, eager_compile
-from popcorn_kit.engine.explain.memory import is_out_of_memory, skipped_for_memory
-from popcorn_kit.engine.explain.requirements import (
-    missing_dependency,
-    missing_hardware,
-    why_not_callable,
+from popcorn_kit.engine.explain.emulation import (
+    beyond_emulator,
+    eager_compile,
+    uncertain,
+    undecided_rounding,
 )
+from popcorn_kit.engine.explain.symptoms import from_symptom
+from popcorn_kit.engine.route import Route, choose_route
+from popcorn_kit.engine.sizes import Sizes
+from popcorn_kit.engine.steps import Outcome, StoppedError
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, distinct_shapes, format_spec
-from popcorn_kit.model.findings import Effect, Finding
+from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY
+from popcorn_kit.model.findings import Finding, skipped
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.stats import RANKED
@@ -29,218 +33,196 @@ from popcorn_kit.source.submission.locate import locate
 
 T = TypeVar("T")
 
-
-_EMULATED_STRICT_SECONDS = 0.5  # for one call on a case that the strict checks call many times
-_COPIES_ON_GPU = 5  # private copies, guarded copies and the reference's temporaries
-# After these the worker can go on to another case.
-_SURVIVABLE = ("exception", "case-skipped", "check-skipped")
-_SKIPS = ("case-skipped", "check-skipped", "not-emulated", "needs-gpu", "missing-dependency")
-
-
-@dataclass
-class StoppedError(Exception):
-    """The session cannot go on, for the reasons in `findings`."""
-
-    findings: list[Finding]
-
-
-@dataclass(frozen=True)
-class Response:
-    findings: tuple[Finding, ...]
-    observation: p.Observation
-
-    @property
-    def failed(self) -> bool:
-        """Whether the case failed. A patched harness does not count, as the patch is undone."""
-        return any(f.effect == "fail" and f.code != "patched-harness" for f in self.findings)
-
-    @property
-    def is_skipped(self) -> bool:
-        return any(finding.code == "case-skipped" for finding in self.findings)
+_IMPORT_SHARE = 10  # of a case's work, since a file may warm up on many shapes
+# After any other fault the process or its CUDA context may be ruined.
+_SURVIVABLE = ("exception", "case-skipped", "problem-error", "needs-gpu")
+_ROUNDING_CODES = ("wrong-values", "evaluator-failed", "flaky-result")
 
 
 class Session:
-    """One submission in one worker. `load` imports it, and `run` makes requests of it."""
+    """One submission on one device. `load` imports it, and `run` makes requests of it."""
 
-    def __init__(self, client: WorkerClient, submission: Submission) -> None:
-        self.client, self.submission, self.problem = client, submission, submission.problem
-        client.on_provisional_error = self._report_provisional_error
+    def __init__(self, client: WorkerClient, sizes: Sizes, submission: Submission) -> None:
+        self.client, self.sizes = client, sizes
+        self.submission, self.problem = submission, submission.problem
         self.emulated_kernels: dict[str, None] = {}  # the names of those that have run
-        self._pace = EmulatorPace()
-        if client.on_gpu:
-            self.limit = self._strict_limit = CaseLimit(
-                client.environment.memory_bytes // _COPIES_ON_GPU
-            )
-        else:
-            self.limit, self._strict_limit = CPU, CPU_STRICT
+        self.has_called = False  # in this process
+        self.is_tainted = False  # a call in this process was cut short, or ran on placeholders
+        self._route: Route | None = None
+        self._load: p.Load | None = None
+        self._loaded_in = 0  # the worker's number
+        self._stage = "building"
+        client.on_provisional_error = self._report_provisional_error
+        client.on_progress = lambda text: self._say(f"{self._stage}: {text}")
 
     @property
     def emulates(self) -> bool:
         """Whether the file has kernels and there is no GPU, so that it has no times either."""
-        has_kernels = self.submission.has_cuda or self.submission.triton_kernels
-        has_more = self.emulated_kernels or self.client.has_cuda_build
-        return not self.client.on_gpu and bool(has_kernels or has_more)
+        has_more = bool(self.emulated_kernels) or self.client.has_cuda_build
+        return not self.client.on_gpu and (self.submission.has_kernels or has_more)
 
-    def load(
-        self, line_info: bool = False, warm_up_case: Spec | None = None
-    ) -> tuple[Finding, ...]:
-        """Import the submission. Return the findings that let the cases run; raise for others."""
-        submission = self.submission
-        if need := missing_hardware(self.client, submission):
-            raise StoppedError([need])
-        self._require_usable_selection()
-        request = p.Load(
+    @property
+    def is_sound(self) -> bool:
+        """Whether every call in this process has run to its end."""
+        return not (self.is_tainted or self.client.is_retired)
+
+    def route(self) -> Route:
+        if self._route is None:
+            self._require_legal_selection()
+            self._route = choose_route(self.client, self.sizes, self.submission)
+        return self._route
+
+    def require_direct_calls(self) -> None:
+        """Raise StoppedError unless the kit can call the submission without an evaluator."""
+        if reason := self.route().why_not_callable:
+            raise StoppedError([reason])
+
+    def _require_legal_selection(self) -> None:
+        problem = self.problem
+        for spec in problem.selection:
+            if (
+                spec not in (*problem.tests, *problem.benchmarks)
+                and not self.named_case(spec).legal
+            ):
+                legal = self.client.contract.legal
+                raise KitError(f"The case {format_spec(spec)} is not legal. The contract: {legal}.")
+
+    def named_case(self, spec: Spec) -> p.CaseInfo:
+        """Size a case that the user has named. Raise KitError if the problem rejects it."""
+        fills = self.client.contract.fills
+        if self.problem.has_contract and "fill" in spec and spec["fill"] not in fills:
+            raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
+        case = self.sizes.case(spec)
+        if not (case.legal or self.problem.has_contract):
+            self.client.query(p.Describe(spec), p.Described)  # raises the generator's own error
+        return case
+
+    def load(self, line_info: bool = False, warm_up_case: Spec | None = None) -> Outcome:
+        """Import the submission. Raise StoppedError unless cases can then run."""
+        submission, client = self.submission, self.client
+        self._load = p.Load(
             SM[submission.gpu],
-            self.client.options.build,
+            client.options.build,
             has_kernels=self.emulates,
             line_info=line_info,
             entry=submission.entry,
             warm_up_case=warm_up_case,
         )
-        loaded = self.run(request)
-        if loaded.failed:
-            raise StoppedError(list(loaded.findings))
-        if not self.client.on_gpu and (lacking := beyond_emulator(submission)):
+        loaded = self._import(self._load)
+        if client.on_gpu:
+            return loaded
+        if lacking := beyond_emulator(submission):
             # One call may still show a plain mistake, or a missing package. Its result is not
             # checked, since it could only come from a fallback.
-            tests = [] if self.why_not_callable else self.runnable(self.problem.judged[:1])
-            found = self.run(p.UncheckedCall(tests[0].spec)).findings if tests else ()
-            raise StoppedError([each for each in found if each.effect == "fail"] or [lacking])
-        if not (self.problem.evaluator or self.problem.is_built_in):
-            self._check_reference()
-        return (*loaded.findings, *([] if self.client.on_gpu else eager_compile(submission)))
-
-    def _require_usable_selection(self) -> None:
-        """Raise KitError for a case that the user has made up, and that is illegal or too big."""
-        problem = self.problem
-        made_up = [s for s in problem.selection if s not in (*problem.tests, *problem.benchmarks)]
-        for case in map(self.case, made_up):
-            name = format_spec(case.spec)
-            if not case.legal:
-                legal = self.client.contract.legal
-                raise KitError(f"The case {name} is not legal. The contract: {legal}.")
-            if not self.limit.admits(case):
-                raise KitError(f"The case {name} is too big here. Name a smaller one.")
-
-    def _check_reference(self) -> None:
-        """Run the reference once, so that a broken problem is not blamed on the submission."""
-        spec = self.problem.judged[0]
-        if self.problem.learned.reference_passes or not self.runnable([spec]):
-            return
-        with self.client.exclusive():
-            reply = self.client.ask(p.Describe(spec, checks_reference=True))
-        if isinstance(reply, p.Fault) and not is_out_of_memory(reply):
-            dependency = missing_dependency(reply, self.client)
-            raise StoppedError([dependency]) if dependency else self.client.problem_error(reply)
-        self.problem.learned.reference_passes = True
-
-    @property
-    def why_not_callable(self) -> Finding | None:
-        """Why the kit cannot call the submission directly, if so. Its evaluator may still run."""
-        if self.problem.evaluator and not self.problem.learned.knows_if_callable:
-            self.why_not_callable = why_not_callable(self.client, self.first_runnable)
-        return self.problem.learned.why_not_callable
-
-    @why_not_callable.setter
-    def why_not_callable(self, finding: Finding | None) -> None:
-        self.problem.learned.knows_if_callable = True
-        self.problem.learned.why_not_callable = finding
-
-    def require_direct_calls(self) -> None:
-        """Raise StoppedError unless the kit can call the submission without an evaluator."""
-        if reason := missing_hardware(self.client, self.submission) or self.why_not_callable:
-            raise StoppedError([reason])
-
-    def run(self, request: object) -> Response:
-        """Run one request. Raise StoppedError if the worker cannot go on to another case."""
-        client = self.client
-        client.case = getattr(request, "spec", None)
-        timeout = client.timeout
-        if isinstance(request, p.Time) and self.problem.evaluator:
-            timeout += RANKED.max_wall_s  # its benchmark function makes whole batches of calls
-        if isinstance(request, p.RunPhase):  # the worker enforces the phase's own timeout
-            timeout = request.timeout + p.INTERNAL_TIMEOUT
-        try:
-            reply = client.exchange(request, timeout)
-        except WorkerLostError as loss:
-            if stop := client.emulator_stop:  # the host code has not survived what followed
-                raise StoppedError([self._finding(stop, "not-run")]) from None
-            raise StoppedError([faults.from_lost_worker(loss, client, self.submission)]) from None
-        if stop := client.emulator_stop:
-            return self._after_emulator_stop(stop)
-        if isinstance(reply, p.Fault):
-            found = faults.from_fault(reply, client, self.submission)
-            # Without a contract, nothing says how much memory a call needs beside the kit's copies.
-            makes_copies = isinstance(request, p.Probe | p.Repeat)
-            if makes_copies and not self.problem.has_contract and found[0].code == "out-of-memory":
-                found = [skipped_for_memory(client)]
-            if found[0].code not in _SURVIVABLE:
-                raise StoppedError(found)
-            return Response(tuple(found), p.Observation())
-        assert isinstance(reply, p.Observation)
-        if reply.emulation:
-            self._note_emulation(reply.emulation)
-        return Response(tuple(self._finding(each, "warn") for each in reply.symptoms), reply)
-
-    def _note_emulation(self, emulation: p.Emulation) -> None:
-        client = self.client
-        client.environment = replace(client.environment, emulated_gpu=self.submission.gpu)
-        self.emulated_kernels |= dict.fromkeys(emulation.kernels)
-        if client.case and emulation.seconds > EmulatorPace.NOTICEABLE_SECONDS:
-            self._pace.note(client.inspect([client.case])[0], emulation.seconds)
-
-    def _after_emulator_stop(self, stop: p.Symptom) -> Response:
-        if stop.lines or stop.code == "case-skipped":  # a kernel was running
-            is_slow = stop.code == "case-skipped"
-            self._note_emulation(p.Emulation((), 2 * p.EMULATED_CALL_SECONDS * is_slow))
-        if stop.code == "case-skipped" and self.client.case:
-            return Response((self._finding(stop, "warn"),), p.Observation())
-        raise StoppedError([self._finding(stop, "not-run")])
-
-    def _finding(self, symptom: p.Symptom, if_skipped: Effect) -> Finding:
-        finding = Finding(
-            symptom.code,
-            symptom.message,
-            if_skipped if symptom.code in _SKIPS else "fail",
-            case=self.client.case,
-            detail=symptom.detail,
-            difference=symptom.difference,
-            cause="hidden" if symptom.is_hidden else None,
-        )
-        if symptom.warn_only:
-            note = (
-                "The problem's checker accepts this, and the problem does not say if it is allowed."
+            limit = self.sizes.limit()
+            tests = (
+                []
+                if self.route().why_not_callable
+                else self.sizes.fitting(self.problem.judged[:1], limit)
             )
-            return replace(finding, effect="warn", message=f"{finding.message} {note}")
-        return at_lines(finding, symptom.lines, self.submission)
+            found = self.run(p.UncheckedCall(tests[0].spec), limit).findings if tests else ()
+            raise StoppedError(
+                [f for f in found if f.effect == "fail" or f.code == "missing-dependency"]
+                or [lacking]
+            )
+        return Outcome((*loaded.findings, *eager_compile(submission)))
 
-    def case(self, spec: Spec) -> p.CaseInfo:
-        """Inspect a case that the user has named. Raise KitError if the problem rejects it."""
-        fills = self.client.contract.fills
-        if self.problem.has_contract and "fill" in spec and spec["fill"] not in fills:
-            raise KitError(f"Unknown fill {spec['fill']!r}. Choose one of: {', '.join(fills)}.")
-        (case,) = self.client.inspect([spec])
-        if not (case.legal or self.problem.has_contract):
-            self.client.query(p.Describe(spec), p.Described)  # raises the generator's own error
-        return case
+    def _import(self, request: p.Load) -> Outcome:
+        worker = self.client.ready_worker()
+        self.has_called = self.is_tainted = False
+        loaded = self._outcome(request, self.sizes.limit(_IMPORT_SHARE))
+        if not loaded.passed:
+            self.client.retire()
+            raise StoppedError(list(loaded.findings))
+        self._loaded_in = worker
+        return loaded
 
-    def runnable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
-        """The cases that are small enough for this device."""
-        return self._within(self.limit, p.EMULATED_CALL_SECONDS, specs)
+    def restart(self, is_quiet: bool = False) -> None:
+        """Have the next request run in a new process."""
+        self.client.retire(is_quiet)
+        self.has_called = self.is_tainted = False
 
-    def first_runnable(self) -> Spec | None:
-        return next((spec for spec in self.problem.judged if self.runnable([spec])), None)
+    def run(self, request: object, work: float = math.inf) -> Outcome:
+        """Run one request. Without a GPU, each of its calls is cut short after `work`."""
+        assert self._load is not None
+        if self.client.ready_worker() != self._loaded_in:
+            build = self.client.options.for_follow_up.build
+            self._import(replace(self._load, build=build, warm_up_case=None))
+        self.has_called = True
+        return self._outcome(request, work)
 
-    def affordable(self, specs: Iterable[Spec]) -> list[p.CaseInfo]:
-        """The cases that are quick enough for the strict checks' many calls."""
-        return self._within(self._strict_limit, _EMULATED_STRICT_SECONDS, specs)
+    def observe(self, request: object, work: float = math.inf) -> p.Observation:
+        """Like `run`, but raise StoppedError unless the request passes."""
+        if not (outcome := self.run(request, work)).passed:
+            raise StoppedError(list(outcome.findings))
+        return outcome.observation
 
-    def _within(self, limit: CaseLimit, seconds: float, specs: Iterable[Spec]) -> list[p.CaseInfo]:
-        return [
-            case
-            for case in self.client.inspect(specs)
-            if limit.admits(case) and self._pace.seconds_for(case) <= seconds
-        ]
+    def _outcome(self, request: object, work: float) -> Outcome:
+        client = self.client
+        spec = client.case = getattr(request, "spec", None)
+        is_limited = math.isfinite(work) and not client.on_gpu
+        reply: object
+        try:
+            reply = client.exchange(
+                p.Limited(request, work) if is_limited else request, self._timeout(request)
+            )
+        except WorkerLostError as loss:
+            reply = loss
+        if stop := client.emulator_stop:  # whatever the host code did next is of no meaning
+            reply = p.Observation((stop.symptom,), emulation=stop.emulation)
+        if isinstance(reply, p.Observation):
+            self._note_emulation(
+                reply.emulation, spec if isinstance(request, p.Official | p.Probe) else None
+            )
+            outcome = Outcome(tuple(map(self._finding, reply.symptoms)), reply)
+        else:
+            outcome = Outcome(tuple(self._findings_of_fault(reply, request)))
+        if client.is_retired:
+            self.has_called = self.is_tainted = False
+        elif stop or isinstance(request, p.Sample):
+            self.is_tainted = True
+        if client.is_guessing and outcome.failures:
+            return Outcome(tuple(uncertain(outcome.failures[0])))
+        return outcome
+
+    def _timeout(self, request: object) -> float:
+        if isinstance(request, p.RunPhase):  # the worker enforces the phase's own timeout
+            return request.timeout + p.INTERNAL_TIMEOUT
+        if isinstance(request, p.Time) and self.problem.evaluator:
+            return self.client.timeout + RANKED.max_wall_s  # it makes whole batches of calls
+        return self.client.timeout
+
+    def _findings_of_fault(self, fault: object, request: object) -> list[Finding]:
+        client = self.client
+        if isinstance(fault, WorkerLostError):
+            return [faults.from_lost_worker(fault, client, self.submission)]
+        assert isinstance(fault, p.Fault)
+        found = faults.from_fault(fault, client, self.submission)
+        # Without a contract, nothing says how much memory a call needs beside the kit's copies.
+        makes_copies = isinstance(request, p.Probe | p.Repeat | p.KeepOutputs)
+        if makes_copies and not self.problem.has_contract and found[0].code == "out-of-memory":
+            found = [skipped(TOO_LITTLE_MEMORY, client.case)]
+        if found[0].code not in _SURVIVABLE:
+            client.retire()
+        self.is_tainted |= found[0].effect == "not-run"
+        return found
+
+    def _note_emulation(self, emulation: p.Emulation, spec: Spec | None) -> None:
+        client = self.client
+        if emulation.kernels:
+            client.environment = replace(client.environment, emulated_gpu=self.submission.gpu)
+            self.emulated_kernels |= dict.fromkeys(emulation.kernels)
+        if spec and emulation.work:
+            self.sizes.note_call(spec, emulation.work)
+
+    def _finding(self, symptom: p.Symptom) -> Finding:
+        finding = from_symptom(symptom, self.client.case, self.submission)
+        rounds_differently = not self.client.on_gpu and (
+            self.emulated_kernels or self.problem.tolerance_note
+        )
+        if rounds_differently and finding.is_rounding and finding.code in _ROUNDING_CODES:
+            return undecided_rounding(finding)
+        return finding
 
     def _report_provisional_error(self, error: p.ProvisionalCompileError) -> None:
         place = locate(self.submission, error.source, error.line)
@@ -248,31 +230,18 @@ class Session:
         message = f"waiting for the ordinary build to confirm this: {where}{error.message}"
         self.client.options.progress(LongWait(message))
 
-    def skipped(self, specs: Iterable[Spec]) -> list[Finding]:
-        """A finding for each case that is too big for this device."""
-        where = "this GPU's memory" if self.client.on_gpu else "the CPU"
-
-        def skip(case: p.CaseInfo) -> Finding:
-            if case.is_out_of_memory:
-                size = "makes the reference run out of memory"
-            elif case.cpu_seconds > CPU_SECONDS:
-                size = f"takes the reference {case.cpu_seconds:.1f} s"
-            elif case.flops is None or case.bytes_moved > self.limit.bytes:
-                size = f"moves {case.bytes_moved / 2**20:,.0f} MiB"
-            else:
-                size = f"takes {case.flops:,} FLOPs"
-            message = f"Skipped a case that {size}: too big for {where}."
-            return Finding("case-skipped", message, "warn", case=case.spec)
-
-        cases = self.client.inspect(distinct_shapes(specs))
-        return [skip(case) for case in cases if not self.limit.admits(case)]
-
     def progress(self, stage: str, cases: Sequence[T]) -> Iterator[T]:
         """Yield the cases, and show how far the stage has come."""
         for number, case in enumerate(cases, 1):
-            count = f", {number} of {len(cases)}" if len(cases) > 1 else ""
-            self.client.options.progress(f"{self.submission.path}: {stage}{count}")
+            self.announce(stage + (f", {number} of {len(cases)}" if len(cases) > 1 else ""))
             yield case
+
+    def announce(self, stage: str) -> None:
+        self._stage = stage
+        self._say(stage)
+
+    def _say(self, text: str) -> None:
+        self.client.options.progress(f"{self.submission.path}: {text}")
 
 
 @contextmanager
@@ -283,5 +252,5 @@ def open_session(
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[Session]:
     problem, source = submission.problem, submission.bundle.text
-    with open_client(problem, options, source, wrapper, meanwhile) as client:
-        yield Session(client, submission)
+    with open_client(problem, options, source, wrapper, meanwhile) as client, ExitStack() as stack:
+        yield Session(client, Sizes(client, stack), submission)

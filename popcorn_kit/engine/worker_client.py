@@ -3,8 +3,8 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TypeVar
@@ -12,7 +12,7 @@ from typing import TypeVar
 from popcorn_kit.engine.recent_measurements import RecentMeasurements
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec, without_seed
+from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.host import Worker, WorkerLostError
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
@@ -32,22 +32,53 @@ class EarlyEndError(KitError):
 
 
 class WorkerClient:
-    def __init__(self, worker: Worker, problem: Problem, options: Options) -> None:
-        self.worker, self.problem, self.options = worker, problem, options
-        self.host = host_of(options)
+    """It outlives its workers: after one is lost or retired, the next request starts another."""
+
+    worker: Worker
+
+    def __init__(
+        self, problem: Problem, options: Options, source: str, wrapper: Sequence[str]
+    ) -> None:
+        self.problem, self.options, self.host = problem, options, host_of(options)
+        self._source, self._wrapper = source, wrapper
         # For the submission's import and for each call. A problem may allow a longer build.
         self.timeout = options.timeout
         if not options.has_timeout:
             self.timeout = max(self.timeout, problem.test_timeout)
+        self.workers_started = 0
+        self.is_retired = False
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
-        self.emulator_stop: p.Symptom | None = None  # why the emulator ended the latest request
-        self.seconds: dict[type, float] = defaultdict(float)  # spent on each kind of request
+        self.phase: str | None = None  # the evaluator's, while one runs
+        self.emulator_stop: p.EmulatorStop | None = None  # what ended the latest request
+        self.is_guessing = False  # whether that request's host code has read a placeholder
+        self.seconds: dict[type, float] = defaultdict(float)  # the first worker's, by request
         self.latest_seconds = 0.0  # spent on the latest request
-        self._holds_device_lock = False
+        self._printed = ""  # by earlier workers
+        self._is_quiet = self._is_next_quiet = self._holds_device_lock = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
+        self.on_progress: Callable[[str], None] = options.progress
+
+    def start_worker(self) -> None:
+        options = self.options
+        is_cold = options.build == "exact" and not self.workers_started
+        if options.spares and not (self._wrapper or is_cold):
+            self.worker = options.spares.take()
+        else:
+            self.worker = self.host.start(options.device, self._wrapper, is_cold)
+        self.workers_started += 1
+
+    def stage(self, meanwhile: Callable[[], None]) -> p.Opened:
+        """Give a new worker its files, and import the problem. `meanwhile` runs as it starts."""
+        problem = self.problem
+        files = {name: path.read_bytes() for name, path in problem.files.items()}
+        self.worker.put({**files, "submission.py": self._source.encode()})
+        meanwhile()
         evaluator_file = problem.evaluator.main if problem.evaluator else None
-        opened = self.query(p.Open(problem.has_contract, evaluator_file), p.Opened)
+        return self.query(p.Open(problem.has_contract, evaluator_file), p.Opened)
+
+    def note_machine(self, opened: p.Opened) -> None:
+        options = self.options
         self.contract, self.gpu_count = opened.contract, opened.gpu_count
         self.on_gpu = opened.environment.device == "cuda"
         if options.device not in (None, "cpu") and not self.on_gpu:
@@ -55,30 +86,67 @@ class WorkerClient:
         self.machine = self.host.machine()
         driver = self.machine.driver if self.on_gpu else None
         self.environment = replace(opened.environment, nvcc=self.machine.nvcc, driver=driver)
-        self.recent = RecentMeasurements(problem, self.environment, options)
+        self.recent = RecentMeasurements(self.problem, self.environment, options)
 
     @property
     def has_cuda_build(self) -> bool:
         return any(build.cuda_source for build in self.builds)
 
+    @property
+    def printed(self) -> str:
+        return self._printed + ("" if self._is_quiet else self.worker.printed)
+
+    def retire(self, is_quiet: bool = False) -> None:
+        """Send the next request to a new worker. With `is_quiet`, drop what that prints."""
+        self.is_retired, self._is_next_quiet = True, is_quiet
+
+    def ready_worker(self) -> int:
+        """Replace a retired worker. Return the number of the one that will get the next request."""
+        if self.is_retired:
+            retired = self.worker
+            self.start_worker()
+            retired.close()
+            self._printed += "" if self._is_quiet else retired.printed
+            self._is_quiet |= self._is_next_quiet
+            self.is_retired = False
+            self.stage(lambda: None)
+        return self.workers_started
+
     def exchange(self, request: object, timeout: float) -> object:
         """Send a request and return its reply. `timeout` limits each run of the submission."""
+        self.ready_worker()
         started = time.monotonic()
-        self.emulator_stop = None
+        self.emulator_stop, self.is_guessing = None, False
         self.worker.send(request)
+        try:
+            reply = self._reply(timeout)
+        except WorkerLostError:
+            self.retire()
+            raise
+        self.latest_seconds = time.monotonic() - started
+        if self.workers_started == 1:
+            kind = type(request.request if isinstance(request, p.Limited) else request)
+            self.seconds[kind] += self.latest_seconds
+        return reply
+
+    def _reply(self, timeout: float) -> object:
         while True:
             match record := self.worker.receive(timeout, self.options.checkpoint):
                 case p.Step(spec):
                     self.case = spec
                 case p.Build():
-                    self.builds.append(record)
-                case p.EmulatorStop(symptom):
-                    self.emulator_stop = self.emulator_stop or symptom
+                    is_known = any(each.sources == record.sources for each in self.builds)
+                    if self.workers_started == 1 or record.error or not is_known:
+                        self.builds.append(record)
+                case p.EmulatorStop():
+                    self.emulator_stop = self.emulator_stop or record
+                case p.Guessing():
+                    self.is_guessing |= self.emulator_stop is None
+                case p.Progress(text):
+                    self.on_progress(text)
                 case p.ProvisionalCompileError():
                     self.on_provisional_error(record)
                 case _:
-                    self.latest_seconds = time.monotonic() - started
-                    self.seconds[type(request)] += self.latest_seconds
                     return record
 
     def ask(self, request: object) -> object:
@@ -117,12 +185,6 @@ class WorkerClient:
                 return f"{os.path.normpath(self.problem.files[staged.name])}:{line}"
         return str(self.problem.location)
 
-    def inspect(self, specs: Iterable[Spec]) -> tuple[p.CaseInfo, ...]:
-        """The legality, size and FLOPs of each case: from the contract, or else measured."""
-        if self.problem.has_contract:
-            return self.query(p.Inspect(tuple(specs)), p.Inspected).cases
-        return tuple(replace(self._measured(spec), spec=spec) for spec in specs)
-
     @contextmanager
     def exclusive(self, kind: str = "cuda") -> Iterator[None]:
         """Lock the device against other runs of the kit, if it is a `kind` (cuda or cpu)."""
@@ -138,21 +200,6 @@ class WorkerClient:
             finally:
                 self._holds_device_lock = False
 
-    def _measured(self, spec: Spec) -> p.CaseInfo:
-        key = f"{self.environment.device} {without_seed(spec)}"
-        known = self.problem.learned.cases
-        if key not in known:
-            request = p.Inspect((spec,))
-            known[key] = self.recent.get(request) or self._measure(request)
-        return known[key]
-
-    def _measure(self, request: p.Inspect) -> p.CaseInfo:
-        with self.exclusive():
-            (case,) = self.query(request, p.Inspected).cases
-        if case.legal and not case.is_out_of_memory:  # either may be the machine's fault
-            self.recent.keep(request, case, self.latest_seconds)
-        return case
-
 
 @contextmanager
 def open_client(
@@ -163,13 +210,10 @@ def open_client(
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[WorkerClient]:
     """Stage the problem and `source` in a new worker, and call `meanwhile` while it starts."""
-    files = {name: path.read_bytes() for name, path in problem.files.items()}
-    cold = options.build == "exact"
-    if options.spares and not (wrapper or cold):
-        worker = options.spares.take()
-    else:
-        worker = host_of(options).start(options.device, wrapper, cold)
-    with closing(worker):
-        worker.put({**files, "submission.py": source.encode()})
-        meanwhile()
-        yield WorkerClient(worker, problem, options)
+    client = WorkerClient(problem, options, source, wrapper)
+    client.start_worker()
+    try:
+        client.note_machine(client.stage(meanwhile))
+        yield client
+    finally:
+        client.worker.close()

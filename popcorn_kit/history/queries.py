@@ -18,7 +18,7 @@ from popcorn_kit.model.tuning import Tuning
 
 # A source that was wrong once never ranks on that GPU, even if a rare race lets another run pass.
 # A passing run's scoring may end in caveats, which a failing one lacks.
-_IS_RANKED = """verdict = 'pass' AND score_us IS NOT NULL AND NOT EXISTS (
+_IS_RANKED = """verdict IN ('pass', 'partial') AND score_us IS NOT NULL AND NOT EXISTS (
     SELECT 1 FROM runs AS other INDEXED BY wrong_sources
     WHERE other.is_wrong AND other.source_sha256 = runs.source_sha256
     AND (other.problem, other.gpu) = (runs.problem, runs.gpu)

@@ -7,7 +7,17 @@ from datetime import datetime
 from typing import Any, NamedTuple, get_args
 
 from popcorn_kit.base.codec import Codec
-from popcorn_kit.model import comparison, difference, findings, job, lines, profile, result, tuning
+from popcorn_kit.model import (
+    comparison,
+    coverage,
+    difference,
+    findings,
+    job,
+    lines,
+    profile,
+    result,
+    tuning,
+)
 from popcorn_kit.model.comparison import Comparison
 from popcorn_kit.model.job import Job, is_model
 from popcorn_kit.model.profile import Profile
@@ -18,7 +28,8 @@ from popcorn_kit.model.tuning import Tuning
 VERDICTS = get_args(findings.Verdict)
 KINDS = ("check", "bench", "compare", "profile", "tune", "submit")
 # The names of these classes and of their fields are part of the stored format.
-CODEC = Codec(*map(vars, (comparison, difference, findings, job, lines, profile, result, tuning)))
+_STORED = (comparison, coverage, difference, findings, job, lines, profile, result, tuning)
+CODEC = Codec(*map(vars, _STORED))
 _UTC_TIME = re.compile(r"[12].{18}\+00:00")
 Outcome = Result | Comparison | Profile | Tuning
 

@@ -8,12 +8,13 @@ from popcorn_kit.model.difference import Difference
 
 Effect: TypeAlias = Literal["fail", "not-run", "warn"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # the gravest first
-Verdict: TypeAlias = Literal["pass", "fail", "not-run"]
+Verdict: TypeAlias = Literal["pass", "partial", "fail", "not-run"]
+ALL_RIGHT = ("pass", "partial")  # cases ran whole, and nothing failed
 # The cause of a failure, where its code alone does not show it. `killed`: SIGKILL, which is how
 # the system ends a process when memory runs out. `assertion`: the source rejected its knob values,
 # by #error, static_assert or an assert at import. `hidden`: the emulator has found a fault in spite
-# of which a GPU may give the right result.
-Cause: TypeAlias = Literal["killed", "assertion", "hidden"]
+# of which a GPU may give the right result. The last two say why a case was skipped.
+Cause: TypeAlias = Literal["killed", "assertion", "hidden", "too-much-work", "too-little-memory"]
 
 # Triggers that the kit acts on.
 SECRET_SEED, OUTSIDE_CONTRACT = "a secret seed", "outside the contract"
@@ -39,7 +40,7 @@ CODES = frozenset(
         # Found by the emulator
         *("misaligned-access", "race", "divergent-barrier", "deadlock"),
         # State between calls
-        *("stale-result", "flaky-result", "order-dependent"),
+        *("stale-result", "flaky-result", "order-dependent", "reused-output"),
         # Times
         *("side-stream", "patched-harness", "below-floor", "never-launched", "slow-build"),
         # Comparing and profiling
@@ -84,6 +85,16 @@ class Finding:
     @property
     def is_a_kill(self) -> bool:
         return self.cause == "killed"
+
+
+def skipped(cause: Cause, case: Spec | None) -> Finding:
+    """The finding for a case that is too large here."""
+    what = "The case" if case else "Importing the file"
+    if cause == "too-much-work":
+        message = f"{what} is too much work without a GPU. --full lifts that limit."
+    else:
+        message = f"{what} needs more memory than there is here, with the kit's own copies."
+    return Finding("case-skipped", message, "not-run", case=case, cause=cause)
 
 
 def verdict_of(findings: tuple[Finding, ...]) -> Verdict:

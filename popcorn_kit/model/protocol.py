@@ -19,12 +19,9 @@ Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", 
 WARM_UP_SECONDS = 120
 # Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
 INTERNAL_TIMEOUT = 600
-# The CPU's size limit for a case whose FLOPs are unknown: 64 MiB can take minutes.
-UNKNOWN_ON_CPU_BYTES = 12 << 20
-TOO_MUCH_WORK = "The case is too much work without a GPU. --full runs it."
+# What tensors may take of a machine without a GPU. An operator has temporaries of its own.
+SHARE_OF_MEMORY = 0.75
 STEP_FILE = "step"  # in the worker's run folder
-# The emulator's time for all the kernels of one call.
-EMULATED_CALL_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,21 @@ class Inspect:
     """Ask the contract about cases, without running them."""
 
     specs: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Size a case by running the problem's code. Without a GPU, placeholders may stay behind."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Limited:
+    """A request whose every call of the submission may do only so much work in the emulator."""
+
+    request: object
+    work: float
 
 
 @dataclass(frozen=True)
@@ -115,8 +127,31 @@ class Repeat:
     """Many calls, with new values at the same addresses."""
 
     spec: Spec
-    seconds: float
+    calls: int  # but at least one for each input
     with_map: bool = False
+
+
+@dataclass(frozen=True)
+class CountKeptOutputs:
+    """Ask how many outputs the evaluator keeps on this case before it checks the first."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class KeepOutputs:
+    """Calls whose outputs are all kept, and then a check of the first."""
+
+    spec: Spec
+    calls: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call in the emulator at the case's real size, with some blocks of each launch."""
+
+    spec: Spec
+    has_values: bool  # whether to make the true input, or else placeholders
 
 
 @dataclass(frozen=True)
@@ -232,12 +267,16 @@ class CaseInfo:
     read_bytes: int
     written_bytes: int
     flops: int | None  # None if unknown
-    cpu_seconds: float = 0  # what the reference takes, if that is all there is to go by
+    work: float = 0  # without a GPU: that of making the case once and checking one result
+    peak_bytes: int = 0  # without a GPU: the most that the generator or the reference holds
     is_out_of_memory: bool = False  # the problem's own code ran out, so the size is unknown
 
     @property
     def bytes_moved(self) -> int:
         return self.read_bytes + self.written_bytes
+
+    def is_within(self, limit_bytes: float, flops: float) -> bool:
+        return self.moves_at_most(limit_bytes) and (self.flops or 0) <= flops
 
     def moves_at_most(self, limit_bytes: float) -> bool:
         return not self.is_out_of_memory and self.bytes_moved <= limit_bytes
@@ -290,7 +329,7 @@ class Symptom:
     warn_only: bool = False  # only a contract would make it a failure, and the problem has none
     detail: str = ""
     lines: tuple[SourceLine, ...] = ()  # its own, and then that of another thread involved
-    is_hidden: bool = False  # a GPU may give the right result in spite of it
+    may_pass_on_server: bool = False  # a GPU or the board's checker may not show it
 
 
 @dataclass(frozen=True)
@@ -298,14 +337,27 @@ class EmulatorStop:
     """Sent when the emulator ends a call. Whatever the request then replies is of no meaning."""
 
     symptom: Symptom
+    emulation: "Emulation"
+
+
+@dataclass(frozen=True)
+class Guessing:
+    """Sent when host code reads a placeholder. No later fault of that request is certain."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent now and then during long work in the emulator."""
+
+    text: str
 
 
 @dataclass(frozen=True)
 class Emulation:
     """What the emulator did during one request."""
 
-    kernels: tuple[str, ...]
-    seconds: float  # of its slowest call
+    kernels: tuple[str, ...] = ()
+    work: int = 0  # of the largest call. For one that was cut short, an estimate
 
 
 @dataclass(frozen=True)
@@ -340,7 +392,8 @@ class Observation:
     timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call
     trace: str = ""  # in Chrome's format
     phase: PhaseLog | None = None
-    emulation: Emulation | None = None  # set only if a kernel was launched
+    emulation: Emulation = Emulation()
+    kept_outputs: int = 1
     counted: Counted | None = None
     modules: tuple[ListedModule, ...] = ()
 

@@ -4,8 +4,12 @@ import statistics
 from dataclasses import dataclass, field
 
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.coverage import Coverage
 from popcorn_kit.model.findings import Finding, Verdict, verdict_of
 from popcorn_kit.model.stats import spread, standard_error
+
+# With one of these not run, the cases that were right say nothing about the file.
+_VOIDING_CODES = ("interrupted", "never-launched", "wrong-gpu")
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,8 @@ class Result:
     scoring: str = ""  # the problem's scored cases, and how they combine
     sources: Sources | None = None  # None if a file is too large, or not UTF-8
     selection: tuple[Spec, ...] | None = None  # the only cases that were run, under --case
-    skipped: tuple[Spec, ...] | None = None  # the cases that were too large to run here
+    skipped: tuple[Spec, ...] | None = None  # the cases that could not run whole here
+    coverage: Coverage | None = None  # None if the run was no check, or never reached a device
 
     @property
     def clock_note(self) -> str | None:
@@ -166,12 +171,28 @@ class Result:
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_of(self.findings)
+        by_findings = verdict_of(self.findings)
+        if by_findings == "fail" or self.coverage is None:
+            return by_findings
+        if not self._has_run:
+            return "not-run"
+        return "pass" if by_findings == "pass" and self.coverage.is_complete else "partial"
 
     @property
     def official(self) -> Verdict:
-        return verdict_of(tuple(finding for finding in self.findings if finding.official))
+        by_findings = verdict_of(tuple(finding for finding in self.findings if finding.official))
+        is_covered = self.coverage is None or self.coverage.is_official
+        return "not-run" if by_findings == "pass" and not is_covered else by_findings
 
     def gate(self, official_only: bool) -> Verdict:
-        """The verdict that decides the score and the exit code."""
+        """The verdict that decides the exit code."""
         return self.official if official_only else self.verdict
+
+    def is_accepted(self, official_only: bool) -> bool:
+        """Whether cases ran whole and were right, so that the file's times are worth having."""
+        return self.gate(official_only) != "fail" and self._has_run
+
+    @property
+    def _has_run(self) -> bool:
+        is_void = any(f.code in _VOIDING_CODES and f.effect == "not-run" for f in self.findings)
+        return self.coverage is not None and self.coverage.has_whole_case and not is_void

@@ -36,6 +36,12 @@ def brief(fields: Mapping[str, Any]) -> Fields:
 
 def _result(result: Mapping[str, Any]) -> Fields:
     short = {key: result[key] for key in _RESULT.split() if key in result}
+    if coverage := result["coverage"]:
+        tallies = {name: coverage[name] for name in ("tests", "scored", "others", "strict")}
+        short["coverage"] = {
+            name: {k: n for k, n in each.items() if n} for name, each in tallies.items()
+        }
+        short["coverage"]["summary"] = coverage["summary"]
     short["environment"] = result["environment"] and _only(result["environment"], "name emulated")
     times = [_only(each, "spec scored mean_us clock_note") for each in result["benchmarks"]]
     short |= _first("benchmarks", times, _CASES) | _findings(result["findings"])

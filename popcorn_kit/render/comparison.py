@@ -7,7 +7,13 @@ from rich.console import Console
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.comparison import Comparison, Speedup
 from popcorn_kit.model.speedup import CONFIDENCE, interquartile_mean
-from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
+from popcorn_kit.render.results import (
+    show_coverage,
+    show_finding,
+    show_findings,
+    show_heading,
+    show_verdict,
+)
 from popcorn_kit.render.text import micros, say, table
 from popcorn_kit.render.timings import show_clock
 
@@ -19,6 +25,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         show_heading(console, result, f"{letter}  ")
         show_findings(console, result)
         if result.verdict != "pass":
+            show_coverage(console, result)
             show_verdict(console, result)
     if comparison.cases:
         rows = [

@@ -11,6 +11,7 @@ from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.lines import Assembly, Line
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.model.result import Benchmark, Result
+from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.source.problem import Problem
 
 SCHEMA = 1
@@ -28,6 +29,8 @@ def result_json(result: Result) -> dict[str, Any]:
     del fields["sources"]
     if result.environment:
         fields["environment"]["emulated"] = result.environment.emulated
+    if result.coverage:
+        fields["coverage"]["summary"] = coverage_line(result.coverage)
     fields["skipped"] = list(map(format_spec, result.skipped or ()))
     return {
         **fields,

@@ -10,12 +10,17 @@ from popcorn_kit.base.cuda.source_text import short_name
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import BuildStep, Launch, Result
+from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.render.differences import show_difference
 from popcorn_kit.render.text import block, counted, one_line, percent, say, table
 from popcorn_kit.render.timings import show_benchmarks, show_score
 
 _MAX_NAME = 60
-_COLOURS = {"pass": "green", "fail": "red", "not-run": "yellow", "warn": "yellow"}
+_COLOURS = {
+    "pass": "green",
+    "fail": "red",
+    **dict.fromkeys(("partial", "not-run", "warn"), "yellow"),
+}
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
 # By the verdict that has kept a file from being packed or submitted.
 REMEDIES = {
@@ -35,20 +40,21 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
     if result.cases_run and result.verdict != "fail":
         margin = result.tolerance_used
         closeness = f", using at most {percent(margin)} of the tolerance" if margin else ""
-        skipped = f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
-        only = "; only those that --case names" if result.selection else ""
-        say(
-            console,
-            ("cases    ", "bold"),
-            f"{result.cases_run} right{closeness}{skipped}{only}",
-            indent=2,
-        )
+        say(console, ("cases    ", "bold"), f"{result.cases_run} right{closeness}", indent=2)
+    show_coverage(console, result)
     if result.launches:
         say(console, ("kernels  ", "bold"), _kernel_names(result.launches), indent=2)
     if all_cases:
         show_benchmarks(console, result)
     show_score(console, result)
     show_verdict(console, result)
+
+
+def show_coverage(console: Console, result: Result) -> None:
+    """After a failure, or a finding that lets no case run, it would only be noise."""
+    is_explained = not result.cases_run and any(f.effect != "warn" for f in result.findings)
+    if result.coverage and result.verdict != "fail" and not is_explained:
+        say(console, ("coverage ", "bold"), coverage_line(result.coverage), indent=2)
 
 
 def _kernel_names(launches: Sequence[Launch]) -> str:
@@ -130,13 +136,16 @@ def show_findings(console: Console, result: Result, with_maps: bool = False) -> 
 def show_summary(console: Console, results: Sequence[Result], official_only: bool) -> None:
     verdicts = [result.gate(official_only) for result in results]
     counts = Counter(verdicts)
-    tally = f"{counts['pass']} pass, {counts['fail']} fail, {counts['not-run']} not run"
+    partial = f"{counts['partial']} partial, " if counts["partial"] else ""
+    tally = f"{counts['pass']} pass, {partial}{counts['fail']} fail, {counts['not-run']} not run"
     say(console, (f"{counted(len(results), 'file')}: {tally}", "bold"))
     for result, verdict in zip(results, verdicts, strict=True):
         if verdict != "pass":
-            codes = dict.fromkeys(f.code for f in result.findings if f.effect == verdict)
+            effect = "fail" if verdict == "fail" else "not-run"
+            codes = dict.fromkeys(f.code for f in result.findings if f.effect == effect)
+            why = ", ".join(codes) or "not every case ran whole"
             label = f"{verdict:8}", _COLOURS[verdict]
-            say(console, label, f" {one_line(result.file)} ({', '.join(codes)})", indent=2)
+            say(console, label, f" {one_line(result.file)} ({why})", indent=2)
 
 
 def show_finding(console: Console, finding: Finding, with_map: bool = False) -> None:

@@ -11,7 +11,13 @@ from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.speedup import CONFIDENCE
 from popcorn_kit.model.tuning import Finalist, Knob, Tuning, variant_name
 from popcorn_kit.render.heatmaps import show_heatmaps
-from popcorn_kit.render.results import show_finding, show_findings, show_heading, show_verdict
+from popcorn_kit.render.results import (
+    show_coverage,
+    show_finding,
+    show_findings,
+    show_heading,
+    show_verdict,
+)
 from popcorn_kit.render.text import counted, micros, one_line, say, table
 from popcorn_kit.render.timings import clock_sentence
 from popcorn_kit.source.knobs import Template
@@ -64,6 +70,8 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
     for finding in tuning.findings:
         show_finding(console, finding)
     if tuning.best or tuning.result.verdict != "pass":
+        if tuning.result.verdict != "pass":
+            show_coverage(console, tuning.result)
         show_verdict(console, tuning.result)
     if tuning.objective is None:
         say(

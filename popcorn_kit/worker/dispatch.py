@@ -8,12 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec
 from popcorn_kit.worker.device import (
     ON_GPU,
     create_context,
@@ -22,7 +24,9 @@ from popcorn_kit.worker.device import (
     release_memory,
     reserved_bytes,
 )
+from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation import setup as emulation
+from popcorn_kit.worker.emulation.calls import CALLS
 from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
 from popcorn_kit.worker.measure.lines import LineProfiler
@@ -32,6 +36,8 @@ from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.reference.inferred import InferredReference
 from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
 from popcorn_kit.worker.verify import probes
+from popcorn_kit.worker.verify.kept_outputs import keep_outputs
+from popcorn_kit.worker.verify.sample import sample
 
 _MAX_MESSAGE = 200_000
 _ERROR_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
@@ -46,7 +52,7 @@ class Dispatcher:
         self._notify, self._on_step = notify, on_step
         self._reported_codes: set[str] = set()
         if not ON_GPU:
-            emulation.install(notify)
+            emulation.install(notify, lambda: self._submission.paused())
 
     @cached_property
     def _submission(self) -> LoadedSubmission:
@@ -79,7 +85,7 @@ class Dispatcher:
         except Exception as error:
             return _fault(error, by_submission=False)
         finally:
-            emulation.reset()
+            CALLS.reset()
             ctypes.CDLL(None).fflush(None)  # printf output sits in C's buffer, not Python's
 
     def _dispatch(self, request: object) -> object:
@@ -91,14 +97,19 @@ class Dispatcher:
                 return p.Opened(environment(), self._reference.contract(), gpu_count())
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(self._reference.inspect, specs)))
+            case p.Measure(spec):
+                return p.Inspected((self._reference.measure(spec),))
+            case p.Limited(limited, work):
+                CALLS.allowance = Budget(work)
+                return self._dispatch(limited)
             case p.Describe(spec, checks_reference):
                 if checks_reference:
                     return self._reference.check_reference(spec)
                 return self._reference.describe(spec)
         observation = self._observe(request)
-        noted = (*self._submission.take_symptoms(), *emulation.take_symptoms())
+        noted = (*self._submission.take_symptoms(), *CALLS.take_symptoms())
         symptoms = tuple(filter(self._is_new, (*noted, *observation.symptoms)))
-        return replace(observation, symptoms=symptoms, emulation=emulation.summary())
+        return replace(observation, symptoms=symptoms, emulation=CALLS.summary())
 
     def _is_new(self, symptom: p.Symptom) -> bool:
         """Whether to report a symptom. A warning stops nothing, so every case would repeat it."""
@@ -120,10 +131,13 @@ class Dispatcher:
                 submission.call(reference.generate(spec))
                 return p.Observation()
             case p.Official(spec):
-                with suppress(UnusableError):
-                    if evaluator:
-                        return evaluator.test(spec)
-                return probes.official(reference, submission, spec)
+                return self._official(spec)
+            case p.CountKeptOutputs(spec):
+                return p.Observation(kept_outputs=evaluator.kept_outputs(spec) if evaluator else 1)
+            case p.KeepOutputs():
+                return keep_outputs(reference, submission, request)
+            case p.Sample():
+                return sample(reference, submission, request)
             case p.Probe(spec, with_map):
                 return probes.probe(reference, submission, spec, with_map)
             case p.Repeat():
@@ -144,6 +158,22 @@ class Dispatcher:
             case p.Time():
                 return take_samples(reference, submission, evaluator, request)
         raise TypeError(f"unknown request {request!r}")
+
+    def _official(self, spec: Spec) -> p.Observation:
+        by_checker = partial(probes.official, self._reference, self._submission, spec)
+        try:
+            observation = self._evaluator.test(spec) if self._evaluator else by_checker()
+        except UnusableError:
+            return by_checker()
+        is_rejected = any(each.code == "evaluator-failed" for each in observation.symptoms)
+        if is_rejected and not (ON_GPU or GPU.call.stop):
+            # An evaluator does not say if only rounding is the cause, which a CPU cannot judge.
+            with suppress(SubmissionError):
+                found = by_checker().symptoms
+                difference = found[0].difference if found else None
+                if difference and difference.is_rounding:
+                    return p.Observation((replace(observation.symptoms[0], difference=difference),))
+        return observation
 
 
 def _fault(error: BaseException, by_submission: bool) -> p.Fault:

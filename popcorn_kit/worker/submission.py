@@ -16,6 +16,7 @@ from popcorn_kit.worker import device
 from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation import setup as emulation
+from popcorn_kit.worker.emulation.calls import CALLS
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.tamper import TamperWatch
@@ -51,7 +52,7 @@ class LoadedSubmission:
         self._warm_up_case = request.warm_up_case
         torch_hook.watch_builds(request, self._notify, self._warm_up)
         if not device.ON_GPU:
-            GPU.model, GPU.while_emulating = model_with(request.sm), lambda _: self.paused()
+            GPU.model = model_with(request.sm)
             if request.has_kernels:
                 emulation.build_core_meanwhile()
         path = self.path
@@ -105,7 +106,7 @@ class LoadedSubmission:
         self._set_running(True)
         try:
             try:
-                with nullcontext() if device.ON_GPU else emulation.one_call():
+                with nullcontext() if device.ON_GPU else CALLS.one_call():
                     yield
             finally:
                 self._replaced += self._watch.undo()

@@ -13,13 +13,15 @@ File = Annotated[str, Field(description="A submission's path, from the server's 
 Problem = Annotated[str | None, Field(description="Default: from the file's header.")]
 Cases = Annotated[list[str] | None, Field(description="Only these cases, like 'size=4096'.")]
 Case = Annotated[str | None, Field(description="Like 'size=4096', or 'scored'.")]
+Card = Annotated[str | None, Field(description="A card to emulate, in place of the header's.")]
 Note = Annotated[str | None, Field(description="What you are trying, for the history.")]
 Output = Annotated[str | None, Field(description="The .py file to write. It must not exist.")]
 
 _INSTRUCTIONS = (
     "Write GPU MODE kernels in a loop: problems, new, then edit and check; profile, compare or "
     "tune; pack. In an answer, exit_code 0 is a pass, 1 a failure, and 3 means that something "
-    "could not be run here, which is no pass. Kernels run where `pk target` says."
+    "could not be run here, which is no pass; `coverage` says what. Kernels run where "
+    "`pk target` says."
 )
 
 
@@ -50,16 +52,22 @@ async def check(
     cases: Cases = None,
     bench: bool = True,
     sanitize: bool = False,
+    full: Annotated[bool, Field(description="Run every case whole, however slow.")] = False,
+    gpu: Card = None,
     problem: Problem = None,
 ) -> Answer:
     """Check a file against the reference and time it. `change` compares it with its best run."""
     options = {"note": note, "case": cases, "no_bench": not bench, "sanitize": sanitize}
-    return await call(context, "check", [file], brief=True, problem=problem, **options)
+    return await call(
+        context, "check", [file], brief=True, full=full, gpu=gpu, problem=problem, **options
+    )
 
 
-async def diff(context: Context, file: File, case: Case = None, problem: Problem = None) -> Answer:
+async def diff(
+    context: Context, file: File, case: Case = None, gpu: Card = None, problem: Problem = None
+) -> Answer:
     """Show where and how a file's output differs from the reference."""
-    return await call(context, "diff", [file], brief=True, case=case, problem=problem)
+    return await call(context, "diff", [file], brief=True, case=case, gpu=gpu, problem=problem)
 
 
 async def compare(
@@ -77,10 +85,17 @@ async def compare(
 
 
 async def profile(
-    context: Context, file: File, case: Case = None, note: Note = None, problem: Problem = None
+    context: Context,
+    file: File,
+    case: Case = None,
+    gpu: Card = None,
+    note: Note = None,
+    problem: Problem = None,
 ) -> Answer:
     """Name what limits a file's kernels, and its costliest lines. It needs no GPU."""
-    return await call(context, "profile", [file], brief=True, case=case, note=note, problem=problem)
+    return await call(
+        context, "profile", [file], brief=True, case=case, gpu=gpu, note=note, problem=problem
+    )
 
 
 async def tune(

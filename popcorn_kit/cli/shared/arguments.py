@@ -81,6 +81,12 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite an existin
 GpuOption = Annotated[
     str | None, typer.Option("--gpu", metavar="GPU", help="The GPU for the header.")
 ]
+CardOption = Annotated[
+    str | None, typer.Option("--gpu", metavar="GPU", help="Emulate this card, not the header's.")
+]
+FullOption = Annotated[
+    bool, typer.Option("--full", help="Run whole every case that memory allows, however slow.")
+]
 HeatmapOption = Annotated[
     str | None,
     typer.Option(metavar="A,B[,C]", help="Knobs for the rows, the columns, and separate maps."),

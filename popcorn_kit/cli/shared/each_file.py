@@ -52,7 +52,7 @@ def run_with_progress(
     run: Callable[[Path, Options], Result], path: Path, options: Options
 ) -> tuple[Result, bool]:
     """Run one file with a progress display. Return the result, and whether Ctrl-C cut it short."""
-    from popcorn_kit.engine.evaluate import InterruptedRun
+    from popcorn_kit.engine.runner import InterruptedRun
 
     try:
         with progress_display() as progress:

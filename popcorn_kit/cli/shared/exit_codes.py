@@ -20,7 +20,7 @@ def exit_code(verdicts: Iterable[str]) -> int:
     seen = set(verdicts)
     if "fail" in seen:
         return FAILED
-    return NOT_RUN if "not-run" in seen else PASSED
+    return NOT_RUN if seen & {"not-run", "partial"} else PASSED
 
 
 @contextmanager

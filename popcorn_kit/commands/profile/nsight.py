@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, replace
 
 from popcorn_kit.commands.profile.counters import LOCAL_METRICS, parse_counters
-from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.engine.session import Session, open_session
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.engine.worker_client import EarlyEndError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec

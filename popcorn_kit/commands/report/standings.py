@@ -9,6 +9,7 @@ from popcorn_kit.commands.report.loading import Loader
 from popcorn_kit.commands.report.ranks import relative_error, tied_ranks
 from popcorn_kit.history import Run, Summary
 from popcorn_kit.history.runs import Scoring, split_scoring
+from popcorn_kit.model.findings import ALL_RIGHT
 
 _BASELINE_RUNS, _SEARCHES = 10, 5
 RankingKey = tuple[str, str, str | None]
@@ -149,5 +150,5 @@ class _StandingsBuilder:
         return tuple(latest.values())[:_SEARCHES]
 
     def _latest(self, runs: Sequence[Summary], kind: str, count: int) -> list[Run]:
-        passed = [run for run in runs if (run.kind, run.verdict) == (kind, "pass")]
+        passed = [run for run in runs if run.kind == kind and run.verdict in ALL_RIGHT]
         return self._loader.all(passed[-count:])

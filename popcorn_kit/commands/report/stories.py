@@ -15,6 +15,7 @@ from popcorn_kit.history.outcomes import digest_of
 from popcorn_kit.history.runs import split_scoring
 from popcorn_kit.history.sources import diff_of
 from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.findings import ALL_RIGHT
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
 from popcorn_kit.model.tuning import Tuning
@@ -108,7 +109,7 @@ def won_search(run: Run | None) -> Tuning | None:
 
 def largest_time(result: Result) -> tuple[str, float] | None:
     """The case and the time of a passing run that could not time the scored cases."""
-    if result.verdict != "pass" or not result.benchmarks:
+    if result.verdict not in ALL_RIGHT or not result.benchmarks:
         return None
     largest = max(result.benchmarks, key=lambda each: each.bytes_moved)
     return format_spec(largest.spec), largest.mean_us
@@ -150,7 +151,7 @@ class _StoryBuilder:
         return run.kind == "tune" and won_search(self._loader.one(run)) is not None
 
     def _add_unscored_time(self, version: Version) -> None:
-        if self._times[version] or version.verdict != "pass":
+        if self._times[version] or version.verdict not in ALL_RIGHT:
             return
         run = self._loader.first(version.decisive)
         if run and run.summary.gpu and (timed := largest_time(run.result)):
@@ -165,7 +166,7 @@ class _StoryBuilder:
     def _chapter(self, version: Version, has_source: bool) -> Chapter:
         own = self._times[version]
         times = {scale: own[scale] for scale in self._scales if scale in own}
-        timed = [time.run for time in times.values()] if version.verdict == "pass" else []
+        timed = [time.run for time in times.values()] if version.verdict in ALL_RIGHT else []
         run = self._loader.first([*timed[:1], *version.decisive])
         search = self._loader.first(filter(self._is_winner, version.runs[:1]))
         change = self._search_change(search) or self._change(version.before, run)
@@ -201,7 +202,7 @@ class _StoryBuilder:
         )
 
     def _has_full_pass(self, version: Version) -> bool:
-        checks = (run for run in version.runs if run.verdict == "pass" and run.kind != "profile")
+        checks = (run for run in version.runs if run.verdict in ALL_RIGHT and run.kind != "profile")
         return any(run and not run.result.selection for run in map(self._loader.one, checks))
 
     def _last_passed(self, version: Version) -> Version | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from popcorn_kit.history import Summary
+from popcorn_kit.model.findings import ALL_RIGHT
 
 
 @dataclass(eq=False)
@@ -21,9 +22,14 @@ class Version:
 
     @property
     def decisive(self) -> list[Summary]:
-        """Its runs, those first that say most about it: a failure, or else a whole check's pass."""
-        order = {"fail": 0, "pass": 1, "not-run": 3}
-        return sorted(self.runs, key=lambda r: (order[r.verdict] + (r.kind == "profile"), -r.id))
+        """Its runs: failures first, then the checks that passed most, and then profiles."""
+        order = ("fail", "pass", "partial", "profile", "not-run")
+
+        def rank(run: Summary) -> tuple[int, int]:
+            is_profile = run.kind == "profile" and run.verdict == "pass"
+            return order.index("profile" if is_profile else run.verdict), -run.id
+
+        return sorted(self.runs, key=rank)
 
     @property
     def verdict(self) -> str:
@@ -40,5 +46,5 @@ def versions_of(runs: Sequence[Summary], is_winner: Callable[[Summary], bool]) -
         version = versions[run.source_sha256]
         version.runs.append(run)
         if not is_winner(run):
-            held, passed = version, version if run.verdict == "pass" else passed
+            held, passed = version, version if run.verdict in ALL_RIGHT else passed
     return list(versions.values())

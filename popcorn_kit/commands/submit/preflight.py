@@ -9,8 +9,9 @@ from popcorn_kit.base.cuda.gpus import canonical_gpu, cards_of
 from popcorn_kit.base.files import require_writable
 from popcorn_kit.commands.pack import destination_notes, with_canonical_header
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.sampling.samples import time_scored
+from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import Client, RefusedError, connect
 from popcorn_kit.leaderboard.drift import drift
@@ -105,7 +106,7 @@ def prepare(
     )
     is_stopped = not submission.is_whole or (submission.flaw and order.check)
     if is_stopped or any(_blocks_upload(finding, order) for finding in static):
-        return Prepared(ResultBuilder(submission, options, static).result())
+        return Prepared(result_of(Log(submission, options, static)))
 
     options.progress(f"asking the server about {problem.board}")
     client = connect()
@@ -121,7 +122,7 @@ def prepare(
         # Record the source without the new header, so that it matches the runs of `pk check`.
         result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
     else:
-        result = ResultBuilder(submission, options, [*static, _UNCHECKED]).result()
+        result = result_of(Log(submission, options, [*static, _UNCHECKED]))
     if order.check and result.verdict == "fail":
         return Prepared(result)
     ready = Ready(client, order, packed, board, gpu, latest_id, benchmark)

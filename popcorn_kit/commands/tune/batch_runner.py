@@ -15,7 +15,7 @@ from popcorn_kit.commands.tune.dispatch import PendingVariant, dispatch
 from popcorn_kit.commands.tune.plan import MAX_JOBS
 from popcorn_kit.commands.tune.statuses import failed_trial
 from popcorn_kit.commands.tune.variant import Variant
-from popcorn_kit.engine.session import StoppedError
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.tuning import Objective, Settings, Trial

@@ -21,6 +21,7 @@ from popcorn_kit.source.submission import Submission
 FINALISTS = 3
 # Below this share of the leader's speed, a variant is slower by more than noise.
 _MIN_RELATIVE_SPEED = 0.9
+_NOTHING_RAN = Finding("case-skipped", "No case ran whole.", "not-run")
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,10 @@ class FinalRound:
         result = evaluate(
             submission, self.options, time_scored, official_only=official_only, narrow=False
         )
-        if result.gate(official_only) == "pass":
+        if result.is_accepted(official_only):
             return result
-        self.disqualify(failed_trial(knobs, [f for f in result.findings if f.effect != "warn"]))
+        reasons = [each for each in result.findings if each.effect != "warn"]
+        self.disqualify(failed_trial(knobs, reasons or [_NOTHING_RAN]))
         return None
 
     def _time_together(self, contenders: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:

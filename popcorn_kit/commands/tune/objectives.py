@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from popcorn_kit.commands.tune.plan import Plan
-from popcorn_kit.engine.sampling.samples import timed_cases
+from popcorn_kit.engine.sampling.samples import timeable, timed_cases
 from popcorn_kit.engine.session import Session
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.cases import Spec, distinct
@@ -36,7 +36,7 @@ def selecting(submission: Submission, plan: Plan) -> Submission:
 def objective_of(session: Session, asked: Sequence[Spec], plan: Plan) -> Objective:
     if not asked:
         return Objective(tuple(c.spec for c in timed_cases(session)), session.problem.ranking_by)
-    cases = session.runnable(asked)
+    cases = timeable(session, asked)
     if not cases:
         raise KitError("None of those cases fits this device. Name a smaller one with --case.")
     weights = size_weights([case.bytes_moved for case in cases]) if plan.weighted else ()

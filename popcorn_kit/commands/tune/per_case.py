@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from popcorn_kit.commands.tune.objectives import asked_cases, selecting
 from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.commands.tune.run import Tuned, template_of, tune_submission
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.sampling.samples import time_scored, timed_cases
+from popcorn_kit.engine.plans.launches import with_own_kernels
+from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.session import open_session
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.journal import Journal
 from popcorn_kit.model import protocol as p
@@ -86,7 +89,7 @@ def tune_per_case(
     result = evaluate(packed, options, time_scored, official_only=plan.official_only)
     lost = (finding for tuned, _ in winners for finding in _lost_gains(tuned.tuning, result))
     result = replace(result, findings=(*result.findings, *lost))
-    if result.gate(plan.official_only) != "pass":
+    if not result.is_accepted(plan.official_only):
         return TunedPerCase(tuple(tunings), result)
     _require_usable(original, output, plan, force)
     write_atomically(output, packed.bundle.text.encode())
@@ -110,18 +113,30 @@ def _require_usable(original: Submission, output: Path, plan: Plan, force: bool)
 
 
 def _inputs(original: Submission, options: Options, plan: Plan) -> list[tuple[Spec, Features]]:
-    """The cases to tune for, each with the shapes and settings of its input."""
-    with open_session(selecting(original, plan), options) as session:
+    """The cases to tune for, with their inputs' features. A fallback's cases are left out."""
+    base = original.with_edits(template_of(original).base())
+    with open_session(selecting(base, plan), options) as session:
         asked = asked_cases(original.problem, plan)
-        if reason := session.why_not_callable:
+        if reason := session.route().why_not_callable:
             raise KitError(f"--per-case must see the cases' inputs. {reason.message}")
-        cases = session.runnable(asked) if asked else timed_cases(session)
-        if not cases:
-            raise KitError("None of the cases fits this device. Name a smaller one with --case.")
         with session.client.exclusive():
+            specs = [
+                case.spec
+                for case in session.sizes.fitting(
+                    asked or original.problem.scored, session.sizes.limit()
+                )
+            ]
+            if not specs:
+                raise KitError(
+                    "None of the cases fits this device. Name a smaller one with --case."
+                )
+            if not asked and original.has_kernels:
+                with suppress(StoppedError):  # the search's own check will report it
+                    session.load()
+                    specs = list(with_own_kernels(session, specs)) or specs
             return [
-                (case.spec, session.client.query(p.Describe(case.spec), p.Described).features)
-                for case in session.progress("reading the inputs", cases)
+                (spec, session.client.query(p.Describe(spec), p.Described).features)
+                for spec in session.progress("reading the inputs", specs)
             ]
 
 

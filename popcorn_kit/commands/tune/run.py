@@ -19,8 +19,9 @@ from popcorn_kit.commands.tune.plan import Plan
 from popcorn_kit.commands.tune.resume import corrections, reusable, study_key
 from popcorn_kit.commands.tune.search import Search
 from popcorn_kit.commands.tune.statuses import failed_trial
+from popcorn_kit.engine import steps
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.session import Session
@@ -135,7 +136,7 @@ class _Tuner:
         tuning = Tuning(
             result, space.knobs, space.count, space.is_count_exact, heatmap=self._heatmap
         )
-        if result.gate(official_only) != "pass" or not (self._objective and result.environment):
+        if not (result.is_accepted(official_only) and self._objective and result.environment):
             return Tuned(tuning, self._original)
         if not result.benchmarks:
             message = "The emulator has no times to tune by. Run this on a GPU."
@@ -149,10 +150,10 @@ class _Tuner:
         )
         return Tuned(tuning, self._original, tuple(edits))
 
-    def _time_base(self, session: Session, builder: ResultBuilder) -> bool:
+    def _time_base(self, session: Session, log: Log) -> steps.Plan[bool]:
         self._machine = session.client.machine
         self._objective = objective_of(session, self._asked, self._plan)
-        return time_scored(session, builder)
+        return time_scored(session, log)
 
     def _search(self, tuning: Tuning, runner: BatchRunner, environment: Environment) -> Tuning:
         # Time the base in the same way as the variants, so that the times are comparable.

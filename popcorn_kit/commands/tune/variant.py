@@ -1,16 +1,19 @@
 """One variant in its own worker, where it is built, checked and timed."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from popcorn_kit.engine.case_limits import CaseLimit
-from popcorn_kit.engine.checks.strict import edge_cases
 from popcorn_kit.engine.evaluator.phase import run_phase
 from popcorn_kit.engine.explain.builds import compile_error, swallowed_errors
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.plans.variant import until_not_passed, variant_steps
+from popcorn_kit.engine.runner import run_plan
 from popcorn_kit.engine.sampling.samples import take_samples
-from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.engine.session import Session, open_session
+from popcorn_kit.engine.steps import Step, StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.speedup import interquartile_mean
@@ -22,9 +25,6 @@ from popcorn_kit.source.submission import Submission
 # kernel's whole time.
 ESTIMATE_SAMPLES, SHORT_ESTIMATE_SAMPLES, SHORT_US = 2, 10, 300
 MIN_SAMPLES, MAX_SAMPLES, CASE_SECONDS = 5, 25, 0.2
-# Edge cases up to this size are cheap enough for every variant.
-_SMALL_CASES = CaseLimit(256 << 10, 1e7)
-_SKIPPED = ("case-skipped", "check-skipped")
 
 
 class Variant:
@@ -34,8 +34,8 @@ class Variant:
 
     def __init__(self, submission: Submission, options: Options, official_only: bool) -> None:
         self._submission, self._options = submission, options
-        self._request = p.Official if official_only else p.Probe
-        self._unchecked: list[p.CaseInfo] = []
+        self._official_only, self._log = official_only, Log(submission, options)
+        self._unchecked: list[Step] = []
         self._sampled = 0
         self._stack = ExitStack()
 
@@ -57,26 +57,26 @@ class Variant:
         )
         if not (compiles_late or self._options.has_timeout):
             session.client.timeout = min(call_timeout, session.client.timeout)
-        if session.why_not_callable:
-            return
-        self._unchecked = session.runnable(session.problem.selection or session.problem.tests)
-        if self._request is p.Probe:
-            edges = (case for _, case in edge_cases(session) if case.legal)
-            self._unchecked += filter(_SMALL_CASES.admits, edges)
+        if not session.route().why_not_callable:
+            self._unchecked = variant_steps(session, self._official_only)
 
     def check(self, sharing: int = 1) -> None:
         """Check the remaining cases that fit when `sharing` variants share the device's memory."""
-        max_bytes = self.session.limit.bytes // (sharing if self.session.client.on_gpu else 1)
-        for case in [case for case in self._unchecked if case.bytes_moved <= max_bytes]:
-            self._run(self._request(case.spec))
-            self._unchecked.remove(case)
+        session, sizes = self.session, self.session.sizes
+        max_bytes = sizes.gpu_bytes // sharing if session.client.on_gpu else math.inf
+        steps = [
+            s for s in self._unchecked if s.spec and sizes.case(s.spec).moves_at_most(max_bytes)
+        ]
+        self._unchecked = [step for step in self._unchecked if step not in steps]
+        if outcome := run_plan(until_not_passed(steps), session, self._log):
+            raise StoppedError([each for each in outcome.findings if each.effect != "warn"])
         self._require_no_failed_build()
 
     def time(
         self, cases: Sequence[Spec], should_prune: Callable[[Sequence[float]], bool]
     ) -> tuple[tuple[float, ...], bool]:
         """Return a time for each case, and whether the variant was pruned after an estimate."""
-        if self.session.why_not_callable:
+        if self.session.route().why_not_callable:
             problem = self.session.problem
             run_phase(self.session, "test", problem.selection or problem.tests)
             return tuple(self._samples(spec, 1)[0] for spec in cases), False
@@ -88,7 +88,7 @@ class Variant:
 
     def free_memory(self) -> None:
         """Release the worker's memory, which is quicker than waiting for the process to exit."""
-        self._run(p.Release())
+        self.session.observe(p.Release())
 
     def close(self) -> None:
         self._stack.close()
@@ -108,13 +108,6 @@ class Variant:
         unseen = with_seed_step(spec, SEED_STEP * self._sampled)
         self._sampled += count
         return take_samples(self.session, unseen, count)
-
-    def _run(self, request: object) -> p.Observation:
-        response = self.session.run(request)
-        # Warnings are ignored, since the base has them too, unless they say that work was skipped.
-        if found := [f for f in response.findings if f.effect != "warn" or f.code in _SKIPPED]:
-            raise StoppedError(found)
-        return response.observation
 
     def _require_no_failed_build(self) -> None:
         """Fail a file that caught a build error, since its fallback would be timed instead."""

@@ -15,7 +15,8 @@ class MemoryApi:
         self._gpu, self._variable = gpu, variable
 
     def _allocate(self, pointer: int, size: int, is_managed: bool) -> None:
-        self._gpu.require_room(size)
+        self._gpu.require_room_on_card(size)
+        self._gpu.require_room_on_host(size)
         start = self._gpu.memory.allocate(size, is_managed=is_managed)
         if self._gpu.fill is not None:
             ctypes.memset(on_host(start), self._gpu.fill, size)
@@ -58,7 +59,7 @@ class MemoryApi:
                 f"{function} {verb} {size:,} bytes at offset {address - region.start:,} of "
                 f"{region.name}, which has {region.size:,} bytes."
             )
-            self._gpu.stop(Symptom(code, message, is_hidden=True))
+            self._gpu.stop(Symptom(code, message, may_pass_on_server=True))
 
     def cudaMemsetAsync(self, to: int, value: Int, size: int, stream: int) -> None:
         if size:

@@ -13,7 +13,8 @@ from popcorn_kit.engine.explain.requirements import (
     no_gpu,
     problem_fault,
 )
-from popcorn_kit.engine.session import Session, StoppedError
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_secret
 from popcorn_kit.model.findings import Finding
@@ -70,10 +71,10 @@ def timed_phase(
 
 
 def _run(session: Session, phase: p.RunPhase) -> p.PhaseLog:
-    response = session.run(phase)
-    if response.observation.phase is None:
-        raise StoppedError(list(response.findings))
-    return response.observation.phase
+    outcome = session.run(phase)
+    if outcome.observation.phase is None:
+        raise StoppedError(list(outcome.findings))
+    return outcome.observation.phase
 
 
 def _failed_check(phase: p.RunPhase, log: ResultLog, is_secret: bool, case: Spec | None) -> Finding:
@@ -94,9 +95,10 @@ def _cause_outside_submission(
     """
     if not session.client.on_gpu and _NO_GPU.search(ended.text):
         return no_gpu(session.client)
-    may_be_problems_fault = session.problem.needs_custom_kernel and session.why_not_callable
+    reason = session.route().why_not_callable
+    may_be_problems_fault = session.problem.needs_custom_kernel and reason
     if may_be_problems_fault and _run_control(session, phase, log)[1].check == "fail":
-        return session.why_not_callable
+        return reason
     return None
 
 
@@ -126,7 +128,7 @@ def _explain_no_verdict(
         message = f"A process of {phase.main} died in its {phase.mode} phase: {cause}."
         return [submission.at(faults.line_in(ended.death), Finding("crash", message, case=case))]
     if ended.status is None:
-        has_reference = session.why_not_callable is None
+        has_reference = session.route().why_not_callable is None
         if has_reference and _run(session, _as_control(phase)).status is None:
             message = (
                 f"The {phase.mode} phase of {phase.main} takes more than {phase.timeout:g} s on "

@@ -4,7 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.coverage import TOO_MUCH_WORK
+from popcorn_kit.model.findings import Finding, skipped
 from popcorn_kit.model.protocol import SourceLine
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.locate import locate
@@ -66,25 +67,22 @@ def at_lines(finding: Finding, lines: tuple[SourceLine, ...], submission: Submis
     return replace(finding, detail="\n".join(quoted) or finding.detail)
 
 
-def without_rounding_failures(findings: list[Finding]) -> list[Finding]:
-    """Leave errors of rounding undecided, where they exceed a tighter tolerance.
-
-    Neither the emulated tensor cores nor the CPU's reference round as they do on a GPU.
-    """
-    errors = [each for each in findings if each.effect == "fail"]
-    compared = [each for each in errors if each.code == "wrong-values" and each.is_rounding]
-    if not compared:
-        return findings
-    failures = compared + [each for each in errors if each.code == "evaluator-failed"]
+def undecided_rounding(finding: Finding) -> Finding:
+    """Neither the emulated tensor cores nor the CPU's reference round as they do on a GPU."""
     message = (
         "The result differs from the reference only by rounding, but by more than the tolerance. "
-        "A GPU rounds both otherwise, so only a GPU can tell whether it passes."
+        "A GPU rounds differently, so only a GPU can tell whether it passes."
     )
-    is_official = any(each.official for each in failures)
-    undecided = replace(
-        compared[0], code="needs-gpu", message=message, effect="not-run", official=is_official
+    return replace(finding, code="needs-gpu", message=message, effect="not-run", detail="")
+
+
+def uncertain(failure: Finding) -> list[Finding]:
+    """What to say of a failure that placeholders may have caused."""
+    message = (
+        f"{failure.message} The file's host code had read values that sampling leaves out, so this "
+        "may not happen on a GPU. --case runs the case whole."
     )
-    return [*(each for each in findings if each not in failures), undecided]
+    return [replace(failure, effect="warn", message=message), skipped(TOO_MUCH_WORK, failure.case)]
 
 
 def with_tolerance_note(finding: Finding, note: str) -> Finding:

@@ -125,7 +125,7 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         return Finding("local-file", message)
     if not (fault.by_submission or client.problem.has_contract):
         message = f"The kit could not make a case or its reference. {summary}"
-        return Finding("check-skipped", message, "warn", case=client.case)
+        return Finding("problem-error", message, "not-run", case=client.case)
     if not fault.by_submission:
         return Finding("exception", f"Making the input or its reference failed. {summary}")
     is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)

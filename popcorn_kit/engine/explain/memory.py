@@ -5,7 +5,8 @@ import re
 from popcorn_kit.base.cuda.memory_errors import means_out_of_memory
 from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.engine.worker_client import WorkerClient
-from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY
+from popcorn_kit.model.findings import Finding, skipped
 from popcorn_kit.model.protocol import Fault
 from popcorn_kit.source.submission import Submission
 
@@ -19,17 +20,12 @@ def is_out_of_memory(fault: Fault) -> bool:
     return means_out_of_memory(fault.types, fault.message)
 
 
-def skipped_for_memory(client: WorkerClient) -> Finding:
-    message = "Skipped a case: the kit's own copies of it do not fit in the free memory."
-    return Finding("case-skipped", message, "warn", case=client.case)
-
-
 def out_of_memory(
     fault: Fault, summary: str, client: WorkerClient, submission: Submission
 ) -> Finding:
     """A failure only if the board's GPU would have had no more room than this one."""
     if not fault.by_submission:
-        return skipped_for_memory(client)
+        return skipped(TOO_LITTLE_MEMORY, client.case)
     here, servers = client.environment, MODELS[submission.gpu].memory_bytes
     request = _REQUEST.search(fault.message)
     fits_nowhere = request and float(request[1]) * _GIB > servers

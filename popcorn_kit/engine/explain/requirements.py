@@ -2,13 +2,11 @@
 
 import ast
 import re
-from collections.abc import Callable
 
 from popcorn_kit.base.cuda.gpus import SM, cards_of
 from popcorn_kit.engine.worker_client import WorkerClient
-from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.protocol import Describe, Fault
+from popcorn_kit.model.protocol import Fault
 from popcorn_kit.source import server
 from popcorn_kit.source.problem import Evaluator, Problem
 from popcorn_kit.source.submission import Submission
@@ -43,20 +41,7 @@ def missing_hardware(client: WorkerClient, submission: Submission) -> Finding | 
     return Finding("needs-hardware", f"{need} {_where_board_runs(client)}", "not-run")
 
 
-def why_not_callable(client: WorkerClient, first_case: Callable[[], Spec | None]) -> Finding | None:
-    """Why only a problem's evaluator can run a submission here, or None if the kit can too."""
-    problem = client.problem
-    if problem.evaluator and (how := _unusual_call(problem.evaluator, problem)):
-        message = f"Only {problem.evaluator.main} can run a submission, since it does so {how}."
-        return Finding("check-skipped", message, "not-run")
-    if (spec := first_case()) is None:
-        return None
-    with client.exclusive():
-        reply = client.ask(Describe(spec, checks_reference=True))
-    return problem_fault(reply, client) if isinstance(reply, Fault) else None
-
-
-def _unusual_call(evaluator: Evaluator, problem: Problem) -> str | None:
+def unusual_call(evaluator: Evaluator, problem: Problem) -> str | None:
     """How the evaluator calls a submission, unless that is `custom_kernel(data)` on one device."""
     if evaluator.world_size:
         return "on several GPUs"

@@ -18,7 +18,8 @@ def slow_build(client: WorkerClient) -> list[Finding]:
     importing = import_seconds(client)
     if importing is None:
         return []
-    testing = importing + client.seconds[p.Official] + client.seconds[p.UncheckedCall]
+    # The emulator's time says nothing about the server's.
+    testing = importing + (client.seconds[p.Official] if client.on_gpu else 0)
     for what, seconds, limit in (
         ("Importing the file", importing, min(p.WARM_UP_SECONDS, client.problem.test_timeout)),
         ("Importing the file and running the tests", testing, client.problem.test_timeout),
@@ -28,5 +29,5 @@ def slow_build(client: WorkerClient) -> list[Finding]:
                 f"{what} took {seconds:.0f} s from cold, and the server stops that at {limit:g} s. "
                 "Leave torch's headers out as `pk new --lang cuda` does, and autotune less."
             )
-            return [Finding("slow-build", message, "warn", official=True)]
+            return [Finding("slow-build", message, "warn")]
     return []

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.samples import take_samples, timed_cases
-from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.engine.session import Session, open_session
+from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.findings import Finding
@@ -81,7 +82,7 @@ def _round(
                 sessions[side].load()
         client = sessions[0].client
         with client.exclusive(client.environment.device):
-            cases = client.inspect(specs) or timed_cases(sessions[0])
+            cases = sessions[0].sizes.cases(specs) or timed_cases(sessions[0])
             stage = sessions[0].progress(f"round {number + 1} of {count}", cases)
             return [_sample_case(sessions, case, number, monitor) for case in stage]
 
@@ -89,7 +90,7 @@ def _round(
 def _sample_case(
     sessions: dict[int, Session], case: p.CaseInfo, number: int, monitor: GpuMonitor
 ) -> Sampled:
-    is_crowded = case.bytes_moved * len(sessions) > _CROWDED * sessions[0].limit.bytes
+    is_crowded = case.bytes_moved * len(sessions) > _CROWDED * sessions[0].sizes.gpu_bytes
 
     def turn(side: int, index: int) -> tuple[float, ...]:
         # All files get the same inputs, and no input comes twice.
@@ -103,7 +104,7 @@ def _sample_case(
 
     order, sampled = list(sessions), Sampled(case.spec, tuple([] for _ in sessions))
     # An evaluator's whole phase warms up by itself, and takes all the samples that a round needs.
-    is_phase = sessions[0].why_not_callable is not None
+    is_phase = sessions[0].route().why_not_callable is not None
     for side in () if is_phase else order:
         turn(side, MAX_TURNS)  # a warm-up
     deadline = time.monotonic() + CASE_SECONDS

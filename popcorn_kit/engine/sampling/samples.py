@@ -3,65 +3,72 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from popcorn_kit.engine.evaluator.phase import timed_phase
-from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.session import Response, Session, StoppedError
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.steps import Outcome, Plan, Step
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.floors import floor_of
 from popcorn_kit.model.result import Benchmark
 
+_TIMED_WORK = CASE_WORK / 10  # without a GPU, since a case's samples take many calls
 
-def time_scored(session: Session, builder: ResultBuilder) -> bool:
+
+def time_scored(session: Session, log: Log) -> Plan[bool]:
     cases = timed_cases(session)
-    return time_cases(session, builder, cases, lambda case: ["eager"], reuses_baselines=True)
+    return time_cases(session, log, cases, lambda case: ["eager"], reuses_baselines=True)
 
 
 def time_cases(
     session: Session,
-    builder: ResultBuilder,
+    log: Log,
     cases: Sequence[p.CaseInfo],
     baselines_of: Callable[[p.CaseInfo], Sequence[p.Subject]],
     reuses_baselines: bool = False,
-) -> bool:
+) -> Plan[bool]:
     """Time the cases for a verdict and a score. Return False once a timed call has failed."""
-    for case in session.progress("timing", cases):
-        builder.official = builder.is_official(case.spec) and case.spec in session.problem.scored
-        if not time_case(session, builder, case, baselines_of(case), reuses_baselines):
+    # The emulator's time says nothing about the kernel.
+    for case in session.progress("timing", () if session.emulates else cases):
+        timing = partial(time_case, session, case, baselines_of(case), reuses_baselines)
+        is_judged = log.has_passed("secret", case.spec)  # by the whole evaluator
+        is_official = case.spec in session.problem.scored and not is_judged
+        if (yield Step("timing", timing, is_official=is_official)).failures:
             return False
     return True
 
 
+def timeable(session: Session, specs: Sequence[Spec]) -> list[p.CaseInfo]:
+    """The cases that this device can time."""
+    return session.sizes.fitting(specs, math.inf if session.problem.selection else _TIMED_WORK)
+
+
 def timed_cases(session: Session) -> list[p.CaseInfo]:
-    return session.runnable(session.problem.timed) or largest_runnable(session)
+    return timeable(session, session.problem.timed) or largest_timeable(session)
 
 
-def largest_runnable(session: Session) -> list[p.CaseInfo]:
+def largest_timeable(session: Session) -> list[p.CaseInfo]:
     """The largest case that fits, for a device that cannot hold a scored one."""
     problem = session.problem
-    cases = session.runnable(problem.selected((*problem.tests, *problem.benchmarks)))
+    cases = timeable(session, problem.selected((*problem.tests, *problem.benchmarks)))
     return sorted(cases, key=lambda case: case.bytes_moved)[-1:]
 
 
 def time_case(
     session: Session,
-    builder: ResultBuilder,
     case: p.CaseInfo,
     baselines: Sequence[p.Subject],
     reuses_baselines: bool = False,
-) -> bool:
-    """Time the submission and its baselines on one case. Return False if a timed call failed."""
-    # The emulator's time says nothing about the kernel.
-    if session.emulates or session.why_not_callable:
-        return True
-    is_scored = case.spec in session.problem.scored
-    response = session.run(p.Time(case.spec))
-    builder.add(response.findings)
-    timed = response.observation
+) -> Outcome:
+    """Time the submission and its baselines on one case."""
+    outcome = session.run(p.Time(case.spec))
+    timed, findings = outcome.observation, list(outcome.findings)
     if not _times_us(timed):
-        return not response.failed
+        return Outcome(outcome.findings)
     baseline_us: dict[str, float] = {}
     for subject in baselines:
         baseline = time_baseline(session, case, subject, reuses_baselines)
@@ -70,37 +77,33 @@ def time_case(
         else:
             reason = baseline.findings[-1]
             message = f"Could not time the {subject} baseline. {reason.message}"
-            skipped = Finding(
-                "check-skipped", message, "warn", case=case.spec, detail=reason.detail
+            findings.append(
+                Finding("check-skipped", message, "warn", case=case.spec, detail=reason.detail)
             )
-            builder.add([skipped])
-    floor = floor_of(baseline_us, case, session.client.environment)
-    builder.add_times(
-        Benchmark(
-            case.spec,
-            timed.samples_us,
-            is_scored,
-            case.bytes_moved,
-            baseline_us,
-            floor,
-            timed.reported,
-            timed.clock_note,
-        )
+    benchmark = Benchmark(
+        case.spec,
+        timed.samples_us,
+        case.spec in session.problem.scored,
+        case.bytes_moved,
+        baseline_us,
+        floor_of(baseline_us, case, session.client.environment),
+        timed.reported,
+        timed.clock_note,
     )
-    return True
+    return Outcome(tuple(findings), benchmarks=(benchmark,))
 
 
 def time_baseline(
     session: Session, case: p.CaseInfo, subject: p.Subject, may_reuse: bool
-) -> Response:
+) -> Outcome:
     """Time a baseline, or with `may_reuse` return a recent timing of it."""
     client, request = session.client, p.Time(case.spec, subject, bytes_moved=case.bytes_moved)
     if may_reuse and (recent := client.recent.get(request)):
-        return Response((), recent)
-    response = session.run(request)
-    if not response.findings:
-        client.recent.keep(request, response.observation, client.latest_seconds)
-    return response
+        return Outcome((), recent)
+    outcome = session.run(request)
+    if not outcome.findings:
+        client.recent.keep(request, outcome.observation, client.latest_seconds)
+    return outcome
 
 
 def take_samples(session: Session, spec: Spec, count: int) -> tuple[float, ...]:
@@ -108,12 +111,9 @@ def take_samples(session: Session, spec: Spec, count: int) -> tuple[float, ...]:
 
     Where only the evaluator can call the submission, its figure for the case is the one sample.
     """
-    if session.why_not_callable:
+    if session.route().why_not_callable:
         return (timed_phase(session, "leaderboard", [spec])[0][1].mean_us,)
-    response = session.run(p.Time(spec, count=count))
-    if response.failed or not (times_us := _times_us(response.observation)):
-        raise StoppedError(list(response.findings))
-    return times_us
+    return _times_us(session.observe(p.Time(spec, count=count)))
 
 
 def _times_us(timed: p.Observation) -> tuple[float, ...]:

@@ -18,6 +18,7 @@ from popcorn_kit.model.lines import CountedLines
 from popcorn_kit.model.tuning import Tuning, Value
 from popcorn_kit.render import differences, history, profile, text, tuning
 from popcorn_kit.render import heatmaps as maps
+from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.render.html import charts, drawings, highlight
 
 _MAP_CHARACTERS = 40  # of a heatmap's row, which is what fits a phone
@@ -78,6 +79,7 @@ def _jinja_environment(report: Report) -> jinja2.Environment:
         "micros": text.micros,
         "percent": text.percent,
         "counted": text.counted,
+        "coverage_line": coverage_line,
         "spec": format_spec,
         "local_time": history.local_time,
         "machine": history.machine,

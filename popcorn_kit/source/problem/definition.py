@@ -34,9 +34,7 @@ class Learned:
     """Facts found by running the problem's code, cached for all the workers of one command."""
 
     cases: dict[str, CaseInfo] = field(default_factory=dict)  # by device and seedless spec
-    reference_passes: bool = False
-    knows_if_callable: bool = False
-    why_not_callable: Finding | None = None
+    why_not_callable: dict[str, Finding | None] = field(default_factory=dict)  # by device
 
 
 @dataclass(frozen=True)

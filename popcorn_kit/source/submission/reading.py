@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from popcorn_kit.base.cuda.gpus import DEFAULT_GPU, canonical_gpu, cards_of
+from popcorn_kit.base.cuda.gpus import DEFAULT_GPU, SM, canonical_gpu, cards_of
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, kernel_names
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.findings import Finding
@@ -168,6 +168,18 @@ class Submission:
             return finding
         file, line = self.origin(bundle_line)
         return replace(finding, file=str(file), line=line)
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.has_cuda or bool(self.triton_kernels)
+
+    def for_card(self, gpu: str | None) -> "Submission":
+        """A copy that is compiled for, and emulates, this GPU in place of the header's."""
+        if gpu is None:
+            return self
+        if not (cards := cards_of([canonical_gpu(gpu) or ""])):
+            raise KitError(f"Unknown NVIDIA GPU {gpu!r}. Choose one of: {', '.join(SM)}.")
+        return replace(self, chosen_card=cards[0])
 
     def only(self, cases: Sequence[str]) -> "Submission":
         """A copy that runs only the official cases that match, as --case asks."""

@@ -16,7 +16,7 @@ from popcorn_kit.emulator.cuda.runtime import Runtime
 from popcorn_kit.emulator.kernels import BuildInfo
 from popcorn_kit.worker.compile.units import CommandError, Unit, expand_flags, run
 from popcorn_kit.worker.emulation import GPU
-from popcorn_kit.worker.emulation.operators import give_up
+from popcorn_kit.worker.emulation.metering import give_up
 
 # ATen/cuda/CUDAContext.h includes these for a few types. A toolkit need not have them.
 _LIBRARY_HEADERS = ("cublas_v2.h", "cublasLt.h", "cusparse.h", "cusolverDn.h", "cusolver_common.h")

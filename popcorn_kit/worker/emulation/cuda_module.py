@@ -75,7 +75,8 @@ class CUDAGraph:
         if not GPU.current_stream:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         # The work runs, for its results' shapes and its errors. Its effects are undone at the end.
-        GPU.captured, self._restore = [], GPU.memory.snapshot()
+        GPU.captured = []
+        self._restore = GPU.memory.snapshot() if GPU.budget.has_true_values else _nothing
 
     def capture_end(self) -> None:
         self._steps, GPU.captured = GPU.captured, None

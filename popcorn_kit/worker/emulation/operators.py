@@ -1,21 +1,19 @@
 """Running torch's operators on the emulated GPU, by their CPU kernels and CUDA's rules."""
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from popcorn_kit.emulator.allocations import on_host
-from popcorn_kit.emulator.faults import not_emulated
-from popcorn_kit.emulator.limits import CudaError
-from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.worker.emulation import GPU, tensors
-from popcorn_kit.worker.emulation.tensor_cores import matrix_product, tf32_caveat
+from popcorn_kit.worker.emulation.cpu_kernels import computed
+from popcorn_kit.worker.emulation.metering import give_up, metered
+from popcorn_kit.worker.emulation.tensor_cores import tf32_caveat
 from popcorn_kit.worker.emulation.tensors import CPU
 
 _BETWEEN_DEVICES = (
@@ -28,19 +26,9 @@ _BETWEEN_DEVICES = (
 _TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index")
 _ONLY_FLOATS_ON_GPU = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution")
 _WAIT_FOR_GPU = ("_local_scalar_dense", "nonzero", "masked_select", "bincount", "equal", "_unique2")
-_SIZED_FACTORIES = ("empty", "empty_strided", "zeros", "ones", "full", "rand", "randn")
 # Their results are the usual arguments of kernels. Copying every result would double the work.
 _REALIGNED = re.compile(r"empty|zeros|clone|_to_copy")
 _NO_CPU_KERNEL = re.compile(r"not implemented for '|Could not run '|(?:on|for) (?:the )?CPU", re.I)
-
-
-class GpuStoppedError(RuntimeError):
-    """The emulated GPU has stopped. Catching this hides nothing: the parent has been told."""
-
-
-def give_up(what: str) -> NoReturn:
-    GPU.stop(not_emulated(what))
-    raise GpuStoppedError(f"Without a CUDA device there is no way to run {what}")
 
 
 @dataclass
@@ -118,25 +106,30 @@ def _dispatch(
     host_args = list(map(call.moved, args))
     host_kwargs = {key: call.moved(value) for key, value in kwargs.items()}
     if not call.twins and not (call.device and call.device.type == "cuda"):
-        result = operator(*args, **kwargs)
+        on_cpu = partial(operator, *args, **kwargs)
+        result = metered(on_cpu, operator, (args, kwargs), call.host_tensors, is_on_device=False)
         return _pinned(result) if is_pinned else result
     if operator.namespace not in ("aten", "prims", "prim"):
         with mode:  # type: ignore[attr-defined]
             return operator.redispatch(_CUDA_KERNEL, *args, **kwargs)
-    _apply_cuda_rules(name, call, args, kwargs)
+    _apply_cuda_rules(name, call, args)
     if caveat := tf32_caveat(name, args):
         GPU.call.caveats.append(caveat)
     stays = call.device.type == "cuda" if call.device else name != "copy_" or args[0].is_cuda
 
-    def run() -> Any:
+    def compute() -> Any:
         try:
-            if name == "mm" and len(args) == 2:
-                return matrix_product(operator, *host_args, **host_kwargs)
-            return operator(*host_args, **host_kwargs)
+            return computed(operator, name, host_args, host_kwargs)
         except RuntimeError as error:
             if isinstance(error, NotImplementedError) or _NO_CPU_KERNEL.search(str(error)):
                 give_up(f"torch's CUDA kernel of {name} ({str(error).partition(chr(10))[0][:100]})")
             raise
+
+    def run() -> Any:
+        if not stays:
+            GPU.note_host_read()
+        operands = [*(twin for _, twin in call.twins), *call.host_tensors]
+        return metered(compute, operator, (host_args, host_kwargs), operands, is_on_device=True)
 
     if GPU.captured is not None and (name in _WAIT_FOR_GPU or not (stays or mutates)):
         raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
@@ -150,7 +143,7 @@ def _dispatch(
     return result
 
 
-def _apply_cuda_rules(name: str, call: _Call, args: Any, kwargs: dict[str, Any]) -> None:
+def _apply_cuda_rules(name: str, call: _Call, args: Any) -> None:
     """Raise what the operator's CUDA version would, and the CPU's does not."""
     if call.device and call.device.index:
         raise RuntimeError("CUDA error: invalid device ordinal")
@@ -166,13 +159,6 @@ def _apply_cuda_rules(name: str, call: _Call, args: Any, kwargs: dict[str, Any])
         )
     if name in _ONLY_FLOATS_ON_GPU and not (args[0].is_floating_point() or args[0].is_complex()):
         raise RuntimeError(f"{name} has no CUDA kernel for {args[0].dtype}")
-    if name in _SIZED_FACTORIES:
-        try:
-            GPU.require_room(math.prod(args[0]) * (kwargs.get("dtype") or torch.float32).itemsize)
-        except CudaError as error:
-            raise torch.OutOfMemoryError(str(error)) from None
-        except UnsupportedError as error:
-            give_up(str(error))
 
 
 def _record(run: Callable[[], Any], call: _Call, result: Any) -> None:
@@ -189,7 +175,7 @@ def _record(run: Callable[[], Any], call: _Call, result: Any) -> None:
     def replay() -> None:
         values = _items(run())
         for index, (_, twin) in outputs.items():
-            twin.copy_(values[index])
+            GPU.write(0, twin.nbytes, partial(twin.copy_, values[index]))
 
     GPU.captured.append(replay)
 

@@ -1,9 +1,9 @@
-"""Turning the emulated GPU on in a worker, and running a submission's calls on it."""
+"""Turning the emulated GPU on in a worker."""
 
 import copy
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
@@ -11,20 +11,23 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from popcorn_kit.emulator import native
-from popcorn_kit.emulator.faults import readable_name
-from popcorn_kit.emulator.gpu import Call
-from popcorn_kit.model.protocol import Emulation, EmulatorStop, Symptom
+from popcorn_kit.model.protocol import EmulatorStop, Guessing
 from popcorn_kit.worker.emulation import GPU, cuda_module, tensors, triton_driver
-from popcorn_kit.worker.emulation.operators import EmulatedOperators, GpuStoppedError
+from popcorn_kit.worker.emulation.activity import Activity
+from popcorn_kit.worker.emulation.calls import CALLS
+from popcorn_kit.worker.emulation.operators import EmulatedOperators
 from popcorn_kit.worker.import_hook import after_import
 
-_FOR_GOOD = ExitStack()
-_calls: list[Call] = []
-_is_reported: dict[str, bool] = {}  # by caveat
+_PROCESS_LIFETIME = ExitStack()
 
 
-def install(notify: Callable[[object], None]) -> None:
-    GPU.on_stop = lambda symptom: notify(EmulatorStop(symptom))
+def install(
+    notify: Callable[[object], None], pause: Callable[[], AbstractContextManager[object]]
+) -> None:
+    """`pause` keeps work off the submission's clock."""
+    GPU.on_stop = lambda symptom: notify(EmulatorStop(symptom, CALLS.summary()))
+    GPU.on_guess = lambda: notify(Guessing())
+    GPU.while_emulating = Activity(notify, pause).working
     cuda_module.install()
     tensors.replace_device_guard()
     torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor() would go past the mode below
@@ -32,7 +35,7 @@ def install(notify: Callable[[object], None]) -> None:
     _keep_printing_and_copying()
     after_import("triton", triton_driver.install)
     after_import("torch._dynamo", _run_eagerly)
-    _FOR_GOOD.enter_context(EmulatedOperators())
+    _PROCESS_LIFETIME.enter_context(EmulatedOperators())
 
 
 def _keep_printing_and_copying() -> None:
@@ -73,42 +76,6 @@ def on_the_host(data: Any) -> Iterator[Any]:
 def _host_copy(item: Any) -> Any:
     is_movable = isinstance(item, torch.Tensor | torch.nn.Module)
     return copy.deepcopy(item).to(tensors.CPU) if is_movable else item
-
-
-@contextmanager
-def one_call() -> Iterator[None]:
-    """Run a submission's code. Raise if it has stopped the GPU, or left a launch's error."""
-    GPU.call = call = Call()
-    _calls.append(call)
-    try:
-        yield
-    finally:
-        GPU.captured, GPU.current_stream = None, 0
-        for caveat in call.caveats:
-            _is_reported.setdefault(caveat, False)
-    if call.stop:
-        raise GpuStoppedError(call.stop.message)
-    if call.last_error:  # on a GPU, torch's next launch would find it
-        raise call.last_error
-
-
-def take_symptoms() -> list[Symptom]:
-    """Warnings of what a GPU may do otherwise. Each is given once."""
-    new = [caveat for caveat, is_reported in _is_reported.items() if not is_reported]
-    _is_reported.update(dict.fromkeys(new, True))
-    return [Symptom("not-emulated", caveat) for caveat in new]
-
-
-def summary() -> Emulation | None:
-    """What has run since the last `reset`."""
-    kernels = dict.fromkeys(readable_name(name) for call in _calls for name in call.kernels)
-    return Emulation(tuple(kernels), 0) if kernels else None
-
-
-def reset() -> None:
-    """Forget the calls so far, and let a stopped GPU work again."""
-    _calls.clear()
-    GPU.call = Call()
 
 
 def build_core_meanwhile() -> None:

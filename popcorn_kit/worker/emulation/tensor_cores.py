@@ -6,13 +6,14 @@ of the CPU's kernel, a tensor-core kernel that goes through k in order gets the 
 and one that sums otherwise does not.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 _STEP, _KEPT_BITS = 16, 25
-_MAX_PRODUCTS = 1 << 25  # which take a third of a second
+_MAX_PRODUCTS = 1 << 25
+WORK_PER_PRODUCT = 5
 _SMALLEST_NORMAL = 2.0**-14
 _PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "addbmm")
 
@@ -35,13 +36,9 @@ def tf32_caveat(operator: str, arguments: Sequence[Any]) -> str | None:
     return message if is_allowed else None
 
 
-def matrix_product(
-    on_cpu: Callable[..., torch.Tensor], a: torch.Tensor, b: torch.Tensor, **options: torch.Tensor
-) -> torch.Tensor:
-    """`mm` for CPU tensors that stand for CUDA ones. `on_cpu` checks them and makes the result."""
-    result = on_cpu(a, b, **options)
-    is_modelled = result.dtype == torch.float16 and 0 < a.numel() * b.shape[1] <= _MAX_PRODUCTS
-    return result.copy_(summed(a, b)) if is_modelled and result.isfinite().all() else result
+def is_modelled(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether `summed` stands in for `mm` of these."""
+    return a.dtype == torch.float16 and b.dim() == 2 and 0 < a.numel() * b.shape[1] <= _MAX_PRODUCTS
 
 
 def summed(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

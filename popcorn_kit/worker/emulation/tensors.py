@@ -30,6 +30,7 @@ _storage_at = cast(
     Callable[..., torch.UntypedStorage], torch._C._construct_storage_from_data_pointer
 )
 _DLPACK_CUDA = 2
+_OWN_PAGES_BYTES = 2 << 20  # so large an allocation starts a page, and has no direct neighbour
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -139,7 +140,11 @@ def _with_flags(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
 
 def realigned(host: torch.Tensor, keeps_values: bool) -> torch.Tensor:
     """The tensor in new memory that is aligned as on a GPU, with unused bytes on both sides."""
-    size = host.untyped_storage().nbytes()
+    size, start = host.untyped_storage().nbytes(), host.untyped_storage().data_ptr()
+    if size >= _OWN_PAGES_BYTES and start % ALIGNMENT == 0:
+        if not keeps_values and GPU.fill is not None:
+            ctypes.memset(start, GPU.fill, size)
+        return host
     padded = torch.empty(size + 3 * ALIGNMENT, dtype=torch.uint8, device=CPU).untyped_storage()
     start = ALIGNMENT + -padded.data_ptr() % ALIGNMENT
     storage = padded[start : start + size]

@@ -16,7 +16,7 @@ from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModu
 from popcorn_kit.emulator.limits import LaunchConfig, three
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.worker.emulation import GPU
-from popcorn_kit.worker.emulation.operators import give_up
+from popcorn_kit.worker.emulation.metering import give_up
 from popcorn_kit.worker.emulation.tensors import CUDA
 
 _SUBMISSION = Path("submission.py")

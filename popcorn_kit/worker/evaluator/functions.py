@@ -9,8 +9,8 @@ import inspect
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -23,6 +23,7 @@ from popcorn_kit.model.cases import Spec, format_spec
 from popcorn_kit.model.protocol import Observation, Symptom
 from popcorn_kit.model.result import Reported
 from popcorn_kit.worker import device
+from popcorn_kit.worker.evaluator.kept_outputs import FirstCheck, OutputCounter
 from popcorn_kit.worker.evaluator.problem_calls import ProblemCalls
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference, as_complaint
@@ -77,11 +78,19 @@ class EvaluatorFunctions:
             raise UnusableError(f"{self._main} needs a GPU")
 
         def run(function: Callable[..., Any]) -> Observation:
-            names = list(inspect.signature(function).parameters)[1:]
-            arguments = {name: limits[name] for name in names if name in limits}
-            return self._samples(lambda: function(_test_case(spec), **arguments))
+            return self._samples(lambda: _benchmark(function, spec, limits))
 
         return self._judged(_BENCHMARK, spec, run, baseline)
+
+    def kept_outputs(self, spec: Spec) -> int:
+        """How many outputs the benchmark function keeps before it checks the first."""
+        counter, limits = OutputCounter(), {"recheck": True, "max_repeats": 1, "max_time_ns": 0}
+        # One that takes the inputs apart fails on the stand-ins.
+        with suppress(Exception, FirstCheck):
+            function = self._function(_BENCHMARK)
+            with self._calling(counter.kernel, lambda name, _: counter.functions[name]):
+                _benchmark(function, spec, limits)
+        return counter.kept
 
     def _samples(self, benchmark: Callable[[], Any]) -> Observation:
         """Run the benchmark function, and keep the samples that it hands to calculate_stats."""
@@ -125,7 +134,7 @@ class EvaluatorFunctions:
 
         def attempt(kernel: Kernel) -> Observation | str:
             try:
-                with self._calling(kernel, spec):
+                with self._calling(kernel, ProblemCalls(self._reference, submission, spec).wrapped):
                     return submission.retrying(lambda: run(function))
             except _RejectedError as rejection:
                 return str(rejection)
@@ -201,21 +210,25 @@ class EvaluatorFunctions:
         return module
 
     @contextmanager
-    def _calling(self, kernel: Kernel, spec: Spec) -> Iterator[None]:
-        """Make the evaluator call `kernel`, and the problem's functions through ProblemCalls.
+    def _calling(self, kernel: Kernel, wrap: Callable[[str, Any], object]) -> Iterator[None]:
+        """Make the evaluator call `kernel`, and the problem's functions as `wrap` returns them.
 
         The kernel itself is not wrapped, since that would be timed.
         """
-        calls = ProblemCalls(self._reference, self._submission, spec)
         with ExitStack() as stack:
             for owner in (sys.modules["submission"], self._module):
                 if "custom_kernel" in vars(owner):
                     stack.enter_context(patch.object(owner, "custom_kernel", kernel))
             for owner in (self._reference.module, self._module):
                 for name in vars(owner).keys() & ProblemCalls.NAMES:
-                    wrapped = calls.wrapped(name, getattr(owner, name))
+                    wrapped = wrap(name, getattr(owner, name))
                     stack.enter_context(patch.object(owner, name, wrapped))
             yield
+
+
+def _benchmark(function: Callable[..., Any], spec: Spec, limits: Mapping[str, float]) -> Any:
+    names = list(inspect.signature(function).parameters)[1:]
+    return function(_test_case(spec), **{name: limits[name] for name in names if name in limits})
 
 
 def _test_case(spec: Spec) -> SimpleNamespace:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.worker import device
+from popcorn_kit.worker.emulation.calls import budgeted
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.submission import LoadedSubmission
 
@@ -12,10 +14,10 @@ _QUICK_SECONDS = 0.05
 
 
 class ProblemCalls:
-    """Keeps them off the submission's clock and away from its torch flags, while there is need.
+    """Keeps them off the submission's clock and budget, and away from its torch flags.
 
     Even 20 µs of other Python between two samples cools the CPU's caches, which slows a call that
-    launches many small kernels by a tenth. So once both functions have proved quick, and the
+    launches many small kernels by a tenth. So on a GPU, once both functions have proved quick and the
     submission has left the flags alone, they are called directly.
     """
 
@@ -32,9 +34,10 @@ class ProblemCalls:
             if not self._guarded:
                 return function(*arguments, **options)
             started = device.seconds()
-            with self._submission.paused(), self._reference.running():
+            with self._submission.paused(), self._reference.running(), budgeted(Budget()):
                 result = function(*arguments, **options)
-            if device.seconds() - started > _QUICK_SECONDS or self._reference.flags.have_changed:
+            is_quick = device.ON_GPU and device.seconds() - started <= _QUICK_SECONDS
+            if not is_quick or self._reference.flags.have_changed:
                 self._guarded.add(name)
             else:
                 self._guarded.discard(name)

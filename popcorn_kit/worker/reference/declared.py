@@ -1,22 +1,28 @@
 """The staged problem: its inputs, its reference and its contract."""
 
+import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 
 import torch
 
 from popcorn_kit.base.cuda.memory_errors import ran_out_of_memory
+from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
+from popcorn_kit.worker.device import ON_GPU
 from popcorn_kit.worker.diff.compare import Tolerance, compare, form_faults
+from popcorn_kit.worker.emulation.calls import dry_run
 from popcorn_kit.worker.poison import HUGE, as_bytes
 from popcorn_kit.worker.pytrees import Data, clone, features, members, summary, tensors
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
 
 Tensors = tuple[torch.Tensor, ...]
+_DRY_RUN_WORK = 10**8  # so much is really done, which spares a small case torch's meta kernels
+_CHECKER_WORK_PER_BYTE = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Reference:
     """The code of a problem in the kit's layout, which states its contract."""
 
     has_contract = True
+    compares_elements = True  # whether a result is judged element by element
 
     def __init__(self) -> None:
         self.task, self.inputs, self.module = map(staged, ("task", "inputs", "reference"))
@@ -57,6 +64,34 @@ class Reference:
             return CaseInfo(spec, self.task.is_legal(spec), read, written, self.task.flops(spec))
         except ArithmeticError:  # a stride of 0, say
             return CaseInfo(spec, False, 0, 0, 0)
+
+    def measure(self, spec: Spec) -> CaseInfo:
+        """Size a case by running the problem's code. Without a GPU that is a dry run."""
+        with nullcontext(Budget()) if ON_GPU else dry_run(_DRY_RUN_WORK) as budget:
+            try:
+                data = self.generate(spec)
+                generator_work = budget.work
+                case = self._sized(spec, data)
+            except Exception as error:
+                return self._unsized(spec, error, budget)
+        if ON_GPU:
+            return case
+        work = budget.work + _CHECKER_WORK_PER_BYTE * case.written_bytes
+        if not self.compares_elements:  # such a checker multiplies the factors out, or the like
+            work += 2 * (budget.work - generator_work)
+        return replace(case, work=work, peak_bytes=budget.peak_bytes)
+
+    def _sized(self, spec: Spec, data: Data) -> CaseInfo:
+        self.expected(data)
+        return self.inspect(spec)
+
+    def _unsized(self, spec: Spec, error: Exception, budget: Budget) -> CaseInfo:
+        case = self.inspect(spec)
+        if ran_out_of_memory(error):
+            return replace(case, is_out_of_memory=True)
+        if budget.is_guessing or budget.is_used_up:  # it may only have missed the true values
+            return replace(case, work=math.inf)
+        return replace(case, legal=case.legal and self.has_contract, work=budget.work)
 
     def describe(self, spec: Spec) -> Described:
         data = self.generate(spec)

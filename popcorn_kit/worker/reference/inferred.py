@@ -3,20 +3,19 @@
 import ast
 import math
 import re
-import sys
-import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from inspect import getclosurevars
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from popcorn_kit.base.cuda.memory_errors import ran_out_of_memory
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
-from popcorn_kit.model.protocol import UNKNOWN_ON_CPU_BYTES, CaseInfo, Contract, Described, Symptom
+from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import Tolerance, inferred_form_faults
 from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes, same_bytes
@@ -30,7 +29,6 @@ from popcorn_kit.worker.pytrees import (
     tensors,
 )
 from popcorn_kit.worker.reference.declared import Judgement, Reference, Tensors, described
-from popcorn_kit.worker.reference.size_limit import SizeLimit, TooLargeError
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.tolerances import tolerances_seen
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
@@ -59,34 +57,43 @@ class InferredReference(Reference):
             math.nan, math.nan, "those that the problem's generate_input makes", {}, (), {}
         )
 
-    def inspect(self, spec: Spec) -> CaseInfo:
-        """Size a case, counting every input as read."""
-        try:
-            if outline := self._outline():
-                read = _total_bytes([outline.inputs, outline.weights])
-                return CaseInfo(spec, True, read, _total_bytes(outline.result), outline.flops)
-            with nullcontext() if device.ON_GPU else SizeLimit(UNKNOWN_ON_CPU_BYTES):
-                data = self.generate(spec)
-            buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
-            read = _total_bytes(data) - buffers
-            if device.ON_GPU:
-                written = buffers or _total_bytes(self.known_form(data) or self.expected(data))
-                return CaseInfo(spec, True, read, written, None)
-            fits = read + buffers <= UNKNOWN_ON_CPU_BYTES
-            return CaseInfo(spec, True, read, buffers, None, self._seconds(data) if fits else 0)
-        except TooLargeError as error:
-            return CaseInfo(spec, True, error.size, 0, None)
-        except Exception as error:
-            if ran_out_of_memory(error):
-                return CaseInfo(spec, True, 0, 0, None, is_out_of_memory=True)
-            return CaseInfo(spec, False, 0, 0, 0)
+    @property
+    def compares_elements(self) -> bool:  # type: ignore[override]
+        """Whether the checker uses the reference. Otherwise other results may be right too."""
+        checker = self.module.check_implementation
+        if isinstance(checker, partial):
+            used = [*checker.args, *checker.keywords.values()]
+        else:
+            found = getclosurevars(checker)
+            used = [*found.nonlocals.values(), *found.globals.values()]
+        return any(each is self.module.ref_kernel for each in used)
 
-    def _seconds(self, data: Data) -> float:
-        """The reference's time on this CPU, without its first imports or other programs' load."""
-        modules, started = len(sys.modules), (device.seconds(), time.process_time())
-        self.expected(data)
-        seconds = min(device.seconds() - started[0], time.process_time() - started[1])
-        return self._seconds(data) if len(sys.modules) > modules else seconds
+    def inspect(self, spec: Spec) -> CaseInfo:
+        """Nothing is known of a case before it is measured."""
+        return CaseInfo(spec, True, 0, 0, None)
+
+    def measure(self, spec: Spec) -> CaseInfo:
+        try:
+            outline = self._outline()
+        except Exception:
+            return CaseInfo(spec, False, 0, 0, 0)
+        if not outline:
+            return super().measure(spec)
+        case = self.inspect(spec) if device.ON_GPU else super().measure(spec)
+        read, written = (
+            _total_bytes([outline.inputs, outline.weights]),
+            _total_bytes(outline.result),
+        )
+        return replace(case, read_bytes=read, written_bytes=written, flops=outline.flops)
+
+    def _sized(self, spec: Spec, data: Data) -> CaseInfo:
+        """Count every input as read. Without a GPU the reference must run, for its work."""
+        buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
+        if device.ON_GPU:
+            written = buffers or _total_bytes(self.known_form(data) or self.expected(data))
+        else:
+            written = _total_bytes(self.expected(data))
+        return CaseInfo(spec, True, _total_bytes(data) - buffers, written, None)
 
     def describe(self, spec: Spec) -> Described:
         if outline := self._outline():

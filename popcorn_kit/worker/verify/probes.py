@@ -7,7 +7,6 @@ from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import Observation, Repeat, Symptom
 from popcorn_kit.model.stats import SEED_STEP
-from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import explain
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.poison import HUGE, NAN, Poison
@@ -21,8 +20,6 @@ from popcorn_kit.worker.verify.guarded_call import (
     has_error,
 )
 
-# An answer that is wrong one time in ten survives this many calls 3 times in 100,000.
-REPEATS = 100
 _LARGE_BYTES = 1 << 30
 _NO_POISON = Poison(guards=0, memory=0)
 _MESSAGES = {
@@ -129,17 +126,16 @@ def _cause(guarded_input: GuardedInput, byte: int, difference: Difference | None
 
 
 def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) -> Observation:
-    """Cycle through inputs that share their addresses: once, and on until the time is up."""
+    """Cycle through inputs that share their addresses."""
     spec = request.spec
     submission.announce(spec)
     first, second = reference.generate(spec), reference.generate(with_seed_step(spec, SEED_STEP))
     inputs = [first, second] if layout(first) == layout(second) else [first]
     # Without a contract a blend may be illegal: a mix of two sorted lists is not sorted.
-    if request.seconds and reference.has_contract and first[0].nbytes < _LARGE_BYTES:
+    if request.calls > 2 and reference.has_contract and first[0].nbytes < _LARGE_BYTES:
         inputs.append(_blend(second, first))
     guarded_inputs = guard_inputs(reference, submission, spec, inputs)
-    deadline = device.seconds() + request.seconds
-    schedule = islice(cycle([*guarded_inputs, guarded_inputs[-1]]), REPEATS)
+    schedule = islice(cycle([*guarded_inputs, guarded_inputs[-1]]), max(request.calls, len(inputs)))
     for call, guarded_input in enumerate(schedule):
         attempt = guarded_input.attempt(Poison(HUGE, HUGE))
         if attempt.is_wrong:
@@ -148,11 +144,9 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
             if not (call and any(other.accepts(attempt) for other in guarded_inputs)):
                 wrong = _without_stale_answer(wrong, call, guarded_inputs)
             return Observation((*attempt.faults, wrong))
-        if has_error(attempt.faults) or (
-            call + 1 >= len(guarded_inputs) and device.seconds() > deadline
-        ):
-            return Observation(attempt.faults)
-    return Observation()
+        if has_error(attempt.faults):
+            break
+    return Observation(attempt.faults)
 
 
 def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput]) -> Symptom:

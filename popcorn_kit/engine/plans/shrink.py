@@ -2,30 +2,34 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+from popcorn_kit.engine.steps import Plan
 from popcorn_kit.model.cases import Spec
 
+Trial = Callable[[Spec], Plan[bool]]  # whether the failure shows on a case
 
-def shrink(spec: Spec, steps: Mapping[str, int], fails: Callable[[Spec], bool]) -> Spec:
+
+def shrink(spec: Spec, steps: Mapping[str, int], fails: Trial) -> Plan[Spec]:
     """Lower each key in `steps`, in multiples of its step, until none can go lower."""
     while True:
         before = spec
         for key, step in steps.items():
-            spec = _lowered(spec, key, step, fails)
+            spec = yield from _lowered(spec, key, step, fails)
         if spec == before or len(steps) == 1:
             return spec
 
 
-def _lowered(spec: Spec, key: str, step: int, fails: Callable[[Spec], bool]) -> Spec:
+def _lowered(spec: Spec, key: str, step: int, fails: Trial) -> Plan[Spec]:
     # Scan upwards first: a tail bug comes and goes with the size, so bisection alone would miss it.
     low, high = 0, int(spec[key]) // step
     for count in _counts_to_scan(high):
-        if fails({**spec, key: count * step}):
+        if (yield from fails({**spec, key: count * step})):
             high = count
             break
         low = count
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if fails({**spec, key: middle * step}) else (middle, high)
+        shows = yield from fails({**spec, key: middle * step})
+        low, high = (low, middle) if shows else (middle, high)
     return {**spec, key: high * step}
 
 

@@ -3,15 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import short_name
 from popcorn_kit.engine.beside_gpu import emulate
-from popcorn_kit.engine.case_limits import CaseLimit
-from popcorn_kit.engine.checks.strict import edge_cases
 from popcorn_kit.engine.explain.builds import at_source
-from popcorn_kit.engine.result_builder import ResultBuilder
-from popcorn_kit.engine.session import Session, StoppedError, open_session
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.plans.strict import edge_cases
+from popcorn_kit.engine.runner import run_plan
+from popcorn_kit.engine.session import Session, open_session
+from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.steps import Plan, Step, StoppedError
+from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
@@ -19,7 +23,7 @@ from popcorn_kit.model.host import RUN_FOLDER
 from popcorn_kit.targets.resolve import host_of
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
-_LIMIT = CaseLimit(4 << 20, 2e8)  # instrumented kernels run up to a hundred times slower
+_MAX_BYTES, _MAX_FLOPS = 4 << 20, 2e8  # instrumented kernels run up to a hundred times slower
 _MAX_REPORTS = 5
 _LOG = "sanitizer.log"
 _OPENING = re.compile(
@@ -47,42 +51,40 @@ def parse_reports(log: str) -> Iterator[SanitizerReport]:
             yield SanitizerReport(title, found[0]["kernel"] if found else "", places, block.strip())
 
 
-def run_sanitizer(builder: ResultBuilder) -> None:
-    builder.official = False
+def run_sanitizer(log: Log) -> None:
     blocked = ("compile-error", "no-custom-kernel", "wrong-gpu", "timeout", "endless-output")
-    if any(f.code in blocked and f.effect != "warn" for f in builder.findings):
+    if any(f.code in blocked and f.effect != "warn" for f in findings_of(log)):
         return
-    if not (builder.environment and builder.environment.device == "cuda"):
-        builder.add([Finding("check-skipped", "--sanitize needs a GPU.", "not-run")])
+    if not (log.environment and log.environment.device == "cuda"):
+        log.note(Finding("check-skipped", "--sanitize needs a GPU.", "not-run"))
         return
-    _run_emulator(builder)
-    if (program := host_of(builder.options).machine().sanitizer) is None:
+    run_emulator(log)
+    if (program := host_of(log.options).machine().sanitizer) is None:
         message = "--sanitize needs compute-sanitizer, which comes with the CUDA toolkit."
-        builder.add([Finding("check-skipped", message, "not-run")])
-    else:
-        for tool in TOOLS:
-            builder.options.progress(f"{builder.submission.path}: {tool}")
-            builder.add(_run_tool(program, tool, builder))
+        log.note(Finding("check-skipped", message, "not-run"))
+        return
+    for tool in TOOLS:
+        log.options.progress(f"{log.submission.path}: {tool}")
+        log.note(*_run_tool(program, tool, log))
 
 
-def _run_emulator(builder: ResultBuilder) -> None:
+def run_emulator(log: Log) -> None:
     """The emulator finds races that compute-sanitizer misses, such as one with an atomic."""
-    submission = builder.submission
-    if submission.has_cuda or submission.triton_kernels:
-        builder.options.progress(f"{submission.path}: the emulator's checks")
-        builder.add(emulate(builder, _hidden_faults, "The emulator's checks did not finish.") or ())
+    if log.submission.has_kernels:
+        log.options.progress(f"{log.submission.path}: the emulator's checks")
+        log.note(*emulate(log, _hidden_faults, "The emulator's checks did not finish.") or ())
 
 
-def _hidden_faults(session: Session) -> list[Finding]:
+def _hidden_faults(session: Session) -> Plan[list[Finding]]:
     """Raise StoppedError unless the emulator finds a fault, or runs a kernel and finds none."""
-    try:
-        for case in session.affordable(each.spec for each in _small_cases(session)):
-            if (response := session.run(p.UncheckedCall(case.spec))).failed:
-                raise StoppedError([each for each in response.findings if each.effect == "fail"])
-    except StoppedError as stop:
-        if stop.findings[0].cause == "hidden":
-            return stop.findings[:1]
-        raise
+    for case in _small_cases(session):
+        outcome = yield Step("call", p.UncheckedCall(case.spec), work=CASE_WORK)
+        if hidden := [each for each in outcome.failures if each.cause == "hidden"]:
+            return hidden
+        if (
+            reason := next(iter(outcome.failures), outcome.obstacle)
+        ) and reason.code != "case-skipped":
+            raise StoppedError([reason])
     if not session.emulated_kernels:
         raise StoppedError([Finding("case-skipped", "No kernel ran on a case that fits a CPU.")])
     return []
@@ -90,50 +92,49 @@ def _hidden_faults(session: Session) -> list[Finding]:
 
 def _small_cases(session: Session) -> list[p.CaseInfo]:
     problem = session.problem
-    cases = [
-        *session.runnable(problem.selection or problem.tests),
-        *(case for _, case in edge_cases(session)),
-    ]
-    cases = [case for case in cases if case.legal]
+    specs = [*(problem.selection or problem.tests), *(case.spec for _, case in edge_cases(session))]
+    cases = [case for case in session.sizes.fitting(specs, CASE_WORK) if case.legal]
+    small = [case for case in cases if case.is_within(_MAX_BYTES, _MAX_FLOPS)]
     # A problem's smallest case may be a large one.
-    return list(filter(_LIMIT.admits, cases)) or sorted(cases, key=lambda c: c.bytes_moved)[:1]
+    return small or sorted(cases, key=lambda case: case.bytes_moved)[:1]
 
 
-def _run_tool(program: str, tool: str, builder: ResultBuilder) -> list[Finding]:
+def _run_tool(program: str, tool: str, log: Log) -> list[Finding]:
     wrapper = [
         # With torch's allocator every tensor would look like part of one big allocation.
         *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
         *(program, "--tool", tool, "--log-file", f"{RUN_FOLDER}/{_LOG}"),
         *("--show-backtrace", "device", "--report-api-errors", "no"),
     ]
-    with open_session(builder.submission, builder.options.for_follow_up, wrapper) as session:
-        case, early_end = _call_until_report(session, tool)
+    with open_session(log.submission, log.options.for_follow_up, wrapper) as session:
+        early_end = run_plan(_calls_until_report(session, tool), session, log.scratch())
+        case = session.client.case
         session.client.worker.finish(timeout=10)
-        reports = _own_reports(tool, log := _log(session))
+        reports = _own_reports(tool, text := _tools_log(session))
         if reports or not early_end:
             return [_finding(tool, report, case, session) for report in reports]
         message = f"{tool} could not finish. {early_end.message}"
-        return [Finding("check-skipped", message, "not-run", case=case, detail=log[-1000:].strip())]
+        return [
+            Finding("check-skipped", message, "not-run", case=case, detail=text[-1000:].strip())
+        ]
 
 
-def _log(session: Session) -> str:
+def _tools_log(session: Session) -> str:
     return (session.client.worker.read(_LOG) or b"").decode(errors="replace")
 
 
-def _call_until_report(session: Session, tool: str) -> tuple[Spec | None, Finding | None]:
-    """Call cases until one draws a report. Return it, and any finding that ended the run early."""
-    cases = _small_cases(session)
-    try:
-        session.require_direct_calls()
-        session.load(line_info=True)
-        with session.client.exclusive():
-            for case in cases:
-                response = session.run(p.UncheckedCall(case.spec))
-                if response.failed or _own_reports(tool, _log(session)):
-                    return case.spec, next(iter(response.findings), None)
-    except StoppedError as stop:
-        return session.client.case, stop.findings[0]
-    return None, None
+def _calls_until_report(session: Session, tool: str) -> Plan[Finding | None]:
+    """Call cases until one draws a report. Return any finding that ended the run early."""
+    if reason := session.route().why_not_callable:
+        return reason
+    steps = [Step("call", p.UncheckedCall(case.spec)) for case in _small_cases(session)]
+    outcome = yield Step("load", partial(session.load, line_info=True))
+    with session.client.exclusive():
+        for step in steps:
+            if not outcome.passed or _own_reports(tool, _tools_log(session)):
+                break
+            outcome = yield step
+    return next(iter(outcome.failures), outcome.obstacle)
 
 
 def _own_reports(tool: str, log: str) -> list[SanitizerReport]:

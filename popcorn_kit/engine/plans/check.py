@@ -1,0 +1,59 @@
+"""The plan of a check: the official cases, their timing, the strict checks, and then samples."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from popcorn_kit.engine.log import Log, Scope
+from popcorn_kit.engine.plans import official, strict
+from popcorn_kit.engine.plans.diagnosis import diagnose
+from popcorn_kit.engine.plans.large_cases import large_cases
+from popcorn_kit.engine.plans.launches import emulated_launches
+from popcorn_kit.engine.plans.loading import load
+from popcorn_kit.engine.plans.phases import phases
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.steps import Plan, note
+from popcorn_kit.model.cases import distinct
+
+# Times the submission, and returns whether all its timed calls were right.
+Timer: TypeAlias = Callable[[Session, Log], Plan[bool]]
+
+
+def check(session: Session, log: Log, timer: Timer | None, narrows: bool) -> Plan[None]:
+    """With `narrows`, failures are shrunk and confirmed in a new process."""
+    log.scope = Scope(distinct(session.problem.judged), strict.kinds(session))
+    if not (yield from load(session)):
+        return
+    # Any work on a GPU disturbs another run's samples. A CPU is locked only for timing.
+    with session.client.exclusive("cuda"):
+        yield from _cases(session, log, timer)
+        if narrows:
+            yield from diagnose(session, log)
+
+
+def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
+    route, problem = session.route(), session.problem
+    if route.runs_phases:
+        ended = yield from phases(session, is_timed=timer is not None)
+        if ended.failures or (ended.obstacle and route.why_not_callable):
+            return
+    if reason := route.why_not_callable:
+        yield from strict.left_out(session, reason)
+        return
+    # If this machine cannot run the phases, the kit's own calls may still find a failure.
+    asked = [spec for spec in distinct(problem.judged) if not log.has_passed("secret", spec)]
+    if (whole := (yield from official.public_cases(session, asked))) is None:
+        return
+    large = [spec for spec in asked if spec not in whole]
+    if not (yield from official.kept_outputs(session, whole, is_partial=bool(large))):
+        return
+    if timer:
+        with session.client.exclusive("cpu"):
+            if not (yield from timer(session, log)):
+                return
+    if not (yield from official.secret_cases(session, whole, is_partial=bool(large))):
+        return
+    yield from strict.checks(session, log, [s for s in distinct(problem.judged) if s not in large])
+    if not log.failed():
+        yield from large_cases(session, log, large)
+    if session.emulates and not log.failed():
+        yield note(*emulated_launches(session), is_official=True)

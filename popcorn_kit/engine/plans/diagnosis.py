@@ -1,0 +1,145 @@
+"""Following up failures in new processes, so that each has a cause and a replay that works."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.plans.official import blame_problem
+from popcorn_kit.engine.plans.replay import replay_steps
+from popcorn_kit.engine.plans.shrink import shrink
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.steps import Plan, Step, StoppedError, note
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.findings import Finding
+
+_VALUE_CODES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
+_SHAPE_CODES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
+# The work for shrinking one failure, and what a try and a new process count as.
+_SHRINK_WORK, _TRY_WORK, _RESTART_WORK = 2 * CASE_WORK, 2e7, 5e8
+
+
+def diagnose(session: Session, log: Log) -> Plan[None]:
+    """Explain the log's failures by ones that are shrunk, and confirmed in a new process."""
+    pending = [
+        (step, finding)
+        for step, outcome in log.failed()
+        for finding in outcome.failures
+        if _needs_diagnosis(session, step, finding)
+    ]
+    if not pending:
+        return
+    session.announce("narrowing down the failure")
+    step, first = pending[0]
+    failures = [replace(finding, trigger=each.trigger) for each, finding in pending]
+    explained = tuple(finding for _, finding in pending)
+    is_tried = step.kind in ("public", "secret") and step.spec is not None
+    if not is_tried and (yield from blame_problem(session, step, explained)):
+        return
+    try:
+        if first.code == "evaluator-failed":  # that verdict stands, whatever explains it
+            found = yield from _replay_alone(session, failures[0])
+            yield note(*(each for each in found if each.code != "evaluator-failed"))
+        elif step.is_official:
+            main, *others = yield from _official(session, failures[0])
+            yield note(main, is_official=True, explains=explained)
+            yield note(*others)
+        else:
+            yield note(*(yield from _strict(session, failures)), explains=explained)
+    except StoppedError:  # the file no longer loads, so the findings stand as they were
+        return
+
+
+def _needs_diagnosis(session: Session, step: Step, finding: Finding) -> bool:
+    # The emulator has given a hidden fault's line and thread, and a sample cannot be run whole.
+    is_settled = finding.cause == "hidden" or step.kind == "sample"
+    if is_settled or finding.case is None or session.route().why_not_callable:
+        return False
+    if finding.code == "evaluator-failed":
+        return True
+    if (
+        step.spec is None and step.kind != "timing"
+    ):  # a phase's crash need not recur in direct calls
+        return False
+    # A fault in the very first call has no earlier call to depend on.
+    is_first = step.kind == "public" and finding.case == session.problem.judged[0]
+    return finding.code in (_VALUE_CODES if is_first else (*_VALUE_CODES, *_SHAPE_CODES))
+
+
+def _official(session: Session, failure: Finding) -> Plan[list[Finding]]:
+    """Confirm an official failure. It keeps its case, which is the one the user must get right."""
+    main, *others = (yield from _replay_alone(session, failure)) or [_order_dependent(failure)]
+    if main.code in (*_VALUE_CODES, *_SHAPE_CODES):
+        small = yield from _shrunk(session, main)
+        if small != main:
+            smallest = f"The smallest failing case has {_differing_keys(small, main)}."
+            main = replace(main, message=f"{main.message} {smallest}")
+    return [main, *others]
+
+
+def _strict(session: Session, failures: Sequence[Finding]) -> Plan[list[Finding]]:
+    distinct: dict[object, tuple[Finding, Finding]] = {}
+    session.restart(is_quiet=True)
+    for failure in failures:
+        small = yield from _shrunk(session, failure)
+        key = small.code, format_spec({**(small.case or {}), "seed": 0})
+        distinct.setdefault(key, (small, failure))
+    diagnosed = []
+    for small, failure in distinct.values():
+        if small != failure and (seen := (yield from _replay_alone(session, small))):
+            message = f"{seen[0].message} Shrunk from {_differing_keys(failure, small)}."
+            diagnosed.append(replace(seen[0], message=message))
+        elif seen := (yield from _replay_alone(session, failure)):
+            diagnosed.append(seen[0])
+        else:  # the other failures are likely to have this cause too
+            return [*diagnosed, _order_dependent(failure)]
+    return diagnosed
+
+
+def _replay_alone(session: Session, failure: Finding) -> Plan[list[Finding]]:
+    """Rerun the case in a new process, as `pk diff` does. The first result stands for `failure`."""
+    assert failure.case is not None
+    for number, step in enumerate(replay_steps(session, failure.case)):
+        if found := (yield from _failures(replace(step, is_fresh=number == 0))):
+            main = next((each for each in found if each.code == failure.code), found[-1])
+            return [replace(main, trigger=failure.trigger), *(f for f in found if f is not main)]
+    return []
+
+
+def _failures(step: Step) -> Plan[tuple[Finding, ...]]:
+    outcome = yield replace(step, kind="diagnosis", covers=())
+    if any(each.case is None for each in outcome.failures):
+        raise StoppedError(list(outcome.failures))
+    return outcome.failures
+
+
+def _order_dependent(failure: Finding) -> Finding:
+    message = (
+        f"{failure.message} In a fresh process the same case passes, so earlier calls matter: "
+        "look for a buffer or a setting kept from another size, or for a rare race."
+    )
+    return replace(failure, code="order-dependent", message=message)
+
+
+def _shrunk(session: Session, failure: Finding) -> Plan[Finding]:
+    assert failure.case is not None
+    sizes, spent = session.sizes, 0.0
+
+    def fails(spec: Spec) -> Plan[bool]:
+        nonlocal spent
+        if spent > _SHRINK_WORK or not (case := sizes.case(spec)).legal:
+            return False
+        found = yield from _failures(Step("diagnosis", p.Probe(spec), work=CASE_WORK))
+        spent += _TRY_WORK + case.work + 2 * sizes.call_work(case)
+        spent += 0 if session.is_sound else _RESTART_WORK
+        return any((f.code, f.is_rounding) == (failure.code, failure.is_rounding) for f in found)
+
+    case = yield from shrink(failure.case, session.client.contract.shape_steps, fails)
+    return replace(failure, case=case)
+
+
+def _differing_keys(finding: Finding, other: Finding) -> str:
+    """The part of `finding`'s case that differs from `other`'s, as text."""
+    case, theirs = finding.case or {}, other.case or {}
+    return format_spec({key: value for key, value in case.items() if value != theirs[key]})

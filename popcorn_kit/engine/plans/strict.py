@@ -1,0 +1,162 @@
+"""The checks that the server does not make."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.plans.launches import below_floor, traces
+from popcorn_kit.engine.plans.nearby import nearby
+from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.steps import Kind, Outcome, Plan, Step, note
+from popcorn_kit.engine.verdict import benchmarks_of, margins_of
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, distinct_shapes
+from popcorn_kit.model.findings import OUTSIDE_CONTRACT, UNSCORED, Finding, skipped
+
+MAX_CALLS = 100
+SERIES_WORK = 5e8  # for a long series of calls without a GPU
+SERIES_BYTES = 400e9  # the same on a GPU
+_UNKNOWN_PROBLEM_SHARE = 0.01  # of those bytes: upstream's scored cases can be many and slow
+_GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
+_SHARE = 1 / 6  # of a case's work, since an official case gets four more calls here
+_NEAR_TOLERANCE = 0.5
+OUTSIDE = "This input lies outside the contract."  # submissions specialise on purpose
+
+
+def kinds(session: Session) -> tuple[Kind, ...]:
+    """Those that apply to this problem and this device."""
+    has_edges = any(specs for label, specs in _edge_groups(session).items() if label != UNSCORED)
+    applies: dict[Kind, bool] = {"edge": has_edges, "trace": session.client.on_gpu}
+    return ("probe", "repeat", *(kind for kind in applies if applies[kind]))
+
+
+def left_out(session: Session, reason: Finding) -> Plan[None]:
+    message = f"The strict checks were left out. {reason.message}"
+    outcome = Outcome((replace(reason, code="check-skipped", message=message),))
+    for kind in kinds(session):
+        yield Step(kind, lambda: outcome)
+
+
+def checks(session: Session, log: Log, whole: Sequence[Spec]) -> Plan[None]:
+    """`whole` has the official cases that can run here."""
+    sizes = session.sizes
+    cases, edges = sizes.fitting(whole, sizes.limit(_SHARE)), edge_cases(session)
+    legal = [(label, case) for label, case in edges if case.legal]
+    if session.client.on_gpu:
+        yield note(*below_floor(session, benchmarks_of(log)))
+        yield from traces(session, log, [case.spec for case in (*cases, *(c for _, c in legal))])
+    # A kernel that fails on an official case would fail all the rest for the same reason.
+    steps = [*(Step("probe", p.Probe(case.spec)) for case in cases), *_repeats(session, cases)]
+    for step in session.progress("strict checks", steps):
+        if (yield replace(step, work=2 * sizes.limit())).failures:
+            return
+    if not (yield from _at_least_once(session, log, whole)):
+        return
+    yield from _sweep(session, legal)
+    if log.failed():
+        return
+    yield note(*_near_tolerance(log))
+    if session.problem.has_contract:
+        yield from _outside_contract(session, [case.spec for _, case in edges if not case.legal])
+    elif not session.problem.selection:
+        yield from nearby(session, cases)
+
+
+def _at_least_once(session: Session, log: Log, whole: Sequence[Spec]) -> Plan[bool]:
+    """Run on the smallest case each kind that has not run yet. Return whether none failed."""
+    sizes = session.sizes
+    by_size = sorted(sizes.cases(whole), key=lambda c: (c.work + sizes.call_work(c), c.bytes_moved))
+    requests: dict[Kind, Callable[[Spec], object]] = {
+        "probe": p.Probe,
+        "repeat": lambda spec: p.Repeat(spec, 2),
+    }
+    for kind, request in requests.items():
+        for case in by_size:
+            if (
+                not log.has_passed(kind)
+                and (yield Step(kind, request(case.spec), work=2 * sizes.limit())).failures
+            ):
+                return False
+    return True
+
+
+def _repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[Step]:
+    """A long series on the first and the timed cases, and new values once on every other."""
+    timed = [case for case in cases if case.spec in session.problem.timed] or cases[-1:]
+    # A race shows at once in the emulator, so more calls there would only repeat the first.
+    long = [*cases[:1], *(case for case in timed if case != cases[0] and not session.emulates)]
+    requests = [p.Repeat(case.spec, series_length(session, case, len(long))) for case in long]
+    shapes = distinct_shapes([*(each.spec for each in requests), *(case.spec for case in cases)])
+    requests += [p.Repeat(s, 2) for s in shapes if all(s != each.spec for each in requests)]
+    return [Step("repeat", request) for request in requests]
+
+
+def series_length(session: Session, case: p.CaseInfo, sharing: int = 1) -> int:
+    """The calls of a long series, one of `sharing`."""
+    has_contract = session.problem.has_contract
+    if session.client.on_gpu:
+        calls = (
+            SERIES_BYTES
+            * (1 if has_contract else _UNKNOWN_PROBLEM_SHARE)
+            / max(case.bytes_moved, 1)
+        )
+    else:
+        guarding = _GUARDING_WORK + _GUARDING_WORK_PER_BYTE * case.bytes_moved
+        calls = SERIES_WORK / (session.sizes.call_work(case) + guarding)
+    return max(2, min(math.floor(calls / (1 if has_contract else sharing)), MAX_CALLS))
+
+
+def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
+    """The edge cases with their labels, in a fixed order that mixes the sizes."""
+    labelled = [(label, spec) for label, specs in _edge_groups(session).items() for spec in specs]
+    random.Random(0).shuffle(labelled)
+    cases = session.sizes.cases([spec for _, spec in labelled])
+    return [(label, case) for (label, _), case in zip(labelled, cases, strict=True)]
+
+
+def _edge_groups(session: Session) -> dict[str, tuple[Spec, ...]]:
+    if session.problem.selection:
+        return {}
+    return {**session.client.contract.edge_cases, UNSCORED: session.problem.unscored}
+
+
+def edge_step(session: Session, label: str, case: p.CaseInfo, with_map: bool = False) -> Step:
+    sizes, spec = session.sizes, case.spec
+    if sizes.call_work(case) > sizes.limit():  # going by smaller cases, it would be cut short
+        return Step("edge", lambda: Outcome((skipped("too-much-work", spec),)), (spec,))
+    return Step("edge", p.Probe(spec, with_map), (spec,), sizes.limit(), trigger=label)
+
+
+def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[None]:
+    """Probe the edge cases, skipping the rest of a group once one of its cases has failed."""
+    sizes, failed = session.sizes, set()
+    for label, case in session.progress("edge cases", cases):
+        if label in failed:
+            continue
+        outcome = yield edge_step(session, label, case)
+        if label == UNSCORED and outcome.passed and sizes.fitting([case.spec], sizes.limit(_SHARE)):
+            outcome = yield Step(
+                "repeat", p.Repeat(case.spec, 2), work=sizes.limit(), trigger=label
+            )
+        if outcome.failures and not session.is_sound:
+            return
+        if outcome.failures:
+            failed.add(label)
+
+
+def _outside_contract(session: Session, specs: Sequence[Spec]) -> Plan[None]:
+    work = session.sizes.limit(_SHARE)
+    for spec in specs:
+        step = Step("edge", p.Probe(spec), work=work, trigger=OUTSIDE_CONTRACT, excuse=OUTSIDE)
+        if (yield step).failures and not session.is_sound:
+            return
+
+
+def _near_tolerance(log: Log) -> list[Finding]:
+    used = max((each.tolerance_used for each in margins_of(log)), default=0)
+    if not used > _NEAR_TOLERANCE:
+        return []
+    message = f"The result uses {used:.0%} of the tolerance. Check its constants and its precision."
+    return [Finding("near-tolerance", message, "warn")]

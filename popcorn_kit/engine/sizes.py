@@ -1,0 +1,111 @@
+"""The sizes of cases, and which of them can run here.
+
+Limits are in bytes and in counted work (see emulator/budget.py), so neither the machine's load nor
+its cores change what runs.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from popcorn_kit.engine.recent_measurements import RecentMeasurements
+from popcorn_kit.engine.worker_client import WorkerClient, open_client
+from popcorn_kit.model import protocol as p
+from popcorn_kit.model.cases import Spec, format_spec, without_seed
+from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
+from popcorn_kit.model.findings import Finding, skipped
+
+CASE_WORK = 3e9  # a few seconds, for making a case and again for a call on it
+# Private copies, guarded copies and the reference's temporaries. --full leaves it to the allocator.
+_COPIES_ON_GPU, _COPIES_IF_FULL = 5, 2
+# A contract's case below both is not worth a dry run.
+_SMALL_BYTES, _SMALL_FLOPS = 2 << 20, 5e7
+_NOTICEABLE_WORK = 2e8  # a smaller call may be all overhead
+
+
+class Sizes:
+    def __init__(self, client: WorkerClient, stack: ExitStack) -> None:
+        """`stack` closes the worker that measures."""
+        self._client, self._stack = client, stack
+        self._measurer = client if client.on_gpu else None
+        options = client.options if client.on_gpu else client.options.for_follow_up
+        self._recent = RecentMeasurements(client.problem, client.environment, options)
+        self._call_work: dict[str, int] = {}  # the submission's, by shape
+        self._work_per_size = math.inf
+        self._is_full = options.full or bool(client.problem.selection)
+
+    def limit(self, share: float = 1) -> float:
+        """A share of the work that a case may take. --full and --case lift it."""
+        return math.inf if self._is_full else share * CASE_WORK
+
+    @property
+    def gpu_bytes(self) -> int:
+        """The most that a case may move on this GPU."""
+        copies = _COPIES_IF_FULL if self._is_full else _COPIES_ON_GPU
+        return self._client.environment.memory_bytes // copies
+
+    def case(self, spec: Spec) -> p.CaseInfo:
+        return self.cases([spec])[0]
+
+    def cases(self, specs: Sequence[Spec]) -> list[p.CaseInfo]:
+        """The legality, size and work of each: from the contract, or else measured."""
+        client, known = self._client, self._client.problem.learned.cases
+        keys = [f"{client.environment.device} {_shape(spec)}" for spec in specs]
+        if new := {key: spec for key, spec in zip(keys, specs, strict=True) if key not in known}:
+            stated = client.query(p.Inspect(tuple(new.values())), p.Inspected).cases
+            known.update(zip(new, map(self._sized, stated), strict=True))
+        return [replace(known[key], spec=spec) for key, spec in zip(keys, specs, strict=True)]
+
+    def obstacle(self, spec: Spec, work: float = math.inf) -> Finding | None:
+        """Why the problem's own code cannot do the case here within `work`, if so."""
+        case = self.case(spec)
+        if self._client.on_gpu:
+            has_room = case.moves_at_most(self.gpu_bytes)
+        elif case.work > work:
+            return skipped(TOO_MUCH_WORK, spec)
+        else:
+            room = p.SHARE_OF_MEMORY * self._client.machine.memory_bytes
+            has_room = case.moves_at_most(room - max(case.peak_bytes, case.bytes_moved))
+        return None if has_room else skipped(TOO_LITTLE_MEMORY, spec)
+
+    def fitting(self, specs: Sequence[Spec], work: float) -> list[p.CaseInfo]:
+        """The cases that are within `work`, also for the submission as far as that is known."""
+        cases = (case for case in self.cases(specs) if not self.obstacle(case.spec, work))
+        return [case for case in cases if self.call_work(case) <= work]
+
+    def call_work(self, case: p.CaseInfo) -> float:
+        """The work of the submission's call: as counted on this shape, or else a low estimate."""
+        estimate = 0 if math.isinf(self._work_per_size) else self._work_per_size * _size(case)
+        return self._call_work.get(_shape(case.spec), estimate)
+
+    def note_call(self, spec: Spec, work: int) -> None:
+        self._call_work[_shape(spec)] = max(work, self._call_work.get(_shape(spec), 0))
+        if work > _NOTICEABLE_WORK:
+            self._work_per_size = min(self._work_per_size, work / _size(self.case(spec)))
+
+    def _sized(self, stated: p.CaseInfo) -> p.CaseInfo:
+        is_small = stated.is_within(_SMALL_BYTES, _SMALL_FLOPS)
+        if self._client.problem.has_contract and (self._client.on_gpu or is_small):
+            return stated
+        request = p.Measure(stated.spec)
+        return self._recent.get(request) or self._measured(request)
+
+    def _measured(self, request: p.Measure) -> p.CaseInfo:
+        client = self._client
+        if self._measurer is None:  # a dry run may leave placeholders in the problem's caches
+            opening = open_client(client.problem, client.options.for_emulator)
+            self._measurer = self._stack.enter_context(opening)
+        with self._measurer.exclusive():
+            (case,) = self._measurer.query(request, p.Inspected).cases
+        if case.legal and not case.is_out_of_memory:  # either may be the machine's fault
+            self._recent.keep(request, case, client.latest_seconds if client.on_gpu else math.inf)
+        return case
+
+
+def _shape(spec: Spec) -> str:
+    return format_spec(without_seed(spec))
+
+
+def _size(case: p.CaseInfo) -> int:
+    return max(case.bytes_moved + (case.flops or 0), 1)

@@ -1,0 +1,90 @@
+"""The steps of a plan, and their outcomes."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, TypeVar
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.protocol import Observation
+from popcorn_kit.model.result import Benchmark
+
+T = TypeVar("T")
+
+Kind: TypeAlias = Literal[
+    "load",
+    "note",  # findings that needed no call
+    "call",  # one that only serves a tool, such as a profiler
+    "diagnosis",
+    # What the server does too
+    "public",
+    "kept-outputs",
+    "timing",
+    "secret",
+    # The strict checks
+    "probe",
+    "repeat",
+    "edge",
+    "trace",
+    "nearby",
+    # For a case that cannot run whole
+    "smaller-batch",
+    "sample",
+]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One thing to run, with all that the verdict must know about it."""
+
+    kind: Kind
+    request: object  # a record of the protocol, or a function that makes several and sums them up
+    covers: tuple[Spec, ...] = ()  # the cases that have run whole only if this step has
+    work: float = math.inf  # without a GPU: the most for making the case, and for each call
+    is_official: bool = False  # whether a failure would be one on the server too
+    trigger: str | None = None  # the kind of input, for its findings
+    excuse: str = ""  # why a failure only warns
+    is_fresh: bool = False  # whether it needs a process in which no call has been made
+    explains: tuple[Finding, ...] = ()  # earlier findings, for which its own then stand
+
+    @property
+    def spec(self) -> Spec | None:
+        return getattr(self.request, "spec", None)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: tuple[Finding, ...] = ()
+    observation: Observation = field(default_factory=Observation)
+    benchmarks: tuple[Benchmark, ...] = ()
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        """A patched harness does not count, as the patch is undone."""
+        return tuple(f for f in self.findings if f.effect == "fail" and f.code != "patched-harness")
+
+    @property
+    def obstacle(self) -> Finding | None:
+        """What kept the step from running here."""
+        return next((each for each in self.findings if each.effect == "not-run"), None)
+
+    @property
+    def passed(self) -> bool:
+        return not (self.failures or self.obstacle)
+
+
+# It yields steps and gets their outcomes, so that later steps can depend on earlier ones.
+Plan: TypeAlias = Generator[Step, Outcome, T]
+
+
+def note(*findings: Finding, is_official: bool = False, explains: tuple[Finding, ...] = ()) -> Step:
+    """A step that only puts findings in the log."""
+    return Step("note", lambda: Outcome(findings), is_official=is_official, explains=explains)
+
+
+@dataclass
+class StoppedError(Exception):
+    """What was asked cannot be done, for the reasons in `findings`."""
+
+    findings: list[Finding]

@@ -1,0 +1,184 @@
+"""The result of a run, as a pure function of its log."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from popcorn_kit.engine.coverage import cases_in, coverage_of, extent_of
+from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
+from popcorn_kit.engine.explain.emulation import with_tolerance_note
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.steps import Step
+from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.coverage import ENDED_EARLY
+from popcorn_kit.model.difference import Difference
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.model.result import Benchmark, Result
+from popcorn_kit.model.stats import RANKINGS
+
+_REPORTED_ONCE = ("patched-harness", "no-custom-kernel")
+_SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
+# One case in a fresh process is not enough to show these.
+_NEEDS_WHOLE_RUN = (
+    *("order-dependent", "side-stream", "below-floor", "never-launched", "reused-output"),
+    *("case-skipped", "check-skipped", "interrupted", "evaluator-failed"),
+)
+
+
+def result_of(log: Log, official_only: bool = False) -> Result:
+    submission, problem = log.submission, log.submission.problem
+    findings, margins = findings_of(log), margins_of(log)
+    wrong = [f.difference.max_abs for f in findings if f.difference and f.effect != "warn"]
+    extents = [(spec, extent_of(log, spec)) for spec in cases_in(log)]
+    skipped = tuple(spec for spec, extent in extents if extent.reason not in (None, ENDED_EARLY))
+    result = Result(
+        file=str(submission.path),
+        problem=problem.name,
+        board=problem.board,
+        source_sha256=submission.sha256,
+        findings=findings,
+        environment=log.environment,
+        cases_run=sum(extent.name == "whole" for _, extent in extents),
+        cases_skipped=len(skipped),
+        tolerance_used=max((each.tolerance_used for each in margins), default=None),
+        benchmarks=benchmarks_of(log),
+        launches=log.launches,
+        resources=tuple(each for build in log.builds for each in build.resources),
+        output=log.output,
+        builds=tuple(step for build in log.builds for step in build.steps),
+        cold_import_s=log.cold_import_s,
+        largest_difference=max(wrong or [each.max_abs for each in margins], default=None),
+        scoring=problem.scoring,
+        sources=submission.kept_sources,
+        selection=problem.selection or None,
+        skipped=skipped or None,
+        coverage=coverage_of(log, log.scope) if log.scope else None,
+    )
+    return _with_score(result, log) if result.is_accepted(official_only) else result
+
+
+def findings_of(log: Log) -> tuple[Finding, ...]:
+    found = list(log.static)
+    for step, outcome in log.standing():
+        for finding in outcome.findings:
+            if (judged := _judged(finding, step, log)) and not _is_repeat(judged, found):
+                found.append(judged)
+    found[len(log.static) :] = _with_build_findings(found[len(log.static) :], log)
+    note = log.submission.problem.tolerance_note
+    return tuple(_with_replay(with_tolerance_note(each, note), log) for each in found)
+
+
+def margins_of(log: Log) -> list[Difference]:
+    """How close the right results on legal inputs came to the tolerance."""
+    outcomes = (outcome for step, outcome in log.standing() if not step.excuse)
+    return [each.observation.difference for each in outcomes if each.observation.difference]
+
+
+def benchmarks_of(log: Log) -> tuple[Benchmark, ...]:
+    """The times. If the whole evaluator has given some, only those are scored."""
+    timed = [
+        each
+        for step, outcome in log.entries
+        if step.kind == "timing"
+        for each in outcome.benchmarks
+    ]
+    if reported := _evaluators_times(log):
+        own = {format_spec(each.spec): each for each in timed}
+        timed = [
+            replace(own.pop(format_spec(each.spec), each), reported=each.reported)
+            for each in reported
+        ]
+        timed += [replace(each, scored=False) for each in own.values()]
+    problem = log.submission.problem
+    order = [*problem.benchmarks, *problem.tests, *(each.spec for each in timed)]
+    return tuple(sorted(timed, key=lambda each: order.index(each.spec)))
+
+
+def _evaluators_times(log: Log) -> list[Benchmark]:
+    return [
+        each
+        for step, outcome in log.entries
+        if step.kind == "public"
+        for each in outcome.benchmarks
+    ]
+
+
+def _judged(finding: Finding, step: Step, log: Log) -> Finding | None:
+    """The finding as its step makes it count, or None if the coverage says it all."""
+    if finding.code == "patched-harness":  # the server does not notice it
+        return finding
+    if finding.effect == "not-run" and (
+        step.excuse or (log.scope and step.kind != "load" and finding.code == "case-skipped")
+    ):
+        return None
+    if finding.effect == "fail" and step.excuse:
+        finding = replace(finding, effect="warn", message=f"{finding.message} {step.excuse}")
+    is_official = step.is_official and finding.cause != "hidden"
+    return replace(finding, official=is_official, trigger=finding.trigger or step.trigger)
+
+
+def _is_repeat(finding: Finding, earlier: list[Finding]) -> bool:
+    """What keeps one case from running often keeps many, and the coverage counts them."""
+    if finding.code in _REPORTED_ONCE:
+        return any(each.code == finding.code for each in earlier)
+    if finding.effect == "not-run":
+        return any((each.code, each.message) == (finding.code, finding.message) for each in earlier)
+    return finding in earlier
+
+
+def _with_build_findings(findings: list[Finding], log: Log) -> list[Finding]:
+    here = log.environment
+    if all(each.code not in ("compile-error", "missing-dependency") for each in findings):
+        findings = [*findings, *swallowed_errors(log.builds, log.submission)]
+    if here is None or (mismatch := wrong_gpu(log.builds, here, log.submission)) is None:
+        return findings
+    others = [each for each in findings if each.code != "wrong-gpu"]
+    if here.device != "cuda":
+        return [*others, mismatch]
+    if others == findings and all(each.effect != "fail" for each in findings):
+        return [*findings, replace(mismatch, effect="warn")]  # that code was never needed
+    if mismatch.effect == "warn":  # this build runs here, so it does not explain a refusal
+        return [*findings, mismatch]
+    # The launch failed, so the numbers mean nothing.
+    return [*(each for each in others if each.effect != "fail"), mismatch]
+
+
+def _with_score(result: Result, log: Log) -> Result:
+    problem, is_reported = log.submission.problem, bool(_evaluators_times(log))
+    means = [each.mean_us for each in result.benchmarks if each.scored]
+    if is_reported:  # the evaluator may rank fewer cases than it was given
+        is_complete = problem.selected(problem.scored) == problem.scored
+    else:
+        is_complete = len(means) == len(problem.scored)
+    if not is_complete:
+        return result
+    scoring = ", ".join([problem.scoring, *_caveats(result, is_reported)])
+    return replace(result, score_us=RANKINGS[problem.ranking_by](means), scoring=scoring)
+
+
+def _caveats(result: Result, is_reported: bool) -> Iterator[str]:
+    """What keeps a score from ranking among those of full checks."""
+    if result.verdict == "fail":  # it must count against the source in every ranking
+        return
+    if result.clock_note and not is_reported:
+        yield "by the kit's timer"
+    if result.selection:
+        yield "checked only on the cases named"
+    if result.verdict == "partial":
+        yield "checked only in part"
+
+
+def _with_replay(finding: Finding, log: Log) -> Finding:
+    path, problem, options = log.submission.path, log.submission.problem, log.options
+    only = [word for spec in problem.selection for word in ("--case", format_spec(spec))]
+    only += ["--full"] * options.full
+    card = ["--gpu", chosen] if (chosen := log.submission.chosen_card) else []
+    # `pk diff` would run the case whole, which can take hours.
+    is_sampled = any(s.kind == "sample" and s.spec == finding.case for s, _ in log.entries)
+    needs_whole_run = is_sampled or finding.code in _NEEDS_WHOLE_RUN
+    if finding.code in _SANITIZER_CODES:
+        replay = options.command("check", path, "--sanitize", *only, *card)
+    elif finding.case and problem.needs_custom_kernel and not needs_whole_run:
+        replay = options.command("diff", path, "--case", format_spec(finding.case), *card)
+    else:
+        replay = options.command("check", path, *only, *card)
+    return replace(finding, file=finding.file or str(path), replay=replay)

@@ -1,0 +1,82 @@
+"""A submission's calls on the emulated GPU: their budgets, and what they did."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from popcorn_kit.emulator.budget import Budget
+from popcorn_kit.emulator.faults import readable_name
+from popcorn_kit.emulator.gpu import Call
+from popcorn_kit.model.protocol import Emulation, Symptom
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation.metering import GpuStoppedError
+
+
+class Calls:
+    """Those of one request."""
+
+    def __init__(self) -> None:
+        self.allowance = Budget()  # each call gets a copy
+        self.budgets: list[Budget] = []
+        self._calls: list[Call] = []
+        self._is_reported: dict[str, bool] = {}  # by caveat
+
+    @contextmanager
+    def one_call(self) -> Iterator[None]:
+        """Run a submission's code. Raise if it has stopped the GPU, or left a launch's error."""
+        GPU.call = call = Call()
+        self._calls.append(call)
+        self.budgets.append(replace(self.allowance, sampled_work=Counter()))
+        try:
+            with budgeted(self.budgets[-1]):
+                yield
+        finally:
+            GPU.captured, GPU.current_stream = None, 0
+            for caveat in call.caveats:
+                self._is_reported.setdefault(caveat, False)
+        if call.stop:
+            raise GpuStoppedError(call.stop.message)
+        if call.last_error:  # on a GPU, torch's next launch would find it
+            raise call.last_error
+
+    def take_symptoms(self) -> list[Symptom]:
+        """Warnings of what a GPU may do differently. Each is given once."""
+        new = [caveat for caveat, is_reported in self._is_reported.items() if not is_reported]
+        self._is_reported.update(dict.fromkeys(new, True))
+        return [Symptom("not-emulated", caveat) for caveat in new]
+
+    def summary(self) -> Emulation:
+        kernels = dict.fromkeys(
+            readable_name(name) for each in self._calls for name in each.kernels
+        )
+        return Emulation(tuple(kernels), max((each.spent for each in self.budgets), default=0))
+
+    def reset(self) -> None:
+        """Forget the calls so far, and let a stopped GPU work again."""
+        self.allowance, self.budgets, self._calls = Budget(), [], []
+        GPU.call = Call()
+
+
+@contextmanager
+def budgeted(budget: Budget) -> Iterator[Budget]:
+    before, GPU.budget = GPU.budget, budget
+    try:
+        yield budget
+    finally:
+        GPU.budget = before
+
+
+@contextmanager
+def dry_run(allowance: float = 0) -> Iterator[Budget]:
+    """Run the problem's code, with placeholders beyond `allowance`. The parent hears nothing."""
+    saved = GPU.call, GPU.on_stop, GPU.on_guess
+    GPU.call, GPU.on_stop, GPU.on_guess = Call(), lambda symptom: None, lambda: None
+    try:
+        with budgeted(Budget(allowance, samples=True)) as budget:
+            yield budget
+    finally:
+        GPU.call, GPU.on_stop, GPU.on_guess = saved
+
+
+CALLS = Calls()

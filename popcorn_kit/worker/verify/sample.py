@@ -1,0 +1,81 @@
+"""Sampling a case that is too large to run whole without a GPU."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from popcorn_kit.emulator.allocations import Region
+from popcorn_kit.emulator.budget import Budget
+from popcorn_kit.emulator.faults import too_much_work
+from popcorn_kit.model.protocol import Observation, Sample, Symptom
+from popcorn_kit.worker.emulation import GPU
+from popcorn_kit.worker.emulation.calls import CALLS, dry_run
+from popcorn_kit.worker.pytrees import Data, clone, leaves, tensors, with_leaves
+from popcorn_kit.worker.reference.declared import Reference
+from popcorn_kit.worker.submission import LoadedSubmission
+from popcorn_kit.worker.verify.probes import judge_officially
+
+_WHOLE_WORK = 10**9  # with true values, so much of the call runs whole before any is left out
+
+
+def sample(reference: Reference, submission: LoadedSubmission, request: Sample) -> Observation:
+    """Call the submission at the case's real size. The emulator reports the kernels' faults."""
+    submission.announce(request.spec)
+    if request.has_values:
+        data = reference.generate(request.spec)
+        private_data, CALLS.allowance = clone(data), Budget(_WHOLE_WORK, samples=True)
+    else:
+        try:
+            with dry_run() as generator:
+                private_data = data = reference.generate(request.spec)
+        except Exception:  # the generator needs its own true values
+            return Observation((too_much_work(),))
+        CALLS.allowance = replace(generator, spent=0)
+        if generator.is_guessing:
+            GPU.on_guess()
+    result = submission.call(data)
+    faults = _form_faults(reference, private_data, result)
+    stores = CALLS.budgets[-1].final_stores
+    if faults or not (request.has_values and stores and reference.compares_elements):
+        return Observation(faults)
+    return _compare_stored(reference, private_data, result, stores)
+
+
+def _form_faults(reference: Reference, data: Data, result: object) -> tuple[Symptom, ...]:
+    """They need no values. Whether the server's checker would object too is not known."""
+    try:
+        with dry_run() as budget:
+            expected = reference.expected(data)
+    except Exception:  # the reference needs true values
+        return ()
+    faults = () if budget.is_guessing else reference.form_faults(result, expected)
+    return tuple(replace(each, may_pass_on_server=True) for each in faults)
+
+
+def _compare_stored(
+    reference: Reference, data: Data, result: object, stores: Sequence[Region]
+) -> Observation:
+    """Judge the reference's result with the elements of the sampled blocks put into it."""
+    masks = [_stored_elements(each, stores) for each in tensors(result)]
+    if not any(mask.any() for mask in masks):
+        return Observation()
+    triples = zip(masks, tensors(result), reference.expected(data), strict=True)
+    merged = (torch.where(mask, got, want.to(got.dtype)) for mask, got, want in triples)
+    items = [next(merged) if isinstance(each, torch.Tensor) else each for each in leaves(result)]
+    symptoms = judge_officially(reference, data, with_leaves(result, items)).symptoms
+    note = "Only the elements of the sampled blocks were compared."
+    return Observation(tuple(replace(each, message=f"{each.message} {note}") for each in symptoms))
+
+
+def _stored_elements(tensor: torch.Tensor, stores: Sequence[Region]) -> torch.Tensor:
+    mask = torch.zeros(tensor.shape, dtype=torch.bool, device="cpu")
+    start, width = tensor.data_ptr(), tensor.itemsize
+    inside = [each for each in stores if start <= each.start < each.end <= start + tensor.nbytes]
+    covered = [
+        index
+        for each in (inside if tensor.is_contiguous() else ())
+        for index in range(-((start - each.start) // width), (each.end - start) // width)
+    ]
+    mask.view(-1)[torch.tensor(covered, dtype=torch.int64, device="cpu")] = True
+    return mask.to(tensor.device)
