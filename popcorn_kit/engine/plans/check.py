@@ -53,7 +53,6 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
     if not (yield from official.secret_cases(session, whole, is_partial=bool(large))):
         return
     yield from strict.checks(session, log, [s for s in distinct(problem.judged) if s not in large])
-    if not log.failed():
-        yield from large_cases(session, log, large)
+    yield from large_cases(session, log, large)
     if session.emulates and not log.failed():
         yield note(*emulated_launches(session), is_official=True)

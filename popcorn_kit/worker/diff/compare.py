@@ -8,13 +8,17 @@ import torch
 
 from popcorn_kit.model.difference import Difference, Element
 from popcorn_kit.model.protocol import Symptom
+from popcorn_kit.worker.device import ON_GPU
 from popcorn_kit.worker.diff.error_map import error_map
 from popcorn_kit.worker.diff.patterns import Mismatch, find_patterns
+from popcorn_kit.worker.emulation.tensors import unemulated
 from popcorn_kit.worker.pytrees import is_plain_tensor, members, tensors
 
 Tolerance = tuple[float, float]  # rtol, atol
 
-_CHUNK = 1 << 24  # keeps the temporaries small beside a gigabyte of output
+# The temporaries stay small beside a gigabyte of output, and on a CPU they stay in its cache.
+_CHUNK = 1 << 24 if ON_GPU else 1 << 17
+_CLEARLY_WITHIN = 0.99  # of the tolerance, by far more than fp32's rounding
 _WORST_COUNT = 5
 _ROUNDING_UNITS = 64  # in the last place of the largest result
 
@@ -81,10 +85,12 @@ def compare(
     result: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: Tolerance
 ) -> Difference:
     """The difference of the first wrong output, or else of the one nearest to the tolerance."""
-    differences = [
-        replace(_measure(_as_real(got), _as_real(want), tolerance), output=index)
-        for index, (got, want) in enumerate(zip(result, expected, strict=True))
-    ]
+    differences = []
+    for index, pair in enumerate(zip(result, expected, strict=True)):
+        with unemulated(*pair) as (got, want):
+            differences.append(
+                replace(_measure(_as_real(got), _as_real(want), tolerance), output=index)
+            )
     wrong = next((difference for difference in differences if difference.wrong), None)
     if wrong is None:
         return max(differences, key=lambda difference: difference.tolerance_used)
@@ -108,7 +114,23 @@ def explain(
     with_map: bool = False,
 ) -> Difference:
     """Return `difference` with its worst elements, its patterns and, if asked, its error map."""
-    got, want = _as_real(got).reshape(-1), _as_real(want).reshape(-1)
+    with unemulated(got, want) as pair:
+        got, want = (_as_real(each).reshape(-1) for each in pair)
+        mask, positions = _wrong_elements(got, want, tolerance)
+        mask = mask.view(difference.shape or (1,))
+        worst = tuple(
+            Element(_coordinates(at, difference.shape), got[at].item(), want[at].item())
+            for at in positions
+        )
+        patterns = find_patterns(Mismatch(got, want, mask, poison))
+        picture = error_map(mask) if with_map else None
+    return replace(difference, worst=worst, patterns=patterns, map=picture)
+
+
+def _wrong_elements(
+    got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance
+) -> tuple[torch.Tensor, list[int]]:
+    """A mask of the wrong elements of flat tensors, and the positions of the worst."""
     masks = []
     candidates: list[tuple[float, int]] = []
     for number, chunks in enumerate(zip(got.split(_CHUNK), want.split(_CHUNK), strict=True)):
@@ -118,15 +140,7 @@ def explain(
         positions = (top.indices + number * _CHUNK).tolist()
         candidates += zip((-top.values).tolist(), positions, strict=True)
         masks.append(wrong)
-    shape = difference.shape or (1,)
-    mask = torch.cat(masks).view(shape)
-    worst = tuple(
-        Element(_coordinates(at, difference.shape), got[at].item(), want[at].item())
-        for _, at in sorted(candidates)[:_WORST_COUNT]
-    )
-    patterns = find_patterns(Mismatch(got, want, mask, poison))
-    picture = error_map(mask) if with_map else None
-    return replace(difference, worst=worst, patterns=patterns, map=picture)
+    return torch.cat(masks), [at for _, at in sorted(candidates)[:_WORST_COUNT]]
 
 
 def _as_real(tensor: torch.Tensor) -> torch.Tensor:
@@ -141,23 +155,36 @@ def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Dif
     shape, total = tuple(want.shape), want.numel()
     if (got.dtype == want.dtype and torch.equal(got, want)) or not total:
         return Difference(shape, 0, total, 0.0, 0.0, 0.0)
-    rows = []
-    chunks = (each.reshape(-1).split(_CHUNK) for each in (got, want))
-    for got_chunk, want_chunk in zip(*chunks, strict=True):
-        wrong, error, share = _errors(got_chunk, want_chunk, tolerance)
-        figures = (
-            wrong.count_nonzero(),
-            error.max(),
-            (relative := _ratio(error, want_chunk.abs())).max(),
-            relative.masked_fill(~wrong, 0).max(),
-            share.max(),
-        )
-        rows.append(torch.stack([figure.double() for figure in figures]))
-    table = torch.stack(rows)
+    chunks = zip(*(each.reshape(-1).split(_CHUNK) for each in (got, want)), strict=True)
+    table = torch.stack([_figures(ours, theirs, tolerance) for ours, theirs in chunks])
     max_abs, rel_of_all, rel_of_wrong, used = table[:, 1:].amax(0).tolist()
     count = int(table[:, 0].sum())
     # A right element whose target is 0 has an infinite relative error, which would hide the rest.
     return Difference(shape, count, total, max_abs, rel_of_wrong if count else rel_of_all, used)
+
+
+def _figures(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
+    """The count of wrong elements, then the largest absolute error, relative error of all elements
+    and of the wrong ones, and share of the tolerance.
+    """
+    if _has_tolerance(want, tolerance) and got.is_floating_point():
+        # Most results are finite and right, which a few passes in fp32 can show.
+        dtype = torch.float64 if torch.float64 in (got.dtype, want.dtype) else torch.float32
+        error, size = (got.to(dtype) - want.to(dtype)).abs_(), want.to(dtype).abs()
+        used = error.div(size.mul(tolerance[0]).add_(tolerance[1])).max()
+        if used < _CLEARLY_WITHIN:
+            relative, zero = (error / size).nan_to_num_(0, inf).max(), torch.zeros_like(used)
+            return torch.stack([zero, error.max(), relative, zero, used]).double()
+    wrong, error, share = _errors(got, want, tolerance)
+    relative = _ratio(error, want.abs())
+    figures = (
+        wrong.count_nonzero(),
+        error.max(),
+        relative.max(),
+        relative.masked_fill(~wrong, 0).max(),
+        share.max(),
+    )
+    return torch.stack([figure.double() for figure in figures])
 
 
 def _has_tolerance(want: torch.Tensor, tolerance: Tolerance) -> bool:

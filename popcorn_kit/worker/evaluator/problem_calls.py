@@ -17,8 +17,8 @@ class ProblemCalls:
     """Keeps them off the submission's clock and budget, and away from its torch flags.
 
     Even 20 µs of other Python between two samples cools the CPU's caches, which slows a call that
-    launches many small kernels by a tenth. So on a GPU, once both functions have proved quick and the
-    submission has left the flags alone, they are called directly.
+    launches many small kernels by a tenth. So on a GPU, once both functions have proved quick and
+    the submission has left the flags alone, they are called directly.
     """
 
     NAMES = frozenset({"generate_input", "check_implementation"})
