@@ -3,15 +3,15 @@ import os
 import site
 import socket
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from popcorn_kit.engine import session
-from popcorn_kit.engine.case_limits import CaseLimit
-from popcorn_kit.engine.checks import strict
+from popcorn_kit.engine import sizes
+from popcorn_kit.engine.plans import strict
 from popcorn_kit.engine.sampling import rounds
 from popcorn_kit.leaderboard import transport
 from popcorn_kit.targets import resolve
@@ -119,21 +119,19 @@ def long_series():
 def short_series(request, monkeypatch):
     """On a CPU, one call for each input and two turns of samples, not seconds of calls."""
     if not (HAS["gpu"] or "long_series" in request.fixturenames):
-        monkeypatch.setattr(strict, "REPEAT_SECONDS", 0)
-        monkeypatch.setattr(strict, "LARGE_ON_CPU_SECONDS", 0)
-        monkeypatch.setattr(strict, "EMULATED_SECONDS", 0)
+        monkeypatch.setattr(strict, "SERIES_WORK", 0)
     if not (HAS["gpu"] or "host" in request.fixturenames):
         monkeypatch.setattr(rounds, "MAX_TURNS", 2)
 
 
-@pytest.fixture
-def limit_cpu_cases(monkeypatch):
-    """A function of the most bytes, and FLOPs, that a case may have without a GPU."""
+@pytest.fixture(autouse=True)
+def limit_work(monkeypatch):
+    """A function that sets the most work for a case without a GPU.
 
-    def limit(*most):
-        for name in ("CPU", "CPU_STRICT"):
-            monkeypatch.setattr(session, name, CaseLimit(*most))
-
+    At first that is just enough for the histogram's scored case, which takes a tenth of a second.
+    """
+    limit = partial(monkeypatch.setattr, sizes, "CASE_WORK")
+    limit(2e8)
     return limit
 
 

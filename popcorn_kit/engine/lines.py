@@ -10,7 +10,7 @@ from pathlib import Path
 from popcorn_kit.engine.explain.emulation import place_of
 from popcorn_kit.engine.plans.launches import with_own_kernels
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
@@ -19,7 +19,7 @@ from popcorn_kit.model.lines import CodeBlock, CountedLines, Counts, Line, Listi
 from popcorn_kit.source.submission import Submission
 
 # Only a sample of the blocks runs, but the whole input must be made.
-_MAX_BYTES, _WORK = 512 << 20, 10 * CASE_WORK
+_MAX_BYTES, _SHARE = 512 << 20, 10
 _SAMPLE_INSTRUCTIONS = 20_000_000
 _SPILL = re.compile(r"(?:@\S+ )?(?:LDL|STL)\b")
 
@@ -36,11 +36,15 @@ def countable_case(session: Session, case: str, preferred: Spec | None = None) -
         problem.scored,
         (*problem.tests, *problem.unscored),
     ):
-        cases = [each for each in sizes.fitting(specs, _WORK) if each.moves_at_most(_MAX_BYTES)]
+        cases = [
+            each
+            for each in sizes.fitting(specs, default_limit(_SHARE))
+            if each.moves_at_most(_MAX_BYTES)
+        ]
         largest_first = [each.spec for each in sorted(cases, key=lambda each: -each.bytes_moved)]
         if found := next(with_own_kernels(session, largest_first), None):
             return found
-    if smallest := sizes.fitting(problem.tests, _WORK)[:1]:
+    if smallest := sizes.fitting(problem.tests, default_limit(_SHARE))[:1]:
         return smallest[0].spec
     message = "Every official case is too much work without a GPU. Name one with --case."
     raise StoppedError([Finding("case-skipped", message, "not-run")])

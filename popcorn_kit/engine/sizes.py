@@ -24,6 +24,11 @@ _SMALL_BYTES, _SMALL_FLOPS = 2 << 20, 5e7
 _NOTICEABLE_WORK = 2e8  # a smaller call may be all overhead
 
 
+def default_limit(share: float = 1) -> float:
+    """A share of the work that a case may take."""
+    return share * CASE_WORK
+
+
 class Sizes:
     def __init__(self, client: WorkerClient, stack: ExitStack) -> None:
         """`stack` closes the worker that measures."""
@@ -36,8 +41,8 @@ class Sizes:
         self._is_full = options.full or bool(client.problem.selection)
 
     def limit(self, share: float = 1) -> float:
-        """A share of the work that a case may take. --full and --case lift it."""
-        return math.inf if self._is_full else share * CASE_WORK
+        """The default limit, unless --full or --case has lifted it."""
+        return math.inf if self._is_full else default_limit(share)
 
     @property
     def gpu_bytes(self) -> int:

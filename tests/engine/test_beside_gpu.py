@@ -6,8 +6,9 @@ import pytest
 
 from popcorn_kit.commands.profile.run import _count_beside_gpu
 from popcorn_kit.engine import beside_gpu
-from popcorn_kit.engine.checks.sanitizer import _run_emulator
-from popcorn_kit.engine.result_builder import ResultBuilder
+from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.plans.sanitizer import run_emulator
+from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
@@ -16,12 +17,12 @@ from tests.support.kit import HAS, HEADER, pk, write
 SMALL = {"size": 5120, "contention": 10, "seed": 1}
 
 
-def builder_for(file="k.py"):
-    return ResultBuilder(read_submission(Path(file), None), Options(), official=False)
+def log_for(file="k.py"):
+    return Log(read_submission(Path(file), None), Options())
 
 
-def found(builder):
-    return [(each.code, each.effect) for each in builder.findings]
+def found(log):
+    return [(each.code, each.effect) for each in findings_of(log)]
 
 
 @pytest.mark.nvcc
@@ -37,8 +38,8 @@ def test_a_race_is_found_or_else_said_to_be_unchecked(first_line, expected):
     pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
     write("k.cu", Path("k.cu").read_text().replace("= 0;\n  __syncthreads();", "= 0;"))
     write("k.py", Path("k.py").read_text().replace("output_t:\n", f"output_t:\n    {first_line}\n"))
-    _run_emulator(builder := builder_for())
-    assert found(builder) == [expected]
+    run_emulator(log := log_for())
+    assert found(log) == [expected]
 
 
 @pytest.mark.skipif(not HAS["triton"], reason="needs triton")
@@ -53,10 +54,10 @@ def test_an_autotuners_trials_are_not_counted():
         def custom_kernel(data):
             clear[(1,)](data[1])
     """
-    builder = builder_for(write("k.py", source, HEADER))
-    counted = _count_beside_gpu(builder, SMALL, may_replace=False)
+    log = log_for(write("k.py", source, HEADER))
+    counted = _count_beside_gpu(log, SMALL, may_replace=False)
     assert sum(line.counts.global_bytes for line in counted.lines) == 256 * 8
-    assert found(builder) == [("not-emulated", "warn")]
+    assert found(log) == [("not-emulated", "warn")]
 
 
 def test_a_problem_that_cannot_be_emulated_costs_no_result(monkeypatch):
@@ -64,6 +65,6 @@ def test_a_problem_that_cannot_be_emulated_costs_no_result(monkeypatch):
         raise KitError("The code of the problem failed.")
 
     monkeypatch.setattr(beside_gpu, "open_session", refuse)
-    builder = builder_for(write("k.py", "def custom_kernel(data): pass", HEADER))
-    assert _count_beside_gpu(builder, SMALL, may_replace=False) is None
-    assert found(builder) == [("check-skipped", "warn")]
+    log = log_for(write("k.py", "def custom_kernel(data): pass", HEADER))
+    assert _count_beside_gpu(log, SMALL, may_replace=False) is None
+    assert found(log) == [("check-skipped", "warn")]

@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from popcorn_kit.engine.explain.emulation import without_rounding_failures
-from popcorn_kit.model.findings import Finding
 from popcorn_kit.worker.diff.compare import compare
 from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
 

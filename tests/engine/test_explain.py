@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from popcorn_kit.engine.checks.sanitizer import parse_reports
 from popcorn_kit.engine.explain.builds import compile_errors
+from popcorn_kit.engine.plans.sanitizer import parse_reports
 from popcorn_kit.model.protocol import Build
 from popcorn_kit.source.submission import read_submission
 from popcorn_kit.source.submission.locate import locate

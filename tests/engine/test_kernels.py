@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-from popcorn_kit.engine import session
-from popcorn_kit.engine.case_limits import CaseLimit
 from popcorn_kit.model.findings import CODES
 from tests.support.kit import HAS, ROOT, codes, finding, pk_json
 from tests.support.problems import small_problem, with_two_tests
@@ -27,10 +25,7 @@ def kernels(folder):
     return [pytest.param(p, id=p.stem, marks=marks(tags_of(p).get("needs"))) for p in paths]
 
 
-@pytest.fixture(autouse=True)
-def small_strict_cases(monkeypatch, long_series):
-    """These kernels are right or wrong in the same way on large cases, which take a CPU long."""
-    monkeypatch.setattr(session, "CPU_STRICT", CaseLimit(2 << 20))
+pytestmark = pytest.mark.usefixtures("long_series")
 
 
 def check(path):

@@ -27,9 +27,7 @@ def check(path, name):
 
 @pytest.mark.parametrize("lang", LANGUAGES)
 @pytest.mark.parametrize("problem", NAMES)
-def test_a_starter_passes_as_generated(problem, lang, limit_cpu_cases):
-    if problem in ("vectorsum_v2", "prefixsum_v2", "sort_v2"):  # 1 MiB is hundreds of their tiles
-        limit_cpu_cases(1 << 20)
+def test_a_starter_passes_as_generated(problem, lang):
     assert pk("new", problem, "--lang", lang).returncode == 0
     status, result = check(f"{problem}_{lang}.py", problem)
     assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())

@@ -14,11 +14,6 @@ pytestmark = pytest.mark.nvcc
 TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
 
 
-@pytest.fixture(autouse=True)
-def small_cases(limit_cpu_cases):
-    limit_cpu_cases(2 << 20, 5e7)
-
-
 @pytest.mark.parametrize(
     ("problem", "gpu"),
     [

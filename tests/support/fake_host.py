@@ -117,6 +117,10 @@ class FakeWorker:
                 edges = self._host.edge_cases
                 contract = p.Contract(0, 0, "a multiple of 16", {"size": 16}, (), edges)
                 return p.Opened(self._environment(), contract, gpu_count=1)
+            case p.Limited(limited):
+                return self._answer(limited)
+            case p.Measure(spec):
+                return p.Inspected((_case(spec),))
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(_case, specs)))
             case p.Describe(spec):

@@ -17,7 +17,7 @@ from popcorn_kit.engine.plans.launches import with_own_kernels
 from popcorn_kit.engine.runner import interruptible, run_plan, running
 from popcorn_kit.engine.sampling.samples import time_case
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Plan, Step, StoppedError, note
 from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError, unusable
@@ -30,7 +30,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission, read_submission
 
 _SUFFIXES = {"trace": ".trace.json", "report": ".ncu-rep"}
-_CHECKED_WORK = CASE_WORK / 6
+_CHECKED_SHARE = 1 / 6  # of a case's work
 
 
 def profile(
@@ -117,15 +117,19 @@ def _load(session: Session, log: Log, spec: Spec) -> None:
 def _scored_case(session: Session) -> Spec:
     """The last scored case that runs the file's own kernels, or else the last."""
     scored = session.problem.scored
-    fitting = [case.spec for case in session.sizes.fitting(scored[::-1], CASE_WORK)]
+    fitting = [case.spec for case in session.sizes.fitting(scored[::-1], default_limit())]
     return next(with_own_kernels(session, fitting), scored[-1])
 
 
 def _check_and_count(session: Session, case: str) -> Plan[CountedLines | None]:
     """Without a GPU: check the case, or a test if it is too large, and count the lines."""
     spec = countable_case(session, case)
-    for each in session.sizes.fitting([spec, session.problem.judged[0]], _CHECKED_WORK):
-        outcome = yield Step("public", p.Official(each.spec), (each.spec,), _CHECKED_WORK)
+    for each in session.sizes.fitting(
+        [spec, session.problem.judged[0]], default_limit(_CHECKED_SHARE)
+    ):
+        outcome = yield Step(
+            "public", p.Official(each.spec), (each.spec,), default_limit(_CHECKED_SHARE)
+        )
         if outcome.obstacle and outcome.obstacle.code == "case-skipped":
             yield note(explains=(outcome.obstacle,))
             session.restart()

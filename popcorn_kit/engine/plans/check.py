@@ -54,5 +54,7 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
         return
     yield from strict.checks(session, log, [s for s in distinct(problem.judged) if s not in large])
     yield from large_cases(session, log, large)
+    if not log.failed():
+        yield from large_cases(session, log, problem.unscored)
     if session.emulates and not log.failed():
         yield note(*emulated_launches(session), is_official=True)

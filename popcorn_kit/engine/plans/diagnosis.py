@@ -8,7 +8,7 @@ from popcorn_kit.engine.plans.official import blame_problem
 from popcorn_kit.engine.plans.replay import replay_steps
 from popcorn_kit.engine.plans.shrink import shrink
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Plan, Step, StoppedError, note
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
@@ -17,7 +17,7 @@ from popcorn_kit.model.findings import Finding
 _VALUE_CODES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
 _SHAPE_CODES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
 # The work for shrinking one failure, and what a try and a new process count as.
-_SHRINK_WORK, _TRY_WORK, _RESTART_WORK = 2 * CASE_WORK, 2e7, 5e8
+_SHRINK_WORK, _TRY_WORK, _RESTART_WORK = 6e9, 2e7, 5e8
 
 
 def diagnose(session: Session, log: Log) -> Plan[None]:
@@ -130,7 +130,7 @@ def _shrunk(session: Session, failure: Finding) -> Plan[Finding]:
         nonlocal spent
         if spent > _SHRINK_WORK or not (case := sizes.case(spec)).legal:
             return False
-        found = yield from _failures(Step("diagnosis", p.Probe(spec), work=CASE_WORK))
+        found = yield from _failures(Step("diagnosis", p.Probe(spec), work=default_limit()))
         spent += _TRY_WORK + case.work + 2 * sizes.call_work(case)
         spent += 0 if session.is_sound else _RESTART_WORK
         return any((f.code, f.is_rounding) == (failure.code, failure.is_rounding) for f in found)

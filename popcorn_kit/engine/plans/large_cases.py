@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from popcorn_kit.engine.coverage import extent_of
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Plan, Step
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, distinct_shapes
@@ -13,7 +13,7 @@ from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
 
 _BATCH_KEYS = ("batch", "batch_size", "batchsize", "bs", "b")
 _SMALLER_BATCHES = (4, 2, 1)
-_SMALLER_BATCH_WORK = CASE_WORK / 3
+_SMALLER_BATCH_SHARE = 1 / 3  # of a case's work
 _MAY_NOT_BE_LEGAL = "No official case has this batch size, so it may not be legal."
 
 
@@ -25,15 +25,14 @@ def large_cases(
     specs = [s for s in specs if extent_of(log, s).reason in (TOO_MUCH_WORK, TOO_LITTLE_MEMORY)]
     smaller = distinct_shapes(filter(None, (_with_smaller_batch(session, spec) for spec in specs)))
     excuse = "" if session.problem.has_contract else _MAY_NOT_BE_LEGAL
+    work = default_limit(_SMALLER_BATCH_SHARE)
     for spec in session.progress("smaller batches", smaller):
         request, trigger = p.Official(spec), "a smaller batch"
-        step = Step(
-            "smaller-batch", request, (spec,), _SMALLER_BATCH_WORK, trigger=trigger, excuse=excuse
-        )
+        step = Step("smaller-batch", request, (spec,), work, trigger=trigger, excuse=excuse)
         if (yield step).failures and not excuse:
             return
     # True values come first, since placeholders may stay behind in the problem's own caches.
-    samples = [p.Sample(spec, not session.sizes.obstacle(spec, CASE_WORK)) for spec in specs]
+    samples = [p.Sample(spec, not session.sizes.obstacle(spec, default_limit())) for spec in specs]
     official = (*session.problem.tests, *session.problem.scored) if is_official else ()
     for sample in session.progress("sampling", sorted(samples, key=lambda s: not s.has_values)):
         if (
@@ -48,9 +47,9 @@ def _with_smaller_batch(session: Session, spec: Spec) -> Spec | None:
     if key is None or not isinstance(batch := spec[key], int):
         return None
     case = session.sizes.case(spec)
-    work = max(case.work, session.sizes.call_work(case))
+    work, limit = max(case.work, session.sizes.call_work(case)), default_limit(_SMALLER_BATCH_SHARE)
     for size in _SMALLER_BATCHES:
-        if size < batch and batch % size == 0 and work * size / batch <= _SMALLER_BATCH_WORK:
+        if size < batch and batch % size == 0 and work * size / batch <= limit:
             smaller = {**spec, key: size}
             if session.sizes.case(smaller).legal:
                 return smaller

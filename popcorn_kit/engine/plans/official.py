@@ -43,6 +43,8 @@ def kept_outputs(session: Session, specs: Sequence[Spec], is_partial: bool) -> P
         return True
     work = sizes.limit(_SHARE_IF_PARTIAL) if is_partial else math.inf
     scored = [spec for spec in specs if spec in problem.scored]
+    if is_partial and not session.client.on_gpu:
+        scored = [case.spec for case in sizes.fitting(scored, work)] or scored[:1]
     for spec in session.progress("kept outputs", scored):
         calls = (yield Step("call", p.CountKeptOutputs(spec))).observation.kept_outputs
         if calls < 2:

@@ -13,7 +13,7 @@ from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.strict import edge_cases
 from popcorn_kit.engine.runner import run_plan
 from popcorn_kit.engine.session import Session, open_session
-from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Plan, Step, StoppedError
 from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.model import protocol as p
@@ -78,7 +78,7 @@ def run_emulator(log: Log) -> None:
 def _hidden_faults(session: Session) -> Plan[list[Finding]]:
     """Raise StoppedError unless the emulator finds a fault, or runs a kernel and finds none."""
     for case in _small_cases(session):
-        outcome = yield Step("call", p.UncheckedCall(case.spec), work=CASE_WORK)
+        outcome = yield Step("call", p.UncheckedCall(case.spec), work=default_limit())
         if hidden := [each for each in outcome.failures if each.cause == "hidden"]:
             return hidden
         if (
@@ -93,7 +93,7 @@ def _hidden_faults(session: Session) -> Plan[list[Finding]]:
 def _small_cases(session: Session) -> list[p.CaseInfo]:
     problem = session.problem
     specs = [*(problem.selection or problem.tests), *(case.spec for _, case in edge_cases(session))]
-    cases = [case for case in session.sizes.fitting(specs, CASE_WORK) if case.legal]
+    cases = [case for case in session.sizes.fitting(specs, default_limit()) if case.legal]
     small = [case for case in cases if case.is_within(_MAX_BYTES, _MAX_FLOPS)]
     # A problem's smallest case may be a large one.
     return small or sorted(cases, key=lambda case: case.bytes_moved)[:1]

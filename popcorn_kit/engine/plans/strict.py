@@ -13,14 +13,16 @@ from popcorn_kit.engine.steps import Kind, Outcome, Plan, Step, note
 from popcorn_kit.engine.verdict import benchmarks_of, margins_of
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, distinct_shapes
+from popcorn_kit.model.coverage import TOO_MUCH_WORK
 from popcorn_kit.model.findings import OUTSIDE_CONTRACT, UNSCORED, Finding, skipped
 
-MAX_CALLS = 100
+_MIN_CALLS, MAX_CALLS = 3, 100  # a long series has three inputs
 SERIES_WORK = 5e8  # for a long series of calls without a GPU
 SERIES_BYTES = 400e9  # the same on a GPU
 _UNKNOWN_PROBLEM_SHARE = 0.01  # of those bytes: upstream's scored cases can be many and slow
 _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets four more calls here
+_EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
 _NEAR_TOLERANCE = 0.5
 OUTSIDE = "This input lies outside the contract."  # submissions specialise on purpose
 
@@ -105,7 +107,7 @@ def series_length(session: Session, case: p.CaseInfo, sharing: int = 1) -> int:
     else:
         guarding = _GUARDING_WORK + _GUARDING_WORK_PER_BYTE * case.bytes_moved
         calls = SERIES_WORK / (session.sizes.call_work(case) + guarding)
-    return max(2, min(math.floor(calls / (1 if has_contract else sharing)), MAX_CALLS))
+    return max(_MIN_CALLS, min(math.floor(calls / (1 if has_contract else sharing)), MAX_CALLS))
 
 
 def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
@@ -123,10 +125,10 @@ def _edge_groups(session: Session) -> dict[str, tuple[Spec, ...]]:
 
 
 def edge_step(session: Session, label: str, case: p.CaseInfo, with_map: bool = False) -> Step:
-    sizes, spec = session.sizes, case.spec
-    if sizes.call_work(case) > sizes.limit():  # going by smaller cases, it would be cut short
-        return Step("edge", lambda: Outcome((skipped("too-much-work", spec),)), (spec,))
-    return Step("edge", p.Probe(spec, with_map), (spec,), sizes.limit(), trigger=label)
+    spec, work = case.spec, session.sizes.limit(_EDGE_SHARE)
+    if session.sizes.call_work(case) > work:  # going by smaller cases, it would be cut short
+        return Step("edge", lambda: Outcome((skipped(TOO_MUCH_WORK, spec),)), (spec,))
+    return Step("edge", p.Probe(spec, with_map), (spec,), work, trigger=label)
 
 
 def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[None]:

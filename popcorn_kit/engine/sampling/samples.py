@@ -8,7 +8,7 @@ from functools import partial
 from popcorn_kit.engine.evaluator.phase import timed_phase
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.sizes import CASE_WORK
+from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Outcome, Plan, Step
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
@@ -16,11 +16,13 @@ from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.floors import floor_of
 from popcorn_kit.model.result import Benchmark
 
-_TIMED_WORK = CASE_WORK / 10  # without a GPU, since a case's samples take many calls
+_TIMED_SHARE = 0.1  # of a case's work, since its samples take many calls
 
 
 def time_scored(session: Session, log: Log) -> Plan[bool]:
     cases = timed_cases(session)
+    if not session.client.on_gpu and len(cases) < len(session.problem.timed):
+        cases = cases[:1]  # there will be no score, and a CPU's times say little
     return time_cases(session, log, cases, lambda case: ["eager"], reuses_baselines=True)
 
 
@@ -44,7 +46,8 @@ def time_cases(
 
 def timeable(session: Session, specs: Sequence[Spec]) -> list[p.CaseInfo]:
     """The cases that this device can time."""
-    return session.sizes.fitting(specs, math.inf if session.problem.selection else _TIMED_WORK)
+    work = math.inf if session.problem.selection else default_limit(_TIMED_SHARE)
+    return session.sizes.fitting(specs, work)
 
 
 def timed_cases(session: Session) -> list[p.CaseInfo]:
