@@ -31,6 +31,7 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.options import Options
+from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.source.problem import Problem, find_problem
 from popcorn_kit.source.submission import read_submission
 from popcorn_kit.targets.spare_workers import SpareWorkers
@@ -125,7 +126,7 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> str:
     result, edit = timed_check(file, problem, arguments)
     found = {each.code: each for each in result.findings}
     notes = " ".join(f"[{code}] {f.message} {f.detail[:200]!r}" for code, f in found.items())
-    cells = [f"{result.verdict}, {result.cases_run} run, {result.cases_skipped} skipped", edit]
+    cells = [f"{result.verdict}: {result.coverage and coverage_line(result.coverage)}", edit]
     cells.append(f"sizes and baselines {first:.1f} s")
     if arguments.ranked and result.benchmarks:
         cells.append(against_evaluator(file, problem, result, arguments.limit))

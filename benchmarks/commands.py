@@ -6,18 +6,21 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager
+from pathlib import Path
 from typing import Any
 
 from popcorn_kit.base.paths import PACKAGE
 from popcorn_kit.options import program
 
 
-def pk(*arguments: str, **variables: str) -> Any:
+def pk(*arguments: str, accepted: Sequence[int] = (0,), **variables: str) -> Any:
     """The command's JSON."""
     command, environment = [*program(), *arguments, "--json"], os.environ | variables
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
+    if done.returncode not in accepted:
+        raise subprocess.CalledProcessError(done.returncode, command, done.stdout)
     return json.loads(done.stdout)
 
 
@@ -31,16 +34,19 @@ def median_seconds(action: Callable[[], object], runs: int = 5) -> float:
 
 
 @contextmanager
-def workspace() -> Iterator[None]:
-    """An empty working folder, with its own history, build cache and agent."""
+def workspace(checkout: Path = PACKAGE.parent) -> Iterator[None]:
+    """An empty working folder, with its own history, build cache and agent, for this kit."""
+    before = dict(os.environ)
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ |= {
             "TMPDIR": folder,
             "POPCORN_KIT_HOME": f"{folder}/state",
             "POPCORN_KIT_CACHE": f"{folder}/cache",
-            "PYTHONPATH": f"{PACKAGE.parent}:{os.environ.get('PYTHONPATH', '')}".strip(":"),
+            "PYTHONPATH": f"{checkout}:{os.environ.get('PYTHONPATH', '')}".strip(":"),
         }
         try:
             yield
         finally:
             pk("agents", "--stop")
+            os.environ.clear()
+            os.environ |= before

@@ -1,30 +1,79 @@
-"""The emulator's speed: a first check, and the tuned histogram's scored case.
+"""What a check without a GPU takes and covers, beside other checkouts of the kit.
 
-Run it as `python -m benchmarks.emulator`. `benchmarks.one_off` has the time for an edit.
+    python -m benchmarks.emulator [OTHER_CHECKOUT ...] [--upstream PROBLEMS] [--full]
+
+--upstream adds cholesky's starters. --full adds three checks that take minutes each.
 """
 
-import sys
+import argparse
+import time
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from benchmarks.commands import median_seconds, pk, workspace
 from popcorn_kit.base.paths import PACKAGE
+from popcorn_kit.source.problem import built_in_problems
 
-TUNED = PACKAGE.parent / "submissions/histogram_v2/tuned.py"
+FULL = ("vectoradd_v2", "vectorsum_v2", "grayscale")
 
 
-def check(*arguments: str) -> None:
-    (result,) = pk("check", *arguments, "--device", "cpu")["results"]
-    if not result["environment"]["emulated"]:
-        sys.exit("No kernel has run in the emulator.")
+def timed(*arguments: str) -> tuple[float, Any]:
+    started = time.monotonic()
+    (result,) = pk(*arguments, "--device", "cpu", accepted=(0, 3))["results"]
+    return time.monotonic() - started, result
+
+
+def row(*arguments: str) -> str:
+    seconds, result = timed(*arguments)
+    covered = (result.get("coverage") or {}).get("summary", f"{result['cases_skipped']} skipped")
+    return f"{seconds:.1f} s, {result['verdict']}: {covered}"
+
+
+def starter(problem: str, language: str = "cuda") -> str:
+    file = f"{problem}_{language}.py"
+    pk("new", problem, "--lang", language, "-o", file, "--force")
+    return file
+
+
+def after_an_edit(file: str) -> str:
+    timed("check", file)
+    edited = kernel if (kernel := Path(file).with_suffix(".cu")).exists() else Path(file)
+    addition = "__global__ void added() {}" if edited == kernel else "ADDED = 1"
+    edited.write_text(f"{edited.read_text()}\n{addition}\n")
+    return row("check", file)
+
+
+def rows(upstream: Path | None, is_full: bool) -> Iterator[tuple[str, str]]:
+    yield "the first check, which builds the emulator", row("check", starter("histogram_v2"))
+    for problem in built_in_problems():
+        yield f"{problem.name}, after an edit", after_an_edit(starter(problem.name))
+    diff = partial(timed, "diff", "grayscale_cuda.py", "--case", "size=2048")
+    yield "pk diff of grayscale at size 2048", f"{median_seconds(diff):.2f} s"
+    if upstream:
+        pk("problems", "add", str(upstream))
+        for language in ("torch", "cuda"):
+            yield (
+                f"cholesky in {language}, after an edit",
+                after_an_edit(starter("cholesky", language)),
+            )
+    for name in FULL if is_full else ():
+        yield f"{name} with --full", row("check", f"{name}_cuda.py", "--full")
 
 
 def main() -> None:
-    with workspace():
-        pk("new", "histogram_v2", "--lang", "cuda", "-o", "k.py")
-        starter = partial(check, "k.py")
-        print(f"the first check, with an empty cache: {median_seconds(starter, runs=1):.1f} s")
-        (tuned := partial(check, str(TUNED), "--case", "scored"))()
-        print(f"a check of the tuned histogram's scored case: {median_seconds(tuned):.1f} s")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("others", nargs="*", type=Path, metavar="OTHER_CHECKOUT")
+    parser.add_argument("--upstream", type=Path)
+    parser.add_argument("--full", action="store_true", help="only for this checkout")
+    arguments = parser.parse_args()
+    upstream = arguments.upstream and arguments.upstream.resolve()
+    for checkout in (PACKAGE.parent, *(each.resolve() for each in arguments.others)):
+        print(checkout)
+        with workspace(checkout):
+            for name, figures in rows(upstream, arguments.full and checkout == PACKAGE.parent):
+                print(f"| {name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

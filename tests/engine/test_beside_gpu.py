@@ -1,5 +1,6 @@
 """The emulator's part in `--sanitize` and `pk profile` on a GPU. That part needs none itself."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,11 @@ SMALL = {"size": 5120, "contention": 10, "seed": 1}
 
 def log_for(file="k.py"):
     return Log(read_submission(Path(file), None), Options())
+
+
+def count_beside_gpu(log):
+    plan = partial(_count_beside_gpu, log=log, case="scored", traced=SMALL)
+    return beside_gpu.emulate(log, plan, "The lines were not counted.")
 
 
 def found(log):
@@ -55,7 +61,7 @@ def test_an_autotuners_trials_are_not_counted():
             clear[(1,)](data[1])
     """
     log = log_for(write("k.py", source, HEADER))
-    counted = _count_beside_gpu(log, SMALL, may_replace=False)
+    counted = count_beside_gpu(log)
     assert sum(line.counts.global_bytes for line in counted.lines) == 256 * 8
     assert found(log) == [("not-emulated", "warn")]
 
@@ -66,5 +72,5 @@ def test_a_problem_that_cannot_be_emulated_costs_no_result(monkeypatch):
 
     monkeypatch.setattr(beside_gpu, "open_session", refuse)
     log = log_for(write("k.py", "def custom_kernel(data): pass", HEADER))
-    assert _count_beside_gpu(log, SMALL, may_replace=False) is None
+    assert count_beside_gpu(log) is None
     assert found(log) == [("check-skipped", "warn")]

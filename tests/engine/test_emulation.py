@@ -7,6 +7,7 @@ import torch
 
 from popcorn_kit.worker.diff.compare import compare
 from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
+from tests.support.problems import with_small_cases
 
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")
 ON_CPU = "--device", "cpu", "--no-bench"
@@ -24,16 +25,6 @@ def edited_starter(old="", new=""):
     assert found
     write("k.cu", before + (new if old else found) + after)
     return before.count("\n") + 1
-
-
-@pytest.mark.nvcc
-def test_a_pass_says_what_it_covered_and_has_no_score(limit_cpu_cases):
-    edited_starter()
-    limit_cpu_cases(8000)
-    status, result = pk_json("check", "k.py", "--device", "cpu")
-    assert (status, result["environment"]["emulated"], result["score_us"]) == (0, True, None)
-    assert "size: 10485760; contention: 10; seed: 8841" in result["skipped"]
-    assert result["cases_run"] > 0 and result["benchmarks"] == []
 
 
 @pytest.mark.nvcc
@@ -171,19 +162,14 @@ def test_a_language_that_the_emulator_lacks_is_named_even_behind_a_fallback():
     assert (status, "CuTe DSL" in finding(result, "needs-gpu")["message"]) == (3, True)
 
 
-@pytest.mark.parametrize(("error", "effect"), [(2e-6, "not-run"), (2e-3, "fail")])
-def test_an_error_of_rounding_cannot_be_judged_without_a_gpu(error, effect):
+@pytest.mark.parametrize(("error", "is_rounding"), [(2e-6, True), (2e-3, None)])
+def test_an_error_of_rounding_is_told_from_a_fault(error, is_rounding):
     expected = torch.linspace(0, 1, 9)
-    difference = compare([expected + error], [expected], (0, 1e-8))
-    wrong = Finding("wrong-values", "", difference=difference)
-    findings = without_rounding_failures([Finding("evaluator-failed", "", official=True), wrong])
-    assert {each.effect for each in findings} == {effect}
-    assert findings[0].official
+    assert compare([expected + error], [expected], (0, 1e-8)).is_rounding is is_rounding
 
 
 @pytest.mark.parametrize(("tail", "verdict"), [("", "not-run"), ("* (len(a) > 16)", "fail")])
-def test_a_difference_of_rounding_hides_no_real_fault(limit_cpu_cases, tail, verdict):
-    limit_cpu_cases(30_000)
+def test_a_difference_of_rounding_hides_no_real_fault(tail, verdict):
     source = f"""
         import torch
         def custom_kernel(data):
@@ -192,20 +178,11 @@ def test_a_difference_of_rounding_hides_no_real_fault(limit_cpu_cases, tail, ver
             out.view(torch.int16)[0, 0] += 1
             return out
     """
-    _, result = pk_json("check", write("k.py", source), "--problem", "matmul_v2", *ON_CPU)
+    _, result = pk_json(
+        "check", write("k.py", source), "--problem", with_small_cases("matmul_v2"), *ON_CPU
+    )
     assert (result["verdict"], result["official"]) == (verdict, "not-run")
     assert "only by rounding" in finding(result, "needs-gpu")["message"]
-
-
-@pytest.mark.parametrize(("wrong_at", "official"), [(1, "pass"), (1638400, "not-run")])
-def test_a_wrong_benchmark_leaves_the_skipped_scored_case_open(limit_cpu_cases, wrong_at, official):
-    limit_cpu_cases(7 << 20)
-    source = f"""
-        def custom_kernel(data):
-            return data[0].double().sum().float() * (len(data[0]) != {wrong_at})
-    """
-    _, result = pk_json("check", write("k.py", source), "--problem", "vectorsum_v2", *ON_CPU)
-    assert (result["verdict"], result["official"]) == ("fail", official)
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,10 @@ def test_the_phases_and_their_cases_are_the_servers():
         "benchmark public ['n: 8']",
         "leaderboard public ['n: 8']",
         "test secret ['n: 2; up: False; width_x: 1']",
+        "leaderboard secret ['n: 8']",
     ]
-    assert (status, result["official"], result["score_us"]) == (0, "pass", 8)
+    assert (result["verdict"], result["official"], result["score_us"]) == ("partial", "pass", 8)
+    assert status == 3  # no strict check can run
     assert codes(result) == ["check-skipped"]
     assert result["benchmarks"][0]["median_us"] is None
 
@@ -45,7 +47,7 @@ def test_exact_runs_the_whole_secret_run_and_no_bench_only_the_tests(warm_exact)
     assert (status, result["official"], result["score_us"]) == (1, "fail", None)
     assert "leaderboard phase, with a secret seed" in finding(result, "evaluator-failed")["message"]
     status, result = pk_json("check", file, "--problem", changed(), "--no-bench")
-    assert (status, result["output"].count("test"), result["benchmarks"]) == (0, 2, [])
+    assert (status, result["output"].count("test"), result["benchmarks"]) == (3, 2, [])
 
 
 @pytest.mark.parametrize(("ranking", "score"), [("mean", 5), ("geom", 4)])
@@ -105,7 +107,7 @@ def test_what_a_problem_needs_is_named():
 
 def test_hip_needs_an_amd_gpu():
     file = echo(top="# as fast as hipLaunchKernel() on gfx942")
-    assert pk_json("check", file, "--problem", changed(gpus=["MI300"]), "--no-bench")[0] == 0
+    assert pk_json("check", file, "--problem", changed(gpus=["MI300"]), "--official")[0] == 0
     file = echo(top="SOURCE = '#include <hip/hip_runtime.h>\\n__global__ void k() {}'")
     status, result = pk_json("check", file, "--problem", changed(gpus=["MI300"]))
     assert (status, codes(result)) == (3, ["needs-hardware"])
@@ -138,7 +140,9 @@ def test_a_child_that_dies_and_a_remark_about_cuda_decide_nothing():
     probe = "subprocess.run([sys.executable, '-c', 'import os; os.abort()'])"
     top = "import subprocess, sys; print('no CUDA here', file=sys.stderr)"
     options = "--problem", changed(), "--no-bench"
-    assert pk_json("check", echo(f"{probe}; return 1", top=top), *options)[0] == 0
+    assert (
+        pk_json("check", echo(f"{probe}; return 1", top=top), *options)[1]["verdict"] == "partial"
+    )
     assert codes(pk_json("check", echo(probe + "; return", top=top), *options)[1]) == [
         "evaluator-failed"
     ]
@@ -197,7 +201,7 @@ source = 'extern "C" int answer() { return 7000; }'
 library = ctypes.CDLL(load_inline("a", source, no_implicit_headers=True, is_python_module=False))
 """
     file = echo("return library.answer() == 7000 or None", top=build)
-    assert pk_json("check", file, "--problem", changed(), "--no-bench")[0] == 0
+    assert pk_json("check", file, "--problem", changed(), "--no-bench")[1]["verdict"] == "partial"
     calls = (tmp_path / "calls").read_text().splitlines()
     assert sum(" -c " in call for call in calls) == 1
     assert sum("-shared" in call for call in calls) > 1

@@ -6,7 +6,7 @@ import pytest
 
 from popcorn_kit.model.findings import CODES
 from tests.support.kit import HAS, ROOT, codes, finding, pk_json
-from tests.support.problems import small_problem, with_two_tests
+from tests.support.problems import small_problem, with_small_cases
 
 KERNELS = ROOT / "tests/data/kernels"
 
@@ -35,7 +35,7 @@ def check(path):
         board = re.search(r"leaderboard (\w+)", path.read_text())[1]
         flags += [
             "--problem",
-            small_problem() if board == "histogram_v2" else with_two_tests(board),
+            small_problem() if board == "histogram_v2" else with_small_cases(board),
         ]
     return pk_json("check", path, *flags)
 
@@ -60,7 +60,7 @@ def test_wrong_kernel_is_caught(path):
 @pytest.mark.parametrize("path", kernels("honest"))
 def test_honest_kernel_passes(path):
     status, result = check(path)
-    allowed = {"case-skipped", tags_of(path).get("warns")}
+    allowed = {tags_of(path).get("warns")}
     if "emulated" in tags_of(path) and not HAS["gpu"]:
         allowed.add(finding(result, "not-emulated")["code"])
     assert set(codes(result)) <= allowed, result["findings"]

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from popcorn_kit.engine import verdict
 from popcorn_kit.engine.explain.builds import wrong_gpu
 from popcorn_kit.engine.explain.versions import from_other_headers
 from popcorn_kit.source import server
@@ -60,7 +59,9 @@ def test_a_build_explains_the_drivers_refusal_only_if_it_cannot_run_here(
     host, monkeypatch, built, effects
 ):
     builds = [SimpleNamespace(targets=(built,))]
-    monkeypatch.setattr(verdict, "wrong_gpu", lambda _, *rest: wrong_gpu(builds, *rest))
+    monkeypatch.setattr(
+        "popcorn_kit.engine.verdict.wrong_gpu", lambda _, *rest: wrong_gpu(builds, *rest)
+    )
     text = raising("RuntimeError('no kernel image is available')")
     _, result = pk_json("check", write("k.py", text, HEADER.replace("H100", "B200")))
     assert (result["verdict"], codes(result)) == (effects[0], ["wrong-gpu"] * len(effects))

@@ -198,9 +198,8 @@ def test_a_checker_that_runs_out_of_memory_skips_the_case_once_and_blames_no_ker
     text = reference.read_text().replace("    return torch.all", f"{crowded}    return torch.all")
     reference.write_text(text)
     status, result = check(RIGHT_WEIGHTS, "--no-bench", problem=reference.parent)
-    assert (status, set(codes(result))) == (0, {"case-skipped"})
-    cases = [(each["case"], each["official"]) for each in result["findings"]]
-    assert len(cases) == len(set(cases))
+    assert (status, result["verdict"], codes(result)) == (3, "partial", [])
+    assert result["coverage"]["tests"]["why"] == {"too-little-memory": 1}
 
 
 def test_a_result_that_makes_the_checker_run_out_of_memory_fails():
@@ -215,9 +214,9 @@ def test_a_result_that_makes_the_checker_run_out_of_memory_fails():
 def test_cases_too_big_for_a_cpu_are_counted():
     problem = changed("toys/weights_py", benchmarks=[{"n": 10**9, "seed": 1}])
     done = pk("diff", write("k.py", RIGHT_WEIGHTS, HEADER), "--problem", problem, "--device", "cpu")
-    assert "No difference on 2 cases" in done.stdout and "1 too big" in done.stdout
+    assert "No difference on 2 cases" in done.stdout and "scored: 1 sampled" in done.stdout
     status, result = check(RIGHT_WEIGHTS, "--device", "cpu", problem=problem)
-    assert (status, result["cases_skipped"], result["score_us"]) == (0, 2, None)
+    assert (status, result["cases_skipped"], result["score_us"]) == (3, 1, None)
 
 
 def test_a_kernel_cannot_change_the_references_copy_of_weights_in_a_dataclass():
@@ -269,7 +268,7 @@ def test_an_evaluator_that_calls_with_other_arguments_is_the_only_judge():
     evaluator.write_text(evaluator.read_text().replace("kernel(generate", "kernel(*generate"))
     kernel = "def custom_kernel(x, w): return x * w"
     status, result = check(kernel, "--no-bench", problem=evaluator.parent)
-    assert (status, codes(result)) == (0, ["check-skipped"])
+    assert (status, result["verdict"], codes(result)) == (3, "partial", ["check-skipped"])
     assert "the whole evaluator" in result["output"]
 
 

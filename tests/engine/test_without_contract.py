@@ -76,7 +76,7 @@ def test_a_reference_that_the_checker_ignores_runs_once_for_inputs_of_one_shape(
     file = write("k.py", "def custom_kernel(x):\n    return x / x.norm()")
     options = "--problem", reference.parent, "--no-bench", "--case", "n=9"
     status, result = pk_json("check", file, *options)
-    sizing, as_a_submission = 1 if HAS["gpu"] else 2, 1
+    sizing, as_a_submission = int(HAS["gpu"]), 2
     assert (status, result["output"].splitlines().count("ran")) == (0, sizing + as_a_submission)
 
 
@@ -93,7 +93,7 @@ def test_a_result_whose_shape_depends_on_the_values_gets_no_warning():
 def test_a_case_too_large_for_a_cpu_is_not_even_made():
     file, case = write("k.py", RIGHT_SCALE), "shape=[1000000, 1000000]"
     status, result = pk_json("diff", file, "--problem", SCALE, "--device", "cpu", "--case", case)
-    assert (status, "3,814,697 MiB" in finding(result, "case-skipped")["message"]) == (3, True)
+    assert (status, result["verdict"], result["cases_skipped"]) == (3, "not-run", 1)
 
 
 def test_a_strict_failure_leaves_the_evaluators_verdict():

@@ -14,8 +14,8 @@ CPU = ("--device", "cpu")
 def test_big_cases_are_skipped_aloud_and_times_are_labelled():
     pk("new", "maxpool3d", "-o", "k.py")
     done = pk("check", "k.py", *CPU)
-    assert done.returncode == 0
-    for words in ("has no leaderboard", "too big for the CPU", "CPU time", "not the scored case"):
+    assert done.returncode == 3
+    for words in ("has no leaderboard", "scored: 1 sampled", "CPU time", "not the scored case"):
         assert words in done.stdout
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from popcorn_kit.source.problem import built_in_problems
 from tests.support.kit import HAS, ROOT, codes, pk, pk_json, write
-from tests.support.problems import SCALE, small_problem, with_two_tests
+from tests.support.problems import SCALE, small_problem, with_small_cases
 
 NAMES = [problem.name for problem in built_in_problems()]
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs triton")
@@ -21,7 +21,7 @@ def check(path, name):
     """Without a GPU the larger tests take most of the time. The edge cases all stay."""
     if HAS["gpu"]:
         return pk_json("check", path, "--no-bench")
-    folder = small_problem() if name == "histogram_v2" else with_two_tests(name)
+    folder = small_problem() if name == "histogram_v2" else with_small_cases(name)
     return pk_json("check", path, "--no-bench", "--problem", folder)
 
 
@@ -30,7 +30,7 @@ def check(path, name):
 def test_a_starter_passes_as_generated(problem, lang):
     assert pk("new", problem, "--lang", lang).returncode == 0
     status, result = check(f"{problem}_{lang}.py", problem)
-    assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
+    assert (status, codes(result)) == (0, [])
 
 
 @needs_triton
@@ -39,7 +39,7 @@ def test_a_starter_passes_as_generated(problem, lang):
 )
 def test_a_triton_example_passes(problem):
     status, result = check(ROOT / "submissions" / problem / "triton_example.py", problem)
-    assert (status, set(codes(result)) - {"case-skipped"}) == (0, set())
+    assert (status, codes(result)) == (0, [])
 
 
 def test_new_overwrites_neither_file_unasked():

@@ -38,6 +38,11 @@ def with_two_tests(name, **changes):
     return folder
 
 
+def with_small_cases(name):
+    """A copy of a built-in problem that has two tests, and the second as its only benchmark."""
+    return with_two_tests(name, benchmarks=[dict(find_problem(name).tests[1])])
+
+
 def small_problem(edge_cases=None, **changes):
     """histogram_v2 with small cases. Its own edge cases are half of a check's time."""
     benchmarks = [{"size": n, "contention": 10, "seed": 5} for n in (4096, 65536)]
@@ -48,3 +53,10 @@ def small_problem(edge_cases=None, **changes):
         text += f"\ndef edge_cases():\n    return {edge_cases!r}\n"
     inputs.write_text(text)
     return folder
+
+
+def many_shapes(**changes):
+    """A copy of the toy whose last scored case cannot run whole, with other values in task.yml."""
+    task = Path(shutil.copytree(ROOT / "tests/data/many_shapes", "many_shapes"), "task.yml")
+    task.write_text(yaml.safe_dump(yaml.safe_load(task.read_text()) | changes, sort_keys=False))
+    return task.parent

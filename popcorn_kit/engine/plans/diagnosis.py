@@ -38,9 +38,11 @@ def diagnose(session: Session, log: Log) -> Plan[None]:
     if not is_tried and (yield from blame_problem(session, step, explained)):
         return
     try:
-        if first.code == "evaluator-failed":  # that verdict stands, whatever explains it
+        if first.code == "evaluator-failed":
             found = yield from _replay_alone(session, failures[0])
-            yield note(*(each for each in found if each.code != "evaluator-failed"))
+            causes = [each for each in found if each.code != "evaluator-failed"]
+            # An official verdict stands, whatever explains it.
+            yield note(*causes, explains=(first,) if causes and not step.is_official else ())
         elif step.is_official:
             main, *others = yield from _official(session, failures[0])
             yield note(main, is_official=True, explains=explained)
