@@ -25,7 +25,7 @@ def report(label: str, action: Callable[[], object]) -> float:
 
 
 def check(*flags: str, **variables: str) -> tuple[str, float | None]:
-    (result,) = pk("check", "k.py", *flags, **variables)["results"]
+    (result,) = pk("check", "k.py", *flags, accepted=(0,), **variables)["results"]
     return result["verdict"], result["score_us"]
 
 

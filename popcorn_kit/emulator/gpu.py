@@ -51,7 +51,9 @@ class Call:
 
 @dataclass
 class Gpu:
+    is_in_use: bool = False  # whether it stands in for this process's CUDA device
     model: GpuModel = MODELS[DEFAULT_GPU]
+    needs_exact_products: bool = False  # whether the problem's tolerance is below fp16's rounding
     memory: Allocations = field(default_factory=Allocations)
     call: Call = field(default_factory=Call)
     budget: Budget = field(default_factory=Budget)

@@ -26,7 +26,7 @@ def coverage_of(log: Log, scope: Scope) -> Coverage:
         scored=_tally(extent_of(log, spec) for spec in problem.scored),
         others=_tally(extent_of(log, spec) for spec in others),
         strict=_tally(strict),
-        is_complete=all(each.name == "whole" for each in asked),
+        is_complete=all(each.name in ("whole", "failed") for each in asked),
         is_official=all(_has_run_as_on_server(log, spec) for spec in official),
     )
 

@@ -35,4 +35,4 @@ class Coverage:
 
     @property
     def has_whole_case(self) -> bool:
-        return any(each.whole for each in (self.tests, self.scored, self.others))
+        return any(each.whole or each.failed for each in (self.tests, self.scored, self.others))

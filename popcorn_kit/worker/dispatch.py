@@ -40,6 +40,7 @@ from popcorn_kit.worker.verify.kept_outputs import keep_outputs
 from popcorn_kit.worker.verify.sample import sample
 
 _MAX_MESSAGE = 200_000
+_FP16_ROUNDING = 2.0**-11
 _ERROR_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
 
 
@@ -94,7 +95,9 @@ class Dispatcher:
                 sys.path.insert(0, str(Path.cwd()))  # the staged files arrive after start-up
                 self._phases, self._evaluator_file = PhaseRunner(), evaluator_file
                 self._reference = Reference() if has_contract else InferredReference()
-                return p.Opened(environment(), self._reference.contract(), gpu_count())
+                contract = self._reference.contract()
+                GPU.needs_exact_products = 0 < contract.rtol < _FP16_ROUNDING
+                return p.Opened(environment(), contract, gpu_count())
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(self._reference.inspect, specs)))
             case p.Measure(spec):

@@ -122,7 +122,8 @@ def test_sets_and_tasks_may_have_a_bom_and_crlf():
     assert (find_problem(str(folder)), clean.board) == (clean, "toy_scale")
 
 
-def test_a_new_problem_works_at_once_and_its_edge_cases_bite():
+def test_a_new_problem_works_at_once_and_its_edge_cases_bite(limit_work):
+    limit_work(2e9)
     assert names("new", "rows") == ["rows"]
     assert pk("new", "rows", "-o", "k.py").returncode == 0
     status, result = pk_json("check", "k.py")

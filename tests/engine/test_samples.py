@@ -37,7 +37,7 @@ extern "C" int launch(const float* x, float* out, int* indices, int size, Mistak
   } else {
     const int along_x = mistake == CAPPED ? min(blocks, 256) : blocks + (mistake == OVERRUN);
     absolute<<<mistake == GRID_Y ? dim3(1, blocks) : dim3(along_x), 256>>>(
-        x, out, size + (is_large && mistake == OVERRUN), size - (is_large && mistake == WRONG_TAIL));
+        x, out, size + is_large * (mistake == OVERRUN), size - is_large * (mistake == WRONG_TAIL));
   }
   return cudaGetLastError();
 }

@@ -115,7 +115,7 @@ def test_a_standing_is_only_against_right_runs_of_the_same_cases_on_the_same_gpu
         (["restore", 3, "-o", "out"], "damaged"),
         (["restore", 1, "-o", "out.cu"], ".py file"),
         (["--gpu", "A100", "show", 1], "filters"),
-        (["--verdict", "good"], "pass, fail"),
+        (["--verdict", "good"], "pass, partial"),
         (["--since", "01/02/2026"], "2026-01-31"),
     ],
 )

@@ -22,11 +22,14 @@ TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
         *(("sort_v2", "H100"), ("matmul_v2", "H100"), ("conv2d_v2", "L4")),
     ],
 )
-def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, gpu):
+def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, gpu, limit_work):
+    limit_work(5e7)  # so that every scored case is sampled, and raises no false alarm there
     tuned = Path(shutil.copytree(ROOT / "submissions" / problem, problem), "tuned.py")
     write(tuned, tuned.read_text().replace("gpu H100", f"gpu {gpu}"))
     status, result = pk_json("check", tuned, "--device", "cpu")
-    assert (status, set(codes(result)) - {"case-skipped"}) == (0, set()), result["findings"]
+    assert (status, result["verdict"], result["findings"]) == (3, "partial", [])
+    scored = result["coverage"]["scored"]
+    assert (scored["sampled"] > 0, scored["not_run"]) == (True, 0)
     assert (result["environment"]["emulated_gpu"], result["score_us"]) == (gpu, None)
     built = {
         (kernel["target"].rstrip("a"), kernel["spill_bytes"]) for kernel in result["resources"]
@@ -60,5 +63,5 @@ def test_a_tunable_example_packs_for_another_gpu(name, checks):
     if not checks:  # pack's own check starts a new Python, and one example shows that it works
         assert pk(*pack, "--no-check").returncode == 0
     status, result = pk_json(*(pack if checks else ("check", "k.py")), "--device", "cpu")
-    assert (status, result["verdict"], result["resources"][0]["target"]) == (0, "pass", "sm_80")
+    assert (status, codes(result), result["resources"][0]["target"]) == (3, [], "sm_80")
     assert "%CHOICE%" in Path("k.py").read_text()

@@ -89,7 +89,7 @@ def test_the_starter_of_a_problem_with_a_bom_and_crlf_passes():
 def test_a_model_new_for_maxpool3d_meets_every_setting():
     write("folder/pool.py", POOL)
     status, result = pk_json("check", "folder", "--problem", "maxpool3d", "--no-bench")
-    assert (status, result["official"]) == (1, "pass")
+    assert (status, result["official"]) == (1, "pass" if HAS["gpu"] else "not-run")
     assert finding(result, "result-shape")["trigger"] in (
         "ceil_mode",
         "return_indices",

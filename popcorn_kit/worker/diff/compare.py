@@ -8,7 +8,6 @@ import torch
 
 from popcorn_kit.model.difference import Difference, Element
 from popcorn_kit.model.protocol import Symptom
-from popcorn_kit.worker.device import ON_GPU
 from popcorn_kit.worker.diff.error_map import error_map
 from popcorn_kit.worker.diff.patterns import Mismatch, find_patterns
 from popcorn_kit.worker.emulation.tensors import unemulated
@@ -17,7 +16,7 @@ from popcorn_kit.worker.pytrees import is_plain_tensor, members, tensors
 Tolerance = tuple[float, float]  # rtol, atol
 
 # The temporaries stay small beside a gigabyte of output, and on a CPU they stay in its cache.
-_CHUNK = 1 << 24 if ON_GPU else 1 << 17
+_GPU_CHUNK, _CPU_CHUNK = 1 << 24, 1 << 17
 _CLEARLY_WITHIN = 0.99  # of the tolerance, by far more than fp32's rounding
 _WORST_COUNT = 5
 _ROUNDING_UNITS = 64  # in the last place of the largest result
@@ -133,13 +132,15 @@ def _wrong_elements(
     """A mask of the wrong elements of flat tensors, and the positions of the worst."""
     masks = []
     candidates: list[tuple[float, int]] = []
-    for number, chunks in enumerate(zip(got.split(_CHUNK), want.split(_CHUNK), strict=True)):
+    start = 0
+    for chunks in _chunks(got, want):
         wrong, error, share = _errors(*chunks, tolerance)
         badness = torch.where(wrong, share if _has_tolerance(want, tolerance) else error, -1)
         top = badness.topk(min(_WORST_COUNT, int(wrong.count_nonzero())))
-        positions = (top.indices + number * _CHUNK).tolist()
+        positions = (top.indices + start).tolist()
         candidates += zip((-top.values).tolist(), positions, strict=True)
         masks.append(wrong)
+        start += len(wrong)
     return torch.cat(masks), [at for _, at in sorted(candidates)[:_WORST_COUNT]]
 
 
@@ -155,12 +156,16 @@ def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Dif
     shape, total = tuple(want.shape), want.numel()
     if (got.dtype == want.dtype and torch.equal(got, want)) or not total:
         return Difference(shape, 0, total, 0.0, 0.0, 0.0)
-    chunks = zip(*(each.reshape(-1).split(_CHUNK) for each in (got, want)), strict=True)
-    table = torch.stack([_figures(ours, theirs, tolerance) for ours, theirs in chunks])
+    table = torch.stack([_figures(ours, theirs, tolerance) for ours, theirs in _chunks(got, want)])
     max_abs, rel_of_all, rel_of_wrong, used = table[:, 1:].amax(0).tolist()
     count = int(table[:, 0].sum())
     # A right element whose target is 0 has an infinite relative error, which would hide the rest.
     return Difference(shape, count, total, max_abs, rel_of_wrong if count else rel_of_all, used)
+
+
+def _chunks(got: torch.Tensor, want: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    size = _GPU_CHUNK if want.is_cuda else _CPU_CHUNK
+    return zip(got.reshape(-1).split(size), want.reshape(-1).split(size), strict=True)
 
 
 def _figures(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:

@@ -25,6 +25,7 @@ def install(
     notify: Callable[[object], None], pause: Callable[[], AbstractContextManager[object]]
 ) -> None:
     """`pause` keeps work off the submission's clock."""
+    GPU.is_in_use = True
     GPU.on_stop = lambda symptom: notify(EmulatorStop(symptom, CALLS.summary()))
     GPU.on_guess = lambda: notify(Guessing())
     GPU.while_emulating = Activity(notify, pause).working

@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 
+from popcorn_kit.worker.emulation import GPU
+
 _STEP, _KEPT_BITS = 16, 25
-_MAX_PRODUCTS = 1 << 25
+_MAX_PRODUCTS = 1 << 25  # where the last bit does not matter, since the model is slow
 WORK_PER_PRODUCT = 5
 _SMALLEST_NORMAL = 2.0**-14
 _PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "addbmm")
@@ -38,7 +40,8 @@ def tf32_caveat(operator: str, arguments: Sequence[Any]) -> str | None:
 
 def is_modelled(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Whether `summed` stands in for `mm` of these."""
-    return a.dtype == torch.float16 and b.dim() == 2 and 0 < a.numel() * b.shape[1] <= _MAX_PRODUCTS
+    products = a.numel() * b.shape[1] if a.dtype == torch.float16 and b.dim() == 2 else 0
+    return products > 0 and (GPU.needs_exact_products or products <= _MAX_PRODUCTS)
 
 
 def summed(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

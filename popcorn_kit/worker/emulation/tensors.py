@@ -16,7 +16,6 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from popcorn_kit.emulator.allocations import ALIGNMENT, DEVICE_BIT, Region, on_host
-from popcorn_kit.worker.device import ON_GPU
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.pytrees import is_plain_tensor
 
@@ -132,11 +131,7 @@ def to_host(tensor: torch.Tensor) -> torch.Tensor:
 def unemulated(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     """For the kit's own arithmetic: emulated tensors as CPU tensors, and plain operators."""
     with _disable_current_modes():
-        yield tuple(to_host(each) if _is_emulated(each) else each for each in tensors)
-
-
-def _is_emulated(tensor: torch.Tensor) -> bool:
-    return tensor.is_cuda and not ON_GPU
+        yield tuple(to_host(each) if each.is_cuda and GPU.is_in_use else each for each in tensors)
 
 
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:

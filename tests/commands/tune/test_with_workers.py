@@ -27,8 +27,8 @@ def made_up_times(monkeypatch):
     """A call takes COST µs. A worker's first calls are late."""
     real = Session.run
 
-    def run(session, request):
-        outcome = real(session, request)
+    def run(session, request, *limit):
+        outcome = real(session, request, *limit)
         if not (isinstance(request, protocol.Time) and request.count):
             return outcome
         cost = int(re.search(r"COST =? ?(\d+)", session.submission.bundle.text)[1])
