@@ -78,6 +78,7 @@ static void complete_if_due(Block& block, u32 warp_count, u32 number) {
   Barrier& barrier = block.barriers[number];
   if (!barrier.warps || barrier.warps < (barrier.expected ? barrier.expected : block.live_warps))
     return;
+  block.open_barriers &= ~(1u << number);
   if (!barrier.expected) {
     for (const Actor& departed : block.departures)
       require_no_bypass(*block.warps, barrier.first, departed);
@@ -119,7 +120,7 @@ static void arrive_at_barrier(WarpState& w) {
   }
   if (flags & REDUCES) FOR_LANES(each, w.live) barrier.votes += w.exchange[each], barrier.voters++;
   release(w, w.live, barrier.released);
-  barrier.warps++, w.barrier = number;
+  barrier.warps++, w.barrier = number, w.home->open_barriers |= 1u << number;
   if (!(flags & WAITS)) resume(w, w.live);
   complete_if_due(*w.home, w.cluster->warps_per_block, number);
 }
@@ -153,12 +154,10 @@ static void release_gathered(WarpState& w) {
 }
 
 static void complete_cluster_barrier_if_due(Cluster& cluster) {
-  u32 arrived = 0;
-  for (const WarpState& w : cluster.warps) {
+  if (!cluster.has_arrivals) return;
+  for (const WarpState& w : cluster.warps)
     if (w.live & ~w.cluster_arrived) return;
-    arrived |= w.cluster_arrived;
-  }
-  if (!arrived) return;
+  cluster.has_arrivals = false;
   for (const Block& block : cluster.blocks) join(cluster.cluster_released, block.exited);
   cluster.cluster_completed = cluster.cluster_released;
   for (WarpState& w : cluster.warps) {
@@ -177,7 +176,7 @@ void arrive(WarpState& w, const Op& op, u32 mask) {
   const u32 pc = w.pc;
   if (op.control == CLUSTER_ARRIVE) {
     release(w, mask, cluster.cluster_released);
-    w.cluster_arrived |= mask;
+    w.cluster_arrived |= mask, cluster.has_arrivals = true;
     add_group(w, {pc + 1, mask, 0, READY});
     return complete_cluster_barrier_if_due(cluster);
   }
@@ -198,26 +197,27 @@ void arrive(WarpState& w, const Op& op, u32 mask) {
   }
   if (op.run) op.run(w, op.operands, mask);
   add_group(w, {pc, mask, needed, GATHERING});
+  if (op.control == BARRIER && mask == w.live) return arrive_at_barrier(w);
   release_gathered(w);
 }
 
 void exit_lanes(WarpState& w, u32 mask) {
   Block& block = *w.home;
   Cluster& cluster = *w.cluster;
-  u32 previous = 0;
-  FOR_LANES(lane, mask) {
-    if (w.last_access[lane] == previous) continue;
-    previous = w.last_access[lane];
-    bool is_known = false;
-    for (const Actor& known : block.departures) is_known |= known.op == previous;
-    if (!is_known) block.departures.push_back(departure(w, lane));
+  for (u32 rest = mask; rest;) {
+    const u32 first = lowest(rest), op = w.last_access[first];
+    u32 alike = 0;
+    for (u32 lane = 0; lane < LANES; lane++) alike |= u32(w.last_access[lane] == op) << lane;
+    rest &= ~alike;
+    bool is_known = !op;
+    for (const Actor& known : block.departures) is_known |= known.op == op;
+    if (!is_known) block.departures.push_back(departure(w, first));
   }
   release(w, mask, block.exited);
   if ((w.live &= ~mask)) {
     release_gathered(w);
   } else if (--block.live_warps) {
-    for (u32 number = 0; number < NAMED_BARRIERS; number++)
-      complete_if_due(block, cluster.warps_per_block, number);
+    FOR_LANES(number, block.open_barriers) complete_if_due(block, cluster.warps_per_block, number);
   } else {
     cluster.live_blocks--;
   }

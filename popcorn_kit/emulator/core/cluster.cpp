@@ -75,6 +75,7 @@ void Cluster::start(u64 number) {
   }
   now.assign(now.size(), started + 1);
   fenced.clear(), cluster_released.clear(), cluster_completed.clear();
+  has_arrivals = false;
   fences = mbarrier_count = idle_turns = is_stuck = 0;
   live_blocks = blocks.size();
   for (Block& block : blocks) {
@@ -86,15 +87,18 @@ void Cluster::start(u64 number) {
     }
     block.multiprocessor = (index * blocks.size() + block.rank) % launch.multiprocessors;
     block.live_warps = warps_per_block;
-    memset(block.shared.data, launch.fill, shared_bytes);
-    for (Barrier& barrier : block.barriers) barrier.warps = 0, barrier.released.clear();
+    FOR_LANES(number, block.open_barriers) {
+      block.barriers[number].warps = 0, block.barriers[number].released.clear();
+    }
+    block.open_barriers = 0;
+    if (shared_bytes) memset(block.shared.data, launch.fill, shared_bytes);
     block.exited.clear(), block.departures.clear(), block.mbarriers.clear();
   }
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
     w.instructions = w.cluster_arrived = w.fences_seen = 0, w.settled = started;
     memset(w.last_access, 0, sizeof w.last_access);
-    memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
+    if (launch.local_bytes) memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
     w.known.assign(shared_bytes ? now.size() : 0, started);
     for (u32& clock : w.joined) clock = started;
     for (CommitGroups& queue : w.queues) memset(queue.count, 0, sizeof queue.count);
@@ -108,24 +112,40 @@ static EMU_INLINE u32 passing_guard(const WarpState& w, const Op& op) {
   return op.negated ? ~bits : bits;
 }
 
+// Whether a collective that the whole warp has reached names all its lanes.
+static EMU_INLINE bool joins_all_lanes(const WarpState& w, const Op& op) {
+  if (op.control != GATHER) return op.control == CONVERGE;
+  const u32* members = reinterpret_cast<const u32*>(w.registers + op.operands[0]);
+  u32 common = ALL;
+  for (u32 lane = 0; lane < LANES; lane++) common &= members[lane];
+  return common == ALL;
+}
+
 // Runs a group until it waits, splits, exits or reaches `limit`. False if it should give way.
 static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
-  const Op* ops = w.cluster->launch.ops;
-  Counts* counts = w.cluster->counts;
+  Cluster& cluster = *w.cluster;
+  const Op* ops = cluster.launch.ops;
+  Counts* counts = cluster.counts;
   bool goes_on = true;
   while (pc < limit && goes_on) {
     const Op& op = ops[pc];
     const u32 active = op.guard ? mask & passing_guard(w, op) : mask;
-    w.pc = pc++, w.instructions++, w.cluster->work += active ? op.work : 1;
+    w.pc = pc++, w.instructions++, cluster.work += active ? op.work : 1;
     if (counts) counts[w.pc].instructions++, counts[w.pc].threads += __builtin_popcount(active);
     if (!active) continue;
-    if (op.control == PLAIN) {
+    if (__builtin_expect(op.control == PLAIN, true)) {
       op.run(w, op.operands, active);
       continue;
     }
     if (op.control == BRANCH && op.target < pc) goes_on = --loops && !w.polled;
     if (op.control == BRANCH && active == mask) {
       pc = op.target;
+      continue;
+    }
+    if (active == ALL && joins_all_lanes(w, op)) {  // there is no lane to wait for
+      if (op.run) op.run(w, op.operands, ALL);
+      sync_lanes(w, w.gathered = ALL);
+      if (op.then) op.then(w, op.operands, ALL);
       continue;
     }
     if (active != mask) add_group(w, {pc, mask & ~active, 0, READY});

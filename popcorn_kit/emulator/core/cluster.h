@@ -72,8 +72,8 @@ struct WarpState : Warp {
   u32 group_count;
   u32 barrier;          // the one that it waits at
   u32 cluster_arrived;  // lanes
-  u32 last_access[LANES];
   Clocks known;
+  alignas(64) u32 last_access[LANES];
   u32 joined[LANES];  // the warp's clock when the lane last synchronized
   u32 settled;        // every access up to this clock is before the warp's next
   u32 fences_seen;
@@ -96,6 +96,7 @@ constexpr u32 NAMED_BARRIERS = 16, WARPGROUPS = 8;
 struct Block : Position {
   WarpState* warps;
   u32 live_warps;
+  u32 open_barriers;  // a bit for each that warps have arrived at
   Zeroed<char> shared;
   Zeroed<Cell> cells;
   Barrier barriers[NAMED_BARRIERS + WARPGROUPS];
@@ -122,6 +123,7 @@ struct Cluster {
   u32 started = 0;  // stamps up to this clock are from an earlier cluster
   u32 fences, mbarrier_count;
   u32 cleared_pairs[2] = {};  // the last barrier and access that were found not to be a bypass
+  bool has_arrivals;  // at the cluster's barrier
   bool polled_global, wrote_global;
   // For finding a cluster whose state repeats: see batch.cpp.
   u64 idle_turns, saved_hash, idle_epoch;
@@ -131,6 +133,17 @@ struct Cluster {
 inline WarpState& state(Warp& w) { return static_cast<WarpState&>(w); }
 inline u32 lowest(u32 mask) { return __builtin_ctz(mask); }
 inline u32 larger(u32 a, u32 b) { return a > b ? a : b; }
+inline Region dynamic_shared(const Launch& launch) { return launch.shared_variables[launch.shared_count - 1]; }
+
+// memmove, without a call for the usual sizes.
+EMU_INLINE void copy_small(void* to, const void* from, u32 size) {
+  switch (size) {
+    case 4: memmove(to, from, 4); break;
+    case 8: memmove(to, from, 8); break;
+    case 16: memmove(to, from, 16); break;
+    default: memmove(to, from, size);
+  }
+}
 
 // faults.cpp
 Actor actor(const WarpState&, u32 lane, Kind = READ);
@@ -146,7 +159,10 @@ void sync_lanes(WarpState&, u32 mask);
 void release(WarpState&, u32 mask, Clocks& into);
 void acquire(WarpState&, u32 mask, const Clocks&);
 void settle(Cluster&);
-void read_shared(WarpState&, u32 mask, Access, const u64* addresses, u64* places);
+u32 without_repeats(u32 mask, const u64* addresses);
+// These two are for a warp whose addresses lie within its own block's shared memory.
+void check_shared_reads(WarpState&, u32 mask, Access, const u64* addresses);
+void check_and_write_shared(WarpState&, u32 mask, Access, const u64* addresses, const char* values);
 Block& block_of(WarpState&, u32 lane, Access, u64 address);
 char* access_shared(WarpState&, u32 lane, u32 agent, Access, u64 address, const char* values);
 

@@ -12,7 +12,7 @@ static void require_alignment(WarpState& w, u32 lane, Access access, u64 address
 
 static void write_shared(WarpState& w, u32 lane, u32 agent, u32 to, const void* from, u32 size) {
   const char* bytes = static_cast<const char*>(from);
-  memmove(access_shared(w, lane, agent, {SHARED, WRITE, size}, to, bytes), bytes, size);
+  copy_small(access_shared(w, lane, agent, {SHARED, WRITE, size}, to, bytes), bytes, size);
 }
 
 static const char* source_in_shared(WarpState& w, u32 lane, u32 agent, u32 from, u32 size) {
@@ -27,7 +27,7 @@ void copy_async(Warp& warp, u32 mask, u32 size, const u64* to, const u64* from,
     char bytes[16] = {};
     if (const u32 read = source_sizes[lane] < size ? source_sizes[lane] : size) {
       require_alignment(w, lane, {GLOBAL, READ}, from[lane], size);
-      memcpy(bytes, locate_global(w, lane, {GLOBAL, READ, read}, from[lane]), read);
+      copy_small(bytes, locate_global(w, lane, {GLOBAL, READ, read}, from[lane]), read);
       reading |= 1u << lane;
     }
     require_alignment(w, lane, {SHARED, WRITE}, to[lane], size);
@@ -60,8 +60,11 @@ void wait_group(Warp& warp, u32 mask, Queue which, u32 left_pending) {
   }
 }
 
-const char* read_matrix_row(Warp& w, u32 address) {
-  return source_in_shared(state(w), 0, queue_agent(state(w), MATRICES), address, 16);
+void read_matrix_rows(Warp& warp, const u32* addresses, u32 count, void* rows) {
+  WarpState& w = state(warp);
+  const u32 agent = queue_agent(w, MATRICES);
+  for (u32 row = 0; row < count; row++)
+    memcpy(static_cast<char*>(rows) + 16 * row, source_in_shared(w, 0, agent, addresses[row], 16), 16);
 }
 
 // Calls `write(to, agent)` for each block that the transfer goes to.
@@ -178,7 +181,7 @@ void copy_tensor_in(Warp& warp, u32 lane, u32 to, u64 map, const s32* corner, u3
     box.each_chunk(to, READ, [&](u32 shared, const char* global, u32 count) {
       u32 words[4];
       memset(words, box.map.fills_nan ? 0xff : 0, sizeof words);
-      if (count) memcpy(words, global, count);
+      if (count) copy_small(words, global, count);
       if (box.map.type >= Box::FIRST_TF32)
         for (u32& word : words) word = round_to<tf32>(as<f32>(word)).bits << tf32::PADDING;
       write_shared(w, lane, agent, shared, words, sizeof words);

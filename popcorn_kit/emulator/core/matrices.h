@@ -10,33 +10,37 @@ namespace emu {
 struct s4;
 struct u4;
 
+template <class T, u32 ROWS, u32 COLUMNS>
+EMU_INLINE T* flat(T (&matrix)[ROWS][COLUMNS]) { return reinterpret_cast<T*>(&matrix); }
+
 // How a matrix holds a T: in how many bits, and as what number.
 template <class T>
 struct Element {
   static constexpr u32 BITS = 8 * sizeof(T);
-  static EMU_INLINE auto value(u64 raw) {
+  template <class Raw>
+  static EMU_INLINE auto value(Raw raw) {
     if constexpr (__is_same(T, tf32)) return as<f32>(u32(raw) >> T::PADDING << T::PADDING);
     else if constexpr (__is_class(T)) return as<T>(raw).value();
     else if constexpr (BITS == 8) return s32(as<T>(raw));
     else return as<T>(raw);
   }
   template <class Number>
-  static EMU_INLINE u64 raw(Number x) {
+  static EMU_INLINE auto raw(Number x) {
     if constexpr (__is_same(T, s32)) return u32(x);
-    else return bits<u64>(result<T>(x));
+    else return bits<typename Unsigned<sizeof x>::Type>(result<T>(x));
   }
 };
 
 template <>
 struct Element<s4> {
   static constexpr u32 BITS = 4;
-  static EMU_INLINE s32 value(u64 raw) { return s32(u32(raw) << 28) >> 28; }
+  static EMU_INLINE s32 value(u32 raw) { return s32(raw << 28) >> 28; }
 };
 
 template <>
 struct Element<u4> {
   static constexpr u32 BITS = 4;
-  static EMU_INLINE s32 value(u64 raw) { return raw & 15; }
+  static EMU_INLINE s32 value(u32 raw) { return raw & 15; }
 };
 
 // A matrix spread over a warp's registers. B is held transposed, so that its rows are along N.
@@ -45,171 +49,240 @@ struct Element<u4> {
 // lanes share a row, and each has RUN neighbouring elements.
 template <class T, u32 ROWS, u32 COLUMNS, bool IS_ACCUMULATOR = false>
 struct Fragment {
-  using Number = decltype(Element<T>::value(0));
+  using Number = decltype(Element<T>::value(u64(0)));
   static constexpr u32 BITS = Element<T>::BITS, PACKED = BITS < 32 ? 32 / BITS : 1;
   static constexpr u32 RUN = IS_ACCUMULATOR ? 2 : PACKED, COUNT = ROWS * COLUMNS / LANES;
+  static constexpr u32 TILES_DOWN = ROWS / 8;
   using Register = typename Unsigned<BITS == 64 ? 8 : 4>::Type;
   Warp& w;
   const u32* at;
 
   Register* lanes(u32 index) const { return reinterpret_cast<Register*>(w.registers + at[index]); }
 
-  // Calls `visit(lane, row, column)` for the lanes' element number `index`.
-  template <class Visit>
-  static EMU_INLINE void each_place(u32 index, Visit visit) {
-    const u32 tile = index / RUN, row = tile % (ROWS / 8) * 8;
-    const u32 column = tile / (ROWS / 8) * 4 * RUN + index % RUN;
-    for (u32 lane = 0; lane < LANES; lane++) visit(lane, row + lane / 4, column + lane % 4 * RUN);
-  }
+  // The lanes' element number `index` lies this far from their first.
+  static constexpr u32 row_of(u32 index) { return index / RUN % TILES_DOWN * 8; }
+  static constexpr u32 column_of(u32 index) { return index / RUN / TILES_DOWN * 4 * RUN + index % RUN; }
 
-  template <class Put>
-  EMU_INLINE void unpack(Put put) const {
-    for (u32 index = 0; index < COUNT; index++) {
-      const Register* held = lanes(index / PACKED);
-      Number values[LANES];
-      for (u32 lane = 0; lane < LANES; lane++)
-        values[lane] = Element<T>::value(held[lane] >> index % PACKED * BITS);
-      each_place(index, [&](u32 lane, u32 row, u32 column) { put(row, column, values[lane]); });
+  // Both go by four columns that lie RUN apart, which the lanes of the tiles above each other hold.
+  EMU_INLINE void unpack(Number (&matrix)[COLUMNS][ROWS]) const {
+    for (u32 across = 0; across < COLUMNS / 4; across++) {
+      const u32 top = across / RUN * RUN * TILES_DOWN + across % RUN, column = column_of(top);
+      alignas(64) Number values[4 * ROWS];
+      for (u32 tile = 0, index = top; tile < TILES_DOWN; tile++, index += RUN) {
+        const Register* held = lanes(index / PACKED);
+        for (u32 lane = 0; lane < LANES; lane++)
+          values[tile * LANES + lane] = Element<T>::value(held[lane] >> index % PACKED * BITS);
+      }
+      Number(*columns)[ROWS] = matrix + column;
+      for (u64 row = 0; row < ROWS; row++)
+#pragma GCC unroll 4
+        for (u64 i = 0; i < 4; i++) columns[i * RUN][row] = values[4 * row + i];
     }
   }
 
-  template <class GetRaw>
-  EMU_INLINE void pack(GetRaw get) const {
-    for (u32 index = 0; index < COUNT; index++) {
-      Register* held = lanes(index / PACKED);
-      const u32 shift = index % PACKED * BITS;
-      each_place(index, [&](u32 lane, u32 row, u32 column) {
-        held[lane] = (shift ? held[lane] : 0) | Register(get(row, column)) << shift;
-      });
+  EMU_INLINE void pack(const Number (&matrix)[COLUMNS][ROWS]) const {
+    for (u32 across = 0; across < COLUMNS / 4; across++) {
+      const u32 top = across / RUN * RUN * TILES_DOWN + across % RUN, column = column_of(top);
+      alignas(64) Number values[4 * ROWS];
+      const Number(*columns)[ROWS] = matrix + column;
+      for (u64 row = 0; row < ROWS; row++)
+#pragma GCC unroll 4
+        for (u64 i = 0; i < 4; i++) values[4 * row + i] = columns[i * RUN][row];
+      for (u32 tile = 0, index = top; tile < TILES_DOWN; tile++, index += RUN) {
+        Register* held = lanes(index / PACKED);
+        const u32 shift = index % PACKED * BITS;
+        for (u32 lane = 0; lane < LANES; lane++)
+          held[lane] = (shift ? held[lane] : 0) | Register(Element<T>::raw(values[tile * LANES + lane])) << shift;
+      }
     }
   }
 };
 
-// D = A × B + C for one warp.
-template <u32 M, u32 N, u32 K, class Number>
-struct Product {
-  Number a[M][K], b[K][N], c[M][N];
+// D = A × B + C for one warp. The loops along M are the ones that become vectors. So B may lie
+// either way: with B_ALONG_K its neighbours are along K, as in most of wgmma's operands.
+template <u32 M, u32 N, u32 K, class Number, bool B_ALONG_K = false>
+struct alignas(64) Product {
+  Number a[K][M], b[K][N], c[N][M];
+
+  static EMU_INLINE const Number* column(Number (&b)[K][N], u32 n) { return flat(b) + n * (B_ALONG_K ? K : 1); }
+  static constexpr u64 B_STEP = B_ALONG_K ? 1 : N;  // within a column
 
   template <class A>
   void take_a(Warp& w, const u32* at) {
-    Fragment<A, M, K>{w, at}.unpack([&](u32 m, u32 k, Number x) { a[m][k] = x; });
+    Fragment<A, M, K>{w, at}.unpack(a);
   }
   template <class B>
   void take_b(Warp& w, const u32* at) {
-    Fragment<B, N, K>{w, at}.unpack([&](u32 n, u32 k, Number x) { b[k][n] = x; });
+    Fragment<B, N, K>{w, at}.unpack(b);
   }
   template <class C>
   void take_c(Warp& w, const u32* at) {
-    Fragment<C, M, N, true>{w, at}.unpack([&](u32 m, u32 n, Number x) { c[m][n] = x; });
+    Fragment<C, M, N, true>{w, at}.unpack(c);
   }
 
   // Products of fp16 into fp32, as worker/emulation/tensor_cores.py describes.
   void add_truncating(f32 sign) {
-    const auto unit = [](f32 x, f32 least) {
-      const f32 power = as<f32>(bits<u32>(x) & 0x7f800000);
-      return x != 0 && power < least ? least : power;
-    };
-    f32 b_units[K][N];
-    for (u32 k = 0; k < K; k++)
-      for (u32 n = 0; n < N; n++) b_units[k][n] = unit(b[k][n], 0x1p-14f);
-    for (u32 m = 0; m < M; m++) {
-      f32 scales[N];
-      s64 sums[N];
-      for (u32 n = 0; n < N; n++) scales[n] = unit(c[m][n], 0) + 0x1p-100f;
-      for (u32 k = 0; k < K; k++) {
-        const f32 a_unit = unit(a[m][k], 0x1p-14f);
-        for (u32 n = 0; n < N; n++)
-          scales[n] = a_unit * b_units[k][n] > scales[n] ? a_unit * b_units[k][n] : scales[n];
+    const auto power = [](f32 x) { return as<f32>(as<u32>(x) & 0x7f800000); };
+    const auto unit = [&](f32 x) { return x != 0 && power(x) < 0x1p-14f ? 0x1p-14f : power(x); };
+    alignas(64) f32 a_units[K][M], b_units[K][N];
+    for (u32 i = 0; i < K * M; i++) flat(a_units)[i] = unit(flat(a)[i] *= sign);
+    for (u32 i = 0; i < K * N; i++) flat(b_units)[i] = unit(flat(b)[i]);
+    alignas(64) f32 scales[N][M];
+    for (u32 n = 0; n < N; n++) {
+      const f32* units = column(b_units, n);
+#pragma GCC ivdep
+      for (u32 m = 0; m < M; m++) {
+        f32 largest = power(c[n][m]) + 0x1p-100f;
+#pragma GCC unroll 16
+        for (u32 k = 0; k < K; k++) {
+          const f32 product = a_units[k][m] * units[k * B_STEP];
+          largest = product > largest ? product : largest;
+        }
+        scales[n][m] = 0x1p25f / largest;
       }
-      for (u32 n = 0; n < N; n++) sums[n] = s32(c[m][n] * (scales[n] = 0x1p25f / scales[n]));
-      for (u32 k = 0; k < K; k++)
-        for (u32 n = 0; n < N; n++) sums[n] += s32(sign * a[m][k] * b[k][n] * scales[n]);
-      for (u32 n = 0; n < N; n++)
-        c[m][n] = f32(as<f64>(bits<u64>(f64(sums[n])) >> 29 << 29)) / scales[n];
+    }
+    static_assert(K <= 16, "each term is below 2^27, and their sum has 32 bits");
+    for (u32 n = 0; n < N; n++) {
+      const f32* factors = column(b, n);
+#pragma GCC ivdep
+      for (u32 m = 0; m < M; m++) {
+        const f32 scale = scales[n][m];
+        s32 sum = 0;
+#pragma GCC unroll 16
+        for (u32 k = 0; k < K; k++) sum += s32(a[k][m] * factors[k * B_STEP] * scale);
+        const f64 total = f64(sum) + f64(s32(c[n][m] * scale));
+        c[n][m] = f32(as<f64>(as<u64>(total) >> 29 << 29)) / scale;
+      }
+    }
+  }
+
+  void add_in_order(bool saturates, Number sign) {
+    for (u32 n = 0; n < N; n++) {
+      const Number* factors = column(b, n);
+#pragma GCC ivdep
+      for (u32 m = 0; m < M; m++) {
+        Number sum = __is_same(Number, f64) ? c[n][m] : 0;
+#pragma GCC unroll 64
+        for (u32 k = 0; k < K; k++) {
+          if constexpr (__is_same(Number, f64)) sum = fused(a[k][m], factors[k * B_STEP], sum);
+          else sum += a[k][m] * factors[k * B_STEP];
+        }
+        if constexpr (__is_same(Number, f64)) c[n][m] = sum;
+        else if constexpr (__is_same(Number, f32)) c[n][m] += sign * sum;
+        else c[n][m] = saturates ? clamped<s32>(s64(c[n][m]) + sum) : c[n][m] + sign * sum;
+      }
     }
   }
 
   bool is_finite() const {
-    const f32* all = reinterpret_cast<const f32*>(this);
-    u32 infinite = 0;
-    for (u32 i = 0; i < sizeof *this / sizeof(f32); i++) infinite |= !(all[i] - all[i] == 0);
-    return !infinite;
+    const u32* all = reinterpret_cast<const u32*>(this);
+    u32 carries = 0;  // an exponent of all ones carries into the sign
+    for (u32 i = 0; i < K * M + K * N + N * M; i++) carries |= (all[i] & 0x7f800000) + 0x00800000;
+    return !(carries >> 31);
   }
 
   template <class D, class A>
   void give(Warp& w, const u32* at, bool saturates, Number sign = 1) {
-    bool is_done = false;
     if constexpr (__is_same(A, f16) && __is_same(D, f32))
-      if ((is_done = is_finite())) add_truncating(sign);
-    for (u32 m = 0; m < M && !is_done; m++) {
-      if constexpr (__is_same(Number, f64)) {
-        for (u32 k = 0; k < K; k++)
-          for (u32 n = 0; n < N; n++) c[m][n] = fused(a[m][k], b[k][n], c[m][n]);
-        continue;
-      }
-      Number sums[N] = {};
-      for (u32 k = 0; k < K; k++)
-        for (u32 n = 0; n < N; n++) sums[n] += a[m][k] * b[k][n];
-      for (u32 n = 0; n < N; n++)
-        c[m][n] = saturates ? clamped<s32>(s64(c[m][n]) + s64(sums[n])) : c[m][n] + sign * sums[n];
-    }
-    Fragment<D, M, N, true>{w, at}.pack([&](u32 m, u32 n) { return Element<D>::raw(c[m][n]); });
+      is_finite() ? add_truncating(sign) : add_in_order(saturates, sign);
+    else
+      add_in_order(saturates, sign);
+    Fragment<D, M, N, true>{w, at}.pack(c);
   }
 };
 
-// wgmma's operand in shared memory: calls `put(row, k, value)` for rows from `first` on.
-template <class T, u32 ROWS, u32 K, class Put>
-void read_described(Warp& w, u64 descriptor, u32 first, bool is_transposed, Put put) {
-  constexpr u32 SIZE = Element<T>::BITS / 8, CHUNK = 16 / SIZE, SPANS[] = {16, 128, 64, 32};
+// Reads wgmma's operand in shared memory, for rows from `first` on. `values` gets it as it lies
+// there: row by row, or if it IS_TRANSPOSED then k by k.
+template <class T, u32 ROWS, u32 K, bool IS_TRANSPOSED, class Number>
+void read_described(Warp& w, u64 descriptor, u32 first, Number* values) {
+  using Raw = typename Unsigned<Element<T>::BITS / 8>::Type;
+  constexpr u32 CHUNK = 16 / sizeof(Raw), COUNT = ROWS * K / CHUNK, SPAN_SHIFTS[] = {4, 7, 6, 5};
+  constexpr u32 CHUNKS_PER_LINE = (IS_TRANSPOSED ? ROWS : K) / CHUNK;
   const auto field = [&](u32 shift) { return u32(descriptor >> shift & 0x3fff) << 4; };
   const u32 start = field(0), leading = field(16), stride = field(32);
-  const u32 span = SPANS[descriptor >> 62], chunks = span / 16;
+  const u32 span_shift = SPAN_SHIFTS[descriptor >> 62], span = 1 << span_shift;
   if (descriptor >> 49 & 7) unsupported(w, 0, "a wgmma descriptor with a base offset");
-  for (u32 outer = 0; outer < (is_transposed ? K : ROWS); outer++)
-    for (u32 inner = 0; inner < (is_transposed ? ROWS : K); inner += CHUNK) {
-      const u32 line = is_transposed ? outer : first + outer;
-      const u32 chunk = (is_transposed ? first + inner : inner) / CHUNK;
-      // Without a swizzle, the two offsets of a transposed operand change roles.
-      const bool is_swapped = is_transposed && span == 16;
-      const u32 address = start + line % 8 * span + line / 8 * (is_swapped ? leading : stride) +
-                          chunk % chunks * 16 + chunk / chunks * (is_swapped ? stride : leading);
-      const char* bytes = read_matrix_row(w, swizzled(address, span));
-      for (u32 i = 0; i < CHUNK; i++) {
-        u32 raw = 0;
-        memcpy(&raw, bytes + i * SIZE, SIZE);
-        put(is_transposed ? inner + i : outer, is_transposed ? outer : inner + i,
-            Element<T>::value(raw));
-      }
-    }
+  // Without a swizzle, the two offsets of a transposed operand change roles.
+  const bool is_swapped = IS_TRANSPOSED && span == 16;
+  const u32 between_lines = is_swapped ? leading : stride, between_spans = is_swapped ? stride : leading;
+  alignas(64) u32 addresses[COUNT];
+  for (u32 i = 0; i < COUNT; i++) {
+    const u32 line = i / CHUNKS_PER_LINE + (IS_TRANSPOSED ? 0 : first);
+    const u32 byte = (i % CHUNKS_PER_LINE + (IS_TRANSPOSED ? first / CHUNK : 0)) * 16;
+    const u32 address = start + line % 8 * span + line / 8 * between_lines + (byte & (span - 1)) +
+                        (byte >> span_shift) * between_spans;
+    addresses[i] = swizzled(address, span);
+  }
+  alignas(64) Raw raw[ROWS * K];
+  read_matrix_rows(w, addresses, COUNT, raw);
+  for (u32 i = 0; i < ROWS * K; i++) values[i] = Element<T>::value(raw[i]);
 }
 
-// wmma.load and wmma.store. `is_along_rows` says whether a row of the fragment is contiguous.
-template <class Held, bool STORES>
-void move_fragment(Held held, Space space, const u64* starts, const u32* strides,
-                   bool is_along_rows, u32 register_count) {
+template <class T, u32 K, bool IS_TRANSPOSED, class Number>
+void read_described_a(Warp& w, u64 descriptor, Number (&a)[K][16]) {
+  Number rows[16][K];
+  read_described<T, 16, K, IS_TRANSPOSED>(w, descriptor, w.index % 4 * 16, IS_TRANSPOSED ? flat(a) : flat(rows));
+  for (u32 k = 0; k < K && !IS_TRANSPOSED; k++)
+#pragma GCC unroll 16
+    for (u32 m = 0; m < 16; m++) a[k][m] = rows[m][k];
+}
+
+// wmma.load and wmma.store. IS_ALONG_ROWS says whether a row of the fragment is contiguous.
+template <class Held, bool STORES, bool IS_ALONG_ROWS>
+void move_fragment(Held held, Space space, const u64* starts, const u32* strides, u32 register_count) {
   constexpr u32 SIZE = Held::BITS / 8;
+  using Raw = typename Unsigned<SIZE>::Type;
+  const auto distance = [&](u32 lane, u32 row, u32 column) {
+    const u32 major = IS_ALONG_ROWS ? row : column, minor = IS_ALONG_ROWS ? column : row;
+    return (u64(major) * strides[lane] + minor) * SIZE;
+  };
+  alignas(64) u64 firsts[LANES], addresses[LANES];
+  alignas(64) Raw values[LANES];
+  for (u32 lane = 0; lane < LANES; lane++)
+    firsts[lane] = starts[lane] + distance(lane, lane / 4, lane % 4 * Held::RUN);
   for (u32 index = 0; index < Held::COUNT; index++) {
-    u64 addresses[LANES];
-    char values[LANES][SIZE];
-    Held::each_place(index, [&](u32 lane, u32 row, u32 column) {
-      const u64 major = is_along_rows ? row : column, minor = is_along_rows ? column : row;
-      addresses[lane] = starts[lane] + (major * strides[lane] + minor) * SIZE;
-    });
-    auto* lanes = reinterpret_cast<char(*)[sizeof(typename Held::Register)]>(
-        held.lanes(index / Held::PACKED));
-    const u32 offset = index % Held::PACKED * SIZE;
+    for (u32 lane = 0; lane < LANES; lane++)
+      addresses[lane] = firsts[lane] + distance(lane, Held::row_of(index), Held::column_of(index));
+    auto* lanes = held.lanes(index / Held::PACKED);
+    const u32 shift = index % Held::PACKED * Held::BITS;
     if (STORES) {
-      for (u32 lane = 0; lane < LANES; lane++) memcpy(values[lane], lanes[lane] + offset, SIZE);
-      store(held.w, ALL, {space, WRITE, SIZE}, addresses, values);
+      for (u32 lane = 0; lane < LANES; lane++) values[lane] = lanes[lane] >> shift;
+      store<SIZE>(held.w, ALL, space, WRITE, addresses, values);
     } else {
-      load(held.w, ALL, {space, READ, SIZE}, addresses, values);
-      for (u32 lane = 0; lane < LANES; lane++) memcpy(lanes[lane] + offset, values[lane], SIZE);
+      load<SIZE>(held.w, ALL, space, READ, addresses, values);
+      for (u32 lane = 0; lane < LANES; lane++)
+        lanes[lane] = (shift ? lanes[lane] : 0) | typename Held::Register(values[lane]) << shift;
     }
   }
   // Fragments of halves have more registers than they need, which hold copies.
   constexpr u32 USED = Held::COUNT / Held::PACKED;
   for (u32 index = USED; !STORES && index < register_count; index++)
     memcpy(held.lanes(index), held.lanes(index % USED), LANES * sizeof(typename Held::Register));
+}
+
+// Eight rows of eight halves lie in memory as they do in a register's lanes.
+template <bool TRANSPOSES>
+EMU_INLINE void copy_halves(void* __restrict to, const void* __restrict from) {
+  if (!TRANSPOSES) return void(memcpy(to, from, 4 * LANES));
+  for (u64 row = 0; row < 8; row++)
+#pragma GCC unroll 8
+    for (u64 column = 0; column < 8; column++)
+      static_cast<u16*>(to)[row * 8 + column] = static_cast<const u16*>(from)[column * 8 + row];
+}
+
+// ldmatrix and stmatrix.
+template <u32 COUNT, bool TRANSPOSES>
+void load_matrices(Warp& w, const u32* at, Space space, const u64* addresses) {
+  alignas(64) u16 matrices[4][64];
+  load<16>(w, low_ones(8 * COUNT), space, READ, addresses, matrices);
+  for (u32 i = 0; i < COUNT; i++) copy_halves<TRANSPOSES>(w.registers + at[i], matrices[i]);
+}
+
+template <u32 COUNT, bool TRANSPOSES>
+void store_matrices(Warp& w, const u32* at, Space space, const u64* addresses) {
+  alignas(64) u16 matrices[4][64];
+  for (u32 i = 0; i < COUNT; i++) copy_halves<TRANSPOSES>(matrices[i], w.registers + at[i]);
+  store<16>(w, low_ones(8 * COUNT), space, WRITE, addresses, matrices);
 }
 
 }  // namespace emu

@@ -36,10 +36,10 @@ u32 queue_agent(const WarpState& w, Queue queue) {
 void mbarrier_init(Warp& warp, u32 lane, u32 address, u32 count) {
   WarpState& w = state(warp);
   const MbarrierCounts counts{0, count, count, 0};
-  u64 addresses[LANES];
+  u64 addresses[LANES] = {};
   MbarrierCounts values[LANES];
   addresses[lane] = address, values[lane] = counts;
-  store(w, 1u << lane, {SHARED, WRITE, 8}, addresses, values);
+  store<8>(w, 1u << lane, SHARED, WRITE, addresses, values);
   for (const Mbarrier& known : w.home->mbarriers)
     if (known.address == (address & OFFSET_MASK)) return;
   const u32 agent = w.cluster->now.size() - 1 - w.cluster->mbarrier_count++ % MBARRIER_AGENTS;

@@ -58,102 +58,192 @@ char* locate_bytes(Warp& w, u32 lane, Space space, u64 address, u32 size) {
   return locate(state(w), lane, access, address, nullptr);
 }
 
-// What every access does first. Returns whether all lanes lie in the global memory that this
-// instruction used last, which is the usual case and needs no more checks.
-static bool begin(WarpState& w, u32 mask, Access access, const u64* addresses) {
+// Whether the addresses of all lanes are aligned, and their accesses lie in the region.
+static EMU_INLINE bool all_within(Region region, u32 mask, u32 size, const u64* addresses) {
+  // With aligned bounds, the distances to them have their sign or their low bits set at a fault.
+  const u64 low = (region.start + size - 1) & -u64(size);
+  const u64 high = ((region.start + region.size) & -u64(size)) - size;
+  u64 distances = high - low;
+  each_lane_masked(mask, [&](u32 lane) { distances |= (addresses[lane] - low) | (high - addresses[lane]); });
+  return !(distances & (1ull << 63 | (size - 1)));
+}
+
+// Whether the whole warp's addresses go up in equal steps.
+static EMU_INLINE bool has_step(u32 mask, const u64* addresses, u64 step) {
+  if (mask != ALL || addresses[LANES - 1] - addresses[0] != (LANES - 1) * step) return false;
+  u64 differences = 0;
+  for (u64 lane = 0; lane < LANES; lane++) differences |= addresses[lane] - addresses[0] - lane * step;
+  return !differences;
+}
+
+static void require_alignment(WarpState& w, u32 mask, Access access, const u64* addresses) {
+  FOR_LANES(lane, mask) {
+    u64 address = addresses[lane];
+    if (!(address & (access.size - 1))) continue;
+    if (access.space == GENERIC) access.space = space_of(address);
+    throw access_fault(w, lane, MISALIGNED, access, address);
+  }
+}
+
+// The memory that an access most likely lies in: its addresses, and what makes them the host's.
+struct Window {
+  Region region;
+  u64 to_host;
+};
+
+static EMU_INLINE Window likely_window(const WarpState& w, Space space) {
+  const Launch& launch = w.cluster->launch;
+  if (space <= GLOBAL) {
+    const Region recent = *w.cluster->recent_regions[w.pc];
+    return {recent, -(recent.start & DEVICE_BIT)};
+  }
+  switch (space) {
+    case SHARED: return {{0, w.cluster->shared_bytes}, u64(w.home->shared.data)};
+    case LOCAL: return {{0, launch.local_bytes}, u64(w.local.data)};
+    case CONSTANT: return {{0, launch.constant_bytes}, u64(launch.constants)};
+    default: return {{0, launch.parameter_bytes}, u64(launch.parameters)};
+  }
+}
+
+// What every access does first. Returns whether all lanes lie in the window, as they usually do.
+static EMU_INLINE bool begin(WarpState& w, u32 mask, Access access, const u64* addresses, Window window) {
   Cluster& cluster = *w.cluster;
-  const Region recent = *cluster.recent_regions[w.pc];
-  const u64 last = recent.size - access.size;
-  u64 low_bits = 0, is_outside = recent.size < access.size;
-  each_lane(mask, [&](u32 lane) {
-    low_bits |= addresses[lane];
-    is_outside |= addresses[lane] - recent.start > last;
-  });
-  if (low_bits & (access.size - 1))
-    FOR_LANES(lane, mask) {
-      u64 address = addresses[lane];
-      if (!(address & (access.size - 1))) continue;
-      if (access.space == GENERIC) access.space = space_of(address);
-      throw access_fault(w, lane, MISALIGNED, access, address);
-    }
+  const bool is_within = all_within(window.region, mask, access.size, addresses);
+  if (!is_within) require_alignment(w, mask, access, addresses);
   if (access.space <= SHARED) {
     const u32 pc = w.pc;
-    each_lane(mask, [&](u32 lane) { w.last_access[lane] = pc; });
+    each_lane_masked(mask, [&](u32 lane) { w.last_access[lane] = pc; });
   }
   if ((access.kind & STRONG) && w.fences_seen != cluster.fences) {
     w.fences_seen = cluster.fences;
     acquire(w, w.live, cluster.fenced);
   }
   if (cluster.counts) count_access(w, mask, access, addresses);
-  return access.space <= GLOBAL && !is_outside;
+  return is_within;
 }
 
-template <u32 SIZE>
-static void gather(u32 mask, const u64* places, char* values) {
-  FOR_LANES(lane, mask) memcpy(values + lane * SIZE, on_host(places[lane]), SIZE);
+// Whether accesses within the block's shared memory need no look at its cells.
+static bool is_unwatched(const WarpState& w, u32 mask, u32 size, const u64* addresses) {
+  const Launch& launch = w.cluster->launch;
+  return !launch.finds_races && all_within(dynamic_shared(launch), mask, size, addresses);
 }
 
-template <u32 SIZE>
-static void scatter(u32 mask, const u64* places, const char* values) {
-  FOR_LANES(lane, mask) memcpy(on_host(places[lane]), values + lane * SIZE, SIZE);
+// Each lane has its own local memory.
+static const u64* spread_local(const WarpState& w, const u64* addresses, u64* spread) {
+  const u32 size = w.cluster->launch.local_bytes;
+  for (u32 lane = 0; lane < LANES; lane++) spread[lane] = addresses[lane] + lane * size;
+  return spread;
 }
 
-// By the logarithm of the size. A copy of fixed size is one instruction, and so is not torn.
-constexpr void (*GATHERS[])(u32, const u64*, char*) = {gather<1>, gather<2>,  gather<4>,
-                                                       gather<8>, gather<16>, gather<32>};
-constexpr void (*SCATTERS[])(u32, const u64*, const char*) = {scatter<1>, scatter<2>,  scatter<4>,
-                                                              scatter<8>, scatter<16>, scatter<32>};
-
-// Returns the lanes that go to global memory.
+// For reads and atomics outside the window. Returns the lanes that go to global memory.
 static u32 locate_reads(WarpState& w, u32 mask, Access access, const u64* addresses, u64* places) {
+  const u32 checked = access.space == SHARED ? without_repeats(mask, addresses) : mask;
   u32 global_lanes = 0;
-  if (access.space == SHARED)
-    read_shared(w, mask, access, addresses, places);
-  else
-    FOR_LANES(lane, mask) {
-      Access resolved = access;
-      places[lane] = u64(locate(w, lane, resolved, addresses[lane], nullptr));
-      global_lanes |= u32(resolved.space == GLOBAL) << lane;
-    }
+  u64 place = 0;
+  FOR_LANES(lane, mask) {
+    Access resolved = access;
+    if (checked >> lane & 1) place = u64(locate(w, lane, resolved, addresses[lane], nullptr));
+    places[lane] = place;
+    global_lanes |= u32(resolved.space == GLOBAL) << lane;
+  }
   return global_lanes;
 }
 
-void load(Warp& warp, u32 mask, Access access, const u64* addresses, void* values) {
-  WarpState& w = state(warp);
-  bool is_global = begin(w, mask, access, addresses);
-  u64 places[LANES];
-  if (!is_global) {
-    is_global = locate_reads(w, mask, access, addresses, places);
-    addresses = places;
+// A copy of fixed size is one instruction, and so is not torn.
+template <u32 SIZE>
+static EMU_INLINE void gather(u32 mask, u64 to_host, const u64* addresses, char* __restrict values) {
+  const auto place = [&](u32 lane) { return reinterpret_cast<const char*>(to_host + addresses[lane]); };
+  if (has_step(mask, addresses, SIZE)) {
+    memcpy(values, place(0), LANES * SIZE);
+  } else if (has_step(mask, addresses, 0)) {
+    char value[SIZE];
+    memcpy(value, place(0), SIZE);
+    for (u32 lane = 0; lane < LANES; lane++) memcpy(values + lane * SIZE, value, SIZE);
+  } else if (mask == ALL) {
+#pragma GCC unroll 8
+    for (u32 lane = 0; lane < LANES; lane++) memcpy(values + lane * SIZE, place(lane), SIZE);
+  } else {
+    FOR_LANES(lane, mask) memcpy(values + lane * SIZE, place(lane), SIZE);
   }
-  GATHERS[lowest(access.size)](mask, addresses, static_cast<char*>(values));
-  if (access.kind & STRONG) {
+}
+
+template <u32 SIZE>
+static EMU_INLINE void scatter(u32 mask, u64 to_host, const u64* addresses, const char* values) {
+  const auto place = [&](u32 lane) { return reinterpret_cast<char*>(to_host + addresses[lane]); };
+  if (has_step(mask, addresses, SIZE))
+    memcpy(place(0), values, LANES * SIZE);
+  else
+    FOR_LANES(lane, mask) memcpy(place(lane), values + lane * SIZE, SIZE);
+}
+
+template <u32 SIZE>
+void load(Warp& warp, u32 mask, Space space, Kind kind, const u64* addresses, void* values) {
+  WarpState& w = state(warp);
+  const Access access{space, kind, SIZE};
+  Window window = likely_window(w, space);
+  bool is_global = space <= GLOBAL;
+  alignas(64) u64 places[LANES];
+  if (!begin(w, mask, access, addresses, window)) {
+    is_global = locate_reads(w, mask, access, addresses, places);
+    addresses = places, window.to_host = 0;
+  } else if (space == SHARED) {
+    if (!is_unwatched(w, mask, SIZE, addresses)) check_shared_reads(w, mask, access, addresses);
+  } else if (space == LOCAL) {
+    addresses = spread_local(w, addresses, places);
+  }
+  gather<SIZE>(mask, window.to_host, addresses, static_cast<char*>(values));
+  if (kind & STRONG) {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     w.polled = true, w.polled_global |= is_global;
   }
 }
 
-void store(Warp& warp, u32 mask, Access access, const u64* addresses, const void* values) {
-  WarpState& w = state(warp);
-  const char* bytes = static_cast<const char*>(values);
-  const auto scatter = SCATTERS[lowest(access.size)];
-  if (access.kind & STRONG) __atomic_thread_fence(__ATOMIC_RELEASE);
-  if (begin(w, mask, access, addresses) && !w.cluster->launch.stores) {
-    w.wrote_global = true;
-    return scatter(mask, addresses, bytes);
-  }
-  u64 places[LANES];
-  FOR_LANES(lane, mask) {  // one by one, so that each lane's check sees the others' values
+// One by one, so that each lane's check sees the others' values.
+static void store_each(WarpState& w, u32 mask, Access access, const u64* addresses, const char* values) {
+  FOR_LANES(lane, mask) {
     Access resolved = access;
-    places[lane] = u64(locate(w, lane, resolved, addresses[lane], bytes + lane * access.size));
-    scatter(1u << lane, places, bytes);
+    const char* value = values + lane * access.size;
+    copy_small(locate(w, lane, resolved, addresses[lane], value), value, access.size);
     w.wrote_global |= resolved.space == GLOBAL;
   }
 }
 
-u32 locate_atomics(Warp& w, u32 mask, Access access, const u64* addresses, char** places) {
-  begin(state(w), mask, access, addresses);
-  return locate_reads(state(w), mask, access, addresses, reinterpret_cast<u64*>(places));
+template <u32 SIZE>
+void store(Warp& warp, u32 mask, Space space, Kind kind, const u64* addresses, const void* values) {
+  WarpState& w = state(warp);
+  const Access access{space, kind, SIZE};
+  const char* bytes = static_cast<const char*>(values);
+  const Window window = likely_window(w, space);
+  alignas(64) u64 spread[LANES];
+  if (kind & STRONG) __atomic_thread_fence(__ATOMIC_RELEASE);
+  if (!begin(w, mask, access, addresses, window)) return store_each(w, mask, access, addresses, bytes);
+  if (space <= GLOBAL) {
+    w.wrote_global = true;
+    if (Stores* stores = w.cluster->launch.stores)
+      FOR_LANES(lane, mask) list_store(*stores, addresses[lane], SIZE);
+  } else if (space == SHARED) {
+    if (!is_unwatched(w, mask, SIZE, addresses)) return check_and_write_shared(w, mask, access, addresses, bytes);
+  } else if (space == LOCAL) {
+    addresses = spread_local(w, addresses, spread);
+  }
+  scatter<SIZE>(mask, window.to_host, addresses, bytes);
+}
+
+#define EMU_ACCESSES_OF(SIZE)                                          \
+  template void load<SIZE>(Warp&, u32, Space, Kind, const u64*, void*); \
+  template void store<SIZE>(Warp&, u32, Space, Kind, const u64*, const void*);
+EMU_ACCESSES_OF(1) EMU_ACCESSES_OF(2) EMU_ACCESSES_OF(4)
+EMU_ACCESSES_OF(8) EMU_ACCESSES_OF(16) EMU_ACCESSES_OF(32)
+
+u32 locate_atomics(Warp& warp, u32 mask, Access access, const u64* addresses, char** places) {
+  WarpState& w = state(warp);
+  const Window window = likely_window(w, access.space);
+  u64* hosts = reinterpret_cast<u64*>(places);
+  if (!begin(w, mask, access, addresses, window) || access.space != SHARED)
+    return locate_reads(w, mask, access, addresses, hosts);
+  if (!is_unwatched(w, mask, access.size, addresses)) check_shared_reads(w, mask, access, addresses);
+  for (u32 lane = 0; lane < LANES; lane++) hosts[lane] = window.to_host + addresses[lane];
+  return 0;
 }
 
 // Whoever makes a strong access after this fence counts as having seen the flag behind it.

@@ -65,10 +65,27 @@ using e3m2 = Narrow<3, 2, FINITE, u8>;
 using e2m3 = Narrow<2, 3, FINITE, u8>;
 using e2m1 = Narrow<2, 1, FINITE, u8>;
 
+// The usual rounding of a float. It has no branch and no double, so it fills whole vectors.
 template <class T>
-EMU_INLINE T round_to(f64 x, Rounding mode = NEAREST, bool stays_finite = false) {
+EMU_INLINE T round_to_nearest(f32 x, bool stays_finite) {
+  constexpr u32 DROPPED = 23 - T::M, REBIAS = (127 - T::BIAS) << 23;
+  const u32 size = as<u32>(x) & 0x7fffffff, largest = T::LARGEST + !stays_finite;
+  u32 code = (size - REBIAS + (1 << (DROPPED - 1)) - 1 + (size >> DROPPED & 1)) >> DROPPED;
+  if constexpr (REBIAS != 0) {
+    // The last bit of this float is worth as much as that of a subnormal T, so adding it rounds.
+    constexpr u32 ROUNDER = REBIAS + ((DROPPED + 1) << 23);
+    const u32 subnormal = as<u32>(as<f32>(size) + as<f32>(ROUNDER)) - ROUNDER;
+    code = size < REBIAS + (1 << 23) ? subnormal : code;
+  }
+  code = (code < largest ? code : largest) | (as<u32>(x) >> T::PADDING & T::SIGN);
+  return {decltype(T::bits)(size > 0x7f800000 ? T::NOT_A_NUMBER : code)};
+}
+
+template <class T, class Number>
+EMU_INLINE T round_to(Number value, Rounding mode = NEAREST, bool stays_finite = false) {
+  if (__is_same(Number, f32) && mode == NEAREST) return round_to_nearest<T>(value, stays_finite);
+  const f64 x = value, size = __builtin_fabs(x);
   const bool is_negative = as<s64>(x) < 0;
-  const f64 size = __builtin_fabs(x);
   const bool grows = mode == (is_negative ? DOWN : UP), is_nearest = mode == NEAREST || mode == AWAY;
   s32 exponent = s32(as<u64>(size) >> 52) - 1023;
   exponent = exponent < 1 - T::BIAS ? 1 - T::BIAS : exponent;
@@ -86,11 +103,12 @@ EMU_INLINE T round_to(f64 x, Rounding mode = NEAREST, bool stays_finite = false)
   return {decltype(T::bits)(x != x ? T::NOT_A_NUMBER : code | (is_negative ? T::SIGN : 0))};
 }
 
-// A value as the number that arithmetic works on. Halves use double, so that they round once.
+// A value as the number that arithmetic works on. A float has over twice the digits of a half, so
+// a sum or product that is rounded to one and then to the other comes out as if rounded once.
 template <class T>
 EMU_INLINE T number(T value) { return value; }
 template <int E, int M, Specials S, class B>
-EMU_INLINE f64 number(Narrow<E, M, S, B> value) { return value.value(); }
+EMU_INLINE f32 number(Narrow<E, M, S, B> value) { return value.value(); }
 
 // A number as the result of arithmetic in type T. The GPU has a single NaN in 32 bits or fewer.
 template <class T, class Number>

@@ -18,7 +18,7 @@ void join(Clocks& into, const Clocks& from) {
 void sync_lanes(WarpState& w, u32 mask) {
   if (!w.cluster->shared_bytes) return;
   const u32 now = w.cluster->now[w.agent];
-  each_lane(mask, [&](u32 lane) { w.joined[lane] = now; });
+  each_lane_masked(mask, [&](u32 lane) { w.joined[lane] = now; });
   w.known[w.agent] = now;
   tick(*w.cluster, w.agent);
 }
@@ -72,15 +72,20 @@ static __attribute__((noinline)) void note_race(WarpState& w, u32 offset, Stamp 
   note(*w.cluster, fault);
 }
 
-static __attribute__((noinline)) void check_read(WarpState& w, Cell& cell, Stamp me, u32 offset) {
-  Cluster& cluster = *w.cluster;
-  const Access access{SHARED, me.kind()};
-  if (cell.write.clock() <= cluster.started)
-    note(cluster, access_fault(w, me.lane(), UNWRITTEN_SHARED, access, offset));
+static __attribute__((noinline)) void note_unwritten(WarpState& w, u32 offset, Stamp me) {
+  for (const Fault& known : w.cluster->notes)  // a fault is costly to make
+    if (known.cause == UNWRITTEN_SHARED && known.actor.op == w.pc) return;
+  note(*w.cluster, access_fault(w, me.lane(), UNWRITTEN_SHARED, {SHARED, me.kind()}, offset));
+}
+
+static __attribute__((noinline)) void check_read(WarpState& w, const Cell& cell, Stamp me, u32 offset) {
+  if (cell.write.clock() <= w.cluster->started)
+    note_unwritten(w, offset, me);
   else if (cell.other.kind() == WRITE)
     note_race(w, offset, cell.write, cell.other);
-  for (Stamp earlier : {cell.write, cell.last, cell.other})
-    if (races(earlier, w, me)) note_race(w, offset, me, earlier);
+  if (races(cell.write, w, me)) note_race(w, offset, me, cell.write);
+  if (races(cell.last, w, me)) note_race(w, offset, me, cell.last);
+  if (races(cell.other, w, me)) note_race(w, offset, me, cell.other);
 }
 
 static EMU_INLINE void record_read(WarpState& w, Cell& cell, Stamp me, u32 offset, u32 started) {
@@ -135,17 +140,16 @@ Block& block_of(WarpState& w, u32 lane, Access access, u64 address) {
   return block;
 }
 
-static EMU_INLINE char* check_lane(WarpState& w, Stamp me, Access access, u64 address,
+// For an access within the block's shared memory. `values` is what a write is about to store.
+static EMU_INLINE void check_cells(WarpState& w, Block& block, Stamp me, u32 offset, u32 size,
                                    const char* values) {
   const Cluster& cluster = *w.cluster;
-  const u32 lane = me.lane(), offset = address & OFFSET_MASK, shift = cluster.granule_shift;
-  Block& block = address >> RANK_SHIFT ? block_of(w, lane, access, address) : *w.home;
-  if (u64(offset) + access.size > cluster.shared_bytes)
-    throw access_fault(w, lane, OUT_OF_BOUNDS, access, offset);
-  char* place = block.shared.data + offset;
+  const u32 shift = cluster.granule_shift;
+  const char* place = block.shared.data + offset;
   Cell* cell = block.cells.data + (offset >> shift);
-  for (u32 done = 0; done < access.size; done += 1 << shift, cell++) {
-    if (cell->write.clock() == MAX_CLOCK) throw access_fault(w, lane, OUT_OF_BOUNDS, access, offset);
+  for (u32 done = 0; done < size; done += 1 << shift, cell++) {
+    if (cell->write.clock() == MAX_CLOCK)
+      throw access_fault(w, me.lane(), OUT_OF_BOUNDS, {SHARED, me.kind(), size}, offset);
     const auto granule = [&](const char* bytes) {
       return shift == 2 ? read<u32>(bytes + done) : u8(bytes[done]) | u8(bytes[done + shift]) << 8;
     };
@@ -155,27 +159,56 @@ static EMU_INLINE char* check_lane(WarpState& w, Stamp me, Access access, u64 ad
     else
       record_read(w, *cell, me, offset + done, cluster.started);
   }
-  return place;
+}
+
+static EMU_INLINE Stamp stamp_now(const WarpState& w, u32 agent, Kind kind) {
+  return Stamp::of(w.cluster->now[agent], agent, 0, kind, w.pc);
 }
 
 // Checks and records an access. `values` is what a write is about to store.
 char* access_shared(WarpState& w, u32 lane, u32 agent, Access access, u64 address,
                     const char* values) {
-  return check_lane(w, Stamp::of(w.cluster->now[agent], agent, lane, access.kind, w.pc), access,
-                    address, values);
+  const Launch& launch = w.cluster->launch;
+  const u32 offset = address & OFFSET_MASK;
+  Block& block = address >> RANK_SHIFT ? block_of(w, lane, access, address) : *w.home;
+  if (u64(offset) + access.size > w.cluster->shared_bytes)
+    throw access_fault(w, lane, OUT_OF_BOUNDS, access, offset);
+  if (launch.finds_races || offset < dynamic_shared(launch).start)  // the gaps lie before it
+    check_cells(w, block, stamp_now(w, agent, access.kind).with_lane(lane), offset, access.size, values);
+  return block.shared.data + offset;
 }
 
-// The same for a warp's reads or atomics, which are most of a kernel's accesses.
-void read_shared(WarpState& w, u32 mask, Access access, const u64* addresses, u64* places) {
-  const Stamp first = Stamp::of(w.cluster->now[w.agent], w.agent, 0, access.kind, w.pc);
-  u64 previous = ~0ull, place = 0;
+// Of the lanes in a broadcast, the first and the last stand for all. Returns the lanes that are left.
+u32 without_repeats(u32 mask, const u64* addresses) {
+  if (mask == ALL) {
+    u64 repeats = 0;  // of the lane before
+    for (u64 lane = 1; lane < LANES; lane++) repeats |= u64(addresses[lane] == addresses[lane - 1]) << lane;
+    return ~(repeats & repeats >> 1);
+  }
+  u32 previous = lowest(mask), was_repeat = false;
+  FOR_LANES(lane, mask & (mask - 1)) {
+    const u32 is_repeat = addresses[lane] == addresses[previous];
+    mask ^= (was_repeat & is_repeat) << previous;
+    previous = lane, was_repeat = is_repeat;
+  }
+  return mask;
+}
+
+void check_shared_reads(WarpState& w, u32 mask, Access access, const u64* addresses) {
+  const Stamp first = stamp_now(w, w.agent, access.kind);
+  FOR_LANES(lane, without_repeats(mask, addresses)) {
+    check_cells(w, *w.home, first.with_lane(lane), addresses[lane], access.size, nullptr);
+  }
+}
+
+// One by one, so that each lane's check sees the others' values.
+void check_and_write_shared(WarpState& w, u32 mask, Access access, const u64* addresses,
+                            const char* values) {
+  const Stamp first = stamp_now(w, w.agent, access.kind);
   FOR_LANES(lane, mask) {
-    // Of the lanes in a broadcast, the first and the last stand for all.
-    const bool is_within = addresses[lane] == previous && (rest_ & (rest_ - 1)) &&
-                           addresses[lowest(rest_ & (rest_ - 1))] == previous;
-    previous = addresses[lane];
-    if (!is_within) place = u64(check_lane(w, first.with_lane(lane), access, previous, nullptr));
-    places[lane] = place;
+    const char* value = values + lane * access.size;
+    check_cells(w, *w.home, first.with_lane(lane), addresses[lane], access.size, value);
+    copy_small(w.home->shared.data + addresses[lane], value, access.size);
   }
 }
 

@@ -49,12 +49,12 @@ struct Position {
 struct Warp {
   char* registers;  // each is an array of 32 lanes
   const Position* block;
-  u32 tid[3][LANES];
+  alignas(64) u32 tid[3][LANES];
+  u64 exchange[LANES];  // what each lane brings to the current collective
   u32 index;            // in its block
   u32 pc;
   u32 live;             // the lanes that have not exited
   u32 gathered;         // the lanes that take part in the current collective
-  u64 exchange[LANES];  // what each lane brings to it
   u32 votes, voters;    // the outcome of a barrier's reduction
   u64 instructions;
   u8 fill;              // the byte that undefined values consist of
@@ -80,6 +80,20 @@ EMU_INLINE void each_lane(u32 mask, Body body) {
   }
 }
 
+// The same for a body of a few operations, where masked vectors are quicker than single lanes.
+template <class Body>
+EMU_INLINE void each_lane_masked(u32 mask, Body body) {
+#ifdef __AVX2__
+  if (mask != ALL) {
+#pragma GCC ivdep
+    for (u32 lane = 0; lane < LANES; lane++)
+      if (mask >> lane & 1) body(lane);
+    return;
+  }
+#endif
+  each_lane(mask, body);
+}
+
 template <class T>
 EMU_INLINE T read(const void* place) {
   T value;
@@ -95,9 +109,11 @@ EMU_INLINE Space space_of(u64& address) {
   return window == SHARED_WINDOW ? SHARED : LOCAL;
 }
 
-// memory.cpp. `values` has `size` bytes for each lane.
-void load(Warp&, u32 mask, Access, const u64* addresses, void* values);
-void store(Warp&, u32 mask, Access, const u64* addresses, const void* values);
+// memory.cpp. `values` has SIZE bytes for each lane, of which only the active lanes' are used.
+template <u32 SIZE>
+void load(Warp&, u32 mask, Space, Kind, const u64* addresses, void* values);
+template <u32 SIZE>
+void store(Warp&, u32 mask, Space, Kind, const u64* addresses, const void* values);
 u32 locate_atomics(Warp&, u32 mask, Access, const u64* addresses, char** places);  // global lanes
 void fence(Warp&, u32 mask);
 
@@ -112,7 +128,7 @@ EMU_INLINE T update_atomically(Warp& w, char* place, bool is_global, Update upda
   } else {
     memcpy(place, &updated, sizeof updated);
   }
-  w.polled |= updated == old;
+  if (updated == old) w.polled = true;
   return old;
 }
 
@@ -129,7 +145,8 @@ struct TensorMap {
 void copy_async(Warp&, u32 mask, u32 size, const u64* to, const u64* from, const u32* source_sizes);
 void commit_group(Warp&, u32 mask, Queue);
 void wait_group(Warp&, u32 mask, Queue, u32 left_pending);
-const char* read_matrix_row(Warp&, u32 address);  // 16 bytes of a wgmma's operand
+// For a wgmma's operand: 16 bytes from each address.
+void read_matrix_rows(Warp&, const u32* addresses, u32 count, void* rows);
 // `ranks` is the mask of a multicast, or 0.
 void copy_bulk_in(Warp&, u32 lane, u32 to, Space, u64 from, u32 size, u32 barrier, u32 ranks);
 void copy_bulk_out(Warp&, u32 lane, u64 to, u32 from, u32 size);

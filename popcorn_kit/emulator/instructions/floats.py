@@ -70,7 +70,7 @@ def _rounded(i: Instruction) -> str:
     is_half = "16" in kind
     mode = i.take("rn") if is_half else i.take(*ROUNDINGS)
     if is_half and i.name == "fma":
-        expression = "sum_to_odd(a * b, c)"
+        expression = "sum_to_odd(f64(a) * b, c)"
     if i.name == "div" and i.take("approx"):  # it multiplies by the reciprocal, which may flush
         expression = "__builtin_fabsf(b) > 0x1p126f ? a * (1 / b * 0) : a / b"
     elif i.name in ("div", "sqrt", "rcp"):

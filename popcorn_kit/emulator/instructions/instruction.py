@@ -110,6 +110,12 @@ class Instruction:
                 raise self.unsupported()
         return f"at + {start}"
 
+    def whole_register(self, operand: Operand, kind: str) -> str:
+        """A pointer to the lanes of a register, if they are a plain array of `kind`."""
+        if isinstance(operand, Register) and stored_bits(operand.bits) == bits_of(kind):
+            return f"w.registers + *({self.slots([operand], kind)})"
+        return ""
+
     def source(self, operand: Operand, kind: str) -> str:
         """The lane's value of an operand."""
         if isinstance(operand, Name):
@@ -190,6 +196,11 @@ def cpp_type(kind: str) -> str:
 def for_lanes(body: str) -> str:
     """A loop over the active lanes, which must not depend on each other."""
     return f"each_lane(mask, [&](u32 l) __attribute__((always_inline)) {{ {body} }});"
+
+
+def all_lanes(body: str) -> str:
+    """A loop that includes the inactive lanes, for work that is cheap and changes no register."""
+    return f"for (u32 l = 0; l < LANES; l++) {{ {body} }}"
 
 
 def in_lane_order(body: str) -> str:

@@ -7,7 +7,7 @@ from popcorn_kit.emulator.instructions.instruction import (
     Form,
     Instruction,
     Translator,
-    for_lanes,
+    all_lanes,
     items_of,
 )
 from popcorn_kit.emulator.instructions.memory import addresses
@@ -38,9 +38,9 @@ def _fragment(i: Instruction, operand: Operand, kind: str, elements: int) -> str
     return i.slots(registers, kind if kind in ("f32", "f64") else f"b{bits}")
 
 
-def _product(shape: tuple[int, int, int], accumulator: str) -> str:
+def _product(shape: tuple[int, int, int], accumulator: str, is_b_along_k: bool = False) -> str:
     number = accumulator if accumulator in ("s32", "f64") else "f32"
-    return f"Product<{', '.join(map(str, shape))}, {number}> p;"
+    return f"Product<{', '.join(map(str, shape))}, {number}, {int(is_b_along_k)}> p;"
 
 
 def _multiply(i: Instruction) -> Form:
@@ -79,10 +79,10 @@ def _wmma(i: Instruction) -> Form:
     fragment = f"Fragment<{kind}, {rows}, {columns}, {int(role in 'cd')}>"
     return _whole_warp(
         i,
-        f"{addresses(i, address, space)} u32 strides[LANES]; {for_lanes(f'strides[l] = {stride};')}"
-        f"move_fragment<{fragment}, {int(stores)}>("
+        f"{addresses(i, address, space)} u32 strides[LANES]; {all_lanes(f'strides[l] = {stride};')}"
+        f"move_fragment<{fragment}, {int(stores)}, {int(is_along_rows)}>("
         f"{{w, {_fragment(i, held, kind, rows * columns)}}},"
-        f"{space}, addresses, strides, {int(is_along_rows)}, {len(items_of(held))});",
+        f"{space}, addresses, strides, {len(items_of(held))});",
     )
 
 
@@ -101,19 +101,13 @@ def _wgmma(i: Instruction) -> Form:
     result, left, right, accumulates, *rest = i.operands
     flags = list(map(i.constant, rest))
     sign, transposes = flags[0] * flags[1] if flags else 1, [0, 0, *flags[2:]][-2:]
-
-    def described(operand: Operand, kind: str, rows: int, first: str, put: str, is_b: bool) -> str:
-        return (
-            f"read_described<{kind}, {rows}, {k}>(w, {i.source(operand, 'u64')}, {first}, "
-            f"{transposes[is_b]}, [&](u32 row, u32 k, auto x) {{ {put} = x; }});"
-        )
-
-    body = f"const u32 l = 0; {_product((16, n, k), d)}"
+    body = f"const u32 l = 0; {_product((16, n, k), d, is_b_along_k=not transposes[1])}"
     if isinstance(left, Group):
         body += f"p.take_a<{a}>(w, {_fragment(i, left, a, 16 * k)});"
     else:
-        body += described(left, a, 16, "w.index % 4 * 16", "p.a[row][k]", is_b=False)
-    body += described(right, b, n, "0", "p.b[k][row]", is_b=True)
+        body += f"read_described_a<{a}, {k}, {transposes[0]}>(w, {i.source(left, 'u64')}, p.a);"
+    descriptor = i.source(right, "u64")
+    body += f"read_described<{b}, {n}, {k}, {transposes[1]}>(w, {descriptor}, 0, flat(p.b));"
     held = _fragment(i, result, d, 16 * n)
     return _whole_warp(
         i,
@@ -127,29 +121,19 @@ def _move_matrices(i: Instruction) -> Form:
     i.need("m8n8"), i.need("b16")
     count, space, loads = int(i.need("x1", "x2", "x4")[1]), i.space(), i.name == "ldmatrix"
     held, address = i.operands if loads else reversed(i.operands)
-    element = "[{n} * 8 + l % 4 * 2 + {half}][l / 4]" if i.take("trans") else None
-    element = "rows" + (element or "[{n} * 8 + l / 4][l % 4 * 2 + {half}]")
-    body = ""
-    for register, n in zip(items_of(held), range(count), strict=True):
-        low, high = (element.format(n=n, half=half) for half in (0, 1))
-        if loads:
-            body += i.assign(register, "u32", f"{low} | u32({high}) << 16")
-        else:
-            value = i.source(register, "u32")
-            body += f"{low} = {value}; {high} = {value} >> 16;"
-    kind, call = ("READ", "load") if loads else ("WRITE", "store")
-    access = f"{call}(w, low_ones({8 * count}), {{{space}, {kind}, 16}}, addresses, rows);"
-    loop = f"for (u32 l = 0; l < LANES; l++) {{ {body} }}"
-    steps = access + loop if loads else loop + access
-    return _whole_warp(i, f"{addresses(i, address, space)} u16 rows[LANES][8]; {steps}")
+    registers = items_of(held)
+    if len(registers) != count:
+        raise i.unsupported()
+    slots, flags = i.slots(registers, "u32"), f"{count}, {int(bool(i.take('trans')))}"
+    call = f"{'load' if loads else 'store'}_matrices<{flags}>(w, {slots}, {space}, addresses);"
+    return _whole_warp(i, addresses(i, address, space) + call)
 
 
 def _transpose(i: Instruction) -> Form:
     i.need("m8n8"), i.need("trans"), i.need("b16")
     target, source = i.operands
-    low, high = (f"u32(u16(held[l % 4 * 8 + {n} + l / 8] >> l / 4 % 2 * 16))" for n in (0, 4))
-    gathered = for_lanes(f"held[l] = {i.source(source, 'u32')};")
-    spread = for_lanes(i.assign(target, "u32", f"{low} | {high} << 16"))
+    gathered = all_lanes(f"held[l] = {i.source(source, 'u32')};")
+    spread = f"copy_halves<true>(w.registers + *({i.slots([target], 'u32')}), held);"
     return _whole_warp(i, f"u32 held[LANES]; {gathered} {spread}")
 
 

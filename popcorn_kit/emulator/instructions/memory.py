@@ -7,6 +7,7 @@ from popcorn_kit.emulator.instructions.instruction import (
     Form,
     Instruction,
     Translator,
+    all_lanes,
     cpp_type,
     for_lanes,
     in_lane_order,
@@ -45,7 +46,9 @@ def without_hints(i: Instruction) -> tuple[Operand, ...]:
 
 
 def addresses(i: Instruction, operand: Operand, space: str, name: str = "addresses") -> str:
-    return f"u64 {name}[LANES];" + for_lanes(f"{name}[l] = {i.address(operand, space)};")
+    return f"alignas(64) u64 {name}[LANES];" + all_lanes(
+        f"{name}[l] = {i.address(operand, space)};"
+    )
 
 
 def _vector(i: Instruction, *kinds: str) -> tuple[str, int, int]:
@@ -69,17 +72,22 @@ def _load(i: Instruction) -> str:
         place = f"w.block->parameters + {i.word(address.base.offset + address.offset)}"
         fetch, value = f"{cpp} values[{count}]; memcpy(values, {place}, {size});", "values[{}]"
     else:
-        access = f"{{{space}, {'STRONG_READ' if is_strong else 'READ'}, {size}}}"
-        fetch = addresses(i, address, space) + f"{cpp} values[LANES][{count}];"
-        fetch, value = fetch + f"load(w, mask, {access}, addresses, values);", "values[l][{}]"
+        call = f"load<{size}>(w, mask, {space}, {'STRONG_READ' if is_strong else 'READ'}, addresses"
+        fetch = addresses(i, address, space)
+        if count == 1 and (lanes := i.whole_register(target, kind)):
+            return f"{fetch}{call}, {lanes});"
+        fetch += f"alignas(64) {cpp} values[LANES][{count}]; {call}, values);"
+        value = "values[l][{}]"
     targets = zip(items_of(target), range(count), strict=True)
     return fetch + for_lanes("".join(i.assign(each, kind, value.format(n)) for each, n in targets))
 
 
 def _stored(i: Instruction, source: Operand, kind: str, count: int) -> str:
+    if count == 1 and (lanes := i.whole_register(source, kind)):
+        return f"const auto values = ({cpp_type(kind)}(*)[1])({lanes});"
     sources = zip(items_of(source), range(count), strict=True)
     fill = "".join(f"values[l][{n}] = {i.source(each, kind)};" for each, n in sources)
-    return f"{cpp_type(kind)} values[LANES][{count}];" + for_lanes(fill)
+    return f"alignas(64) {cpp_type(kind)} values[LANES][{count}];" + all_lanes(fill)
 
 
 def _store(i: Instruction) -> str:
@@ -88,9 +96,9 @@ def _store(i: Instruction) -> str:
     address, source = without_hints(i)
     (kind, count, size), (is_strong, release) = _vector(i, *_TYPES), _ordering(i)
     space = i.space(size)
-    access = f"{{{space}, {'STRONG_WRITE' if is_strong else 'WRITE'}, {size}}}"
+    access = f"{space}, {'STRONG_WRITE' if is_strong else 'WRITE'}"
     prepared = addresses(i, address, space) + _stored(i, source, kind, count)
-    return f"{prepared}{release} store(w, mask, {access}, addresses, values);"
+    return f"{prepared}{release} store<{size}>(w, mask, {access}, addresses, values);"
 
 
 def _store_async(i: Instruction) -> str:

@@ -5,6 +5,7 @@ from popcorn_kit.emulator.instructions.instruction import (
     Form,
     Instruction,
     Translator,
+    all_lanes,
     for_lanes,
     in_lane_order,
     with_predicate,
@@ -36,24 +37,29 @@ def _gathering(i: Instruction, kind: str, body: str) -> Form:
 
 
 def _shuffle(i: Instruction) -> Form:
+    """It takes three loops, so that the compiler can vectorize the first and the last."""
     members, (lane, is_inside) = members_of(i), _SHUFFLES[i.need(*_SHUFFLES)]
     (value, predicate), _, step, bounds, _ = with_predicate(i.operands[0]), *i.operands[1:]
-    body = (
+    choose = (
         f"{members} const u32 step = {i.source(step, 'u32')} & 31, c = {i.source(bounds, 'u32')};"
         "const u32 segment = c >> 8 & 31; const s32 last = (l & segment) | (c & 31 & ~segment);"
-        f"s32 from = {lane}; const bool is_inside = {is_inside}; from = is_inside ? from : l;"
-        "const bool is_defined = members >> from & 1; undefined |= u32(!is_defined) << l;"
-        + i.assign(value, "u32", "is_defined ? w.exchange[from] : w.fill * 0x01010101u")
-        + i.assign(predicate, "pred", "is_inside")
+        f"const s32 from = {lane}; inside[l] = {is_inside}; sources[l] = inside[l] ? from : l;"
+        "undefined |= (~members >> sources[l] & 1) << l;"
     )
-    noting = "if (undefined) note_undefined_shuffle(w, __builtin_ctz(undefined));"
-    return _gathering(i, i.need("b32"), f"u32 undefined = 0; {for_lanes(body)} {noting}")
+    assign = i.assign(value, "u32", "values[l]") + i.assign(predicate, "pred", "inside[l]")
+    body = (
+        f"u32 sources[LANES], inside[LANES], values[LANES], undefined = 0; {all_lanes(choose)}"
+        f"{all_lanes('values[l] = w.exchange[sources[l]];')}"
+        "if (undefined &= mask) note_undefined_shuffle(w, __builtin_ctz(undefined));"
+        f"FOR_LANES(l, undefined) values[l] = w.fill * 0x01010101u; {for_lanes(assign)}"
+    )
+    return _gathering(i, i.need("b32"), body)
 
 
 def _vote(i: Instruction) -> Form:
     members, mode = members_of(i), i.need(*_VOTES)
     outcome = i.assign(i.operands[0], i.need("b32" if mode == "ballot" else "pred"), _VOTES[mode])
-    count = "u32 votes = 0; for (u32 l = 0; l < LANES; l++) votes |= (w.exchange[l] & 1) << l;"
+    count = "u32 votes = 0;" + all_lanes("votes |= u32(w.exchange[l] & 1) << l;")
     return _gathering(
         i, "pred", count + for_lanes(f"{members} u32 yes = votes & members; {outcome}")
     )
