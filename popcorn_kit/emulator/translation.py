@@ -14,6 +14,7 @@ from popcorn_kit.emulator.ptx.communication import communicates, is_global_atomi
 from popcorn_kit.emulator.ptx.flatten import flatten
 from popcorn_kit.emulator.ptx.increments import merged_increments
 from popcorn_kit.emulator.ptx.layout import lay_out
+from popcorn_kit.emulator.ptx.lifetimes import invariant_statements, shared_storage
 from popcorn_kit.emulator.ptx.memory_layout import Extent, aligned
 from popcorn_kit.emulator.ptx.parser import unsupported
 from popcorn_kit.emulator.ptx.syntax import Module, Origin, Register, Statement, UnsupportedError
@@ -68,11 +69,17 @@ def statements_of(module: Module, kernel: str) -> list[Statement]:
 
 def _translated(module: Module, kernel: str) -> Program:
     flat = flatten(module, module.functions[kernel])
-    registers = RegisterFile(aligned(flat.shared.size + flat.shared.gap, _DYNAMIC_ALIGNMENT))
-    handlers, ops, granule, is_async = {"": 0}, [], 4, False
     statements = lay_out(flat.statements)
-    for statement in statements:
+    invariant = invariant_statements(statements)
+    registers = RegisterFile(
+        aligned(flat.shared.size + flat.shared.gap, _DYNAMIC_ALIGNMENT),
+        shared_storage(statements, invariant),
+    )
+    handlers, ops, granule, is_async = {"": 0}, [], 4, False
+    for index, statement in enumerate(statements):
         instruction, form = _instruction(statement, registers)
+        if index in invariant and instruction.name != "unsupported":
+            form = form._replace(control=Control.INVARIANT)
         granule, is_async = (
             min(granule, instruction.shared_access),
             is_async or instruction.is_async,

@@ -97,3 +97,30 @@ def test_work_beyond_the_limit_gives_no_verdict(monkeypatch):
     monkeypatch.setattr(execution, "WARP_INSTRUCTION_LIMIT", 10**5)
     endless = gpu.launch("count", 1, 32, out, 2**62)
     assert (endless.code, endless.lines[0].line) == ("needs-gpu", 2)
+
+
+STRIDED = """extern "C" __global__ void copy(const char* x, int* out, long start, long step) {
+  const char* place = x + (threadIdx.x < 32 ? 0 : start + threadIdx.x % 32 * step);
+  out[threadIdx.x] = reinterpret_cast<const int*>(place)[2];
+}"""
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "code"),
+    [
+        (128, 12, None),
+        (132, 12, "read-overrun"),
+        (-8, 4, None),
+        (-12, 4, "read-overrun"),
+        (116, -4, None),
+        (112, -4, "read-overrun"),
+        (0, -(2**63), "read-overrun"),
+        (0, 6, "misaligned-access"),
+        (2, 4, "misaligned-access"),
+    ],
+)
+def test_every_lane_is_checked_once_an_earlier_warp_has_found_the_array(start, step, code):
+    x, out = aligned(np.arange(128, dtype=np.int32)), aligned(np.zeros(64, np.int32))
+    stop = Emulated.cuda(STRIDED).launch("copy", 1, 64, x, out, start, step)
+    assert (stop and stop.code) == code
+    assert code or out[32:].tolist() == [(start + lane * step) // 4 + 2 for lane in range(32)]

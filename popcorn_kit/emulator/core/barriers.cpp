@@ -207,7 +207,7 @@ void exit_lanes(WarpState& w, u32 mask) {
   for (u32 rest = mask; rest;) {
     const u32 first = lowest(rest), op = w.last_access[first];
     u32 alike = 0;
-    for (u32 lane = 0; lane < LANES; lane++) alike |= u32(w.last_access[lane] == op) << lane;
+    all_lanes([&](u32 lane) { alike |= u32(w.last_access[lane] == op) << lane; });
     rest &= ~alike;
     bool is_known = !op;
     for (const Actor& known : block.departures) is_known |= known.op == op;

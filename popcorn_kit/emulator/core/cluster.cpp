@@ -9,6 +9,7 @@ constexpr u32 ROUNDS_PER_TURN = 32, LOOPS_PER_ROUND = 256;
 // In every so many rounds the lanes furthest behind stand aside: they may wait for the others.
 constexpr u32 ROUNDS_PER_SWAP = 8;
 constexpr u32 WORK_TO_START_A_WARP = 20;
+constexpr u32 NO_ACCESSES[LANES] = {};
 
 static void clear_cells(Block& block, const Cluster& cluster) {
   const u32 shift = cluster.granule_shift;
@@ -62,6 +63,8 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
       w.tid[1][lane] = thread / launch.block[0] % launch.block[1];
       w.tid[2][lane] = thread / launch.block[0] / launch.block[1];
     }
+    for (const Op* op = launch.ops; op < launch.ops + launch.op_count; op++)
+      if (op->control == INVARIANT) op->run(w, op->operands, ALL);
   }
 }
 
@@ -97,10 +100,12 @@ void Cluster::start(u64 number) {
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
     w.instructions = w.cluster_arrived = w.fences_seen = 0, w.settled = started;
-    memset(w.last_access, 0, sizeof w.last_access);
+    copy_warp<sizeof(u32)>(w.last_access, NO_ACCESSES);
     if (launch.local_bytes) memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
-    w.known.assign(shared_bytes ? now.size() : 0, started);
-    for (u32& clock : w.joined) clock = started;
+    if (shared_bytes) {
+      w.known.assign(now.size(), started);
+      for (u32& clock : w.joined) clock = started;
+    }
     for (CommitGroups& queue : w.queues) memset(queue.count, 0, sizeof queue.count);
   }
 }
@@ -108,7 +113,7 @@ void Cluster::start(u64 number) {
 static EMU_INLINE u32 passing_guard(const WarpState& w, const Op& op) {
   const u32* predicate = reinterpret_cast<const u32*>(w.registers + op.guard);
   u32 bits = 0;
-  for (u32 lane = 0; lane < LANES; lane++) bits |= predicate[lane] << lane;
+  all_lanes([&](u32 lane) { bits |= predicate[lane] << lane; });
   return op.negated ? ~bits : bits;
 }
 
@@ -117,8 +122,23 @@ static EMU_INLINE bool joins_all_lanes(const WarpState& w, const Op& op) {
   if (op.control != GATHER) return op.control == CONVERGE;
   const u32* members = reinterpret_cast<const u32*>(w.registers + op.operands[0]);
   u32 common = ALL;
-  for (u32 lane = 0; lane < LANES; lane++) common &= members[lane];
+  all_lanes([&](u32 lane) { common &= members[lane]; });
   return common == ALL;
+}
+
+static EMU_INLINE bool is_straight(const Op& op) {
+  return !op.guard && (op.control == PLAIN || op.control == INVARIANT);
+}
+
+// Runs the instructions from `pc` on that need no decision, as most do. Returns where they end.
+static __attribute__((noinline)) u32 run_straight(WarpState& w, const Op* op, u32 pc, u32 mask, u32 limit) {
+  u64 work = 0;
+  for (; pc < limit && is_straight(*op); pc++, work += op++->work) {
+    w.instructions++;
+    if (op->control == PLAIN) w.pc = pc, op->run(w, op->operands, mask);
+  }
+  w.cluster->work += work;
+  return pc;
 }
 
 // Runs a group until it waits, splits, exits or reaches `limit`. False if it should give way.
@@ -128,11 +148,12 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
   Counts* counts = cluster.counts;
   bool goes_on = true;
   while (pc < limit && goes_on) {
+    if (!counts && is_straight(ops[pc]) && (pc = run_straight(w, ops + pc, pc, mask, limit)) == limit) break;
     const Op& op = ops[pc];
     const u32 active = op.guard ? mask & passing_guard(w, op) : mask;
     w.pc = pc++, w.instructions++, cluster.work += active ? op.work : 1;
     if (counts) counts[w.pc].instructions++, counts[w.pc].threads += __builtin_popcount(active);
-    if (!active) continue;
+    if (!active || op.control == INVARIANT) continue;
     if (__builtin_expect(op.control == PLAIN, true)) {
       op.run(w, op.operands, active);
       continue;

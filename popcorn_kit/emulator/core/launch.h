@@ -13,6 +13,7 @@ enum Control : u8 {
   BARRIER,   // at[0] is its number, at[1] its thread count or 0, at[2] its BarrierFlags
   CLUSTER_ARRIVE,
   CLUSTER_WAIT,
+  INVARIANT,  // has the same result in every block, so a warp runs it once, ahead of all others
 };
 enum BarrierFlags : u32 { WAITS = 1, ALIGNED = 2, REDUCES = 4, OF_WARPGROUP = 8 };
 

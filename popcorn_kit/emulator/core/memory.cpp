@@ -58,22 +58,37 @@ char* locate_bytes(Warp& w, u32 lane, Space space, u64 address, u32 size) {
   return locate(state(w), lane, access, address, nullptr);
 }
 
+// Where the lanes of one access go. Usually those of a whole warp go up in equal steps.
+struct Addresses {
+  static constexpr u64 UNEVEN = 1ull << 32;  // smaller steps cannot wrap around
+  u32 mask;
+  const u64* of_lane;
+  u64 step = UNEVEN;
+
+  static EMU_INLINE Addresses examined(u32 mask, const u64* of_lane) {
+    const u64 step = of_lane[1] - of_lane[0];
+    if (mask != ALL || step >= UNEVEN || of_lane[LANES - 1] - of_lane[0] != (LANES - 1) * step)
+      return {mask, of_lane};
+    u64 differences = 0, expected = of_lane[0];
+    all_lanes([&](u32 lane) { differences |= of_lane[lane] ^ expected, expected += step; });
+    return {mask, of_lane, differences ? UNEVEN : step};
+  }
+};
+
 // Whether the addresses of all lanes are aligned, and their accesses lie in the region.
-static EMU_INLINE bool all_within(Region region, u32 mask, u32 size, const u64* addresses) {
+static EMU_INLINE bool all_within(Region region, u32 size, Addresses addresses) {
   // With aligned bounds, the distances to them have their sign or their low bits set at a fault.
   const u64 low = (region.start + size - 1) & -u64(size);
   const u64 high = ((region.start + region.size) & -u64(size)) - size;
   u64 distances = high - low;
-  each_lane_masked(mask, [&](u32 lane) { distances |= (addresses[lane] - low) | (high - addresses[lane]); });
+  const auto include = [&](u32 lane) {
+    distances |= (addresses.of_lane[lane] - low) | (high - addresses.of_lane[lane]);
+  };
+  if (addresses.step == Addresses::UNEVEN)
+    each_lane_masked(addresses.mask, include);
+  else
+    include(0), include(LANES - 1), distances |= addresses.step;
   return !(distances & (1ull << 63 | (size - 1)));
-}
-
-// Whether the whole warp's addresses go up in equal steps.
-static EMU_INLINE bool has_step(u32 mask, const u64* addresses, u64 step) {
-  if (mask != ALL || addresses[LANES - 1] - addresses[0] != (LANES - 1) * step) return false;
-  u64 differences = 0;
-  for (u64 lane = 0; lane < LANES; lane++) differences |= addresses[lane] - addresses[0] - lane * step;
-  return !differences;
 }
 
 static void require_alignment(WarpState& w, u32 mask, Access access, const u64* addresses) {
@@ -105,34 +120,37 @@ static EMU_INLINE Window likely_window(const WarpState& w, Space space) {
   }
 }
 
+static EMU_INLINE void mark_access(WarpState& w, u32 mask) {
+  const u32 pc = w.pc;
+  each_lane_masked(mask, [&](u32 lane) { w.last_access[lane] = pc; });
+}
+
 // What every access does first. Returns whether all lanes lie in the window, as they usually do.
-static EMU_INLINE bool begin(WarpState& w, u32 mask, Access access, const u64* addresses, Window window) {
+static EMU_INLINE bool begin(WarpState& w, Access access, Addresses addresses, Window window) {
   Cluster& cluster = *w.cluster;
-  const bool is_within = all_within(window.region, mask, access.size, addresses);
-  if (!is_within) require_alignment(w, mask, access, addresses);
-  if (access.space <= SHARED) {
-    const u32 pc = w.pc;
-    each_lane_masked(mask, [&](u32 lane) { w.last_access[lane] = pc; });
-  }
+  const u32 mask = addresses.mask;
+  const bool is_within = all_within(window.region, access.size, addresses);
+  if (!is_within) require_alignment(w, mask, access, addresses.of_lane);
+  if (access.space <= SHARED) mark_access(w, mask);
   if ((access.kind & STRONG) && w.fences_seen != cluster.fences) {
     w.fences_seen = cluster.fences;
     acquire(w, w.live, cluster.fenced);
   }
-  if (cluster.counts) count_access(w, mask, access, addresses);
+  if (cluster.counts) count_access(w, mask, access, addresses.of_lane);
   return is_within;
 }
 
 // Whether accesses within the block's shared memory need no look at its cells.
-static bool is_unwatched(const WarpState& w, u32 mask, u32 size, const u64* addresses) {
+static EMU_INLINE bool is_unwatched(const WarpState& w, u32 size, Addresses addresses) {
   const Launch& launch = w.cluster->launch;
-  return !launch.finds_races && all_within(dynamic_shared(launch), mask, size, addresses);
+  return !launch.finds_races && all_within(dynamic_shared(launch), size, addresses);
 }
 
 // Each lane has its own local memory.
-static const u64* spread_local(const WarpState& w, const u64* addresses, u64* spread) {
+static EMU_INLINE Addresses spread_local(const WarpState& w, Addresses addresses, u64* spread) {
   const u32 size = w.cluster->launch.local_bytes;
-  for (u32 lane = 0; lane < LANES; lane++) spread[lane] = addresses[lane] + lane * size;
-  return spread;
+  all_lanes([&](u32 lane) { spread[lane] = addresses.of_lane[lane] + lane * size; });
+  return {addresses.mask, spread};
 }
 
 // For reads and atomics outside the window. Returns the lanes that go to global memory.
@@ -149,49 +167,62 @@ static u32 locate_reads(WarpState& w, u32 mask, Access access, const u64* addres
   return global_lanes;
 }
 
-// A copy of fixed size is one instruction, and so is not torn.
-template <u32 SIZE>
-static EMU_INLINE void gather(u32 mask, u64 to_host, const u64* addresses, char* __restrict values) {
-  const auto place = [&](u32 lane) { return reinterpret_cast<const char*>(to_host + addresses[lane]); };
-  if (has_step(mask, addresses, SIZE)) {
-    memcpy(values, place(0), LANES * SIZE);
-  } else if (has_step(mask, addresses, 0)) {
-    char value[SIZE];
-    memcpy(value, place(0), SIZE);
-    for (u32 lane = 0; lane < LANES; lane++) memcpy(values + lane * SIZE, value, SIZE);
-  } else if (mask == ALL) {
-#pragma GCC unroll 8
-    for (u32 lane = 0; lane < LANES; lane++) memcpy(values + lane * SIZE, place(lane), SIZE);
+// Calls `copy(lane, place)` for each lane. A copy of fixed size is one instruction, so it is not torn.
+template <class Copy>
+static EMU_INLINE void each_place(Addresses addresses, u64 to_host, Copy copy) {
+  const auto visit = [&](u32 lane) {
+    char* place = reinterpret_cast<char*>(to_host + addresses.of_lane[lane]);
+    asm("" : "+r"(place));  // keeps the compiler from gather instructions, which are slower
+    copy(lane, place);
+  };
+  if (addresses.mask == ALL) {
+#pragma GCC unroll 4
+    for (u32 lane = 0; lane < LANES; lane++) visit(lane);
   } else {
-    FOR_LANES(lane, mask) memcpy(values + lane * SIZE, place(lane), SIZE);
+    FOR_LANES(lane, addresses.mask) visit(lane);
   }
 }
 
 template <u32 SIZE>
-static EMU_INLINE void scatter(u32 mask, u64 to_host, const u64* addresses, const char* values) {
-  const auto place = [&](u32 lane) { return reinterpret_cast<char*>(to_host + addresses[lane]); };
-  if (has_step(mask, addresses, SIZE))
-    memcpy(place(0), values, LANES * SIZE);
-  else
-    FOR_LANES(lane, mask) memcpy(place(lane), values + lane * SIZE, SIZE);
+static EMU_INLINE void gather(Addresses addresses, u64 to_host, char* values) {
+  const char* first = reinterpret_cast<const char*>(to_host + addresses.of_lane[0]);
+  if (addresses.step == SIZE) return copy_warp<SIZE>(values, first);
+  if (!addresses.step) {
+    char value[SIZE];
+    memcpy(value, first, SIZE);
+    all_lanes([&](u64 lane) { memcpy(values + lane * SIZE, value, SIZE); });
+  } else if (SIZE == 4 && addresses.mask == ALL) {
+    const char* base = reinterpret_cast<const char*>(to_host);
+    gather_words(values, [&](u32 lane) { return read<u32>(base + addresses.of_lane[lane]); });
+  } else {
+    each_place(addresses, to_host, [&](u32 lane, char* place) { memcpy(values + lane * SIZE, place, SIZE); });
+  }
 }
 
 template <u32 SIZE>
-void load(Warp& warp, u32 mask, Space space, Kind kind, const u64* addresses, void* values) {
+static EMU_INLINE void scatter(Addresses addresses, u64 to_host, const char* values) {
+  char* first = reinterpret_cast<char*>(to_host + addresses.of_lane[0]);
+  if (addresses.step == SIZE) return copy_warp<SIZE>(first, values);
+  each_place(addresses, to_host, [&](u32 lane, char* place) { memcpy(place, values + lane * SIZE, SIZE); });
+}
+
+template <u32 SIZE>
+void load(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, void* values) {
   WarpState& w = state(warp);
   const Access access{space, kind, SIZE};
+  Addresses addresses = Addresses::examined(mask, of_lane);
   Window window = likely_window(w, space);
   bool is_global = space <= GLOBAL;
   alignas(64) u64 places[LANES];
-  if (!begin(w, mask, access, addresses, window)) {
-    is_global = locate_reads(w, mask, access, addresses, places);
-    addresses = places, window.to_host = 0;
+  if (!begin(w, access, addresses, window)) {
+    is_global = locate_reads(w, mask, access, of_lane, places);
+    addresses = {mask, places}, window.to_host = 0;
   } else if (space == SHARED) {
-    if (!is_unwatched(w, mask, SIZE, addresses)) check_shared_reads(w, mask, access, addresses);
+    if (!is_unwatched(w, SIZE, addresses)) check_shared_reads(w, mask, access, of_lane);
   } else if (space == LOCAL) {
     addresses = spread_local(w, addresses, places);
   }
-  gather<SIZE>(mask, window.to_host, addresses, static_cast<char*>(values));
+  gather<SIZE>(addresses, window.to_host, static_cast<char*>(values));
   if (kind & STRONG) {
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     w.polled = true, w.polled_global |= is_global;
@@ -209,29 +240,59 @@ static void store_each(WarpState& w, u32 mask, Access access, const u64* address
 }
 
 template <u32 SIZE>
-void store(Warp& warp, u32 mask, Space space, Kind kind, const u64* addresses, const void* values) {
+void store(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, const void* values) {
   WarpState& w = state(warp);
   const Access access{space, kind, SIZE};
   const char* bytes = static_cast<const char*>(values);
+  Addresses addresses = Addresses::examined(mask, of_lane);
   const Window window = likely_window(w, space);
   alignas(64) u64 spread[LANES];
   if (kind & STRONG) __atomic_thread_fence(__ATOMIC_RELEASE);
-  if (!begin(w, mask, access, addresses, window)) return store_each(w, mask, access, addresses, bytes);
+  if (!begin(w, access, addresses, window)) return store_each(w, mask, access, of_lane, bytes);
   if (space <= GLOBAL) {
     w.wrote_global = true;
     if (Stores* stores = w.cluster->launch.stores)
-      FOR_LANES(lane, mask) list_store(*stores, addresses[lane], SIZE);
+      FOR_LANES(lane, mask) list_store(*stores, of_lane[lane], SIZE);
   } else if (space == SHARED) {
-    if (!is_unwatched(w, mask, SIZE, addresses)) return check_and_write_shared(w, mask, access, addresses, bytes);
+    if (!is_unwatched(w, SIZE, addresses)) return check_and_write_shared(w, mask, access, of_lane, bytes);
   } else if (space == LOCAL) {
     addresses = spread_local(w, addresses, spread);
   }
-  scatter<SIZE>(mask, window.to_host, addresses, bytes);
+  scatter<SIZE>(addresses, window.to_host, bytes);
 }
 
-#define EMU_ACCESSES_OF(SIZE)                                          \
-  template void load<SIZE>(Warp&, u32, Space, Kind, const u64*, void*); \
-  template void store<SIZE>(Warp&, u32, Space, Kind, const u64*, const void*);
+// Does what begin() would, and then calls `move(addresses, to_host)`.
+template <class Move>
+static EMU_INLINE bool try_access(WarpState& w, u32 size, const u64* bases, s64 offset, Move move) {
+  const Addresses addresses = Addresses::examined(ALL, bases);
+  const auto [region, to_host] = likely_window(w, GLOBAL);
+  if (w.cluster->counts || !all_within({region.start - offset, region.size}, size, addresses)) return false;
+  mark_access(w, ALL);
+  move(addresses, to_host + offset);
+  return true;
+}
+
+template <u32 SIZE>
+bool try_load(Warp& w, const u64* bases, s32 offset, void* values) {
+  return try_access(state(w), SIZE, bases, offset, [&](Addresses addresses, u64 to_host) {
+    gather<SIZE>(addresses, to_host, static_cast<char*>(values));
+  });
+}
+
+template <u32 SIZE>
+bool try_store(Warp& w, const u64* bases, s32 offset, const void* values) {
+  if (state(w).cluster->launch.stores) return false;
+  return try_access(state(w), SIZE, bases, offset, [&](Addresses addresses, u64 to_host) {
+    scatter<SIZE>(addresses, to_host, static_cast<const char*>(values));
+    w.wrote_global = true;
+  });
+}
+
+#define EMU_ACCESSES_OF(SIZE)                                                  \
+  template void load<SIZE>(Warp&, u32, Space, Kind, const u64*, void*);        \
+  template void store<SIZE>(Warp&, u32, Space, Kind, const u64*, const void*); \
+  template bool try_load<SIZE>(Warp&, const u64*, s32, void*);                 \
+  template bool try_store<SIZE>(Warp&, const u64*, s32, const void*);
 EMU_ACCESSES_OF(1) EMU_ACCESSES_OF(2) EMU_ACCESSES_OF(4)
 EMU_ACCESSES_OF(8) EMU_ACCESSES_OF(16) EMU_ACCESSES_OF(32)
 
@@ -239,9 +300,9 @@ u32 locate_atomics(Warp& warp, u32 mask, Access access, const u64* addresses, ch
   WarpState& w = state(warp);
   const Window window = likely_window(w, access.space);
   u64* hosts = reinterpret_cast<u64*>(places);
-  if (!begin(w, mask, access, addresses, window) || access.space != SHARED)
+  if (!begin(w, access, {mask, addresses}, window) || access.space != SHARED)
     return locate_reads(w, mask, access, addresses, hosts);
-  if (!is_unwatched(w, mask, access.size, addresses)) check_shared_reads(w, mask, access, addresses);
+  if (!is_unwatched(w, access.size, {mask, addresses})) check_shared_reads(w, mask, access, addresses);
   for (u32 lane = 0; lane < LANES; lane++) hosts[lane] = window.to_host + addresses[lane];
   return 0;
 }

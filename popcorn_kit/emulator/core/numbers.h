@@ -48,11 +48,16 @@ struct Narrow {
 
   EMU_INLINE f32 value() const {
     if (EXPONENT == 8) return as<f32>(u32(bits) << PADDING);
-    const u32 code = bits & (SIGN - 1), exponent = code >> M, is_normal = exponent != 0;
-    const f32 unit = as<f32>((exponent + !is_normal + 127 - BIAS - M) << 23);
-    const u32 finite = as<u32>(s32((code & ((1 << M) - 1)) | is_normal << M) * unit);
-    const u32 special = SPECIALS == INFINITIES && code == LARGEST + 1 ? 0x7f800000 : 0x7fffffff;
-    return as<f32>((code > LARGEST ? special : finite) | (bits & SIGN) << PADDING);
+    // It starts with a shift, or else the compiler would mix vectors of 16 and 32 bits.
+    constexpr s32 DROPPED = 23 - M, ONE = 1 << 23, REBIAS = (127 - BIAS) * ONE, TOP = LARGEST << DROPPED;
+    const u32 high = u32(bits) << PADDING;
+    const s32 size = (high & 0x7fffffff) >> (PADDING - DROPPED);
+    // Of the two readings, the right one is the smaller.
+    const s32 normal = size + REBIAS;
+    const s32 subnormal = as<s32>(as<f32>(normal + ONE) - as<f32>(REBIAS + ONE)) & 0x7fffffff;
+    const u32 infinite = -u32(size > TOP) & 0x7f800000;
+    const u32 not_a_number = -u32(size > TOP + ((SPECIALS == INFINITIES) << DROPPED)) >> 1;
+    return as<f32>((normal < subnormal ? normal : subnormal) | infinite | not_a_number | (high & 1u << 31));
   }
 };
 

@@ -69,27 +69,28 @@ using Handler = void (*)(Warp& w, const u32* at, u32 mask);
 #define FOR_LANES(lane, mask) \
   for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
 
-// The full warp has a loop of its own, which the compiler can vectorize.
+// A loop that the compiler can vectorize. Its few steps are then worth no branches.
+template <class Body>
+EMU_INLINE void all_lanes(Body body) {
+#pragma GCC ivdep
+#pragma GCC unroll 8
+  for (u32 lane = 0; lane < LANES; lane++) body(lane);
+}
+
 template <class Body>
 EMU_INLINE void each_lane(u32 mask, Body body) {
-  if (mask == ALL) {
-#pragma GCC ivdep
-    for (u32 lane = 0; lane < LANES; lane++) body(lane);
-  } else {
-    FOR_LANES(lane, mask) body(lane);
-  }
+  if (__builtin_expect(mask == ALL, true)) return all_lanes(body);
+  FOR_LANES(lane, mask) body(lane);
 }
 
 // The same for a body of a few operations, where masked vectors are quicker than single lanes.
 template <class Body>
 EMU_INLINE void each_lane_masked(u32 mask, Body body) {
 #ifdef __AVX2__
-  if (mask != ALL) {
-#pragma GCC ivdep
-    for (u32 lane = 0; lane < LANES; lane++)
+  if (mask != ALL)
+    return all_lanes([&](u32 lane) __attribute__((always_inline)) {
       if (mask >> lane & 1) body(lane);
-    return;
-  }
+    });
 #endif
   each_lane(mask, body);
 }
@@ -99,6 +100,18 @@ EMU_INLINE T read(const void* place) {
   T value;
   memcpy(&value, place, sizeof value);
   return value;
+}
+
+// Sets each lane's word to `word_of(lane)`. It stores whole vectors, because the next instruction
+// loads whole vectors, and would have to wait for single words to reach the cache.
+template <class WordOf>
+EMU_INLINE void gather_words(void* to, WordOf word_of) {
+  typedef u32 Words __attribute__((vector_size(32), aligned(4)));
+#pragma GCC unroll 4
+  for (u32 first = 0; first < LANES; first += 8) {
+    const auto word = [&](u32 i) __attribute__((always_inline)) { return u32(word_of(first + i)); };
+    ((Words*)to)[first / 8] = Words{word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)};
+  }
 }
 
 // The space of a generic address, which becomes an address in that space.
@@ -114,6 +127,12 @@ template <u32 SIZE>
 void load(Warp&, u32 mask, Space, Kind, const u64* addresses, void* values);
 template <u32 SIZE>
 void store(Warp&, u32 mask, Space, Kind, const u64* addresses, const void* values);
+// Short cuts for a whole warp's weak access at `bases` plus an aligned offset, if all of it lies in
+// the global memory that the instruction used last. Otherwise they do nothing, and return false.
+template <u32 SIZE>
+bool try_load(Warp&, const u64* bases, s32 offset, void* values);
+template <u32 SIZE>
+bool try_store(Warp&, const u64* bases, s32 offset, const void* values);
 u32 locate_atomics(Warp&, u32 mask, Access, const u64* addresses, char** places);  // global lanes
 void fence(Warp&, u32 mask);
 

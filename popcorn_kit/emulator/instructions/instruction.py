@@ -53,6 +53,7 @@ class Control(IntEnum):
     BARRIER = 5
     CLUSTER_ARRIVE = 6
     CLUSTER_WAIT = 7
+    INVARIANT = 8
 
 
 class Form(NamedTuple):
@@ -200,7 +201,7 @@ def for_lanes(body: str) -> str:
 
 def all_lanes(body: str) -> str:
     """A loop that includes the inactive lanes, for work that is cheap and changes no register."""
-    return f"for (u32 l = 0; l < LANES; l++) {{ {body} }}"
+    return f"all_lanes([&](u32 l) __attribute__((always_inline)) {{ {body} }});"
 
 
 def in_lane_order(body: str) -> str:

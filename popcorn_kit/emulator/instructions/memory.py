@@ -64,6 +64,22 @@ def _ordering(i: Instruction) -> tuple[bool, str]:
     return order not in ("", "weak"), "fence(w, mask);" if order in ("release", "acq_rel") else ""
 
 
+def _access(
+    i: Instruction, action: str, address: Operand, space: str, size: int, is_strong: bool
+) -> str:
+    """The code that loads or stores `values`, by the core's short cut if that may apply."""
+    kind = ("STRONG_" if is_strong else "") + ("READ" if action == "load" else "WRITE")
+    call = f"{action}<{size}>(w, mask, {space}, {kind}, addresses, values);"
+    general = addresses(i, address, space) + call
+    assert isinstance(address, Address)
+    if is_strong or space not in ("GLOBAL", "GENERIC") or address.offset % size:
+        return general
+    if not (bases := i.whole_register(address.base, "u64")):
+        return general
+    short_cut = f"try_{action}<{size}>(w, (u64*)({bases}), {i.word(address.offset)}, values)"
+    return f"if (mask != ALL || !{short_cut}) {{ {general} }}"
+
+
 def _load(i: Instruction) -> str:
     target, address = without_hints(i)
     (kind, count, size), (is_strong, _) = _vector(i, *_TYPES), _ordering(i)
@@ -72,12 +88,10 @@ def _load(i: Instruction) -> str:
         place = f"w.block->parameters + {i.word(address.base.offset + address.offset)}"
         fetch, value = f"{cpp} values[{count}]; memcpy(values, {place}, {size});", "values[{}]"
     else:
-        call = f"load<{size}>(w, mask, {space}, {'STRONG_READ' if is_strong else 'READ'}, addresses"
-        fetch = addresses(i, address, space)
+        access = _access(i, "load", address, space, size, is_strong)
         if count == 1 and (lanes := i.whole_register(target, kind)):
-            return f"{fetch}{call}, {lanes});"
-        fetch += f"alignas(64) {cpp} values[LANES][{count}]; {call}, values);"
-        value = "values[l][{}]"
+            return f"char* values = {lanes}; {access}"
+        fetch, value = f"alignas(64) {cpp} values[LANES][{count}]; {access}", "values[l][{}]"
     targets = zip(items_of(target), range(count), strict=True)
     return fetch + for_lanes("".join(i.assign(each, kind, value.format(n)) for each, n in targets))
 
@@ -95,10 +109,8 @@ def _store(i: Instruction) -> str:
         return _store_async(i)
     address, source = without_hints(i)
     (kind, count, size), (is_strong, release) = _vector(i, *_TYPES), _ordering(i)
-    space = i.space(size)
-    access = f"{space}, {'STRONG_WRITE' if is_strong else 'WRITE'}"
-    prepared = addresses(i, address, space) + _stored(i, source, kind, count)
-    return f"{prepared}{release} store<{size}>(w, mask, {access}, addresses, values);"
+    access = _access(i, "store", address, i.space(size), size, is_strong)
+    return _stored(i, source, kind, count) + release + access
 
 
 def _store_async(i: Instruction) -> str:

@@ -22,16 +22,18 @@ class RegisterFile:
     """Literals are registers too, so that handlers need not tell them apart."""
 
     dynamic_shared_start: int
+    owners: dict[str, str]  # for a register that has no storage of its own, whose it uses
     literals: dict[Literal, int] = field(default_factory=dict)
     literal_bytes: int = 4 * LANES  # offset 0 stands for "no register"
     register_bytes: int = 0
     _registers: dict[str, int] = field(default_factory=dict)
 
     def register(self, register: Register) -> int:
-        if register.key not in self._registers:
-            self._registers[register.key] = AFTER_LITERALS + self.register_bytes
+        key = self.owners.get(register.key, register.key)
+        if key not in self._registers:
+            self._registers[key] = AFTER_LITERALS + self.register_bytes
             self.register_bytes += stored_bits(register.bits) // 8 * LANES
-        return self._registers[register.key]
+        return self._registers[key]
 
     def literal(self, operand: Number | Symbol, kind: str) -> int:
         bits = stored_bits(bits_of(kind))

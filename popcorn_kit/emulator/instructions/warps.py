@@ -49,7 +49,7 @@ def _shuffle(i: Instruction) -> Form:
     assign = i.assign(value, "u32", "values[l]") + i.assign(predicate, "pred", "inside[l]")
     body = (
         f"u32 sources[LANES], inside[LANES], values[LANES], undefined = 0; {all_lanes(choose)}"
-        f"{all_lanes('values[l] = w.exchange[sources[l]];')}"
+        "gather_words(values, [&](u32 l) { return w.exchange[sources[l]]; });"
         "if (undefined &= mask) note_undefined_shuffle(w, __builtin_ctz(undefined));"
         f"FOR_LANES(l, undefined) values[l] = w.fill * 0x01010101u; {for_lanes(assign)}"
     )
