@@ -8,7 +8,7 @@ namespace emu {
 constexpr u32 ROUNDS_PER_TURN = 32, LOOPS_PER_ROUND = 256;
 // In every so many rounds the lanes furthest behind stand aside: they may wait for the others.
 constexpr u32 ROUNDS_PER_SWAP = 8;
-constexpr u32 WORK_TO_START_A_WARP = 20;
+constexpr u32 WORK_TO_START_A_WARP = 25;
 constexpr u32 NO_ACCESSES[LANES] = {};
 
 static void clear_cells(Block& block, const Cluster& cluster) {

@@ -81,7 +81,10 @@ static void transfer(WarpState& w, u32 lane, u32 to, u32 size, u32 barrier, u32 
   }
 }
 
+// Its work goes by its size, which the opcode does not tell.
 static void count_bulk(WarpState& w, u64 size) {
+  constexpr u64 BYTES_PER_UNIT_OF_WORK = 2;
+  w.cluster->work += size / BYTES_PER_UNIT_OF_WORK;
   if (Counts* counts = w.cluster->counts)
     counts[w.pc].global_bytes += size, counts[w.pc].shared_bytes += size;
 }
