@@ -8,7 +8,8 @@ namespace emu {
 constexpr u32 ROUNDS_PER_TURN = 32, LOOPS_PER_ROUND = 256;
 // In every so many rounds the lanes furthest behind stand aside: they may wait for the others.
 constexpr u32 ROUNDS_PER_SWAP = 8;
-constexpr u32 WORK_TO_START_A_WARP = 20;
+constexpr u32 WORK_TO_START_A_WARP = 25;
+constexpr u32 NO_ACCESSES[LANES] = {};
 
 static void clear_cells(Block& block, const Cluster& cluster) {
   const u32 shift = cluster.granule_shift;
@@ -62,6 +63,8 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
       w.tid[1][lane] = thread / launch.block[0] % launch.block[1];
       w.tid[2][lane] = thread / launch.block[0] / launch.block[1];
     }
+    for (const Op* op = launch.ops; op < launch.ops + launch.op_count; op++)
+      if (op->control == INVARIANT) op->run(w, op->operands, ALL);
   }
 }
 
@@ -75,6 +78,7 @@ void Cluster::start(u64 number) {
   }
   now.assign(now.size(), started + 1);
   fenced.clear(), cluster_released.clear(), cluster_completed.clear();
+  has_arrivals = false;
   fences = mbarrier_count = idle_turns = is_stuck = 0;
   live_blocks = blocks.size();
   for (Block& block : blocks) {
@@ -86,17 +90,22 @@ void Cluster::start(u64 number) {
     }
     block.multiprocessor = (index * blocks.size() + block.rank) % launch.multiprocessors;
     block.live_warps = warps_per_block;
-    memset(block.shared.data, launch.fill, shared_bytes);
-    for (Barrier& barrier : block.barriers) barrier.warps = 0, barrier.released.clear();
+    FOR_LANES(number, block.open_barriers) {
+      block.barriers[number].warps = 0, block.barriers[number].released.clear();
+    }
+    block.open_barriers = 0;
+    if (shared_bytes) memset(block.shared.data, launch.fill, shared_bytes);
     block.exited.clear(), block.departures.clear(), block.mbarriers.clear();
   }
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
     w.instructions = w.cluster_arrived = w.fences_seen = 0, w.settled = started;
-    memset(w.last_access, 0, sizeof w.last_access);
-    memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
-    w.known.assign(shared_bytes ? now.size() : 0, started);
-    for (u32& clock : w.joined) clock = started;
+    copy_warp<sizeof(u32)>(w.last_access, NO_ACCESSES);
+    if (launch.local_bytes) memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
+    if (shared_bytes) {
+      w.known.assign(now.size(), started);
+      for (u32& clock : w.joined) clock = started;
+    }
     for (CommitGroups& queue : w.queues) memset(queue.count, 0, sizeof queue.count);
   }
 }
@@ -104,28 +113,60 @@ void Cluster::start(u64 number) {
 static EMU_INLINE u32 passing_guard(const WarpState& w, const Op& op) {
   const u32* predicate = reinterpret_cast<const u32*>(w.registers + op.guard);
   u32 bits = 0;
-  for (u32 lane = 0; lane < LANES; lane++) bits |= predicate[lane] << lane;
+  all_lanes([&](u32 lane) { bits |= predicate[lane] << lane; });
   return op.negated ? ~bits : bits;
+}
+
+// Whether a collective that the whole warp has reached names all its lanes.
+static EMU_INLINE bool joins_all_lanes(const WarpState& w, const Op& op) {
+  if (op.control != GATHER) return op.control == CONVERGE;
+  const u32* members = reinterpret_cast<const u32*>(w.registers + op.operands[0]);
+  u32 common = ALL;
+  all_lanes([&](u32 lane) { common &= members[lane]; });
+  return common == ALL;
+}
+
+static EMU_INLINE bool is_straight(const Op& op) {
+  return !op.guard && (op.control == PLAIN || op.control == INVARIANT);
+}
+
+// Runs the instructions from `pc` on that need no decision, as most do. Returns where they end.
+static __attribute__((noinline)) u32 run_straight(WarpState& w, const Op* op, u32 pc, u32 mask, u32 limit) {
+  u64 work = 0;
+  for (; pc < limit && is_straight(*op); pc++, work += op++->work) {
+    w.instructions++;
+    if (op->control == PLAIN) w.pc = pc, op->run(w, op->operands, mask);
+  }
+  w.cluster->work += work;
+  return pc;
 }
 
 // Runs a group until it waits, splits, exits or reaches `limit`. False if it should give way.
 static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
-  const Op* ops = w.cluster->launch.ops;
-  Counts* counts = w.cluster->counts;
+  Cluster& cluster = *w.cluster;
+  const Op* ops = cluster.launch.ops;
+  Counts* counts = cluster.counts;
   bool goes_on = true;
   while (pc < limit && goes_on) {
+    if (!counts && is_straight(ops[pc]) && (pc = run_straight(w, ops + pc, pc, mask, limit)) == limit) break;
     const Op& op = ops[pc];
     const u32 active = op.guard ? mask & passing_guard(w, op) : mask;
-    w.pc = pc++, w.instructions++, w.cluster->work += active ? op.work : 1;
+    w.pc = pc++, w.instructions++, cluster.work += active ? op.work : 1;
     if (counts) counts[w.pc].instructions++, counts[w.pc].threads += __builtin_popcount(active);
-    if (!active) continue;
-    if (op.control == PLAIN) {
+    if (!active || op.control == INVARIANT) continue;
+    if (__builtin_expect(op.control == PLAIN, true)) {
       op.run(w, op.operands, active);
       continue;
     }
     if (op.control == BRANCH && op.target < pc) goes_on = --loops && !w.polled;
     if (op.control == BRANCH && active == mask) {
       pc = op.target;
+      continue;
+    }
+    if (active == ALL && joins_all_lanes(w, op)) {  // there is no lane to wait for
+      if (op.run) op.run(w, op.operands, ALL);
+      sync_lanes(w, w.gathered = ALL);
+      if (op.then) op.then(w, op.operands, ALL);
       continue;
     }
     if (active != mask) add_group(w, {pc, mask & ~active, 0, READY});
