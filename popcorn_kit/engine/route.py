@@ -22,6 +22,7 @@ from popcorn_kit.source.submission import Submission
 class Route:
     why_not_callable: Finding | None = None  # why the kit cannot call the submission itself
     runs_phases: bool = False  # whether a check runs the whole evaluator
+    can_build: bool = True
 
     @property
     def obstacle(self) -> Finding | None:
@@ -31,7 +32,7 @@ class Route:
 
 def choose_route(client: WorkerClient, sizes: Sizes, submission: Submission) -> Route:
     if lacking := missing_hardware(client, submission):
-        return Route(lacking)
+        return Route(lacking, can_build=False)
     problem, reason = client.problem, why_not_callable(client, sizes)
     if problem.evaluator is None or not (reason or client.options.build == "exact"):
         return Route(reason)

@@ -159,9 +159,10 @@ def test_a_case_that_needs_a_gpu_does_not_end_the_check(later, verdict):
 def test_a_reference_that_cannot_run_here_is_reported_before_any_build():
     reference = many_shapes() / "reference.py"
     write(reference, reference.read_text().replace("data.abs()", "data.to_sparse()"))
-    file = torch_file(top="import triton\nprint('building')")
-    status, result = pk_json("check", file, "--problem", reference.parent, *ON_CPU)
-    assert (status, result["verdict"], result["output"]) == (3, "not-run", "")
+    file = torch_file(top="print('building')")
+    done = pk("check", file, "--problem", reference.parent, *ON_CPU)
+    assert (done.returncode, "The file is only built." in done.stderr) == (3, True)
+    assert "building" in done.stdout
 
 
 def test_a_gpu_that_is_too_small_for_the_scored_case_gives_partial(host):

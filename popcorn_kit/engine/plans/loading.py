@@ -19,7 +19,7 @@ def load(session: Session) -> Plan[bool]:
         warm_up_case = _harmless_case(session)
     if obstacle := session.route().obstacle:
         yield note(obstacle, is_official=True)
-        if obstacle.code == "needs-hardware":
+        if not session.route().can_build:
             return False
         path = session.submission.path
         client.options.progress(LongWait(f"{path}: {obstacle.message} The file is only built."))
