@@ -21,6 +21,7 @@ from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.model.protocol import Load
 from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.emulation import GPU, setup
+from popcorn_kit.worker.emulation.calls import CALLS
 
 ROOT = PACKAGE.parent
 RUNS = 3
@@ -82,7 +83,7 @@ def cost_of(call: Callable[[], object]) -> tuple[float, int]:
         seconds, work = seconds + time.process_time() - started, work + GPU.budget.spent - spent
 
     GPU.while_emulating = measured
-    with setup.one_call():
+    with CALLS.one_call():
         call()
     GPU.while_emulating = nullcontext
     return seconds, work
@@ -96,7 +97,7 @@ def report(name: str, size: object, call: Callable[[], object]) -> None:
 
 def emulate() -> None:
     """Give this process the emulated GPU, as a worker would have it."""
-    setup.install(print)
+    setup.install(print, nullcontext)
     torch_hook.watch_builds(Load(GPU.model.sm, "quick", has_kernels=True), lambda _: None)
     os.environ["TORCH_EXTENSIONS_DIR"] = str(Path("extensions").absolute())
     Path("submission.py").touch()  # Triton's driver reads it

@@ -112,5 +112,5 @@ def test_profile_names_a_scored_case_on_which_the_kernels_run():
 def test_a_search_per_case_takes_a_scored_case_on_which_the_kernels_run():
     file = kernel(condition="data.shape[1] == 32")
     done = pk("tune", file, "--per-case", "--problem", many_shapes(), *ON_CPU, "--json")
-    (tuning,) = json.loads(done.stdout)["tunings"]
-    assert tuning["base"]["selection"] == ["batch: 4; n: 32; seed: 5"]
+    (tuning,) = json.loads(done.stdout)["per_case"]
+    assert tuning["results"][0]["selection"] == ["batch: 4; n: 32; seed: 5"]

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from popcorn_kit.engine.log import Log, Scope
 from popcorn_kit.engine.plans import official, strict
 from popcorn_kit.engine.plans.diagnosis import diagnose
-from popcorn_kit.engine.plans.large_cases import large_cases
+from popcorn_kit.engine.plans.large_cases import large_cases, unscored_cases
 from popcorn_kit.engine.plans.launches import emulated_launches
 from popcorn_kit.engine.plans.loading import load
 from popcorn_kit.engine.plans.phases import phases
@@ -37,6 +37,8 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
         if ended.failures or (ended.obstacle and route.why_not_callable):
             return
     if reason := route.why_not_callable:
+        if timer:  # it makes no call, but a search learns its cases from it
+            yield from timer(session, log)
         yield from strict.left_out(session, reason)
         return
     # If this machine cannot run the phases, the kit's own calls may still find a failure.
@@ -55,6 +57,6 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
     yield from strict.checks(session, log, [s for s in distinct(problem.judged) if s not in large])
     yield from large_cases(session, log, large)
     if not log.failed():
-        yield from large_cases(session, log, problem.unscored)
+        yield from unscored_cases(session, log)
     if session.emulates and not log.failed():
         yield note(*emulated_launches(session), is_official=True)

@@ -10,6 +10,7 @@ from popcorn_kit.engine.steps import Plan, Step
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, distinct_shapes
 from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
+from popcorn_kit.model.findings import UNSCORED
 
 _BATCH_KEYS = ("batch", "batch_size", "batchsize", "bs", "b")
 _SMALLER_BATCHES = (4, 2, 1)
@@ -20,9 +21,7 @@ _MAY_NOT_BE_LEGAL = "No official case has this batch size, so it may not be lega
 def large_cases(
     session: Session, log: Log, specs: Sequence[Spec], is_official: bool = True
 ) -> Plan[None]:
-    if session.client.on_gpu:
-        return
-    specs = [s for s in specs if extent_of(log, s).reason in (TOO_MUCH_WORK, TOO_LITTLE_MEMORY)]
+    specs = _too_large(session, log, specs)
     smaller = distinct_shapes(filter(None, (_with_smaller_batch(session, spec) for spec in specs)))
     excuse = "" if session.problem.has_contract else _MAY_NOT_BE_LEGAL
     work = default_limit(_SMALLER_BATCH_SHARE)
@@ -39,6 +38,18 @@ def large_cases(
             yield Step("sample", sample, (sample.spec,), is_official=sample.spec in official)
         ).failures:
             return
+
+
+def unscored_cases(session: Session, log: Log) -> Plan[None]:
+    """The server ranks without them, so placeholders will do."""
+    for spec in session.progress("sampling", _too_large(session, log, session.problem.unscored)):
+        if (yield Step("sample", p.Sample(spec, False), (spec,), trigger=UNSCORED)).failures:
+            return
+
+
+def _too_large(session: Session, log: Log, specs: Sequence[Spec]) -> list[Spec]:
+    reasons = () if session.client.on_gpu else (TOO_MUCH_WORK, TOO_LITTLE_MEMORY)
+    return [spec for spec in specs if extent_of(log, spec).reason in reasons]
 
 
 def _with_smaller_batch(session: Session, spec: Spec) -> Spec | None:

@@ -23,6 +23,7 @@ _UNKNOWN_PROBLEM_SHARE = 0.01  # of those bytes: upstream's scored cases can be 
 _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets four more calls here
 _EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
+_LATE_EDGE_SHARE = 1 / 20  # once the edge cases together have taken a whole case's work
 _NEAR_TOLERANCE = 0.5
 OUTSIDE = "This input lies outside the contract."  # submissions specialise on purpose
 
@@ -124,8 +125,14 @@ def _edge_groups(session: Session) -> dict[str, tuple[Spec, ...]]:
     return {**session.client.contract.edge_cases, UNSCORED: session.problem.unscored}
 
 
-def edge_step(session: Session, label: str, case: p.CaseInfo, with_map: bool = False) -> Step:
-    spec, work = case.spec, session.sizes.limit(_EDGE_SHARE)
+def edge_step(
+    session: Session,
+    label: str,
+    case: p.CaseInfo,
+    share: float = _EDGE_SHARE,
+    with_map: bool = False,
+) -> Step:
+    spec, work = case.spec, session.sizes.limit(share)
     if session.sizes.call_work(case) > work:  # going by smaller cases, it would be cut short
         return Step("edge", lambda: Outcome((skipped(TOO_MUCH_WORK, spec),)), (spec,))
     return Step("edge", p.Probe(spec, with_map), (spec,), work, trigger=label)
@@ -133,12 +140,18 @@ def edge_step(session: Session, label: str, case: p.CaseInfo, with_map: bool = F
 
 def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[None]:
     """Probe the edge cases, skipping the rest of a group once one of its cases has failed."""
-    sizes, failed = session.sizes, set()
+    sizes, failed, spent = session.sizes, set(), 0.0
     for label, case in session.progress("edge cases", cases):
         if label in failed:
             continue
-        outcome = yield edge_step(session, label, case)
-        if label == UNSCORED and outcome.passed and sizes.fitting([case.spec], sizes.limit(_SHARE)):
+        share = _EDGE_SHARE if spent < sizes.limit() else _LATE_EDGE_SHARE
+        outcome = yield edge_step(session, label, case, share)
+        spent += (case.work + 2 * outcome.observation.emulation.work) * (not outcome.obstacle)
+        if (
+            label == UNSCORED
+            and outcome.passed
+            and sizes.fitting([case.spec], sizes.limit(share / 2))
+        ):
             outcome = yield Step(
                 "repeat", p.Repeat(case.spec, 2), work=sizes.limit(), trigger=label
             )

@@ -34,8 +34,9 @@ def time_cases(
     reuses_baselines: bool = False,
 ) -> Plan[bool]:
     """Time the cases for a verdict and a score. Return False once a timed call has failed."""
-    # The emulator's time says nothing about the kernel.
-    for case in session.progress("timing", () if session.emulates else cases):
+    if session.emulates or session.route().why_not_callable:
+        return True  # the emulator's time says nothing, and a whole evaluator gives its own
+    for case in session.progress("timing", cases):
         timing = partial(time_case, session, case, baselines_of(case), reuses_baselines)
         is_judged = log.has_passed("secret", case.spec)  # by the whole evaluator
         is_official = case.spec in session.problem.scored and not is_judged
