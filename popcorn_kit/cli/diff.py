@@ -22,7 +22,7 @@ from popcorn_kit.cli.shared.console import out, print_json, warn
 from popcorn_kit.cli.shared.each_file import run_with_progress
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED, exit_code
 from popcorn_kit.errors import KitError, unusable
-from popcorn_kit.model.findings import ALL_RIGHT, OUTSIDE_CONTRACT, Finding
+from popcorn_kit.model.findings import OUTSIDE_CONTRACT, PASS_OR_PARTIAL, Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render import results as view
@@ -75,7 +75,7 @@ def diff(
         view.show_findings(out, result, with_maps=True)
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
-        elif result.verdict in ALL_RIGHT and not any(map(_is_a_miss, result.findings)):
+        elif result.verdict in PASS_OR_PARTIAL and not any(map(_is_a_miss, result.findings)):
             used = result.tolerance_used
             margin = "" if used is None else f", using at most {percent(used)} of the tolerance"
             say(out, f"No difference on {counted(result.cases_run, 'case')}{margin}.", indent=2)

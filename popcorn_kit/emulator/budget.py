@@ -23,7 +23,6 @@ class Budget:
     left_out: int = 0  # the work of the operators that got placeholders for results
     peak_bytes: int = 0  # of the tensors, whenever one of those was made
     has_true_values: bool = True  # until work is left out
-    has_true_host_values: bool = True  # the same for CPU tensors
     is_guessing: bool = False  # host code has read a placeholder, so nothing after that is certain
     # What the sampled blocks have stored, if no other work could change it afterwards.
     final_stores: list[Region] = field(default_factory=list)

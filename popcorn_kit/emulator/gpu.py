@@ -104,10 +104,10 @@ class Gpu:
             raise NoRoomError
 
     def submit(self, stream: int, work: Callable[[], object]) -> None:
-        """Do the work. A graph that is being captured records it, unless its stream is 0."""
+        """Do the work, or leave it to the graph that is being captured, unless its stream is 0."""
         if self.captured is not None and stream:
             self.captured.append(work)
-        if self.call.stop is None:
+        elif self.call.stop is None:
             work()
 
     def launch(

@@ -68,5 +68,7 @@ def _is_certain(fault: abi.Fault, kernel: Kernel, budget: Budget) -> bool:
     """Whether the fault would also occur with all blocks running on the true values."""
     if budget.has_true_values:
         return not fault.is_suspect
+    if fault.cause == Cause.RACE and fault.actor.kind & fault.other.kind & abi.WRITES:
+        return False  # the true values may be equal, which is no race
     actors = [each.op for each in (fault.actor, fault.other) if each.is_known]
     return fault.cause in _OF_THREADS_AND_ADDRESSES and kernel.value_independent.issuperset(actors)

@@ -26,7 +26,7 @@ def coverage_of(log: Log, scope: Scope) -> Coverage:
         scored=_tally(extent_of(log, spec) for spec in problem.scored),
         others=_tally(extent_of(log, spec) for spec in others),
         strict=_tally(strict),
-        is_complete=all(each.name in ("whole", "failed") for each in asked),
+        is_complete=all(each.name == "whole" for each in asked),
         is_official=all(_has_run_as_on_server(log, spec) for spec in official),
     )
 
@@ -39,8 +39,9 @@ def cases_in(log: Log) -> tuple[Spec, ...]:
 
 def extent_of(log: Log, spec: Spec) -> Extent:
     latest = _latest_by_kind(log, spec)
+    is_excused = any(step.excuse for step, _ in log.entries if spec in step.covers)
     if any(outcome.failures for outcome in latest.values()):
-        return Extent("failed")
+        return Extent("whole" if is_excused else "failed")
     sample = latest.pop("sample", None)
     if not latest:
         is_asked = log.scope is not None and spec in log.scope.cases
@@ -58,7 +59,7 @@ def _latest_by_kind(log: Log, spec: Spec) -> dict[Kind, Outcome]:
 
 def _has_run_as_on_server(log: Log, spec: Spec) -> bool:
     latest = _latest_by_kind(log, spec)
-    kinds: tuple[Kind, ...] = ("public", "kept-outputs", "secret")
+    kinds: tuple[Kind, ...] = ("public", "kept-outputs", "timing", "secret")
     has_both_seeds = "public" in latest and "secret" in latest
     return has_both_seeds and all(latest[kind].passed for kind in kinds if kind in latest)
 

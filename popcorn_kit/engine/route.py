@@ -23,6 +23,7 @@ class Route:
     why_not_callable: Finding | None = None  # why the kit cannot call the submission itself
     runs_phases: bool = False  # whether a check runs the whole evaluator
     can_build: bool = True
+    caveats: tuple[Finding, ...] = ()
 
     @property
     def obstacle(self) -> Finding | None:
@@ -42,7 +43,10 @@ def choose_route(client: WorkerClient, sizes: Sizes, submission: Submission) -> 
     )
     if client.on_gpu or not needs_gpu:
         return Route(reason, runs_phases=True)
-    return Route(no_gpu(client) if reason and reason.code == "check-skipped" else reason)
+    if reason:
+        return Route(no_gpu(client) if reason.code == "check-skipped" else reason)
+    message = "The whole evaluator needs a GPU, so the verdict is that of its test function."
+    return Route(caveats=(Finding("check-skipped", message, "warn"),))
 
 
 def why_not_callable(client: WorkerClient, sizes: Sizes) -> Finding | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
@@ -59,9 +59,18 @@ def _outcome(step: Step, session: Session, log: Log) -> Outcome:
         session.restart(is_quiet=True)
         for each in before:
             _attempt(each, session)
-        if (outcome := _attempt(step, session)).failures:
-            break
-    return outcome
+        if (again := _attempt(step, session)).failures:
+            return again
+    return again if step.kind == "sample" else _with_doubt(again, outcome.failures[0])
+
+
+def _with_doubt(outcome: Outcome, failure: Finding) -> Outcome:
+    message = (
+        f"{failure.message} That came after a call which could not run to its end here, and did "
+        "not recur in a new process. A rare race would look the same."
+    )
+    doubt = Finding("check-skipped", message, "not-run", case=failure.case)
+    return replace(outcome, findings=(*outcome.findings, doubt))
 
 
 def _attempt(step: Step, session: Session) -> Outcome:

@@ -204,7 +204,7 @@ class Session:
             found = [skipped(TOO_LITTLE_MEMORY, client.case)]
         if found[0].code not in _SURVIVABLE:
             client.retire()
-        self.is_tainted |= found[0].effect == "not-run"
+        self.is_tainted |= fault.by_submission and found[0].effect == "not-run"
         return found
 
     def _note_emulation(self, emulation: p.Emulation, spec: Spec | None) -> None:

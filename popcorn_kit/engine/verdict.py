@@ -9,7 +9,7 @@ from popcorn_kit.engine.explain.emulation import with_tolerance_note
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.steps import Step
 from popcorn_kit.model.cases import format_spec
-from popcorn_kit.model.coverage import ENDED_EARLY
+from popcorn_kit.model.coverage import ENDED_EARLY, TOO_MUCH_WORK
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Benchmark, Result
@@ -30,6 +30,7 @@ def result_of(log: Log, official_only: bool = False) -> Result:
     wrong = [f.difference.max_abs for f in findings if f.difference and f.effect != "warn"]
     extents = [(spec, extent_of(log, spec)) for spec in cases_in(log)]
     skipped = tuple(spec for spec, extent in extents if extent.reason not in (None, ENDED_EARLY))
+    missed = [spec for step, each in log.entries if each.failures for spec in step.covers]
     result = Result(
         file=str(submission.path),
         problem=problem.name,
@@ -37,7 +38,7 @@ def result_of(log: Log, official_only: bool = False) -> Result:
         source_sha256=submission.sha256,
         findings=findings,
         environment=log.environment,
-        cases_run=sum(extent.name == "whole" for _, extent in extents),
+        cases_run=sum(e.name == "whole" and spec not in missed for spec, e in extents),
         cases_skipped=len(skipped),
         tolerance_used=max((each.tolerance_used for each in margins), default=None),
         benchmarks=benchmarks_of(log),
@@ -106,10 +107,12 @@ def _judged(finding: Finding, step: Step, log: Log) -> Finding | None:
     """The finding as its step makes it count, or None if the coverage says it all."""
     if finding.code == "patched-harness":  # the server does not notice it
         return finding
-    if finding.effect == "not-run" and (
-        step.excuse or (log.scope and step.kind != "load" and finding.code == "case-skipped")
-    ):
+    if finding.effect == "not-run" and step.excuse:
         return None
+    if finding.code == "case-skipped" and log.scope and step.kind != "load":
+        if step.covers or finding.cause == TOO_MUCH_WORK:
+            return None
+        return replace(finding, effect="warn", message=f"A check was left out. {finding.message}")
     if finding.effect == "fail" and step.excuse:
         finding = replace(finding, effect="warn", message=f"{finding.message} {step.excuse}")
     is_official = step.is_official and finding.cause != "hidden"
@@ -120,7 +123,7 @@ def _is_repeat(finding: Finding, earlier: list[Finding]) -> bool:
     """What keeps one case from running often keeps many, and the coverage counts them."""
     if finding.code in _REPORTED_ONCE:
         return any(each.code == finding.code for each in earlier)
-    if finding.effect == "not-run":
+    if finding.effect == "not-run" or finding.code == "case-skipped":
         return any((each.code, each.message) == (finding.code, finding.message) for each in earlier)
     return finding in earlier
 
@@ -149,7 +152,7 @@ def _with_score(result: Result, log: Log) -> Result:
         is_complete = problem.selected(problem.scored) == problem.scored
     else:
         is_complete = len(means) == len(problem.scored)
-    if not is_complete:
+    if not is_complete or any(extent_of(log, spec).reason for spec in problem.scored):
         return result
     scoring = ", ".join([problem.scoring, *_caveats(result, is_reported)])
     return replace(result, score_us=RANKINGS[problem.ranking_by](means), scoring=scoring)
@@ -163,7 +166,7 @@ def _caveats(result: Result, is_reported: bool) -> Iterator[str]:
         yield "by the kit's timer"
     if result.selection:
         yield "checked only on the cases named"
-    if result.verdict == "partial":
+    elif result.official != "pass":
         yield "checked only in part"
 
 
@@ -172,9 +175,12 @@ def _with_replay(finding: Finding, log: Log) -> Finding:
     only = [word for spec in problem.selection for word in ("--case", format_spec(spec))]
     only += ["--full"] * options.full
     card = ["--gpu", chosen] if (chosen := log.submission.chosen_card) else []
-    # `pk diff` would run the case whole, which can take hours.
-    is_sampled = any(s.kind == "sample" and s.spec == finding.case for s, _ in log.entries)
-    needs_whole_run = is_sampled or finding.code in _NEEDS_WHOLE_RUN
+    # `pk diff` keeps no outputs, and would run a sampled case whole, which can take hours.
+    is_beyond_diff = any(
+        step.kind in ("sample", "kept-outputs") and step.spec == finding.case and outcome.findings
+        for step, outcome in log.entries
+    )
+    needs_whole_run = is_beyond_diff or finding.code in _NEEDS_WHOLE_RUN
     if finding.code in _SANITIZER_CODES:
         replay = options.command("check", path, "--sanitize", *only, *card)
     elif finding.case and problem.needs_custom_kernel and not needs_whole_run:

@@ -13,7 +13,7 @@ NOT_SELECTED, ENDED_EARLY = "not-selected", "ended-early"
 class Tally:
     """Cases, or kinds of strict check, by how far each has run."""
 
-    whole: int = 0  # and right
+    whole: int = 0  # and right, unless the case may not be legal
     failed: int = 0
     sampled: int = 0
     not_run: int = 0
@@ -35,4 +35,4 @@ class Coverage:
 
     @property
     def has_whole_case(self) -> bool:
-        return any(each.whole or each.failed for each in (self.tests, self.scored, self.others))
+        return any(each.whole for each in (self.tests, self.scored, self.others))

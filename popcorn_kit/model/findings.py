@@ -9,7 +9,7 @@ from popcorn_kit.model.difference import Difference
 Effect: TypeAlias = Literal["fail", "not-run", "warn"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # the gravest first
 Verdict: TypeAlias = Literal["pass", "partial", "fail", "not-run"]
-ALL_RIGHT = ("pass", "partial")  # cases ran whole, and nothing failed
+PASS_OR_PARTIAL = ("pass", "partial")
 # The cause of a failure, where its code alone does not show it. `killed`: SIGKILL, which is how
 # the system ends a process when memory runs out. `assertion`: the source rejected its knob values,
 # by #error, static_assert or an assert at import. `hidden`: the emulator has found a fault in spite

@@ -8,7 +8,7 @@ from rich.console import Console
 from popcorn_kit.history import Recorded, Run, Sent, Summary
 from popcorn_kit.history.labels import Labels
 from popcorn_kit.history.sources import marked_lines
-from popcorn_kit.model.findings import ALL_RIGHT
+from popcorn_kit.model.findings import PASS_OR_PARTIAL
 from popcorn_kit.model.result import Environment
 from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
 from popcorn_kit.render.comparison import show_comparison
@@ -116,7 +116,7 @@ def _server_cells(sent: Sent | None) -> list[str]:
 
 def _standing(recorded: Recorded) -> str:
     run, best = recorded.run, recorded.best
-    if run.verdict not in ALL_RIGHT or run.score_us is None:
+    if run.verdict not in PASS_OR_PARTIAL or run.score_us is None:
         return ""
     if recorded.wrong:
         return f", which does not rank: the same source failed in run {recorded.wrong.id}"

@@ -32,6 +32,13 @@ _MAX_FINDINGS_PER_CODE = 10
 _MAX_KERNELS = 5
 
 
+def _left_out(result: Result) -> str:
+    """For a run that was recorded without its coverage."""
+    skipped = f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
+    only = "; only those that --case names" if result.selection else ""
+    return "" if result.coverage else skipped + only
+
+
 def show_result(console: Console, result: Result, all_cases: bool = False) -> None:
     show_heading(console, result)
     show_findings(console, result)
@@ -40,7 +47,12 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
     if result.cases_run and result.verdict != "fail":
         margin = result.tolerance_used
         closeness = f", using at most {percent(margin)} of the tolerance" if margin else ""
-        say(console, ("cases    ", "bold"), f"{result.cases_run} right{closeness}", indent=2)
+        say(
+            console,
+            ("cases    ", "bold"),
+            f"{result.cases_run} right{closeness}{_left_out(result)}",
+            indent=2,
+        )
     show_coverage(console, result)
     if result.launches:
         say(console, ("kernels  ", "bold"), _kernel_names(result.launches), indent=2)

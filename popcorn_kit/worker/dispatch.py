@@ -136,9 +136,12 @@ class Dispatcher:
             case p.Official(spec):
                 return self._official(spec)
             case p.CountKeptOutputs(spec):
-                return p.Observation(kept_outputs=evaluator.kept_outputs(spec) if evaluator else 1)
-            case p.KeepOutputs():
-                return keep_outputs(reference, submission, request)
+                assert evaluator is not None
+                return p.Observation(kept_outputs=evaluator.watch_benchmark(spec).kept)
+            case p.KeepOutputs(spec):
+                assert evaluator is not None
+                frees_inputs = evaluator.watch_benchmark(spec).frees_inputs
+                return keep_outputs(reference, submission, request, frees_inputs)
             case p.Sample():
                 return sample(reference, submission, request)
             case p.Probe(spec, with_map):

@@ -12,6 +12,7 @@ from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, many_shapes, small_pr
 
 ON_CPU = "--device", "cpu"
 LARGE = "batch: 8192; n: 64; seed: 6"
+SMALL = {"batch": 2, "n": 4, "seed": 1}
 LINE = "tests: 3 whole; scored: 2 whole, 1 sampled"
 
 
@@ -89,18 +90,36 @@ def test_a_shape_that_is_too_large_runs_whole_with_a_smaller_batch():
         "data.abs() if (data < 0).any() else undefined",
         "data.abs() * (1 / data.abs().max().item() > 0)",
         "data.abs()[data.flatten(1).any(1)]",
+        "data.abs() * (1 / max(torch.randperm(2 * len(data)).tolist()) > 0)",
     ],
 )
 def test_what_a_sample_left_out_fails_no_file(expression):
     assert check(torch_file(expression))[1]["verdict"] == "partial"
 
 
-REUSING = "torch.abs(data, out=kept.setdefault(data.shape, torch.empty_like(data)))"
+REUSING = "torch.abs(data, out=kept.setdefault(({}, data.shape), torch.empty_like(data)))"
+CALLS = "import itertools; kept, calls = {}, itertools.count()"
 
 
-def test_a_reused_output_fails_where_the_evaluator_keeps_outputs():
-    status, result = check(torch_file(REUSING, "kept = {}"))
+@pytest.mark.parametrize("key", ["0", "data.data_ptr()", "next(calls) % 2"])
+def test_a_reused_output_fails_where_the_evaluator_keeps_outputs(key):
+    status, result = check(torch_file(REUSING.format(key), CALLS), benchmarks=[SMALL])
     assert (status, result["official"], codes(result)) == (1, "fail", ["reused-output"])
+
+
+def test_every_kept_output_is_judged():
+    status, result = check(
+        torch_file("data.abs() + (next(calls) == 5)", CALLS), benchmarks=[SMALL | {"n": 5}]
+    )
+    assert (status, result["official"]) == (1, "fail")
+    assert "call 2 of 3" in finding(result, "wrong-values")["message"]
+
+
+def test_an_output_for_each_input_passes_where_the_evaluator_keeps_the_inputs():
+    evaluator = many_shapes(benchmarks=[SMALL]) / "eval.py"
+    write(evaluator, evaluator.read_text().replace("(each.clone())", "(each)"))
+    file = torch_file(REUSING.format("data.data_ptr()"), CALLS)
+    assert pk_json("check", file, "--problem", evaluator.parent, *ON_CPU, "--no-bench")[0] == 0
 
 
 def test_a_reused_output_passes_where_the_evaluator_checks_each_at_once():
@@ -180,11 +199,8 @@ def test_a_partial_file_packs_and_submits(host, server):
 
 
 def test_a_traces_findings_are_kept(host, monkeypatch):
-    answer = FakeWorker._answer
-    stream = p.Observation((p.Symptom("side-stream", "A kernel runs on another stream."),))
-    monkeypatch.setattr(
-        FakeWorker, "_answer", lambda self, r: stream if isinstance(r, p.Trace) else answer(self, r)
-    )
+    symptom = p.Symptom("side-stream", "A kernel runs on another stream.")
+    answering(monkeypatch, {p.Trace: p.Observation((symptom,))})
     status, result = pk_json("check", write("k.py", returning(), HEADER))
     assert (status, codes(result, "error")) == (1, ["side-stream"])
 
@@ -199,3 +215,65 @@ def test_a_file_with_no_whole_case_is_not_run(limit_work):
     limit_work(1)
     status, result = pk_json("check", write("k.py", RIGHT_WEIGHTS), "--problem", WEIGHTS, *ON_CPU)
     assert (status, result["verdict"], result["cases_run"]) == (3, "not-run", 0)
+
+
+def test_a_pass_on_one_case_does_not_hide_a_partial_check_in_the_report(host):
+    host.memory_bytes = 1 << 20
+    file = write("k.py", returning(), HEADER)
+    assert (pk("check", file).returncode, pk("check", file, "--case", "size=5120").returncode) == (
+        3,
+        0,
+    )
+    pk("report", "-o", "report.html")
+    assert '<b class="partial">partial</b>' in Path("report.html").read_text()
+
+
+def answering(monkeypatch, replies):
+    """The fake worker gives each reply once, to the first request of its type."""
+    answer = FakeWorker._answer
+    monkeypatch.setattr(
+        FakeWorker, "_answer", lambda self, r: replies.pop(type(r), None) or answer(self, r)
+    )
+
+
+NO_MEMORY = p.Fault(("OutOfMemoryError",), "CUDA out of memory", by_submission=False)
+FLAKY = p.Observation((p.Symptom("flaky-result", "Call 7 is wrong."),))
+
+
+def test_a_rare_failure_after_a_skipped_step_is_a_failure(host, monkeypatch):
+    answering(monkeypatch, {p.Probe: NO_MEMORY, p.Repeat: FLAKY})
+    status, result = pk_json("check", write("k.py", returning(), HEADER))
+    assert (status, codes(result)) == (1, ["case-skipped", "flaky-result"])
+
+
+def test_a_failure_after_a_call_that_was_cut_short_must_recur_but_is_reported(tmp_path):
+    source = f"""
+        import os
+        def custom_kernel(data):
+            if (n := data.shape[1]) == 8:
+                data.to_sparse()
+            if n == 16 and not os.path.exists({str(tmp_path / "failed")!r}):
+                os.mkdir({str(tmp_path / "failed")!r})
+                return data
+            return data.abs()
+    """
+    _, result = check(write("k.py", source), benchmarks=[SMALL])
+    assert result["verdict"] == "partial"
+    assert "did not recur" in finding(result, "check-skipped")["message"]
+
+
+def test_a_scored_case_that_could_not_be_timed_is_no_pass(host, monkeypatch):
+    answering(monkeypatch, {p.Time: NO_MEMORY})
+    _, result = pk_json("check", write("k.py", returning(), HEADER))
+    assert (result["verdict"], result["official"], result["score_us"]) == (
+        "partial",
+        "not-run",
+        None,
+    )
+
+
+def test_a_reused_output_passes_where_the_evaluator_copies_each():
+    evaluator = many_shapes(benchmarks=[SMALL]) / "eval.py"
+    write(evaluator, evaluator.read_text().replace("(each.clone())", "(each.clone()).clone()"))
+    file = torch_file(REUSING.format(0), CALLS)
+    assert pk_json("check", file, "--problem", evaluator.parent, *ON_CPU, "--no-bench")[0] == 0

@@ -217,3 +217,22 @@ def custom_kernel(data):
     assert {"clear.ptx", "clear.autotune.json"} & {
         path.name for path in tmp_path.glob("triton/*/*")
     } == {"clear.ptx"}
+
+
+@needs_triton
+def test_nothing_runs_on_a_graphs_buffers_before_they_are_filled():
+    source = """
+@triton.jit
+def gather(x, at, out):
+    tl.store(out + tl.arange(0, 256), tl.load(x + tl.load(at + tl.arange(0, 256))))
+counts, out, at = (torch.full((256,), 1 << 40, device="cuda") for _ in range(3))
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    gather[(1,)](counts[at], at, out)
+def custom_kernel(data):
+    counts.copy_(data[0].bincount(minlength=256))
+    at.copy_(torch.arange(256))
+    graph.replay()
+    return out.clone()
+"""
+    status, result = check(write("k.py", TRITON + source, HEADER))
+    assert (status, codes(result)) == (0, [])

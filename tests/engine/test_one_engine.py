@@ -279,3 +279,16 @@ def test_a_phase_that_is_too_slow_for_the_reference_too_is_not_run(warm_exact):
     )
     status, result = check(RIGHT_WEIGHTS, "--exact", "--no-bench", problem=evaluator.parent)
     assert (status, set(codes(result)) - {"slow-build"}) == (3, {"problem-error"})
+
+
+def test_a_file_that_only_the_evaluator_calls_rightly_is_not_blamed(warm_exact):
+    evaluator = changed("toys/weights_py") / "eval.py"
+    write(
+        evaluator,
+        evaluator.read_text().replace("kernel(generate_input(**test.args))", "kernel({})"),
+    )
+    reference = evaluator.with_name("reference.py")
+    write(reference, reference.read_text().replace('"cuda', '"cpu').replace(".cuda()", ""))
+    kernel = "def custom_kernel(data): return data.keys()"
+    status, result = check(kernel, "--exact", "--no-bench", problem=evaluator.parent)
+    assert (status, codes(result)) == (3, ["check-skipped"])

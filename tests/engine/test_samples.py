@@ -23,7 +23,10 @@ __global__ void count(int* indices, int size) {
 }
 __global__ void gather(const float* x, const int* indices, float* out, int size) {
   const int i = blockIdx.x * 256 + threadIdx.x;
-  if (i < size) out[size - 1 - i] = fabsf(x[indices[size - 1 - i] - 1]);
+  __shared__ int is_positive;
+  if (i < size) is_positive = indices[i / 2] > 0;  // all threads write the same value
+  __syncthreads();
+  if (i < size) out[size - 1 - i] = is_positive * fabsf(x[indices[size - 1 - i] - 1]);
 }
 __global__ void absolute(const float* x, float* out, int size, int tail) {
   const int i = (blockIdx.x + blockIdx.y) * 256 + threadIdx.x;
@@ -85,7 +88,7 @@ def test_a_launch_that_the_driver_would_refuse_fails_officially():
 def test_an_overrun_in_the_last_block_is_found_at_its_line():
     status, result = check("overrun")
     found = finding(result, "read-overrun")
-    assert (status, found["case"], found["line"]) == (1, LARGE, 17)
+    assert (status, found["case"], found["line"]) == (1, LARGE, 20)
 
 
 def test_the_values_of_the_sampled_blocks_are_compared(monkeypatch, limit_work):
@@ -113,4 +116,4 @@ def test_a_search_per_case_takes_a_scored_case_on_which_the_kernels_run():
     file = kernel(condition="data.shape[1] == 32")
     done = pk("tune", file, "--per-case", "--problem", many_shapes(), *ON_CPU, "--json")
     (tuning,) = json.loads(done.stdout)["per_case"]
-    assert tuning["results"][0]["selection"] == ["batch: 4; n: 32; seed: 5"]
+    assert tuning["results"][0]["selection"] == [{"batch": 4, "n": 32, "seed": 5}]

@@ -9,7 +9,7 @@ from popcorn_kit.commands.report.loading import Loader
 from popcorn_kit.commands.report.ranks import relative_error, tied_ranks
 from popcorn_kit.history import Run, Summary
 from popcorn_kit.history.runs import Scoring, split_scoring
-from popcorn_kit.model.findings import ALL_RIGHT
+from popcorn_kit.model.findings import PASS_OR_PARTIAL
 
 _BASELINE_RUNS, _SEARCHES = 10, 5
 RankingKey = tuple[str, str, str | None]
@@ -150,5 +150,5 @@ class _StandingsBuilder:
         return tuple(latest.values())[:_SEARCHES]
 
     def _latest(self, runs: Sequence[Summary], kind: str, count: int) -> list[Run]:
-        passed = [run for run in runs if run.kind == kind and run.verdict in ALL_RIGHT]
+        passed = [run for run in runs if run.kind == kind and run.verdict in PASS_OR_PARTIAL]
         return self._loader.all(passed[-count:])

@@ -15,7 +15,7 @@ from popcorn_kit.history.outcomes import digest_of
 from popcorn_kit.history.runs import split_scoring
 from popcorn_kit.history.sources import diff_of
 from popcorn_kit.model.cases import format_spec
-from popcorn_kit.model.findings import ALL_RIGHT
+from popcorn_kit.model.findings import PASS_OR_PARTIAL
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
 from popcorn_kit.model.tuning import Tuning
@@ -109,7 +109,7 @@ def won_search(run: Run | None) -> Tuning | None:
 
 def largest_time(result: Result) -> tuple[str, float] | None:
     """The case and the time of a passing run that could not time the scored cases."""
-    if result.verdict not in ALL_RIGHT or not result.benchmarks:
+    if result.verdict not in PASS_OR_PARTIAL or not result.benchmarks:
         return None
     largest = max(result.benchmarks, key=lambda each: each.bytes_moved)
     return format_spec(largest.spec), largest.mean_us
@@ -120,7 +120,7 @@ class _StoryBuilder:
         self, loader: Loader, runs: list[Summary], ranked_ids: set[int], notes: Mapping[int, str]
     ) -> None:
         self._loader, self._runs, self._notes = loader, runs, notes
-        self._versions = versions_of(runs, self._is_winner)
+        self._versions = versions_of(runs, self._is_winner, self._is_on_named_cases)
         last = next((run for run in reversed(runs) if not self._is_winner(run)), None)
         self._held = next((version for version in self._versions if last in version.runs), None)
         self._times = {version: _scores(version, ranked_ids) for version in self._versions}
@@ -151,7 +151,7 @@ class _StoryBuilder:
         return run.kind == "tune" and won_search(self._loader.one(run)) is not None
 
     def _add_unscored_time(self, version: Version) -> None:
-        if self._times[version] or version.verdict not in ALL_RIGHT:
+        if self._times[version] or version.verdict not in PASS_OR_PARTIAL:
             return
         run = self._loader.first(version.decisive)
         if run and run.summary.gpu and (timed := largest_time(run.result)):
@@ -166,7 +166,7 @@ class _StoryBuilder:
     def _chapter(self, version: Version, has_source: bool) -> Chapter:
         own = self._times[version]
         times = {scale: own[scale] for scale in self._scales if scale in own}
-        timed = [time.run for time in times.values()] if version.verdict in ALL_RIGHT else []
+        timed = [time.run for time in times.values()] if version.verdict in PASS_OR_PARTIAL else []
         run = self._loader.first([*timed[:1], *version.decisive])
         search = self._loader.first(filter(self._is_winner, version.runs[:1]))
         change = self._search_change(search) or self._change(version.before, run)
@@ -202,8 +202,14 @@ class _StoryBuilder:
         )
 
     def _has_full_pass(self, version: Version) -> bool:
-        checks = (run for run in version.runs if run.verdict in ALL_RIGHT and run.kind != "profile")
-        return any(run and not run.result.selection for run in map(self._loader.one, checks))
+        checks = (
+            run for run in version.runs if run.verdict in PASS_OR_PARTIAL and run.kind != "profile"
+        )
+        return not all(map(self._is_on_named_cases, checks))
+
+    def _is_on_named_cases(self, summary: Summary) -> bool:
+        run = self._loader.one(summary)
+        return run is None or bool(run.result.selection)
 
     def _last_passed(self, version: Version) -> Version | None:
         """The latest earlier version that passed a whole check, or else any check."""

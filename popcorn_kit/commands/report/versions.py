@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from popcorn_kit.history import Summary
-from popcorn_kit.model.findings import ALL_RIGHT
+from popcorn_kit.model.findings import PASS_OR_PARTIAL
 
 
 @dataclass(eq=False)
@@ -14,6 +14,7 @@ class Version:
     number: int
     before: "Version | None"  # the one that the file held when this one first ran
     last_passed: "Version | None"  # the same, among those that passed
+    is_on_named_cases: Callable[[Summary], bool]  # it has to load the run
     runs: list[Summary] = field(default_factory=list)  # the oldest first
 
     @property
@@ -23,11 +24,15 @@ class Version:
     @property
     def decisive(self) -> list[Summary]:
         """Its runs: failures first, then the checks that passed most, and then profiles."""
-        order = ("fail", "pass", "partial", "profile", "not-run")
+        order = ("fail", "pass", "partial", "named cases", "profile", "not-run")
+        has_partial = any(run.verdict == "partial" for run in self.runs)
 
         def rank(run: Summary) -> tuple[int, int]:
-            is_profile = run.kind == "profile" and run.verdict == "pass"
-            return order.index("profile" if is_profile else run.verdict), -run.id
+            if run.verdict == "pass" and run.kind == "profile":
+                return order.index("profile"), -run.id
+            if run.verdict == "pass" and has_partial and self.is_on_named_cases(run):
+                return order.index("named cases"), -run.id
+            return order.index(run.verdict), -run.id
 
         return sorted(self.runs, key=rank)
 
@@ -36,15 +41,21 @@ class Version:
         return self.decisive[0].verdict
 
 
-def versions_of(runs: Sequence[Summary], is_winner: Callable[[Summary], bool]) -> list[Version]:
+def versions_of(
+    runs: Sequence[Summary],
+    is_winner: Callable[[Summary], bool],
+    is_on_named_cases: Callable[[Summary], bool],
+) -> list[Version]:
     """In the order in which they first ran. A search's winner is not what the file then holds."""
     versions: dict[str, Version] = {}
     held = passed = None
     for run in runs:
         if run.source_sha256 not in versions:
-            versions[run.source_sha256] = Version(len(versions) + 1, held, passed)
+            versions[run.source_sha256] = Version(
+                len(versions) + 1, held, passed, is_on_named_cases
+            )
         version = versions[run.source_sha256]
         version.runs.append(run)
         if not is_winner(run):
-            held, passed = version, version if run.verdict in ALL_RIGHT else passed
+            held, passed = version, version if run.verdict in PASS_OR_PARTIAL else passed
     return list(versions.values())

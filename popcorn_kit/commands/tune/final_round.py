@@ -21,7 +21,7 @@ from popcorn_kit.source.submission import Submission
 FINALISTS = 3
 # Below this share of the leader's speed, a variant is slower by more than noise.
 _MIN_RELATIVE_SPEED = 0.9
-_NOTHING_RAN = Finding("case-skipped", "No case ran whole.", "not-run")
+_LESS_COVERAGE = Finding("case-skipped", "Fewer cases ran whole than for the base.", "not-run")
 
 
 @dataclass(frozen=True)
@@ -73,20 +73,22 @@ class FinalRound:
             trial, speedup = waiting.popleft()
             submission = self.variant(trial.knobs)
             is_base = submission.sha256 == contenders[0].submission.sha256
-            if not is_base and (result := self._full_check(trial.knobs, submission)):
+            if not is_base and (
+                result := self._full_check(trial.knobs, submission, contenders[0].result)
+            ):
                 contenders = [*contenders, Contender(trial.knobs, submission, result, speedup)]
         return contenders
 
-    def _full_check(self, knobs: Settings, submission: Submission) -> Result | None:
-        """Return the variant's result if it passes. Otherwise disqualify it."""
+    def _full_check(self, knobs: Settings, submission: Submission, base: Result) -> Result | None:
+        """Return the variant's result if it passes what the base does, or else disqualify it."""
         official_only = self.plan.official_only
         result = evaluate(
             submission, self.options, time_scored, official_only=official_only, narrow=False
         )
-        if result.is_accepted(official_only):
+        if result.is_accepted(official_only) and _official_cases(result) >= _official_cases(base):
             return result
         reasons = [each for each in result.findings if each.effect != "warn"]
-        self.disqualify(failed_trial(knobs, reasons or [_NOTHING_RAN]))
+        self.disqualify(failed_trial(knobs, reasons or [_LESS_COVERAGE]))
         return None
 
     def _time_together(self, contenders: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:
@@ -109,3 +111,8 @@ class FinalRound:
 
         placed = [(contender, finalist(side)) for side, contender in enumerate(contenders)]
         return sorted(placed, key=lambda pair: -(pair[1].speedup.value if pair[1].speedup else 1))
+
+
+def _official_cases(result: Result) -> int:
+    """How many of them ran whole."""
+    return result.coverage.tests.whole + result.coverage.scored.whole if result.coverage else 0

@@ -48,7 +48,9 @@ def value_independent(statements: Sequence[Statement]) -> frozenset[int]:
 
 
 def _loads(statement: Statement) -> bool:
-    """Whether its result comes from memory that may hold placeholders."""
+    """Whether its result may come from placeholders: by memory, or by the untracked carry flag."""
+    if statement.opcode.startswith(("addc", "subc", "madc")):
+        return True
     if statement.opcode.startswith(("ld.param", "mbarrier")):
         return False
     has_address = any(isinstance(each, Address) for each in statement.operands)

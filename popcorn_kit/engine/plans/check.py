@@ -9,7 +9,7 @@ from popcorn_kit.engine.plans.diagnosis import diagnose
 from popcorn_kit.engine.plans.large_cases import large_cases, unscored_cases
 from popcorn_kit.engine.plans.launches import emulated_launches
 from popcorn_kit.engine.plans.loading import load
-from popcorn_kit.engine.plans.phases import phases
+from popcorn_kit.engine.plans.phases import phases, why_direct_call_fails
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.steps import Plan, note
 from popcorn_kit.model.cases import distinct
@@ -32,12 +32,16 @@ def check(session: Session, log: Log, timer: Timer | None, narrows: bool) -> Pla
 
 def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
     route, problem = session.route(), session.problem
+    reason = route.why_not_callable
     if route.runs_phases:
         ended = yield from phases(session, is_timed=timer is not None)
-        if ended.failures or (ended.obstacle and route.why_not_callable):
+        if ended.failures or (ended.obstacle and reason):
             return
-    if reason := route.why_not_callable:
-        if timer:  # it makes no call, but a search learns its cases from it
+        reason = reason or (yield from why_direct_call_fails(session, log))
+    if reason:
+        if (
+            timer and route.why_not_callable
+        ):  # it makes no call, but a search learns its cases from it
             yield from timer(session, log)
         yield from strict.left_out(session, reason)
         return

@@ -54,8 +54,8 @@ def diagnose(session: Session, log: Log) -> Plan[None]:
 
 
 def _needs_diagnosis(session: Session, step: Step, finding: Finding) -> bool:
-    # The emulator has given a hidden fault's line and thread, and a sample cannot be run whole.
-    is_settled = finding.cause == "hidden" or step.kind == "sample"
+    # The emulator has given a hidden fault's line and thread, and these steps are not one call.
+    is_settled = finding.cause == "hidden" or step.kind in ("sample", "kept-outputs")
     if is_settled or finding.case is None or session.route().why_not_callable:
         return False
     if finding.code == "evaluator-failed":

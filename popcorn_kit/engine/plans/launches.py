@@ -65,9 +65,7 @@ def traces(session: Session, log: Log, others: Sequence[Spec]) -> Plan[None]:
         if not missing or not (outcome := (yield Step("trace", p.Trace(case.spec)))).passed:
             return
         missing = _unlaunched(missing, outcome.observation.launches)
-    if missing and not problem.selection:
-        message = f"Compiled, but not launched on any case: {', '.join(missing)}."
-        yield note(Finding("never-launched", message, "warn"))
+    yield note(*_never_launched(session, missing))
 
 
 def emulated_launches(session: Session) -> list[Finding]:
@@ -75,11 +73,13 @@ def emulated_launches(session: Session) -> list[Finding]:
     if not (launched := session.emulated_kernels):
         message = "None of the file's kernels ran on any case, so they are unchecked."
         return [Finding("never-launched", message, "not-run")]
-    missing = [name for name in _compiled_kernels(session) if name not in launched]
-    if missing and not session.problem.selection:
-        message = f"Compiled, but not launched on any case: {', '.join(missing)}."
-        return [Finding("never-launched", message, "warn")]
-    return []
+    return _never_launched(session, [n for n in _compiled_kernels(session) if n not in launched])
+
+
+def _never_launched(session: Session, names: Sequence[str]) -> list[Finding]:
+    message = f"Compiled, but not launched on any case: {', '.join(names)}."
+    is_news = names and not session.problem.selection
+    return [Finding("never-launched", message, "warn")] if is_news else []
 
 
 def with_own_kernels(session: Session, specs: Sequence[Spec]) -> Iterator[Spec]:

@@ -23,6 +23,7 @@ def load(session: Session) -> Plan[bool]:
             return False
         path = session.submission.path
         client.options.progress(LongWait(f"{path}: {obstacle.message} The file is only built."))
+    yield note(*session.route().caveats)
     session.announce("building")
     loading = partial(session.load, warm_up_case=warm_up_case)
     return (yield Step("load", loading, is_official=True)).passed and not obstacle

@@ -20,12 +20,13 @@ _NOTE = "The reference accepts this case, but no official one is like it, so it 
 
 def nearby(session: Session, official: Sequence[p.CaseInfo]) -> Plan[None]:
     """Probe each group until its first miss."""
-    client, work = session.client, session.sizes.limit(_SHARE)
+    client, problem, work = session.client, session.problem, session.sizes.limit(_SHARE)
     bases = session.sizes.fitting([case.spec for case in official], work / 2) or official[:1]
     timeout, client.timeout = client.timeout, min(client.timeout, _CALL_SECONDS)
     try:
         for label, specs in nearby_cases(bases, official).items():
-            for spec in session.progress("nearby cases", specs[:_MAX_CASES]):
+            new = [s for s in specs if s not in (*problem.tests, *problem.benchmarks)]
+            for spec in session.progress("nearby cases", new[:_MAX_CASES]):
                 step = Step("nearby", p.Probe(spec), (spec,), work, trigger=label, excuse=_NOTE)
                 if _is_accepted(session, spec, work) and (yield step).failures:
                     break

@@ -50,7 +50,8 @@ def kept_outputs(session: Session, specs: Sequence[Spec], is_partial: bool) -> P
         if calls < 2:
             continue
         if is_partial and not session.client.on_gpu:
-            calls = max(2, int(min(calls, work / max(sizes.call_work(sizes.case(spec)), 1))))
+            case = sizes.case(spec)
+            calls = min(calls, max(3, int(work / max(case.work + sizes.call_work(case), 1))))
         covers = () if is_partial else (spec,)
         if (
             yield Step("kept-outputs", p.KeepOutputs(spec, calls), covers, is_official=True)

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from popcorn_kit.engine.evaluator.phase import run_phase, timed_phase
+from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.steps import Kind, Outcome, Plan, Step
+from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Benchmark
 
 
@@ -33,6 +36,17 @@ def phases(session: Session, is_timed: bool) -> Plan[Outcome]:
         if not (outcome := (yield Step(kind, phase, cases[mode], is_official=True))).passed:
             break
     return outcome
+
+
+def why_direct_call_fails(session: Session, log: Log) -> Plan[Finding | None]:
+    """An exception on a case that the evaluator has passed means that the kit calls it wrongly."""
+    passed = [spec for spec in session.problem.judged if log.has_passed("public", spec)]
+    for case in session.sizes.fitting(passed, session.sizes.limit())[:1]:
+        for failure in (yield Step("diagnosis", p.UncheckedCall(case.spec))).failures:
+            if failure.code == "exception":
+                message = f"The kit cannot call the file as the evaluator does. {failure.message}"
+                return Finding("check-skipped", message, "not-run")
+    return None
 
 
 def _phase(

@@ -40,7 +40,7 @@ def time_cases(
         timing = partial(time_case, session, case, baselines_of(case), reuses_baselines)
         is_judged = log.has_passed("secret", case.spec)  # by the whole evaluator
         is_official = case.spec in session.problem.scored and not is_judged
-        if (yield Step("timing", timing, is_official=is_official)).failures:
+        if (yield Step("timing", timing, (case.spec,), is_official=is_official)).failures:
             return False
     return True
 

@@ -14,7 +14,7 @@ from popcorn_kit.worker.emulation.metering import GpuStoppedError
 
 
 class Calls:
-    """Those of one request."""
+    """The calls of the submission that one request has made."""
 
     def __init__(self) -> None:
         self.allowance = Budget()  # each call gets a copy

@@ -74,7 +74,7 @@ class CUDAGraph:
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         if not GPU.current_stream:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
-        # The work runs, for its results' shapes and its errors. Its effects are undone at the end.
+        # Operators run, for their results' shapes. Their effects are undone at the end.
         GPU.captured = []
         self._restore = GPU.memory.snapshot() if GPU.budget.has_true_values else _nothing
 

@@ -20,6 +20,7 @@ from popcorn_kit.worker.emulation.operator_work import (
 from popcorn_kit.worker.emulation.placeholders import placeholder_result
 
 _TRIVIAL_WORK = 200_000  # a placeholder would take longer
+_HOST_WORK = 100_000_000  # host code can read a CPU tensor unseen, so most get their true values
 _LONG_WORK = 10_000_000
 _LARGE_ELEMENTS = 1 << 20
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -55,14 +56,12 @@ def metered(
         operator_work(operator, args, tensors),
         result_elements(operator, args, tensors),
     )
-    may_be_placeholder = not (
-        budget.has_true_values if is_on_device else budget.has_true_host_values
-    )
-    if may_be_placeholder and _reads_values(operator, tensors):
+    if is_on_device and _reads_values(operator, tensors):
         GPU.note_host_read()
     is_large = elements > _LARGE_ELEMENTS
     is_left_out = budget.samples and (
-        work > max(budget.room, _TRIVIAL_WORK) or (is_large and only_allocates(operator))
+        work > max(budget.room, _TRIVIAL_WORK if is_on_device else _HOST_WORK)
+        or (is_large and only_allocates(operator))
     )
     if is_large:
         dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else torch.float32)
@@ -78,7 +77,9 @@ def metered(
         with GPU.while_emulating(lambda: f"torch's {operator._schema.name} is running"):
             return compute()
     except (RuntimeError, IndexError):
-        # It may have refused only the placeholders' values, as an index or a factorization does.
+        # It may have refused only the values, as an index or a factorization does.
+        if GPU.captured is not None:  # the buffers need not be filled before a replay
+            return placeholder_result(operator, *arguments)
         if budget.has_true_values or not (left_out := _left_out(operator, arguments, 0, True)):
             raise
         return left_out[0]
@@ -119,6 +120,7 @@ def _left_out(
     if not only_allocates(operator):
         budget.left_out += work
         budget.has_true_values = False
-        budget.has_true_host_values &= is_on_device
+        if not is_on_device:
+            GPU.note_host_read()
     budget.peak_bytes = max(budget.peak_bytes, GPU.memory.total_bytes)
     return (result,)

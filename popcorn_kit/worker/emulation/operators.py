@@ -129,7 +129,7 @@ def _dispatch(
         if not stays:
             GPU.note_host_read()
         operands = [*(twin for _, twin in call.twins), *call.host_tensors]
-        return metered(compute, operator, (host_args, host_kwargs), operands, is_on_device=True)
+        return metered(compute, operator, (host_args, host_kwargs), operands, is_on_device=stays)
 
     if GPU.captured is not None and (name in _WAIT_FOR_GPU or not (stays or mutates)):
         raise RuntimeError("CUDA error: operation not permitted when stream is capturing")

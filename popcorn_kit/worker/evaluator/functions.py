@@ -82,15 +82,15 @@ class EvaluatorFunctions:
 
         return self._judged(_BENCHMARK, spec, run, baseline)
 
-    def kept_outputs(self, spec: Spec) -> int:
-        """How many outputs the benchmark function keeps before it checks the first."""
+    def watch_benchmark(self, spec: Spec) -> OutputCounter:
+        """Run the benchmark function on stand-ins, up to its first check."""
         counter, limits = OutputCounter(), {"recheck": True, "max_repeats": 1, "max_time_ns": 0}
         # One that takes the inputs apart fails on the stand-ins.
         with suppress(Exception, FirstCheck):
             function = self._function(_BENCHMARK)
             with self._calling(counter.kernel, lambda name, _: counter.functions[name]):
                 _benchmark(function, spec, limits)
-        return counter.kept
+        return counter
 
     def _samples(self, benchmark: Callable[[], Any]) -> Observation:
         """Run the benchmark function, and keep the samples that it hands to calculate_stats."""
