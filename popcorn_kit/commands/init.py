@@ -7,7 +7,7 @@ from pathlib import Path
 
 from popcorn_kit.base.files import write_together
 from popcorn_kit.base.paths import STATE_NAME, data_folder
-from popcorn_kit.commands.templates import text_renderer
+from popcorn_kit.base.templates import text_renderer
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import program
 from popcorn_kit.source import server

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from popcorn_kit.base.files import require_free, require_python_name, write_together
 from popcorn_kit.base.paths import data_folder
-from popcorn_kit.commands.templates import text_renderer
+from popcorn_kit.base.templates import text_renderer
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem
 from popcorn_kit.source.problem.kernelbench import STAGED_NAME

@@ -43,6 +43,11 @@ class GpuModel:
     def block_shared_bytes(self) -> int:
         return self.shared_bytes - self.reserved_shared_bytes
 
+    @property
+    def persisting_l2_bytes(self) -> int:
+        """The most that can be set aside. An H100's share serves for the other cards too."""
+        return self.l2_bytes * 5 // 8 if self.sm >= 80 else 0
+
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> Occupancy:
         warps, unit = -(-threads // WARP), 128 if self.sm >= 80 else 256
         shared_units = -(-(shared_bytes + self.reserved_shared_bytes) // unit)

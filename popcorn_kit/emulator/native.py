@@ -5,9 +5,8 @@ import hashlib
 import platform
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +24,7 @@ _FLAGS = (
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 _HANDLERS_PER_JOB = 12  # fewer are not worth a compiler of their own
+_intact: set[Path] = set()  # the libraries whose hashes this process has seen to be right
 
 
 class CompilerError(Exception):
@@ -45,11 +45,12 @@ def _folder() -> Path:
     core = [path.read_bytes() for path in sorted(CORE.iterdir())]
     folder = cache_folder() / "emulator" / hash_of(core, _FLAGS, platform.machine(), features)[:16]
     folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return folder.resolve()
 
 
-def _compile(source: str, library: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+def _build(source: str, names: Iterable[str]) -> None:
+    """Compile a library, and link each name to it. Its own name is the hash of its content."""
+    with tempfile.TemporaryDirectory(dir=_folder()) as scratch:
         draft, compiler = Path(scratch, "draft.so"), host_compiler()
         command = [compiler, *_FLAGS, f"-I{CORE}", "-x", "c++", "-", "-pthread", "-o", str(draft)]
         try:
@@ -57,46 +58,57 @@ def _compile(source: str, library: Path) -> None:
         except FileNotFoundError:
             raise CompilerError(f"There is no {compiler}") from None
         except subprocess.CalledProcessError as error:
-            raise CompilerError(error.stderr[:2000]) from None
-        draft.replace(library)
+            raise CompilerError(error.stderr[:2000] or str(error)) from None
+        library = draft.replace(_folder() / _name_for(draft))
+        _intact.add(library)
+        for name in names:
+            (link := Path(scratch, name)).symlink_to(library.name)
+            link.replace(_folder() / name)
+
+
+def _name_for(library: Path) -> str:
+    return f"{hashlib.sha256(library.read_bytes()).hexdigest()[:24]}.so"
+
+
+def _is_built(name: str) -> bool:
+    """Whether the name leads to a library that nothing, such as a power cut, has damaged."""
+    library = (_folder() / name).resolve()
+    if library not in _intact and library.exists() and library.name == _name_for(library):
+        _intact.add(library)
+    return library in _intact
 
 
 @cache
 def core() -> ctypes.CDLL:
-    library = _folder() / "core.so"
-    with FileLock(library.with_suffix(".lock")):
-        if not library.exists():
+    with FileLock(_folder() / "core.lock"):
+        if not _is_built("core"):
             sources = sorted(CORE.glob("*.cpp"))
-            _compile("".join(f'#include "{path.name}"\n' for path in sources), library)
-    return ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+            _build("".join(f'#include "{path.name}"\n' for path in sources), ["core"])
+    return ctypes.CDLL(str(_folder() / "core"), ctypes.RTLD_GLOBAL)
 
 
 def handler_addresses(bodies: Sequence[str]) -> list[int | None]:
     """The functions with these bodies, or None for an empty one.
 
-    Those that are new are compiled together. Each gets a symbolic link to its library.
+    Those that are new are compiled together.
     """
     names = {body: f"handler_{hash_of(body)[:24]}" for body in bodies if body}
-    missing = [body for body, name in names.items() if not (_folder() / name).exists()]
+    missing = [body for body, name in names.items() if not _is_built(name)]
     jobs = min(usable_cores(), -(-len(missing) // _HANDLERS_PER_JOB))
     with ThreadPoolExecutor() as pool:
         batches = ({names[body]: body for body in missing[n::jobs]} for n in range(jobs))
-        builds = pool.map(_build, batches)
+        builds = pool.map(_build_handlers, batches)
         core()
         list(builds)
     return [_address(names[body]) if body else None for body in bodies]
 
 
-def _build(bodies: dict[str, str]) -> None:
+def _build_handlers(bodies: dict[str, str]) -> None:
     source = '#include "matrices.h"\nusing namespace emu;\n' + "".join(
         f'extern "C" void {name}(Warp& w, const u32* at, u32 mask) {{ {body} }}\n'
         for name, body in bodies.items()
     )
-    library = _folder() / f"{hash_of(source)[:24]}.so"
-    _compile(source, library)
-    for name in bodies:
-        with suppress(FileExistsError):
-            (_folder() / name).symlink_to(library.name)
+    _build(source, bodies)
 
 
 @cache

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from popcorn_kit.engine.control import run_control
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
 from popcorn_kit.engine.log import Entry, Log
 from popcorn_kit.engine.session import Session, open_session
@@ -97,6 +98,7 @@ def running(log: Log, meanwhile: Callable[[], None] = lambda: None) -> Iterator[
             log.output, log.cold_import_s = client.printed, import_seconds(client)
             log.last_case, log.phase = client.case, client.phase
             log.note(*slow_build(client), is_official=True)
+    run_control(log)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from popcorn_kit.model.result import Benchmark, Result
 from popcorn_kit.model.stats import RANKINGS
 
 _REPORTED_ONCE = ("patched-harness", "no-custom-kernel")
+_OF_FAILED_BUILDS = ("compile-error", "missing-dependency", "machine-error")
 _SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
 # One case in a fresh process is not enough to show these.
 _NEEDS_WHOLE_RUN = (
@@ -130,7 +131,7 @@ def _is_repeat(finding: Finding, earlier: list[Finding]) -> bool:
 
 def _with_build_findings(findings: list[Finding], log: Log) -> list[Finding]:
     here = log.environment
-    if all(each.code not in ("compile-error", "missing-dependency") for each in findings):
+    if all(each.code not in _OF_FAILED_BUILDS for each in findings):
         findings = [*findings, *swallowed_errors(log.builds, log.submission)]
     if here is None or (mismatch := wrong_gpu(log.builds, here, log.submission)) is None:
         return findings

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+from popcorn_kit.base.cuda.machine import Machine
 from popcorn_kit.engine.recent_measurements import RecentMeasurements
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
@@ -25,9 +26,15 @@ R = TypeVar("R")
 class EarlyEndError(KitError):
     """The worker ended in the kit's own code."""
 
-    def __init__(self, printed: str) -> None:
-        last_line = printed.strip().rpartition("\n")[2]
-        super().__init__(f"The worker ended early: {last_line} See `pk doctor`.")
+    def __init__(self, printed: str, loss: WorkerLostError, machine: Machine) -> None:
+        reason = printed.strip().rpartition("\n")[2] or f"its status is {loss.status}."
+        remedy = "See `pk doctor`."
+        if limit := machine.address_space_bytes:
+            remedy = (
+                f"`ulimit -v` allows {limit >> 20:,} MiB of address space, and torch maps GiB. "
+                "Use a shell without that limit, after `pk agents --stop`."
+            )
+        super().__init__(f"The worker ended early: {reason} {remedy}")
         self.printed = printed
 
 
@@ -49,6 +56,7 @@ class WorkerClient:
         self.is_retired = False
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
+        self.is_in_submission = False  # whether its code was running, when last heard of
         self.phase: str | None = None  # the evaluator's, while one runs
         self.emulator_stop: p.EmulatorStop | None = None  # what ended the latest request
         self.is_guessing = False  # whether that request's host code has read a placeholder
@@ -108,7 +116,7 @@ class WorkerClient:
             retired.close()
             self._printed += "" if self._is_quiet else retired.printed
             self._is_quiet |= self._is_next_quiet
-            self.is_retired = False
+            self.is_retired = self.is_in_submission = False
             self.stage(lambda: None)
         return self.workers_started
 
@@ -132,8 +140,8 @@ class WorkerClient:
     def _reply(self, timeout: float) -> object:
         while True:
             match record := self.worker.receive(timeout, self.options.checkpoint):
-                case p.Step(spec):
-                    self.case = spec
+                case p.Step(spec, is_running):
+                    self.case, self.is_in_submission = spec, is_running
                 case p.Build():
                     is_known = any(each.sources == record.sources for each in self.builds)
                     if self.workers_started == 1 or record.error or not is_known:
@@ -153,8 +161,8 @@ class WorkerClient:
         """Exchange a request that does not involve the submission. The reply may be a Fault."""
         try:
             return self.exchange(request, p.INTERNAL_TIMEOUT)
-        except WorkerLostError:
-            raise EarlyEndError(self.worker.printed) from None
+        except WorkerLostError as loss:
+            raise EarlyEndError(self.worker.printed, loss, self.host.machine()) from None
 
     def query(self, request: object, kind: type[R]) -> R:
         """Like `ask`, but raise KitError if the problem's code fails."""

@@ -64,4 +64,4 @@ def _is_wrong(result: Result) -> bool:
     A failed build or import does not count: it may be the machine's fault, and recurs if it is not.
     """
     failures = [each for each in result.findings if each.effect == "fail" and each.case]
-    return any(f.code not in _TRANSIENT_CODES and not f.is_a_kill for f in failures)
+    return any(f.code not in _TRANSIENT_CODES for f in failures)

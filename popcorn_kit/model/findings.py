@@ -10,11 +10,15 @@ Effect: TypeAlias = Literal["fail", "not-run", "warn"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # the gravest first
 Verdict: TypeAlias = Literal["pass", "partial", "fail", "not-run"]
 PASS_OR_PARTIAL = ("pass", "partial")
-# The cause of a failure, where its code alone does not show it. `killed`: SIGKILL, which is how
-# the system ends a process when memory runs out. `assertion`: the source rejected its knob values,
-# by #error, static_assert or an assert at import. `hidden`: the emulator has found a fault in spite
-# of which a GPU may give the right result. The last two say why a case was skipped.
-Cause: TypeAlias = Literal["killed", "assertion", "hidden", "too-much-work", "too-little-memory"]
+# What a finding's code alone does not show.
+Cause: TypeAlias = Literal[
+    "killed",  # a process was ended from outside, so another try may work
+    "assertion",  # the source rejected its knob values, by #error or a static or early assert
+    "mistake",  # an error at the file's own line that no machine could cause, such as a NameError
+    "hidden",  # a fault in spite of which a GPU may give the right result
+    "too-much-work",
+    "too-little-memory",
+]
 
 # Triggers that the kit acts on.
 SECRET_SEED, OUTSIDE_CONTRACT = "a secret seed", "outside the contract"
@@ -49,7 +53,7 @@ CODES = frozenset(
         *("no-gain", "range-edge", "board-slower", "mixed-gpus", "worker-lost"),
         # This machine
         *("needs-gpu", "missing-dependency", "case-skipped", "check-skipped"),
-        *("needs-hardware", "problem-error", "not-emulated"),
+        *("needs-hardware", "problem-error", "not-emulated", "machine-error", "kit-error"),
     }
 )
 
@@ -81,10 +85,6 @@ class Finding:
     def is_rounding(self) -> bool:
         """Whether it shows a result that is off by no more than rounding can explain."""
         return bool(self.difference and self.difference.is_rounding)
-
-    @property
-    def is_a_kill(self) -> bool:
-        return self.cause == "killed"
 
 
 def skipped(cause: Cause, case: Spec | None) -> Finding:

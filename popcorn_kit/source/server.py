@@ -24,6 +24,8 @@ _REQUIREMENTS = {
     "sklearn": "scikit-learn",
     "markdown_it": "markdown-it-py",
 }
+# The namespace `cuda` is shared by several distributions.
+NAMESPACE_PARTS = {"cuda.tile": "cuda-tile", "cuda.core": "cuda-core"}
 # For an image of the kit's own with the server's versions.
 BASE_IMAGE = f"nvidia/cuda:{CUDA}.0-devel-ubuntu24.04"
 IMAGE_PACKAGES = (
@@ -51,7 +53,8 @@ AMD_PACKAGES = ("aiter",)
 
 def install_command(package: str) -> str | None:
     """The command that installs the server's release, or None if the package is not known."""
-    return f"pip install '{_REQUIREMENTS.get(package, package)}'" if package in MODULES else None
+    requirement = (_REQUIREMENTS | NAMESPACE_PARTS).get(package, package in MODULES and package)
+    return f"pip install '{requirement}'" if requirement else None
 
 
 def may_come_with(package: str) -> str | None:

@@ -41,7 +41,7 @@ from popcorn_kit.worker.verify.sample import sample
 
 _MAX_MESSAGE = 200_000
 _FP16_ROUNDING = 2.0**-11
-_ERROR_ATTRIBUTES = ("name", "filename", "lineno", "returncode")
+_ERROR_ATTRIBUTES = ("name", "filename", "lineno", "errno")
 
 
 class Dispatcher:

@@ -44,7 +44,7 @@ class FakeHost:
     def __init__(self):
         self.gpus = [GPU]  # a test may change these
         self.memory_bytes, self.used_bytes = 80 << 30, 0
-        self.edge_cases = {}
+        self.edge_cases, self.control_fault = {}, None
         self.torch, self.triton = "2.11", None
         self.workers = []
 
@@ -78,7 +78,7 @@ class FakeWorker:
         self._host, self._device, self.is_cold = host, device, is_cold
         self.requests = []
         self.is_closed = False
-        self._unanswered = deque()
+        self._unanswered, self._loss = deque(), None
         self._scope = {"__file__": _FILE}
 
     def put(self, files):
@@ -97,9 +97,13 @@ class FakeWorker:
 
         self._scope["stall"] = stall
         checkpoint()
+        if self._loss:
+            raise self._loss
         try:
-            reply = self._answer(self._unanswered.popleft())
-        except (WorkerLostError, CancelledError):
+            reply = self._answer(request := self._unanswered.popleft())
+        except WorkerLostError as loss:
+            self._loss, reply = loss, p.Step(request.spec, is_running=True)
+        except CancelledError:
             raise
         except Exception as error:
             reply = _fault(error)
@@ -126,6 +130,8 @@ class FakeWorker:
             case p.Describe(spec):
                 features = {"data['size']": str(spec["size"])}
                 return p.Described(("uint8[]", "int64[256]"), ("int64[256]",), (0, 0), features)
+            case p.Load() if "known to be right" in self.source:
+                return self._host.control_fault or p.Observation()
             case p.Load():
                 exec(compile(self.source, _FILE, "exec"), self._scope)
                 return p.Observation()

@@ -1,6 +1,7 @@
 """The hardware and tools of the machine that runs the workers, found without torch."""
 
 import os
+import resource
 import shutil
 import sysconfig
 from collections.abc import Callable
@@ -36,6 +37,7 @@ class Machine:
     python_header: str | None
     triton: str | None
     cache: str
+    address_space_bytes: int | None = None  # under `ulimit -v`
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class GpuState:
 def this_machine() -> Machine:
     driver, visible = nvidia_driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = driver.gpus if driver else ()
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     header = Path(sysconfig.get_path("include"), "Python.h")
     cores = usable_cores()
     # On a Ray node the kit gets only some of the cores, and counts on memory in proportion.
@@ -69,6 +72,7 @@ def this_machine() -> Machine:
         python_header=str(header) if header.exists() else None,
         triton=next((each.version for each in metadata.distributions(name="triton")), None),
         cache=str(cache_folder()),
+        address_space_bytes=None if address_space == resource.RLIM_INFINITY else address_space,
     )
 
 

@@ -25,6 +25,8 @@ def _attributes(model: GpuModel) -> dict[int, int]:
         **{75: model.sm // 10, 76: model.sm % 10, 81: model.shared_bytes, 82: models.REGISTERS},
         **{95: 1, 97: model.block_shared_bytes, 106: model.blocks},
         **{111: model.reserved_shared_bytes, 115: 1, 120: int(model.sm >= 90)},
+        **dict.fromkeys((19, 79, 80, 83, 89), 1),
+        **{108: model.persisting_l2_bytes, 109: (128 << 20) * (model.sm >= 80)},
     }
 
 

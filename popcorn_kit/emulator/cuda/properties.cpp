@@ -35,6 +35,12 @@ extern "C" cudaError_t cudaGetDeviceProperties(cudaDeviceProp* p, int) {
   SET(l2CacheSize, L2CacheSize), SET(memoryBusWidth, GlobalMemoryBusWidth);
   SET(cooperativeLaunch, CooperativeLaunch), SET(clusterLaunch, ClusterLaunch);
   SET(unifiedAddressing, UnifiedAddressing), SET(concurrentKernels, ConcurrentKernels);
+  SET(persistingL2CacheMaxSize, MaxPersistingL2CacheSize);
+  SET(accessPolicyMaxWindowSize, MaxAccessPolicyWindowSize);
+  SET(globalL1CacheSupported, GlobalL1CacheSupported);
+  SET(localL1CacheSupported, LocalL1CacheSupported);
+  SET(memoryPoolsSupported, MemoryPoolsSupported), SET(canMapHostMemory, CanMapHostMemory);
+  SET(managedMemory, ManagedMemory), SET(concurrentManagedAccess, ConcurrentManagedAccess);
   return cudaSuccess;
 }
 

@@ -7,19 +7,26 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import compiler_errors, is_failed_assertion
 from popcorn_kit.base.cuda.gpus import SM, runs_on
+from popcorn_kit.engine.explain import evidence
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.findings import Effect, Finding
 from popcorn_kit.model.protocol import Build
 from popcorn_kit.model.result import Environment
+from popcorn_kit.source import server
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.source.submission.locate import locate
 
 _MAX_ERRORS = 5
-# Libraries in the server's image that a toolkit or a CPU build of torch may lack.
-_SERVER_HEADER = re.compile(
-    r"fatal error: ((?:cublas|cusparse|cusolver|cufft|curand|cudnn|nvrtc|cutlass/|cute/)\S*|"
-    r"Python\.h): No such file"
-)
+_MISSING_HEADER = re.compile(r'fatal error: (\S+): No such file|cannot open source file "(\S+)"')
+# The server has these libraries, which a toolkit may lack.
+_TOOLKIT_LIBRARY = re.compile(r"cublas|cusparse|cusolver|cufft|curand|nvrtc")
+_OTHER_REMEDIES = {
+    "cudnn": "Run `pip install nvidia-cudnn-cu13`, and add its `include` to CPLUS_INCLUDE_PATH.",
+    **dict.fromkeys(
+        ("cutlass/", "cute/"), "Clone NVIDIA/cutlass, and add its `include` to CPLUS_INCLUDE_PATH."
+    ),
+    "Python.h": "Install this Python's headers, as with `apt install python3-dev`.",
+}
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _OLD_NVCC = re.compile(r"Unsupported gpu architecture '(?:compute|sm)_(\d+)")
 _NINJA_NOISE = re.compile(r"\[\d+/\d+\] |FAILED: |ninja: |\S*(?:nvcc|c\+\+|g\+\+) -")
@@ -39,21 +46,25 @@ def compile_error(compiler_text: str) -> Finding:
     return Finding("compile-error", compiler_text, cause="assertion" if is_assertion else None)
 
 
-def compile_errors(log: str, build: Build, submission: Submission) -> list[Finding]:
+def compile_errors(
+    log: str, build: Build, submission: Submission, nvcc: str | None = None
+) -> list[Finding]:
     """The findings for a failed build's log, pointing at the user's own lines where possible."""
     require_disk_space(log)
-    if header := _SERVER_HEADER.search(log):
-        message = (
-            f"The server has {header[1]}, but this machine does not. Install it to build this."
-        )
+    header = "".join(next(iter(_MISSING_HEADER.findall(log)), ()))
+    if remedy := _header_remedy(header, nvcc or server.CUDA):
+        message = f"The server has {header}, but this machine does not. {remedy}"
         return [Finding("missing-dependency", message, "not-run")]
     if (arch := _OLD_NVCC.search(log)) and int(arch[1]) in SM.values():
         message = f"This nvcc is too old to build for sm_{arch[1]}. Install a newer CUDA toolkit."
         return [Finding("missing-dependency", message, "not-run")]
+    if blameless := evidence.of_build(log):
+        return [blameless]
     found = []
     for error in compiler_errors(log)[:_MAX_ERRORS]:
         finding = compile_error(error.text)
         if Path(error.file).name in build.sources:
+            finding = replace(finding, cause=finding.cause or (None if header else "mistake"))
             found.append(at_source(finding, [build], error.file, error.line, submission))
             continue
         # An error inside a library's header: point at the line that led there.
@@ -69,6 +80,18 @@ def compile_errors(log: str, build: Build, submission: Submission) -> list[Findi
     excerpt = "\n".join([line for line in lines if not _NINJA_NOISE.match(line)][:40])
     first, *rest = found or [Finding("compile-error", "The build failed.")]
     return [replace(first, detail=excerpt.strip()), *rest]
+
+
+def _header_remedy(header: str, cuda_version: str) -> str | None:
+    """How to get a header that the server has. None for any other."""
+    if library := _TOOLKIT_LIBRARY.match(header):
+        major, minor = cuda_version.split(".")[:2]
+        package = "cuda-nvrtc-dev" if library[0] == "nvrtc" else f"lib{library[0]}-dev"
+        return (
+            f"Install it in the way that nvcc was: `apt install {package}-{major}-{minor}`, "
+            f"`conda install {package}`, or `pip install 'cuda-toolkit[{library[0]}]=={major}.*'`."
+        )
+    return next((text for start, text in _OTHER_REMEDIES.items() if header.startswith(start)), None)
 
 
 def swallowed_errors(builds: Sequence[Build], submission: Submission) -> list[Finding]:

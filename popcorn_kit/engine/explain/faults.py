@@ -9,6 +9,7 @@ from pathlib import Path
 from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
 from popcorn_kit.base.cuda.gpus import SM, cards_of
 from popcorn_kit.base.cuda.machine import nvcc_remedy
+from popcorn_kit.engine.explain import evidence
 from popcorn_kit.engine.explain.builds import compile_errors, require_disk_space
 from popcorn_kit.engine.explain.emulation import beyond_emulator
 from popcorn_kit.engine.explain.memory import is_out_of_memory, out_of_memory
@@ -33,6 +34,7 @@ _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
     r"illegal instruction|unspecified launch failure|device-side assert"
 )
+_MISTAKES = {"NameError", "TypeError", "ValueError", "LookupError", "AttributeError", "SyntaxError"}
 # The driver's errors 209 and 218: no machine code for this GPU, and PTX that it cannot compile.
 _NOT_FOR_THIS_GPU = re.compile(
     r"no kernel image|PTX JIT compilation failed|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_PTX)|"
@@ -46,24 +48,33 @@ def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> li
     if fault.message.startswith("Error building extension") and client.builds:
         if other_version := from_other_headers(fault.message, client):
             return [other_version]
-        return compile_errors(fault.message, client.builds[-1], submission)
+        return compile_errors(fault.message, client.builds[-1], submission, client.machine.nvcc)
     own = [frame for frame in fault.frames if frame.file.endswith(STAGED)]
     finding = _diagnose(fault, client, submission)
     if finding.effect != "fail":
         return [finding]
+    is_own = bool(own) and evidence.origin(fault) == own[-1]
+    if blameless := evidence.of_exception(fault, _summary(fault), is_own):
+        return [replace(blameless, case=client.case)]
+    if not fault.by_submission:
+        message = f"The kit could not make a case or its reference. {_summary(fault)}"
+        return [Finding("problem-error", message, "not-run", case=client.case)]
     finding = submission.at(own[-1].line if own else None, finding)
     if source := fault.attributes.get("kernel_source"):
         place = locate(submission, source, int(fault.attributes["kernel_line"]))
         finding = replace(finding, file=str(place[0]), line=place[1]) if place else finding
-    detail, cause = _traceback(fault, submission), _cause(fault, is_import=client.case is None)
+    detail, cause = _traceback(fault, submission), _cause(fault, client.case is None, is_own)
     return [replace(finding, case=client.case, detail=detail, cause=cause)]
 
 
-def _cause(fault: Fault, is_import: bool) -> Cause | None:
-    if fault.attributes.get("returncode") == str(-signal.SIGKILL):  # a compiler was killed
-        return "killed"
+def _cause(fault: Fault, is_import: bool, is_own: bool) -> Cause | None:
     is_static = "CompileTimeAssertionFailure" in fault.types or is_failed_assertion(_reason(fault))
-    return "assertion" if is_static or (is_import and "AssertionError" in fault.types) else None
+    if is_static or (is_import and "AssertionError" in fault.types):
+        return "assertion"
+    is_mistake = (
+        is_own and _MISTAKES.intersection(fault.types)
+    ) or "kernel_line" in fault.attributes
+    return "mistake" if is_mistake else None
 
 
 def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Finding:
@@ -74,6 +85,8 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         return Finding("missing-dependency", message, "not-run")
     # A missing submodule of an installed package is the submission's mistake.
     is_absent = kind == "ModuleNotFoundError" and fault.attributes.get("name") == package
+    if "ImportError" in fault.types and (part := _namespace_part(fault)):
+        return missing_package("This", part, client)
     if is_absent and server_may_have(package, submission):
         return missing_package("This", package, client)
     if other_version := from_other_version(fault, _reason(fault), client):
@@ -123,13 +136,17 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     if kind == "FileNotFoundError" and _exists_beside_submission(fault, submission):
         message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
         return Finding("local-file", message)
-    if not (fault.by_submission or client.problem.has_contract):
-        message = f"The kit could not make a case or its reference. {summary}"
-        return Finding("problem-error", message, "not-run", case=client.case)
-    if not fault.by_submission:
-        return Finding("exception", f"Making the input or its reference failed. {summary}")
     is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
     return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
+
+
+def _namespace_part(fault: Fault) -> str | None:
+    """The part of a namespace, such as `cuda.tile`, that is a package of its own and is missing."""
+    text = next((f.text for f in reversed(fault.frames) if f.file.endswith(STAGED)), "")
+    wanted = re.match(r"(?:from|import) +(\w+)(?:\.| +import +)(\w+)", text)
+    part = ".".join(wanted.groups()) if wanted else ""
+    is_missing = wanted and fault.attributes.get("name") in (wanted[1], part)
+    return part if is_missing and part in server.NAMESPACE_PARTS else None
 
 
 def _unimportable_package(fault: Fault) -> str | None:
@@ -153,8 +170,9 @@ def from_lost_worker(
         return Finding("problem-error", message, "not-run", case=client.case)
     if loss.reason == "ended" and not client.on_gpu and (lacking := beyond_emulator(submission)):
         return lacking  # many error checks in C++ exit or abort
+    if blameless := evidence.of_lost_worker(loss, client):
+        return replace(blameless, case=client.case)
     doing = "A call" if client.case else "Importing the file, with its builds,"
-    cause: Cause | None = "killed" if loss.status == -signal.SIGKILL else None
     if loss.reason == "timeout":
         code = "timeout"
         message = (
@@ -166,13 +184,12 @@ def from_lost_worker(
     elif loss.status is not None and loss.status < 0:
         code, name = "crash", signal.strsignal(-loss.status)
         known = {each.value: each.name for each in signal.Signals}.get(-loss.status, "a signal")
-        hint = " The usual cause is running out of memory." if cause else ""
-        if loss.status == -signal.SIGSEGV and client.has_cuda_build:
-            hint = " Look for host code that follows a device pointer."
+        is_segfault = loss.status == -signal.SIGSEGV and client.has_cuda_build
+        hint = " Look for host code that follows a device pointer." if is_segfault else ""
         message = f"{doing} killed the process with {known} ({name}).{hint}"
     else:
         code, message = "exited", f"{doing} made the process exit with status {loss.status}."
-    return submission.at(line_in(loss.stack), Finding(code, message, case=client.case, cause=cause))
+    return submission.at(line_in(loss.stack), Finding(code, message, case=client.case))
 
 
 def line_in(stack: str) -> int | None:

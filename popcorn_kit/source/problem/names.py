@@ -14,6 +14,8 @@ from popcorn_kit.source.problem.folders import (
 from popcorn_kit.source.problem.kernelbench import load_kernelbench
 from popcorn_kit.source.problem.registry import added_entries, added_paths
 
+_UPSTREAM = "https://github.com/gpu-mode/reference-kernels"
+
 
 def problem_named(name: str) -> Problem | None:
     """The problem with this name. Built-in ones win: their contract allows the strictest checks."""
@@ -43,7 +45,7 @@ def find_problem(name_or_folder: str) -> Problem:
         return problem
     raise KitError(
         f"Unknown problem {name_or_folder!r}.{_hint(name_or_folder)} Choose {known_names()}, "
-        "or a folder with a task.yml. `pk problems add` adds more."
+        f"or a folder with a task.yml. `pk problems add {_UPSTREAM}` adds all of GPU MODE's."
     )
 
 

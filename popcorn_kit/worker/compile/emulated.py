@@ -19,16 +19,14 @@ from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.metering import give_up
 
 # ATen/cuda/CUDAContext.h includes these for a few types. A toolkit need not have them.
-_LIBRARY_HEADERS = ("cublas_v2.h", "cublasLt.h", "cusparse.h", "cusolverDn.h", "cusolver_common.h")
-_LIBRARY_TYPES = """#ifndef POPCORN_KIT_LIBRARY_TYPES
-#define POPCORN_KIT_LIBRARY_TYPES
-typedef struct cublasContext* cublasHandle_t;
-typedef struct cublasLtContext* cublasLtHandle_t;
-typedef struct cusparseContext* cusparseHandle_t;
-typedef struct cusolverDnContext* cusolverDnHandle_t;
-typedef int cublasStatus_t, cusparseStatus_t, cusolverStatus_t;
-#endif
-"""
+_LIBRARY_HEADERS = {
+    "cublas_v2.h": "typedef struct cublasContext* cublasHandle_t; typedef int cublasStatus_t;",
+    "cublasLt.h": "typedef struct cublasLtContext* cublasLtHandle_t;",
+    "cusparse.h": "typedef struct cusparseContext* cusparseHandle_t; typedef int cusparseStatus_t;",
+    "cusolver_common.h": "typedef int cusolverStatus_t;",
+    "cusolverDn.h": "#include <cusolver_common.h>\n"
+    "typedef struct cusolverDnContext* cusolverDnHandle_t;",
+}
 _USES_LIBRARY = re.compile(r"cublas|cusparse|cusolver|CUDABlas", re.IGNORECASE)
 
 
@@ -47,7 +45,7 @@ def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
         "-Xcompiler=-fPIC",
         *(f"-I{Path(folder).absolute()}" for folder in job["extra_include_paths"] or []),
         *(word for folder in system for word in ("-isystem", folder)),
-        *_stand_in_headers(sources, folder, Path(nvcc).resolve().parents[1]),
+        *_stand_in_headers(sources, folder),
     ]
     # `native` would ask the GPU that is not there.
     own = expand_flags((flag.replace("=native", f"=sm_{sm}") for flag in cuda_flags), folder)
@@ -63,15 +61,15 @@ def units(job: dict[str, Any], cuda_flags: list[str], sm: int) -> list[Unit]:
     return list(map(unit, sources))
 
 
-def _stand_in_headers(sources: Sequence[Path], folder: Path, toolkit: Path) -> list[str]:
+def _stand_in_headers(sources: Sequence[Path], folder: Path) -> list[str]:
     """Flags for stand-ins of missing library headers, if only torch's headers need them."""
     code = "".join(source.read_text(errors="replace") for source in sources)
-    is_complete = all((toolkit / "include" / name).exists() for name in _LIBRARY_HEADERS)
-    if is_complete or "ATen/cuda/" not in code or _USES_LIBRARY.search(code):
+    if "ATen/cuda/" not in code or _USES_LIBRARY.search(code):
         return []
     (headers := folder / "libraries").mkdir(exist_ok=True)
-    for name in _LIBRARY_HEADERS:
-        (headers / name).write_text(_LIBRARY_TYPES)
+    for name, types in _LIBRARY_HEADERS.items():
+        real = f"#if __has_include_next(<{name}>)\n#include_next <{name}>"
+        (headers / name).write_text(f"{real}\n#else\n{types}\n#endif\n")
     return ["-isystem", str(headers)]
 
 
@@ -92,7 +90,9 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
     stubs = linking.stub_sources(run(["nm", "--portability", *objects], folder))
     for name, text in stubs.items():
         (folder / name).write_text(text)
-    toolkit = Path(str(find_tool("nvcc"))).resolve().parents[1]
+    inputs = [
+        _with_toolkit(name, folder) if "#include" in text else name for name, text in stubs.items()
+    ]
     own = linking.without_gpu_libraries(expand_flags(job["extra_ldflags"] or [], folder))
     torchs = [
         f"-L{cpp_extension.TORCH_LIB_PATH}",
@@ -101,14 +101,20 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
         "-ltorch",
         "-ltorch_python",
     ]
-    options = ["-shared", "-fPIC", f"-I{toolkit / 'include'}", "-o", f"{job['name']}.so"]
+    options = ["-shared", "-fPIC", "-o", f"{job['name']}.so"]
     try:
-        run([host_compiler(), *options, *stubs, *objects, *own, *torchs], folder)
+        run([host_compiler(), *options, *inputs, *objects, *own, *torchs], folder)
     except CommandError as error:
         if missing := re.search(r"cannot find (-l\S+?):?\s", str(error)):
             give_up(f"the library {missing[1]}")
         raise
     return folder
+
+
+def _with_toolkit(source: str, folder: Path) -> str:
+    """Compile a file through nvcc, since only that knows where its headers are."""
+    run([str(find_tool("nvcc")), "-c", "-Xcompiler=-fPIC", source, "-o", f"{source}.o"], folder)
+    return f"{source}.o"
 
 
 def load(job: dict[str, Any], folder: Path, build: BuildInfo) -> Any:

@@ -1,0 +1,87 @@
+"""Breakdowns that are no evidence against a submission: the machine's, and the kit's own."""
+
+import re
+import signal
+
+from popcorn_kit.engine.worker_client import WorkerClient
+from popcorn_kit.model.findings import Cause, Finding
+from popcorn_kit.model.host import WorkerLostError
+from popcorn_kit.model.protocol import Fault, Frame
+
+# A process gets these from outside, from a limit, or from a mapped file that has been cut short.
+_OUTSIDE_SIGNALS = (
+    *(signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+    *(signal.SIGXCPU, signal.SIGXFSZ, signal.SIGBUS),
+)
+_TOOL_WAS_STOPPED = re.compile(
+    r"died due to signal|signal terminated program|died with <Signals|terminated with signal|"
+    r"^(?:Killed|Terminated)\b|failed with error code -\d|memory exhausted|"
+    r"Cannot allocate memory|cc1plus: out of memory|Catastrophic error: out of memory",
+    re.MULTILINE,
+)
+_DIAGNOSTIC = re.compile(r"\b(?:error|fatal)\b[^\n:]{0,20}:", re.IGNORECASE)
+_GPU_IS_UNUSABLE = re.compile(
+    r"uncorrectable (?:ECC|NVLink) error|busy or unavailable|system not yet initialized|"
+    r"driver version is insufficient|unsupported display driver|unsupported toolchain"
+)
+_DAMAGED_FILE = {"JSONDecodeError", "UnpicklingError", "EOFError"}
+_IN_KIT = re.compile(r"/popcorn_kit/(?:worker|emulator|base|model)/")
+_IN_PYTHON = re.compile(r"^<frozen |/lib(?:64)?/python3[\d.]*/(?!(?:site|dist)-packages/)")
+_BUILDING = re.compile(r"/popcorn_kit/worker/compile/|/cpp_extension\.py|/triton/compiler/")
+
+
+def machine_error(what: str, detail: str = "", cause: Cause | None = None) -> Finding:
+    message = f"{what}, which says nothing about your file. Run it again, and see `pk doctor`."
+    return Finding("machine-error", message, "not-run", detail=detail.strip()[-2000:], cause=cause)
+
+
+def of_build(log: str) -> Finding | None:
+    """A finding if a build failed though no compiler objected to the code."""
+    if _TOOL_WAS_STOPPED.search(log) or not _DIAGNOSTIC.search(log):
+        return machine_error("The compiler was stopped, or could not run", log, "killed")
+    return None
+
+
+def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
+    """`is_own` says whether the submission's own line has raised it, or has called Python to."""
+    frame = origin(fault)
+    if _TOOL_WAS_STOPPED.search(fault.message):
+        return machine_error("A compiler was stopped", summary, "killed")
+    if _GPU_IS_UNUSABLE.search(fault.message):
+        return machine_error("The GPU or its driver is not usable", summary)
+    lacks_file = "FileNotFoundError" in fault.types and "subprocess" not in fault.frames[-1].file
+    if "errno" in fault.attributes and not lacks_file:
+        return machine_error("The system refused a request", summary)
+    if frame is None or is_own:
+        return None
+    # The kit raises on purpose what torch or CUDA would.
+    if _IN_KIT.search(frame.file) and not frame.text.startswith("raise"):
+        where = f"{frame.file.rpartition('/popcorn_kit/')[2]}:{frame.line}"
+        message = f"The kit itself has failed, at {where}. Please report this. {summary}"
+        return Finding("kit-error", message, "not-run")
+    if _DAMAGED_FILE.intersection(fault.types):
+        advice = "Delete its cache, such as ~/.triton/cache."
+        return machine_error("A library met a damaged file", f"{summary} {advice}")
+    return None
+
+
+def origin(fault: Fault) -> Frame | None:
+    """The innermost frame outside Python's own library."""
+    return next((each for each in fault.frames[::-1] if not _IN_PYTHON.search(each.file)), None)
+
+
+def of_lost_worker(loss: WorkerLostError, client: WorkerClient) -> Finding | None:
+    if loss.reason == "ended" and loss.status is not None and -loss.status in _OUTSIDE_SIGNALS:
+        name = signal.Signals(-loss.status).name
+        hint = "The system sends it when memory runs out." if name == "SIGKILL" else ""
+        return machine_error(f"The worker was ended by {name} from outside", hint, "killed")
+    if loss.reason == "ended" and not client.is_in_submission:
+        message = f"The worker ended with status {loss.status} outside the file's code."
+        return Finding("kit-error", f"{message} Please report this.", "not-run", detail=loss.stack)
+    if loss.reason == "timeout" and _BUILDING.search(loss.stack):
+        message = (
+            f"A build was still running after {client.timeout:g} s. This machine may be slower "
+            "than the server, so raise --timeout."
+        )
+        return Finding("machine-error", message, "not-run")
+    return None
