@@ -171,7 +171,7 @@ def closed_port():
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch, closed_port):
-    """No test can read the developer's login, reach the real leaderboard or open a browser."""
+    """No test can read the developer's logins, reach the leaderboard or Modal, or open a browser."""
     kept = {
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": Path.home() / ".cache",
@@ -183,6 +183,12 @@ def home(tmp_path_factory, monkeypatch, closed_port):
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("POPCORN_API_URL", f"http://127.0.0.1:{closed_port}")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in [name for name in os.environ if name.startswith("MODAL_")]:
+        monkeypatch.delenv(name)
+    for name in ("MODAL_SERVER_URL", "MODAL_STREAMS_URL"):
+        monkeypatch.setenv(name, f"http://127.0.0.1:{closed_port}")
+    monkeypatch.setenv("MODAL_CONFIG_PATH", str(folder / ".modal.toml"))
+    monkeypatch.setenv("MODAL_DISABLE_API_PROXY", "1")
     for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     return folder

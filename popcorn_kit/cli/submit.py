@@ -43,7 +43,8 @@ def submit(
         ),
     ] = UPLOAD_NAME,
     logs: Annotated[
-        bool, typer.Option("--logs", help="In benchmark mode, also get the printed output.")
+        bool,
+        typer.Option("--logs", help="In benchmark mode, get the output from an older server too."),
     ] = False,
     wait: WaitOption = DEFAULT_WAIT,
     output: Annotated[

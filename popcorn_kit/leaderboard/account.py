@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from popcorn_kit.base.variables import refuse_empty
 from popcorn_kit.errors import KitError
 
 DEFAULT_URL = "https://site--bot--dxfjds728w5v.code.run"
@@ -19,7 +20,8 @@ _REMEDY = "Fix it, or replace it with `pk login --force`."
 
 
 def server_url() -> str:
-    url = os.environ.get("POPCORN_API_URL", "").strip() or DEFAULT_URL
+    refuse_empty("POPCORN_API_URL")
+    url = os.environ.get("POPCORN_API_URL", DEFAULT_URL).strip()
     try:
         parts = urlsplit(url)
         is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -34,6 +36,7 @@ def server_url() -> str:
 
 
 def account_path() -> Path:
+    refuse_empty("HOME")
     return Path.home() / ".popcorn.yaml"
 
 

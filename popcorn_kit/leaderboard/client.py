@@ -117,7 +117,7 @@ class Client:
     ) -> replies.JobResult:
         """Upload by the event route and wait for the result.
 
-        Only this route returns logs. Disconnecting from it cancels the job.
+        Only this route returns profiles, and logs on any server. Disconnecting cancels the job.
         """
         if upload.mode == "profile" and cards_of([upload.gpu]):
             # Newer servers have a route for Nsight Compute, which can profile a single case.

@@ -27,6 +27,8 @@ _MEANINGS = (
     ),
 )
 _QUOTA = re.compile(r"\d+/(\d+) (\w+) submissions per hour\. Try again in (\d{1,6})s")
+# An older server takes /profile/BOARD/GPU for BOARD/GPU/MODE. A newer one serves only some GPUs.
+_NO_PROFILE_ROUTE = ("Invalid submission mode", "Hosted NCU profiling requires")
 _WRAPPER_PREFIX = re.compile(r"^failed to prepare submission request: (?:\d{3}: )?")
 _MAX_MESSAGE_CHARS = 2000
 
@@ -40,7 +42,7 @@ class RefusedError(KitError):
 
 
 class NoSuchRouteError(RefusedError):
-    """The server is of a version without this route, and has stored nothing."""
+    """The server lacks this route, at least for this GPU, and has stored nothing."""
 
 
 class NoAnswerError(KitError):
@@ -61,7 +63,7 @@ def failure(status: int, words: str) -> RefusedError | NoAnswerError:
         return _quota_error(int(quota[1]), quota[2], int(quota[3]))
     if meaning := meaning_of(words):
         return RefusedError(meaning, status)
-    if words.startswith("Invalid submission mode"):  # it took the path for BOARD/GPU/MODE
+    if words.startswith(_NO_PROFILE_ROUTE):
         return NoSuchRouteError(f"The server refused it ({words}).", status)
     summary = f"HTTP {status}: {words}" if words else f"HTTP {status}"
     if status >= 500 or status == 408:

@@ -137,6 +137,16 @@ class SubmissionSummary:
 
 
 @dataclass(frozen=True)
+class Diagnostics:
+    """How the evaluator ended. Newer servers send this for public test and benchmark runs."""
+
+    success: Lenient[StrictBool] = True  # false after a crash or a timeout
+    exit_code: Lenient[int | None] = None
+    stdout: Lenient[str] = ""
+    stderr: Lenient[str] = ""
+
+
+@dataclass(frozen=True)
 class PolledRun:
     mode: str
     secret: StrictBool
@@ -144,6 +154,7 @@ class PolledRun:
     score: Seconds | None = None
     runner: Lenient[str | None] = None
     result: Lenient[LogEntries] = field(default_factory=dict)
+    diagnostics: Lenient[Diagnostics] = Diagnostics()
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,13 @@ from dataclasses import replace
 from popcorn_kit.leaderboard.failures import meaning_of
 from popcorn_kit.leaderboard.logs import cases_in, stray_lines
 from popcorn_kit.leaderboard.replies import (
+    Diagnostics,
     Evaluation,
     JobResult,
     JobState,
     LogEntries,
     PolledRun,
+    Process,
     SubmissionDetail,
 )
 from popcorn_kit.model.job import Job, Phase
@@ -45,7 +47,8 @@ def from_detail(job: Job, detail: SubmissionDetail) -> Job:
     """The job updated from a polled reply, with its phases, verdict and score."""
     state = detail.job or JobState()
     runs = sorted(detail.runs, key=_run_order)
-    phases = tuple(_phase(run.mode, run.passed, run.result, run.secret) for run in runs)
+    score = next((r.score for r in runs if r.mode == "leaderboard" and not r.secret), None)
+    phases = tuple(_polled_phase(run, has_score=score is not None) for run in runs)
     gpu = job.gpu or next((run.runner for run in runs if run.runner), None)
     job = replace(job, gpu=gpu, phases=phases)
     if not detail.done and state.status not in _FAILED_STATUSES:
@@ -65,7 +68,6 @@ def from_detail(job: Job, detail: SubmissionDetail) -> Job:
         return replace(job, verdict="unknown", reason=reason)
     if job.verdict != "pass" or job.mode != "leaderboard":
         return job
-    score = next(run.score for run in runs if run.mode == "leaderboard" and not run.secret)
     if score is None:
         return replace(
             job, verdict="fail", reason="The ranked run has no score, so it cannot rank."
@@ -79,7 +81,7 @@ def from_events(job: Job, full: JobResult) -> Job:
         reason = _sentence("The server could not run it", full.error)
         return replace(job, verdict="fail", reason=reason)
     return _with_verdict(
-        replace(job, phases=tuple(_phase_with_logs(*pair) for pair in full.runs.items()))
+        replace(job, phases=tuple(_event_phase(*pair) for pair in full.runs.items()))
     )
 
 
@@ -127,19 +129,31 @@ def _first_failure(phases: Sequence[Phase]) -> str | None:
     )
 
 
-def _phase(name: str, passed: bool, log: LogEntries, secret: bool = False) -> Phase:
+def _phase(name: str, passed: bool, log: LogEntries, ending: Process | Diagnostics) -> Phase:
     cases = cases_in(log)
-    passed = passed and all(case.status == "pass" for case in cases)
-    return Phase(name, passed, secret, cases, remarks=tuple(stray_lines(log)))
+    return Phase(
+        name,
+        passed and all(case.status == "pass" for case in cases),
+        cases=cases,
+        remarks=tuple(stray_lines(log)),
+        exit_code=ending.exit_code,
+        stdout=ending.stdout,
+        stderr=ending.stderr,
+    )
 
 
-def _phase_with_logs(name: str, evaluation: Evaluation) -> Phase:
+def _polled_phase(run: PolledRun, *, has_score: bool) -> Phase:
+    # The server ranks a job with a score even if an earlier run crashed after its last case.
+    passed = run.passed and (run.diagnostics.success or has_score)
+    return replace(_phase(run.mode, passed, run.result, run.diagnostics), secret=run.secret)
+
+
+def _event_phase(name: str, evaluation: Evaluation) -> Phase:
     process = evaluation.run or evaluation.compilation
     if process is None:
         return Phase(name, False)
     # A crash after the last case leaves `passed` true, and yet a ranked run gets no score.
-    phase = _phase(name, process.passed and process.success, process.result)
-    return replace(phase, exit_code=process.exit_code, stdout=process.stdout, stderr=process.stderr)
+    return _phase(name, process.passed and process.success, process.result, process)
 
 
 def _mode_of(phases: Sequence[Phase]) -> str | None:

@@ -29,7 +29,7 @@ class RemoteCase:
 
 @dataclass(frozen=True)
 class Phase:
-    """One start of the board's evaluator. Only the event route reports its exit code and output."""
+    """One start of the board's evaluator. The server hides the output of secret and ranked runs."""
 
     name: str  # test, benchmark, leaderboard or profile.N
     passed: bool

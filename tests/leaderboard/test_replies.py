@@ -113,7 +113,7 @@ def test_cases_come_in_order_with_finite_times(means):
 
 @given(st.integers(300, 599), st.text())
 def test_an_unknown_error_gets_a_message_with_its_status(status, words):
-    assume(not meaning_of(words) and "Invalid submission mode" not in words)
+    assume(not meaning_of(words) and not words.strip().startswith(("Invalid sub", "Hosted NCU")))
     assert f"HTTP {status}" in str(failure(status, words))
 
 

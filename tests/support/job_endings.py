@@ -7,6 +7,7 @@ import zipfile
 TRACEBACK = 'Traceback:\n  File "/run/submission.py", line 4, in custom_kernel\nKeyError: 7\n'
 MEANS_NS = (10_000.0, 40_000.0)
 _PHASES = {"leaderboard": ("test", "benchmark", "leaderboard"), "profile": ("profile.0",)}
+_DIAGNOSTICS = "success", "exit_code", "stdout", "stderr"
 # Those without any run: the job's last status and error.
 WITHOUT_RUNS = {
     "runner-down": ("succeeded", None),
@@ -59,7 +60,7 @@ def phases(mode, ending):
     return done
 
 
-def polled(mode, ending, gpu):
+def polled(mode, ending, gpu, has_diagnostics=True):
     """The fields of a submission that has ended."""
     sides = {False: "pass" if ending.startswith("secret-") else ending}
     if mode == "leaderboard":
@@ -70,9 +71,11 @@ def polled(mode, ending, gpu):
             score = (
                 "0.00002" if name == "leaderboard" and run["success"] and run["passed"] else None
             )
-            shown = (
-                {"result": run["result"]} if not secret and name in ("test", "benchmark") else {}
-            )
+            shown = {}
+            if not secret and name in ("test", "benchmark"):
+                shown["result"] = run["result"]
+                if has_diagnostics:
+                    shown["diagnostics"] = {key: run[key] for key in _DIAGNOSTICS}
             facts = {"mode": name, "secret": secret, "runner": gpu, "passed": run["passed"]}
             runs.append({**facts, "score": score, **shown})
     status, error = WITHOUT_RUNS.get(ending, ("succeeded", None))

@@ -78,7 +78,7 @@ class Leaderboard(ThreadingHTTPServer):
         self.ending, self.waits = "pass", ["pending", "running"]
         self.trace = job_endings.zipped({"run.ncu-rep": "counters"})
         self.ranking, self.stored, self.requests, self.faults = [], {}, [], []
-        self.has_profile_route = True
+        self.has_profile_route = self.has_diagnostics = True  # an older server has neither
         self.closing = threading.Event()
         self.dialect = lambda content: content  # changes each JSON reply and each event
 
@@ -138,6 +138,8 @@ class Leaderboard(ThreadingHTTPServer):
                 return 202, {"details": {"id": number}, "runner_queue": {"queued_jobs": 2}}
             case "POST", "profile", _, gpu if not self.has_profile_route:
                 return error(400, f"Invalid submission mode value: '{gpu}'")
+            case "POST", "profile", _, "NVIDIA" | "B200_Nebius" | "L4x4":
+                return error(400, "Hosted NCU profiling requires another GPU")
             case ("POST", "profile" as mode, name, gpu) | ("POST", name, gpu, mode):
                 self.store(name, gpu, mode, *_upload(request, headers))
                 kind, data = job_endings.last_event(mode, self.ending, self.trace)
@@ -148,7 +150,7 @@ class Leaderboard(ThreadingHTTPServer):
     def store(self, name="histogram_v2", gpu="H100", mode="test", file_name="k.py", code=""):
         number = max(self.stored, default=100) + 1
         facts = {"id": number, "leaderboard_name": name, "file_name": file_name, "code": code}
-        ended = job_endings.polled(mode, self.ending, gpu)
+        ended = job_endings.polled(mode, self.ending, gpu, self.has_diagnostics)
         self.stored[number] = {**facts, "user_id": "7", "submission_time": TIME, **ended}
         return number
 

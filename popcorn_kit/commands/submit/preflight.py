@@ -60,7 +60,8 @@ class Order:
     def is_attached(self) -> bool:
         """Whether the job runs over the server's event stream instead of being queued and polled.
 
-        Only the stream carries logs and profiles, but only a queued job survives a lost connection.
+        Only the stream carries profiles, and an older server's logs. Only a queued job survives a
+        lost connection.
         """
         return self.logs or self.mode in ("test", "profile")
 
@@ -114,6 +115,10 @@ def prepare(
     latest_id = max((each.id for each in client.submissions(limit=1)), default=0)
     board = _open_board(client, problem.board)
     packed = with_canonical_header(submission, gpu := board.gpu(gpu))
+    if order.mode == "profile" and board.task.multi_gpu and cards_of([gpu]):
+        raise KitError(
+            "The server cannot profile a board that runs on several GPUs. Use --mode benchmark."
+        )
     benchmark = _case_to_profile(submission, order, board)
     if order.check:
         # An evaluator's timing takes minutes, and test mode gives no server time to compare with.

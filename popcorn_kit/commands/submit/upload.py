@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import replace
+from functools import partial
 
 from popcorn_kit.commands.submit.polling import Observer, follow, with_estimate
 from popcorn_kit.commands.submit.preflight import Ready
@@ -21,6 +22,11 @@ _FRAME = re.compile(r'File "(?:[^"\n]{0,500}/)?submission\.py", line (\d{1,9})')
 
 def send(ready: Ready, observe: Observer = lambda job: None) -> Job:
     """Upload and follow the job. `observe` gets each new state, so Ctrl-C loses nothing known."""
+    located = partial(_with_source_lines, packed=ready.packed)
+    return located(_send(ready, lambda job: observe(located(job))))
+
+
+def _send(ready: Ready, observe: Observer) -> Job:
     client, order, text = ready.client, ready.order, ready.packed.bundle.text
     upload = Upload(ready.board.name, ready.gpu, order.mode, order.name, text, ready.benchmark)
     job = Job(client.url, upload.board, upload.gpu, upload.mode, ready.packed.sha256)
@@ -48,10 +54,6 @@ def _run_attached(ready: Ready, upload: Upload, job: Job, observe: Observer) -> 
     running = replace(job, reason="running")
     full = ready.client.run(upload, _RUN_TIMEOUT_S, lambda: observe(running))
     job = from_events(job, full)
-    phases = (
-        replace(each, stderr=_with_source_lines(each.stderr, ready.packed)) for each in job.phases
-    )
-    job = replace(job, phases=tuple(phases))
     if upload.mode == "profile":
         return with_profiles(job, full, ready.order.output)
     return with_estimate(job, ready.board)
@@ -83,11 +85,12 @@ def _find_id(ready: Ready) -> int | None:
     return same[0] if len(same) == 1 else None
 
 
-def _with_source_lines(traceback: str, packed: Submission) -> str:
-    """Add the user's file and line to each frame, since the server numbers the packed file."""
+def _with_source_lines(job: Job, packed: Submission) -> Job:
+    """Add the user's file and line to each traceback, since the server numbers the packed file."""
 
     def with_origin(frame: re.Match[str]) -> str:
         file, line = packed.origin(int(frame[1]))
         return f"{frame[0]} [{file}:{line}]"
 
-    return _FRAME.sub(with_origin, traceback)
+    phases = (replace(each, stderr=_FRAME.sub(with_origin, each.stderr)) for each in job.phases)
+    return replace(job, phases=tuple(phases))

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
+from popcorn_kit.base.variables import refuse_empty
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import ConnectionLostError, Host
 from popcorn_kit.targets.addresses import Ray
@@ -60,6 +61,8 @@ def _init_ray(target: Ray) -> Any:
     """Connect to the cluster, and return the `ray` module."""
     if not find_spec("ray"):
         raise KitError('--on ray needs Ray. Run `pip install "popcorn-kit[ray]"`.')
+    if not target.address:
+        refuse_empty("RAY_ADDRESS")
     os.environ.update(_RAY_ENVIRONMENT)
     import ray
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from popcorn_kit.base.linux import confinement
 from popcorn_kit.base.paths import PACKAGE, cache_folder, python_running
+from popcorn_kit.base.variables import refuse_empty
 from popcorn_kit.errors import KitError
 from popcorn_kit.targets.addresses import Exec, Modal, Ssh
 from popcorn_kit.targets.local.environment import worker_environment
@@ -26,6 +27,10 @@ _SSH_OPTIONS = (
 )
 # These can send one command line to different machines.
 _CHOOSE_MACHINE = ("DOCKER_", "CONTAINER_", "KUBE", "SLURM_", "SRUN_", "MODAL_", "CUDA_VISIBLE_")
+_CHOOSE_MODAL_ACCOUNT = (
+    *("MODAL_SERVER_URL", "MODAL_CONFIG_PATH", "MODAL_PROFILE", "MODAL_ENVIRONMENT"),
+    *("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET", "MODAL_ACCESS_TOKEN"),
+)
 
 
 def local_route() -> Route:
@@ -100,6 +105,7 @@ def _exec_route(address: Exec) -> Route:
 def _modal_route(address: Modal) -> Route:
     if not find_spec("modal"):
         raise KitError("--on modal:// needs Modal. Run `pip install 'popcorn-kit[modal]'`.")
+    refuse_empty(*_CHOOSE_MODAL_ACCOUNT)
     relay = python_running("popcorn_kit.targets.remote.modal_relay")
     return Route(
         f"modal://{address.gpu}",

@@ -75,6 +75,21 @@ def test_a_server_without_the_route_for_profiles_gets_one_submission(server):
     assert server.seen("POST")[-1].path == "/histogram_v2/H100/profile"
 
 
+@pytest.mark.parametrize("gpu", ["NVIDIA", "B200_Nebius", "L4x4", "MI300"])
+def test_a_gpu_that_the_route_for_profiles_refuses_gets_one_submission(server, gpu):
+    server.boards[0]["gpu_types"] = [gpu]
+    assert (submit("--mode", "profile", "--gpu", gpu)[0], len(server.stored)) == (0, 1)
+    assert server.seen("POST")[-1].path == f"/histogram_v2/{gpu}/profile"
+
+
+def test_no_quota_is_spent_on_a_profile_of_several_gpus(server):
+    server.boards[0]["gpu_types"] = ["L4x4"]
+    server.boards[0]["task"]["multi_gpu"] = True
+    code, answer = submit("--mode", "profile", "--gpu", "L4x4")
+    assert (code, server.seen("POST")) == (2, [])
+    assert "cannot profile a board that runs on several GPUs" in answer["error"]
+
+
 @pytest.mark.parametrize("marks_range", [False, True])
 def test_an_evaluator_without_an_nvtx_range_is_warned_of(server, marks_range):
     server.boards[0]["task"]["files"]["eval.py"] += "nvtx.range()" * marks_range

@@ -49,16 +49,17 @@ def test_a_pass_is_one_upload_of_the_packed_file(server, mode):
         ("profile", "crash", "exit code 1"),
         ("profile", "hacked", "hacked, for POINTER_REPLAY"),
         ("benchmark", "wrong", "failed on 1 of 2 cases"),
-        ("benchmark", "crash", "--mode benchmark --logs"),
-        ("benchmark", "timeout", "crashed or timed out"),
+        ("benchmark", "crash", "exit code 1"),
+        ("benchmark", "crash-at-exit", "exit code -11"),
+        ("benchmark", "timeout", "time limit"),
         ("benchmark", "runner-down", "there is no result"),
         ("benchmark", "launcher-error", "no machine could be started"),
         ("benchmark", "worker-died", "the worker is gone"),
         ("benchmark", "timed-out", "30 minutes"),
         ("benchmark", "hacked", "hacked, for POINTER_REPLAY"),
         ("leaderboard", "wrong", "The test run failed on 1"),
-        ("leaderboard", "crash", "--mode test"),
-        ("leaderboard", "crash-at-exit", "not valid for the ranking"),
+        ("leaderboard", "crash", "The test run ended with exit code 1"),
+        ("leaderboard", "crash-at-exit", "exit code -11"),
         ("leaderboard", "secret-wrong", "The secret test run failed"),
         ("leaderboard", "secret-runner-down", "not valid for the ranking"),
     ],
@@ -85,9 +86,32 @@ def test_a_failed_test_shows_its_cases_and_the_traceback_with_the_users_line(ser
     assert "pass  seed: 0; size: 64\n    fail  seed: 1; size: 64\n" in shown
     assert "3 differ" in shown and "at 5: 1 vs 2" in shown
     server.ending = "crash"
-    for more in ((), ("--mode", "benchmark", "--logs")):
+    for more in ((), ("--mode", "benchmark"), ("--mode", "benchmark", "--logs"), RANKED):
         shown = pk("submit", *flags, *more).stdout
         assert "line 4 [k.py:2], in custom_kernel\n      KeyError: 7" in shown
+    assert "KeyError: 7" in pk("submissions", "show", server.store(mode="benchmark")).stdout
+
+
+def test_a_server_that_keeps_no_logs_of_queued_jobs_is_asked_for_them_in_another_way(server):
+    server.has_diagnostics = False
+    assert submit(*RANKED)[0] == 0
+    server.ending = "crash"
+    for mode, advice in (("benchmark", "--mode benchmark --logs"), ("leaderboard", "--mode test")):
+        code, answer = submit("--mode", mode)
+        assert code == 1 and advice in answer["submission"]["reason"]
+        assert "KeyError: 7" in submit(*advice.split())[1]["submission"]["phases"][0]["stderr"]
+
+
+def test_an_entry_that_ranks_passes_though_its_test_run_crashed_at_exit(server):
+    def with_crash(reply):
+        test = next(run for run in reply[1]["runs"] if "diagnostics" in run)
+        test["diagnostics"] |= {"success": False, "exit_code": -11}
+        return reply
+
+    server.waits = []
+    server.fault("GET /user/submissions/", with_crash)
+    code, answer = submit(*RANKED)
+    assert (code, answer["submission"]["phases"][0]["exit_code"]) == (0, -11)
 
 
 def test_a_benchmark_is_scored_by_the_boards_rule(server):
