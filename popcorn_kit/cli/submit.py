@@ -87,7 +87,7 @@ def submit(
     for note in prepared.notes:
         warn(note)
     local = {"results": [result_json(result)]}
-    local = shortened(local) if brief else local
+    local = (shortened(local) if brief else local) | {"drift": prepared.drift}
     if ready is None:
         if json:
             print(document(verdict=result.verdict, submission=None, run=run, next=None, **local))

@@ -14,10 +14,10 @@ from popcorn_kit.commands import catalog
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import connect
 from popcorn_kit.leaderboard.drift import drift
-from popcorn_kit.leaderboard.replies import Board
+from popcorn_kit.leaderboard.replies import SUBMISSION_PLACEHOLDER, Board
 from popcorn_kit.source.problem import Problem, built_in_problems, load_problem
+from popcorn_kit.source.problem.registry import added_entries
 
-_SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _PLAIN_NAME = re.compile(r"\w[\w.+ -]{0,119}", re.ASCII)
 _REMEDY = "It differs from what was pulled: name another folder with -o"
 
@@ -29,7 +29,8 @@ class Pulled:
     problem: Problem
     changed: tuple[Path, ...]
     built_in: str | None  # the kit's problem for this board, which headers still select
-    drift: tuple[str, ...]  # how the built-in problem's cases differ from the board's
+    drift: tuple[str, ...]  # how the built-in problem differs from the board
+    news: tuple[str, ...] = ()  # how the problem that was pulled or added before differs from it
 
 
 def pull(name: str, output: str | Path | None = None, *, force: bool = False) -> Pulled:
@@ -38,13 +39,25 @@ def pull(name: str, output: str | Path | None = None, *, force: bool = False) ->
     board = connect(needs_login=False).board(name)
     contents = _board_files(board)
     _require_usable(board, contents)
+    news = _news(board)
     root = output or make_state_folder() / "boards"
     changed = _write(root, contents, root / board.name / ".pulled", force)
     folder = root / board.name
     (problem,) = catalog.add(str(folder)).problems
     built_in = next((each for each in built_in_problems() if each.board == board.name), None)
     differences = tuple(drift(built_in, board)) if built_in else ()
-    return Pulled(board, folder, problem, changed, built_in.name if built_in else None, differences)
+    return Pulled(
+        board, folder, problem, changed, built_in.name if built_in else None, differences, news
+    )
+
+
+def _news(board: Board) -> tuple[str, ...]:
+    """How the board differs from the user's newest problem for it."""
+    try:
+        earlier = next((each.load() for each in added_entries() if each.board == board.name), None)
+    except KitError:  # pulling is how a damaged problem is repaired
+        return ()
+    return tuple(drift(earlier, board)) if earlier else ()
 
 
 def _board_files(board: Board) -> dict[str, bytes]:
@@ -58,12 +71,9 @@ def _board_files(board: Board) -> dict[str, bytes]:
     for name in (board.name, *sources):
         if not _PLAIN_NAME.fullmatch(name) or name == "task.yml":
             raise KitError(f"The board uses the name {name[:120]!r}, which cannot be written here.")
-    staged = [
-        {"name": n, "source": _SUBMISSION_PLACEHOLDER if text == _SUBMISSION_PLACEHOLDER else n}
-        for n, text in sources.items()
-    ]
+    texts = board.task.harness
+    staged = [{"name": n, "source": n if n in texts else SUBMISSION_PLACEHOLDER} for n in sources]
     task = {**asdict(board.task), "files": staged, "description": board.description or ""}
-    texts = {name: text for name, text in sources.items() if text != _SUBMISSION_PLACEHOLDER}
     texts["task.yml"] = yaml.safe_dump(task, sort_keys=False, allow_unicode=True)
     contents = {f"{board.name}/{name}": text.encode() for name, text in texts.items()}
     entry = {

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from popcorn_kit.leaderboard.replies import Board
+from popcorn_kit.leaderboard.replies import Board, Task
 from popcorn_kit.model.cases import Spec, format_spec
 from popcorn_kit.source.problem import Problem
+from popcorn_kit.source.problem.folders import effective_ranking
+from popcorn_kit.source.problem.revisions import code_digest
 
 
 def as_problem(board: Board) -> Problem:
@@ -13,15 +15,58 @@ def as_problem(board: Board) -> Problem:
     tests, benchmarks = (
         tuple(map(_spec, each)) for each in (board.task.tests, board.task.benchmarks)
     )
-    ranking_by = board.task.ranking_by
+    evaluator = board.task.files.get(str(board.task.config.get("main")), "")
+    ranking_by = effective_ranking(board.task.ranking_by, evaluator.encode())
     return Problem(board.name, board.name, board.gpu_types, "", {}, tests, benchmarks, ranking_by)
 
 
 def drift(problem: Problem, board: Board) -> list[str]:
-    """A description of each difference between the board's cases or scoring and the problem's."""
+    """A description of each difference between how the board and the problem judge a file."""
     if board.ranking_by is None:
         return []
-    live = as_problem(board)
+    return [
+        *_changed_files(problem, board.task),
+        *_changed_settings(problem, board.task),
+        *_changed_cases(problem, as_problem(board)),
+    ]
+
+
+def _changed_files(problem: Problem, task: Task) -> list[str]:
+    if problem.is_stand_in:
+        # Its code is its own, so the board's is compared with the code that it was written for.
+        known, which = problem.upstream_files, "the one that the kit's problem was written for"
+    else:
+        known = {name: code_digest(name, path.read_bytes()) for name, path in problem.files.items()}
+        which = "the kit's copy"
+    live = {name: code_digest(name, text.encode()) for name, text in task.harness.items()}
+    return [
+        f"the board's {name} (digest {digest}) is not {which}"
+        if name in known
+        else f"only the board has the file {name}"
+        for name, digest in live.items()
+        if known and digest != known.get(name)
+    ]
+
+
+def _changed_settings(problem: Problem, task: Task) -> list[str]:
+    sides: dict[str, tuple[object, object]] = {
+        "test_timeout": (problem.test_timeout, task.test_timeout)
+    }
+    if evaluator := problem.evaluator:
+        sides |= {
+            "benchmark_timeout": (evaluator.timeouts["benchmark"], task.benchmark_timeout),
+            "ranked_timeout": (evaluator.timeouts["leaderboard"], task.ranked_timeout),
+            "evaluator": (evaluator.main, task.config.get("main")),
+            "seed": (evaluator.seed, task.seed),
+        }
+    return [
+        f"the board's {name} is {theirs}, and the kit's {ours}"
+        for name, (ours, theirs) in sides.items()
+        if ours != theirs
+    ]
+
+
+def _changed_cases(problem: Problem, live: Problem) -> list[str]:
     found = []
     sides = {
         "test": (problem.tests, live.tests),

@@ -20,6 +20,7 @@ from popcorn_kit.leaderboard.account import ID_PATTERN
 from popcorn_kit.leaderboard.failures import NoAnswerError
 
 Shape = TypeVar("Shape")
+SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _FIRST, _LAST = (datetime(year, 1, 2, tzinfo=UTC) for year in (1970, 9999))
 
 
@@ -68,6 +69,11 @@ class Task:
     ranking_by: Nullable[str] = "last"
     seed: int | None = None  # the seed of the public run
     multi_gpu: Nullable[bool] = False
+
+    @property
+    def harness(self) -> dict[str, str]:
+        """The text of each file but the submission."""
+        return {name: text for name, text in self.files.items() if text != SUBMISSION_PLACEHOLDER}
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ def pulled_json(pulled: Pulled) -> dict[str, Any]:
         "files": list(map(str, pulled.changed)),
         "built_in": pulled.built_in,
         "drift": pulled.drift,
+        "news": pulled.news,
     }
 
 
@@ -90,16 +91,25 @@ def show_pulled(console: Console, pulled: Pulled) -> None:
     name, written = pulled.problem.name, counted(len(pulled.changed), "file")
     state = f"Wrote {written}" if pulled.changed else "Nothing has changed"
     say(console, f"{state}: {pulled.folder} is the problem {name}.")
-    if pulled.drift:
-        say(console, (f"The built-in {pulled.built_in} differs from the board:", "bold yellow"))
-        for difference in pulled.drift:
+    differing = {
+        "The problem that you had before": pulled.news,
+        f"The built-in {pulled.built_in}": pulled.drift,
+    }
+    for which, differences in differing.items():
+        if differences:
+            say(console, (f"{which} differs from the board:", "bold yellow"))
+        for difference in differences:
             say(console, difference, indent=2)
-    elif pulled.built_in:
-        say(console, f"The built-in {pulled.built_in} has the board's cases and scoring.")
+    if pulled.built_in and not pulled.drift:
+        say(console, f"The built-in {pulled.built_in} has the board's cases, scoring and checker.")
     if pulled.built_in:
         choice = f"--problem {name} selects the pulled one."
         say(console, f"A file's header still selects the built-in problem. {choice}")
-    say(console, "Next: ", (shlex.join([*program(), "problems", name]), "cyan"))
+    if pulled.news or pulled.drift:
+        command = [*program(), "check", "FILE", "--problem", name]
+        say(console, "Check your files by the board's own rules: ", (shlex.join(command), "cyan"))
+    else:
+        say(console, "Next: ", (shlex.join([*program(), "problems", name]), "cyan"))
 
 
 def listed_json(listed: SubmissionSummary, run: Summary | None) -> dict[str, Any]:

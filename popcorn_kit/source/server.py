@@ -1,6 +1,6 @@
 """The software of the server's image for the T4, L4, A100, H100 and B200.
 
-The source is src/runners/modal_runner.py of gpu-mode/kernelbot at commit 4bdd839, and the metadata
+The source is src/runners/modal_runner.py of gpu-mode/kernelbot at commit 904cf57, and the metadata
 of the packages that it installs. Its other runners have other images.
 """
 
@@ -17,7 +17,7 @@ _REQUIREMENTS = {
     "triton": f"triton=={TRITON}",
     "cutlass": "nvidia-cutlass-dsl==4.5.2",
     "cuda": "cuda-python==13.0",
-    "nvmath": "nvmath-python==0.9.0",
+    "nvmath": "nvmath-python[cu13-dx]==0.9.0",
     "numpy": "numpy~=2.3",
     "tinygrad": "tinygrad~=0.10",
     "yaml": "PyYAML",
@@ -28,8 +28,11 @@ _REQUIREMENTS = {
 NAMESPACE_PARTS = {"cuda.tile": "cuda-tile", "cuda.core": "cuda-core"}
 # For an image of the kit's own with the server's versions.
 BASE_IMAGE = f"nvidia/cuda:{CUDA}.0-devel-ubuntu24.04"
+NSIGHT_COMPUTE = "2025.2.1"  # the toolkit's own gives NaN counters on Modal's B200
 IMAGE_PACKAGES = (
     *(_REQUIREMENTS[name] for name in ("torch", "cutlass", "cuda", "nvmath", "numpy", "tinygrad")),
+    *("cuda-core[cu13]", "cuda-tile==1.4.0", "cuda-toolkit[cccl,nvrtc]==13.0.2"),
+    "nvidia-libmathdx-cu13==0.3.2.6",
     *("helion", "ninja", "packaging", "PyYAML", "requests", "setuptools", "wheel"),
 )
 _OTHER_PACKAGES = """

@@ -8,6 +8,8 @@ files:
 lang: py
 contract: true
 upstream_folder: conv2d_py
+upstream_files:
+  {eval.py: "accb19db", reference.py: "c2f7e820", task.py: "7c82c2bc", utils.py: "175f60ff"}
 
 # The format requires an entry point. It is the problem's evaluator only if `files` lists it.
 config: {main: eval.py}

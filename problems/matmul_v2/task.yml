@@ -8,6 +8,8 @@ files:
 lang: py
 contract: true
 upstream_folder: matmul_py
+upstream_files:
+  {eval.py: "accb19db", reference.py: "8dcf32a0", task.py: "f24887ba", utils.py: "175f60ff"}
 
 # The format requires an entry point. It is the problem's evaluator only if `files` lists it.
 config: {main: eval.py}

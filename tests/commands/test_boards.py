@@ -151,11 +151,10 @@ def test_pulling_again_updates_all_but_what_was_edited(server):
 
 
 def test_pull_says_how_a_built_in_problem_has_drifted(server):
-    assert "has the board's cases" in pk("pull", "histogram_v2").stdout
     task = server.boards[0]["task"]
     task["tests"][0]["size"] = 16
     task["benchmarks"].reverse()
-    assert ask("pull", "histogram_v2")["drift"] == [
+    assert ask("pull", "histogram_v2")["drift"][1:] == [  # after this server's own eval.py
         "only the board has the test contention: 10; seed: 9991; size: 16",
         "only the kit has the test size: 5120; contention: 10; seed: 9991",
         "the board scores contention: 10; seed: 6252; size: 1310720",

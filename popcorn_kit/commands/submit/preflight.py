@@ -84,6 +84,7 @@ class Prepared:
     result: Result  # of the local check
     ready: Ready | None = None  # None if the local check blocks the upload
     notes: tuple[str, ...] = ()
+    drift: tuple[str, ...] = ()  # how the live board differs from the problem that was checked
 
 
 def prepare(
@@ -128,10 +129,13 @@ def prepare(
         result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
     else:
         result = result_of(Log(submission, options, [*static, _UNCHECKED]))
+    # Also after a failure, which an outdated checker may have caused.
+    differences = tuple(drift(problem, board))
+    outdated = (_drift_note(board, differences),) if differences else ()
     if order.check and result.verdict == "fail":
-        return Prepared(result)
+        return Prepared(result, None, outdated, differences)
     ready = Ready(client, order, packed, board, gpu, latest_id, benchmark)
-    return Prepared(result, ready, _notes(submission, order, board, gpu))
+    return Prepared(result, ready, (*_notes(submission, order, board, gpu), *outdated), differences)
 
 
 def _blocks_upload(finding: Finding, order: Order) -> bool:
@@ -175,6 +179,12 @@ def _notes(submission: Submission, order: Order, board: Board, gpu: str) -> tupl
     harness = "".join(board.task.files.values()).lower()
     if order.mode == "profile" and cards_of([gpu]) and harness and "nvtx" not in harness:
         notes.append("Its evaluator marks no NVTX range, so the server's profiles will be empty.")
-    if drift(submission.problem, board):
-        notes.append(f"The board's cases are not those checked here. See `pk pull {board.name}`.")
     return tuple(notes)
+
+
+def _drift_note(board: Board, differences: tuple[str, ...]) -> str:
+    more = f" (and {len(differences) - 1} more)" if len(differences) > 1 else ""
+    return (
+        f"The board may judge differently from the check here: {differences[0]}{more}. "
+        f"Run `pk pull {board.name}`, and then the check that it suggests."
+    )

@@ -58,6 +58,7 @@ class Problem:
     learned: Learned = field(default_factory=Learned, compare=False, repr=False)
     deadline: datetime | None = None  # its board's
     upstream_folder: str | None = None  # the folder of reference-kernels that it stands in for
+    upstream_files: dict[str, str] = field(default_factory=dict)  # that folder's code digests
     selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
     tolerance_note: str = ""  # if its tolerance admits only the reference's order of summation
 

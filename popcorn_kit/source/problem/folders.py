@@ -21,8 +21,6 @@ _SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _TIMEOUT_KEYS = {"test": "test", "benchmark": "benchmark", "leaderboard": "ranked"}
 _OPTIONAL_KEYS = ("ranking_by", "multi_gpu", *(f"{key}_timeout" for key in _TIMEOUT_KEYS.values()))
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\\0]{1,200}")
-# The oldest evaluators report only their last case, whatever task.yml says.
-_RANKS_LAST_CASE = b"benchmark(tests[-1], True"
 _MAX_LIST = 1000  # the longest list that a case may have as a value
 
 
@@ -111,8 +109,7 @@ def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> 
         code = files[main].read_bytes()
         captures = b"torch.cuda.graph(" in code
         evaluator = Evaluator(main, timeouts, slot, seed, max(sizes, default=0), calls, captures)
-        if _RANKS_LAST_CASE in code:
-            ranking_by = "last"
+        ranking_by = effective_ranking(ranking_by, code)
     return Problem(
         name=folder_name(folder, board),
         board=board.name if board else None,
@@ -130,8 +127,14 @@ def _problem(folder: Path, task: dict[str, Any], board: BoardListing | None) -> 
         adapters=adapters_in(folder),
         deadline=board.deadline if board else None,
         upstream_folder=task.get("upstream_folder"),
+        upstream_files={n: str(digest) for n, digest in task.get("upstream_files", {}).items()},
         tolerance_note=" ".join(str(task.get("tolerance_note") or "").split()),
     )
+
+
+def effective_ranking(declared: str, evaluator_code: bytes) -> str:
+    """The oldest evaluators report only their last case, whatever task.yml says."""
+    return "last" if b"benchmark(tests[-1], True" in evaluator_code else declared
 
 
 def adapters_in(folder: Path) -> dict[str, Path]:

@@ -12,12 +12,17 @@ _UNNAMED = frozenset({"27b994db", "720e9832", "7ad8f896", "aa670347"})
 
 def revision_of(files: Mapping[str, Path], tests: Sequence[Spec]) -> str:
     """A short hash of the code and the tests. Blank lines, comment lines and line ends are free."""
-    code = {name: _code_lines(path) for name, path in files.items()}
+    code = {name: _code_lines(path.name, path.read_bytes()) for name, path in files.items()}
     digest = hash_of(sorted(code.items()), [sorted(case.items()) for case in tests])[:8]
     return "" if digest in _UNNAMED else digest
 
 
-def _code_lines(path: Path) -> list[str]:
-    lines = map(str.rstrip, path.read_text("utf-8-sig", "replace").splitlines())
-    comment = "# " if path.suffix == ".py" else "//"  # not a #define in a string
+def code_digest(name: str, content: bytes) -> str:
+    """A short hash of one file's code, with the same things free."""
+    return hash_of(_code_lines(name, content))[:8]
+
+
+def _code_lines(name: str, content: bytes) -> list[str]:
+    lines = map(str.rstrip, content.decode("utf-8-sig", "replace").splitlines())
+    comment = "# " if name.endswith(".py") else "//"  # not a #define in a string
     return [line for line in lines if line and not line.lstrip().startswith(comment)]

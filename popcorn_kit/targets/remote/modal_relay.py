@@ -37,13 +37,16 @@ def main() -> None:
 
 def _run(gpu: str, command: list[str]) -> None:
     app = modal.App.lookup(_APP, create_if_missing=True)
-    _say("Starting a sandbox. The first time, Modal takes minutes to build its image.")
     builds = modal.Volume.from_name(f"{_APP}-builds", create_if_missing=True)
+    model, colon, count = gpu.partition(":")
     with redirect_stdout(sys.stderr):
+        _say("Preparing the image. The first time, Modal takes minutes to build it.")
+        image = _image().build(app)
+        _say(f"The image is ready. Waiting for a free {gpu}.")
         sandbox = modal.Sandbox.create(
             app=app,
-            image=_image(),
-            gpu=_AS_ON_SERVER.get(gpu, gpu),
+            image=image,
+            gpu=_AS_ON_SERVER.get(model, model) + colon + count,
             cpu=_CORES,
             timeout=LIMIT_SECONDS,
             idle_timeout=_IDLE_SECONDS,
@@ -58,10 +61,12 @@ def _run(gpu: str, command: list[str]) -> None:
 
 def _image() -> modal.Image:
     variables = {"POPCORN_KIT_CACHE": _CACHE, "TRITON_CACHE_DIR": f"{_CACHE}/objects/triton"}
+    ncu = f"/opt/nvidia/nsight-compute/{server.NSIGHT_COMPUTE}/ncu"
     return (
         modal.Image.from_registry(server.BASE_IMAGE, add_python=server.PYTHON)
         .entrypoint([])
-        .apt_install("g++", "clang")
+        .apt_install("g++", "clang", f"nsight-compute-{server.NSIGHT_COMPUTE}")
+        .run_commands(f'ln -sf {ncu} "$(command -v ncu)"')
         .uv_pip_install(*server.IMAGE_PACKAGES)
         .env(variables)
     )
@@ -70,6 +75,7 @@ def _image() -> modal.Image:
 def _relay(sandbox: modal.Sandbox, command: list[str]) -> None:
     """Copy the three streams until the command's output or this program's input ends."""
     process = sandbox.exec(*command, text=False)
+    _say(f"Sandbox {sandbox.object_id} has started.")
     ends: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
     def send(chunk: bytes) -> None:

@@ -127,7 +127,7 @@ def test_a_ranked_entry_shows_its_status_score_and_rank(server):
     done = pk("submit", write("k.py", HISTOGRAM, HEADER), "--no-check", *RANKED)
     assert "score    20.00 µs\n  rank     2 of 3\n" in done.stdout
     states = "accepted, with 2 in the runner's queue", "waiting for a runner", "running"
-    assert done.stderr.splitlines()[1:] == [f"submission 101: {state}" for state in states]
+    assert done.stderr.splitlines()[-3:] == [f"submission 101: {state}" for state in states]
     job = submit(*RANKED)[1]["submission"]
     assert job["rank"] is None
     assert "still submission 101, with 20.00 µs, at rank 2 of 3" in job["notes"][0]
@@ -151,7 +151,7 @@ def submitted_after_its_check(text):
     (result,) = json.loads(done.stdout)["results"]
     assert done.returncode == 0
     assert result["source_sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
-    assert "The board's cases are not those checked here" in done.stderr
+    assert "The board may judge differently from the check here" in done.stderr
     return result["verdict"], bool(result["score_us"])
 
 
