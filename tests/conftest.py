@@ -171,7 +171,7 @@ def closed_port():
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch, closed_port):
-    """No test can read the developer's logins, reach the leaderboard or Modal, or open a browser."""
+    """No test can read the developer's logins, reach a real service or open a browser."""
     kept = {
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": Path.home() / ".cache",

@@ -54,6 +54,12 @@ def submit(
         str | None,
         typer.Option(metavar="SPEC", help="The benchmark to profile, or all. Default: the last."),
     ] = None,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Profile only kernels with such a name.")
+    ] = None,
+    launches: Annotated[
+        int | None, typer.Option(metavar="N", help="How many launches to profile. Default: 10.")
+    ] = None,
     full: FullOption = False,
     note: NoteOption = None,
     problem: ProblemOption = None,
@@ -71,7 +77,7 @@ def submit(
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     json = json or brief
-    order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case)
+    order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case, kernel, launches)
     with exit_on_refusal(json), progress_display() as progress:
         try:
             options = Options(problem, device, timeout, progress, on=on, full=full)

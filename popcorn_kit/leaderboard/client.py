@@ -38,6 +38,8 @@ class Upload:
     name: str
     text: str
     benchmark: int | None = None  # the index of the one case to profile
+    kernel: str | None = None  # a pattern for the names of the kernels to profile
+    launches: int | None = None  # how many launches to profile
 
     @property
     def path(self) -> str:
@@ -124,12 +126,21 @@ class Client:
             with suppress(NoSuchRouteError):
                 path = _path("profile", upload.board, upload.gpu)
                 return self._run(path, upload, seconds, on_status)
+        if upload.kernel or upload.launches:  # the other route would ignore them, and spend quota
+            raise RefusedError(
+                f"The server cannot choose what to profile on {upload.gpu}. "
+                "Drop --kernel and --launches."
+            )
         return self._run(upload.path, replace(upload, benchmark=None), seconds, on_status)
 
     def _run(
         self, path: str, upload: Upload, seconds: float, on_status: Callable[[], None]
     ) -> replies.JobResult:
-        form = {"benchmark_index": upload.benchmark}
+        form = {
+            "benchmark_index": upload.benchmark,
+            "ncu_kernel_name": upload.kernel and f"regex:{upload.kernel}",
+            "ncu_launch_count": upload.launches,
+        }
         pieces = self.transport.pieces(
             "POST", path, seconds, _MAX_EVENT_BYTES, files=upload.files, data=form
         )

@@ -29,6 +29,17 @@ NAMESPACE_PARTS = {"cuda.tile": "cuda-tile", "cuda.core": "cuda-core"}
 # For an image of the kit's own with the server's versions.
 BASE_IMAGE = f"nvidia/cuda:{CUDA}.0-devel-ubuntu24.04"
 NSIGHT_COMPUTE = "2025.2.1"  # the toolkit's own gives NaN counters on Modal's B200
+CUTLASS_HEADERS = "https://github.com/NVIDIA/cutlass/archive/refs/tags/v4.5.2.tar.gz"
+MATHDX_HEADERS = (
+    "https://developer.download.nvidia.com/compute/cublasdx/redist/cublasdx/cuda13/"
+    "nvidia-mathdx-26.06.0-cuda13.tar.gz"
+)
+HEADER_VARIABLES = {
+    "CUTLASS_PATH": "/opt/cutlass",
+    "MATHDX_HOME": "/opt/mathdx",
+    "CPLUS_INCLUDE_PATH": "/opt/mathdx/include:/opt/mathdx/external/cutlass/include:"
+    "/opt/cutlass/include:/opt/cutlass/tools/util/include",
+}
 IMAGE_PACKAGES = (
     *(_REQUIREMENTS[name] for name in ("torch", "cutlass", "cuda", "nvmath", "numpy", "tinygrad")),
     *("cuda-core[cu13]", "cuda-tile==1.4.0", "cuda-toolkit[cccl,nvrtc]==13.0.2"),

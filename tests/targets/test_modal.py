@@ -14,7 +14,9 @@ from tests.support.remotes import processes_with
 @pytest.fixture
 def modal(kept_alive, home, monkeypatch):
     """The only service that the client can reach: `home` has hidden any other, and any account."""
-    stand_in = pytest.importorskip("tests.support.modal_service")
+    pytest.importorskip("modal_proto")
+    from tests.support import modal_service as stand_in
+
     resolve._remote_hosts.cache_clear()
     with stand_in.ModalService() as service:
         for name, value in {"MODAL_SERVER_URL": service.url, **stand_in.TOKEN}.items():
@@ -40,7 +42,7 @@ def test_one_limited_sandbox_serves_two_checks_and_is_stopped(modal, kept_alive)
     assert [each.mount_path for each in asked.volume_mounts] == ["/cache/objects"]
     layers = (each.image.dockerfile_commands for each in modal.seen("ImageGetOrCreate"))
     dockerfile = "\n".join(line for layer in layers for line in layer)
-    for part in ("torch==2.12.0", "cuda-tile==1.4.0", "[cu13-dx]", "nsight-compute/2025.2.1/ncu"):
+    for part in ("torch==2.12.0", "cuda-tile==1.4.0", "[cu13-dx]", "2025.2.1/ncu", "/opt/cutlass"):
         assert part in dockerfile
     assert "modal://H100:2  idle" in pk("agents").stdout and not modal.seen("SandboxTerminate")
     assert pk("agents", "--stop").returncode == 0
@@ -64,15 +66,14 @@ def test_the_wait_for_a_gpu_follows_that_for_the_image_and_ctrl_c_ends_it(modal,
     def progress(message):
         if "Preparing the image" in message:
             assert not modal.seen("SandboxCreate")
-            modal.image_is_built.set()
+            modal.image_is_built = True
         if "Waiting for a free A100:2" in message and modal.seen("SandboxGetTaskId"):
             assert "build" not in message
             raise KeyboardInterrupt
 
     monkeypatch.setattr(program_pipe, "_LOOK_SECONDS", 0.02)
     monkeypatch.setattr(program_pipe, "_REMIND_SECONDS", 0)
-    modal.image_is_built.clear()
-    modal.gpu_is_free.clear()
+    modal.image_is_built = modal.gpu_is_free = False
     with pytest.raises(KeyboardInterrupt):
         resolve.hosts_of("modal://A100:2")[0].connect(progress)
     assert cards(modal) == [("A100-80GB", 2)]

@@ -40,6 +40,8 @@ class Order:
     wait_s: float = DEFAULT_WAIT
     output: Path | None = None  # a new folder for profiles
     case: str | None = None  # what to profile: one benchmark case or `all`; by default, the last
+    kernel: str | None = None  # a regular expression for the names of the kernels to profile
+    launches: int | None = None  # how many launches to profile; by default, the first 10
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
@@ -55,6 +57,10 @@ class Order:
             raise KitError("-o names the folder for profiles, so it needs --mode profile.")
         if self.case and self.mode != "profile":
             raise KitError("The server runs every case, except with --mode profile. Drop --case.")
+        if (self.kernel, self.launches) != (None, None) and self.mode != "profile":
+            raise KitError("--kernel and --launches need --mode profile.")
+        if self.kernel == "" or (self.launches is not None and self.launches < 1):
+            raise KitError("--kernel needs a pattern, and --launches a number from 1 up.")
 
     @property
     def is_attached(self) -> bool:

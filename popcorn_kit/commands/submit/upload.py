@@ -28,7 +28,8 @@ def send(ready: Ready, observe: Observer = lambda job: None) -> Job:
 
 def _send(ready: Ready, observe: Observer) -> Job:
     client, order, text = ready.client, ready.order, ready.packed.bundle.text
-    upload = Upload(ready.board.name, ready.gpu, order.mode, order.name, text, ready.benchmark)
+    to_profile = ready.benchmark, order.kernel, order.launches
+    upload = Upload(ready.board.name, ready.gpu, order.mode, order.name, text, *to_profile)
     job = Job(client.url, upload.board, upload.gpu, upload.mode, ready.packed.sha256)
     observe(job := replace(job, reason="uploading"))
     try:

@@ -65,11 +65,20 @@ def _image() -> modal.Image:
     return (
         modal.Image.from_registry(server.BASE_IMAGE, add_python=server.PYTHON)
         .entrypoint([])
-        .apt_install("g++", "clang", f"nsight-compute-{server.NSIGHT_COMPUTE}")
+        .apt_install("g++", "clang", "curl", f"nsight-compute-{server.NSIGHT_COMPUTE}")
         .run_commands(f'ln -sf {ncu} "$(command -v ncu)"')
         .uv_pip_install(*server.IMAGE_PACKAGES)
-        .env(variables)
+        .run_commands(
+            _unpacking(server.CUTLASS_HEADERS, 1, server.HEADER_VARIABLES["CUTLASS_PATH"]),
+            _unpacking(server.MATHDX_HEADERS, 4, server.HEADER_VARIABLES["MATHDX_HOME"]),
+        )
+        .env(variables | server.HEADER_VARIABLES)
     )
+
+
+def _unpacking(url: str, depth: int, folder: str) -> str:
+    """A shell command that puts what lies `depth` folders deep in an archive into `folder`."""
+    return f"mkdir {folder} && curl -fsSL {url} | tar -xz -C {folder} --strip-components={depth}"
 
 
 def _relay(sandbox: modal.Sandbox, command: list[str]) -> None:

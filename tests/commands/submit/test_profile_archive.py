@@ -64,6 +64,18 @@ def test_one_benchmark_is_profiled(server, flags, index):
     assert re.findall(rb'"benchmark_index"\s+(\d+)', post.body) == index
 
 
+def test_kernels_are_chosen_or_nothing_is_submitted(server):
+    flags = "--kernel", "late_.*", "--launches", "30"
+    assert submit(*flags)[0] == submit("--mode", "profile", "--launches", "0")[0] == 2
+    assert submit("--mode", "profile", *flags)[0] == 0
+    sent = re.findall(rb'"(ncu_\w+)"\s+(\S+)', server.seen("POST")[0].body)
+    assert sent == [(b"ncu_kernel_name", b"regex:late_.*"), (b"ncu_launch_count", b"30")]
+    server.has_profile_route = False
+    code, answer = submit("--mode", "profile", *flags)
+    assert (code, len(server.stored)) == (1, 1)
+    assert "Drop --kernel" in answer["submission"]["reason"]
+
+
 def test_a_case_must_be_one_benchmark(server):
     for flags in (["--mode", "profile", "--case", "size=48"], ["--case", "size=1310720"]):
         assert (submit(*flags)[0], server.seen("POST")) == (2, [])
