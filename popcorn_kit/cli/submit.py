@@ -1,7 +1,7 @@
 """`pk submit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -92,7 +92,7 @@ def submit(
         show(out, result)
     for note in prepared.notes:
         warn(note)
-    local = {"results": [result_json(result)]}
+    local: dict[str, Any] = {"results": [result_json(result)]}
     local = (shortened(local) if brief else local) | {"drift": prepared.drift}
     if ready is None:
         if json:

@@ -54,10 +54,10 @@ def pull(name: str, output: str | Path | None = None, *, force: bool = False) ->
 def _news(board: Board) -> tuple[str, ...]:
     """How the board differs from the user's newest problem for it."""
     try:
-        earlier = next((each.load() for each in added_entries() if each.board == board.name), None)
+        folder = next((each.path for each in added_entries() if each.board == board.name), None)
+        return tuple(drift(load_problem(folder), board)) if folder else ()
     except KitError:  # pulling is how a damaged problem is repaired
         return ()
-    return tuple(drift(earlier, board)) if earlier else ()
 
 
 def _board_files(board: Board) -> dict[str, bytes]:
