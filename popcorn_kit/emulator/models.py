@@ -45,7 +45,7 @@ class GpuModel:
 
     @property
     def persisting_l2_bytes(self) -> int:
-        """The most that can be set aside. An H100's share serves for the other cards too."""
+        """The most that can be set aside. An H200's share serves for the other cards too."""
         return self.l2_bytes * 5 // 8 if self.sm >= 80 else 0
 
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> Occupancy:

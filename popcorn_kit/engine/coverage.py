@@ -19,7 +19,7 @@ def coverage_of(log: Log, scope: Scope) -> Coverage:
     problem = log.submission.problem
     official = (*problem.tests, *problem.scored)
     others = [spec for spec in cases_in(log) if spec not in official]
-    strict = [_extent_of_check(log, kind) for kind in scope.strict_checks]
+    strict = [_extent_of_check(log, scope, kind) for kind in scope.strict_checks]
     asked = [*(extent_of(log, spec) for spec in scope.cases), *strict]
     return Coverage(
         tests=_tally(extent_of(log, spec) for spec in problem.tests),
@@ -64,14 +64,17 @@ def _has_run_as_on_server(log: Log, spec: Spec) -> bool:
     return has_both_seeds and all(latest[kind].passed for kind in kinds if kind in latest)
 
 
-def _extent_of_check(log: Log, kind: Kind) -> Extent:
+def _extent_of_check(log: Log, scope: Scope, kind: Kind) -> Extent:
     """A kind of strict check has run if it has done so on any one case."""
     outcomes = [outcome for step, outcome in log.entries if step.kind == kind and not step.excuse]
     if any(each.failures for each in outcomes):
         return Extent("failed")
     if any(each.passed for each in outcomes):
         return Extent("whole")
-    return Extent("not_run", _reason(outcomes[-1]) if outcomes else ENDED_EARLY)
+    if outcomes:
+        return Extent("not_run", _reason(outcomes[-1]))
+    reasons = [extent_of(log, spec).reason for spec in scope.cases]
+    return Extent("not_run", reasons[0] if all(reasons) else ENDED_EARLY)
 
 
 def _reason(outcome: Outcome) -> str | None:

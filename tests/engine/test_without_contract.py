@@ -7,7 +7,7 @@ import pytest
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import find_problem
-from tests.support.kit import HAS, codes, finding, pk, pk_json, write
+from tests.support.kit import codes, finding, pk, pk_json, write
 from tests.support.problems import BASIS, RIGHT_SCALE, SCALE, changed
 
 pytestmark = pytest.mark.usefixtures("warm_dynamo", "long_series")
@@ -76,7 +76,7 @@ def test_a_reference_that_the_checker_ignores_runs_once_for_inputs_of_one_shape(
     file = write("k.py", "def custom_kernel(x):\n    return x / x.norm()")
     options = "--problem", reference.parent, "--no-bench", "--case", "n=9"
     status, result = pk_json("check", file, *options)
-    sizing, as_a_submission = int(HAS["gpu"]), 2
+    sizing, as_a_submission = 1, 1
     assert (status, result["output"].splitlines().count("ran")) == (0, sizing + as_a_submission)
 
 
