@@ -5,7 +5,7 @@ import json
 import pytest
 
 from popcorn_kit.engine import recent_measurements
-from tests.support.kit import codes, finding, pk, pk_json, write
+from tests.support.kit import HAS, codes, finding, pk, pk_json, write
 from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, changed
 
 pytestmark = pytest.mark.usefixtures("warm_dynamo")
@@ -141,8 +141,9 @@ def reference_calls(empty_cache, monkeypatch):
 
 def test_the_next_check_neither_sizes_a_case_nor_times_the_reference_again(reference_calls):
     first, second = reference_calls(), reference_calls()
-    sizing, timing = 1, 5
-    assert first - second == sizing + timing
+    # Without a GPU another worker sizes the case, and what that prints is dropped.
+    trial, sizing, timing = 1, int(HAS["gpu"]), 5
+    assert first - second == trial + sizing + timing
     assert reference_calls("--no-compile", command="bench") == second + timing
 
 
