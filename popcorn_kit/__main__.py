@@ -11,6 +11,9 @@ def main() -> None:
     # Imports make no garbage, and collections during them and at the exit take a tenth of a check.
     gc.set_threshold(100_000)
     try:
+        from popcorn_kit.base.lifeline import end_with_lifeline
+
+        end_with_lifeline()
         from popcorn_kit.cli import main as run
         from popcorn_kit.targets.resolve import use_local_agent
 

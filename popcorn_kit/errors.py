@@ -1,8 +1,19 @@
 """The error for input that the caller must fix. A failing submission gives a finding instead."""
 
+import errno
+from pathlib import Path
+
 
 class KitError(Exception):
     """The kit was given something it cannot use. The message names the remedy."""
+
+
+class LinkError(OSError):
+    """A path that the kit would write is a link. It is handled like any other failed write."""
+
+    def __init__(self, path: Path, remedy: str) -> None:
+        reason = f"it is a link to {path.readlink()}, which the kit does not follow. {remedy}"
+        super().__init__(errno.ELOOP, reason, str(path))
 
 
 def unusable(error: KitError | OSError) -> KitError:

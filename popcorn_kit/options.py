@@ -47,6 +47,11 @@ class Options:
         return not isinstance(self.timeout, _NotGiven)
 
     @property
+    def target(self) -> str | None:
+        """The target, or None if it is this machine."""
+        return None if (self.on or "local").strip().lower() == "local" else self.on
+
+    @property
     def for_follow_up(self) -> "Options":
         """The options for a run's later workers, which need not repeat an exact build."""
         return replace(self, build="ordinary") if self.build == "exact" else self

@@ -189,7 +189,7 @@ def home(tmp_path_factory, monkeypatch, closed_port):
         monkeypatch.setenv(name, f"http://127.0.0.1:{closed_port}")
     monkeypatch.setenv("MODAL_CONFIG_PATH", str(folder / ".modal.toml"))
     monkeypatch.setenv("MODAL_DISABLE_API_PROXY", "1")
-    for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
+    for name in ("XDG_CONFIG_HOME", "BROWSER", "DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     return folder
 

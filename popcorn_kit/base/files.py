@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, LinkError, unusable
 
 
 def require_free(path: Path, force: bool, remedy: str = "Name another file with -o") -> None:
-    """Raise KitError if `path` is a folder, or if it exists and `force` is not set."""
+    """Raise KitError if `path` is a link or a folder, or if it exists and `force` is not set."""
+    if path.is_symlink():
+        raise unusable(LinkError(path, remedy))
     if path.is_dir():
         raise KitError(f"{path} is a folder. {remedy}.")
-    if os.path.lexists(path) and not force:
+    if path.exists() and not force:
         raise KitError(f"{path} already exists. {remedy}, or pass --force.")
 
 
@@ -37,17 +39,19 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
     """Write all the files or none, so that a full disk or a Ctrl-C leaves nothing half made."""
     drafts = {}
     with ExitStack() as undo:
-        for given, content in contents.items():
-            path = given.resolve() if given.is_symlink() else given
+        for path, content in contents.items():
+            if path.is_symlink():  # it may have come with a clone, and point anywhere
+                raise LinkError(path, "Remove it")
             for folder in reversed([each for each in path.parents if not each.exists()]):
                 folder.mkdir(exist_ok=True)
                 undo.callback(_remove_if_empty, folder)
             drafts[path] = draft = path.with_name(f".{path.name}.{os.getpid()}")
             undo.callback(_remove_draft, draft)
             try:
+                draft.unlink(missing_ok=True)  # the draft's name can be a link too
                 draft.write_bytes(content)
             except OSError as error:
-                raise OSError(error.errno, error.strerror, str(given)) from None
+                raise OSError(error.errno, error.strerror, str(path)) from None
             with suppress(FileNotFoundError):
                 shutil.copymode(path, draft)
         for path, draft in drafts.items():

@@ -11,25 +11,53 @@ import resource
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
 IS_LINUX = sys.platform == "linux"
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer if its cgroup has a quota of CPU time."""
+    cores = len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1
+    return min([cores, *_cpu_quotas()])
 
 
 @cache
 def usable_memory() -> int:
-    """The machine's memory, or this container's limit. What is free now does not count."""
+    """The machine's memory, or its cgroup's limit. What is free now does not count."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroup v2 and v1
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    for name in ("memory.max", "memory.limit_in_bytes"):  # cgroup v2 and v1
+        limits += (limit for (limit,) in _cgroup_numbers("memory", name))
     return min(limits)
+
+
+@cache
+def _cpu_quotas() -> list[int]:
+    """In cores, rounded up."""
+    version_2 = _cgroup_numbers("cpu", "cpu.max")
+    version_1 = _cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return [-(-quota // period) for quota, period in (*version_2, *version_1) if quota > 0]
+
+
+def _cgroup_numbers(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's cgroup and for each above it that has them.
+
+    Slurm and systemd set their limits on a cgroup above the process's own.
+    """
+    groups = []
+    with contextlib.suppress(OSError):
+        groups = [line.split(":", 2) for line in OWN_CGROUPS.read_text().splitlines()]
+    for _, controllers, name in groups:
+        if controllers and controller not in controllers.split(","):  # v2 lists none
+            continue
+        root, group = CGROUP_ROOT / (controllers and controller), Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):  # no limit is written as "max"
+                text = " ".join((root / folder / file).read_text() for file in files)
+                yield list(map(int, text.split()))
 
 
 def untouched_memory(size: int) -> mmap.mmap:
@@ -96,7 +124,7 @@ def confinement() -> tuple[object, ...]:
     found: list[object] = [os.sched_getaffinity(0), os.nice(0), os.getgroups()]
     found += map(resource.getrlimit, limits)
     with contextlib.suppress(OSError):  # some sandboxes hide these
-        found.append(Path("/proc/self/cgroup").read_text())
+        found.append(OWN_CGROUPS.read_text())
         found += re.findall(r"(?m)^(?:Umask|Seccomp).*", Path("/proc/self/status").read_text())
         found += sorted(str(each.readlink()) for each in Path("/proc/self/ns").iterdir())
     return tuple(found)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, LinkError
 
 PACKAGE = Path(__file__).resolve().parents[1]
 STATE_NAME = ".popcorn-kit"
@@ -42,12 +42,25 @@ def state_folder() -> Path:
     return Path(STATE_NAME)
 
 
-def make_state_folder() -> Path:
-    folder = state_folder()
+def state_path(*names: str) -> Path:
+    """A path in the state folder. No part may be a link, since a clone could point it anywhere."""
+    path = state_folder()
+    if path.is_symlink() and not os.environ.get("POPCORN_KIT_HOME"):
+        remedy = "Remove it, or name the state folder in POPCORN_KIT_HOME"
+        raise LinkError(path, remedy)
+    for name in names:
+        if (path := path / name).is_symlink():
+            raise LinkError(path, "Remove it, or move the real one into its place")
+    return path
+
+
+def make_state_path(*names: str) -> Path:
+    """`state_path`, once the state folder itself exists."""
+    folder = state_path()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
         (folder / ".gitignore").write_text("*\n")  # it often lies in the user's repository
-    return folder
+    return state_path(*names)
 
 
 def cache_folder() -> Path:

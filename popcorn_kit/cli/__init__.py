@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from popcorn_kit import __version__
-from popcorn_kit.cli.shared.console import show_error, show_running_costs
+from popcorn_kit import __version__, trust
+from popcorn_kit.cli.shared.console import confirm, show_error, show_running_costs
 from popcorn_kit.cli.shared.exit_codes import UNUSABLE
 from popcorn_kit.cli.shared.interrupts import ctrl_c_never_lost
 from popcorn_kit.cli.shared.streams import checked_stdout, optional_stderr
@@ -95,6 +95,7 @@ def main() -> None:
 
 
 def _run() -> None:
+    trust.ask_with(confirm)
     try:
         with ctrl_c_never_lost():
             app()

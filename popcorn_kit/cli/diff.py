@@ -93,11 +93,11 @@ def _save_map(result: Result, png: Path | None) -> Path | None:
     mapped = [f.difference for f in result.findings if f.difference and f.difference.map]
     if not mapped:
         return None
-    from popcorn_kit.base.paths import make_state_folder
+    from popcorn_kit.base.paths import make_state_path
     from popcorn_kit.render.error_map_image import error_map_png
 
     try:
-        png = png or make_state_folder() / f"diffs/{result.problem}-{Path(result.file).stem}.png"
+        png = png or make_state_path("diffs", f"{result.problem}-{Path(result.file).stem}.png")
         write_atomically(png, error_map_png(mapped[0], result.problem))
     except OSError as error:
         warn(f"The error map was not saved. {unusable(error)}")

@@ -178,6 +178,8 @@ def restore(
 
     with open_history() as past:
         found = past.run(run)
+    problem = found.summary.problem
+    is_known = json or context.obj or problem_named(problem)  # may ask, so before any write
     files = restore(found, output, force, base)
     if found.tuning and not (found.tuning.best or base):
         warn(f"The search of run {run} has no winner, so this is the untuned file.")
@@ -185,7 +187,7 @@ def restore(
         print(document(files=list(map(str, files))))
         return
     say(out, f"Wrote {', '.join(map(str, files))}.")
-    if problem_named(problem := found.summary.problem):
+    if is_known:
         say(out, "Next: ", (Options(problem).command("check", files[0]), "cyan"))
     else:
         say(out, f"To check it, name the folder of the problem {problem} with --problem.")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from popcorn_kit.cli.shared.arguments import JsonOption, OnOption
+from popcorn_kit.cli.shared.arguments import TARGETS, JsonOption, resolve_target
 from popcorn_kit.cli.shared.console import out, progress_display, warn
 from popcorn_kit.cli.shared.exit_codes import interruptible
-from popcorn_kit.options import program
+from popcorn_kit.options import Options, program
 from popcorn_kit.render.json_view import document, problem_json
 from popcorn_kit.render.text import counted, say
 
@@ -39,7 +39,7 @@ app = typer.Typer(
 @app.command()
 def show(
     name: Annotated[str | None, typer.Argument(help="A problem to show in full.")] = None,
-    on: OnOption = None,
+    on: Annotated[str | None, typer.Option(metavar="TARGET", help=TARGETS)] = None,
     json: JsonOption = False,
 ) -> None:
     """List the problems, or show one's inputs, cases and tolerance. `show` may be left out."""
@@ -53,8 +53,9 @@ def show(
         if not _warn_and_print_json(found, json):
             show_problems(out, found.problems)
         return
+    target = Options(on=resolve_target(on)).target  # only here, since the list runs nothing
     with interruptible(json):
-        description = describe(find_problem(name), on)
+        description = describe(find_problem(name), target)
     if json:
         details = {
             **asdict(description.contract),
@@ -63,9 +64,11 @@ def show(
         }
         del details["features"]
         details["rtol"], details["atol"] = details.pop("tolerance") or (None, None)
-        print(document(problems=[{**problem_json(description.problem), **details}]))
+        print(document(problems=[{**problem_json(description.problem), **details}], target=target))
     else:
         show_description(out, description)
+        if target:
+            say(out, (f"Its code ran through {target}.", "dim"), indent=2)
 
 
 @app.command()

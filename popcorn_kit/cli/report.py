@@ -40,7 +40,7 @@ def report(
     json: JsonOption = False,
 ) -> None:
     """Write one HTML page that ranks and charts your recorded runs."""
-    from popcorn_kit.base.paths import make_state_folder
+    from popcorn_kit.base.paths import make_state_path
     from popcorn_kit.commands.report import report
     from popcorn_kit.history import Filter
     from popcorn_kit.render.html.page import report_page
@@ -51,7 +51,7 @@ def report(
         require_free(output, force)
     found = report(Filter(problem_name(problem), gpu), entries, split_names(heatmap))
     page = report_page(found)
-    output = output or make_state_folder() / "report.html"
+    output = output or make_state_path("report.html")
     write_atomically(output, page.encode())
     if json:
         print(document(output=str(output), boards=len(found.standings)))

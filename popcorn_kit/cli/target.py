@@ -20,13 +20,16 @@ def target(
     json: JsonOption = False,
 ) -> None:
     """Show or set where this workspace's commands run."""
-    from popcorn_kit.targets.default import default_target, set_default_target
+    from popcorn_kit.targets.default import default_target, set_default_target, stored_target
+    from popcorn_kit.trust import is_chosen
 
     if name is not None:
         set_default_target(name)
-    chosen = default_target() or "local"
+    stored = stored_target()
+    is_confirmed = stored is None or is_chosen("target", stored)
     if json:
-        print(document(target=chosen))
+        print(document(target=stored or "local", confirmed=is_confirmed))
     else:
-        where = "this machine" if chosen == "local" else f"{chosen}. `pk doctor` tests it"
+        chosen = default_target()
+        where = f"{chosen}. `pk doctor` tests it" if chosen else "this machine"
         say(out, f"Commands in this workspace run on {where}.")

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from popcorn_kit import trust
 from popcorn_kit.base.files import write_together
-from popcorn_kit.base.paths import data_folder, make_state_folder, state_folder
+from popcorn_kit.base.paths import data_folder, make_state_path, state_path
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import Problem, built_in_problems, problem_named
 from popcorn_kit.source.problem.registry import (
@@ -20,6 +21,7 @@ from popcorn_kit.source.problem.registry import (
     added_paths,
     editing_paths,
     entries_in,
+    require_chosen_place,
 )
 
 _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://.+|\w[\w.-]*@\w[\w.-]*:.+")
@@ -35,13 +37,20 @@ class Listing:
 
 def listing() -> Listing:
     """Return the built-in problems and the added ones."""
-    added = _load_entries(added_entries())
+    entries, unconfirmed = added_entries(), {}
+    for place in dict.fromkeys(filter(None, (each.added_as for each in entries))):
+        try:
+            require_chosen_place(place)
+        except trust.UnconfirmedError as error:
+            unconfirmed[place] = str(error)
+    added = _load_entries(each for each in entries if each.added_as not in unconfirmed)
     gone = [
         f"{place} is no longer there. Add it again, or use `pk problems remove` on that path."
         for place in added_paths()
         if not place.exists()
     ]
-    return Listing([*built_in_problems(), *added.problems], [*added.errors, *gone])
+    errors = [*unconfirmed.values(), *added.errors, *gone]
+    return Listing([*built_in_problems(), *added.problems], errors)
 
 
 def add(source: str) -> Listing:
@@ -55,7 +64,12 @@ def add(source: str) -> Listing:
             raise KitError(f"There is no {source!r}. Name a folder, a .py file or a git URL.")
     found = _load_or_raise(place, source)
     with editing_paths() as places:
-        places.insert(0, place)
+        # Confirming a listed place keeps the order, which decides between problems of one name.
+        if place not in places or trust.is_chosen("problems", str(place)):
+            places.insert(0, place)
+        trust.choose("problems", str(place))
+        if place.is_relative_to(state_path().resolve()):
+            trust.choose("download", str(place))  # this outlasts `remove`, as the folder does
     return found
 
 
@@ -65,6 +79,7 @@ def remove(source: str) -> Path:
     with editing_paths() as places:
         place = named if named in places else _place_holding_only(source, places)
         places.remove(place)
+        trust.forget("problems", str(place))
     return place
 
 
@@ -83,6 +98,12 @@ def create(folder: Path) -> Listing:
     files = (*template.glob("*.*"), data_folder("problems") / "utils.py")
     write_together({folder / file.name: file.read_bytes() for file in files})
     return add(str(folder))
+
+
+def require_own_folder(folder: Path) -> None:
+    """Ask before updating a download in the state folder, unless this user has added it."""
+    confirm, otherwise = ["problems", "add", str(folder)], "Delete it to download it afresh."
+    trust.require_chosen("download", str(folder), "already has", confirm, otherwise)
 
 
 def _place_holding_only(name: str, places: list[Path]) -> Path:
@@ -122,16 +143,18 @@ def _clone_folder(url: str) -> Path:
     address = url.rstrip("/").removesuffix(".git")
     name = re.sub(r"[^\w-]", "_", re.split("[/:]", address)[-1])[:60]
     digest = hashlib.sha256(os.fsencode(address)).hexdigest()[:8]
-    return (state_folder() / "checkouts" / f"{name}-{digest}").resolve()
+    return state_path("checkouts", f"{name}-{digest}").resolve()
 
 
 def _clone_or_pull(url: str) -> Path:
     """Return the local clone of `url`. Pulls are fast-forward only, so local edits are safe."""
     folder = _clone_folder(url)
     if folder.exists():
-        _git(url, "-C", str(folder), "pull", "--quiet", "--ff-only")
+        require_own_folder(folder)  # its config and hooks can run commands, and name any server
+        # Without --git-dir, a folder that lacks .git would pull the repository around it.
+        _git(url, "-C", str(folder), "--git-dir=.git", "pull", "--quiet", "--ff-only")
         return folder
-    with tempfile.TemporaryDirectory(dir=make_state_folder()) as scratch:
+    with tempfile.TemporaryDirectory(dir=make_state_path()) as scratch:
         draft = Path(scratch, folder.name).resolve()
         _git(url, "clone", "--quiet", "--depth=1", "--", url, str(draft))
         _load_or_raise(draft, url)

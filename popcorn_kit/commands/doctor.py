@@ -32,6 +32,7 @@ class Item:
 class Health:
     items: tuple[Item, ...]
     runs: dict[str, str]  # for each kind of submission, how far this machine can check it
+    target: str | None = None  # None is this machine
 
     @property
     def is_usable(self) -> bool:
@@ -53,7 +54,9 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
         host.reset()
         other = " (or name a Python that has it in the target)" if on else ""
         remedy = f"Install torch{other}, and make {machine.cache} writable. The error was: {error}"
-        return Health((Item("worker", None, remedy, essential=True), *_tools(machine)), {})
+        return Health(
+            (Item("worker", None, remedy, essential=True), *_tools(machine)), {}, options.target
+        )
     items = {item.name: item for item in (*_items(environment, machine), *_cold_start(host))}
     on_gpu = environment.device == "cuda"
     can_build = not any(items[name].remedy for name in ("nvcc", "c++", "ninja"))
@@ -66,7 +69,7 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
     for kind, is_ready in (("triton", has_triton), ("cuda", can_build)):
         if not is_ready:
             runs[kind] = "static rules only"
-    return Health(tuple(items.values()), runs)
+    return Health(tuple(items.values()), runs, options.target)
 
 
 def _cold_start(host: Host) -> Iterator[Item]:

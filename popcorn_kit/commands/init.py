@@ -8,7 +8,7 @@ from pathlib import Path
 from popcorn_kit.base.files import write_together
 from popcorn_kit.base.paths import STATE_NAME, data_folder
 from popcorn_kit.base.templates import text_renderer
-from popcorn_kit.errors import KitError
+from popcorn_kit.errors import KitError, LinkError, unusable
 from popcorn_kit.options import program
 from popcorn_kit.source import server
 from popcorn_kit.source.problem import find_problem
@@ -29,6 +29,8 @@ def init(folder: str | Path = ".", problem: str | None = None) -> Workspace:
     for path in (folder, folder / STATE_NAME):
         if os.path.lexists(path) and not path.is_dir():
             raise KitError(f"{path} is not a folder. Move it, or name another workspace.")
+    if (folder / STATE_NAME).is_symlink():
+        raise unusable(LinkError(folder / STATE_NAME, "Remove it"))
     renderer = text_renderer(data_folder("templates") / "workspace")
     context = {"pk": shlex.join(program()), "server": server, "problem": chosen}
     context["name"] = chosen.name if chosen else "PROBLEM"

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from popcorn_kit.base.files import require_writable, write_together
-from popcorn_kit.base.paths import make_state_folder
+from popcorn_kit.base.paths import make_state_path
 from popcorn_kit.commands import catalog
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import connect
@@ -40,9 +40,11 @@ def pull(name: str, output: str | Path | None = None, *, force: bool = False) ->
     contents = _board_files(board)
     _require_usable(board, contents)
     news = _news(board)
-    root = output or make_state_folder() / "boards"
-    changed = _write(root, contents, root / board.name / ".pulled", force)
+    root = output or make_state_path("boards", board.name).parent
     folder = root / board.name
+    if not output and folder.exists():  # it may be a clone's, with more code than the board has
+        catalog.require_own_folder(folder.resolve())
+    changed = _write(root, contents, folder / ".pulled", force)
     (problem,) = catalog.add(str(folder)).problems
     built_in = next((each for each in built_in_problems() if each.board == board.name), None)
     differences = tuple(drift(built_in, board)) if built_in else ()

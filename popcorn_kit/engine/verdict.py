@@ -40,6 +40,7 @@ def result_of(log: Log, official_only: bool = False) -> Result:
         findings=findings,
         environment=log.environment,
         cases_run=sum(e.name == "whole" and spec not in missed for spec, e in extents),
+        target=log.options.target if log.environment else None,
         cases_skipped=len(skipped),
         tolerance_used=max((each.tolerance_used for each in margins), default=None),
         benchmarks=benchmarks_of(log),

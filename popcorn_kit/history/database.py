@@ -1,17 +1,20 @@
 """Opening the history's SQLite file. A damaged, newer or foreign file is never changed."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from popcorn_kit.base.paths import make_state_folder, state_folder
-from popcorn_kit.errors import KitError
+from popcorn_kit.base.paths import make_state_path, state_folder, state_path
+from popcorn_kit.errors import KitError, LinkError, unusable
 from popcorn_kit.history.runs import COLUMNS, DamageError, summary_of
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"PKIT")
 BUSY_SECONDS = 20
+_FILE = "history.db"
+_SUPER_JOURNAL_MARK = bytes.fromhex("d9d505f920a163d7")  # ends a journal that names another file
 # A smaller file is verified before each write. In a larger one, damage is found only when read.
 _MAX_VERIFIED_BYTES = 32 << 20
 _SCHEMA = (
@@ -41,7 +44,7 @@ class StoreError(KitError):
 
 
 def store_path() -> Path:
-    return state_folder() / "history.db"
+    return state_folder() / _FILE
 
 
 class DamagedStoreError(StoreError):
@@ -69,7 +72,7 @@ def reading() -> Iterator[sqlite3.Connection]:
 def writing() -> Iterator[sqlite3.Connection]:
     """Open one write transaction, with SQLite's default journal, which works on network drives."""
     with _as_store_errors():
-        make_state_folder()
+        make_state_path()
         with closing(_connect("rwc")) as database:
             database.execute("BEGIN IMMEDIATE")
             if _is_empty(database):
@@ -86,10 +89,21 @@ def has_table(database: sqlite3.Connection, name: str) -> bool:
 
 
 def _connect(mode: str) -> sqlite3.Connection:
+    for suffix in ("", "-journal", "-wal", "-shm"):
+        state_path(f"{_FILE}{suffix}")  # raises if it is a link
+    _refuse_foreign_journal(state_path(f"{_FILE}-journal"))
     if store_path().is_file() and store_path().stat().st_size == 1:
         raise DamageError("it has one byte")  # SQLite would treat it as empty
     address = f"{store_path().absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+
+
+def _refuse_foreign_journal(journal: Path) -> None:
+    """SQLite deletes the super-journal that a journal names. The kit's own never name one."""
+    with suppress(FileNotFoundError), journal.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - len(_SUPER_JOURNAL_MARK), 0))
+        if file.read() == _SUPER_JOURNAL_MARK:
+            raise StoreError(f"{journal} is another program's, and was left as it is. Remove it.")
 
 
 def _is_empty(database: sqlite3.Connection) -> bool:
@@ -131,6 +145,8 @@ def _as_store_errors() -> Iterator[None]:
         yield
     except (DamageError, UnicodeDecodeError) as error:
         raise DamagedStoreError(error) from None
+    except LinkError as error:
+        raise StoreError(str(unusable(error))) from None
     except (sqlite3.Error, OSError) as error:
         code = getattr(error, "sqlite_errorname", "")
         if code.startswith("SQLITE_BUSY"):

@@ -98,6 +98,8 @@ def _files_under(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
     for name, text in sources.files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise DamagedStoreError(f"it names the file {name!r}")
+        if not (folder / name).parent.resolve().is_relative_to(folder.resolve()):
+            raise KitError(f"A link leads {folder / name} out of {folder}. Name another with -o.")
         yield folder / name, text
 
 

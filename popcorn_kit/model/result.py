@@ -164,6 +164,7 @@ class Result:
     selection: tuple[Spec, ...] | None = None  # the only cases that were run, under --case
     skipped: tuple[Spec, ...] | None = None  # the cases that could not run whole here
     coverage: Coverage | None = None  # None if the run was no check, or never reached a device
+    target: str | None = None  # as for --on; None if nothing ran on another target
 
     @property
     def clock_note(self) -> str | None:

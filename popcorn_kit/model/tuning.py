@@ -119,6 +119,7 @@ class Tuning:
     is_final_left_out: bool = False  # --no-final skipped the final round, though trials had times
     base_knobs: Settings | None = None  # those that the untuned file gives a value
     base_sources: Sources | None = None
+    targets: tuple[str, ...] | None = None  # all that the search ran on, if there were several
 
     @property
     def best(self) -> Finalist | None:

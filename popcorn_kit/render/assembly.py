@@ -93,5 +93,6 @@ def _opcodes(listing: Listing) -> dict[str, str]:
 
 def _show_heading(console: Console, assembly: Assembly) -> None:
     what = f"  {assembly.language.upper()} for the {assembly.gpu}"
+    what += f", through {one_line(target)}" if (target := assembly.result.target) else ""
     say(console, (one_line(assembly.result.file), "bold"), what)
     show_findings(console, assembly.result)

@@ -36,6 +36,7 @@ def brief(fields: Mapping[str, Any]) -> Fields:
 
 def _result(result: Mapping[str, Any]) -> Fields:
     short = {key: result[key] for key in _RESULT.split() if key in result}
+    short |= _only(result, "target")
     if coverage := result["coverage"]:
         tallies = {name: coverage[name] for name in ("tests", "scored", "others", "strict")}
         short["coverage"] = {

@@ -7,6 +7,8 @@ from popcorn_kit.render.text import say
 
 
 def show_health(console: Console, health: Health) -> None:
+    if health.target:
+        say(console, (f"{'target':24}", "bold"), health.target)
     for item in health.items:
         mark = ("ok   ", "green") if not item.remedy else ("fix  ", "yellow")
         say(console, mark, (f"{item.name:19}", "bold"), item.found or "not found")

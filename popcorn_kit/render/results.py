@@ -126,6 +126,8 @@ def show_heading(console: Console, result: Result, label: str = "") -> None:
     where = f" on {result.environment.name}" if result.environment else ""
     if result.environment and result.environment.emulated:
         where += f", emulating the {result.environment.emulated_gpu}"
+    if result.target:
+        where += f", through {one_line(result.target)}"
     say(console, (label + one_line(result.file), "bold"), f"  {problem}{where}")
 
 

@@ -57,6 +57,8 @@ def show_survey(console: Console, template: Template) -> None:
 def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -> None:
     maps = list(heatmaps(tuning, heatmap))
     show_heading(console, tuning.result)
+    if tuning.targets:
+        say(console, ("targets  ", "bold"), ", ".join(tuning.targets), indent=2)
     if tuning.objective:
         show_heatmaps(console, maps, legend(tuning))
         for rows in (top_rows(tuning), influence_rows(tuning), final_rows(tuning)):

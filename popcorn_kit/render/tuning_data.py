@@ -47,6 +47,7 @@ def tuning_json(tuning: Tuning) -> dict[str, Any]:
         "base_score_us": tuning.base_score_us,
         "method": tuning.method,
         "devices": tuning.devices,
+        "targets": tuning.targets or [tuning.result.target or "local"],
         "coverage": len(tuning.trials) / tuning.space,
         "resumed": tuning.resumed,
         "influence": [{**asdict(each), "knob": each.knob.name} for each in influences(tuning)],

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -13,15 +15,25 @@ from tests.support.kit import HEADER, HISTOGRAM, PK, is_alive, pk, start, wait_f
 from tests.support.problems import small_problem
 
 anyio, mcp = pytest.importorskip("anyio"), pytest.importorskip("mcp")
-TOOLS = "problems new check diff compare profile tune history pack"
+jobs, tools = (import_module(f"popcorn_kit.cli.mcp.{name}") for name in ("jobs", "tools"))
+TOOLS = "problems new check diff compare profile tune history pack wait cancel"
 
 
 def talk(conversation, *flags):
     async def run():
-        arguments = ["-m", "popcorn_kit", "mcp", *flags]
+        arguments = ["-m", "popcorn_kit", "mcp", "--wait=600", *flags]
         server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=os.environ)
         async with mcp.Client(server) as client:
             await conversation(client)
+
+    anyio.run(run)
+
+
+def talk_in_process(conversation, wait_seconds=600):
+    async def run():
+        async with mcp.Client(tools.make_server(None, wait_seconds)) as client:
+            with anyio.fail_after(120):
+                await conversation(client)
 
     anyio.run(run)
 
@@ -101,11 +113,86 @@ def test_submitting_is_offered_only_on_request(server):
     async def conversation(client):
         refused = await answer(client, "submit", file="k.py")
         assert (refused["exit_code"], refused["submission"], server.seen("POST")) == (1, None, [])
+        assert refused["server"] == server.url
+        assert server.url in (await client.list_tools()).tools[-1].description
 
     talk(conversation, "--allow-submit")
 
 
-def test_terminating_the_server_ends_a_running_command():
+def test_submitting_needs_a_named_server(monkeypatch):
+    monkeypatch.delenv("POPCORN_API_URL")  # as clients do
+    monkeypatch.setattr(tools, "make_server", lambda *_: pytest.fail("it must not start"))
+    done = pk("mcp", "--allow-submit")
+    assert (done.returncode, '"env": {"POPCORN_API_URL": ' in done.stderr) == (2, True)
+
+
+def test_tools_write_only_in_the_workspace_and_their_hints_say_what_they_do(tmp_path):
+    outside = write(tmp_path / "outside/k.py", HISTOGRAM, HEADER)
+    write("k.py", HISTOGRAM, HEADER)
+    Path("door").symlink_to(outside.parent)
+    Path("link.py").symlink_to(outside)
+    calls = [("pack", {"file": file}) for file in ("../outside/k.py", "door/k.py")]
+    for output in ("../x.py", str(outside), "door/x.py", "link.py", "door/../x.py"):
+        calls += [
+            ("new", {"problem": "histogram_v2", "output": output}),
+            ("pack", {"file": "k.py", "output": output, "overwrite": True}),
+            ("tune", {"file": "k.py", "output": output}),
+        ]
+
+    async def conversation(client):
+        for tool, arguments in calls:
+            result = await client.call_tool(tool, arguments)
+            assert result.is_error and "write only under" in result.content[0].text
+        hints = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
+        harmless = {name for name, hint in hints.items() if not hint.destructive_hint}
+        assert {name for name, hint in hints.items() if hint.read_only_hint} == {"history", "wait"}
+        assert harmless == {"history", "wait", "new"}
+        assert {n for n, hint in hints.items() if not hint.open_world_hint} == {*harmless, "cancel"}
+
+    talk_in_process(conversation)
+    assert list(outside.parent.iterdir()) == [outside] and not (tmp_path / "x.py").exists()
+
+
+def test_a_long_call_reports_progress_and_goes_on_as_a_job(monkeypatch):
+    """The command waits for a target that says nothing until the file `go` appears."""
+    monkeypatch.setattr(jobs, "PROGRESS_SECONDS", 0)
+    script = "echo $$ >> pids; until [ -e go ]; do sleep 0.05; done; echo no such queue >&2"
+    assert pk("target", f"exec:sh -c {shlex.quote(script)}").returncode == 0
+    write("k.py", HISTOGRAM, HEADER)
+    pids, messages = write("pids", ""), []
+
+    async def on_progress(progress, total, message):
+        messages.append(message)
+
+    async def ended(client, job):
+        while True:
+            result = await client.call_tool("wait", {"job": job})
+            if result.is_error or result.structured_content["status"] != "running":
+                return result
+
+    async def conversation(client):
+        first, second = [await answer(client, "check", file="k.py") for _ in "12"]
+        assert (first["status"], first["job"], second["job"]) == ("running", 1, 2)
+        while len(pids.read_text().split()) < 2 or len(messages) == len(set(messages)):
+            messages.clear()  # until one call has repeated a message
+            await client.call_tool("wait", {"job": 1}, progress_callback=on_progress)
+        with anyio.move_on_after(0.01):  # a client that gives up on a poll does not end the job
+            await client.call_tool("wait", {"job": 2})
+        cancelled = await answer(client, "cancel", job=1)
+        assert (cancelled["status"], cancelled["exit_code"]) == ("cancelled", 130)
+        wait_for(lambda: sum(map(is_alive, pids.read_text().split())) == 1)
+        write("go", "")
+        assert "no such queue" in (await ended(client, 2)).content[0].text
+        listing = await answer(client, "problems")
+        for _ in "12":  # an answer can be fetched again
+            (row, *_) = (await ended(client, listing["job"])).structured_content["problems"]
+            assert list(row) == ["name", "board", "gpus", "ended"]
+        assert (await client.call_tool("wait", {"job": 9})).is_error
+
+    talk_in_process(conversation, wait_seconds=0.1)
+
+
+def test_killing_the_server_ends_a_running_command():
     pid = hanging_kernel()
     client = {"protocolVersion": "2025-06-18", "capabilities": {}}
     client["clientInfo"] = {"name": "test", "version": "1"}
@@ -121,7 +208,7 @@ def test_terminating_the_server_ends_a_running_command():
         send(method="notifications/initialized")
         send(id=2, method="tools/call", params=check)
         wait_for(lambda: pid.exists() and pid.read_text())
-        server.terminate()
+        server.kill()
         wait_for(lambda: not is_alive(int(pid.read_text())))
 
 

@@ -3,9 +3,14 @@
 import json
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import pytest
+
+from popcorn_kit.commands.watch import Idle, watch
+from popcorn_kit.options import Options
+from popcorn_kit.source.submission import read_submission
 from tests.support.kit import HEADER, HISTOGRAM, codes, is_alive, start, wait_for, write
 from tests.support.problems import small_problem
 
@@ -67,6 +72,30 @@ def test_every_kind_of_save_is_checked_in_a_clean_process(tmp_path):
         write(path, "print('again')\n" + HISTOGRAM, HEADER)
         assert answer()["output"] == "again\n"
     assert not list(tmp_path.glob("cache/runs/*/stage"))
+
+
+@pytest.mark.parametrize("helper", ["helper.py", "helpers/sizes.py"])
+def test_a_helper_that_is_deleted_and_made_again_is_still_followed(helper):
+    module = helper.removesuffix(".py").replace("/", ".")
+    path = write("k.py", f"from {module} import N\n{HISTOGRAM}", HEADER)
+    helper = write(helper, "N = 1")
+
+    def bundled(file, options):
+        return read_submission(file).bundle.text
+
+    def await_text(is_awaited):
+        signal.alarm(300)  # rather than hang for ever on a missed save
+        next(event for event in events if isinstance(event, str) and is_awaited(event))
+        next(event for event in events if isinstance(event, Idle))
+        signal.alarm(0)
+
+    with closing(watch([path], bundled, Options(build="exact"))) as events:
+        await_text(lambda text: "N = 1" in text)
+        helper.unlink()
+        await_text(lambda text: "N = 1" not in text)
+        for line in ("N = 2", "N = 3"):
+            write(helper, line)
+            await_text(lambda text, line=line: line in text)
 
 
 def test_a_save_cancels_the_run_and_only_its_own_file_is_checked_again(tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from popcorn_kit.base.paths import make_state_folder
+from popcorn_kit.base.paths import make_state_path
 from popcorn_kit.history import record
 from popcorn_kit.model.comparison import Speedup
 from popcorn_kit.model.findings import Finding
@@ -44,7 +44,7 @@ def add(*arguments, kind="check", **changes):
 
 def restore_format_1(dump=ROOT / "tests/data/history_1.sql"):
     """Load a history from its SQL dump: by default, ten real runs on an H100."""
-    with closing(sqlite3.connect(make_state_folder() / "history.db")) as store:
+    with closing(sqlite3.connect(make_state_path("history.db"))) as store:
         store.executescript(dump.read_text())
 
 

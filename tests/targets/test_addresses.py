@@ -60,6 +60,7 @@ def test_the_default_target_is_kept_as_users_save_it():
     assert shown() == "ray"
     Path(".popcorn-kit/target").write_bytes(b"\xef\xbb\xbfssh://box\r\n")
     assert shown() == "ssh://box"
+    assert "target ssh://box" in pk("doctor").stderr  # the command that confirms it
     write(".popcorn-kit/target", "box")
     assert "`pk target` sets" in pk("doctor").stderr
     assert (pk("target", "local").returncode, shown()) == (0, "local")

@@ -23,6 +23,22 @@ from tests.support.problems import small_problem
 from tests.support.remotes import bare_python, processes_with
 
 IN_TERMINAL = f"exec '{sys.executable}' -c 'import pty, sys; pty.spawn(sys.argv[1:])' \"$@\""
+TWO_TASKS = """
+import contextlib, os, subprocess, sys, threading
+tasks = [subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE) for _ in "12"]
+def record(task):
+    status = task.wait()
+    with open("ended", "a") as file:
+        file.write(f"{status}\\n")
+def broadcast():
+    while chunk := os.read(0, 65536):
+        for task in tasks:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(task.stdin.fileno(), chunk)
+threading.Thread(target=broadcast, daemon=True).start()
+for task in tasks:
+    threading.Thread(target=record, args=[task]).start()
+"""
 KNOBS = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
 
 
@@ -80,6 +96,37 @@ def test_a_command_that_cannot_serve_is_named_with_the_cause(script, words):
     assert "no program absent" in pk("doctor", "--on", "exec:absent --flag").stderr
 
 
+def test_modules_in_the_working_folder_do_not_run():
+    for name in ("tokenize", "readline", "rlcompleter", "linecache", "traceback", "torch"):
+        write(f"{name}.py", "open('ran', 'a').write(__name__)")
+    (host,) = hosts_of(target('exec "$@"'))
+    assert host.machine().cores
+    host.reset()
+    assert not Path("ran").exists()
+
+
+def test_of_two_tasks_that_get_the_same_input_one_is_the_agent():
+    srun = f"exec:{shlex.join([sys.executable, '-c', TWO_TASKS, sys.executable])}"
+    (host,) = hosts_of(srun)
+    assert host.machine().cores
+    ended = Path("ended")
+    wait_for(lambda: ended.exists() and ended.read_text())
+    assert (ended.read_text(), host.gpu_state("none")) == ("0\n", None)
+    host.reset()
+    wait_for(lambda: ended.read_text() == "0\n0\n")
+
+
+def test_a_warm_agent_serves_only_the_same_environment(kept_alive):
+    def pid_with(**variables):
+        code = "from popcorn_kit.targets.resolve import hosts_of\nhosts_of('exec:env')[0].machine()"
+        subprocess.run([sys.executable, "-c", code], env=os.environ | variables, check=True)
+        (agent,) = kept_agents()
+        return agent.pid
+
+    assert pid_with(ONE="1") == pid_with(ONE="1", OLDPWD="/") != pid_with(ONE="2")
+    assert not processes_with("ONE=1")
+
+
 def test_a_queue_shows_progress_and_ctrl_c_leaves_it(kept_alive):
     queue = target("echo 'job 7 queued and waiting' >&2; sleep 600; exit", "srun")
     with start("check", write("k.py", HISTOGRAM, HEADER), "--on", queue) as process:
@@ -127,6 +174,7 @@ def test_a_search_spreads_over_targets_and_a_lost_one_gives_no_verdict(kept_aliv
     done = pk("tune", write("k.py", KNOBS, HEADER), *targets, *options, "--rounds", 3, check=False)
     tuning = json.loads(done.stdout)
     assert (tuning["devices"], len(tuning["trials"]), tuning["best"]["knobs"]) == (2, 4, {"OFF": 0})
+    assert tuning["targets"] == [runner, "local"]
     assert "went without that target" in tuning["findings"][0]["message"]
 
     called = Path("called").absolute()

@@ -18,7 +18,7 @@ from popcorn_kit.base.cuda.toolchain import (
     nvcc_version,
     nvidia_driver,
 )
-from popcorn_kit.base.linux import usable_cores
+from popcorn_kit.base.linux import usable_cores, usable_memory
 from popcorn_kit.base.paths import cache_folder
 
 
@@ -60,7 +60,7 @@ def this_machine() -> Machine:
     share = min(int(os.environ.get("POPCORN_KIT_CORES") or cores), cores)
     return Machine(
         cores=share,
-        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * share // cores,
+        memory_bytes=usable_memory() * share // cores,
         driver=driver.version if driver else None,
         gpus=gpus,
         visible_gpus=len(gpus if visible is None else visible.replace(",", " ").split()),

@@ -1,5 +1,6 @@
 """`pk mcp`."""
 
+import os
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -12,12 +13,27 @@ def mcp(
     allow_submit: Annotated[
         bool, typer.Option("--allow-submit", help="Also offer the tool that uploads a file.")
     ] = False,
+    wait: Annotated[
+        float,
+        typer.Option(metavar="S", min=0, help="A call that takes longer goes on as a job."),
+    ] = 45,
 ) -> None:
     """Serve the commands to a coding agent, by the Model Context Protocol on stdio."""
     if not (find_spec("mcp") and find_spec("mcp.server.mcpserver")):
         raise KitError("pk mcp needs the package mcp 2. Run `pip install 'popcorn-kit[mcp]'`.")
-    from popcorn_kit.cli.mcp.calls import stop_calls_on_sigterm
+    leaderboard = _named_leaderboard() if allow_submit else None
     from popcorn_kit.cli.mcp.tools import make_server
 
-    stop_calls_on_sigterm()
-    make_server(allow_submit).run("stdio")
+    make_server(leaderboard, wait).run("stdio")
+
+
+def _named_leaderboard() -> str:
+    """Clients pass on only a few variables, so an unset one does not mean the public server."""
+    from popcorn_kit.leaderboard.account import DEFAULT_URL, server_url
+
+    if not os.environ.get("POPCORN_API_URL", "").strip():
+        raise KitError(
+            "--allow-submit needs the server to be named. For the public one, add this to the "
+            f'client\'s set-up: "env": {{"POPCORN_API_URL": "{DEFAULT_URL}"}}'
+        )
+    return server_url()

@@ -11,7 +11,7 @@ from popcorn_kit.targets.addresses import parse_target
 from popcorn_kit.targets.default import default_target, has_default_target
 
 _MAX_NOTE = 2000
-_TARGETS = "local, ssh://[user@]host[:port][/python], 'exec:COMMAND', modal://GPU or ray."
+TARGETS = "local, ssh://[user@]host[:port][/python], 'exec:COMMAND', modal://GPU or ray."
 
 
 def resolve_target(given: str | None) -> str | None:
@@ -46,11 +46,11 @@ OnOption = Annotated[
     typer.Option(
         metavar="TARGET",
         callback=resolve_target,
-        help=_TARGETS,
+        help=TARGETS,
     ),
 ]
 TargetsOption = Annotated[
-    list[str] | None, typer.Option("--on", metavar="TARGET", help=f"{_TARGETS} May be repeated.")
+    list[str] | None, typer.Option("--on", metavar="TARGET", help=f"{TARGETS} May be repeated.")
 ]
 TimeoutOption = Annotated[
     float,

@@ -1,6 +1,7 @@
 """stdout and stderr: warnings, errors and progress."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from json import dumps
 from typing import Any
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from popcorn_kit.model.progress import LongWait, MayPrompt, Queued
@@ -21,6 +23,7 @@ ALL_PROGRESS = "POPCORN_KIT_ALL_PROGRESS"  # if this variable is set, it gets ev
 JSON_WARNINGS = "POPCORN_KIT_JSON_WARNINGS"  # `pk mcp` sets this one for the commands that it runs
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)
+_spinners: list[Status] = []
 
 
 def warn(message: str) -> None:
@@ -34,6 +37,16 @@ def show_error(error: object, json: bool = False) -> None:
     say(err, ("error: ", "bold red"), str(error))
     if json:
         print(document(error=str(error)), flush=True)
+
+
+def confirm(question: str) -> bool:
+    """Ask on the terminal. Without one, the answer is no."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    for spinner in _spinners:
+        spinner.stop()  # the next progress message starts it again
+    print(escape_controls(question), "[y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def print_json(is_brief: bool, **fields: Any) -> None:
@@ -63,7 +76,11 @@ def progress_display() -> Iterator[Callable[[str], None]]:
                 if isinstance(message, Queued):
                     say(err, (message, "dim"))
 
-            yield show
+            _spinners.append(status)
+            try:
+                yield show
+            finally:
+                _spinners.remove(status)
     else:
         yield _progress_log()
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from popcorn_kit.base.files import require_free, write_together
-from popcorn_kit.base.paths import make_state_folder, state_folder
+from popcorn_kit.base.paths import make_state_path, state_folder
 from popcorn_kit.commands.profile import nsight
 from popcorn_kit.commands.profile.advice import advise
 from popcorn_kit.commands.profile.conclusion import conclude
@@ -90,8 +90,8 @@ def profile(
 def _saved(files: dict[str, tuple[Path, bytes]], log: Log) -> dict[str, str]:
     """Write the files, and return their paths by kind. A failure costs only the files."""
     try:
-        if any(path.is_relative_to(state_folder()) for path, _ in files.values()):
-            make_state_folder()
+        if any(path.parent == state_folder() / "profiles" for path, _ in files.values()):
+            make_state_path("profiles")
         write_together(dict(files.values()))
     except OSError as error:
         log.note(Finding("check-skipped", f"The trace was not saved. {unusable(error)}", "warn"))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path, PureWindowsPath
 
-from popcorn_kit.base.paths import make_state_folder
+from popcorn_kit.base.paths import make_state_path
 from popcorn_kit.leaderboard.replies import Evaluation, JobResult
 from popcorn_kit.model.job import Job
 
@@ -50,7 +50,7 @@ def with_profiles(job: Job, full: JobResult, output: Path | None) -> Job:
 
 
 def _new_folder() -> Path:
-    parent = make_state_folder() / "profiles"
+    parent = make_state_path("profiles")
     parent.mkdir(exist_ok=True)
     name = Path(tempfile.mkdtemp(prefix=f"server-{datetime.now():%Y%m%d-%H%M}-", dir=parent)).name
     return parent / name

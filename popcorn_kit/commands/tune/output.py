@@ -51,5 +51,5 @@ def _rewrite(tuned: Tuned) -> list[Path]:
             raise KitError(f"{path} has changed during the search, so nothing was written.")
     texts = {path: edited(path, text, tuned.edits) for path, text in saved.items()}
     changed = [path for path, text in texts.items() if text != saved[path]]
-    write_together({path: texts[path].encode() for path in changed})
+    write_together({path.resolve(): texts[path].encode() for path in changed})
     return changed

@@ -264,6 +264,7 @@ class _Tuner:
         return self._original.with_edits(self._template.variant(knobs))
 
     def _completed(self, tuning: Tuning, search: Search, runner: BatchRunner) -> Tuning:
+        targets = tuple(dict.fromkeys(each.options.target or "local" for each in runner.jobs))
         tuning = replace(
             tuning,
             trials=tuple(search.trials.values()),
@@ -271,6 +272,7 @@ class _Tuner:
             resumed=search.resumed,
             method=search.method,
             devices=len(runner.jobs),
+            targets=targets if len(targets) > 1 else None,
             seconds={**runner.seconds, "total": time.monotonic() - self._started},
         )
         found = (*tuning.findings, *self._devices.findings, *advice(tuning, self._template.space))

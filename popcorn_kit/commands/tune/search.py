@@ -4,6 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice, takewhile
 
 from popcorn_kit.commands.tune import optuna_sampler
@@ -39,7 +40,9 @@ class Search:
 
     def resume(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
-            self.add(trial)
+            # The history may be a clone's, so only the space's own values may reach the source.
+            if (point := self._space.point(trial.knobs)) is not None:
+                self.add(replace(trial, knobs=self._space.settings(point)))
         self.resumed = len(self.trials)
 
     def add(self, trial: Trial) -> None:

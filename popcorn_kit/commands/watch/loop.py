@@ -82,8 +82,9 @@ class _CheckQueue:
         # Switching git branches can replace a whole folder, which ends the watch on it.
         if any(saved.intersection(path.parents) for path in _locations(self.sources)):
             self._follow(anew=True)
-        # A new header, or a file that was missing, is not among the sources yet.
-        may_be_new = any(path.suffix.lower() in SOURCE_SUFFIXES for path in saved)
+        # A new header, helper or package of helpers is not among the sources yet.
+        suffixes = (".py", *SOURCE_SUFFIXES)
+        may_be_new = any(path.suffix.lower() in suffixes or path.is_dir() for path in saved)
         affected = []
         for file, before in self._dependencies.items():
             if may_be_new or _touches(saved, before):
@@ -104,7 +105,9 @@ class _CheckQueue:
             self.slow_imports = UPSTREAM_IMPORTS
         if submission.flaw:
             return tuple(dict.fromkeys((*before, Path(submission.flaw.file or file))))
-        return tuple(submission.sources)
+        # Without its file, a helper's import reads like that of an installed package.
+        deleted = (path for path in before if not path.exists())
+        return (*submission.sources, *deleted)
 
     def _follow(self, anew: bool = False) -> None:
         self._saves.follow({path.parent for path in _locations(self.sources)}, anew)

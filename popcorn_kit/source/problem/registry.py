@@ -7,13 +7,14 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
 
+from popcorn_kit import trust
 from popcorn_kit.base.files import write_atomically
-from popcorn_kit.base.paths import make_state_folder, state_folder
+from popcorn_kit.base.paths import make_state_path, state_folder, state_path
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.boards import board_of, has_passed
 from popcorn_kit.source.problem.definition import Problem, as_header_name
@@ -32,6 +33,7 @@ class FoundProblem:
     name: str
     board: str | None = None
     has_ended: bool = False
+    added_as: Path | None = field(default=None, compare=False)  # if the state folder lists it
 
     def answers_to(self, name: str) -> bool:
         """Whether `name` is its name, its board, or the end of its path, as in pmpp_v2/sort_py."""
@@ -39,14 +41,22 @@ class FoundProblem:
         return as_header_name(name) in map(as_header_name, names)
 
     def load(self) -> Problem:
+        if self.added_as:
+            require_chosen_place(self.added_as)
         return load_problem(self.path) if self.path.is_dir() else load_kernelbench(self.path)
+
+
+def require_chosen_place(place: Path) -> None:
+    confirm = ["problems", "add", str(place)]
+    otherwise = "Their code would run. `pk problems remove` on that path drops them."
+    trust.require_chosen("problems", str(place), "adds the problems in", confirm, otherwise)
 
 
 def added_paths() -> list[Path]:
     """The added paths, newest first. If two have a problem of the same name, the first wins."""
-    file = state_folder() / _FILE
-    if not file.exists():
+    if not (state_folder() / _FILE).exists():
         return []
+    file = state_path(_FILE)
     try:
         return [(file.parent / place).resolve() for place in json.loads(file.read_bytes())["added"]]
     except (ValueError, KeyError, TypeError):
@@ -56,8 +66,8 @@ def added_paths() -> list[Path]:
 @contextmanager
 def editing_paths() -> Iterator[list[Path]]:
     """Yield the added paths under a lock, and save the list as the caller leaves it."""
-    folder = make_state_folder().resolve()
-    with FileLock(folder / f"{_FILE}.lock"):
+    folder = make_state_path().resolve()
+    with FileLock(state_path(f"{_FILE}.lock")):
         places = added_paths()
         yield places
         # Paths inside the workspace are stored as relative ones, so that it can be moved.
@@ -71,7 +81,8 @@ def editing_paths() -> Iterator[list[Path]]:
 
 
 def added_entries() -> list[FoundProblem]:
-    return list(dict.fromkeys(entry for place in added_paths() for entry in entries_in(place)))
+    found = (replace(each, added_as=place) for place in added_paths() for each in entries_in(place))
+    return list(dict.fromkeys(found))
 
 
 def entries_in(place: Path) -> list[FoundProblem]:

@@ -8,9 +8,9 @@ import sys
 _UNUSED_SECONDS = 30 * 86400  # another release's copy is removed once unused for this long
 
 
-def main(digest: str, other_python: str) -> None:
+def main(digest: str, other_python: str, is_alone: bool = False) -> None:
     """`other_python` takes over if it exists here, and this Python cannot run a worker."""
-    sys.path[:] = filter(None, sys.path)  # drop the working folder: it may shadow any module
+    sys.path[:] = [each for each in sys.path if each != "/dev"]  # the empty script's folder
     import os
     import traceback
     from importlib.util import find_spec
@@ -19,9 +19,11 @@ def main(digest: str, other_python: str) -> None:
     try:
         if os.isatty(0):  # it would echo the kit's messages, and cut long ones
             _report("terminal")
+        elif not (is_alone or _is_chosen()):
+            os._exit(0)  # any other status could make srun end the chosen task too
         elif (is_old or not find_spec("torch")) and os.access(other_python, os.X_OK):
             _report("again")
-            os.execv(other_python, [other_python, "-iq"])
+            os.execv(other_python, [other_python, "-iq", "/dev/null"])
         elif is_old:
             _report("old " + sys.version.split()[0])
         else:
@@ -29,6 +31,15 @@ def main(digest: str, other_python: str) -> None:
     except BaseException:
         traceback.print_exc()
     os._exit(1)  # or Python would wait for another line
+
+
+def _is_chosen() -> bool:
+    """srun may start several tasks, and give each a copy of the input. The kit picks one."""
+    import os
+
+    token = os.urandom(8).hex()
+    _report("candidate " + token)
+    return sys.stdin.buffer.readline().strip() == token.encode()
 
 
 def _start_agent(digest: str) -> None:
@@ -72,4 +83,5 @@ def _fetch(kits: str, digest: str) -> None:
 
 
 def _report(status: str) -> None:
-    print("\npopcorn-kit:", status, flush=True)
+    sys.stdout.write("\npopcorn-kit: " + status + "\n")  # one write, so that tasks do not mix
+    sys.stdout.flush()

@@ -16,7 +16,8 @@ from popcorn_kit.targets.remote.wire import lines_of
 
 # Python then runs each line of its input. Unlike `-c CODE`, this needs no quoting, so it survives
 # commands that pass their arguments to a shell, as ssh does, and those that do not.
-PYTHON_ARGUMENTS = ("-iq",)
+# The empty script keeps the working folder off sys.path, as -P does only from Python 3.11 on.
+PYTHON_ARGUMENTS = ("-iq", "/dev/null")
 PROMPT = ">>> "  # which Python then prints to stderr
 _DEPENDENCIES = ("filelock", "platformdirs", "pynvml")  # needed remotely; all pure Python
 _MARK = b"popcorn-kit:"  # tells boot.py's lines from what a login script prints
@@ -38,17 +39,21 @@ def start_agent(pipe: Pipe, name: str, python_advice: str = "", other_python: st
     """Send boot.py, and the kit's code if it asks, then wait until the agent is ready."""
     digest, archive = kit_archive()
 
-    def send_boot(other: str) -> None:
-        boot = Path(__file__).with_name("boot.py").read_text() + f"\nmain({digest!r}, {other!r})\n"
+    def send_boot(call: str) -> None:
+        boot = f"{Path(__file__).with_name('boot.py').read_text()}\n{call}\n"
         pipe.write(f"exec({boot!a})\n".encode())
 
-    send_boot(other_python)
+    send_boot(f"main({digest!r}, {other_python!r})")
+    has_chosen = False
     for line in lines_of(pipe.read):
         match line.partition(_MARK)[2].decode(errors="replace").split():
             case ["ready"]:
                 return
+            case ["candidate", token] if not has_chosen:
+                has_chosen = True
+                pipe.write(f"{token}\n".encode())
             case ["again"]:
-                send_boot("")
+                send_boot(f"main({digest!r}, '', is_alone=True)")
             case ["send"]:
                 pipe.write(base64.b64encode(archive) + b"\n")
             case ["terminal"]:

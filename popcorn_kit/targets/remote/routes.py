@@ -1,5 +1,6 @@
 """For each kind of target, the command that reaches its agent."""
 
+import fnmatch
 import os
 import re
 import shlex
@@ -9,7 +10,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from popcorn_kit.base.linux import confinement
+from popcorn_kit.base.linux import IS_LINUX, confinement
 from popcorn_kit.base.paths import PACKAGE, cache_folder, python_running
 from popcorn_kit.base.variables import refuse_empty
 from popcorn_kit.errors import KitError
@@ -25,12 +26,12 @@ _SSH_OPTIONS = (
     # A host's ssh config may be meant for interactive logins, with a command and forwarded ports.
     *("RemoteCommand=none", "ClearAllForwardings=yes"),
 )
-# These can send one command line to different machines.
-_CHOOSE_MACHINE = ("DOCKER_", "CONTAINER_", "KUBE", "SLURM_", "SRUN_", "MODAL_", "CUDA_VISIBLE_")
 _CHOOSE_MODAL_ACCOUNT = (
     *("MODAL_SERVER_URL", "MODAL_CONFIG_PATH", "MODAL_PROFILE", "MODAL_ENVIRONMENT"),
     *("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET", "MODAL_ACCESS_TOKEN"),
 )
+# A shell's bookkeeping, and the one setting that a kept agent takes from each command.
+_HARMLESS_VARIABLES = ("_", "OLDPWD", "SHLVL", "POPCORN_KIT_LINGER_S")
 
 
 def local_route() -> Route:
@@ -66,7 +67,10 @@ def _ssh_route(address: Ssh) -> Route:
     def identity() -> object:
         # With ssh's resolved config, since the same name may lead to another machine by now.
         shown = ["sh", "-c", 'ssh -G "$@"', "sh", *flags]
-        return _sent_code(), subprocess.run(shown, stdin=subprocess.DEVNULL, capture_output=True)
+        config = subprocess.run(shown, stdin=subprocess.DEVNULL, capture_output=True)
+        patterns = re.findall(r"(?m)^sendenv (.+)", os.fsdecode(config.stdout))
+        sent = {name for each in patterns for name in fnmatch.filter(os.environ, each)}
+        return _sent_code(), config, [(name, os.environ[name]) for name in sorted(sent)]
 
     return Route(
         f"ssh://{address.host}",
@@ -84,11 +88,14 @@ def _exec_route(address: Exec) -> Route:
     command = address.words if names_python else (*address.words, "python3")
 
     def identity() -> object:
-        # The command may be a script, name files in the working folder, or pass on PATH.
+        # The command may be a script, name files in the working folder, or pass on anything
+        # that it inherits.
         named = map(Path, (shutil.which(command[0]) or "", *command[1:]))
         edits = [path.stat().st_mtime_ns for path in named if os.path.isfile(path)]  # noqa: PTH113
-        variables = _variables(dict(os.environ), "PATH", *_CHOOSE_MACHINE)
-        return _sent_code(), Path.cwd(), edits, variables
+        variables = sorted(
+            item for item in os.environ.items() if item[0] not in _HARMLESS_VARIABLES
+        )
+        return _sent_code(), Path.cwd(), edits, variables, IS_LINUX and confinement()
 
     return Route(
         f"exec:{shlex.join(address.words)}",

@@ -1,0 +1,93 @@
+"""One `pk` command, run for a tool call.
+
+Each is a process of its own. So it meets current code, ends on a cancellation as on Ctrl-C, and
+leaves no target in use while the server waits.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from mcp.server.mcpserver.exceptions import ToolError
+
+from popcorn_kit.base.lifeline import LIFELINE
+from popcorn_kit.base.paths import python_running
+from popcorn_kit.cli.shared.console import ALL_PROGRESS, JSON_WARNINGS
+
+Answer = dict[str, Any]
+_MAX_CHARACTERS, _TAIL_BYTES = 20_000, 4096
+
+
+class Command:
+    def __init__(self, name: str, arguments: Sequence[object], options: Mapping[str, object]):
+        words = [*name.split(), "--json", *_flags(options), "--", *map(str, arguments)]
+        if any("\0" in word for word in words) or sum(map(len, words)) > _MAX_CHARACTERS:
+            raise ToolError(
+                f"Arguments may have {_MAX_CHARACTERS:,} characters in all, and no NUL."
+            )
+        # Files, since nobody would empty a pipe between two polls.
+        self._stdout, self._stderr = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        theirs, ours = os.pipe()
+        self._lifeline = os.fdopen(ours, "wb")
+        switches = dict.fromkeys((ALL_PROGRESS, JSON_WARNINGS, "PYTHONUTF8", "NO_COLOR"), "1")
+        with os.fdopen(theirs):
+            self._process = subprocess.Popen(
+                [*python_running("popcorn_kit.__main__"), *words],
+                stdin=subprocess.DEVNULL,
+                stdout=self._stdout,
+                stderr=self._stderr,
+                env=os.environ | switches | {LIFELINE: str(theirs)},
+                pass_fds=[theirs],
+            )
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def interrupt(self) -> None:
+        self._lifeline.close()
+
+    def latest_progress(self) -> str:
+        *complete, _ = _text(self._stderr, _TAIL_BYTES).split("\n")
+        return (_warning_in(complete[-1]) or complete[-1]) if complete else "working"
+
+    def answer(self) -> Answer:
+        """The ended command's JSON, with its `exit_code`. It has `error` if there is no result."""
+        lines, status = _text(self._stderr).splitlines(), self._process.returncode
+        try:
+            answer: Answer = json.loads(_text(self._stdout))
+        except ValueError:
+            answer = {"error": "\n".join([*lines[-3:], f"The command ended with status {status}."])}
+        warnings = list(filter(None, map(_warning_in, lines)))
+        return answer | {"exit_code": status} | ({"warnings": warnings} if warnings else {})
+
+    def close(self) -> None:
+        for file in (self._lifeline, self._stdout, self._stderr):
+            file.close()
+
+
+def _text(file: IO[bytes], last_bytes: int | None = None) -> str:
+    """Read without moving the offset, which the command shares."""
+    size = os.fstat(file.fileno()).st_size
+    wanted = min(size, last_bytes or size)
+    return os.pread(file.fileno(), wanted, size - wanted).decode(errors="replace")
+
+
+def _warning_in(line: str) -> str | None:
+    with suppress(ValueError, TypeError, KeyError):
+        return str(json.loads(line)["warning"])
+    return None
+
+
+def _flags(options: Mapping[str, object]) -> list[str]:
+    """Joined by `=`, so that no value is read as an option."""
+    flags = []
+    for name, given in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        values = given if isinstance(given, list) else [given]
+        wanted = (value for value in values if value is not None and value is not False)
+        flags += [flag if value is True else f"{flag}={value}" for value in wanted]
+    return flags
