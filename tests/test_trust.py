@@ -47,7 +47,8 @@ def test_no_command_uses_a_target_that_was_not_chosen(target, monkeypatch):
     monkeypatch.setattr(resolve, "_remote_hosts", lambda address: pytest.fail("it connected"))
     write(".popcorn-kit/target", target)
     write("k.py", returning(), HEADER)
-    commands = [f"{name} k.py" for name in ["check", "bench", "diff", "profile", "asm", "tune", "pack", "submit"]]
+    names = "check", "bench", "diff", "profile", "asm", "tune", "pack", "submit"
+    commands = [f"{name} k.py" for name in names]
     for command in (*commands, "compare k.py k.py", "doctor", "problems histogram_v2"):
         done = pk(*command.split(), "--json")
         assert done.returncode == 2
@@ -106,11 +107,19 @@ def test_added_problems_wait_for_a_choice_and_none_is_lost(host, monkeypatch):
     write("own.py", returning(), "#!POPCORN leaderboard first\n")
     host.workers.clear()
     for command in ("check own.py", "check k.py --problem first", "problems first", "new first"):
-        assert "not chosen" in (refusal := pk(*command.split())).stderr
+        refusal = pk(*command.split())
+        assert "not chosen" in refusal.stderr
     assert not host.workers
     confirm(refusal)
     assert (pk("new", "first").returncode, pk("new", "second").returncode) == (0, 2)
     assert Path(".popcorn-kit/problems.json").read_bytes() == stored
+
+
+def test_a_folder_does_not_take_the_place_of_an_added_problem(tmp_path):
+    pk("problems", "new", tmp_path / "own")
+    shutil.copytree(tmp_path / "own", "own")
+    assert "both an added problem and a path" in pk("problems", "own").stderr
+    assert pk("new", "./own").returncode == 0
 
 
 def test_a_cloned_checkouts_config_is_not_obeyed(tmp_path, monkeypatch):
@@ -145,6 +154,7 @@ def test_a_cloned_checkouts_config_is_not_obeyed(tmp_path, monkeypatch):
         (".popcorn-kit/boards/", "pull histogram_v2"),
         (".popcorn-kit/boards/histogram_v2/", "pull histogram_v2"),
         (".popcorn-kit/diffs/", "diff wrong.py --case size=5120"),
+        (".popcorn-kit/profiles/", "profile k.py"),
         (".popcorn-kit/", "check k.py"),
         (".popcorn-kit/", "init"),
         ("k_packed.py", "pack k.py --force"),
@@ -157,7 +167,8 @@ def test_no_write_follows_a_link(link, command, victim, request):
     write("wrong.py", "def custom_kernel(data):\n    return data[1].zero_()\n", HEADER)
     Path(link).parent.mkdir(parents=True, exist_ok=True)
     Path(link).symlink_to(victim.parent if link.endswith("/") else victim)
-    assert f"{Path(link)}: it is a link" in pk(*command.split()).stderr
+    done = pk(*command.split())
+    assert f"{Path(link)}: it is a link" in done.stdout + done.stderr
 
 
 def test_a_state_folder_that_the_user_names_may_be_a_link(host, tmp_path, monkeypatch):

@@ -23,7 +23,9 @@ _MAX_CHARACTERS, _TAIL_BYTES = 20_000, 4096
 
 
 class Command:
-    def __init__(self, name: str, arguments: Sequence[object], options: Mapping[str, object]):
+    def __init__(
+        self, name: str, arguments: Sequence[object], options: Mapping[str, object]
+    ) -> None:
         words = [*name.split(), "--json", *_flags(options), "--", *map(str, arguments)]
         if any("\0" in word for word in words) or sum(map(len, words)) > _MAX_CHARACTERS:
             raise ToolError(

@@ -40,7 +40,7 @@ class _Tools:
         self._jobs, self._leaderboard = jobs, leaderboard
 
     async def problems(self, context: Context, name: str | None = None) -> Answer:
-        """List the problems, or run the named one's code to give its inputs, cases and tolerance."""
+        """List the problems, or run the named one's code for its inputs, cases and tolerance."""
         if name:
             return await self._call(context, "problems show", [name])
         shape = _rows_with("problems", "name", "board", "gpus", "ended")
@@ -69,7 +69,7 @@ class _Tools:
         gpu: Card = None,
         problem: Problem = None,
     ) -> Answer:
-        """Check a file against the reference and time it. `change` compares it with its best run."""
+        """Check a file against the reference and time it. `change` compares with its best run."""
         options = {"note": note, "case": cases, "no_bench": not bench, "sanitize": sanitize}
         return await self._call(
             context, "check", [file], brief=True, full=full, gpu=gpu, problem=problem, **options

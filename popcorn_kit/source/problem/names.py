@@ -37,8 +37,7 @@ def find_problem(name_or_folder: str) -> Problem:
     """The problem with this name or at this path. Raises KitError if there is none."""
     problem = (
         built_in_named(name_or_folder)
-        or problem_at(Path(name_or_folder))
-        or _added(name_or_folder)
+        or _added_or_at(name_or_folder)
         or problem_of_folder(name_or_folder)
     )
     if problem:
@@ -87,6 +86,19 @@ def known_names() -> str:
 
 def _added(name: str) -> Problem | None:
     return next((entry.load() for entry in added_entries() if entry.answers_to(name)), None)
+
+
+def _added_or_at(name: str) -> Problem | None:
+    """A clone's folder must not take the place of the added problem whose name it has."""
+    at_path = problem_at(Path(name))
+    if at_path and "/" in name:
+        return at_path
+    added = _added(name)
+    if at_path and added and at_path.location != added.location:
+        raise KitError(
+            f"{name} is both an added problem and a path here. Write {added.location} or ./{name}."
+        )
+    return added or at_path
 
 
 def _hint(name: str) -> str:
