@@ -94,6 +94,9 @@ def test_a_run_on_another_target_says_which(host, monkeypatch):
             results = json.loads(pk(*command.split(), flag).stdout)["results"]
             assert results[0]["target"] == "ssh://box"
     assert "through ssh://box" in pk("history", "show", 1).stdout
+    for command in ("doctor", "problems histogram_v2"):
+        assert "ssh://box" in pk(*command.split()).stdout
+        assert json.loads(pk(*command.split(), "--json").stdout)["target"] == "ssh://box"
 
 
 def test_added_problems_wait_for_a_choice_and_none_is_lost(host, monkeypatch):
