@@ -17,6 +17,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.targets.addresses import Exec, Modal, parse_target
 from popcorn_kit.targets.remote import wire
 from popcorn_kit.targets.remote.kept_agents import kept_agents
+from popcorn_kit.targets.remote.routes import route_to
 from popcorn_kit.targets.resolve import hosts_of
 from tests.support.kit import HEADER, HISTOGRAM, pk, start, wait_for, write
 from tests.support.problems import small_problem
@@ -125,6 +126,17 @@ def test_a_warm_agent_serves_only_the_same_environment(kept_alive):
 
     assert pid_with(ONE="1") == pid_with(ONE="1", OLDPWD="/") != pid_with(ONE="2")
     assert not processes_with("ONE=1")
+
+
+def test_a_kept_ssh_connection_depends_on_the_variables_that_ssh_sends(monkeypatch):
+    target("echo 'sendenv SENT_*'", "bin/ssh")
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
+    identity = route_to(parse_target("ssh://box")).identity
+    before = repr(identity())
+    monkeypatch.setenv("OTHER", "1")
+    assert repr(identity()) == before
+    monkeypatch.setenv("SENT_ONE", "1")
+    assert repr(identity()) != before
 
 
 def test_a_queue_shows_progress_and_ctrl_c_leaves_it(kept_alive):
