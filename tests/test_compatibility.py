@@ -15,7 +15,6 @@ from popcorn_kit.model.tuning import Objective
 from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.problem import Problem
 from tests.support import surface
-from tests.support.fake_host import returning
 from tests.support.kit import HEADER, HISTOGRAM, ROOT, pk, pk_json, write
 from tests.support.leaderboard import entry
 from tests.support.problems import small_problem
@@ -83,29 +82,8 @@ def test_a_task_file_may_import_utils_and_the_kit():
     assert (status, result["findings"]) == (0, [])
 
 
-def with_keys_of(released, present):
-    """`present` without the keys that it has gained."""
-    if isinstance(released, dict):
-        return {key: with_keys_of(released[key], present[key]) for key in released}
-    if isinstance(released, list):
-        return [with_keys_of(*pair) for pair in zip(released, present, strict=True)]
-    return pytest.approx(present) if isinstance(present, float) else present
-
-
-def test_the_releases_history_opens_whole_and_takes_new_runs(host):
-    restore_format_1(RELEASE / "history.sql")
-    shown = (RELEASE / "history_shown.jsonl").read_text().splitlines()
-    for run, released in enumerate(map(json.loads, shown), 1):
-        present = json.loads(pk("history", "show", run, "--json").stdout)
-        assert with_keys_of(released, present) == released
-        assert pk("history", "show", run).returncode == 0
-    assert pk("history", "restore", 1).returncode == pk("report").returncode == 0
-    assert Path("right_run1.py").read_text() == HEADER + HISTOGRAM
-    assert pk_json("check", write("k.py", returning(), HEADER))[1]["run"] == len(shown) + 1
-
-
 def test_the_releases_searches_resume():
-    restore_format_1(RELEASE / "history.sql")
+    restore_format_1(ROOT / "tests/data/histories/3a6323f/history.sql")
     with open_history() as past:
         ((study,),) = past._database.execute("SELECT DISTINCT study FROM trials")
     assert sorted(trial.knobs["N"] for trial in Journal().open(study)) == [1, 2, 3]

@@ -73,8 +73,7 @@ def history(
     verdict = _validated_choice("--verdict", verdict, VERDICTS)
     kind = _validated_choice("--command", command, KINDS)
     chosen = Filter(problem_name(problem), gpu, file, verdict, kind, since and _utc(since), note)
-    with open_history(by_path=not json) as past:
-        labels = past.labels()
+    with open_history() as past:
         if best:
             # The slowest come first here, so the fastest run of each key is the one that stays.
             fastest = {run.ranking_key: run for run in reversed(past.ranking(chosen))}
@@ -86,13 +85,10 @@ def history(
     sent = sent_by_run(runs, stored_submissions())
     if json:
         submissions_json = {number: sent_json(each) for number, each in sent.items()}
-        listing = [
-            {**run_json(run, labels.get(run.id)), "submission": submissions_json.get(run.id)}
-            for run in runs
-        ]
+        listing = [{**run_json(run), "submission": submissions_json.get(run.id)} for run in runs]
         print(document(runs=listing, total=total))
     elif runs:
-        show_runs(out, runs, total, sent, labels)
+        show_runs(out, runs, total, sent)
     elif best:
         say(
             out,
@@ -117,17 +113,17 @@ def show(
     from popcorn_kit.render.jobs import sent_json, show_job
 
     with open_history() as past:
-        found, labels = past.run(run), past.labels().get(run)
+        found = past.run(run)
     sent = sent_by_run([found.summary], stored_submissions()).get(run)
     if not (json or context.obj):
-        show_run(out, found, split_names(heatmap), labels)
+        show_run(out, found, split_names(heatmap))
         if sent:
             show_job(out, sent.job, sent)
         return
     from popcorn_kit.render.tuning_data import tuning_json
 
     fields = {
-        **run_json(found.summary, labels),
+        **run_json(found.summary),
         "result": result_json(found.result),
         "sources": found.result.sources and found.result.sources.files,
         "comparison": found.comparison and comparison_json(found.comparison),

@@ -1,7 +1,7 @@
 """A live board's ranking, and where the user's best local time would stand in it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import Summary, open_history
@@ -61,17 +61,18 @@ def _user_id(client: Client, board: Board, warn: Callable[[str], None]) -> int |
 
 def _local_runs(board: Board, warn: Callable[[str], None]) -> Sequence[Summary]:
     """Return the ranked runs of local problems for this board that score the same cases."""
-    scoring = as_problem(board).scoring
+    basis = as_problem(board).score_basis
     try:
         with open_history() as history:
-            runs = [run for run in history.ranking() if run.scoring.startswith(scoring)]
+            runs = [
+                run for run in history.ranking() if replace(run.score_basis, revision="") == basis
+            ]
         problems = filter(None, map(problem_named, {run.problem for run in runs}))
         local = [each for each in problems if each.board == board.name]
     except KitError as error:
         warn(f"Your local times are left out. {error}")
         return []
-    current = {
-        (each.name, each.scoring) for each in local if as_problem(board).scored == each.scored
-    }
-    current |= {(name, scoring) for name in (board.name, *(each.name for each in local))}
-    return [run for run in runs if (run.problem, run.scoring) in current]
+    current = {(each.name, each.score_basis) for each in local}
+    # An old run may have no revision.
+    current |= {(name, basis) for name in (board.name, *(each.name for each in local))}
+    return [run for run in runs if (run.problem, run.score_basis) in current]

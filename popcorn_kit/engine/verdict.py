@@ -13,6 +13,7 @@ from popcorn_kit.model.coverage import ENDED_EARLY, TOO_MUCH_WORK
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Benchmark, Result
+from popcorn_kit.model.score_basis import Caveat
 from popcorn_kit.model.stats import RANKINGS
 
 _REPORTED_ONCE = ("patched-harness", "no-custom-kernel")
@@ -50,7 +51,7 @@ def result_of(log: Log, official_only: bool = False) -> Result:
         builds=tuple(step for build in log.builds for step in build.steps),
         cold_import_s=log.cold_import_s,
         largest_difference=max(wrong or [each.max_abs for each in margins], default=None),
-        scoring=problem.scoring,
+        score_basis=problem.score_basis,
         sources=submission.kept_sources,
         selection=problem.selection or None,
         skipped=skipped or None,
@@ -156,20 +157,20 @@ def _with_score(result: Result, log: Log) -> Result:
         is_complete = len(means) == len(problem.scored)
     if not is_complete or any(extent_of(log, spec).reason for spec in problem.scored):
         return result
-    scoring = ", ".join([problem.scoring, *_caveats(result, is_reported)])
-    return replace(result, score_us=RANKINGS[problem.ranking_by](means), scoring=scoring)
+    basis = replace(problem.score_basis, caveats=tuple(_caveats(result, is_reported)))
+    return replace(result, score_us=RANKINGS[problem.ranking_by](means), score_basis=basis)
 
 
-def _caveats(result: Result, is_reported: bool) -> Iterator[str]:
+def _caveats(result: Result, is_reported: bool) -> Iterator[Caveat]:
     """What keeps a score from ranking among those of full checks."""
     if result.verdict == "fail":  # it must count against the source in every ranking
         return
     if result.clock_note and not is_reported:
-        yield "by the kit's timer"
+        yield "kit-timer"
     if result.selection:
-        yield "checked only on the cases named"
+        yield "selected-cases"
     elif result.official != "pass":
-        yield "checked only in part"
+        yield "partial-check"
 
 
 def _with_replay(finding: Finding, log: Log) -> Finding:

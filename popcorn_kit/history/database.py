@@ -4,35 +4,19 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from popcorn_kit.base.paths import make_state_path, state_folder, state_path
 from popcorn_kit.errors import KitError, LinkError, unusable
-from popcorn_kit.history.runs import COLUMNS, DamageError, summary_of
+from popcorn_kit.history import format_1, schema
+from popcorn_kit.history.runs import COLUMNS, TABLES, DamageError, summary_of
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"PKIT")
 BUSY_SECONDS = 20
 _FILE = "history.db"
 _SUPER_JOURNAL_MARK = bytes.fromhex("d9d505f920a163d7")  # ends a journal that names another file
 # A smaller file is verified before each write. In a larger one, damage is found only when read.
 _MAX_VERIFIED_BYTES = 32 << 20
-_SCHEMA = (
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, time TEXT NOT NULL, kind TEXT NOT NULL,
-        file TEXT NOT NULL, problem TEXT NOT NULL, scoring TEXT NOT NULL, gpu TEXT,
-        verdict TEXT NOT NULL, score_us REAL, source_sha256 TEXT NOT NULL,
-        is_wrong INTEGER NOT NULL, outcome INTEGER NOT NULL REFERENCES outcomes,
-        side INTEGER NOT NULL
-    )""",
-    "CREATE INDEX by_score ON runs (problem, scoring, gpu, score_us)",
-    "CREATE INDEX wrong_sources ON runs (source_sha256) WHERE is_wrong",
-    # The large values are kept out of `runs`, so that listing runs never reads them.
-    "CREATE TABLE outcomes (id INTEGER PRIMARY KEY, sha256 TEXT NOT NULL, json TEXT NOT NULL)",
-    "CREATE TABLE texts (sha256 TEXT PRIMARY KEY, text TEXT NOT NULL)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {VERSION}",
-)
 _FILESYSTEM_ERRORS = tuple(
     f"SQLITE_{name}" for name in ("CANTOPEN", "READONLY", "FULL", "IOERR", "PERM")
 )
@@ -56,16 +40,22 @@ class DamagedStoreError(StoreError):
 @contextmanager
 def reading() -> Iterator[sqlite3.Connection]:
     """Open the history for reading. If there is none yet, yield an empty one in memory."""
-    with _as_store_errors():
+    with _as_store_errors(), closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
         if store_path().exists():
             # Not read-only: after a killed write, SQLite must be able to roll back.
             with closing(_connect("rw")) as database:
-                if not _is_empty(database):
+                if _format_of(database) == 1:
+                    with suppress(StoreError), _as_store_errors():
+                        _upgrade(database)
+                if _format_of(database) == schema.VERSION:
                     yield database
                     return
-        with closing(sqlite3.connect(":memory:")) as database:
-            _create(database)
-            yield database
+                database.backup(copy)
+        if _format_of(copy) == 1:  # the file is damaged, or its disk is read-only or full
+            format_1.upgrade(copy)
+        elif _format_of(copy) is None:
+            schema.create(copy)
+        yield copy
 
 
 @contextmanager
@@ -74,18 +64,49 @@ def writing() -> Iterator[sqlite3.Connection]:
     with _as_store_errors():
         make_state_path()
         with closing(_connect("rwc")) as database:
+            if _format_of(database) == 1:
+                _upgrade(database)
             database.execute("BEGIN IMMEDIATE")
-            if _is_empty(database):
-                _create(database)
+            if _format_of(database) is None:
+                schema.create(database)
             elif store_path().stat().st_size < _MAX_VERIFIED_BYTES:
-                _verify(database)
+                _verify_structure(database)
+                for row in database.execute(f"SELECT {COLUMNS} FROM {TABLES}"):
+                    summary_of(row)
             yield database
             database.execute("COMMIT")
 
 
-def has_table(database: sqlite3.Connection, name: str) -> bool:
-    """Whether a table exists. Some are created on first use, and older kits ignore those."""
-    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())
+def _upgrade(database: sqlite3.Connection) -> None:
+    """Upgrade a file of format 1 in one transaction, and keep a copy of it."""
+    folder = store_path().parent
+    draft = folder / "history-format-1.draft"
+    with database:  # rolls back after an error
+        database.execute("BEGIN IMMEDIATE")
+        if _format_of(database) != 1:  # another command has upgraded it meanwhile
+            return
+        _verify_structure(database)
+        # An earlier backup may be of another history, so it is never replaced.
+        names = (folder / f"history-format-1{f'.{n}' if n else ''}.db" for n in count())
+        backup = next(path for path in names if not os.path.lexists(path))
+        try:
+            _copy_store(draft)
+            format_1.upgrade(database)
+            draft.rename(backup)
+            database.execute("COMMIT")
+        except (sqlite3.Error, OSError):  # or each failed attempt would fill the disk further
+            draft.unlink(missing_ok=True)
+            backup.unlink(missing_ok=True)
+            raise
+
+
+def _copy_store(copy: Path) -> None:
+    """Copy through SQLite: closing the file in any other way would drop this process's lock."""
+    copy.unlink(missing_ok=True)  # a killed upgrade leaves one
+    copy.touch(store_path().stat().st_mode & 0o666, exist_ok=False)
+    with closing(_connect("ro")) as source, closing(sqlite3.connect(copy)) as target:
+        target.execute("PRAGMA journal_mode = OFF")
+        source.backup(target)
 
 
 def _connect(mode: str) -> sqlite3.Connection:
@@ -106,37 +127,31 @@ def _refuse_foreign_journal(journal: Path) -> None:
             raise StoreError(f"{journal} is another program's, and was left as it is. Remove it.")
 
 
-def _is_empty(database: sqlite3.Connection) -> bool:
-    """Whether the database is blank. Raises unless it is blank or a history of this version."""
+def _format_of(database: sqlite3.Connection) -> int | None:
+    """The history's format, or None if the database is blank. Raises if the kit cannot read it."""
     owner, version, tables = database.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if (owner, version, tables) == (0, 0, 0):
-        return True
-    if owner != APPLICATION_ID:
+        return None
+    if owner != schema.APPLICATION_ID:
         raise StoreError(f"{store_path()} is another program's, and was left as it is. {_REMEDY}")
-    if version > VERSION:
+    if version > schema.VERSION:
         raise StoreError(
             f"{store_path()} has format {version}, from a newer popcorn-kit; this one knows "
-            f"{VERSION}. It was left as it is. Upgrade, or name another folder in POPCORN_KIT_HOME."
+            f"{schema.VERSION}. It was left as it is. "
+            "Upgrade, or name another folder in POPCORN_KIT_HOME."
         )
-    if version != VERSION:
+    if version < 1:
         raise DamageError(f"it claims format {version}")
-    return False
+    return int(version)
 
 
-def _verify(database: sqlite3.Connection) -> None:
+def _verify_structure(database: sqlite3.Connection) -> None:
     (report,) = database.execute("PRAGMA quick_check(1)").fetchone()
     if report != "ok":
         raise DamageError(report.rpartition("\n")[2])
-    for row in database.execute(f"SELECT {COLUMNS} FROM runs"):
-        summary_of(row)
-
-
-def _create(database: sqlite3.Connection) -> None:
-    for statement in _SCHEMA:
-        database.execute(statement)
 
 
 @contextmanager

@@ -4,15 +4,10 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from popcorn_kit.history.database import StoreError, has_table, reading, writing
+from popcorn_kit.history.database import StoreError, reading, writing
 from popcorn_kit.history.outcomes import decoded, digest_of, verified
 from popcorn_kit.history.runs import CODEC
 from popcorn_kit.model.tuning import Trial
-
-_TABLE = """CREATE TABLE IF NOT EXISTS trials (
-    study TEXT NOT NULL, knobs TEXT NOT NULL, sha256 TEXT NOT NULL, json TEXT NOT NULL,
-    PRIMARY KEY (study, knobs)
-)"""
 
 
 @dataclass
@@ -43,7 +38,6 @@ class Journal:
             return
         try:
             with writing() as database:
-                database.execute(_TABLE)
                 for trial in self._unsaved:
                     knobs = json.dumps(trial.knobs, sort_keys=True)
                     text = CODEC.dumps(trial)
@@ -60,7 +54,5 @@ class Journal:
 
 def _load_trials(study: str) -> list[Trial]:
     with reading() as database:
-        if not has_table(database, "trials"):
-            return []
         query = "SELECT sha256, json FROM trials WHERE study = ? ORDER BY rowid"
         return [decoded(verified(row, "a trial")) for row in database.execute(query, (study,))]

@@ -15,12 +15,6 @@ from popcorn_kit.model.result import Result, Sources
 from popcorn_kit.model.tuning import Tuning
 
 
-def results_of(outcome: Outcome) -> tuple[Result, ...]:
-    if isinstance(outcome, Comparison):
-        return outcome.results
-    return (outcome.result if isinstance(outcome, Profile | Tuning) else outcome,)
-
-
 def save(database: sqlite3.Connection, outcome: Outcome) -> int:
     """Insert an outcome and its source texts, and return the outcome's row id."""
 

@@ -8,27 +8,34 @@ from dataclasses import asdict, dataclass
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import outcomes
-from popcorn_kit.history.database import DamagedStoreError, has_table, reading
-from popcorn_kit.history.labels import Labels, load_all, provide_table
-from popcorn_kit.history.runs import COLUMNS, DamageError, Run, Sent, Summary, summary_of
+from popcorn_kit.history.database import DamagedStoreError, reading
+from popcorn_kit.history.rows import storable
+from popcorn_kit.history.runs import (
+    COLUMNS,
+    TABLES,
+    DamageError,
+    Run,
+    Sent,
+    Summary,
+    results_of,
+    summary_of,
+)
 from popcorn_kit.model.comparison import Comparison
 from popcorn_kit.model.job import is_model
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.model.tuning import Tuning
 
 # A source that was wrong once never ranks on that GPU, even if a rare race lets another run pass.
-# A passing run's scoring may end in caveats, which a failing one lacks.
 _IS_RANKED = """verdict IN ('pass', 'partial') AND score_us IS NOT NULL AND NOT EXISTS (
     SELECT 1 FROM runs AS other INDEXED BY wrong_sources
     WHERE other.is_wrong AND other.source_sha256 = runs.source_sha256
-    AND (other.problem, other.gpu) = (runs.problem, runs.gpu)
-    AND instr(runs.scoring || ', ', other.scoring || ', ') = 1)"""
-_PATH = "coalesce((SELECT path FROM labels WHERE labels.run = id), file)"
+    AND (other.problem, other.scoring_id, other.gpu) = (runs.problem, runs.scoring_id, runs.gpu))"""
+_SAME_SCORING = "(problem, scoring_id) = (SELECT problem, scoring_id FROM runs WHERE id = :id)"
 _CONDITIONS = {
     "problem": "problem = :problem COLLATE NOCASE",
     "gpu": "instr(lower(gpu), lower(:gpu))",
-    "file": f"(instr(lower(file), lower(:file)) OR instr(lower({_PATH}), lower(:file)))",
-    "note": "instr(casefold((SELECT note FROM labels WHERE labels.run = id)), casefold(:note))",
+    "file": "(instr(lower(file), lower(:file)) OR instr(lower(path), lower(:file)))",
+    "note": "instr(casefold(note), casefold(:note))",
     "verdict": "verdict = :verdict",
     "kind": "kind = :kind",
     "since": "time >= :since",
@@ -51,17 +58,13 @@ class Filter:
 class History:
     """Read access to the recorded runs. `open_history` yields one."""
 
-    def __init__(self, database: sqlite3.Connection, by_path: bool = False) -> None:
+    def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._columns = COLUMNS.replace("file", _PATH) if by_path else COLUMNS
-
-    def labels(self) -> dict[int, Labels]:
-        return load_all(self._database)
 
     def runs(self, chosen: Filter | None = None, limit: int | None = None) -> list[Summary]:
         """Return the matching runs, the newest first. A limit of 0 or None means all."""
         where, values = _where(chosen)
-        return self._select(f"{where} ORDER BY id DESC LIMIT {int(limit or -1)}", values)
+        return self._select(f"{where} ORDER BY runs.id DESC LIMIT {int(limit or -1)}", values)
 
     def count(self, chosen: Filter | None = None) -> int:
         where, values = _where(chosen)
@@ -72,36 +75,34 @@ class History:
     def ranking(self, chosen: Filter | None = None) -> list[Summary]:
         """Return the runs that can be ranked, the fastest first within each problem and GPU."""
         where, values = _where(chosen)
-        order = "ORDER BY problem, scoring, gpu, score_us, id"
-        return self._select(f"{where} AND {_IS_RANKED} {order}", values)
+        order = "ORDER BY problem, ranking_by, cases, revision, caveats != '[]', caveats, gpu"
+        return self._select(f"{where} AND {_IS_RANKED} {order}, score_us, runs.id", values)
 
     def best_before(self, run: Summary, of_its_file: bool = False) -> Summary | None:
         """Return the fastest earlier ranked run with the same problem, scoring and GPU, if any."""
-        same = "WHERE problem = :problem AND scoring = :scoring AND gpu = :gpu AND id < :id"
-        same += f" AND {_PATH} = (SELECT path FROM labels WHERE run = :id)" * of_its_file
-        found = self._select(
-            f"{same} AND {_IS_RANKED} ORDER BY score_us, id LIMIT 1", run._asdict()
-        )
-        return next(iter(found), None)
+        same = f"{_SAME_SCORING} AND caveats = (SELECT caveats FROM runs WHERE id = :id)"
+        same += " AND gpu = :gpu" + (" AND path = :path" if of_its_file else "")
+        return self._first(f"{same} AND runs.id < :id AND {_IS_RANKED}", "score_us, runs.id", run)
 
     def first_wrong(self, run: Summary) -> Summary | None:
         """Return the first run, if any, whose failure keeps this run's source from ranking."""
-        same = "(problem, gpu) = (:problem, :gpu) AND instr(:scoring || ', ', scoring || ', ') = 1"
-        clauses = (
-            f"INDEXED BY wrong_sources WHERE is_wrong AND source_sha256 = :source_sha256 AND {same}"
-        )
-        return next(iter(self._select(f"{clauses} ORDER BY id LIMIT 1", run._asdict())), None)
+        same = f"{_SAME_SCORING} AND gpu = :gpu AND source_sha256 = :source_sha256"
+        return self._first(f"is_wrong AND {same}", "runs.id", run)
+
+    def summary(self, number: int) -> Summary:
+        found = self._select("WHERE runs.id = :id", {"id": number}) if 0 < number < 2**63 else []
+        if not found:
+            raise KitError(f"There is no run {number}. `pk history` lists the runs.")
+        return found[0]
 
     def run(self, number: int) -> Run:
         """Load one run in full, and verify that its row agrees with its outcome."""
-        query = f"SELECT {self._columns}, outcome, side FROM runs WHERE id = ?"
-        row = self._database.execute(query, (number,)).fetchone() if 0 < number < 2**63 else None
-        if row is None:
-            raise KitError(f"There is no run {number}. `pk history` lists the runs.")
         try:
-            outcome = outcomes.load(self._database, row[-2])
-            result = dict(enumerate(outcomes.results_of(outcome))).get(row[-1])
-            summary = summary_of(row[:-2])
+            summary = self.summary(number)
+            query = "SELECT outcome, side FROM runs WHERE id = ?"
+            outcome_id, side = self._database.execute(query, (number,)).fetchone()
+            outcome = outcomes.load(self._database, outcome_id)
+            result = dict(enumerate(results_of(outcome))).get(side)
             facts = summary.source_sha256, summary.verdict, summary.score_us
             if result is None or facts != (result.source_sha256, result.verdict, result.score_us):
                 raise DamageError("it disagrees with its record")
@@ -117,11 +118,9 @@ class History:
 
     def sent(self, chosen: Filter | None = None) -> list[Sent]:
         """Return the submissions sent to the server, the newest first."""
-        if not has_table(self._database, "submissions"):
-            return []
-        joined = "FROM submissions JOIN runs ON submissions.run = id"
+        joined = f"FROM {TABLES} JOIN submissions ON submissions.run = runs.id"
         where, values = _where(chosen)
-        query = f"SELECT {self._columns}, sha256, json {joined} {where} ORDER BY id DESC"
+        query = f"SELECT {COLUMNS}, sha256, json {joined} {where} ORDER BY runs.id DESC"
         local_runs = defaultdict(list)
         sources = f"source_sha256 IN (SELECT source_sha256 {joined})"
         for run in self._select(f"WHERE {sources} AND {_IS_RANKED} ORDER BY score_us", {}):
@@ -137,23 +136,21 @@ class History:
             found.append(Sent(run, job, next(iter(same_gpu or local_runs[run.source_key]), None)))
         return found
 
+    def _first(self, condition: str, order: str, run: Summary) -> Summary | None:
+        """The first run that meets a condition, which may name the fields of `run`."""
+        found = self._select(f"WHERE {condition} ORDER BY {order} LIMIT 1", run._asdict())
+        return next(iter(found), None)
+
     def _select(self, clauses: str, values: dict[str, object]) -> list[Summary]:
-        rows = self._database.execute(f"SELECT {self._columns} FROM runs {clauses}", values)
+        rows = self._database.execute(f"SELECT {COLUMNS} FROM {TABLES} {clauses}", values)
         return list(map(summary_of, rows))
 
 
 @contextmanager
-def open_history(by_path: bool = False) -> Iterator[History]:
-    """With `by_path`, a run's `file` is its path in the workspace, and not the name as typed."""
+def open_history() -> Iterator[History]:
     with reading() as database:
-        provide_table(database)
         database.create_function("casefold", 1, lambda text: str(text or "").casefold())
-        yield History(database, by_path)
-
-
-def storable(text: str) -> str:
-    """Escape bytes that are not UTF-8, which a file name may hold but SQLite refuses."""
-    return text.encode(errors="backslashreplace").decode()
+        yield History(database)
 
 
 def _where(chosen: Filter | None) -> tuple[str, dict[str, object]]:

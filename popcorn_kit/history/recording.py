@@ -1,13 +1,17 @@
 """Adding an outcome to the history."""
 
+import os
 import sqlite3
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
-from popcorn_kit.history import labels, outcomes
+from popcorn_kit.base.paths import state_folder
+from popcorn_kit.history import outcomes
 from popcorn_kit.history.database import writing
-from popcorn_kit.history.queries import History, storable
-from popcorn_kit.history.runs import Outcome, Summary
+from popcorn_kit.history.queries import History
+from popcorn_kit.history.rows import basis_columns, insert_row, save_case_times, storable
+from popcorn_kit.history.runs import Outcome, Summary, results_of
 from popcorn_kit.model.result import Result
 
 # A busy machine or an option can cause these findings, so they do not count against a source.
@@ -28,7 +32,7 @@ def record(kind: str, outcome: Outcome, note: str | None = None) -> list[Recorde
     """Record an outcome as one run, or two for a comparison. Raises StoreError on failure."""
     with writing() as database:
         history = History(database)
-        runs = insert(database, kind, outcome, note)
+        runs = map(history.summary, insert(database, kind, outcome, note))
         best = history.best_before
         return [
             Recorded(run, best(run), history.first_wrong(run), best(run, of_its_file=True))
@@ -38,24 +42,40 @@ def record(kind: str, outcome: Outcome, note: str | None = None) -> list[Recorde
 
 def insert(
     database: sqlite3.Connection, kind: str, outcome: Outcome, note: str | None = None
-) -> list[Summary]:
-    """Insert an outcome and a run for each of its results, within the caller's transaction."""
+) -> list[int]:
+    """Insert an outcome and a run for each of its results, and return the runs' numbers."""
     outcome_id = outcomes.save(database, outcome)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     runs = []
-    results = outcomes.results_of(outcome)
+    results = results_of(outcome)
     for side, result in enumerate(results):
-        gpu = result.environment.name if result.environment else None
-        names = storable(result.file), storable(result.problem), result.scoring, gpu
-        columns = now, kind, *names, result.verdict, result.score_us, result.source_sha256
-        values = (*columns, _is_wrong(result), outcome_id, side)
-        added = database.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(values)})", values)
-        runs.append(Summary(added.lastrowid or 0, *columns))
-        # In a comparison the note is about the challenger.
-        own_note = storable(note) if note and side == len(results) - 1 else None
-        path = storable(labels.workspace_path(result.file))
-        labels.save(database, runs[-1].id, labels.Labels(path, own_note))
+        row = {
+            "time": now,
+            "kind": kind,
+            "file": storable(result.file),
+            "path": storable(_workspace_path(result.file)),
+            # In a comparison the note is about the challenger.
+            "note": storable(note) if note and side == len(results) - 1 else None,
+            "problem": storable(result.problem),
+            "scoring": result.scoring,
+            **basis_columns(database, result.score_basis),
+            "gpu": result.environment.name if result.environment else None,
+            "verdict": result.verdict,
+            "score_us": result.score_us,
+            "source_sha256": result.source_sha256,
+            "is_wrong": _is_wrong(result),
+            "outcome": outcome_id,
+            "side": side,
+        }
+        runs.append(insert_row(database, "runs", row))
+        save_case_times(database, runs[-1], result)
     return runs
+
+
+def _workspace_path(file: str) -> str:
+    """The file's path from the folder that holds the state folder, or else its absolute path."""
+    path, root = Path(file).parent.resolve() / Path(file).name, state_folder().parent.resolve()
+    return os.fspath(path.relative_to(root) if path.is_relative_to(root) else path)
 
 
 def _is_wrong(result: Result) -> bool:

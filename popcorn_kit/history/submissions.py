@@ -6,21 +6,18 @@ from dataclasses import replace
 from popcorn_kit.history.database import writing
 from popcorn_kit.history.outcomes import digest_of
 from popcorn_kit.history.queries import open_history
+from popcorn_kit.history.rows import save_server_results
 from popcorn_kit.history.runs import CODEC, Sent, Summary
 from popcorn_kit.model.job import Job
-
-_TABLE = """CREATE TABLE IF NOT EXISTS submissions (
-    run INTEGER PRIMARY KEY REFERENCES runs, sha256 TEXT NOT NULL, json TEXT NOT NULL
-)"""
 
 
 def save_job(run: int, job: Job) -> None:
     """Save a job as a run's submission, replacing its earlier state. May raise StoreError."""
     text = CODEC.dumps(job)
     with writing() as database:
-        database.execute(_TABLE)
         row = run, digest_of(text), text
-        database.execute("INSERT OR REPLACE INTO submissions VALUES (?, ?, ?)", row)
+        database.execute("REPLACE INTO submissions (run, sha256, json) VALUES (?, ?, ?)", row)
+        save_server_results(database, run, job)
 
 
 def update_job(job: Job) -> int | None:

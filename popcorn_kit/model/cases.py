@@ -21,6 +21,11 @@ def format_spec(spec: Spec) -> str:
     return "; ".join(f"{key}: {value}" for key, value in spec.items())
 
 
+def case_key(spec: Spec) -> str:
+    """The spec with its keys sorted, so that equal cases have equal texts."""
+    return format_spec(dict(sorted(spec.items())))
+
+
 def parse_pairs(text: str) -> Iterator[tuple[str, int | str]]:
     """Yield a spec's keys and values. `size=48,seed=1` works too, as it needs no shell quotes."""
     for part in filter(str.strip, _PART.findall(text)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.coverage import Coverage
 from popcorn_kit.model.findings import Finding, Verdict, verdict_of
+from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.model.stats import spread, standard_error
 
 # With one of these not run, the cases that were right say nothing about the file.
@@ -159,12 +160,16 @@ class Result:
     builds: tuple[BuildStep, ...] = ()
     cold_import_s: float | None = None  # from the start of Python, when built as on the server
     largest_difference: float | None = None  # from the reference, over right and wrong results
-    scoring: str = ""  # the problem's scored cases, and how they combine
+    score_basis: ScoreBasis = field(default_factory=ScoreBasis)
     sources: Sources | None = None  # None if a file is too large, or not UTF-8
     selection: tuple[Spec, ...] | None = None  # the only cases that were run, under --case
     skipped: tuple[Spec, ...] | None = None  # the cases that could not run whole here
     coverage: Coverage | None = None  # None if the run was no check, or never reached a device
     target: str | None = None  # as for --on; None if nothing ran on another target
+
+    @property
+    def scoring(self) -> str:
+        return self.score_basis.text
 
     @property
     def clock_note(self) -> str | None:

@@ -12,7 +12,7 @@ from popcorn_kit.commands.rank import Ranking
 from popcorn_kit.history import Summary
 from popcorn_kit.leaderboard.replies import Board, Rank, SubmissionSummary
 from popcorn_kit.options import program
-from popcorn_kit.render.history import local_time
+from popcorn_kit.render.history import best_run_json, local_time
 from popcorn_kit.render.text import counted, micros, one_line, say, table
 
 
@@ -39,7 +39,7 @@ def show_boards(console: Console, boards: Sequence[Board]) -> None:
 
 
 def ranking_json(ranking: Ranking, limit: int | None) -> dict[str, Any]:
-    local = ranking.local and {**ranking.local._asdict(), "rank": ranking.local_rank}
+    local = ranking.local and {**best_run_json(ranking.local), "rank": ranking.local_rank}
     return {
         "gpu": ranking.gpu,
         "total": len(ranking.entries),

@@ -6,7 +6,6 @@ from datetime import datetime
 from rich.console import Console
 
 from popcorn_kit.history import Recorded, Run, Sent, Summary
-from popcorn_kit.history.labels import Labels
 from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.model.findings import PASS_OR_PARTIAL
 from popcorn_kit.model.result import Environment
@@ -21,39 +20,40 @@ _DIFF_STYLES = {"added": "green", "removed": "red", "hunk": "cyan"}
 
 
 def show_runs(
-    console: Console,
-    runs: Sequence[Summary],
-    total: int,
-    sent: Mapping[int, Sent],
-    labels: Mapping[int, Labels],
+    console: Console, runs: Sequence[Summary], total: int, sent: Mapping[int, Sent]
 ) -> None:
     """Print a table of runs, with the server's columns if any of them was submitted."""
-    notes = {run.id: note for run in runs if run.id in labels and (note := labels[run.id].note)}
+    has_notes = any(run.note for run in runs)
 
     def row(run: Summary) -> list[str]:
         cells = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
         server = _server_cells(sent.get(run.id)) if sent else []
-        note = [notes.get(run.id, "")[:_NOTE_WIDTH]] if notes else []
-        return [str(run.id), *cells, _score(run.score_us), *server, run.file, *note]
+        note = [(run.note or "")[:_NOTE_WIDTH]] if has_notes else []
+        return [str(run.id), *cells, _score(run.score_us), *server, run.path, *note]
 
     heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs"]
     heading += ["server, µs", "submission", "file"] if sent else ["file"]
-    heading += ["note"] if notes else []
+    heading += ["note"] if has_notes else []
     left = (1, 2, 3, 4, 5, *((8, 9, 10) if sent else (7, 8)))
     table(console, [heading, *map(row, runs)], indent=0, left=left)
     if total > len(runs):
         say(console, (f"Showing {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
 
 
-def run_json(run: Summary, labels: Labels | None) -> dict[str, object]:
-    return {**run._asdict(), **(labels or Labels(run.file, None))._asdict()}
+def run_json(run: Summary) -> dict[str, object]:
+    return {name: value for name, value in run._asdict().items() if name != "score_basis"}
 
 
-def show_run(console: Console, run: Run, heatmap: Sequence[str], labels: Labels | None) -> None:
+def best_run_json(run: Summary) -> dict[str, object]:
+    """A run that another is measured against."""
+    return {name: value for name, value in run_json(run).items() if name not in ("path", "note")}
+
+
+def show_run(console: Console, run: Run, heatmap: Sequence[str]) -> None:
     summary, result = run.summary, run.result
     say(console, (f"run {summary.id}", "bold"), f"  pk {summary.kind}, {local_time(summary.time)}")
-    if labels and labels.note:
-        say(console, ("note     ", "bold"), one_line(labels.note), indent=2)
+    if summary.note:
+        say(console, ("note     ", "bold"), one_line(summary.note), indent=2)
     if run.comparison:
         show_comparison(console, run.comparison)
     elif run.tuning:

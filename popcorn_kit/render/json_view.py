@@ -26,7 +26,7 @@ def result_json(result: Result) -> dict[str, Any]:
     # Findings and benchmarks are converted below: asdict copies deeply, and an error map has up to
     # 65,536 cells.
     fields = asdict(replace(result, findings=(), benchmarks=()))
-    del fields["sources"]
+    del fields["sources"], fields["score_basis"]
     if result.environment:
         fields["environment"]["emulated"] = result.environment.emulated
     if result.coverage:
@@ -34,6 +34,7 @@ def result_json(result: Result) -> dict[str, Any]:
     fields["skipped"] = list(map(format_spec, result.skipped or ()))
     return {
         **fields,
+        "scoring": result.scoring,
         "verdict": result.verdict,
         "official": result.official,
         "findings": list(map(finding_json, result.findings)),

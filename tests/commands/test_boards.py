@@ -12,7 +12,7 @@ from tests.support.kit import HEADER, HISTOGRAM, pk
 from tests.support.leaderboard import SECRET_SEED, board, entry, error, submit
 from tests.support.results import add, restore_format_1
 
-SCORING = find_problem("histogram_v2").scoring
+BASIS = find_problem("histogram_v2").score_basis
 H100 = "NVIDIA H100 80GB HBM3"
 
 
@@ -44,11 +44,11 @@ def test_rank_places_the_best_comparable_local_time(server):
     server.store()
     server.ranking = [entry(n, 10 * n, n, 50 + n) for n in range(1, 13)]
     server.ranking[0]["user_name"] = "[red]\x1b[2J\n"
-    add(85.0, gpu=H100, scoring=SCORING)
-    add(95.0, gpu=H100, scoring=SCORING)
-    add(1.0, gpu="NVIDIA H1000", scoring=SCORING)
+    add(85.0, gpu=H100, score_basis=BASIS)
+    add(95.0, gpu=H100, score_basis=BASIS)
+    add(1.0, gpu="NVIDIA H1000", score_basis=BASIS)
     add(2.0, gpu=H100)
-    add(3.0, gpu=H100, scoring=SCORING, problem="conv1d")
+    add(3.0, gpu=H100, score_basis=BASIS, problem="conv1d")
     on_h100, on_b200 = ask("rank", "histogram_v2")["rankings"]
     assert (on_h100["total"], on_h100["own"]["rank"], on_b200["local"]) == (12, 7, None)
     # Eight entries are faster, but it would replace one of them.
@@ -83,8 +83,8 @@ def test_submissions_are_listed_shown_and_deleted(server):
 def test_history_and_report_set_the_servers_time_beside_the_local_one(server):
     restore_format_1()
     source = HEADER + HISTOGRAM
-    add(5.0, source, "NVIDIA B200", scoring=SCORING)
-    local = add(16.0, source, H100, scoring=SCORING).run.id
+    add(5.0, source, "NVIDIA B200", score_basis=BASIS)
+    local = add(16.0, source, H100, score_basis=BASIS).run.id
     server.ranking = [entry(1, 20, 7, 101)]
     run = submit("--mode", "leaderboard")[1]["run"]
     by_run = {each["id"]: each["submission"] for each in ask("history")["runs"]}

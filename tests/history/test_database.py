@@ -21,30 +21,17 @@ from popcorn_kit.history import Filter, StoreError, database, open_history, reco
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.render.history import show_runs
 from popcorn_kit.source.problem import find_problem
+from tests.history.store import STORE, execute, overwrite, start_of
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, pk, write
 from tests.support.results import WRONG, add, restore_format_1, result
 
-STORE = Path(".popcorn-kit/history.db")
-
-
-def execute(statement):
-    with closing(sqlite3.connect(STORE)) as connection:
-        connection.executescript(statement)
-
-
-def overwrite(start, content):
-    with STORE.open("r+b") as file:
-        file.seek(start)
-        file.write(content)
-
-
 SPOILERS = {
-    "newer": (lambda: execute("PRAGMA user_version = 2"), "newer popcorn-kit"),
+    "newer": (lambda: execute("PRAGMA user_version = 3"), "newer popcorn-kit"),
     "foreign": (lambda: execute("PRAGMA application_id = 0"), "another program's"),
     "not a database": (lambda: STORE.write_text("id,file\n" * 99), "damaged"),
     "cut short": (lambda: STORE.write_bytes(STORE.read_bytes()[:9000]), "damaged"),
-    "a bad page": (lambda: overwrite(4096, b"\xff" * 4096), "damaged"),
+    "a bad page": (lambda: overwrite(start_of("runs"), b"\xff" * 4096), "damaged"),
     "one byte": (lambda: STORE.write_text("x"), "damaged"),
     "no format": (lambda: execute("PRAGMA user_version = 0"), "damaged"),
     "a bad time": (lambda: execute("UPDATE runs SET time = 'x'"), "run 1"),
@@ -109,7 +96,7 @@ def test_no_flipped_bit_gives_a_traceback():
         overwrite(at, bytes([whole[at] ^ 1 << chance.randrange(8)]))
         try:
             with open_history() as past:
-                show_runs(Console(file=io.StringIO()), past.runs(), 2, {}, past.labels())
+                show_runs(Console(file=io.StringIO()), past.runs(), 2, {})
             report(Filter(), 5)
             add(3)
             outcomes.add("survived")
@@ -127,13 +114,14 @@ def test_format_1_opens_whole_and_takes_new_runs():
     assert "0 of 395,264 passes" in shown[8]
     assert "1.3818× as fast" in shown[10]
     assert "BINS - 16" in pk("history", "diff", 5, 6).stdout
-    key = {"gpu": "NVIDIA H100 80GB HBM3", "scoring": find_problem("histogram_v2").scoring}
+    key = {"gpu": "NVIDIA H100 80GB HBM3", "score_basis": find_problem("histogram_v2").score_basis}
     recorded = add(9, **key)
     assert (recorded.run.id, recorded.best.id) == (11, 10)
 
 
 WRITER = """
 import sys
+from tests.history.store import STORE, execute, overwrite, start_of
 from tests.support.results import add
 
 for n in range(int(sys.argv[2])):

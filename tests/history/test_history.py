@@ -8,6 +8,7 @@ import pytest
 
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Launch, Sources
+from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.render.history import _standing
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, pk, pk_json, write
@@ -90,7 +91,7 @@ def test_filters():
 
 def test_a_standing_is_only_against_right_runs_of_the_same_cases_on_the_same_gpu():
     add(1, gpu="B200")
-    add(2, scoring="last of size: 16")
+    add(2, score_basis=ScoreBasis("last", ("size: 16",)))
     add(3, problem="grayscale")
     add(4, findings=[WRONG], score_us=4)  # as --official leaves it
     assert "first score" in _standing(add(10))

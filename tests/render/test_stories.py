@@ -177,7 +177,7 @@ def test_a_revert_is_the_latest_and_a_pass_on_some_cases_is_no_best(host):
     assert marks == [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 0, 1), (0, 0, 0)]
     assert chapters[-1].since_passing.since.number == 2
     run(returning(4), "--case", "scored")
-    caveats = [each.ranking.caveats for each in report(Filter(), 30).standings]
+    caveats = [each.score_basis.caveats_text for each in report(Filter(), 30).standings]
     assert caveats == ["", "checked only on the cases named"]
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.source.problem import built_in_problems, find_problem, load_problem
+from popcorn_kit.source.problem import find_problem, load_problem
 from popcorn_kit.source.problem.boards import _deadline
 from popcorn_kit.source.submission import read_submission
 from tests.support.fake_host import returning
@@ -106,11 +106,6 @@ def test_a_changed_problem_starts_a_fresh_ranking(host):
     assert has_earlier_best()
     reference.write_bytes(reference.read_bytes() + b"FIXED = True\n")
     assert not has_earlier_best()
-
-
-def test_the_built_in_problems_still_rank_with_the_releases_runs():
-    released = [problem.name for problem in built_in_problems() if not problem.revision]
-    assert released == ["conv1d", "grayscale", "histogram_v2", "maxpool3d"]
 
 
 def test_a_selection_has_a_score_only_if_it_covers_the_scored_cases(host):

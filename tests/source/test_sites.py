@@ -249,7 +249,7 @@ def test_a_problems_own_fault_is_not_the_solutions(edit, words):
 
 def test_runs_at_other_sizes_are_not_ranked_together():
     def scoring(text):
-        return find_problem(str(write("p.py", text))).scoring
+        return find_problem(str(write("p.py", text))).score_basis
 
     text = LINEAR.read_text()
     assert scoring(text) == scoring(f"{text}# a remark") != scoring(text.replace("= 6,", "= 7,"))

@@ -12,6 +12,7 @@ from popcorn_kit.history import record
 from popcorn_kit.model.comparison import Speedup
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Benchmark, Environment, Floor, Result, Sources
+from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.model.tuning import Finalist, Objective, Trial, Tuning
 from popcorn_kit.source.knobs import Template
 from tests.support.kit import ROOT
@@ -28,7 +29,7 @@ def result(score=10.0, source=None, gpu="H100", findings=(), file="k.py", jitter
         "environment": gpu and Environment("cuda", gpu, "3.12", "2.11", driver="580", nvcc="13.0"),
         "benchmarks": (Benchmark(SPEC, samples, True, 10**7, rivals, Floor("a plain read", 8.0)),),
         "score_us": None if findings else score,
-        "scoring": "last of size: 1000",
+        "score_basis": ScoreBasis("last", ("size: 1000",)),
         "sources": Sources({"k.py": source}, source),
         "problem": "histogram_v2",
         "board": None,

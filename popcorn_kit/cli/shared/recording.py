@@ -8,7 +8,7 @@ from popcorn_kit.history import Recorded, record
 from popcorn_kit.history.runs import Outcome
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
-from popcorn_kit.render.history import show_standing
+from popcorn_kit.render.history import best_run_json, show_standing
 from popcorn_kit.render.json_view import result_json
 from popcorn_kit.render.results import show_result
 from popcorn_kit.render.text import say
@@ -47,7 +47,7 @@ class Recorder:
 
 def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:
     """Return a result's JSON, with its run number and the best earlier run."""
-    best = recorded and recorded.best and recorded.best._asdict()
+    best = recorded and recorded.best and best_run_json(recorded.best)
     change = recorded and _change(recorded)
     return {
         **result_json(result),

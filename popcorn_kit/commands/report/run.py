@@ -24,7 +24,7 @@ class Report:
 
 def report(chosen: Filter, limit: int, heatmap: Sequence[str] = ()) -> Report:
     """Report on the runs that match `chosen`, with at most `limit` ranked entries in each table."""
-    with open_history(by_path=True) as history:
+    with open_history() as history:
         loader, runs = Loader(history), history.runs(chosen)[::-1]
         ranked_ids = {run.id for run in history.ranking(chosen)}
         standings = all_standings(loader, runs, ranked_ids, limit)

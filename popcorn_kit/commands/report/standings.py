@@ -8,11 +8,11 @@ from popcorn_kit.commands.report.baselines import Baselines, baselines
 from popcorn_kit.commands.report.loading import Loader
 from popcorn_kit.commands.report.ranks import relative_error, tied_ranks
 from popcorn_kit.history import Run, Summary
-from popcorn_kit.history.runs import Scoring, split_scoring
+from popcorn_kit.history.runs import RankingKey
 from popcorn_kit.model.findings import PASS_OR_PARTIAL
+from popcorn_kit.model.score_basis import ScoreBasis
 
 _BASELINE_RUNS, _SEARCHES = 10, 5
-RankingKey = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Standings:
     """The report's table for one problem, scoring and GPU."""
 
     problem: str
-    scoring: str
+    score_basis: ScoreBasis
     gpu: str | None
     entries: tuple[Entry, ...]  # by rank, then the unranked ones, the newest first
     entries_left_out: int
@@ -36,10 +36,6 @@ class Standings:
     scores: tuple[Summary, ...]  # all the runs that rank, the oldest first
     baselines: Baselines
     searches: tuple[Run, ...] = ()  # the latest of each file, the newest first
-
-    @property
-    def ranking(self) -> Scoring:
-        return split_scoring(self.scoring)
 
     @property
     def is_on_cpu(self) -> bool:
@@ -64,7 +60,7 @@ def all_standings(
     groups = _by_ranking_key(runs).items()
 
     def place(key: RankingKey, own: list[Summary]) -> tuple[int, ...]:
-        return not key[2], is_cpu(key[2]), bool(split_scoring(key[1]).caveats), -own[-1].id
+        return not key[2], is_cpu(key[2]), bool(key[1].caveats), -own[-1].id
 
     order = sorted(groups, key=lambda group: place(*group))
     return [_StandingsBuilder(loader, key, own, ranked_ids).make(limit) for key, own in order]
@@ -76,12 +72,12 @@ def _by_ranking_key(runs: Sequence[Summary]) -> dict[RankingKey, list[Summary]]:
     A run that never reached a device, say for a syntax error, joins its file's nearest earlier run
     that did, or else the first later one.
     """
-    latest = {(run.problem, run.file): run.ranking_key for run in reversed(runs) if run.gpu}
+    latest = {(run.problem, run.path): run.ranking_key for run in reversed(runs) if run.gpu}
     groups = defaultdict(list)
     for run in runs:
         if run.gpu:
-            latest[run.problem, run.file] = run.ranking_key
-        groups[latest.get((run.problem, run.file), run.ranking_key)].append(run)
+            latest[run.problem, run.path] = run.ranking_key
+        groups[latest.get((run.problem, run.path), run.ranking_key)].append(run)
     return groups
 
 
@@ -139,14 +135,14 @@ class _StandingsBuilder:
             *self._loader.all(self._scores[-_BASELINE_RUNS:]),
         ]
         results = {run.summary.id: run.result for run in recent}.values()
-        return baselines(results, split_scoring(self._key[1])[0])
+        return baselines(results, self._key[1].ranking_by)
 
     def _searches(self) -> tuple[Run, ...]:
         tunes = [run for run in self._runs if run.kind == "tune"][-4 * _SEARCHES :]
         latest: dict[str, Run] = {}
         for run in self._loader.all(reversed(tunes)):
             if run.tuning and run.tuning.trials:
-                latest.setdefault(run.summary.file, run)
+                latest.setdefault(run.summary.path, run)
         return tuple(latest.values())[:_SEARCHES]
 
     def _latest(self, runs: Sequence[Summary], kind: str, count: int) -> list[Run]:

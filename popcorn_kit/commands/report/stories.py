@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from popcorn_kit.commands.report.standings import is_cpu
 from popcorn_kit.commands.report.versions import Version, versions_of
 from popcorn_kit.history import Run, Summary
 from popcorn_kit.history.outcomes import digest_of
-from popcorn_kit.history.runs import split_scoring
 from popcorn_kit.history.sources import diff_of
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.findings import PASS_OR_PARTIAL
@@ -89,12 +88,11 @@ def all_stories(
     """
     by_file = defaultdict(list)
     for run in runs:
-        by_file[run.problem, run.file].append(run)
+        by_file[run.problem, run.path].append(run)
     files = sorted(by_file.values(), key=lambda own: -own[-1].id)
     length = max(limit, min(_PAGE_VERSIONS // max(len(files[:limit]), 1), _MAX_VERSIONS))
-    notes = {run: labels.note for run, labels in loader.history.labels().items() if labels.note}
     stories = [
-        _StoryBuilder(loader, own, ranked_ids, notes).make(length * (n < limit), linked_ids)
+        _StoryBuilder(loader, own, ranked_ids).make(length * (n < limit), linked_ids)
         for n, own in enumerate(files)
         if n < limit or any(run.id in linked_ids for run in own)
     ]
@@ -116,10 +114,8 @@ def largest_time(result: Result) -> tuple[str, float] | None:
 
 
 class _StoryBuilder:
-    def __init__(
-        self, loader: Loader, runs: list[Summary], ranked_ids: set[int], notes: Mapping[int, str]
-    ) -> None:
-        self._loader, self._runs, self._notes = loader, runs, notes
+    def __init__(self, loader: Loader, runs: list[Summary], ranked_ids: set[int]) -> None:
+        self._loader, self._runs = loader, runs
         self._versions = versions_of(runs, self._is_winner, self._is_on_named_cases)
         last = next((run for run in reversed(runs) if not self._is_winner(run)), None)
         self._held = next((version for version in self._versions if last in version.runs), None)
@@ -145,7 +141,7 @@ class _StoryBuilder:
         )
         last = self._runs[-1]
         counts = len(self._runs), len(self._versions)
-        return Story(last.file, last.problem, *counts, tuple(chapters), tuple(self._scales))
+        return Story(last.path, last.problem, *counts, tuple(chapters), tuple(self._scales))
 
     def _is_winner(self, run: Summary) -> bool:
         return run.kind == "tune" and won_search(self._loader.one(run)) is not None
@@ -183,11 +179,7 @@ class _StoryBuilder:
         return Chapter(
             version,
             run,
-            tuple(
-                dict.fromkeys(
-                    self._notes[each.id] for each in version.runs if each.id in self._notes
-                )
-            ),
+            tuple(dict.fromkeys(each.note for each in version.runs if each.note)),
             times,
             to_before,
             to_best,
@@ -255,7 +247,7 @@ def _scores(version: Version, ranked_ids: set[int]) -> dict[Scale, Time]:
     scored = defaultdict(list)
     for run in version.runs:
         if run.id in ranked_ids and run.gpu and run.score_us:
-            _, cases, caveats = split_scoring(run.scoring)
+            cases, caveats = run.score_basis.cases_text, run.score_basis.caveats_text
             scored[Scale(run.gpu, cases, True, caveats)].append(Time(run.score_us, run))
     return {
         scale: min(times)._replace(spread=max(times).us / min(times).us - 1)

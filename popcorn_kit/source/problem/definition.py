@@ -8,9 +8,10 @@ from pathlib import Path
 from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
 from popcorn_kit.base.paths import data_folder
 from popcorn_kit.errors import KitError
-from popcorn_kit.model.cases import Spec, distinct, format_spec, parse_pairs
+from popcorn_kit.model.cases import Spec, case_key, distinct, parse_pairs
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import CaseInfo
+from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.source.problem.boards import has_passed
 
 SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwise
@@ -76,11 +77,8 @@ class Problem:
         return self.benchmarks[-1:] if self.ranking_by == "last" else self.benchmarks
 
     @property
-    def scoring(self) -> str:
-        """The ranking rule and the scored cases as text. Comparable scores have the same text."""
-        cases = " | ".join(format_spec(dict(sorted(spec.items()))) for spec in self.scored)
-        revision = f" in revision {self.revision}" if self.revision else ""
-        return f"{self.ranking_by} of {cases}{revision}"
+    def score_basis(self) -> ScoreBasis:
+        return ScoreBasis(self.ranking_by, tuple(map(case_key, self.scored)), self.revision)
 
     @property
     def unscored(self) -> tuple[Spec, ...]:

@@ -1,0 +1,1 @@
+# The fake host never runs this.
