@@ -1,5 +1,3 @@
 COST = 10  # %CHOICE% COST cost 5,10,20
-
-
 def custom_kernel(case):
-    return COST * case["size"] / 4096
+    return COST * case['size'] / 4096
