@@ -11,6 +11,8 @@ from contextlib import closing
 import pytest
 
 from popcorn_kit.history import StoreError, database, open_history
+from popcorn_kit.history.submissions import save_job
+from popcorn_kit.model.job import Job, Phase, RemoteCase
 from popcorn_kit.source.problem import find_problem
 from tests.history.store import STORE, contents, execute, overwrite, select, start_of
 from tests.support.fake_host import returning
@@ -110,9 +112,6 @@ def test_old_and_new_runs_have_the_same_rows_for_their_cases_and_the_servers(hos
     restore()
     server.ranking = [entry(1, 20, 7, 101)]
     pk("submit", write("fast.py", returning(9), HEADER), "--mode", "leaderboard")
-    documented = (ROOT / "docs/history.md").read_text().split("```sql")[1].split("```")[0]
-    scored = "contention: 10; seed: 8841; size: 10485760"
-    assert select(documented) == [(11, scored, 9, 40), (13, scored, 9, 40)]
     columns = "board, server_gpu, mode, job, server_verdict, server_score_us, rank"
     sent = select(f"SELECT {columns} FROM submissions WHERE run IN (11, 13)")
     assert sent == [("histogram_v2", "H100", "leaderboard", 101, "pass", 20, 1)] * 2
@@ -120,6 +119,24 @@ def test_old_and_new_runs_have_the_same_rows_for_their_cases_and_the_servers(hos
     assert old == new != []
     compared = "SELECT run, mean_us FROM case_times WHERE is_scored AND run IN (5, 6, 9)"
     assert select(compared) == [(5, 12), (6, 9), (9, 5), (9, 10)]
+
+
+def test_the_documented_query_joins_a_case_whatever_the_order_of_its_keys():
+    cases = [RemoteCase(spec, "pass", mean_us=20) for spec in ("size:1000; seed:1", "a \udcff?")]
+    job = Job(
+        "url",
+        "board",
+        "H100",
+        "benchmark",
+        "",
+        2**70,
+        phases=(Phase("benchmark", True, cases=cases),),
+    )
+    run = add(10).run.id
+    for _ in range(2):  # a later state replaces the earlier one
+        save_job(run, job)
+    documented = (ROOT / "docs/history.md").read_text().split("```sql")[1].split("```")[0]
+    assert select(documented) == [(run, "seed: 1; size: 1000", 10, 20)]
 
 
 def test_damaged_rows_are_carried_over_and_stay_damaged():
