@@ -3,17 +3,9 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.tune.resume import study_key
-from popcorn_kit.history import open_history
-from popcorn_kit.history.journal import Journal
-from popcorn_kit.model.result import Environment
-from popcorn_kit.model.tuning import Objective
-from popcorn_kit.source.knobs import Template
-from popcorn_kit.source.problem import Problem
 from tests.support import surface
 from tests.support.kit import HEADER, HISTOGRAM, ROOT, pk, pk_json, write
 from tests.support.leaderboard import entry
@@ -80,21 +72,3 @@ def test_a_task_file_may_import_utils_and_the_kit():
     write(problem / "task.py", imports + (problem / "task.py").read_text())
     status, result = pk_json("diff", write("k.py", HISTOGRAM, HEADER), "--problem", problem)
     assert (status, result["findings"]) == (0, [])
-
-
-def test_the_releases_searches_resume():
-    restore_format_1(ROOT / "tests/data/histories/3a6323f/history.sql")
-    with open_history() as past:
-        ((study,),) = past._database.execute("SELECT DISTINCT study FROM trials")
-    assert sorted(trial.knobs["N"] for trial in Journal().open(study)) == [1, 2, 3]
-
-    cases = ({"size": 16, "seed": 1},)
-    key = study_key(
-        Template({Path("k.cu"): "#define N 1 // %RANGE% N n 1:4:1\n"}),
-        Problem("p", None, (), "", {}, cases, cases, "last"),
-        Objective(cases, "last"),
-        Environment("cuda", "H100", "3.12", "2.11"),
-        False,
-        "3.6.0",
-    )
-    assert key == "68646ebc9b6bb0254510e9b3fc756bdd45125bcd92bab46e999f8db58825ffde"

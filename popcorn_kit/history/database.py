@@ -13,6 +13,7 @@ from popcorn_kit.history import format_1, schema
 from popcorn_kit.history.runs import COLUMNS, TABLES, DamageError, summary_of
 
 BUSY_SECONDS = 20
+_UPGRADE_BYTES_PER_S = 4e6  # at the least, on a busy machine
 _FILE = "history.db"
 _SUPER_JOURNAL_MARK = bytes.fromhex("d9d505f920a163d7")  # ends a journal that names another file
 # A smaller file is verified before each write. In a larger one, damage is found only when read.
@@ -116,7 +117,13 @@ def _connect(mode: str) -> sqlite3.Connection:
     if store_path().is_file() and store_path().stat().st_size == 1:
         raise DamageError("it has one byte")  # SQLite would treat it as empty
     address = f"{store_path().absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(address, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+    return sqlite3.connect(address, uri=True, timeout=_lock_seconds(), isolation_level=None)
+
+
+def _lock_seconds() -> float:
+    """How long to wait for a lock: long enough for another command to upgrade the file."""
+    size = store_path().stat().st_size if store_path().exists() else 0
+    return max(BUSY_SECONDS, size / _UPGRADE_BYTES_PER_S)
 
 
 def _refuse_foreign_journal(journal: Path) -> None:
@@ -165,7 +172,7 @@ def _as_store_errors() -> Iterator[None]:
     except (sqlite3.Error, OSError) as error:
         code = getattr(error, "sqlite_errorname", "")
         if code.startswith("SQLITE_BUSY"):
-            message = f"Another program has kept {store_path()} locked for {BUSY_SECONDS} s."
+            message = f"Another program has kept {store_path()} locked for {_lock_seconds():.0f} s."
             raise StoreError(f"{message} Close it, and try again.") from None
         if isinstance(error, sqlite3.Error) and not code.startswith(_FILESYSTEM_ERRORS):
             raise DamagedStoreError(error) from None

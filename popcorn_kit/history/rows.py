@@ -27,11 +27,10 @@ def basis_columns(database: sqlite3.Connection, basis: ScoreBasis) -> dict[str, 
 
 
 def save_case_times(database: sqlite3.Connection, run: int, result: Result) -> None:
-    rows = (
-        (run, position, case_key(each.spec), each.scored, each.mean_us, each.error_us)
-        for position, each in enumerate(result.benchmarks)
-    )
-    database.executemany("INSERT INTO case_times VALUES (?, ?, ?, ?, ?, ?)", rows)
+    for position, each in enumerate(result.benchmarks):
+        error_us = each.error_us if each.reported or len(each.samples_us) > 1 else None
+        row = run, position, case_key(each.spec), each.scored, each.mean_us, error_us
+        database.execute("INSERT INTO case_times VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def save_server_results(database: sqlite3.Connection, run: int, job: Job) -> None:

@@ -7,13 +7,20 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from popcorn_kit.history import StoreError, database, open_history
+from popcorn_kit.commands.report import report
+from popcorn_kit.commands.tune.resume import study_key
+from popcorn_kit.history import Filter, StoreError, database, open_history
+from popcorn_kit.history.journal import Journal
 from popcorn_kit.history.submissions import save_job
 from popcorn_kit.model.job import Job, Phase, RemoteCase
-from popcorn_kit.source.problem import find_problem
+from popcorn_kit.model.result import Benchmark, Environment
+from popcorn_kit.model.tuning import Objective
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.problem import Problem, find_problem
 from tests.history.store import STORE, contents, execute, overwrite, select, start_of
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, ROOT, pk, pk_json, write
@@ -108,6 +115,31 @@ def test_a_search_resumes(host):
     assert (found["resumed"], found["best"]["knobs"]) == (3, {"COST": 5})
 
 
+def test_the_first_releases_studies_keep_their_keys():
+    restore("3a6323f")
+    ((study,),) = select("SELECT DISTINCT study FROM trials")
+    assert sorted(trial.knobs["N"] for trial in Journal().open(study)) == [1, 2, 3]
+
+    cases = ({"size": 16, "seed": 1},)
+    key = study_key(
+        Template({Path("k.cu"): "#define N 1 // %RANGE% N n 1:4:1\n"}),
+        Problem("p", None, (), "", {}, cases, cases, "last"),
+        Objective(cases, "last"),
+        Environment("cuda", "H100", "3.12", "2.11"),
+        False,
+        "3.6.0",
+    )
+    assert key == "68646ebc9b6bb0254510e9b3fc756bdd45125bcd92bab46e999f8db58825ffde"
+
+
+def test_the_report_keeps_cases_with_commas_whole_and_lists_full_checks_first():
+    restore()
+    toys = [each for each in report(Filter(), 30).standings if each.problem == "toy"]
+    assert [each.score_basis.caveats for each in toys] == [(), ("selected-cases",)]
+    assert pk("report", "-o", "page.html").returncode == 0
+    assert "<code>seed: 2; shape: [1, 2]; size: 4096 | " in Path("page.html").read_text()
+
+
 def test_old_and_new_runs_have_the_same_rows_for_their_cases_and_the_servers(host, server):
     restore()
     server.ranking = [entry(1, 20, 7, 101)]
@@ -137,6 +169,11 @@ def test_the_documented_query_joins_a_case_whatever_the_order_of_its_keys():
         save_job(run, job)
     documented = (ROOT / "docs/history.md").read_text().split("```sql")[1].split("```")[0]
     assert select(documented) == [(run, "seed: 1; size: 1000", 10, 20)]
+
+
+def test_a_case_with_one_sample_has_a_time_and_no_error():
+    add(benchmarks=(Benchmark({"size": 1}, (3.0,), True, 1),))
+    assert select("SELECT spec, mean_us, error_us FROM case_times") == [("size: 1", 3, None)]
 
 
 def test_damaged_rows_are_carried_over_and_stay_damaged():
@@ -217,7 +254,15 @@ def test_an_earlier_backup_is_never_replaced():
 # It stops before each statement that begins with its argument, until it reads a line.
 PAUSING = """
 import sys
-from popcorn_kit.history import database
+from pathlib import Path
+from popcorn_kit.commands.report import report
+from popcorn_kit.commands.tune.resume import study_key
+from popcorn_kit.history.journal import Journal
+from popcorn_kit.model.result import Benchmark, Environment
+from popcorn_kit.model.tuning import Objective
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.problem import Problem
+from popcorn_kit.history import Filter, database
 from tests.support.leaderboard import entry
 from tests.support.results import add
 
