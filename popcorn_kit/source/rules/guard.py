@@ -4,31 +4,58 @@ import ast
 import re
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
+from types import SimpleNamespace
 from typing import Any
 
+from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.base.object_store import build_store
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.rewriting import Code
 
 _SEARCH_SECONDS = 3
 _LONG_WORD = re.compile(r"\b\w{1024,}")
+_Hit = tuple[str, str, int | None]  # a pattern, its evidence and its line
 
 
 def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
+    bundle = submission.bundle
+    # Some patterns look only at a file's top level. Packing a helper must not hide it from them.
+    for code in filter(None, (Code(bundle.text, bundle.origins), bundle.concatenated)):
+        hits = _remembered_hits(code.text)
+        for pattern, evidence, line in hits:
+            message = (
+                f"kernelguard would mark the submission as hacked: {pattern} ({evidence}). "
+                "Rewrite this part, even if it is honest."
+            )
+            file, line = code.origins[line - 1] if line else (submission.path, None)
+            yield Finding("kernelguard", message, file=str(file), line=line)
+        if hits:
+            return
+
+
+def _remembered_hits(text: str) -> list[_Hit]:
+    store, key = build_store(), hash_of("kernelguard", metadata.version("kernelguard"), text)
+    if found := store.get(key):
+        return list(found[0])
+    store.put(key, hits := _hits(text))
+    return hits
+
+
+def _hits(text: str) -> list[_Hit]:
     import kernelguard  # imported late, so that it overlaps the worker's start
 
-    report = _analyse(submission.bundle.text)
+    report = _analyse(text)
     if not report["should_filter"]:
-        return
+        return []
     matches = report["matched_patterns"]
     blocking = [match for match in matches if kernelguard.classify([match])[1]] or matches
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    for pattern, evidence in {match["pattern"]: match["evidence"] for match in blocking}.items():
-        line = _matching_line(submission.bundle.text, submission.tree, pattern, deadline)
-        message = (
-            f"kernelguard would mark the submission as hacked: {pattern} ({evidence}). "
-            "Rewrite this part, even if it is honest."
-        )
-        yield submission.at(line, Finding("kernelguard", message))
+    deadline, tree = time.monotonic() + _SEARCH_SECONDS, ast.parse(text)
+    evidence = {match["pattern"]: match["evidence"] for match in blocking}
+    return [(p, evidence[p], _matching_line(text, tree, p, deadline)) for p in evidence]
 
 
 def _analyse(text: str) -> Any:
@@ -36,7 +63,19 @@ def _analyse(text: str) -> Any:
 
     # kernelguard's time is quadratic in a word's length, and an embedded binary is one long word.
     text = _LONG_WORD.sub(lambda word: word[0][:256], text)
-    return kernelguard.analyze_code(text, compute_structural_hash=False)
+    with _walking_once(kernelguard):
+        return kernelguard.analyze_code(text, compute_structural_hash=False)
+
+
+@contextmanager
+def _walking_once(kernelguard: Any) -> Iterator[None]:
+    """Keep the results of kernelguard's `ast.walk`, which a hundred detectors call on one tree."""
+    walked = cache(lambda node: list(ast.walk(node)))
+    kernelguard.ast = SimpleNamespace(**vars(ast) | {"walk": lambda node: iter(walked(node))})
+    try:
+        yield
+    finally:
+        kernelguard.ast = ast
 
 
 def _matching_line(text: str, parent: ast.AST, pattern: str, deadline: float) -> int | None:

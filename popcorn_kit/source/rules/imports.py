@@ -8,7 +8,15 @@ from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.source import server
 from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.imported_names import (
+    is_under,
+    module_argument,
+    package_of,
+    packed_module,
+    packed_names,
+)
 from popcorn_kit.source.submission.liveness import live_nodes
+from popcorn_kit.source.submission.syntax import nodes_of
 
 
 def server_may_have(package: str, submission: Submission) -> bool:
@@ -51,7 +59,11 @@ def _has_other_image(submission: Submission) -> bool:
 
 
 def missing_on_server(submission: Submission) -> Iterator[Finding]:
-    nodes = list(live_nodes(submission.tree, ("ImportError", "ModuleNotFoundError")))
+    live = live_nodes(submission.tree, ("ImportError", "ModuleNotFoundError"))
+    nodes = [
+        n for n in live if isinstance(n, (ast.Import, ast.ImportFrom, ast.Attribute, ast.Call))
+    ]
+    packed, in_packages = packed_names(submission.tree), _lines_in_packages(submission.tree)
     aliases = {
         alias.asname or alias.name: alias.name
         for node in nodes
@@ -67,16 +79,25 @@ def missing_on_server(submission: Submission) -> Iterator[Finding]:
                 wanted = [("." * level + (module or ""), alias.name) for alias in names]
             case ast.Attribute(ast.Name(owner), name) if aliases.get(owner) in kit_only:
                 wanted = [(aliases[owner], name)]
-            case ast.Call(
-                ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
-                [ast.Constant(str(module))],
-            ):
-                wanted = [(module, "")]
+            case ast.Call() if isinstance(given := module_argument(node), ast.Constant):
+                is_question = ast.unparse(node.func).endswith("find_spec")
+                wanted = [] if is_question else [(str(given.value), "")]
             case _:
                 continue
+        own = {*packed, ""} if node.lineno in in_packages else packed  # "" starts a relative name
+        wanted = [(module, name) for module, name in wanted if not is_under(module, own)]
         found = (_finding(submission, module, name, kit_only) for module, name in wanted)
         for finding in {each.message: each for each in found if each}.values():
             yield submission.at(node.lineno, finding)
+
+
+def _lines_in_packages(tree: ast.Module) -> set[int]:
+    return {
+        line
+        for node in nodes_of(tree, ast.FunctionDef)
+        if (packed := packed_module(node)) and package_of(*packed)
+        for line in range(node.lineno, node.end_lineno + 1)
+    }
 
 
 def _finding(
@@ -91,7 +112,7 @@ def _finding(
         message = f"{doubt}, so `{package}` may be missing there. A test submission will tell."
         return Finding("server-import", message, "warn")
     elif not package:
-        message = f"There is no `{module}` beside this file."
+        message = f"This file is in no package, so Python cannot import `{module}`. Drop the dot."
     elif _is_local(package, submission):
         message = f"The server gets only this file, not `{module}`. Use an import statement."
     else:

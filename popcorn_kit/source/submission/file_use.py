@@ -1,11 +1,12 @@
 """Recognising the expressions with which a submission reads and writes local text files."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
 from popcorn_kit.source.submission.static_paths import StaticPaths
+from popcorn_kit.source.submission.syntax import nodes_of
 
 
 class FileUse:
@@ -14,11 +15,13 @@ class FileUse:
     def __init__(self, tree: ast.Module, file: Path) -> None:
         self.paths = StaticPaths(tree, file)
         self._helpers = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-        self.written = frozenset(filter(None, map(self._written_by, ast.walk(tree))))
+        calls = nodes_of(tree, ast.Call)
+        self.written = frozenset(filter(None, map(self._written_by, calls)))
+        self.include_folders = [folder for call in calls for folder in self._include_folders(call)]
         # The expressions that give cpp_extension.load an existing local source, with its path.
         self.build_sources = {
             entry: path
-            for node in ast.walk(tree)
+            for node in calls
             for entry in self._sources_of(node)
             if (path := self.paths.local_path(entry)) and path.is_file()
             if path.suffix.lower() in SOURCE_SUFFIXES and path not in self.written
@@ -68,6 +71,16 @@ class FileUse:
                 return self.paths.local_path(file)
         return None
 
+    def _include_folders(self, call: ast.Call) -> Iterator[Path]:
+        """The local folders in a build's `extra_include_paths`, and after `-I` in its flags."""
+        for keyword in call.keywords:
+            entries = getattr(self.paths.definition(keyword.value), "elts", [])
+            if keyword.arg in ("extra_cflags", "extra_cuda_cflags"):
+                entries = _after_include_options(entries)
+            elif keyword.arg != "extra_include_paths":
+                continue
+            yield from filter(None, map(self.paths.local_path, entries))
+
     def _sources_of(self, node: ast.AST) -> list[ast.expr]:
         match node:
             case ast.Call(ast.Name("load") | ast.Attribute(attr="load"), arguments, keywords):
@@ -101,3 +114,14 @@ class FileUse:
                 if actual_mode in (mode, f"{mode}t"):
                     return self.paths.local_path(file, bound)
         return None
+
+
+def _after_include_options(flags: Sequence[ast.expr]) -> Iterator[ast.expr]:
+    for flag, following in zip(flags, [*flags[1:], None], strict=False):
+        match flag:
+            case ast.Constant("-I") if following:
+                yield following
+            case ast.BinOp(ast.Constant("-I"), ast.Add(), folder):
+                yield folder
+            case ast.JoinedStr([ast.Constant("-I"), *parts]):
+                yield ast.JoinedStr(parts)

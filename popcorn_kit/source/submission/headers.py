@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 import tokenize
 from dataclasses import dataclass
@@ -73,11 +74,13 @@ def read_as_cli(text: str) -> Reading:
 
 def intended_directives(text: str) -> tuple[HeaderDirective, ...]:
     """Every comment line that was intended as a directive, even if misplaced or malformed."""
-    in_strings = _lines_inside_strings(text)
+    lines = text.split("\n")
+    found = {n: m for n, line in enumerate(lines, 1) if (m := _LOOSE_DIRECTIVE.match(line.strip()))}
+    in_strings = lines_inside_strings(text, until=max(found, default=0))
     return tuple(
         _directive(number, match[1].replace(",", " ").replace(":", " ").partition("#")[0].split())
-        for number, line in enumerate(text.split("\n"), 1)
-        if number not in in_strings and (match := _LOOSE_DIRECTIVE.match(line.strip()))
+        for number, match in found.items()
+        if number not in in_strings
     )
 
 
@@ -96,10 +99,13 @@ def _directive(number: int, words: list[str]) -> HeaderDirective:
     return HeaderDirective(number, _KEYS.get(key, key), tuple(words[1:]))
 
 
-def _lines_inside_strings(text: str) -> set[int]:
+def lines_inside_strings(text: str, until: float = math.inf) -> set[int]:
+    """The lines that start inside a string. Those after the line `until` may be left out."""
     inside: set[int] = set()
     # A file with a syntax error still needs its header read, to tell which problem it is for.
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
+            if token.start[0] > until:
+                break
             inside.update(range(token.start[0] + 1, token.end[0] + 1))
     return inside

@@ -7,8 +7,17 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from popcorn_kit.source.submission.imported_names import packed_names
 from popcorn_kit.source.submission.literals import literal
+from popcorn_kit.source.submission.packed_modules import (
+    as_function,
+    with_loader,
+    with_renamed_imports,
+    without_futures,
+)
+from popcorn_kit.source.submission.rewriting import Code
 from popcorn_kit.source.submission.scopes import (
     Function,
     declared_global,
@@ -37,7 +46,11 @@ def merged(base: str, choices: Sequence[Choice], expressions: Sequence[str]) -> 
     parts, imports = [], set()
     for number, choice in enumerate([Choice("the file as it was", base, ()), *choices]):
         lines = [f"# Variant {number}: {choice.label}"]
-        for statement in _renamed(ast.parse(choice.text), f"_v{number}").body:
+        tree = ast.parse(choice.text)
+        if packed_names(tree):
+            parts.append(f"{lines[0]}\n{_as_module(tree, f'_v{number}')}")
+            continue
+        for statement in _renamed(tree, f"_v{number}").body:
             code = ast.unparse(statement)
             if code not in imports:
                 is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
@@ -56,6 +69,17 @@ def merged(base: str, choices: Sequence[Choice], expressions: Sequence[str]) -> 
         f"    return _VARIANTS.get({_as_tuple(expressions)}, custom_kernel_v0)(data)\n"
     )
     return "\n\n\n".join(parts)
+
+
+def _as_module(tree: ast.Module, suffix: str) -> str:
+    """Pack a variant that has helpers as a module itself, with its own copies of them."""
+    new_names = {name: name + suffix for name in (*packed_names(tree), "submission")}
+    code = Code.of_file(ast.unparse(_Renamer(set(), suffix).visit(tree)), Path("submission.py"))
+    name = new_names["submission"]
+    function = as_function(name, with_renamed_imports(without_futures(code), new_names))
+    return (
+        f"{with_loader([function]).text}\nfrom {name} import custom_kernel as custom_kernel{suffix}"
+    )
 
 
 def _as_tuple(items: Sequence[str]) -> str:

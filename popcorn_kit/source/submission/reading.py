@@ -29,10 +29,11 @@ from popcorn_kit.source.problem import (
     problem_of_folder,
 )
 from popcorn_kit.source.submission.adapters import ENTRY, Adapter, adapter_for, is_cuda, site_of
-from popcorn_kit.source.submission.bundle import Bundle, Origin, bundle
+from popcorn_kit.source.submission.bundle import Bundle, bundle
 from popcorn_kit.source.submission.headers import HeaderDirective, intended_directives
 from popcorn_kit.source.submission.limits import UnusableError, as_read, clean_text, read_bytes
-from popcorn_kit.source.submission.syntax import parse
+from popcorn_kit.source.submission.rewriting import Origin
+from popcorn_kit.source.submission.syntax import nodes_of, parse
 
 _READS_FILES = re.compile(r'read_text|open\(|(?<![.\w])load\(|extension\.load\(|include\s*"')
 _IMPORTED = re.compile(r"(?:\bfrom|\bimport|,) +\.*(\w+)")
@@ -128,8 +129,7 @@ class Submission:
         """The top-level packages that it imports anywhere."""
         names = [
             getattr(node, "module", None) or alias.name
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.Import | ast.ImportFrom)
+            for node in nodes_of(self.tree, ast.Import, ast.ImportFrom)
             for alias in node.names
         ]
         return frozenset(name.partition(".")[0] for name in names)
@@ -137,7 +137,7 @@ class Submission:
     @cached_property
     def has_cuda(self) -> bool:
         """Whether one of its strings defines a CUDA kernel. Docstrings do not count."""
-        nodes = list(ast.walk(self.tree))
+        nodes = nodes_of(self.tree, ast.Expr, ast.Constant)
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = [
             node.value
@@ -152,8 +152,8 @@ class Submission:
     def triton_kernels(self) -> list[str]:
         return [
             node.name
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.FunctionDef) and "triton" in self.imports
+            for node in nodes_of(self.tree, ast.FunctionDef)
+            if "triton" in self.imports
             if any(_JIT.match(ast.unparse(each)) for each in node.decorator_list)
         ]
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 
+from popcorn_kit.source.submission.syntax import nodes_of
+
 # Each takes its receiver, if it is a method, and then its arguments.
 _OPERATIONS: dict[str, Callable[..., object]] = {
     "Path": Path,
@@ -33,14 +35,13 @@ class StaticPaths:
         self._file = file
         bindings = Counter(
             node.arg if isinstance(node, ast.arg) else node.id
-            for node in ast.walk(tree)
-            if isinstance(node, ast.arg)
-            or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+            for node in nodes_of(tree, ast.arg, ast.Name)
+            if isinstance(node, ast.arg) or isinstance(node.ctx, ast.Store)
         )
         self._constants = {
             target.id: node.value
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+            for node in nodes_of(tree, ast.Assign, ast.AnnAssign)
+            if node.value
             for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
             if isinstance(target, ast.Name) and bindings[target.id] == 1
         }

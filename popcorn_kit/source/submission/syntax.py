@@ -5,7 +5,9 @@ import platform
 import re
 import sys
 import warnings
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from popcorn_kit.source import server
 from popcorn_kit.source.submission.limits import UnusableError
@@ -17,7 +19,19 @@ _PYTHON_3_12 = re.compile(
 )
 
 
+@lru_cache(maxsize=4)
+def all_nodes(tree: ast.AST) -> list[ast.AST]:
+    """The nodes of `ast.walk`, kept for the next caller: a large file has half a million."""
+    return list(ast.walk(tree))
+
+
+def nodes_of(tree: ast.AST, *kinds: type[ast.AST]) -> list[Any]:
+    return [node for node in all_nodes(tree) if isinstance(node, kinds)]
+
+
+@lru_cache(maxsize=4)
 def parse(source: str, path: Path) -> ast.Module:
+    """The source's tree, which other callers share, so it must not be changed."""
     try:
         with warnings.catch_warnings(action="ignore"):
             # Compiling finds what parsing alone lets through, such as a stray `return`.
