@@ -10,7 +10,6 @@ from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError
-from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.rules import apply_rules
@@ -19,7 +18,6 @@ from popcorn_kit.source.submission.headers import intended_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
 from popcorn_kit.source.tensara import for_tensara
 
-_SLOW_RULES_BYTES = 200_000  # kernelguard can take a minute on a large literal
 _SUFFIXES = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
 # A packed file ends with a hash of its text. If that still matches, the file is safe to overwrite.
 _SEAL = re.compile(r"^(?:#|//) Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
@@ -73,11 +71,7 @@ def pack(
     else:
         packed = submission if submission.is_broken else with_canonical_header(submission, chosen)
         text = packed.bundle.text
-    if len(text) > _SLOW_RULES_BYTES:
-        options.progress(
-            LongWait(f"{path}: applying the server's rules, which is slow at this size")
-        )
-    result = result_of(Log(packed, options, apply_rules(packed)))
+    result = result_of(Log(packed, options, apply_rules(packed, options.progress)))
     checked = check and result.verdict != "fail"
     if checked:
         result = evaluate(packed, options)

@@ -24,7 +24,7 @@ def evaluate(
     log = Log(submission, options)
 
     def check_rules() -> None:
-        log.static = apply_rules(submission)
+        log.static = apply_rules(submission, options.progress)
 
     if submission.flaw:
         check_rules()

@@ -107,6 +107,7 @@ class Session:
             line_info=line_info,
             entry=submission.entry,
             warm_up_case=warm_up_case,
+            is_for_board=bool(submission.problem.board),
         )
         loaded = self._import(self._load)
         if client.on_gpu:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,51 @@ LAYOUTS = {
         "k.py": "from utils import mine" + CALL.format("mine"),
         "utils.py": "mine = 7",
     },
+    "a flag under try": {
+        "k.py": "import a, b" + CALL.format("a.FAST, b.FAST"),
+        "a.py": "try:\n    import math\n    FAST = True\nexcept ImportError:\n    FAST = False",
+        "b.py": "try:\n    import absent\n    FAST = True\nexcept ImportError:\n    FAST = False",
+    },
+    "class attribute": {
+        "k.py": "import helper\nclass C:\n    SCALE = 9\n    U = helper.SCALE" + CALL.format("C.U")
+    },
+    "not imported": {
+        "k.py": "import sys\nif sys.maxsize < 5:\n    import a" + CALL.format(0),
+        "a.py": "raise RuntimeError('B200 only')",
+    },
+    "a guarded helper needs a package": {
+        "k.py": "try:\n    from fast import N\nexcept ImportError:\n    N = 0" + CALL.format("N"),
+        "fast.py": "import flash_attn\nN = 1",
+    },
+    "importlib": {
+        "k.py": "from importlib import import_module"
+        + CALL.format("import_module('helper').SCALE, import_module(f'size_{data}').N"),
+        "size_4.py": "N = 4",
+    },
+    "imports the main file": {
+        "k.py": "N = [5]\nimport other" + CALL.format("other.get() is N"),
+        "other.py": "import k\ndef get():\n    return k.N",
+    },
+    "hides a standard module": {
+        "k.py": "import profile" + CALL.format("profile.TILE"),
+        "profile.py": "TILE = 8",
+    },
+    "dataclass and pickle": {
+        "k.py": "import pickle, tiles\ndef f(x: int): pass"
+        + CALL.format("pickle.loads(pickle.dumps(tiles.Tile())), f.__annotations__, tiles.__doc__"),
+        "tiles.py": '"""Tiles."""\nfrom __future__ import annotations\nimport dataclasses, typing\n'
+        "@dataclasses.dataclass\nclass Tile:\n    n: int = 1\n    all: typing.ClassVar[int] = 2",
+    },
+    "its source is read": {
+        "k.py": "from kernels import add" + CALL.format("add"),
+        "kernels.py": "import ast, inspect, textwrap\ndef jit(f):\n"
+        "    return ast.dump(ast.parse(textwrap.dedent(inspect.getsource(f))))\n"
+        "@jit\ndef add(x):\n    return asm('''\nadd.f32\n''', x)",
+    },
+    "one line": {
+        "k.py": '"""Mine."""; import other' + CALL.format("other.N"),
+        "other.py": '"""Other."""; N: int = 1\nif N:\n\tN += 1',
+    },
 }
 
 
@@ -90,22 +136,27 @@ def test_the_packed_file_alone_does_what_the_files_did(layout):
 
 def test_a_helper_keeps_its_text_and_is_named():
     lay_out(LAYOUTS["from"])
-    assert f"# ---- helper.py ----\n{HELPER}" in pack("k.py", check=False).output.read_text()
+    text = pack("k.py", check=False).output.read_text()
+    assert '@_PackedModule("helper")' in text
+    assert textwrap.indent(HELPER, "    ") in text
+
+
+def test_a_packed_file_beside_its_helpers_is_packed_as_it_is():
+    lay_out(LAYOUTS["package"])
+    once = pack("k.py", check=False).output
+    assert pack(once, check=False).output.read_text() == once.read_text()
 
 
 @pytest.mark.parametrize(
     ("main", "other", "words", "place"),
     [
-        ("import other\nSIZE = 1", "SIZE = 2", "`SIZE` is also defined at other.py:1", "k.py:4"),
-        ("import other\nseen = {}", "seen = {}", "`seen` is also defined", "k.py:4"),
-        ("import other, json", "import yaml as json", "`json` is also defined", "k.py:3"),
-        ("import other\nN = sum([])", "def sum(x): ...", "hide the built-in", "other.py:1"),
-        ("from other import absent", "", "other.py has no `absent`", "k.py:3"),
-        ("import other\nprint(other)", "", "will not exist as a value", "k.py:4"),
+        ("import other", "x = 1\nnames = locals()", "globals()", "other.py:2"),
+        ("from .other import x", "x = 1", "Drop the dot", "k.py:3"),
+        ("import other", "@jit\ndef f():\n    f'''{f}\n'''", "Indent", "other.py:3"),
+        ("import other", "import torch\ntorch.cuda.synchronize = print", "hacked", "other.py:2"),
         ("import other", "\nx = (", "Not valid Python", "other.py:1"),
         ("import other", "x = 1\nimport jax", "no package `jax`", "other.py:2"),
         ("import other", "x = 1  # a stream", "the letters", "other.py:1"),
-        ("import importlib\nimportlib.import_module('other')", "", "import statement", "k.py:4"),
         ("import runpy\nrunpy.run_path('other.py')", "", "import statement", "k.py:4"),
     ],
 )
@@ -120,7 +171,7 @@ def test_what_cannot_be_one_file_is_refused_at_its_line(main, other, words, plac
 def test_neighbours_named_like_the_servers_modules_are_left_alone():
     lay_out({"k.py": f"import triton, task\n{HISTOGRAM}", "triton.py": "1 / 0"})
     write("task.py", "input_t = output_t = tuple\ndef generate_input(): ...\nTestSpec = dict")
-    assert "----" not in pack("k.py", check=False).output.read_text()
+    assert "_PackedModule" not in pack("k.py", check=False).output.read_text()
 
 
 def test_an_error_in_a_helper_points_at_the_helper(host):

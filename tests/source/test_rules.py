@@ -112,6 +112,19 @@ def test_a_package_that_one_of_the_servers_may_bring_is_a_warning(monkeypatch):
     ]
 
 
+def test_kernelguard_reads_an_unchanged_text_once(monkeypatch):
+    source = f"{HEADER}import torch\ntorch.cuda.synchronize = print\n{HISTOGRAM}"
+    assert broken_rules(source) == [("kernelguard", "fail", 4)]
+    monkeypatch.delattr("kernelguard.analyze_code")
+    assert broken_rules(source) == [("kernelguard", "fail", 4)]
+
+
+def test_the_user_is_told_why_a_large_file_takes_a_while():
+    said = []
+    apply_rules(read_submission(write("k.py", HISTOGRAM + "# a\n" * 60_000, HEADER)), said.append)
+    assert said == ["k.py: applying the server's rules, which is slow at this size"]
+
+
 def test_a_source_file_that_cannot_be_inlined_is_refused():
     write("k.cu", "int a;\n")
     source = 'from torch.utils.cpp_extension import load\nload("k", sorted({"k.cu"}))\n'

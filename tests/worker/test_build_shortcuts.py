@@ -19,7 +19,10 @@ from tests.support.kit import HEADER, HISTOGRAM, ROOT, pk_json, write
 
 # Torch's headers in miniature, so that each case takes a fraction of a second.
 TINY_TORCH = {
-    "ATen/core/Tensor.h": "namespace at { struct Tensor { int size; }; }",
+    "ATen/core/Tensor.h": """
+        namespace at { struct Tensor { int size; }; }
+        namespace std { inline int root(float x) { return 1; } }
+        inline int width(double x) { return 8; }""",
     "ATen/DeviceGuard.h": "",
     "ATen/TensorOperators.h": "",
     "ATen/ops/empty_like.h": "",
@@ -32,6 +35,10 @@ TINY_TORCH = {
         #include <ATen/ops/tensor.h>
         #include <ATen/ops/twice.h>
         #define LOG(x) 100
+        namespace std { inline int width(float x) { return 4; } }
+        using std::width;
+        namespace c10 { struct Half { operator float() { return 0; } }; }
+        namespace std { inline int root(c10::Half x) { return 2; } }
         extern "C" { int pipe(int ends[2]); enum { kReady }; }
         namespace at {
         template <int N> struct Array {};
@@ -124,6 +131,9 @@ CASES = {
         9,
         False,
     ),
+    "a global function has more overloads": (returning("width(1.f)"), [], 4, False),
+    "the same, qualified": (returning("::width(1.f)"), [], 4, False),
+    "torch overloads a standard function": (returning("std::root(1.f)"), [], 1, False),
     "a typo": (returning("oops"), [], None, False),
 }
 

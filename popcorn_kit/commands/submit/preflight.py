@@ -110,7 +110,8 @@ def prepare(
     gpu = order.gpu or next(iter(submission.named_gpus), problem.default_gpu)
     likely_gpu = canonical_gpu(gpu) or problem.default_gpu  # until the live board is known
     static = apply_rules(
-        submission if submission.is_broken else with_canonical_header(submission, likely_gpu)
+        submission if submission.is_broken else with_canonical_header(submission, likely_gpu),
+        options.progress,
     )
     is_stopped = not submission.is_whole or (submission.flaw and order.check)
     if is_stopped or any(_blocks_upload(finding, order) for finding in static):

@@ -156,7 +156,8 @@ class ModuleGraph:
             # A copy of the problem's utils.py shares definitions with it. The user's own does not.
             return ours.isdisjoint(_definitions(theirs))
         # A triton.py may be just a neighbour. A helper has what the importer takes from it.
-        return not ours.isdisjoint(_members_used(importer.code.tree, name))
+        is_neighbour = "custom_kernel" in ours or file == importer.path
+        return not (is_neighbour or ours.isdisjoint(_members_used(importer.code.tree, name)))
 
 
 def _definitions(file: Path) -> set[str]:

@@ -21,7 +21,7 @@ from popcorn_kit.source.submission.imported_names import (
 )
 from popcorn_kit.source.submission.rewriting import Code, Replacement
 from popcorn_kit.source.submission.scopes import Function, own_nodes
-from popcorn_kit.source.submission.syntax import all_nodes
+from popcorn_kit.source.submission.syntax import all_nodes, nodes_of
 
 _INDENT = "    "
 # Decorators that read a function's source, and remove its indentation to parse it.
@@ -39,9 +39,10 @@ _LOADER_CLASS = f'''class {LOADER}:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name, path=None, target=None):
-        from importlib.machinery import ModuleSpec
+        if name == self.name:
+            from importlib.machinery import ModuleSpec
 
-        return ModuleSpec(name, self, is_package=self.is_package) if name == self.name else None
+            return ModuleSpec(name, self, is_package=self.is_package)
 
     def create_module(self, spec):
         return None
@@ -170,10 +171,10 @@ def _edits_for_function(module: Code) -> Iterator[Replacement]:
                 yield module.replace(node, f'__loader__.import_all("{"." * level}{name or ""}")')
             case ast.AnnAssign(ast.Name(name) as target, simple=1):
                 yield module.replace(target, f"({name})")  # a bare global cannot be annotated
-    for node in all_nodes(module.tree):
-        if isinstance(node, ast.FunctionDef) and not packed_module(node):
-            if any(_READS_SOURCE.search(ast.unparse(each)) for each in node.decorator_list):
-                yield from _strings_by_line(module, node)
+    for node in nodes_of(module.tree, ast.FunctionDef):
+        decorators = () if packed_module(node) else map(ast.unparse, node.decorator_list)
+        if any(map(_READS_SOURCE.search, decorators)):
+            yield from _strings_by_line(module, node)
 
 
 def _strings_by_line(module: Code, function: ast.FunctionDef) -> Iterator[Replacement]:
@@ -212,7 +213,9 @@ def _require_no_local_namespace(module: Code) -> None:
 def _evaluated_annotations(scope: ast.AST) -> Iterator[ast.expr]:
     """All annotations but those of a function's local variables, which Python ignores."""
     for node in own_nodes(scope):
-        if (isinstance(node, ast.AnnAssign) and not isinstance(scope, Function)) or (isinstance(node, ast.arg) and node.annotation):
+        if (isinstance(node, ast.AnnAssign) and not isinstance(scope, Function)) or (
+            isinstance(node, ast.arg) and node.annotation
+        ):
             yield node.annotation
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield from filter(None, [getattr(node, "returns", None)])

@@ -14,7 +14,8 @@ from popcorn_kit.errors import KitError
 
 def worker_environment(device: str | None) -> dict[str, str]:
     environment = dict(os.environ)
-    # The server sets neither, and each changes what a submission builds or runs.
+    # Each changes what a submission builds or runs. The server sets the first only for a file that
+    # it builds ahead of time, which the worker finds out (worker/compile/prebuild.py).
     for name in ("TORCH_CUDA_ARCH_LIST", "TRITON_INTERPRET"):
         environment.pop(name, None)
     inherited = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))

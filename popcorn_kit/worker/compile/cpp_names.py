@@ -1,7 +1,7 @@
 """Finding the names that C++ text declares, from its braces. It errs towards too many."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ _NAMESPACE = re.compile(r"(\binline\s+)?\bnamespace\b\s*([\w:]*)[^;=]*$")
 # What these braces hold belongs to the scope around them.
 _TRANSPARENT_SCOPE = re.compile(r'\bextern\s*""\s*$|\benum\b(?!\s+(?:class|struct)\b)[^;()]*$')
 _IMPORTED = re.compile(r"using(?<!\wusing)\s+[\w:]*::(\w+)\s*;|\(\s*\*\s*(\w+)\s*\)")
+_NAMES_TORCH = re.compile(r"\b(?:c10|at|torch)::")
 _BRACKETS = re.compile(r"\([^()]*\)"), re.compile(r"<[^<>;]*>")
 _DECLARED = re.compile(r"(?<![\w:])([A-Za-z_]\w*)\s*(?=[@=;,\[{}]|:(?!:)|__)")
 _KEYWORD_LIST = """
@@ -31,6 +32,8 @@ class Names:
 
     macros: frozenset[str]
     scopes: dict[str, frozenset[str]]  # by namespace; a function appears as both `f` and `f()`
+    # By namespace: how often each function is declared there, or brought in by `using`.
+    overloads: dict[str, dict[str, int]]
     balanced: bool = True  # False if braces do not pair up, as `#if` branches can cause
 
     @property
@@ -40,6 +43,9 @@ class Names:
     def of(self, *paths: str) -> frozenset[str]:
         """The names that are declared directly in these namespaces."""
         return frozenset().union(*(self.scopes.get(path, ()) for path in paths))
+
+    def overload_count(self, name: str, *paths: str) -> int:
+        return sum(self.overloads.get(path, {}).get(name, 0) for path in paths)
 
     def within(self, outermost: Container[str]) -> frozenset[str]:
         """The names in those namespaces, and in the ones nested in them."""
@@ -83,9 +89,15 @@ def scan(code: str) -> Names:
             stack.pop()
         elif brace:
             balanced = False
+    declared = {scope: _declared("".join(parts)) for scope, parts in texts.items()}
+    overloads = {scope: functions for scope, (_, functions) in declared.items()}
+    # A standard header's overloads are for its own types. Those that torch adds are not.
+    statements = "".join(texts.get("std", ())).split(";")
+    overloads["std"] = _declared(";".join(filter(_NAMES_TORCH.search, statements)) + ";")[1]
     return Names(
         frozenset(name for name, verb in last_directive.items() if verb == "define"),
-        {scope: _declared("".join(parts)) for scope, parts in texts.items()},
+        {scope: names for scope, (names, _) in declared.items()},
+        overloads,
         balanced and len(stack) == 1,
     )
 
@@ -99,14 +111,17 @@ def _scope_after(head: str, outer: str) -> str | None:
     return outer if may_be_transparent and _TRANSPARENT_SCOPE.search(head) else None
 
 
-def _declared(text: str) -> frozenset[str]:
+def _declared(text: str) -> tuple[frozenset[str], dict[str, int]]:
+    """The names that a namespace's text declares, and the number of each function's overloads."""
     text = re.sub(r"using(?<!\wusing)\s+namespace\b[^;]*", "", text)
     text = re.sub(r"(namespace (?<!\wnamespace )\w+)::[\w:]*", r"\1", text)
+    imported = [name for name, _ in _IMPORTED.findall(text) if name]
     text = _IMPORTED.sub(r" \1\2;", text)
     for brackets, mark in zip(_BRACKETS, "@ ", strict=True):
         count = 1
         while count:
             text, count = brackets.subn(mark, text)
     text = re.sub(r"=[^;,]*", "=", text)
-    functions = (f"{name}()" for name in re.findall(r"(?<![\w:])(\w++)\s*@", text))
-    return frozenset((*_DECLARED.findall(text), *functions)) - _KEYWORDS
+    functions = re.findall(r"(?<![\w:])(\w++)\s*@", text)
+    names = frozenset((*_DECLARED.findall(text), *(f"{name}()" for name in functions))) - _KEYWORDS
+    return names, Counter(name for name in (*functions, *imported) if name not in _KEYWORDS)

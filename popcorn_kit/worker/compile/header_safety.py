@@ -32,6 +32,7 @@ _SAME_IN_AT = re.compile(
     r"Tensor|DeviceType|MemoryFormat|arange|empty_strided"
     r"|(empty|zeros|ones|full|rand(n|int)?)(_like)?"
 )
+_DEPENDS_ON_HEADERS = {"requires_grad", "__COUNTER__"}
 _TORCH_NAMESPACES = {"torch", "at", "c10"}
 
 
@@ -52,7 +53,7 @@ class HeaderSafety:
 
     def allows(self, stub: HeaderStub) -> bool:
         """Whether the stub is safe: the flags are harmless, and no name in the source clashes."""
-        if not all(map(_HARMLESS_FLAG.fullmatch, self._flags)) or "requires_grad" in self._used:
+        if not all(map(_HARMLESS_FLAG.fullmatch, self._flags)) or self._used & _DEPENDS_ON_HEADERS:
             return False
         try:
             return not any(self._clashes(self._real.names, self._read(stub).names))
@@ -72,13 +73,13 @@ class HeaderSafety:
             return real.of(*scopes) - stubbed.of(*scopes)
 
         def names_after(pattern: str) -> set[str]:
-            return set(re.findall(rf"\b{pattern}\s*(\w+)", self._unit.code))
+            return set(re.findall(rf"{pattern}\s*(\w+)", self._unit.code))
 
         defined = {match[1] for flag in self._flags if (match := re.match(r"-D(\w+)", flag))}
         yield defined & (self._real.identifiers | real.macros)
         yield self._used & (real.macros ^ stubbed.macros)
         yield self._used & (stubbed.everything - real.everything)
-        opened = names_after(r"namespace\s+(?:::)?")
+        opened = names_after(r"\bnamespace\s+(?:::)?")
         opened |= _TORCH_NAMESPACES if opened & _TORCH_NAMESPACES else set()
         yield self._used & (real.within(opened) - stubbed.within(opened))
         yield (self._own_globals - (opened & real.scopes.keys())) & hidden(GLOBAL)
@@ -86,9 +87,23 @@ class HeaderSafety:
         searched = [*(_TORCH_NAMESPACES if "at" in stubbed.scopes else ()), *({"std"} & self._used)]
         calls = {f"{name}()" for name in cpp_names.unqualified_calls(self._unit.code)}
         yield calls & hidden(*searched)
-        yield names_after(r"(?:torch|at|c10)\s*::") & hidden(*_TORCH_NAMESPACES)
+        # A function that both declare may still have more overloads in one, as `ceil` has.
+        for names, scopes in (
+            (cpp_names.unqualified_calls(self._unit.code), (GLOBAL, *searched, *opened)),
+            (names_after(r"(?<![\w>])::"), (GLOBAL,)),
+            (names_after(r"\bstd\s*::"), ("std",)),
+            (names_after(r"\b(?:torch|at|c10)\s*::"), ("at", "c10")),
+        ):
+            yield {
+                name
+                for name in names
+                if real.overload_count(name, *scopes) != stubbed.overload_count(name, *scopes)
+            }
+        yield names_after(r"\b(?:torch|at|c10)\s*::") & hidden(*_TORCH_NAMESPACES)
         yield {
-            n for n in names_after(r"torch\s*::") & hidden("torch") if not _SAME_IN_AT.fullmatch(n)
+            n
+            for n in names_after(r"\btorch\s*::") & hidden("torch")
+            if not _SAME_IN_AT.fullmatch(n)
         }
 
     @cached_property
@@ -113,11 +128,12 @@ class HeaderSafety:
             if word.removeprefix("-Xcompiler=") not in dropped and "EXTENSION_NAME" not in word
         ]
         command += [stub.install(unit)] if stub else []
-        key = self._cache.key(unit, command, "names", lines, unit.source.suffix, stub)
-        (macros, scopes), text = self._cache.get_or_make(
+        key = self._cache.key(unit, command, "names and overloads", lines, unit.source.suffix, stub)
+        (macros, scopes, overloads), text = self._cache.get_or_make(
             unit, key, lambda: _scan(unit, command, lines)
         )
-        found = Names(frozenset(macros), {path: frozenset(each) for path, each in scopes.items()})
+        scopes = {path: frozenset(each) for path, each in scopes.items()}
+        found = Names(frozenset(macros), scopes, overloads)
         return _Headers(found, frozenset(text.decode().split()))
 
 
@@ -136,7 +152,8 @@ def _scan(unit: Unit, command: Sequence[str], lines: str) -> tuple[Entry, list[P
     )
     text = output.read_text(errors="replace")
     found = cpp_names.scan(text)
-    metadata = list(found.macros), {path: list(each) for path, each in found.scopes.items()}
+    scopes = {path: list(each) for path, each in found.scopes.items()}
+    metadata = list(found.macros), scopes, found.overloads
     distinct = "\n".join(set(cpp_names.without_directives(text).split("\n")))
     vocabulary = " ".join(cpp_names.identifiers(distinct)).encode()
     inputs = [path for path in listed_inputs([depfile], unit.folder) if path != probe]

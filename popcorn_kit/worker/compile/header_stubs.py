@@ -13,6 +13,7 @@ UMBRELLAS = (
     *("ATen/ATen.h", "ATen/Functions.h"),
 )
 _UMBRELLA = re.compile(rf"(?m)^[ \t]*#[ \t]*include[ \t]*[<\"]({'|'.join(UMBRELLAS)})[>\"]")
+_WITH_PYTHON = re.compile(r"torch/(?:extension|python)\.h")
 _PLAIN_DIRECTIVE = re.compile(r"(?m)^[ \t]*#[ \t]*(?:include|define|pragma once)\b(?:.*\\\n)*.*")
 _USES_TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)\s*::|\b(?:TORCH|AT|C10|PYBIND11)_")
 # Headers that sources get implicitly through torch's. Each key is a regex for an identifier that
@@ -64,6 +65,8 @@ def header_stubs(unit: Unit) -> Iterator[HeaderStub]:
         called = sorted({*qualified, *unqualified_calls(unit.code)})
         operators = [header for name in called if _find(unit, header := f"ATen/ops/{name}.h")]
         text = _includes(_TENSORS, used) + _includes({"": " ".join(operators)}, used)
+        if _WITH_PYTHON.search(unit.code):  # Python.h puts the float overloads in the global scope
+            text += "#include <math.h>\n#include <stdlib.h>\n"
         yield HeaderStub("slim-headers", f"{text}{aliases[0]}\n")
 
 

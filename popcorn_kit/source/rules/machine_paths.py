@@ -1,0 +1,83 @@
+"""Absolute paths that lead to a file on the user's machine, and to nothing on the server."""
+
+import ast
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from popcorn_kit.base.cuda.source_text import without_comments
+from popcorn_kit.model.findings import Finding
+from popcorn_kit.source.submission import Submission
+from popcorn_kit.source.submission.inlining import HOW_TO_READ
+from popcorn_kit.source.submission.liveness import live_nodes
+
+# At a string's start, after a compiler's option, or as a word of a command or an #include.
+_PATH_START = re.compile(r"""(?:^|[\s"'<=,]|(?<![\w/])-(?:I|L|isystem|include))(?=~?/[\w.])""")
+_PATH_END = re.compile(r"""[\s"'>,;:]|$""")
+_ON_SERVER = re.compile(
+    r"/(?:usr|s?bin|lib\w*|etc|proc|sys|dev(?!/shm/)|opt/(?:cutlass|mathdx|nvidia|rocm[^/]*))(?:/|$)"
+    r"|/(?:tmp|var|var/tmp|run|root|home|opt|mnt)$"
+)
+_MAKES_FILES = re.compile(
+    r"""subprocess|os\.system|mkdir|makedirs|write|save\(|dump\(|build_directory|_DIR["']"""
+    r"""|["'][wa][bt]?["']"""
+)
+
+
+def machine_paths(submission: Submission) -> Iterator[Finding]:
+    found: dict[str, int] = {}
+    docstrings = set()
+    for node in live_nodes(submission.tree):
+        if isinstance(node, ast.Expr):
+            docstrings.add(node.value)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            if node not in docstrings:
+                found |= dict.fromkeys(_paths_in(node.value), node.lineno)
+    for name, line in found.items():
+        if _is_only_here(name, submission):
+            message = (
+                f"The server gets only this file, and has no {name}. Name it relative to "
+                f"__file__, so that it is inlined: {HOW_TO_READ}, or "
+                'extra_include_paths=[str(Path(__file__).parent / "include")].'
+            )
+            yield _at_its_line(
+                name, submission.at(line, Finding("local-file", message)), submission
+            )
+
+
+def _paths_in(text: str) -> Iterator[str]:
+    """What may be paths. One with spaces ends at a quote, or at the end of the text."""
+    if "/" not in text:
+        return
+    for line in (without_comments(text) if "\n" in text else text).split("\n"):
+        for start in _PATH_START.finditer(line):
+            rest = line[start.end() : start.end() + 1000]
+            yield from {_PATH_END.split(rest, 1)[0], re.split(r"""["'>]""", rest)[0]}
+
+
+def _is_only_here(name: str, submission: Submission) -> bool:
+    path = Path(os.path.normpath(os.path.expanduser(name)))  # noqa: PTH111 (it never raises)
+    if not os.path.exists(path):  # noqa: PTH110 (it never raises)
+        return False
+    folder = submission.path.parent.resolve()
+    if not _ON_SERVER.fullmatch(str(folder)) and folder != folder.parent:
+        if path.resolve().is_relative_to(folder):
+            return True
+    if _ON_SERVER.match(str(path)) or path == Path(tempfile.gettempdir()):
+        return False
+    # What an earlier run of the file has left behind, a run on the server makes again.
+    scratch = tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"
+    is_scratch = any(map(path.is_relative_to, scratch)) or ".cache" in path.parts
+    own_texts = submission.bundle.own_texts.values()
+    return not (is_scratch and any(map(_MAKES_FILES.search, own_texts)))
+
+
+def _at_its_line(name: str, finding: Finding, submission: Submission) -> Finding:
+    """Point at the path itself, if it came into a string from an inlined file."""
+    for file, source in submission.sources.items():
+        if file.suffix != ".py" and name in (code := without_comments(source)):
+            return replace(finding, file=str(file), line=code.count("\n", 0, code.index(name)) + 1)
+    return finding
