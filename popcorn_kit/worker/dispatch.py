@@ -1,6 +1,7 @@
 """Answering the parent's requests, with an exception turned into a Fault reply."""
 
 import ctypes
+import os
 import sys
 import threading
 import traceback
@@ -16,6 +17,7 @@ from types import ModuleType
 from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.worker.compile.prebuild import server_variables
 from popcorn_kit.worker.device import (
     ON_GPU,
     create_context,
@@ -124,7 +126,9 @@ class Dispatcher:
         reference, submission, evaluator = self._reference, self._submission, self._evaluator
         match request:
             case p.Load():
-                self._phases.configure_builds(request)
+                variables = server_variables(request, submission.path)
+                os.environ.update(variables)
+                self._phases.configure_builds(request, variables)
                 return submission.load(request)
             case p.RunPhase():
                 release_memory()

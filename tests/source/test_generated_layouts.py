@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 import textwrap
@@ -59,7 +60,7 @@ def note(value, depth=0):
         except Exception as error:
             note(error)
     elif isinstance(value, types.ModuleType):
-        notes.append(sorted(name for name in vars(value) if name in %r))
+        notes.append(sorted(name for name in vars(value) if name in NAMES))
     else:
         notes.append(value if isinstance(value, int | str | tuple) else type(value).__name__)
 
@@ -77,7 +78,7 @@ for folder in sys.argv[1:]:
         print(json.dumps(notes), flush=True)
         os._exit(0)
     os.wait()
-""" % (NAMES,)
+""".replace("NAMES", repr(NAMES))
 
 
 def statement(rng):
@@ -85,7 +86,7 @@ def statement(rng):
     text = rng.choice(STATEMENTS).format(**fields, MODULE=rng.choice(list(MODULES)))
     for wrapper, chance in zip(WRAPPERS, (0.95, 0.2), strict=True):
         if rng.random() < chance:
-            inner = f"    {text}" if "'''" in text[:20] else textwrap.indent(text, "    ")
+            inner = re.sub(r"(?m)^(?!  text|\ttext|'''$)", "    ", text)  # but not inside strings
             text = wrapper.format(inner, CONDITION=rng.choice(["True", "False"]))
     return text
 

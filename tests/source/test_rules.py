@@ -121,7 +121,7 @@ def test_kernelguard_reads_an_unchanged_text_once(monkeypatch):
 
 def test_the_user_is_told_why_a_large_file_takes_a_while():
     said = []
-    apply_rules(read_submission(write("k.py", HISTOGRAM + "# a\n" * 60_000, HEADER)), said.append)
+    apply_rules(read_submission(write("k.py", HISTOGRAM + "#" * 300_000, HEADER)), said.append)
     assert said == ["k.py: applying the server's rules, which is slow at this size"]
 
 

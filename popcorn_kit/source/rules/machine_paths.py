@@ -33,9 +33,9 @@ def machine_paths(submission: Submission) -> Iterator[Finding]:
     for node in live_nodes(submission.tree):
         if isinstance(node, ast.Expr):
             docstrings.add(node.value)
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            if node not in docstrings:
-                found |= dict.fromkeys(_paths_in(node.value), node.lineno)
+        elif isinstance(node, ast.Constant) and node not in docstrings:
+            text = node.value if isinstance(node.value, str) else ""
+            found |= dict.fromkeys(_paths_in(text), node.lineno)
     for name, line in found.items():
         if _is_only_here(name, submission):
             message = (
@@ -63,9 +63,9 @@ def _is_only_here(name: str, submission: Submission) -> bool:
     if not os.path.exists(path):  # noqa: PTH110 (it never raises)
         return False
     folder = submission.path.parent.resolve()
-    if not _ON_SERVER.fullmatch(str(folder)) and folder != folder.parent:
-        if path.resolve().is_relative_to(folder):
-            return True
+    is_own_folder = not _ON_SERVER.fullmatch(str(folder)) and folder != folder.parent
+    if is_own_folder and path.resolve().is_relative_to(folder):
+        return True
     if _ON_SERVER.match(str(path)) or path == Path(tempfile.gettempdir()):
         return False
     # What an earlier run of the file has left behind, a run on the server makes again.

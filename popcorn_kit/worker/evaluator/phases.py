@@ -32,8 +32,9 @@ class PhaseRunner:
         self._environment = dict(os.environ) | {"PYTHONFAULTHANDLER": "1"}
         self._environment.pop("POPCORN_SEED", None)
 
-    def configure_builds(self, load: Load) -> None:
+    def configure_builds(self, load: Load, variables: dict[str, str]) -> None:
         """Make the phases' processes build the submission the way that `load` asks."""
+        self._environment |= variables
         if load.build != "exact":
             paths = [str(Path(__file__).with_name("startup")), self._environment["PYTHONPATH"]]
             self._environment["PYTHONPATH"] = os.pathsep.join(paths)
