@@ -21,9 +21,10 @@ from popcorn_kit.model.protocol import Load
 from popcorn_kit.worker import device
 
 _H100_VARIABLES = {"TORCH_CUDA_ARCH_LIST": "9.0a"}
-_SECONDS = 60
+_SECONDS = 120
+_LACKS_PACKAGE = 75  # an exit status
 # Runs the file as the server does, but compiles nothing.
-_REHEARSAL = """
+_REHEARSAL = f"""
 import inspect, os, runpy, sys
 from torch.utils import cpp_extension
 
@@ -43,7 +44,10 @@ def load_inline(*args, signature=inspect.signature(cpp_extension.load_inline), *
 
 marker = sys.argv.pop()
 cpp_extension.load_inline, cpp_extension.load = load_inline, lambda *args, **kwargs: Unbuilt()
-runpy.run_path("submission.py", run_name="__main__")
+try:
+    runpy.run_path("submission.py", run_name="__main__")
+except ImportError:
+    sys.exit({_LACKS_PACKAGE})
 """
 
 
@@ -68,7 +72,7 @@ def _is_prebuilt(file: Path) -> bool:
     if found := store.get(key):
         return bool(found[0])
     status, has_built = _rehearse(file.parent)
-    if status >= 0:  # a killed process says nothing about the file
+    if status >= 0 and status != _LACKS_PACKAGE:  # else this machine decided, and may change
         store.put(key, status == 0 and has_built)
     return status == 0 and has_built
 
