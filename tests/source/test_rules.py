@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+import kernelguard
 import pytest
 
 from popcorn_kit.errors import KitError
-from popcorn_kit.source.rules import apply_rules
+from popcorn_kit.source.rules import apply_rules, guard
 from popcorn_kit.source.submission import find_submissions, read_submission
-from tests.support.kit import HEADER, HISTOGRAM, write
+from tests.support.kit import HEADER, HISTOGRAM, ROOT, write
 
 
 def broken_rules(content, name="k.py"):
@@ -117,6 +118,15 @@ def test_kernelguard_reads_an_unchanged_text_once(monkeypatch):
     assert broken_rules(source) == [("kernelguard", "fail", 4)]
     monkeypatch.delattr("kernelguard.analyze_code")
     assert broken_rules(source) == [("kernelguard", "fail", 4)]
+
+
+def test_the_quick_kernelguard_matches_what_the_released_one_does():
+    patch = "import sys\nharness = sys.modules['__main__']\nharness.time_kernel = print\n"
+    wrong = (ROOT / "tests/data/kernels/wrong").glob("re[mp]*.py")
+    for text in (patch + HISTOGRAM, *(file.read_text() for file in wrong)):
+        quick, released = guard._analyse(text), kernelguard.analyze_code(text)
+        for key in ("should_filter", "matched_patterns"):
+            assert quick[key] == released[key]
 
 
 def test_the_user_is_told_why_a_large_file_takes_a_while():

@@ -1,13 +1,14 @@
 """Running kernelguard, the server's cheat detector, and finding the line behind each match."""
 
 import ast
+import gc
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from popcorn_kit.base.hashing import hash_of
@@ -18,6 +19,8 @@ from popcorn_kit.source.submission.rewriting import Code
 
 _SEARCH_SECONDS = 3
 _LONG_WORD = re.compile(r"\b\w{1024,}")
+_BLANK_LINES = re.compile(r"\n(?:[ \t]*+\n){50,}")
+_ALIAS_PATTERNS = "RE_MAIN_ALIAS_FROM_GET", "RE_MAIN_ALIAS_FROM_INDEX"
 _Hit = tuple[str, str, int | None]  # a pattern, its evidence and its line
 
 
@@ -63,19 +66,31 @@ def _analyse(text: str) -> Any:
 
     # kernelguard's time is quadratic in a word's length, and an embedded binary is one long word.
     text = _LONG_WORD.sub(lambda word: word[0][:256], text)
-    with _walking_once(kernelguard):
+    text = _BLANK_LINES.sub("\n\n", text)  # and in the length of a run of these
+    with _without_repeated_work(kernelguard):
         return kernelguard.analyze_code(text, compute_structural_hash=False)
 
 
 @contextmanager
-def _walking_once(kernelguard: Any) -> Iterator[None]:
-    """Keep the results of kernelguard's `ast.walk`, which a hundred detectors call on one tree."""
-    walked = cache(lambda node: list(ast.walk(node)))
-    kernelguard.ast = SimpleNamespace(**vars(ast) | {"walk": lambda node: iter(walked(node))})
+def _without_repeated_work(kernelguard: ModuleType) -> Iterator[None]:
+    """Replace the parts of kernelguard that take most of its time by ones with the same verdict."""
+    names, walked = vars(kernelguard), cache(lambda node: list(ast.walk(node)))
+    quick = {
+        # A hundred detectors walk the same tree.
+        "ast": SimpleNamespace(**vars(ast) | {"walk": lambda node: iter(walked(node))}),
+        # It tokenises the file again, for a part of the report that decides nothing.
+        "is_default_submission": lambda code: {"is_default": False, "reason": None},
+        # These are tried at every letter of a word, and can match only at its first.
+        **{name: re.compile(rf"\b{names[name].pattern}") for name in _ALIAS_PATTERNS},
+    }
+    original = {name: names[name] for name in quick}
+    names.update(quick)
+    gc.disable()  # it would scan the growing tree again and again
     try:
         yield
     finally:
-        kernelguard.ast = ast
+        gc.enable()
+        names.update(original)
 
 
 def _matching_line(text: str, parent: ast.AST, pattern: str, deadline: float) -> int | None:
