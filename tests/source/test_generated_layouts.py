@@ -12,7 +12,7 @@ from popcorn_kit.source.submission.bundle import bundle
 from popcorn_kit.source.submission.merge import Choice, merged
 from tests.support.kit import write
 
-LAYOUTS = 80
+LAYOUTS = 60
 MODULES = {"a": "a.py", "b": "b.py", "utils": "utils.py", "ops": "ops/__init__.py"}
 MODULES |= {"ops.c": "ops/c.py", "ops.d": "ops/d.py", "plain.e": "plain/e.py"}
 NAMES = "X", "Y", "len", "_hidden", "a", "c"

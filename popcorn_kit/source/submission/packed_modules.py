@@ -218,5 +218,6 @@ def _evaluated_annotations(scope: ast.AST) -> Iterator[ast.expr]:
         ):
             yield node.annotation
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield from filter(None, [getattr(node, "returns", None)])
+            if not isinstance(node, ast.ClassDef) and node.returns:
+                yield node.returns
             yield from _evaluated_annotations(node)
