@@ -213,10 +213,9 @@ def _require_no_local_namespace(module: Code) -> None:
 def _evaluated_annotations(scope: ast.AST) -> Iterator[ast.expr]:
     """All annotations but those of a function's local variables, which Python ignores."""
     for node in own_nodes(scope):
-        if (isinstance(node, ast.AnnAssign) and not isinstance(scope, Function)) or (
-            isinstance(node, ast.arg) and node.annotation
-        ):
-            yield node.annotation
+        if isinstance(node, ast.arg | ast.AnnAssign):
+            if node.annotation and (isinstance(node, ast.arg) or not isinstance(scope, Function)):
+                yield node.annotation
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             if not isinstance(node, ast.ClassDef) and node.returns:
                 yield node.returns
