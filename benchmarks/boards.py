@@ -19,10 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.loop import watched_edits
-from popcorn_kit.commands import catalog
-from popcorn_kit.commands.check import check
-from popcorn_kit.commands.scaffold import scaffold
-from popcorn_kit.commands.watch.loop import UPSTREAM_IMPORTS
+from popcorn_kit import catalog
+from popcorn_kit.check import check
 from popcorn_kit.engine.evaluator.phase import timed_phase
 from popcorn_kit.engine.sampling.samples import time_baseline, timed_cases
 from popcorn_kit.engine.session import open_session
@@ -32,9 +30,11 @@ from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.options import Options
 from popcorn_kit.render.coverage import coverage_line
+from popcorn_kit.scaffold import scaffold
 from popcorn_kit.source.problem import Problem, find_problem
 from popcorn_kit.source.submission import read_submission
 from popcorn_kit.targets.spare_workers import SpareWorkers
+from popcorn_kit.watch import UPSTREAM_IMPORTS
 
 
 @dataclass

@@ -11,8 +11,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from popcorn_kit.base.paths import PACKAGE
-from popcorn_kit.options import program
+from popcorn_kit.base.paths import PACKAGE, program
 
 
 def pk(*arguments: str, accepted: Sequence[int] = (0,), **variables: str) -> Any:

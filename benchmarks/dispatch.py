@@ -13,8 +13,8 @@ from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.commands import median_seconds, pk
-from popcorn_kit.commands import catalog
-from popcorn_kit.commands.tune.variant import Variant
+from popcorn_kit import catalog
+from popcorn_kit.engine.tuning.variant import Variant
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 

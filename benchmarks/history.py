@@ -16,12 +16,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.commands import median_seconds
-from popcorn_kit.commands.check import check
-from popcorn_kit.commands.scaffold import scaffold
+from popcorn_kit.check import check
 from popcorn_kit.history import record
 from popcorn_kit.history.database import store_path, writing
 from popcorn_kit.history.recording import insert
 from popcorn_kit.model.result import Result, Sources
+from popcorn_kit.scaffold import scaffold
 from popcorn_kit.source.problem import find_problem
 
 SIZES = 5_000, 50_000

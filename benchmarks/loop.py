@@ -22,8 +22,8 @@ from operator import call
 from pathlib import Path
 
 from benchmarks.commands import median_seconds
-from popcorn_kit.commands.scaffold import scaffold
 from popcorn_kit.model.cases import format_spec
+from popcorn_kit.scaffold import scaffold
 from popcorn_kit.source.problem import find_problem
 
 PK = [sys.executable, "-m", "popcorn_kit"]

@@ -11,11 +11,11 @@ import statistics
 import sys
 from pathlib import Path
 
-from popcorn_kit.commands.tune import Plan, survey
-from popcorn_kit.commands.tune.search import Search
+from popcorn_kit.engine.tuning.search import Search
 from popcorn_kit.history import Filter, open_history
 from popcorn_kit.model.tuning import Trial, Tuning
 from popcorn_kit.source.knobs import Space
+from popcorn_kit.tune import Plan, survey
 
 NEAR = 0.02
 

@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from popcorn_kit.commands.compare import compare
+from popcorn_kit.compare import compare
 from popcorn_kit.model.comparison import Speedup
 
 TUNED = Path(__file__).resolve().parent.parent / "submissions" / "histogram_v2" / "tuned.py"

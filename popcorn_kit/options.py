@@ -1,13 +1,11 @@
 """The options for running a submission, and shell commands that replay a run with them."""
 
 import shlex
-import shutil
-import sys
-import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from popcorn_kit.base.paths import program
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.host import Host, WorkerSupply
 from popcorn_kit.model.protocol import BuildMode
@@ -76,11 +74,3 @@ class Options:
         given += ["--exact"] if self.build != "quick" else []
         name = f"./{file}" if str(file).startswith("-") else str(file)
         return shlex.join([*program(), verb, name, *arguments, *given])
-
-
-def program() -> list[str]:
-    """The shortest command that starts the kit, which `make check` runs without installing."""
-    script = Path(sysconfig.get_path("scripts"), "pk")
-    if not script.exists():
-        return [sys.executable, "-m", "popcorn_kit"]
-    return ["pk"] if shutil.which("pk") == str(script) else [str(script)]

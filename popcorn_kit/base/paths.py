@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,3 +74,11 @@ def cache_limit_bytes() -> int:
     if not re.fullmatch(r"[0-9]{1,9}", megabytes.strip()):
         raise KitError(f"POPCORN_KIT_CACHE_MB must be a whole number, not {megabytes!r}.")
     return int(megabytes) * 10**6
+
+
+def program() -> list[str]:
+    """The shortest command that starts the kit, which `make check` runs without installing."""
+    script = Path(sysconfig.get_path("scripts"), "pk")
+    if not script.exists():
+        return [sys.executable, "-m", "popcorn_kit"]
+    return ["pk"] if shutil.which("pk") == str(script) else [str(script)]

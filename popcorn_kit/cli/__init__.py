@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from popcorn_kit import __version__, trust
+from popcorn_kit import __version__
+from popcorn_kit.base import trust
 from popcorn_kit.cli.shared.console import confirm, show_error, show_running_costs
 from popcorn_kit.cli.shared.exit_codes import UNUSABLE
 from popcorn_kit.cli.shared.interrupts import ctrl_c_never_lost

@@ -28,7 +28,7 @@ def asm(
     json: JsonOption = False,
 ) -> None:
     """Show the machine code beside the source lines. It needs no GPU."""
-    from popcorn_kit.commands.asm import asm
+    from popcorn_kit.asm import asm
     from popcorn_kit.render.assembly import changed_code, paired, show_assembly, show_changes
 
     with interruptible(json), progress_display() as progress:

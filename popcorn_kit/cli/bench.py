@@ -42,10 +42,10 @@ def bench(
 ) -> None:
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
     json = json or brief
+    from popcorn_kit.bench import bench
     from popcorn_kit.cli.shared.each_file import run_each_file
     from popcorn_kit.cli.shared.exports import Exports
     from popcorn_kit.cli.shared.recording import Recorder
-    from popcorn_kit.commands.bench import bench
     from popcorn_kit.render.benchmark_tables import as_csv, as_markdown
 
     exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)

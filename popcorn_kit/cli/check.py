@@ -47,9 +47,9 @@ def check(
 ) -> None:
     """Apply the server's rules, check the results, and time the scored case."""
     json = json or brief
+    from popcorn_kit.check import check
     from popcorn_kit.cli.shared.each_file import run_each_file, usable_submissions
     from popcorn_kit.cli.shared.recording import Recorder
-    from popcorn_kit.commands.check import check
 
     run = partial(
         check,

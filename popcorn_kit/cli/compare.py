@@ -43,7 +43,7 @@ def compare(
     """Say whether B is faster than A on the scored cases."""
     json = json or brief
     from popcorn_kit.cli.shared.recording import Recorder
-    from popcorn_kit.commands.compare import compare
+    from popcorn_kit.compare import compare
     from popcorn_kit.render.comparison import show_comparison
 
     with interruptible(json), progress_display() as progress:

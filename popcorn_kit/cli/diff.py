@@ -55,7 +55,7 @@ def diff(
 ) -> None:
     """Show where and how the output differs from the reference."""
     json = json or brief
-    from popcorn_kit.commands.diff import diff
+    from popcorn_kit.diff import diff
 
     if png and png.suffix.lower() != ".png":
         raise KitError(f"The error map is a PNG, so {png.name!r} must end in .png.")

@@ -14,7 +14,7 @@ from popcorn_kit.render.json_view import (
 
 def doctor(device: DeviceOption = None, on: OnOption = None, json: JsonOption = False) -> None:
     """Say what this machine, or a target, can run, and how to fix what it cannot."""
-    from popcorn_kit.commands.doctor import examine
+    from popcorn_kit.doctor import examine
     from popcorn_kit.render.doctor import show_health
 
     health = examine(device, on)

@@ -19,7 +19,7 @@ def init(
     json: JsonOption = False,
 ) -> None:
     """Set up a workspace: its state folder, ignore rules, a Makefile and AGENTS.md."""
-    from popcorn_kit.commands.init import init
+    from popcorn_kit.init import init
 
     made = init(folder, problem)
     written, kept = (list(map(str, paths)) for paths in (made.written, made.kept))

@@ -41,8 +41,8 @@ def login(
     json: JsonOption = False,
 ) -> None:
     """Log in to the leaderboard. The login is shared with popcorn-cli."""
-    from popcorn_kit.commands.login import login, other_way
     from popcorn_kit.leaderboard.account import account_path
+    from popcorn_kit.login import login, other_way
 
     def visit(address: str) -> None:
         if not no_browser and _open_in_browser(address):

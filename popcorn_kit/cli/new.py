@@ -20,7 +20,7 @@ def new(
     json: JsonOption = False,
 ) -> None:
     """Write a submission that already passes."""
-    from popcorn_kit.commands.scaffold import scaffold
+    from popcorn_kit.scaffold import scaffold
     from popcorn_kit.source.problem import find_problem, problem_of_board
 
     chosen = find_problem(problem)

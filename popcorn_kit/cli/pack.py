@@ -47,7 +47,7 @@ def pack(
 ) -> None:
     """Write one uploadable file with its #!POPCORN header, and test it."""
     json = json or brief
-    from popcorn_kit.commands.pack import pack
+    from popcorn_kit.pack import pack
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     with interruptible(json), progress_display() as progress:

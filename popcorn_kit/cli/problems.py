@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from popcorn_kit.base.paths import program
 from popcorn_kit.cli.shared.arguments import TARGETS, JsonOption, resolve_target
 from popcorn_kit.cli.shared.console import out, progress_display, warn
 from popcorn_kit.cli.shared.exit_codes import interruptible
-from popcorn_kit.options import Options, program
+from popcorn_kit.options import Options
 from popcorn_kit.render.json_view import document, problem_json
 from popcorn_kit.render.text import counted, say
 
 if TYPE_CHECKING:
-    from popcorn_kit.commands.catalog import Listing
+    from popcorn_kit.catalog import Listing
 
 
 class _ShowsByDefault(TyperGroup):
@@ -43,8 +44,8 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """List the problems, or show one's inputs, cases and tolerance. `show` may be left out."""
-    from popcorn_kit.commands.catalog import listing
-    from popcorn_kit.commands.describe import describe
+    from popcorn_kit.catalog import listing
+    from popcorn_kit.describe import describe
     from popcorn_kit.render.problems import show_description, show_problems
     from popcorn_kit.source.problem import find_problem
 
@@ -83,7 +84,7 @@ def add(
     json: JsonOption = False,
 ) -> None:
     """Add problems to this workspace, so that --problem and a file's header can name them."""
-    from popcorn_kit.commands import catalog
+    from popcorn_kit import catalog
     from popcorn_kit.render.problems import show_problems
 
     with interruptible(json), progress_display() as progress:
@@ -100,7 +101,7 @@ def new(
     json: JsonOption = False,
 ) -> None:
     """Write a folder for a problem of your own, with an example that works, and add it."""
-    from popcorn_kit.commands import catalog
+    from popcorn_kit import catalog
 
     found = catalog.create(Path(name))
     if not _warn_and_print_json(found, json):
@@ -116,7 +117,7 @@ def remove(
     json: JsonOption = False,
 ) -> None:
     """Undo `pk problems add`. No files are deleted."""
-    from popcorn_kit.commands import catalog
+    from popcorn_kit import catalog
 
     place = catalog.remove(source)
     if json:

@@ -45,7 +45,7 @@ def profile(
     """Show the kernels that run, and what limits them."""
     json = json or brief
     from popcorn_kit.cli.shared.recording import Recorder
-    from popcorn_kit.commands.profile import profile
+    from popcorn_kit.profile import profile
     from popcorn_kit.render.profile import show_profile
 
     with interruptible(json), progress_display() as progress:

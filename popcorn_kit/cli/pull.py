@@ -22,7 +22,7 @@ def pull(
     json: JsonOption = False,
 ) -> None:
     """Turn a live board's harness into a local problem."""
-    from popcorn_kit.commands.pull import pull
+    from popcorn_kit.pull import pull
     from popcorn_kit.render.boards import pulled_json, show_pulled
 
     with exit_on_refusal(json):

@@ -26,7 +26,7 @@ def rank(
     json: JsonOption = False,
 ) -> None:
     """Show a board's ranking, and where your best local time would stand."""
-    from popcorn_kit.commands.rank import rank
+    from popcorn_kit.rank import rank
     from popcorn_kit.render.boards import ranking_json, show_ranking
 
     with exit_on_refusal(json):

@@ -41,9 +41,9 @@ def report(
 ) -> None:
     """Write one HTML page that ranks and charts your recorded runs."""
     from popcorn_kit.base.paths import make_state_path
-    from popcorn_kit.commands.report import report
     from popcorn_kit.history import Filter
     from popcorn_kit.render.html.page import report_page
+    from popcorn_kit.report import report
 
     if output and output.suffix.lower() not in (".html", ".htm"):
         raise KitError(f"The report is a web page, so {output.name!r} must end in .html.")

@@ -64,8 +64,8 @@ def follow(
 ) -> None:
     """Wait for a submission to end, and show it."""
     from popcorn_kit.cli.shared.job_tracker import JobTracker, stored_submissions
-    from popcorn_kit.commands.submit import follow, look_up
     from popcorn_kit.leaderboard import connect
+    from popcorn_kit.submit import follow, look_up
 
     json = json or context.obj
     with exit_on_refusal(json):

@@ -72,9 +72,9 @@ def submit(
     """Pack, check, upload to the leaderboard, and follow the job."""
     from popcorn_kit.cli.shared.job_tracker import JobTracker
     from popcorn_kit.cli.shared.recording import Recorder
-    from popcorn_kit.commands.submit import Order, prepare, send
     from popcorn_kit.leaderboard import NoAnswerError
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
+    from popcorn_kit.submit import Order, prepare, send
 
     json = json or brief
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case, kernel, launches)

@@ -20,8 +20,8 @@ def target(
     json: JsonOption = False,
 ) -> None:
     """Show or set where this workspace's commands run."""
+    from popcorn_kit.base.trust import is_chosen
     from popcorn_kit.targets.default import default_target, set_default_target, stored_target
-    from popcorn_kit.trust import is_chosen
 
     if name is not None:
         set_default_target(name)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from popcorn_kit.base.paths import program
 from popcorn_kit.cli.shared.arguments import (
     BriefOption,
     DeviceOption,
@@ -32,15 +33,15 @@ from popcorn_kit.cli.shared.exit_codes import (
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.findings import verdict_of
-from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options, program
+from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import say
 
 if TYPE_CHECKING:
-    from popcorn_kit.commands.tune import Plan, Tuned
-    from popcorn_kit.commands.tune.output import Destination
+    from popcorn_kit.engine.tuning.output import Destination
     from popcorn_kit.history.journal import Journal
     from popcorn_kit.model.tuning import Tuning
+    from popcorn_kit.tune import Plan, Tuned
 
 
 def tune(
@@ -111,11 +112,11 @@ def tune(
         _dry_run(file, split_names(heatmap), json)
         return
     from popcorn_kit.cli.shared.exports import Exports
-    from popcorn_kit.commands.tune import InterruptedSearch, Plan, tune
-    from popcorn_kit.commands.tune.output import Destination
+    from popcorn_kit.engine.tuning.output import Destination
     from popcorn_kit.history.journal import Journal
     from popcorn_kit.render.tuning_data import tuning_csv
     from popcorn_kit.source.submission import read_submission
+    from popcorn_kit.tune import InterruptedSearch, Plan, tune
 
     knobs = split_names(heatmap)
     if no_final and (output or in_place):
@@ -157,9 +158,9 @@ def _tune_per_case(
     force: bool,
     recorder: Recorder,
 ) -> int:
-    from popcorn_kit.commands.tune import tune_per_case
     from popcorn_kit.render.tuning import show_per_case, show_tuning
     from popcorn_kit.render.tuning_data import tuning_json
+    from popcorn_kit.tune import tune_per_case
 
     json = recorder.json
     runs: list[int] = []
@@ -190,10 +191,10 @@ def _tune_per_case(
 
 
 def _dry_run(file: Path, heatmap: list[str], json: bool) -> None:
-    from popcorn_kit.commands.tune import survey
-    from popcorn_kit.commands.tune.heatmaps import named_knobs
+    from popcorn_kit.engine.tuning.heatmaps import named_knobs
     from popcorn_kit.render.tuning import show_survey
     from popcorn_kit.render.tuning_data import survey_json
+    from popcorn_kit.tune import survey
 
     template = survey(file)
     named_knobs(template.space.knobs, heatmap)  # raises if --heatmap is invalid

@@ -7,11 +7,11 @@ from typing import Any
 
 from rich.console import Console
 
-from popcorn_kit.commands.pull import Pulled
-from popcorn_kit.commands.rank import Ranking
+from popcorn_kit.base.paths import program
 from popcorn_kit.history import Summary
 from popcorn_kit.leaderboard.replies import Board, Rank, SubmissionSummary
-from popcorn_kit.options import program
+from popcorn_kit.pull import Pulled
+from popcorn_kit.rank import Ranking
 from popcorn_kit.render.history import best_run_json, local_time
 from popcorn_kit.render.text import counted, micros, one_line, say, table
 

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from popcorn_kit.commands.doctor import Health
+from popcorn_kit.doctor import Health
 from popcorn_kit.render.text import say
 
 

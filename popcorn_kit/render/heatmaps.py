@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 from rich.console import Console
 from rich.text import Text
 
-from popcorn_kit.commands.tune.heatmaps import Heatmap, Place
+from popcorn_kit.engine.tuning.heatmaps import Heatmap, Place
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.render.text import micros, say
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from popcorn_kit.commands.describe import Description
+from popcorn_kit.describe import Description
 from popcorn_kit.model.protocol import Contract
 from popcorn_kit.render.text import block, one_line, say, table
 from popcorn_kit.source.problem import Problem

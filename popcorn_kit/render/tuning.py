@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from popcorn_kit.commands.tune.heatmaps import heatmaps
-from popcorn_kit.commands.tune.influence import influences
+from popcorn_kit.engine.tuning.heatmaps import heatmaps
+from popcorn_kit.engine.tuning.influence import influences
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.speedup import CONFIDENCE
 from popcorn_kit.model.tuning import Finalist, Knob, Tuning, variant_name

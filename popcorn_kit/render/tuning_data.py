@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from popcorn_kit.commands.tune.influence import influences
+from popcorn_kit.engine.tuning.influence import influences
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.tuning import Finalist, Knob, Trial, Tuning, variant_name
 from popcorn_kit.render.benchmark_tables import csv_text

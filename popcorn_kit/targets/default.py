@@ -2,7 +2,7 @@
 
 import os
 
-from popcorn_kit import trust
+from popcorn_kit.base import trust
 from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import make_state_path, state_folder, state_path
 from popcorn_kit.errors import KitError

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from popcorn_kit.base import linux
-from popcorn_kit.commands.tune import Plan
 from popcorn_kit.model.result import Environment
+from popcorn_kit.tune import Plan
 from tests.support.kit import write
 
 GIB = 1 << 30

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from popcorn_kit.commands.pack import pack
 from popcorn_kit.errors import KitError
+from popcorn_kit.pack import pack
 from popcorn_kit.source.submission.headers import read_as_cli, read_as_server
 from popcorn_kit.source.submission.literals import literal
 from tests.support.fake_host import returning

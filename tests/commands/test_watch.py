@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.watch import Idle, watch
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
+from popcorn_kit.watch import Idle, watch
 from tests.support.kit import HEADER, HISTOGRAM, codes, is_alive, start, wait_for, write
 from tests.support.problems import small_problem
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_ncu, find_tool
-from popcorn_kit.commands.profile.advice import advise
 from popcorn_kit.emulator.counting import Counting
+from popcorn_kit.engine.profiling.advice import advise
 from popcorn_kit.model.lines import Counts, Line
 from tests.support.emulating import Emulated, aligned
 from tests.support.kit import write

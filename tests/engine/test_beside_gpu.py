@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.profile.run import _count_beside_gpu
 from popcorn_kit.engine import beside_gpu
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.sanitizer import run_emulator
 from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.options import Options
+from popcorn_kit.profile import _count_beside_gpu
 from popcorn_kit.source.submission import read_submission
 from tests.support.kit import HAS, HEADER, pk, write
 

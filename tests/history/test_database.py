@@ -15,11 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from popcorn_kit.commands.report import report
 from popcorn_kit.errors import KitError
 from popcorn_kit.history import Filter, StoreError, database, open_history, record
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.render.history import show_runs
+from popcorn_kit.report import report
 from popcorn_kit.source.problem import find_problem
 from tests.history.store import STORE, execute, overwrite, start_of
 from tests.support.fake_host import returning

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.report import report
-from popcorn_kit.commands.tune.resume import study_key
+from popcorn_kit.engine.tuning.resume import study_key
 from popcorn_kit.history import Filter, StoreError, database, open_history
 from popcorn_kit.history.journal import Journal
 from popcorn_kit.history.submissions import save_job
 from popcorn_kit.model.job import Job, Phase, RemoteCase
 from popcorn_kit.model.result import Benchmark, Environment
 from popcorn_kit.model.tuning import Objective
+from popcorn_kit.report import report
 from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.problem import Problem, find_problem
 from tests.history.store import STORE, contents, execute, overwrite, select, start_of
@@ -255,8 +255,8 @@ def test_an_earlier_backup_is_never_replaced():
 PAUSING = """
 import sys
 from pathlib import Path
-from popcorn_kit.commands.report import report
-from popcorn_kit.commands.tune.resume import study_key
+from popcorn_kit.report import report
+from popcorn_kit.engine.tuning.resume import study_key
 from popcorn_kit.history.journal import Journal
 from popcorn_kit.model.result import Benchmark, Environment
 from popcorn_kit.model.tuning import Objective

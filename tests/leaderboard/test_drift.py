@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from popcorn_kit.commands import pull
+from popcorn_kit import pull
 from popcorn_kit.leaderboard.drift import drift
 from popcorn_kit.leaderboard.replies import Board, parse
 from popcorn_kit.source.problem import built_in_problems, load_problem

@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from popcorn_kit.commands.report import report
-from popcorn_kit.commands.report.ranks import tied_ranks
 from popcorn_kit.history import Filter, record
+from popcorn_kit.history.report.ranks import tied_ranks
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Sources
 from popcorn_kit.render.html import highlight
+from popcorn_kit.report import report
 from tests.support.browser import needs_chromium, well_laid_out
 from tests.support.kit import ROOT, pk, write
 from tests.support.problems import small_problem

@@ -7,9 +7,9 @@ from contextlib import closing
 from html import unescape
 from pathlib import Path
 
-from popcorn_kit.commands.report import report
 from popcorn_kit.history import Filter
 from popcorn_kit.model.findings import Finding
+from popcorn_kit.report import report
 from tests.support.browser import needs_chromium, well_laid_out
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, pk, write

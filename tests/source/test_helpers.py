@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.pack import pack
+from popcorn_kit.pack import pack
 from tests.support.kit import HEADER, HISTOGRAM, codes, pk_json, write
 
 HELPER = "SCALE = 3\n\n\ndef times(x):\n    return SCALE * x  # a comment\n"

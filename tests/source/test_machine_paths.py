@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.pack import pack
+from popcorn_kit.pack import pack
 from tests.support.kit import HEADER, HISTOGRAM, write
 
 

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 import typer
 
+from popcorn_kit.base.paths import program
 from popcorn_kit.cli.shared.console import err, out, progress_display, warn
 from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, NOT_RUN, PASSED, UNUSABLE
 from popcorn_kit.history import Sent, StoreError, open_history
 from popcorn_kit.history.submissions import save_job, update_job
 from popcorn_kit.model.job import Job
-from popcorn_kit.options import program
 from popcorn_kit.render.jobs import show_job
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import say

@@ -13,11 +13,11 @@ import typer
 from popcorn_kit.cli.shared.console import err, out, print_json, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
-from popcorn_kit.commands.watch import Idle, watch
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.render.text import say
+from popcorn_kit.watch import Idle, watch
 
 _MAX_LISTED_FILES = 4
 

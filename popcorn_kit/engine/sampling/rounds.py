@@ -12,6 +12,7 @@ from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.sampling.samples import take_samples, timed_cases
 from popcorn_kit.engine.session import Session, open_session
 from popcorn_kit.engine.steps import StoppedError
+from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.findings import Finding
@@ -26,6 +27,7 @@ MIN_TURNS, MAX_TURNS = 2, 16  # for each file and case
 CASE_SECONDS = 1  # after this long, a case gets no turns beyond the minimum
 # Workers free their memory after each turn if together they need this share of one worker's limit.
 _CROWDED = 0.75
+MIN_ROUNDS, MAX_ROUNDS = 3, 200
 
 
 @dataclass
@@ -125,3 +127,8 @@ def _attribute_failure_to(side: int) -> Iterator[None]:
         yield
     except StoppedError as stop:
         raise SideFailedError(side, stop.findings) from None
+
+
+def require_rounds(rounds: int) -> None:
+    if not MIN_ROUNDS <= rounds <= MAX_ROUNDS:
+        raise KitError(f"--rounds must be from {MIN_ROUNDS} to {MAX_ROUNDS}, not {rounds}.")

@@ -11,8 +11,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from popcorn_kit.commands.report.standings import Entry, Standings
 from popcorn_kit.history import Run
+from popcorn_kit.history.report.standings import Entry, Standings
 from popcorn_kit.model.result import Benchmark
 from popcorn_kit.render.html.svg import COLOURS, SERIES, inline_svg
 

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from markupsafe import Markup
 
-from popcorn_kit.commands.report.stories import Scale, Story
+from popcorn_kit.history.report.stories import Scale, Story
 from popcorn_kit.model.difference import Difference, ErrorMap
 from popcorn_kit.render.text import micros
 

@@ -9,9 +9,9 @@ import jinja2
 
 from popcorn_kit import __version__
 from popcorn_kit.base.paths import data_folder
-from popcorn_kit.commands.report import Report, stories
-from popcorn_kit.commands.report.standings import is_cpu
-from popcorn_kit.commands.tune.heatmaps import Heatmap, has_knobs, heatmaps
+from popcorn_kit.engine.tuning.heatmaps import Heatmap, has_knobs, heatmaps
+from popcorn_kit.history.report import stories
+from popcorn_kit.history.report.standings import is_cpu
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.findings import EFFECTS, Finding
 from popcorn_kit.model.lines import CountedLines
@@ -20,6 +20,7 @@ from popcorn_kit.render import differences, history, profile, text, tuning
 from popcorn_kit.render import heatmaps as maps
 from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.render.html import charts, drawings, highlight
+from popcorn_kit.report import Report
 
 _MAP_CHARACTERS = 40  # of a heatmap's row, which is what fits a phone
 _MARGIN_SHARE = 0.01  # lines that weigh less get no counts beside them

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from popcorn_kit.commands.profile import nsight
-from popcorn_kit.commands.profile.conclusion import conclude
-from popcorn_kit.commands.profile.counters import parse_counters
-from popcorn_kit.commands.profile.timeline import typical_call
+from popcorn_kit.engine.profiling import nsight
+from popcorn_kit.engine.profiling.conclusion import conclude
+from popcorn_kit.engine.profiling.counters import parse_counters
+from popcorn_kit.engine.profiling.timeline import typical_call
 from popcorn_kit.model.floors import floor_of
 from popcorn_kit.model.profile import Profile, Stage
 from popcorn_kit.model.protocol import CaseInfo

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.submit import profile_archive
+from popcorn_kit.leaderboard import profile_archive
 from tests.support.job_endings import last_event, zipped
 from tests.support.kit import HEADER, HISTOGRAM, pk, write
 from tests.support.leaderboard import event, submit

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popcorn_kit.commands.tune import devices
-from popcorn_kit.commands.tune.dispatch import dispatch
+from popcorn_kit.engine.tuning import devices
+from popcorn_kit.engine.tuning.dispatch import dispatch
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.model.tuning import Trial
 from popcorn_kit.options import Options

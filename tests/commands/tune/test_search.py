@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import pytest
 
-from popcorn_kit.commands.tune import Plan, optuna_sampler
-from popcorn_kit.commands.tune.advice import advice
-from popcorn_kit.commands.tune.heatmaps import heatmaps
-from popcorn_kit.commands.tune.influence import influences
-from popcorn_kit.commands.tune.objectives import size_weights
-from popcorn_kit.commands.tune.resume import corrections, reusable
-from popcorn_kit.commands.tune.search import Search
+from popcorn_kit.engine.tuning import optuna_sampler
+from popcorn_kit.engine.tuning.advice import advice
+from popcorn_kit.engine.tuning.heatmaps import heatmaps
+from popcorn_kit.engine.tuning.influence import influences
+from popcorn_kit.engine.tuning.objectives import size_weights
+from popcorn_kit.engine.tuning.resume import corrections, reusable
+from popcorn_kit.engine.tuning.search import Search
 from popcorn_kit.model.tuning import Finalist, Objective, Trial
 from popcorn_kit.render.tuning_data import tuning_csv
+from popcorn_kit.tune import Plan
 from tests.support.results import landscape, swept
 
 needs_optuna = pytest.mark.skipif(not optuna_sampler.is_installed(), reason="needs optuna")

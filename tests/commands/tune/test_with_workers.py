@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.commands.tune import final_round
 from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.tuning import final_round
 from popcorn_kit.model import protocol
 from tests.commands.tune.searches import READER, costing, statuses, tune
 from tests.support.kit import HAS, HEADER, pk, write

@@ -1,1 +1,0 @@
-"""One module or package for each command. Together they are the Python API."""

@@ -1,0 +1,1 @@
+"""The search over a submission's knobs. See docs/tuning.md."""
