@@ -13,10 +13,13 @@ export FILE MODE
 NVCC = $(shell command -v nvcc >/dev/null || [ -x /usr/local/cuda/bin/nvcc ] \
 	|| nvidia-smi -L >/dev/null 2>&1 || echo +cuda)
 
+NATIVE_SOURCES = $(shell find popcorn_kit submissions problems templates benchmarks \
+	-name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cu.j2')
+
 with = python="$$("$(PYTHON)" scripts/environment.py $(1))" && "$$python"
 expand_home = case "$$FILE" in "~/"*) FILE="$$HOME/$${FILE\#??}";; esac
 
-.PHONY: check submit test lint
+.PHONY: check submit test sanitize lint
 
 # Exit code 3 means that nothing failed, and that something did not run whole, as is usual without a GPU.
 check:
@@ -40,11 +43,21 @@ test:
 		$$("$$python" -c "import os, xdist; print('--dist=worksteal -n', min(len(os.sched_getaffinity(0)) + 1, 8))" 2>/dev/null) \
 		$(ARGS)
 
+# The emulator's tests, with its C++ built under AddressSanitizer and UndefinedBehaviorSanitizer.
+# Python is built without them, so their runtime is preloaded, with libstdc++ for the exceptions.
+# A sanitizer ends the process, and would take its report along if pytest captured that.
+sanitize:
+	@python="$$("$(PYTHON)" scripts/environment.py test +triton $(NVCC))" && \
+	POPCORN_KIT_EMULATOR_FLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 "$$python" -m pytest --capture=sys tests/emulator $(ARGS)
+
 # The problems share module names, so mypy takes each with its own submissions.
 lint:
 	@set -e; python="$$("$(PYTHON)" scripts/environment.py lint mcp modal optuna +triton)"; \
 	"$$python" -m ruff check .; \
 	"$$python" -m ruff format --check .; \
+	"$$python" -c "from clang_format import clang_format as run; run()" --dry-run --Werror $(NATIVE_SOURCES); \
 	"$$python" -c "from importlinter.cli import lint_imports_command as run; run()" --no-cache; \
 	"$$python" -m mypy popcorn_kit scripts benchmarks; \
 	for folder in problems/*/; do \

@@ -1,4 +1,7 @@
-"""The records of core/launch.h, for ctypes."""
+"""The structs and enums of core/launch.h and core/warp.h, for ctypes.
+
+tests/emulator/test_abi.py checks them against the C++.
+"""
 
 from ctypes import (
     POINTER,
@@ -61,6 +64,23 @@ class Launch(Structure):
     )
 
 
+class TensorMap(Structure):
+    _fields_ = fields(
+        ("address", c_uint64),
+        ("strides", c_uint64 * 4),
+        ("dimensions box", c_uint32 * 5),
+        ("steps", c_uint8 * 5),
+        ("last_axis type interleave swizzle fills_nan", c_uint8),
+    )
+
+
+class BarrierFlags(IntEnum):
+    WAITS = 1
+    ALIGNED = 2
+    REDUCES = 4
+    OF_WARPGROUP = 8
+
+
 class Cause(IntEnum):
     OUT_OF_BOUNDS = 1
     MISALIGNED = 2
@@ -84,7 +104,8 @@ class Cause(IntEnum):
 
 SPACES = ("generic", "global", "shared", "local", "constant", "parameter")
 NO_THREAD = 2**32 - 1
-WRITES, ATOMIC = 1, 7  # of an access's kind: a bit, and a value
+WRITES = 1  # the bit that is set in the kind of every access that writes
+ATOMIC = 7  # the kind of an atomic access
 
 
 class Actor(Structure):
@@ -102,7 +123,7 @@ class Fault(Structure):
 
     @property
     def is_suspect(self) -> bool:
-        """Whether it is a use of an undefined value, which is harmless unless a result needs it."""
+        """Whether the fault is a use of an undefined value: harmless unless a result needs it."""
         return self.cause in (Cause.UNWRITTEN_SHARED, Cause.UNDEFINED_SHUFFLE)
 
 

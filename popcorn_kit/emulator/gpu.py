@@ -13,6 +13,7 @@ from popcorn_kit.emulator.abi import Cause
 from popcorn_kit.emulator.allocations import Allocations
 from popcorn_kit.emulator.budget import CALL_OVERHEAD, Budget
 from popcorn_kit.emulator.counting import Counting
+from popcorn_kit.emulator.cuda_headers import Status
 from popcorn_kit.emulator.execution import Execution, prepared
 from popcorn_kit.emulator.faults import (
     FaultReport,
@@ -22,7 +23,7 @@ from popcorn_kit.emulator.faults import (
     too_much_work,
 )
 from popcorn_kit.emulator.kernels import Compiled, Kernel
-from popcorn_kit.emulator.limits import CudaError, LaunchConfig, Status, check_launch
+from popcorn_kit.emulator.limits import CudaError, LaunchConfig, check_launch
 from popcorn_kit.emulator.models import MODELS, GpuModel
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.emulator.sampling import run_sample
@@ -95,7 +96,7 @@ class Gpu:
     def require_room_on_card(self, size: int) -> None:
         if size > self.model.memory_bytes:
             raise CudaError(
-                Status.OUT_OF_MEMORY, f"{size / 2**30:,.0f} GiB on the {self.model.card}"
+                Status.MemoryAllocation, f"{size / 2**30:,.0f} GiB on the {self.model.card}"
             )
 
     def require_room_on_host(self, size: int) -> None:

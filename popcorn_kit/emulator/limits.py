@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from enum import IntEnum
 
+from popcorn_kit.emulator.cuda_headers import STATUS_TEXTS, Status
 from popcorn_kit.emulator.kernels import Kernel
 from popcorn_kit.emulator.models import (
     DEFAULT_SHARED_BYTES,
@@ -19,29 +19,12 @@ Dimensions = tuple[int, ...]  # x, y and z
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
 
 
-class Status(IntEnum):
-    """The CUDA runtime's error codes. With spaces and in lower case, a name is the error's text."""
-
-    NO_ERROR = 0
-    INVALID_ARGUMENT = 1
-    OUT_OF_MEMORY = 2
-    INVALID_CONFIGURATION_ARGUMENT = 9
-    INVALID_DEVICE_SYMBOL = 13
-    INVALID_DEVICE_FUNCTION = 98
-    INVALID_DEVICE_ORDINAL = 101
-    NO_KERNEL_IMAGE_IS_AVAILABLE_FOR_EXECUTION_ON_THE_DEVICE = 209
-    TOO_MANY_RESOURCES_REQUESTED_FOR_LAUNCH = 701
-    TOO_MANY_BLOCKS_IN_COOPERATIVE_LAUNCH = 720
-    OPERATION_NOT_SUPPORTED = 801
-    CLUSTER_MISCONFIGURATION = 912
-
-
 class CudaError(RuntimeError):
     """A call that the driver would refuse."""
 
     def __init__(self, status: Status, reason: str = "") -> None:
         self.status = status
-        self.text = status.name.replace("_", " ").lower() + (f" ({reason})" if reason else "")
+        self.text = STATUS_TEXTS[status] + (f" ({reason})" if reason else "")
         super().__init__(f"CUDA error: {self.text}")
 
 
@@ -93,22 +76,22 @@ def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:
     for name, sizes, limits in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
         if not all(0 < size <= limit for size, limit in zip(sizes, limits, strict=True)):
             reason = f"the {name} is {sizes}, and must lie between (1, 1, 1) and {limits}"
-            raise CudaError(Status.INVALID_CONFIGURATION_ARGUMENT, reason)
+            raise CudaError(Status.InvalidConfiguration, reason)
     if threads > MAX_THREADS:
         reason = f"a block has {threads} threads, and may have {MAX_THREADS}"
-        raise CudaError(Status.INVALID_CONFIGURATION_ARGUMENT, reason)
+        raise CudaError(Status.InvalidConfiguration, reason)
     if threads > warps_with(kernel.registers) * WARP:
         reason = f"at {kernel.registers} registers, a block may have {max_threads(kernel)} threads"
-        raise CudaError(Status.TOO_MANY_RESOURCES_REQUESTED_FOR_LAUNCH, reason)
+        raise CudaError(Status.LaunchOutOfResources, reason)
     if threads > max_threads(kernel) or three(kernel.directives.get("reqntid", block)) != block:
         reason = f"a block has {threads} threads, and its launch bounds say {max_threads(kernel)}"
-        raise CudaError(Status.INVALID_ARGUMENT, reason)
+        raise CudaError(Status.InvalidValue, reason)
     if config.shared_bytes > (limit := max_dynamic_shared(kernel)):
         reason = (
             f"it asks for {config.shared_bytes} bytes of dynamic shared memory, and may have "
             f"{limit}; cudaFuncSetAttribute raises that limit"
         )
-        raise CudaError(Status.INVALID_ARGUMENT, reason)
+        raise CudaError(Status.InvalidValue, reason)
     cluster = cluster_of(kernel, config)
     largest = _LARGEST_CLUSTER if kernel.allows_large_clusters else _PORTABLE_CLUSTER
     largest = largest if model.sm >= 90 else 1
@@ -119,8 +102,8 @@ def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:
         reason = (
             f"a cluster of {cluster} must divide the grid {grid} and have at most {largest} blocks"
         )
-        raise CudaError(Status.CLUSTER_MISCONFIGURATION, reason)
+        raise CudaError(Status.InvalidClusterSize, reason)
     room = resident_clusters(model, kernel, config) * math.prod(cluster)
     if config.is_cooperative and math.prod(grid) > room:
         reason = f"the grid has {math.prod(grid)} blocks, and the {model.card} holds {room} of them"
-        raise CudaError(Status.TOO_MANY_BLOCKS_IN_COOPERATIVE_LAUNCH, reason)
+        raise CudaError(Status.CooperativeLaunchTooLarge, reason)

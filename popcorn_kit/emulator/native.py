@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import os
 import platform
 import subprocess
 import tempfile
@@ -18,13 +19,16 @@ from popcorn_kit.base.linux import cpu_features, usable_cores
 from popcorn_kit.base.paths import cache_folder
 
 CORE = Path(__file__).with_name("core")
-_FLAGS = (
-    *("-std=c++17", "-O2", "-ftree-vectorize", "-march=native", "-shared", "-fPIC", "-w"),
+# No -Werror here: a user's compiler may have warnings that ours lacks. The tests add it.
+FLAGS = (
+    *("-std=c++17", "-O2", "-ftree-vectorize", "-march=native", "-shared", "-fPIC"),
+    *("-Wall", "-Wextra"),
     *("-fwrapv", "-fno-strict-aliasing", "-fno-semantic-interposition"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    *os.environ.get("POPCORN_KIT_EMULATOR_FLAGS", "").split(),  # for `make sanitize`
 )
 _HANDLERS_PER_JOB = 12  # fewer are not worth a compiler of their own
-_intact: set[Path] = set()  # the libraries whose hashes this process has seen to be right
+_intact: set[Path] = set()  # the libraries whose hashes this process has verified
 
 
 class CompilerError(Exception):
@@ -40,19 +44,19 @@ def source_digest() -> str:
 
 @cache
 def _folder() -> Path:
-    """Where the libraries are kept. They use every instruction that this processor has."""
+    """The libraries' cache folder. It depends on the CPU's features, because of -march=native."""
     features = cpu_features()
     core = [path.read_bytes() for path in sorted(CORE.iterdir())]
-    folder = cache_folder() / "emulator" / hash_of(core, _FLAGS, platform.machine(), features)[:16]
+    folder = cache_folder() / "emulator" / hash_of(core, FLAGS, platform.machine(), features)[:16]
     folder.mkdir(parents=True, exist_ok=True)
     return folder.resolve()
 
 
 def _build(source: str, names: Iterable[str]) -> None:
-    """Compile a library, and link each name to it. Its own name is the hash of its content."""
+    """Compile a library, name it by its content's hash, and symlink each of `names` to it."""
     with tempfile.TemporaryDirectory(dir=_folder()) as scratch:
         draft, compiler = Path(scratch, "draft.so"), host_compiler()
-        command = [compiler, *_FLAGS, f"-I{CORE}", "-x", "c++", "-", "-pthread", "-o", str(draft)]
+        command = [compiler, *FLAGS, f"-I{CORE}", "-x", "c++", "-", "-pthread", "-o", str(draft)]
         try:
             subprocess.run(command, input=source, capture_output=True, text=True, check=True)
         except FileNotFoundError:
@@ -71,44 +75,46 @@ def _name_for(library: Path) -> str:
 
 
 def _is_built(name: str) -> bool:
-    """Whether the name leads to a library that nothing, such as a power cut, has damaged."""
+    """Whether the name links to a library that matches its hash. A power cut can damage one."""
     library = (_folder() / name).resolve()
     if library not in _intact and library.exists() and library.name == _name_for(library):
         _intact.add(library)
     return library in _intact
 
 
+def core_source() -> str:
+    return "".join(f'#include "{path.name}"\n' for path in sorted(CORE.glob("*.cpp")))
+
+
+def handlers_source(bodies: dict[str, str]) -> str:
+    """A C++ file that defines a handler for each name and body."""
+    parameters = ", ".join(
+        f"[[maybe_unused]] {each}" for each in ("Warp& w", "const u32* at", "u32 mask")
+    )
+    return '#include "matrices.h"\nusing namespace emu;\n' + "".join(
+        f'extern "C" void {name}({parameters}) {{ {body} }}\n' for name, body in bodies.items()
+    )
+
+
 @cache
 def core() -> ctypes.CDLL:
     with FileLock(_folder() / "core.lock"):
         if not _is_built("core"):
-            sources = sorted(CORE.glob("*.cpp"))
-            _build("".join(f'#include "{path.name}"\n' for path in sources), ["core"])
+            _build(core_source(), ["core"])
     return ctypes.CDLL(str(_folder() / "core"), ctypes.RTLD_GLOBAL)
 
 
 def handler_addresses(bodies: Sequence[str]) -> list[int | None]:
-    """The functions with these bodies, or None for an empty one.
-
-    Those that are new are compiled together.
-    """
+    """The address of each body's handler, or None for an empty body. Compiles the new ones."""
     names = {body: f"handler_{hash_of(body)[:24]}" for body in bodies if body}
     missing = [body for body, name in names.items() if not _is_built(name)]
     jobs = min(usable_cores(), -(-len(missing) // _HANDLERS_PER_JOB))
     with ThreadPoolExecutor() as pool:
         batches = ({names[body]: body for body in missing[n::jobs]} for n in range(jobs))
-        builds = pool.map(_build_handlers, batches)
+        builds = pool.map(lambda batch: _build(handlers_source(batch), batch), batches)
         core()
         list(builds)
     return [_address(names[body]) if body else None for body in bodies]
-
-
-def _build_handlers(bodies: dict[str, str]) -> None:
-    source = '#include "matrices.h"\nusing namespace emu;\n' + "".join(
-        f'extern "C" void {name}(Warp& w, const u32* at, u32 mask) {{ {body} }}\n'
-        for name, body in bodies.items()
-    )
-    _build(source, bodies)
 
 
 @cache

@@ -71,7 +71,7 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
 // The clocks run on from the cluster that was here before, which saves clearing its stamps.
 void Cluster::start(u64 number) {
   index = number, work = WORK_TO_START_A_WARP * warps.size();
-  for (u32 clock : now) started = larger(started, clock);
+  for (u32 clock : now) started = std::max(started, clock);
   if (started > MAX_CLOCK / 2) {
     started = 0;
     for (Block& block : blocks) clear_cells(block, *this);
@@ -193,7 +193,7 @@ static bool run_round(WarpState& w, bool swaps) {
     u32 limit = ALL;
     for (Group* group = w.groups; group < w.groups + w.group_count; group++) {
       if (group->state != READY || (group->mask & aside)) continue;
-      if (first) limit = ~larger(~limit, ~larger(first->pc, group->pc));
+      if (first) limit = std::min(limit, std::max(first->pc, group->pc));
       if (!first || group->pc < first->pc) first = group;
     }
     if (!first) return has_run;

@@ -2,6 +2,7 @@
 #pragma once
 #include <stdlib.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "launch.h"
@@ -88,7 +89,7 @@ struct Barrier {
 
 struct Mbarrier {
   u32 address, agent;
-  Clocks released, completed;
+  Clocks released = {}, completed = {};
 };
 
 constexpr u32 NAMED_BARRIERS = 16, WARPGROUPS = 8;
@@ -132,7 +133,6 @@ struct Cluster {
 
 inline WarpState& state(Warp& w) { return static_cast<WarpState&>(w); }
 inline u32 lowest(u32 mask) { return __builtin_ctz(mask); }
-inline u32 larger(u32 a, u32 b) { return a > b ? a : b; }
 inline Region dynamic_shared(const Launch& launch) { return launch.shared_variables[launch.shared_count - 1]; }
 
 // memmove, without a call for the usual sizes.

@@ -25,7 +25,7 @@ void copy_async(Warp& warp, u32 mask, u32 size, const u64* to, const u64* from,
   u32 reading = 0;
   FOR_LANES(lane, mask) {
     char bytes[16] = {};
-    if (const u32 read = source_sizes[lane] < size ? source_sizes[lane] : size) {
+    if (const u32 read = std::min(source_sizes[lane], size)) {
       require_alignment(w, lane, {GLOBAL, READ}, from[lane], size);
       copy_small(bytes, locate_global(w, lane, {GLOBAL, READ, read}, from[lane]), read);
       reading |= 1u << lane;
@@ -56,7 +56,7 @@ void wait_group(Warp& warp, u32 mask, Queue which, u32 left_pending) {
   u32& known = w.known[queue_agent(w, which)];
   FOR_LANES(lane, mask) {
     if (queue.count[lane] > left_pending)
-      known = larger(known, queue.clocks[lane][(queue.count[lane] - 1 - left_pending) % queue.KEPT]);
+      known = std::max(known, queue.clocks[lane][(queue.count[lane] - 1 - left_pending) % queue.KEPT]);
   }
 }
 
@@ -81,7 +81,7 @@ static void transfer(WarpState& w, u32 lane, u32 to, u32 size, u32 barrier, u32 
   }
 }
 
-// Its work goes by its size, which the opcode does not tell.
+// A bulk copy's work depends on its size, which is known only at run time.
 static void count_bulk(WarpState& w, u64 size) {
   constexpr u64 BYTES_PER_UNIT_OF_WORK = 2;
   w.cluster->work += size / BYTES_PER_UNIT_OF_WORK;
@@ -121,9 +121,17 @@ void store_async(Warp& warp, u32 lane, u32 to, const void* value, u32 size, u32 
            [&](u32 to, u32 agent) { write_shared(w, lane, agent, to, value, size); });
 }
 
+static u32 element_bytes(u8 type) {
+  switch (type) {
+    case UINT8: return 1;
+    case UINT16: case FLOAT16: case BFLOAT16: return 2;
+    case UINT64: case INT64: case FLOAT64: return 8;
+    default: return 4;
+  }
+}
+
 // The box that a tensor copy moves. In shared memory its rows follow each other, swizzled.
 struct Box {
-  static constexpr u32 FIRST_TF32 = 11, TYPES = 13;  // in the order of CUtensorMapDataType
   WarpState& w;
   const u32 lane;
   const TensorMap map;
@@ -135,13 +143,12 @@ struct Box {
         lane(lane),
         map(read<TensorMap>(locate_bytes(w, lane, GENERIC, address, sizeof(TensorMap)))),
         corner(corner) {
-    constexpr u8 SIZES[TYPES] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
     require_alignment(w, lane, {GLOBAL, READ}, address, 64);
     require_alignment(w, lane, {SHARED, WRITE}, shared, 128);
     if (map.last_axis > 4 || !map.address) trap(w, lane, 0);
-    if (map.type >= TYPES || map.interleave || map.swizzle > 3)
+    if (map.type > TFLOAT32_FTZ || map.interleave || map.swizzle > SWIZZLE_128B)
       unsupported(w, lane, "a tensor map with packed or interleaved elements");
-    element = SIZES[map.type], row_bytes = map.box[0] * element;
+    element = element_bytes(map.type), row_bytes = map.box[0] * element;
     for (u32 axis = 0; axis <= map.last_axis; axis++) {
       if (map.steps[axis] != 1) unsupported(w, lane, "a tensor map with element strides");
       if (axis) rows *= map.box[axis];
@@ -167,7 +174,7 @@ struct Box {
       for (u32 done = 0; done < row_bytes; done += 16, shared += 16) {
         const s64 offset = s64(corner[0]) * element + done;
         const s64 left = s64(map.dimensions[0]) * element - offset;
-        const u32 count = !is_inside || offset < 0 || left < 0 ? 0 : left < 16 ? left : 16;
+        const u32 count = is_inside && offset >= 0 ? std::clamp<s64>(left, 0, 16) : 0;
         const Access access{GLOBAL, kind, kind == WRITE ? 16 : count};
         char* global = count ? locate_global(w, lane, access, start + offset) : nullptr;
         move(swizzled(shared, 16 << map.swizzle), global, count);
@@ -185,7 +192,7 @@ void copy_tensor_in(Warp& warp, u32 lane, u32 to, u64 map, const s32* corner, u3
       u32 words[4];
       memset(words, box.map.fills_nan ? 0xff : 0, sizeof words);
       if (count) copy_small(words, global, count);
-      if (box.map.type >= Box::FIRST_TF32)
+      if (box.map.type == TFLOAT32 || box.map.type == TFLOAT32_FTZ)
         for (u32& word : words) word = round_to<tf32>(as<f32>(word)).bits << tf32::PADDING;
       write_shared(w, lane, agent, shared, words, sizeof words);
     });

@@ -18,7 +18,7 @@ static u32 most_at_one_address(u32 mask, const u64* addresses) {
   FOR_LANES(lane, mask) {
     u32 same = 0;
     FOR_LANES(other, mask) same += addresses[other] == addresses[lane];
-    most = larger(most, same);
+    most = std::max(most, same);
   }
   return most;
 }
@@ -42,7 +42,7 @@ static u32 bank_conflicts(u32 mask, const u64* addresses) {
   FOR_LANES(lane, mask) {
     const u64 word = addresses[lane] / BANK_BYTES;
     // A wide access is aligned, so if its first bank is free of conflicts, all of them are.
-    if (add_distinct(words, count, word)) most = larger(most, ++passes[word % BANKS]);
+    if (add_distinct(words, count, word)) most = std::max(most, ++passes[word % BANKS]);
   }
   return most - 1;
 }

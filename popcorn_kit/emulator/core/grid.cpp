@@ -25,8 +25,8 @@ struct Grid {
   const u64 size = batch_size(launch), batches = (launch.cluster_count + size - 1) / size;
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   u64 started = 0, accounted = 0;
-  std::map<u64, Batch> waiting;  // for earlier batches to end
-  Batch total;
+  std::map<u64, Batch> waiting = {};  // for earlier batches to end
+  Batch total = {};
   bool is_stopped = false;
 
   struct Lock {
@@ -46,7 +46,7 @@ struct Grid {
     BatchRunner runner(launch, counts, outcome, is_stopped);
     for (u64 number; (number = __atomic_fetch_add(&started, 1, __ATOMIC_RELAXED)) < batches;) {
       const u64 first = number * size, rest = launch.cluster_count - first;
-      const Batch batch = runner.run(first, first + (rest < size ? rest : size));
+      const Batch batch = runner.run(first, first + std::min(rest, size));
       Lock lock(*this);
       waiting[number] = batch;
       for (; !is_stopped && waiting.count(accounted); waiting.erase(accounted++)) account(waiting[accounted]);
@@ -57,8 +57,8 @@ struct Grid {
 
 struct HostThread {
   Grid* grid;
-  pthread_t handle;
-  bool is_started;
+  pthread_t handle = {};
+  bool is_started = false;
 };
 
 static void* work(void* argument) {
@@ -75,7 +75,7 @@ extern "C" void emu_launch(const Launch* launch, Outcome* outcome) {
   Grid grid{*launch, *outcome};
   // The counts and the list of stores have no lock.
   const u64 most = launch->counts || launch->stores ? 1 : launch->host_threads;
-  std::vector<HostThread> threads(grid.batches < most ? grid.batches : most, {&grid});
+  std::vector<HostThread> threads(std::min(grid.batches, most), {&grid});
   for (HostThread& thread : threads)
     if (&thread != &threads[0]) thread.is_started = !pthread_create(&thread.handle, nullptr, work, &thread);
   work(&threads[0]);

@@ -100,11 +100,11 @@ struct Actor {
 
 struct Fault {
   Cause cause;
-  u32 space, size;
-  u32 block[3];
-  Actor actor, other;
-  u64 address;
-  char text[256];
+  u32 space = 0, size = 0;
+  u32 block[3] = {};
+  Actor actor = {}, other = {};
+  u64 address = 0;
+  char text[256] = {};
 };
 
 constexpr u32 MAX_FAULTS = 8;

@@ -195,6 +195,10 @@ EMU_INLINE I quotient(I a, I b) { return !b ? I(-1) : I(-1) < 0 && b == I(-1) ? 
 template <class I>
 EMU_INLINE I rest(I a, I b) { return !b ? I(-1) : I(-1) < 0 && b == I(-1) ? 0 : a % b; }
 
+// A shift by the type's width or more leaves only the sign.
+template <class I>
+EMU_INLINE I shift_right(I a, u32 count) { return count < 8 * sizeof a ? a >> count : -(a < 0); }
+
 EMU_INLINE u64 low_ones(u32 count) { return count < 64 ? (u64(1) << count) - 1 : ~u64(0); }
 
 template <class I>

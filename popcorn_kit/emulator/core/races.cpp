@@ -12,7 +12,7 @@ void tick(Cluster& cluster, u32 agent) {
 
 void join(Clocks& into, const Clocks& from) {
   if (into.empty()) into.resize(from.size());
-  for (size_t i = 0; i < from.size(); i++) into[i] = larger(into[i], from[i]);
+  for (size_t i = 0; i < from.size(); i++) into[i] = std::max(into[i], from[i]);
 }
 
 void sync_lanes(WarpState& w, u32 mask) {
@@ -38,7 +38,7 @@ void acquire(WarpState& w, u32 mask, const Clocks& from) {
 void settle(Cluster& cluster) {
   if (cluster.launch.is_async || cluster.blocks.size() > 1) return;
   u32 latest = 0;
-  for (u32 clock : cluster.now) latest = larger(latest, clock);
+  for (u32 clock : cluster.now) latest = std::max(latest, clock);
   cluster.now.assign(cluster.now.size(), latest);
   for (WarpState& w : cluster.warps) w.settled = latest - 1;
 }

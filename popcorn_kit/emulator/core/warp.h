@@ -35,7 +35,7 @@ constexpr u8 WRITES = 1, STRONG = 2;
 struct Access {
   Space space;
   Kind kind;
-  u32 size;
+  u32 size = 0;
 };
 
 // A block's place in its launch.
@@ -154,7 +154,14 @@ EMU_INLINE T update_atomically(Warp& w, char* place, bool is_global, Update upda
 // copies.cpp
 enum Queue : u8 { COPIES, BULK_COPIES, MATRICES, QUEUES };
 
-// The emulator's own layout of the opaque CUtensorMap. cuda/tensor_maps.py fills it.
+// cuda.h's CUtensorMapDataType and CUtensorMapSwizzle. The core must build without a toolkit, so
+// tests/emulator/test_abi.py checks these against that header.
+enum ElementType : u8 {
+  UINT8, UINT16, UINT32, INT32, UINT64, INT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16, FLOAT32_FTZ, TFLOAT32, TFLOAT32_FTZ,
+};
+enum Swizzle : u8 { SWIZZLE_NONE, SWIZZLE_32B, SWIZZLE_64B, SWIZZLE_128B };
+
+// The emulator's own layout of the opaque CUtensorMap. abi.py mirrors it.
 struct TensorMap {
   u64 address, strides[4];
   u32 dimensions[5], box[5];

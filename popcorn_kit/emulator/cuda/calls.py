@@ -13,9 +13,10 @@ from typing import Annotated, Any, TypeAlias
 
 from popcorn_kit.emulator import native
 from popcorn_kit.emulator.cuda.linking import ARGUMENT_WORDS
+from popcorn_kit.emulator.cuda_headers import Status
 from popcorn_kit.emulator.faults import not_emulated, readable_name
 from popcorn_kit.emulator.gpu import Gpu
-from popcorn_kit.emulator.limits import CudaError, Status
+from popcorn_kit.emulator.limits import CudaError
 
 # An argument of 32 bits. The rest of its word is undefined.
 Int: TypeAlias = Annotated[int, 32]
@@ -79,7 +80,7 @@ class HostCalls:
         if name not in self._functions:
             library = next((v for k, v in _LIBRARIES.items() if k in name.lower()), None)
             self._gpu.stop(not_emulated(f"{library} ({name})" if library else name))
-            return Status.OPERATION_NOT_SUPPORTED, 0
+            return Status.NotSupported, 0
         function, masks = self._functions[name]
         try:
             with self._gpu.stopping_if_unsupported():
@@ -90,7 +91,7 @@ class HostCalls:
             return error.status, 0
         except Exception as error:  # ctypes would only print it, and the run would go on unchecked
             self._gpu.stop(not_emulated(f"this use of {name} ({error!r})"))
-        return Status.OPERATION_NOT_SUPPORTED, 0
+        return Status.NotSupported, 0
 
 
 def _plain_name(symbol: str) -> str:

@@ -5,40 +5,68 @@ from functools import cache
 
 from popcorn_kit.emulator import models
 from popcorn_kit.emulator.cuda.calls import HostCalls, Int, put, put_int, text_at
+from popcorn_kit.emulator.cuda_headers import DeviceAttribute, Status
 from popcorn_kit.emulator.gpu import Gpu
-from popcorn_kit.emulator.limits import CudaError, Status
+from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.emulator.models import GpuModel
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.model.protocol import Symptom
 
-_VERSION = 13000
+_VERSION = 13000  # CUDA 13.0
 _TORCH_CUDA_DEVICE = 1  # a c10::Device of type CUDA and index 0
 
 
 def _attributes(model: GpuModel) -> dict[int, int]:
-    """By the numbers of cudaDeviceAttr."""
     return {
-        **dict(enumerate((models.MAX_THREADS, *models.MAX_BLOCK, *models.MAX_GRID), 1)),
-        **{8: models.DEFAULT_SHARED_BYTES, 9: 1 << 16, 10: models.WARP, 12: models.REGISTERS},
-        **{13: model.clock_khz, 16: model.multiprocessors, 31: 1, 36: model.memory_khz},
-        **{37: model.bus_bits, 38: model.l2_bytes, 39: model.threads, 41: 1},
-        **{75: model.sm // 10, 76: model.sm % 10, 81: model.shared_bytes, 82: models.REGISTERS},
-        **{95: 1, 97: model.block_shared_bytes, 106: model.blocks},
-        **{111: model.reserved_shared_bytes, 115: 1, 120: int(model.sm >= 90)},
-        **dict.fromkeys((19, 79, 80, 83, 89), 1),
-        **{108: model.persisting_l2_bytes, 109: (128 << 20) * (model.sm >= 80)},
+        DeviceAttribute.MaxThreadsPerBlock: models.MAX_THREADS,
+        DeviceAttribute.MaxBlockDimX: models.MAX_BLOCK[0],
+        DeviceAttribute.MaxBlockDimY: models.MAX_BLOCK[1],
+        DeviceAttribute.MaxBlockDimZ: models.MAX_BLOCK[2],
+        DeviceAttribute.MaxGridDimX: models.MAX_GRID[0],
+        DeviceAttribute.MaxGridDimY: models.MAX_GRID[1],
+        DeviceAttribute.MaxGridDimZ: models.MAX_GRID[2],
+        DeviceAttribute.MaxSharedMemoryPerBlock: models.DEFAULT_SHARED_BYTES,
+        DeviceAttribute.TotalConstantMemory: 64 << 10,
+        DeviceAttribute.WarpSize: models.WARP,
+        DeviceAttribute.MaxRegistersPerBlock: models.REGISTERS,
+        DeviceAttribute.ClockRate: model.clock_khz,
+        DeviceAttribute.MultiProcessorCount: model.multiprocessors,
+        DeviceAttribute.CanMapHostMemory: 1,
+        DeviceAttribute.ConcurrentKernels: 1,
+        DeviceAttribute.MemoryClockRate: model.memory_khz,
+        DeviceAttribute.GlobalMemoryBusWidth: model.bus_bits,
+        DeviceAttribute.L2CacheSize: model.l2_bytes,
+        DeviceAttribute.MaxThreadsPerMultiProcessor: model.threads,
+        DeviceAttribute.UnifiedAddressing: 1,
+        DeviceAttribute.ComputeCapabilityMajor: model.sm // 10,
+        DeviceAttribute.ComputeCapabilityMinor: model.sm % 10,
+        DeviceAttribute.GlobalL1CacheSupported: 1,
+        DeviceAttribute.LocalL1CacheSupported: 1,
+        DeviceAttribute.MaxSharedMemoryPerMultiprocessor: model.shared_bytes,
+        DeviceAttribute.MaxRegistersPerMultiprocessor: models.REGISTERS,
+        DeviceAttribute.ManagedMemory: 1,
+        DeviceAttribute.ConcurrentManagedAccess: 1,
+        DeviceAttribute.CooperativeLaunch: 1,
+        DeviceAttribute.MaxSharedMemoryPerBlockOptin: model.block_shared_bytes,
+        DeviceAttribute.MaxBlocksPerMultiprocessor: model.blocks,
+        DeviceAttribute.MaxPersistingL2CacheSize: model.persisting_l2_bytes,
+        DeviceAttribute.MaxAccessPolicyWindowSize: 128 << 20 if model.sm >= 80 else 0,
+        DeviceAttribute.ReservedSharedMemoryPerBlock: model.reserved_shared_bytes,
+        DeviceAttribute.MemoryPoolsSupported: 1,
+        DeviceAttribute.ClusterLaunch: int(model.sm >= 90),
     }
 
 
 @cache
-def _kept(text: str) -> "ctypes.Array[ctypes.c_char]":
+def _static_string(text: str) -> "ctypes.Array[ctypes.c_char]":
+    """A C string that is never freed, since the caller keeps the pointer."""
     return ctypes.create_string_buffer(text.encode())
 
 
 class DeviceApi:
     def __init__(self, gpu: Gpu, calls: HostCalls) -> None:
         self._gpu, self._calls = gpu, calls
-        self._latest: CudaError | None = None  # the error that the host has last asked for
+        self._latest: CudaError | None = None  # what cudaGetLastError last returned
 
     def _succeed(self) -> None:
         """Work is done when it is submitted, so nothing is left to wait for or to set up."""
@@ -48,7 +76,7 @@ class DeviceApi:
     cudaStreamDestroy = cudaEventRecord = cudaEventSynchronize = cudaEventDestroy = _succeed
     cudaFuncSetCacheConfig = cudaDeviceSetCacheConfig = cudaDeviceSetLimit = _succeed
     cudaStreamSetAttribute = cudaMemPrefetchAsync = _succeed
-    # torch's: the one device has the index 0.
+    # torch's functions. They return 0, which is also the only device's index.
     current_device = ExchangeDevice = MaybeExchangeDevice = SetDevice = MaybeSetDevice = _succeed
     set_device = device_synchronize = _succeed
 
@@ -57,7 +85,7 @@ class DeviceApi:
 
     def cudaSetDevice(self, device: Int) -> None:
         if device:
-            raise CudaError(Status.INVALID_DEVICE_ORDINAL)
+            raise CudaError(Status.InvalidDevice)
 
     def cudaGetDeviceCount(self, count: int) -> None:
         put_int(count, 1)
@@ -75,7 +103,7 @@ class DeviceApi:
         put_int(version, _VERSION)
 
     def cudaStreamCreate(self, handle: int) -> None:
-        put(handle, handle)  # any number but 0 serves
+        put(handle, handle)  # any number but 0 will do
 
     cudaDriverGetVersion, cuDeviceGetAttribute = cudaRuntimeGetVersion, cudaDeviceGetAttribute
     cudaStreamCreateWithFlags = cudaEventCreate = cudaEventCreateWithFlags = cudaStreamCreate
@@ -91,7 +119,7 @@ class DeviceApi:
 
     def cudaPeekAtLastError(self) -> int:
         self._latest = self._gpu.call.last_error
-        return self._latest.status if self._latest else 0
+        return self._latest.status if self._latest else Status.Success
 
     def cudaGetLastError(self) -> int:
         status = self.cudaPeekAtLastError()
@@ -105,7 +133,7 @@ class DeviceApi:
         return CudaError(Status(status))
 
     def cudaGetErrorString(self, status: Int) -> int:
-        return ctypes.addressof(_kept(self._error(status).text))
+        return ctypes.addressof(_static_string(self._error(status).text))
 
     cudaGetErrorName = cudaGetErrorString
 

@@ -9,18 +9,34 @@ from popcorn_kit.emulator import limits
 from popcorn_kit.emulator.allocations import Region
 from popcorn_kit.emulator.cuda.calls import Int, items_at, put, put_int, text_at
 from popcorn_kit.emulator.cuda.fatbin import code_for
+from popcorn_kit.emulator.cuda_headers import (
+    FunctionAttribute,
+    LaunchAttribute,
+    Status,
+    cudaFuncAttributes,
+    cudaLaunchConfig_t,
+)
 from popcorn_kit.emulator.gpu import Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
-from popcorn_kit.emulator.limits import CudaError, Dimensions, LaunchConfig, Status
+from popcorn_kit.emulator.limits import CudaError, Dimensions, LaunchConfig
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 
-_CONFIG = struct.Struct("<6IQQQI")  # cudaLaunchConfig_t
-_ATTRIBUTE = struct.Struct("<I4x3I52x")  # cudaLaunchAttribute
-_FUNCTION_ATTRIBUTES = struct.Struct("<3Q7i")  # the start of cudaFuncAttributes
-_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4
-# The launch attributes that only steer caches, priorities and the overlap of launches.
-_HINT_ATTRIBUTES = (0, 1, 3, 5, 6, 8, 9, 10, 14)
-_MAX_DYNAMIC_SHARED, _LARGE_CLUSTERS, _HINT_FUNCTION_ATTRIBUTES = 8, 14, (9, 15)
+# The attributes that change no result: they steer caches, priorities and the overlap of launches.
+_LAUNCH_HINTS = {
+    LaunchAttribute.Ignore,
+    LaunchAttribute.AccessPolicyWindow,
+    LaunchAttribute.SynchronizationPolicy,
+    LaunchAttribute.ClusterSchedulingPolicyPreference,
+    LaunchAttribute.ProgrammaticStreamSerialization,
+    LaunchAttribute.Priority,
+    LaunchAttribute.MemSyncDomainMap,
+    LaunchAttribute.MemSyncDomain,
+    LaunchAttribute.PreferredSharedMemoryCarveout,
+}
+_FUNCTION_HINTS = {
+    FunctionAttribute.PreferredSharedMemoryCarveout,
+    FunctionAttribute.ClusterSchedulingPolicyPreference,
+}
 
 
 def _dim3(xy: int, z: int) -> Dimensions:
@@ -38,19 +54,19 @@ class KernelApi:
 
     def variable(self, symbol: int) -> Region:
         if symbol not in self._names:
-            raise CudaError(Status.INVALID_DEVICE_SYMBOL)
+            raise CudaError(Status.InvalidSymbol)
         handle, name = self._names[symbol]
         return self._modules[handle]().variables[name]
 
     def _kernel(self, function: int) -> Kernel:
         if function not in self._names:
-            raise CudaError(Status.INVALID_DEVICE_FUNCTION)
+            raise CudaError(Status.InvalidDeviceFunction)
         handle, name = self._names[function]
         return self._modules[handle]().kernels[name]
 
     def _load(self, compiled: Compiled) -> LoadedModule:
         if not compiled.ptx:
-            raise CudaError(Status.NO_KERNEL_IMAGE_IS_AVAILABLE_FOR_EXECUTION_ON_THE_DEVICE)
+            raise CudaError(Status.NoKernelImageForDevice)
         return LoadedModule(compiled.ptx, compiled.build, self._gpu.memory)
 
     def cudaRegisterFatBinary(self, wrapper: int) -> int:
@@ -108,29 +124,31 @@ class KernelApi:
 
     def cudaFuncSetAttribute(self, function: int, attribute: Int, value: Int) -> None:
         kernel = self._kernel(function)
-        if attribute == _MAX_DYNAMIC_SHARED:
+        if attribute == FunctionAttribute.MaxDynamicSharedMemorySize:
             model = self._gpu.model
             if value > (room := model.block_shared_bytes - kernel.static_shared_bytes):
                 reason = (
                     f"on the {model.card} the kernel may have {room} bytes of dynamic shared memory"
                 )
-                raise CudaError(Status.INVALID_ARGUMENT, reason)
+                raise CudaError(Status.InvalidValue, reason)
             kernel.dynamic_shared_limit = value
-        elif attribute == _LARGE_CLUSTERS:
+        elif attribute == FunctionAttribute.NonPortableClusterSizeAllowed:
             kernel.allows_large_clusters = bool(value)
-        elif attribute not in _HINT_FUNCTION_ATTRIBUTES:
+        elif attribute not in _FUNCTION_HINTS:
             raise UnsupportedError(f"attribute {attribute} of cudaFuncSetAttribute")
 
     def cudaFuncGetAttributes(self, attributes: int, function: int) -> None:
-        kernel = self._kernel(function)
-        sizes = kernel.static_shared_bytes, kernel.module.constants.size, kernel.program.local_bytes
-        versions = kernel.module.syntax.sm, self._gpu.model.sm
-        known = _FUNCTION_ATTRIBUTES.pack(
-            *sizes,
-            *(limits.max_threads(kernel), kernel.registers, *versions),
-            *(0, limits.max_dynamic_shared(kernel), -1),
-        )
-        ctypes.memmove(attributes, known, len(known))
+        kernel, result = self._kernel(function), cudaFuncAttributes.from_address(attributes)
+        result.sharedSizeBytes = kernel.static_shared_bytes
+        result.constSizeBytes = kernel.module.constants.size
+        result.localSizeBytes = kernel.program.local_bytes
+        result.maxThreadsPerBlock = limits.max_threads(kernel)
+        result.numRegs = kernel.registers
+        result.ptxVersion = kernel.module.syntax.sm
+        result.binaryVersion = self._gpu.model.sm
+        result.cacheModeCA = 0
+        result.maxDynamicSharedSizeBytes = limits.max_dynamic_shared(kernel)
+        result.preferredShmemCarveout = -1  # no preference
 
     def cudaOccupancyMaxActiveBlocksPerMultiprocessor(
         self, blocks: int, function: int, threads: Int, shared: int
@@ -149,12 +167,17 @@ class KernelApi:
 
 
 def _read_config(address: int) -> tuple[LaunchConfig, int]:
-    *sizes, shared, stream, attributes, count = _CONFIG.unpack(
-        ctypes.string_at(address, _CONFIG.size)
-    )
-    listed = ctypes.string_at(attributes, count * _ATTRIBUTE.size) if count else b""
-    values = {kind: tuple(value) for kind, *value in _ATTRIBUTE.iter_unpack(listed)}
-    if unknown := values.keys() - {_COOPERATIVE, _CLUSTER_DIMENSION, *_HINT_ATTRIBUTES}:
-        raise UnsupportedError(f"launch attribute {min(unknown)}")
-    cluster, is_cooperative = values.get(_CLUSTER_DIMENSION), any(values.get(_COOPERATIVE, ())[:1])
-    return LaunchConfig(tuple(sizes[:3]), tuple(sizes[3:]), shared, cluster, is_cooperative), stream
+    """The configuration and the stream in a cudaLaunchConfig_t."""
+    config = cudaLaunchConfig_t.from_address(address)
+    cluster, is_cooperative = None, False
+    for attribute in config.attrs[: config.numAttrs]:
+        if attribute.id == LaunchAttribute.ClusterDimension:
+            cluster = tuple(attribute.val.clusterDim)
+        elif attribute.id == LaunchAttribute.Cooperative:
+            is_cooperative = bool(attribute.val.cooperative)
+        elif attribute.id not in _LAUNCH_HINTS:
+            raise UnsupportedError(f"launch attribute {attribute.id}")
+    grid, block = tuple(config.gridDim), tuple(config.blockDim)
+    return LaunchConfig(
+        grid, block, config.dynamicSmemBytes, cluster, is_cooperative
+    ), config.stream

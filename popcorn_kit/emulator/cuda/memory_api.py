@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region, on_host
 from popcorn_kit.emulator.cuda.calls import Int, put
+from popcorn_kit.emulator.cuda_headers import Status
 from popcorn_kit.emulator.gpu import Gpu
-from popcorn_kit.emulator.limits import CudaError, Status
+from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.model.protocol import Symptom
 
 
@@ -30,9 +31,7 @@ class MemoryApi:
 
     def cudaFree(self, pointer: int) -> None:
         if pointer and not self._gpu.memory.remove(pointer):
-            raise CudaError(
-                Status.INVALID_ARGUMENT, "that pointer is not the start of an allocation"
-            )
+            raise CudaError(Status.InvalidValue, "that pointer is not the start of an allocation")
 
     def cudaFreeAsync(self, pointer: int, stream: int) -> None:
         if self._gpu.captured is None or not stream:  # a graph keeps its memory
@@ -50,9 +49,7 @@ class MemoryApi:
 
     def _require_inside(self, address: int, size: int, function: str, writes: bool) -> None:
         if not (region := self._gpu.memory.containing(address)):
-            raise CudaError(
-                Status.INVALID_ARGUMENT, f"{function} got a pointer that is not on the GPU"
-            )
+            raise CudaError(Status.InvalidValue, f"{function} got a pointer that is not on the GPU")
         if address + size > region.end:
             code, verb = ("write-overrun", "writes") if writes else ("read-overrun", "reads")
             message = (
@@ -83,7 +80,7 @@ class MemoryApi:
     def _in_variable(self, symbol: int, offset: int, size: int) -> int:
         variable = self._variable(symbol)
         if offset + size > variable.size:
-            raise CudaError(Status.INVALID_ARGUMENT, f"the variable has only {variable.size} bytes")
+            raise CudaError(Status.InvalidValue, f"the variable has only {variable.size} bytes")
         return variable.start + offset
 
     def cudaMemcpyToSymbolAsync(

@@ -18,29 +18,40 @@ extern "C" cudaError_t cudaGetDeviceProperties(cudaDeviceProp* p, int) {
   unsigned long name[12] = {(unsigned long)p->name, sizeof p->name};
   emu_call("cuDeviceGetName", name);
 #define SET(field, name) p->field = attribute(cudaDevAttr##name)
-  for (int axis = 0; axis < 3; axis++) {
-    p->maxThreadsDim[axis] = attribute(cudaDeviceAttr(cudaDevAttrMaxBlockDimX + axis));
-    p->maxGridSize[axis] = attribute(cudaDeviceAttr(cudaDevAttrMaxGridDimX + axis));
-  }
-  SET(major, ComputeCapabilityMajor), SET(minor, ComputeCapabilityMinor);
-  SET(multiProcessorCount, MultiProcessorCount), SET(warpSize, WarpSize);
-  SET(maxThreadsPerBlock, MaxThreadsPerBlock), SET(regsPerBlock, MaxRegistersPerBlock);
+  SET(maxThreadsDim[0], MaxBlockDimX);
+  SET(maxThreadsDim[1], MaxBlockDimY);
+  SET(maxThreadsDim[2], MaxBlockDimZ);
+  SET(maxGridSize[0], MaxGridDimX);
+  SET(maxGridSize[1], MaxGridDimY);
+  SET(maxGridSize[2], MaxGridDimZ);
+  SET(major, ComputeCapabilityMajor);
+  SET(minor, ComputeCapabilityMinor);
+  SET(multiProcessorCount, MultiProcessorCount);
+  SET(warpSize, WarpSize);
+  SET(maxThreadsPerBlock, MaxThreadsPerBlock);
+  SET(regsPerBlock, MaxRegistersPerBlock);
   SET(maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor);
   SET(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor);
   SET(regsPerMultiprocessor, MaxRegistersPerMultiprocessor);
-  SET(sharedMemPerBlock, MaxSharedMemoryPerBlock), SET(totalConstMem, TotalConstantMemory);
+  SET(sharedMemPerBlock, MaxSharedMemoryPerBlock);
+  SET(totalConstMem, TotalConstantMemory);
   SET(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin);
   SET(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor);
   SET(reservedSharedMemPerBlock, ReservedSharedMemoryPerBlock);
-  SET(l2CacheSize, L2CacheSize), SET(memoryBusWidth, GlobalMemoryBusWidth);
-  SET(cooperativeLaunch, CooperativeLaunch), SET(clusterLaunch, ClusterLaunch);
-  SET(unifiedAddressing, UnifiedAddressing), SET(concurrentKernels, ConcurrentKernels);
+  SET(l2CacheSize, L2CacheSize);
+  SET(memoryBusWidth, GlobalMemoryBusWidth);
+  SET(cooperativeLaunch, CooperativeLaunch);
+  SET(clusterLaunch, ClusterLaunch);
+  SET(unifiedAddressing, UnifiedAddressing);
+  SET(concurrentKernels, ConcurrentKernels);
   SET(persistingL2CacheMaxSize, MaxPersistingL2CacheSize);
   SET(accessPolicyMaxWindowSize, MaxAccessPolicyWindowSize);
   SET(globalL1CacheSupported, GlobalL1CacheSupported);
   SET(localL1CacheSupported, LocalL1CacheSupported);
-  SET(memoryPoolsSupported, MemoryPoolsSupported), SET(canMapHostMemory, CanMapHostMemory);
-  SET(managedMemory, ManagedMemory), SET(concurrentManagedAccess, ConcurrentManagedAccess);
+  SET(memoryPoolsSupported, MemoryPoolsSupported);
+  SET(canMapHostMemory, CanMapHostMemory);
+  SET(managedMemory, ManagedMemory);
+  SET(concurrentManagedAccess, ConcurrentManagedAccess);
   return cudaSuccess;
 }
 

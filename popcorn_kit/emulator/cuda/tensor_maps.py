@@ -1,16 +1,29 @@
 """Encoding the maps of tensor copies, with the driver's checks."""
 
 import ctypes
-import struct
 from collections.abc import Sequence
 
+from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.cuda.calls import Int, items_at
-from popcorn_kit.emulator.limits import CudaError, Status
+from popcorn_kit.emulator.cuda_headers import CUtensorMap, ElementType, Status
+from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 
-MAP_BYTES = 128
-_LAYOUT = struct.Struct("<5Q5I5I5B5B")  # core/warp.h's TensorMap
-_ELEMENT_BYTES = (1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4)  # by CUtensorMapDataType
+_ELEMENT_BYTES: dict[int, int] = {
+    ElementType.UINT8: 1,
+    ElementType.UINT16: 2,
+    ElementType.UINT32: 4,
+    ElementType.INT32: 4,
+    ElementType.UINT64: 8,
+    ElementType.INT64: 8,
+    ElementType.FLOAT16: 2,
+    ElementType.FLOAT32: 4,
+    ElementType.FLOAT64: 8,
+    ElementType.BFLOAT16: 2,
+    ElementType.FLOAT32_FTZ: 4,
+    ElementType.TFLOAT32: 4,
+    ElementType.TFLOAT32_FTZ: 4,
+}
 
 
 def tensor_map(
@@ -24,8 +37,8 @@ def tensor_map(
     swizzle: int,
     fills_nan: int,
 ) -> bytes:
-    """The innermost axis comes first, and has no stride. Strides are in bytes."""
-    if kind >= len(_ELEMENT_BYTES):
+    """An encoded CUtensorMap. The innermost axis is first and has no stride. Strides are bytes."""
+    if kind not in _ELEMENT_BYTES:
         raise UnsupportedError("a tensor map with packed elements")
     row = box[0] * _ELEMENT_BYTES[kind] if box else 0
     rules = {
@@ -40,11 +53,20 @@ def tensor_map(
     }
     for rule, holds in rules.items():
         if not holds:
-            raise CudaError(Status.INVALID_ARGUMENT, f"a tensor map needs {rule}")
-    arrays = ((address, *strides), sizes, box, steps)
-    numbers = (number for values in arrays for number in (*values, 0, 0, 0, 0)[:5])
-    packed = _LAYOUT.pack(*numbers, len(sizes) - 1, kind, interleave, swizzle, fills_nan)
-    return packed.ljust(MAP_BYTES, b"\0")
+            raise CudaError(Status.InvalidValue, f"a tensor map needs {rule}")
+    encoded = abi.TensorMap(
+        address=address,
+        strides=tuple(strides),
+        dimensions=tuple(sizes),
+        box=tuple(box),
+        steps=tuple(steps),
+        last_axis=len(sizes) - 1,
+        type=kind,
+        interleave=interleave,
+        swizzle=swizzle,
+        fills_nan=fills_nan,
+    )
+    return bytes(encoded).ljust(ctypes.sizeof(CUtensorMap), b"\0")
 
 
 class TensorMapApi:
@@ -67,4 +89,4 @@ class TensorMapApi:
         shape = items_at(sizes, rank), items_at(strides, max(rank - 1, 0))
         tile = items_at(box, rank, ctypes.c_uint32), items_at(steps, rank, ctypes.c_uint32)
         encoded = tensor_map(kind, address, *shape, *tile, interleave, swizzle, fills_nan)
-        ctypes.memmove(result, encoded, MAP_BYTES)
+        ctypes.memmove(result, encoded, len(encoded))

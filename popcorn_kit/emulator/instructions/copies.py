@@ -1,5 +1,6 @@
 """Asynchronous copies: cp.async, bulk copies, tensor copies, and the maps of the latter."""
 
+from popcorn_kit.emulator.cuda_headers import ElementType
 from popcorn_kit.emulator.instructions.instruction import (
     SCOPES,
     Control,
@@ -23,7 +24,8 @@ _ARRAYS |= {"element_stride": "steps"}
 
 def driver_element_type(in_ptx: int) -> int:
     """PTX and the driver number three of a tensor map's element types differently."""
-    return {8: 10, 9: 8, 10: 9}.get(in_ptx, in_ptx)
+    renumbered = {8: ElementType.FLOAT32_FTZ, 9: ElementType.FLOAT64, 10: ElementType.BFLOAT16}
+    return int(renumbered.get(in_ptx, in_ptx))
 
 
 def _copy(i: Instruction) -> str:

@@ -147,8 +147,8 @@ class Instruction:
         is_short = isinstance(base, Register) and base.bits <= 32
         if not -(1 << 31) <= operand.offset < 1 << 31:
             raise self.unsupported()
-        self.declarations += f"const s32 offset{len(self.words)} = {self.word(operand.offset)};"
-        offset = f"offset{len(self.words) - 1}"
+        offset = f"offset{len(self.words)}"
+        self._declare(f"const s32 {offset} = {self.word(operand.offset)}")
         total = f"{window}{self.source(base, 'u32' if is_short else 'u64')} + {offset}"
         return f"u64(u32({total}))" if space == "SHARED" else f"u64({total})"
 
@@ -177,8 +177,12 @@ class Instruction:
 
     def _lanes(self, operand: Operand, kind: str) -> tuple[str, str]:
         index, stored = len(self.words), f"u{self._slot(operand, kind)}"
-        self.declarations += f"auto* r{index} = ({stored}*)(w.registers + at[{index}]);"
+        self._declare(f"auto* r{index} = ({stored}*)(w.registers + at[{index}])")
         return f"r{index}[l]", stored
+
+    def _declare(self, declaration: str) -> None:
+        """Both handlers of a Form start with every declaration, and each may use only some."""
+        self.declarations += f"[[maybe_unused]] {declaration};"
 
 
 Translator: TypeAlias = Callable[[Instruction], Form | str]

@@ -31,7 +31,7 @@ _SIMPLE: dict[str, tuple[str, tuple[str, ...], str]] = {
     "bfe": ("extract_field(a, b & 255, c & 255)", INTEGERS, "T T u32 u32"),
     "bfi": ("insert_field(a, b, c & 255, d & 255)", tuple(BITS), "T T T u32 u32"),
     "shl": ("b < 8 * sizeof a ? a << b : 0", tuple(BITS), "T T u32"),
-    "shr": ("b < 8 * sizeof a ? a >> b : -(a < 0)", (*BITS, *INTEGERS), "T T u32"),
+    "shr": ("shift_right(a, b)", (*BITS, *INTEGERS), "T T u32"),
 }
 # prmt's modes, as the selectors for each value of the low two bits of c.
 _PERMUTATIONS = {

@@ -139,7 +139,7 @@ def _update(i: Instruction, operation: str, kind: str) -> str:
     if kind == "f32":  # in global memory this flushes subnormal numbers
         value = "result<f32>(is_global ? flushed(flushed(old) + flushed(b)) : old + b)"
     cpp = cpp_type(kind)
-    return f"[&]({cpp} old) {{ return bits<u{bits}>({cpp}({value})); }}(as<{cpp}>(raw))"
+    return f"[&]([[maybe_unused]] {cpp} old) {{ return bits<u{bits}>({cpp}({value})); }}(as<{cpp}>(raw))"
 
 
 def _atomic(i: Instruction) -> str:
@@ -153,7 +153,8 @@ def _atomic(i: Instruction) -> str:
         values = zip("bc", sources, strict=False)
         inputs = "".join(f"const auto {x} = {i.source(items_of(s)[n], kind)};" for x, s in values)
         body += (
-            f"u{bits} found{n}; {{ {inputs} found{n} = update_atomically<u{bits}>(w, "
+            f"[[maybe_unused]] u{bits} found{n};"  # red returns nothing
+            f"{{ {inputs} found{n} = update_atomically<u{bits}>(w, "
             f"places[l] + {n * bits // 8}, is_global, [&](u{bits} raw) {{ return {update}; }}); }}"
         )
     body += "".join(i.assign(each, f"b{bits}", f"found{n}") for n, each in enumerate(targets))

@@ -2,6 +2,7 @@
 
 import json
 
+from popcorn_kit.emulator.abi import BarrierFlags
 from popcorn_kit.emulator.instructions.instruction import (
     SCOPES,
     Control,
@@ -13,7 +14,6 @@ from popcorn_kit.emulator.instructions.instruction import (
 )
 from popcorn_kit.emulator.ptx.syntax import Name, Number, Operand
 
-_WAITS, _ALIGNED, _REDUCES, _OF_WARPGROUP = 1, 2, 4, 8  # core/launch.h has them as BarrierFlags
 _REDUCTIONS = {"popc": "w.votes", "and": "w.votes == w.voters", "or": "w.votes"}
 _ORDERS = ("acquire", "release", "acq_rel", "relaxed", "sc")
 # Fences between ways of reaching memory, of which the emulator has only one.
@@ -34,7 +34,11 @@ def _barrier(i: Instruction) -> Form:
     action = i.need("sync", "arrive", "red")
     number, *count = i.operands[1:-1] if action == "red" else i.operands
     i.slots([number, *(count or [Number(0)])], "u32")
-    i.word(_WAITS * (action != "arrive") | _ALIGNED * is_aligned | _REDUCES * (action == "red"))
+    i.word(
+        BarrierFlags.WAITS * (action != "arrive")
+        | BarrierFlags.ALIGNED * is_aligned
+        | BarrierFlags.REDUCES * (action == "red")
+    )
     if action != "red":
         return Form(control=Control.BARRIER)
     vote = f"w.exchange[l] = {i.source(i.operands[-1], 'pred')};"
@@ -45,7 +49,7 @@ def _barrier(i: Instruction) -> Form:
 def warpgroup_barrier(i: Instruction, run: str) -> Form:
     """Run `run`, and then wait for the other three warps of the warpgroup."""
     i.slots([Number(0), Number(128)], "u32")
-    i.word(_WAITS | _OF_WARPGROUP)
+    i.word(BarrierFlags.WAITS | BarrierFlags.OF_WARPGROUP)
     return Form(run, control=Control.BARRIER)
 
 

@@ -11,6 +11,7 @@ import torch
 from popcorn_kit.emulator import models
 from popcorn_kit.emulator.allocations import DEVICE_BIT
 from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
+from popcorn_kit.emulator.cuda_headers import ElementType
 from popcorn_kit.emulator.instructions.copies import driver_element_type
 from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, three
@@ -21,7 +22,6 @@ from popcorn_kit.worker.emulation.tensors import CUDA
 
 _SUBMISSION = Path("submission.py")
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
-_TF32 = 11
 
 
 class _Launcher:
@@ -95,7 +95,7 @@ def _descriptor(descriptor: Any, layout: dict[str, Any] | None) -> Iterator[int 
     kind = driver_element_type(layout["elem_type"])
     try:
         yield tensor_map(
-            _TF32 if getattr(descriptor, "round_f32_to_tf32", False) else kind,
+            ElementType.TFLOAT32 if getattr(descriptor, "round_f32_to_tf32", False) else kind,
             descriptor.base.data_ptr(),
             shape[::-1],
             [stride * layout["elem_size"] for stride in strides[-2::-1]],

@@ -1,0 +1,163 @@
+"""The parts of CUDA's enums and structs that the emulator uses, under the headers' own names.
+
+They are not read from the headers at run time, because Triton's kernels need no toolkit.
+tests/emulator/test_abi.py checks each value and offset against the toolkit's headers.
+"""
+
+from ctypes import POINTER, Structure, Union, c_char, c_int, c_size_t, c_uint, c_uint64
+from enum import IntEnum
+
+from popcorn_kit.emulator.abi import Dim3, fields
+
+
+class Status(IntEnum):
+    """cudaError_t, without the prefix cudaError, or for Success the prefix cuda."""
+
+    Success = 0
+    InvalidValue = 1
+    MemoryAllocation = 2
+    InvalidConfiguration = 9
+    InvalidSymbol = 13
+    InvalidDeviceFunction = 98
+    InvalidDevice = 101
+    NoKernelImageForDevice = 209
+    LaunchOutOfResources = 701
+    CooperativeLaunchTooLarge = 720
+    NotSupported = 801
+    InvalidClusterSize = 912
+
+
+# What cudaGetErrorString returns.
+STATUS_TEXTS = {
+    Status.Success: "no error",
+    Status.InvalidValue: "invalid argument",
+    Status.MemoryAllocation: "out of memory",
+    Status.InvalidConfiguration: "invalid configuration argument",
+    Status.InvalidSymbol: "invalid device symbol",
+    Status.InvalidDeviceFunction: "invalid device function",
+    Status.InvalidDevice: "invalid device ordinal",
+    Status.NoKernelImageForDevice: "no kernel image is available for execution on the device",
+    Status.LaunchOutOfResources: "too many resources requested for launch",
+    Status.CooperativeLaunchTooLarge: "too many blocks in cooperative launch",
+    Status.NotSupported: "operation not supported",
+    Status.InvalidClusterSize: "cluster misconfiguration",
+}
+
+
+class DeviceAttribute(IntEnum):
+    """cudaDeviceAttr, without the prefix cudaDevAttr."""
+
+    MaxThreadsPerBlock = 1
+    MaxBlockDimX = 2
+    MaxBlockDimY = 3
+    MaxBlockDimZ = 4
+    MaxGridDimX = 5
+    MaxGridDimY = 6
+    MaxGridDimZ = 7
+    MaxSharedMemoryPerBlock = 8
+    TotalConstantMemory = 9
+    WarpSize = 10
+    MaxRegistersPerBlock = 12
+    ClockRate = 13
+    MultiProcessorCount = 16
+    CanMapHostMemory = 19
+    ConcurrentKernels = 31
+    MemoryClockRate = 36
+    GlobalMemoryBusWidth = 37
+    L2CacheSize = 38
+    MaxThreadsPerMultiProcessor = 39
+    UnifiedAddressing = 41
+    ComputeCapabilityMajor = 75
+    ComputeCapabilityMinor = 76
+    GlobalL1CacheSupported = 79
+    LocalL1CacheSupported = 80
+    MaxSharedMemoryPerMultiprocessor = 81
+    MaxRegistersPerMultiprocessor = 82
+    ManagedMemory = 83
+    ConcurrentManagedAccess = 89
+    CooperativeLaunch = 95
+    MaxSharedMemoryPerBlockOptin = 97
+    MaxBlocksPerMultiprocessor = 106
+    MaxPersistingL2CacheSize = 108
+    MaxAccessPolicyWindowSize = 109
+    ReservedSharedMemoryPerBlock = 111
+    MemoryPoolsSupported = 115
+    ClusterLaunch = 120
+
+
+class FunctionAttribute(IntEnum):
+    """cudaFuncAttribute, without that prefix."""
+
+    MaxDynamicSharedMemorySize = 8
+    PreferredSharedMemoryCarveout = 9
+    NonPortableClusterSizeAllowed = 14
+    ClusterSchedulingPolicyPreference = 15
+
+
+class LaunchAttribute(IntEnum):
+    """cudaLaunchAttributeID, without the prefix cudaLaunchAttribute."""
+
+    Ignore = 0
+    AccessPolicyWindow = 1
+    Cooperative = 2
+    SynchronizationPolicy = 3
+    ClusterDimension = 4
+    ClusterSchedulingPolicyPreference = 5
+    ProgrammaticStreamSerialization = 6
+    Priority = 8
+    MemSyncDomainMap = 9
+    MemSyncDomain = 10
+    PreferredSharedMemoryCarveout = 14
+
+
+class ElementType(IntEnum):
+    """CUtensorMapDataType, without the prefix CU_TENSOR_MAP_DATA_TYPE_."""
+
+    UINT8 = 0
+    UINT16 = 1
+    UINT32 = 2
+    INT32 = 3
+    UINT64 = 4
+    INT64 = 5
+    FLOAT16 = 6
+    FLOAT32 = 7
+    FLOAT64 = 8
+    BFLOAT16 = 9
+    FLOAT32_FTZ = 10
+    TFLOAT32 = 11
+    TFLOAT32_FTZ = 12
+
+
+class CUtensorMap(Structure):
+    _fields_ = fields(("opaque", c_uint64 * 16))
+
+
+class cudaLaunchAttributeValue(Union):
+    _fields_ = fields(
+        ("pad", c_char * 64),
+        ("cooperative", c_int),
+        ("clusterDim", Dim3),
+    )
+
+
+class cudaLaunchAttribute(Structure):
+    _fields_ = fields(("id", c_uint), ("pad", c_char * 4), ("val", cudaLaunchAttributeValue))
+
+
+class cudaLaunchConfig_t(Structure):
+    _fields_ = fields(
+        ("gridDim blockDim", Dim3),
+        ("dynamicSmemBytes stream", c_size_t),
+        ("attrs", POINTER(cudaLaunchAttribute)),
+        ("numAttrs", c_uint),
+    )
+
+
+class cudaFuncAttributes(Structure):
+    """Only the struct's first fields."""
+
+    _fields_ = fields(
+        ("sharedSizeBytes constSizeBytes localSizeBytes", c_size_t),
+        ("maxThreadsPerBlock numRegs ptxVersion binaryVersion cacheModeCA", c_int),
+        ("maxDynamicSharedSizeBytes preferredShmemCarveout", c_int),
+    )

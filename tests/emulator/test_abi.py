@@ -1,0 +1,98 @@
+"""Python's copies of C++ structs and enums agree with the core's headers and with CUDA's.
+
+Each test writes what Python believes as static assertions, and lets a compiler judge them.
+"""
+
+import ctypes
+import subprocess
+from enum import IntEnum
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.base.cuda.toolchain import find_tool, host_compiler
+from popcorn_kit.emulator import abi, allocations, cuda_headers, native
+from popcorn_kit.emulator.instructions import registers
+from popcorn_kit.emulator.instructions.instruction import Control
+
+CORE_HEADERS = '#include <stddef.h>\n#include "launch.h"\nusing namespace emu;\n'
+CUDA_PREFIXES = {
+    cuda_headers.Status: "cudaError",
+    cuda_headers.DeviceAttribute: "cudaDevAttr",
+    cuda_headers.FunctionAttribute: "cudaFuncAttribute",
+    cuda_headers.LaunchAttribute: "cudaLaunchAttribute",
+    cuda_headers.ElementType: "CU_TENSOR_MAP_DATA_TYPE_",
+}
+
+
+def classes_in(module, *bases):
+    found = [
+        each
+        for each in vars(module).values()
+        if isinstance(each, type) and issubclass(each, bases) and each.__module__ == module.__name__
+    ]
+    assert found
+    return found
+
+
+def layout(struct):
+    """C++ expressions, with the values that ctypes gives them."""
+    name = struct.__name__
+    facts = {f"sizeof({name})": ctypes.sizeof(struct)}
+    for field, _ in struct._fields_:
+        facts[f"offsetof({name}, {field})"] = getattr(struct, field).offset
+        facts[f"sizeof({name}::{field})"] = getattr(struct, field).size
+    return facts
+
+
+def assertions(facts):
+    return "".join(
+        f'static_assert({expression} == {value}, "{expression} is not {value}");\n'
+        for expression, value in facts.items()
+    )
+
+
+def errors(compiler, source):
+    Path("facts.cpp").write_text(source)
+    command = [compiler, "-std=c++17", f"-I{native.CORE}", "-c", "facts.cpp"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.stderr if done.returncode else ""
+
+
+def test_abi_matches_the_core():
+    facts = {
+        "WRITES": abi.WRITES,
+        "ATOMIC": abi.ATOMIC,
+        "DEVICE_BIT": allocations.DEVICE_BIT,
+        "LANES": registers.LANES,
+        **{name.upper(): number for number, name in enumerate(abi.SPACES)},
+    }
+    for enum in (*classes_in(abi, IntEnum), Control, cuda_headers.ElementType):
+        facts |= {f"{enum.__name__}::{member.name}": member.value for member in enum}
+    for struct in classes_in(abi, ctypes.Structure):
+        facts |= layout(struct)
+    assert errors(host_compiler(), CORE_HEADERS + assertions(facts)) == ""
+
+
+def test_swapped_fields_are_noticed():
+    class Region(ctypes.Structure):
+        _fields_ = abi.fields(("size start", ctypes.c_uint64))
+
+    found = errors(host_compiler(), CORE_HEADERS + assertions(layout(Region)))
+    assert "offsetof(Region, size) is not 0" in found
+
+
+@pytest.mark.nvcc
+def test_cudas_enums_and_structs_match_the_toolkit():
+    facts = {}
+    for enum in classes_in(cuda_headers, IntEnum):
+        facts |= {CUDA_PREFIXES[enum] + member.name: member.value for member in enum}
+    facts["cudaSuccess"] = facts.pop("cudaErrorSuccess")
+    for width in ("NONE", "32B", "64B", "128B"):
+        facts[f"int(CU_TENSOR_MAP_SWIZZLE_{width})"] = f"emu::SWIZZLE_{width}"
+    for struct in classes_in(cuda_headers, ctypes.Structure, ctypes.Union):
+        facts |= layout(struct)
+    del facts["sizeof(cudaFuncAttributes)"]  # we declare only its first fields
+    facts["(sizeof(emu::TensorMap) <= sizeof(CUtensorMap))"] = "true"
+    headers = '#include <cuda.h>\n#include <cuda_runtime_api.h>\n#include "warp.h"\n'
+    assert errors(find_tool("nvcc"), headers + assertions(facts)) == ""

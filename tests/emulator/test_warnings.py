@@ -1,0 +1,64 @@
+"""The emulator's C++, written or generated, compiles without a warning."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.base.cuda.toolchain import find_tool, host_compiler
+from popcorn_kit.emulator import native
+from popcorn_kit.emulator.allocations import Allocations
+from popcorn_kit.emulator.cuda.linking import stub_sources
+from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
+from tests.support import ptx_forms, ptx_programs
+from tests.support.emulating import ptx_of
+from tests.support.kit import ROOT
+
+
+def diagnostics(source):
+    command = [host_compiler(), *native.FLAGS, f"-I{native.CORE}", "-fsyntax-only", "-xc++", "-"]
+    return subprocess.run(command, input=source, capture_output=True, text=True).stderr
+
+
+def handlers_of(ptx_modules):
+    bodies = {
+        body
+        for ptx in ptx_modules
+        for kernel in LoadedModule(ptx, BuildInfo(), Allocations()).kernels.values()
+        for body in kernel.program.handlers
+    }
+    assert len(bodies) > 100
+    return native.handlers_source({f"handler_{n}": body for n, body in enumerate(sorted(bodies))})
+
+
+def test_the_core():
+    assert diagnostics(native.core_source()) == ""
+
+
+def test_the_flags_turn_warnings_on():
+    found = diagnostics("void f(int parameter) { int variable; }")
+    assert "-Wunused-variable" in found
+    assert "-Wunused-parameter" in found
+
+
+def test_the_handlers_of_every_tested_instruction():
+    modules = (
+        generator.module_of(list(family()))
+        for generator in (ptx_forms, ptx_programs)
+        for family in generator.FAMILIES.values()
+    )
+    assert diagnostics(handlers_of(modules)) == ""
+
+
+@pytest.mark.nvcc
+def test_the_handlers_of_compiled_kernels():
+    sources = sorted(ROOT.glob("tests/data/emulator/*.cu"))
+    assert diagnostics(handlers_of(ptx_of(each.read_text()) for each in sources)) == ""
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("name", ["stubs.cpp", "properties.cpp"])
+def test_the_stand_ins_for_the_cuda_runtime(name):
+    Path(name).write_text(stub_sources("cudaMalloc U\ncudaGetDeviceProperties U\n")[name])
+    command = [find_tool("nvcc"), "-Xcompiler=-Wall,-Wextra", "-c", name]
+    assert subprocess.run(command, capture_output=True, text=True).stderr == ""
