@@ -11,7 +11,9 @@ extern "C" int cub_histogram(const unsigned char* x, unsigned* out, int size, vo
   return cub::DeviceHistogram::HistogramEven(scratch, scratch_bytes, x, out, 257, 0, 256, size);
 }
 
-struct Rgb { float r, g, b; };
+struct Rgb {
+  float r, g, b;
+};
 struct Gray {
   __device__ float operator()(Rgb p) const { return 0.2989f * p.r + 0.587f * p.g + 0.114f * p.b; }
 };

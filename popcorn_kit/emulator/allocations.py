@@ -52,11 +52,11 @@ class Allocations:
 
     @property
     def is_shared_with_host(self) -> bool:
-        """Whether some of it is pinned or managed, which both kernels and host code can use."""
+        """Whether any allocation is pinned or managed, so that host code can use it too."""
         return not all(region.start & DEVICE_BIT for region in self._regions.copy().values())
 
     def nearest(self, address: int) -> Region | None:
-        """The region that the address lies in, or else the one that it most likely strays from."""
+        """The region that holds the address, or else the one that it most likely overruns."""
 
         def distance(region: Region) -> int:  # indices run past the end far more often
             return max(64 * (region.start - address), address + 1 - region.end)
@@ -68,7 +68,7 @@ class Allocations:
         return region if region and region.start <= address < region.end else None
 
     def snapshot(self) -> Callable[[int], None]:
-        """Copy the device's memory. The result puts it back, and fills newer memory with a byte."""
+        """Save device memory. Returns a function that restores it and fills newer allocations."""
 
         def on_device() -> list[Region]:
             return [each for each in self._regions.copy().values() if each.start & DEVICE_BIT]

@@ -1,4 +1,4 @@
-"""How much work the emulated GPU may do, and what has become of the values if it did less.
+"""How much work the emulated GPU may do, and whether skipped work has left placeholder values.
 
 Work is counted from instructions, FLOPs and bytes, so it is the same on every machine. One unit
 takes two cores about a nanosecond.
@@ -21,7 +21,7 @@ class Budget:
     samples: bool = False  # whether work beyond the limit is left out, or else ends the call
     spent: int = 0
     left_out: int = 0  # the work of the operators that got placeholders for results
-    peak_bytes: int = 0  # of the tensors, whenever one of those was made
+    peak_bytes: int = 0  # the most tensor memory in use when a placeholder was made
     has_true_values: bool = True  # until work is left out
     is_guessing: bool = False  # host code has read a placeholder, so nothing after that is certain
     # What the sampled blocks have stored, if no other work could change it afterwards.
@@ -30,7 +30,7 @@ class Budget:
 
     @property
     def work(self) -> int:
-        """All that the code has asked for, done or not."""
+        """The work that the submission has asked for, done or skipped."""
         return self.spent + self.left_out
 
     @property

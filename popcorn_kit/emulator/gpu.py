@@ -30,7 +30,7 @@ from popcorn_kit.emulator.sampling import run_sample
 from popcorn_kit.model.protocol import SHARE_OF_MEMORY, Symptom
 
 _LARGE_BYTES = 1 << 20
-# These explain a race in the same block. Any other fault may be a race's consequence.
+# These faults can cause a race, so they are reported before it. A race can cause any other.
 _BEFORE_RACES = (Cause.DIFFERENT_BARRIERS, Cause.BYPASSED, Cause.BLOCKED, Cause.NOT_A_MEMBER)
 
 
@@ -46,7 +46,7 @@ class Call:
     stop: Symptom | None = None  # why the GPU does no more work
     # Uses of undefined values. They are faults only if the result depends on `undefined`.
     suspects: list[Symptom] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)  # what a GPU may do otherwise
+    caveats: list[str] = field(default_factory=list)  # what a GPU may do differently
     last_error: CudaError | None = None  # as cudaGetLastError would return it
 
 
@@ -64,7 +64,7 @@ class Gpu:
     compiled: list[Compiled] = field(default_factory=list)  # all that the submission has built
     current_stream: int = 0
     captured: list[Callable[[], object]] | None = None  # the graph that is being recorded
-    # The host code may crash on what follows a fault, so the owner hears of one at once.
+    # The host code may crash on what follows a fault, so a fault is reported at once.
     on_stop: Callable[[Symptom], None] = lambda symptom: None
     on_guess: Callable[[], None] = lambda: None
     # Entered for work that a GPU would do far sooner. It gets a function that describes the work.
@@ -120,7 +120,7 @@ class Gpu:
             self.submit(stream, lambda: self._run(kernel, config, parameters))
 
     def write(self, stream: int, size: int, change: Callable[[], object]) -> None:
-        """Submit a fill or a copy. Among placeholders a large one would only take memory."""
+        """Submit a fill or a copy. A large one is skipped once the values are placeholders."""
 
         def work() -> None:
             self.budget.final_stores = []
@@ -147,7 +147,7 @@ class Gpu:
                 elif all(symptom.lines != known.lines for known in self.call.suspects):
                     self.call.suspects.append(symptom)
         if self.budget.samples and self.memory.is_shared_with_host:
-            self.note_host_read()  # it needs no copy, so it cannot be seen when it happens
+            self.note_host_read()  # the host can read such memory without our seeing it
         return None
 
     def _execute(self, execution: Execution, config: LaunchConfig) -> list[abi.Fault]:

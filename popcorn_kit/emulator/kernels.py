@@ -31,12 +31,12 @@ from popcorn_kit.model.result import KernelResources
 
 @dataclass(frozen=True)
 class BuildInfo:
-    """What the PTX itself does not say."""
+    """Facts about a build that its PTX does not hold."""
 
     # The user's own files by their names, as compiled. The text of the submission itself is empty.
     sources: Mapping[str, str] = field(default_factory=dict)
     resources: tuple[KernelResources, ...] = ()  # with mangled names
-    manages_shared: bool = True  # whether the user does, or else Triton's compiler
+    manages_shared: bool = True  # False if Triton's compiler manages shared memory
 
     def own_place(self, origin: Origin) -> Place | None:
         """The innermost of the places that lies in the user's own files, by its file's name."""
@@ -126,7 +126,7 @@ class Kernel:
 
     @property
     def registers(self) -> int:
-        """For each thread, as ptxas has assigned them. 0 if that is not known."""
+        """The registers that ptxas gave each thread, or 0 if that is not known."""
         found = self.module.build.resources_of(self.name, self.module.syntax.target)
         return found.registers if found else 0
 

@@ -12,7 +12,7 @@ from popcorn_kit.emulator.models import (
     MAX_THREADS,
     WARP,
     GpuModel,
-    warps_with,
+    max_resident_warps,
 )
 
 Dimensions = tuple[int, ...]  # x, y and z
@@ -37,18 +37,20 @@ class LaunchConfig:
     is_cooperative: bool = False
 
 
-def three(values: Dimensions) -> Dimensions:
+def as_dim3(values: Dimensions) -> Dimensions:
     return (*values, 1, 1, 1)[:3]
 
 
 def cluster_of(kernel: Kernel, config: LaunchConfig) -> Dimensions:
-    return config.cluster or three(kernel.directives.get("reqnctapercluster", ()))
+    return config.cluster or as_dim3(kernel.directives.get("reqnctapercluster", ()))
 
 
 def max_threads(kernel: Kernel) -> int:
     declared = kernel.directives.get("maxntid") or kernel.directives.get("reqntid")
     return min(
-        math.prod(declared or [MAX_THREADS]), warps_with(kernel.registers) * WARP, MAX_THREADS
+        math.prod(declared or [MAX_THREADS]),
+        max_resident_warps(kernel.registers) * WARP,
+        MAX_THREADS,
     )
 
 
@@ -80,10 +82,10 @@ def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:
     if threads > MAX_THREADS:
         reason = f"a block has {threads} threads, and may have {MAX_THREADS}"
         raise CudaError(Status.InvalidConfiguration, reason)
-    if threads > warps_with(kernel.registers) * WARP:
+    if threads > max_resident_warps(kernel.registers) * WARP:
         reason = f"at {kernel.registers} registers, a block may have {max_threads(kernel)} threads"
         raise CudaError(Status.LaunchOutOfResources, reason)
-    if threads > max_threads(kernel) or three(kernel.directives.get("reqntid", block)) != block:
+    if threads > max_threads(kernel) or as_dim3(kernel.directives.get("reqntid", block)) != block:
         reason = f"a block has {threads} threads, and its launch bounds say {max_threads(kernel)}"
         raise CudaError(Status.InvalidValue, reason)
     if config.shared_bytes > (limit := max_dynamic_shared(kernel)):
@@ -95,7 +97,7 @@ def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:
     cluster = cluster_of(kernel, config)
     largest = _LARGEST_CLUSTER if kernel.allows_large_clusters else _PORTABLE_CLUSTER
     largest = largest if model.sm >= 90 else 1
-    is_declared = three(kernel.directives.get("reqnctapercluster", cluster)) == cluster
+    is_declared = as_dim3(kernel.directives.get("reqnctapercluster", cluster)) == cluster
     if not (is_declared and 0 < math.prod(cluster) <= largest) or any(
         map(int.__mod__, grid, cluster)
     ):

@@ -45,7 +45,7 @@ class GpuModel:
 
     @property
     def persisting_l2_bytes(self) -> int:
-        """The most that can be set aside. An H200's share serves for the other cards too."""
+        """The most L2 that can be reserved. All cards are given an H200's fraction."""
         return self.l2_bytes * 5 // 8 if self.sm >= 80 else 0
 
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> Occupancy:
@@ -54,14 +54,14 @@ class GpuModel:
         return min(
             Occupancy(self.threads // WARP // warps, "threads"),
             Occupancy(self.blocks, "blocks"),
-            Occupancy(warps_with(registers) // warps, "registers"),
+            Occupancy(max_resident_warps(registers) // warps, "registers"),
             Occupancy(self.shared_bytes // unit // max(shared_units, 1), "shared memory"),
             key=lambda each: each.blocks,
         )
 
 
-def warps_with(registers: int) -> int:
-    """How many warps fit a multiprocessor's registers, if each thread takes so many."""
+def max_resident_warps(registers: int) -> int:
+    """How many warps fit a multiprocessor, if each thread has this many registers."""
     units = -(-max(registers, 1) * WARP // _REGISTER_UNIT)
     return REGISTERS // _PARTS // _REGISTER_UNIT // units * _PARTS
 

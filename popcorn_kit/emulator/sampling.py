@@ -14,15 +14,15 @@ from popcorn_kit.emulator.kernels import Kernel
 KERNEL_WORK = 160_000_000  # for all of a kernel's launches in one call
 _SEEDED_CLUSTERS = 6
 _MAX_STORES = 1 << 16
-# The same threads and addresses cause these again, whatever the values are.
-_OF_THREADS_AND_ADDRESSES = (
+# These faults depend only on the threads and addresses, not on the values in memory.
+_VALUE_INDEPENDENT_CAUSES = (
     *(Cause.OUT_OF_BOUNDS, Cause.MISALIGNED, Cause.RACE, Cause.TRAP, Cause.UNSUPPORTED),
     *(Cause.DIFFERENT_BARRIERS, Cause.BYPASSED, Cause.PARTIAL_WARP, Cause.NOT_A_MEMBER),
 )
 
 
 def sample_of(clusters: int) -> list[int]:
-    """The first cluster, the last, and some others that depend only on their number."""
+    """The first cluster, the last, and a few others, seeded by the number of clusters."""
     between = range(1, clusters - 1)
     seeded = random.Random(clusters).sample(between, min(_SEEDED_CLUSTERS, len(between)))
     return sorted({0, *seeded, clusters - 1})
@@ -71,4 +71,4 @@ def _is_certain(fault: abi.Fault, kernel: Kernel, budget: Budget) -> bool:
     if fault.cause == Cause.RACE and fault.actor.kind & fault.other.kind & abi.WRITES:
         return False  # the true values may be equal, which is no race
     actors = [each.op for each in (fault.actor, fault.other) if each.is_known]
-    return fault.cause in _OF_THREADS_AND_ADDRESSES and kernel.value_independent.issuperset(actors)
+    return fault.cause in _VALUE_INDEPENDENT_CAUSES and kernel.value_independent.issuperset(actors)

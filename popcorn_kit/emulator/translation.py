@@ -57,7 +57,7 @@ def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
     key = hash_of(source_digest(), ptx_digest, kernel)
     if found := store.get(key):
         return pickle.loads(found[1])  # type: ignore[no-any-return]
-    program = _translated(module, kernel)
+    program = _translate_kernel(module, kernel)
     store.put(key, None, pickle.dumps(program))
     return program
 
@@ -67,7 +67,7 @@ def statements_of(module: Module, kernel: str) -> list[Statement]:
     return lay_out(flatten(module, module.functions[kernel]).statements)
 
 
-def _translated(module: Module, kernel: str) -> Program:
+def _translate_kernel(module: Module, kernel: str) -> Program:
     flat = flatten(module, module.functions[kernel])
     statements = lay_out(flat.statements)
     invariant = invariant_statements(statements)

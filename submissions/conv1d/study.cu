@@ -42,7 +42,7 @@ __device__ void load_tile(float* tile, Signal signal, int start, int count) {
 
 // Applies `count` taps, of which the first meets signal[i + shift] for output i.
 __global__ void __launch_bounds__(BLOCK) slide(Signal signal, const float* __restrict__ taps,
-                                               int count, int shift, bool adds, float* out) {
+                                               int count, int shift, bool accumulates, float* out) {
   extern __shared__ float tile[];
   const float* weights = IS_CONSTANT ? constant_taps : taps;
   for (int first = blockIdx.x * BLOCK; first < signal.length; first += GRID * BLOCK) {
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(BLOCK) slide(Signal signal, const float* __res
       for (int j = 0; j < count; j++) sum += tile[threadIdx.x + j] * weights[j];
       __syncthreads();
     }
-    if (i < signal.length) out[i] = adds ? out[i] + sum : sum;
+    if (i < signal.length) out[i] = accumulates ? out[i] + sum : sum;
   }
 }
 

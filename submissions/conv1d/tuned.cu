@@ -24,9 +24,9 @@ using Points = float2[RADIX];
 __device__ float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 __device__ float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
 
-// a times w, or for the forward transform times w's conjugate.
+// a times w. The forward transform uses w's conjugate.
 template <int SIGN>
-__device__ float2 turned(float2 a, float2 w) {
+__device__ float2 complex_multiply(float2 a, float2 w) {
   return {a.x * w.x - SIGN * a.y * w.y, a.y * w.x + SIGN * a.x * w.y};
 }
 
@@ -37,27 +37,27 @@ __device__ float2 root_of_unity(int power, int order) {
 }
 
 template <int SIGN>
-__device__ void transform4(float2& a, float2& b, float2& c, float2& d) {
+__device__ void fft4(float2& a, float2& b, float2& c, float2& d) {
   const float2 even = a + c, odd = b + d, u = a - c, v = b - d;
-  const float2 quarter_turned = {-SIGN * v.y, SIGN * v.x};
-  a = even + odd, b = u + quarter_turned, c = even - odd, d = u - quarter_turned;
+  const float2 v_times_i = {-SIGN * v.y, SIGN * v.x};
+  a = even + odd, b = u + v_times_i, c = even - odd, d = u - v_times_i;
 }
 
 template <int SIGN>
-__device__ void transform16(Points& z) {
+__device__ void fft16(Points& z) {
   constexpr float C = 0.92387953f, S = 0.38268343f, H = 0.70710678f;
   constexpr float2 ROOTS[] = {{1, 0},  {C, S},  {H, H},  {S, C},  {0, 1},
                               {-S, C}, {-H, H}, {-C, S}, {-1, 0}, {-C, -S}};
   Points t;
 #pragma unroll
   for (int a = 0; a < 4; a++) {
-    transform4<SIGN>(z[a], z[a + 4], z[a + 8], z[a + 12]);
+    fft4<SIGN>(z[a], z[a + 4], z[a + 8], z[a + 12]);
 #pragma unroll
     for (int b = 0; b < 4; b++)
-      t[4 * a + b] = a && b ? turned<SIGN>(z[a + 4 * b], ROOTS[a * b]) : z[a + 4 * b];
+      t[4 * a + b] = a && b ? complex_multiply<SIGN>(z[a + 4 * b], ROOTS[a * b]) : z[a + 4 * b];
   }
 #pragma unroll
-  for (int b = 0; b < 4; b++) transform4<SIGN>(t[b], t[b + 4], t[b + 8], t[b + 12]);
+  for (int b = 0; b < 4; b++) fft4<SIGN>(t[b], t[b + 4], t[b + 8], t[b + 12]);
 #pragma unroll
   for (int r = 0; r < RADIX; r++) z[r] = t[r];
 }
@@ -84,9 +84,9 @@ struct Line {
 };
 
 template <int SIGN, int STRIDE>
-__device__ void turn_all(Points& z, const float2* roots) {
+__device__ void apply_twiddles(Points& z, const float2* roots) {
 #pragma unroll
-  for (int r = 1; r < RADIX; r++) z[r] = turned<SIGN>(z[r], roots[r * STRIDE]);
+  for (int r = 1; r < RADIX; r++) z[r] = complex_multiply<SIGN>(z[r], roots[r * STRIDE]);
 }
 
 // One thread's share of a 4,096-point transform. Its point r is number r * THREADS + threadIdx.x.
@@ -105,42 +105,43 @@ struct Transform {
 #pragma unroll
     for (int r = 1; r < RADIX; r++) {
       const int rest = r & (r - 1);  // products of at most four exact roots stay accurate
-      outer_roots[r] = rest ? turned<INVERSE>(outer_roots[rest], outer_roots[r - rest])
+      outer_roots[r] = rest ? complex_multiply<INVERSE>(outer_roots[rest], outer_roots[r - rest])
                             : root_of_unity(r * threadIdx.x, POINTS);
     }
   }
 
   __device__ void forward(Points& z) const {
-    transform16<FORWARD>(z);
-    turn_all<FORWARD, 1>(z, outer_roots);
+    fft16<FORWARD>(z);
+    apply_twiddles<FORWARD, 1>(z, outer_roots);
     __syncthreads();  // the last transform has been read
     across.store(z);
     __syncthreads();
     down.load(z);
-    transform16<FORWARD>(z);
-    turn_all<FORWARD, RADIX>(z, inner_roots);
+    fft16<FORWARD>(z);
+    apply_twiddles<FORWARD, RADIX>(z, inner_roots);
     down.store(z);
     __syncwarp();
     along.load(z);
-    transform16<FORWARD>(z);
+    fft16<FORWARD>(z);
   }
 
   __device__ void inverse(Points& z) const {
-    transform16<INVERSE>(z);
+    fft16<INVERSE>(z);
     along.store(z);
     __syncwarp();
     down.load(z);
-    turn_all<INVERSE, RADIX>(z, inner_roots);
-    transform16<INVERSE>(z);
+    apply_twiddles<INVERSE, RADIX>(z, inner_roots);
+    fft16<INVERSE>(z);
     down.store(z);
     __syncthreads();
     across.load(z);
-    turn_all<INVERSE, 1>(z, outer_roots);
-    transform16<INVERSE>(z);
+    apply_twiddles<INVERSE, 1>(z, outer_roots);
+    fft16<INVERSE>(z);
   }
 };
 
-// This thread's share of PART values from `first` on, or backwards. Outside the array they are 0.
+// Loads this thread's share of PART values, from `first` on in steps of STEP. Outside the array
+// they are 0.
 template <int STEP>
 __device__ void fetch(float (&values)[HALF], const float* array, long length, long first) {
 #pragma unroll
@@ -151,8 +152,8 @@ __device__ void fetch(float (&values)[HALF], const float* array, long length, lo
 }
 
 #if __CUDA_ARCH__ >= 900
-// Each block of the cluster gets some rows of every block's results, and stores their sums.
-__device__ void store_sums(const float (&mine)[HALF], float* out, long first, long n) {
+// Sums the results of the cluster's blocks. Each block receives, adds up and stores some rows.
+__device__ void store_sums(const float (&partial_sums)[HALF], float* out, long first, long n) {
   __shared__ float received[HALF][THREADS];
   const int blocks = gridDim.y, rank = blockIdx.y;
   __cluster_barrier_wait();  // the others have started, so their memory exists
@@ -160,7 +161,7 @@ __device__ void store_sums(const float (&mine)[HALF], float* out, long first, lo
   for (int r = 0; r < HALF; r++) {
     const int owner = r & (blocks - 1);
     float* slot = &received[r - owner + rank][threadIdx.x];
-    *static_cast<float*>(__cluster_map_shared_rank(slot, owner)) = mine[r];
+    *static_cast<float*>(__cluster_map_shared_rank(slot, owner)) = partial_sums[r];
   }
   __cluster_barrier_arrive();
   __cluster_barrier_wait();
@@ -212,7 +213,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (IS_LONG) transform.forward(filter);
 #pragma unroll
     for (int r = 0; r < RADIX; r++)
-      sum[r] = sum[r] + turned<INVERSE>(z[r], IS_LONG ? filter[r] : z[r]);
+      sum[r] = sum[r] + complex_multiply<INVERSE>(z[r], IS_LONG ? filter[r] : z[r]);
   } while ((tap += PART) < end);
   transform.inverse(sum);
 
@@ -229,7 +230,7 @@ __global__ void __launch_bounds__(THREADS, 1)
   }
 }
 
-static long divide_up(long a, long b) { return (a + b - 1) / b; }
+static long ceil_div(long a, long b) { return (a + b - 1) / b; }
 
 struct Launch : cudaLaunchConfig_t {
   cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
@@ -239,26 +240,28 @@ struct Launch : cudaLaunchConfig_t {
   }
 };
 
-// How many clusters of so many blocks this GPU runs at once.
-static int room_for(unsigned blocks) {
+// How many clusters of `blocks` blocks this GPU runs at once.
+static int max_active_clusters(unsigned blocks) {
   cudaFuncAttributes built{};
   cudaFuncGetAttributes(&built, convolve<false>);
   const Launch one(1, blocks);
   int clusters = 0;
   if (built.ptxVersion >= 90) cudaOccupancyMaxActiveClusters(&clusters, convolve<false>, &one);
-  cudaGetLastError();  // a slice of a GPU may refuse, which only means that there is no room
+  cudaGetLastError();  // a slice of a GPU may refuse, which only means that no cluster fits
   return clusters;
 }
 
 // Returns null, or the text of the error.
 extern "C" const char* launch(const float* signal, const float* taps, float* out, long n, long k) {
-  static const int fours = room_for(4), pairs = room_for(2);
-  const long tiles = divide_up(n, PART), parts = divide_up(k, PART);
+  static const int clusters_of_4 = max_active_clusters(4), clusters_of_2 = max_active_clusters(2);
+  const long tiles = ceil_div(n, PART), parts = ceil_div(k, PART);
   // Each block has an inverse transform of its own, so sharing pays only while SMs are idle.
-  const unsigned blocks = parts >= 4 && tiles <= fours ? 4 : parts >= 2 && tiles <= pairs ? 2 : 1;
+  const unsigned blocks = parts >= 4 && tiles <= clusters_of_4   ? 4
+                          : parts >= 2 && tiles <= clusters_of_2 ? 2
+                                                                 : 1;
   const Launch config(tiles, blocks);
   const auto kernel = parts > 4 ? convolve<true> : convolve<false>;
-  cudaLaunchKernelEx(&config, kernel, signal, taps, out, n, k, divide_up(parts, blocks) * PART);
+  cudaLaunchKernelEx(&config, kernel, signal, taps, out, n, k, ceil_div(parts, blocks) * PART);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

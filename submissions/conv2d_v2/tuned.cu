@@ -14,22 +14,23 @@ constexpr int RUN = 25;       // %CHOICE% RUN run 13,15,25
 constexpr int FILTERS = 8;    // %CHOICE% FILTERS filters 4,8
 constexpr int STEP = 8;       // %CHOICE% STEP step 4,8,16
 
-__host__ __device__ inline int pieces(int length, int piece) { return (length - 1) / piece + 1; }
+__host__ __device__ inline int ceil_div(int a, int b) { return (a - 1) / b + 1; }
 
 struct Shape {
   int channels, size, width, side, runs, pitch, rows;
 
   Shape(int channels, int size, int width) : channels(channels), size(size), width(width) {
     side = size - width + 1;
-    runs = pieces(side, RUN);
-    pitch = runs * RUN + pieces(width, 32) * 32;
-    rows = pieces(THREADS - 1, runs) + width;
+    runs = ceil_div(side, RUN);
+    pitch = runs * RUN + ceil_div(width, 32) * 32;
+    rows = ceil_div(THREADS - 1, runs) + width;
   }
 };
 
-// The weights go to [tap][filter], where a spare filter repeats the last one.
-__device__ void fetch(float* image, float* weights, const float* x, const float* filters, int rows,
-                      int channel, const Shape& n) {
+// Copies one channel's rows and weights to shared memory. The weights' layout is [tap][filter].
+// Filters beyond the last one repeat it.
+__device__ void load_channel(float* image, float* weights, const float* x, const float* filters,
+                             int rows, int channel, const Shape& n) {
   const int taps = n.width * n.width;
   for (int row = threadIdx.x / 32; row < rows; row += THREADS / 32)
     for (int at = threadIdx.x % 32; at < n.size; at += 32)
@@ -58,7 +59,7 @@ __device__ void accumulate(float (&sums)[FILTERS][RUN], const float* pixels,
       for (int k = 0; k < 4; k++)
 #pragma unroll
         for (int step = 0; step < RUN; step++) {
-          const int at = k % 2 ? RUN - 1 - step : step;  // to and fro, which reuses an operand
+          const int at = k % 2 ? RUN - 1 - step : step;  // a zigzag reuses an operand
           sums[first + k][at] = fmaf(window[at + tap], four[k], sums[first + k][at]);
         }
     }
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(THREADS, 1)
   float sums[FILTERS][RUN] = {};
   for (int channel = 0; channel < n.channels; channel++, x += n.size * n.size) {
     __syncthreads();
-    fetch(image, &weights->x, x, filters, min(n.rows, n.size - top), channel, n);
+    load_channel(image, &weights->x, x, filters, min(n.rows, n.size - top), channel, n);
     __syncthreads();
     const float* pixels = image + (row - top) * n.pitch + column;
 #pragma unroll 1
@@ -101,8 +102,8 @@ __global__ void __launch_bounds__(THREADS, 1)
 }
 
 // The grid is (groups of outputs, filters, images).
-__global__ void convolve_anything(const float* __restrict__ x, const float* __restrict__ filters,
-                                  float* __restrict__ out, Shape n) {
+__global__ void convolve_generic(const float* __restrict__ x, const float* __restrict__ filters,
+                                 float* __restrict__ out, Shape n) {
   const int pixel = blockIdx.x * THREADS + threadIdx.x;
   if (pixel >= n.side * n.side) return;
   const size_t first_plane = size_t(blockIdx.z) * n.channels;
@@ -121,16 +122,16 @@ extern "C" const char* launch(const float* x, const float* filters, float* out, 
                               int channels, int size, int width) {
   const Shape n(channels, size, width);
   const int bytes = (width * width * FILTERS + n.rows * n.pitch) * sizeof(float);
-  int device = 0, room = 0;
+  int device = 0, max_bytes = 0;
   cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-  if (width % STEP == 0 && bytes <= room) {
-    const dim3 grid(pieces(n.side * n.runs, THREADS), pieces(channels, FILTERS), batch);
+  cudaDeviceGetAttribute(&max_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  if (width % STEP == 0 && bytes <= max_bytes) {
+    const dim3 grid(ceil_div(n.side * n.runs, THREADS), ceil_div(channels, FILTERS), batch);
     cudaFuncSetAttribute(convolve_runs, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
     convolve_runs<<<grid, THREADS, bytes>>>(x, filters, out, n);
   } else {
-    const dim3 grid(pieces(n.side * n.side, THREADS), channels, batch);
-    convolve_anything<<<grid, THREADS>>>(x, filters, out, n);
+    const dim3 grid(ceil_div(n.side * n.side, THREADS), channels, batch);
+    convolve_generic<<<grid, THREADS>>>(x, filters, out, n);
   }
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);

@@ -20,7 +20,7 @@ constexpr int THREADS = 256;
 constexpr int BIAS_KIB = 0;          // added to the bytes that an SM keeps in flight
 constexpr int UNROLL = 1;            // of the loop; for vectorized, the vectors of a thread
 constexpr int PREFETCH_SECTORS = 1;  // of 32 bytes, from one prefetch to the next
-constexpr int VECTOR_POWER = 1;      // a vector has 2 to this power pixels
+constexpr int VECTOR_POWER = 1;      // log2 of a vector's pixels
 
 // A knob that a method ignores stays at one value, and a thread's vectors must fit in registers.
 // %REQUIRE% alg == prefetch || pref == 1
@@ -65,10 +65,10 @@ __device__ void convert_vectors(const float* tile, float* out) {
 __device__ void prefetch_tile(const char* tile, int bytes) {
   constexpr int STRIDE = 32 * PREFETCH_SECTORS;
   for (int at = threadIdx.x * STRIDE; at < bytes; at += THREADS * STRIDE)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(tile + at));
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(tile + at));
 }
 
-__device__ void copy_in_pieces(char* staged, const char* tile, int bytes) {
+__device__ void copy_async(char* staged, const char* tile, int bytes) {
   for (int at = threadIdx.x * 16; at < bytes; at += THREADS * 16)
     __pipeline_memcpy_async(staged + at, tile + at, 16);
   __pipeline_commit();
@@ -76,7 +76,7 @@ __device__ void copy_in_pieces(char* staged, const char* tile, int bytes) {
   __syncthreads();
 }
 
-__device__ void copy_in_bulk(char* staged, const char* tile, int bytes) {
+__device__ void copy_bulk(char* staged, const char* tile, int bytes) {
 #if __CUDA_ARCH__ >= 900
   __shared__ unsigned long long arrived;
   const unsigned barrier = __cvta_generic_to_shared(&arrived);
@@ -87,12 +87,17 @@ __device__ void copy_in_bulk(char* staged, const char* tile, int bytes) {
         "fence.proxy.async.shared::cta;\n"
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %3;\n"
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];"
-        ::"r"(barrier), "r"(target), "l"(tile), "r"(bytes) : "memory");
+        :
+        : "r"(barrier), "r"(target), "l"(tile), "r"(bytes)
+        : "memory");
   __syncthreads();
   asm volatile(
       "{ .reg .pred done;\n"
       "WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], 0;\n"
-      "@!done bra WAIT; }" ::"r"(barrier) : "memory");
+      "@!done bra WAIT; }"
+      :
+      : "r"(barrier)
+      : "memory");
 #endif
 }
 
@@ -105,8 +110,8 @@ __global__ void __launch_bounds__(THREADS)
   const float* tile = x + 3 * first;
   const char* raw = reinterpret_cast<const char*>(tile);
   if constexpr (ALGORITHM == prefetch) prefetch_tile(raw, bytes);
-  if constexpr (ALGORITHM == cp_async) copy_in_pieces(staged, raw, bytes);
-  if constexpr (ALGORITHM == bulk) copy_in_bulk(staged, raw, bytes);
+  if constexpr (ALGORITHM == cp_async) copy_async(staged, raw, bytes);
+  if constexpr (ALGORITHM == bulk) copy_bulk(staged, raw, bytes);
   if (ALGORITHM == vectorized && count == tile_pixels)
     convert_vectors(tile, out + first);
   else
@@ -115,7 +120,7 @@ __global__ void __launch_bounds__(THREADS)
 
 static int shared_bytes(int items) { return IS_STAGED ? items * THREADS * PIXEL_BYTES : 0; }
 
-// Pixels for each thread: the fewest that keep enough bytes in flight, and every SM at work.
+// The fewest pixels for each thread that keep enough bytes in flight and every SM busy.
 static int items_per_thread(size_t pixels) {
   int device = 0, major = 0, multiprocessors = 0;
   cudaGetDevice(&device);

@@ -11,7 +11,7 @@ constexpr int COLUMNS = 1;        // %CHOICE% COLUMNS columns 1,8,32
 
 constexpr int BINS = 256;
 
-// A thread keeps LOADS vectors in flight. Each bin has COLUMNS counters, so that fewer lanes collide.
+// A thread keeps LOADS vectors in flight. Each bin has COLUMNS counters, so fewer lanes collide.
 __global__ void __launch_bounds__(THREADS)
     count_bytes(const uint4* __restrict__ x, unsigned long long* out, size_t vectors) {
   __shared__ unsigned counters[BINS * COLUMNS];

@@ -10,11 +10,13 @@ using namespace nvcuda::wmma;
 // Eight warps each make 64 x 32 elements of a square tile. The padding avoids bank conflicts.
 constexpr int SIDE = 128, DEPTH = 32, PADDING = 8, GENERAL_THREADS = 256;
 
-__host__ __device__ inline unsigned tiles_of(unsigned length) { return (length + SIDE - 1) / SIDE; }
+__host__ __device__ inline unsigned tile_count(unsigned length) {
+  return (length + SIDE - 1) / SIDE;
+}
 
 template <int HEIGHT, int WIDTH>
-__device__ void fetch(half (&tile)[HEIGHT][WIDTH + PADDING], const half* matrix, int top, int left,
-                      int rows, int columns) {
+__device__ void load_tile(half (&tile)[HEIGHT][WIDTH + PADDING], const half* matrix, int top,
+                          int left, int rows, int columns) {
 #pragma unroll
   for (int pass = 0; pass < HEIGHT * WIDTH; pass += GENERAL_THREADS * 8) {
     const unsigned at = pass + threadIdx.x * 8;
@@ -28,16 +30,16 @@ __device__ void fetch(half (&tile)[HEIGHT][WIDTH + PADDING], const half* matrix,
 }
 
 __global__ void __launch_bounds__(GENERAL_THREADS)
-    multiply_anywhere(const half* a, const half* b, half* out, int m, int n, int k) {
+    multiply_generic(const half* a, const half* b, half* out, int m, int n, int k) {
   __shared__ __align__(32) half a_tiles[2][SIDE][DEPTH + PADDING];
   __shared__ __align__(32) half b_tiles[2][DEPTH][SIDE + PADDING];
   __shared__ __align__(32) float results[GENERAL_THREADS / 32][16 * 16];
-  const int top = blockIdx.x % tiles_of(m) * SIDE, left = blockIdx.x / tiles_of(m) * SIDE;
+  const int top = blockIdx.x % tile_count(m) * SIDE, left = blockIdx.x / tile_count(m) * SIDE;
   const int warp = threadIdx.x / 32;
   const int row = warp / 4 * 64, column = warp % 4 * 32;
   const auto fetch_stage = [&](int inner) {
-    fetch<SIDE, DEPTH>(a_tiles[inner / DEPTH % 2], a, top, inner, m, k);
-    fetch<DEPTH, SIDE>(b_tiles[inner / DEPTH % 2], b, inner, left, k, n);
+    load_tile<SIDE, DEPTH>(a_tiles[inner / DEPTH % 2], a, top, inner, m, k);
+    load_tile<DEPTH, SIDE>(b_tiles[inner / DEPTH % 2], b, inner, left, k, n);
     __pipeline_commit();
   };
   fragment<accumulator, 16, 16, 16, float> sums[8];
@@ -77,7 +79,7 @@ __global__ void __launch_bounds__(GENERAL_THREADS)
   }
 }
 
-inline bool start_product(const half* a, const half* b, half* out, int m, int n, int k) {
-  multiply_anywhere<<<tiles_of(m) * tiles_of(n), GENERAL_THREADS>>>(a, b, out, m, n, k);
+inline bool launch_matmul(const half* a, const half* b, half* out, int m, int n, int k) {
+  multiply_generic<<<tile_count(m) * tile_count(n), GENERAL_THREADS>>>(a, b, out, m, n, k);
   return true;
 }

@@ -1,7 +1,7 @@
 // The product on Hopper: tensor copies feed wgmma through a ring of tiles in shared memory.
 //  - One block stays on each SM. One of its threads loads, and two warpgroups multiply 64 x 256
 //    elements each, so the next tile's loads overlap this one's stores.
-//  - The blocks of a cluster lie below each other, and each loads a part of B for all of them.
+//  - The blocks of a cluster cover tiles in one column, and each loads a part of B for all of them.
 //  - Tiles go down bands of rows, so that the blocks that run together share A and B in L2.
 // Tensor copies read zeros outside a matrix and write nothing there, so edges need no code.
 #pragma once
@@ -19,7 +19,7 @@ constexpr int A_BOXES = ROWS / BOX, B_BOXES = COLUMNS / BOX, OUT_BOXES = 2;
 constexpr int STAGE_BYTES = (A_BOXES + B_BOXES) * BOX_BYTES, ALIGNMENT = 1024;
 constexpr int SHARED_BYTES = STAGES * STAGE_BYTES + A_BOXES * OUT_BOXES * BOX_BYTES + ALIGNMENT;
 
-__host__ __device__ inline int pieces(int length, int piece) { return (length - 1) / piece + 1; }
+__host__ __device__ inline int ceil_div(int a, int b) { return (a - 1) / b + 1; }
 
 struct Maps {
   CUtensorMap a, b, out;
@@ -40,45 +40,64 @@ struct Ring {
 __device__ inline void wait_for(unsigned barrier, unsigned parity) {
   unsigned is_done;
   do
-    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-                 "selp.u32 %0, 1, 0, p;}" : "=r"(is_done) : "r"(barrier), "r"(parity) : "memory");
+    asm volatile(
+        "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+        "selp.u32 %0, 1, 0, p;}"
+        : "=r"(is_done)
+        : "r"(barrier), "r"(parity)
+        : "memory");
   while (!is_done);
 }
 
 __device__ inline void arrive_in_block(unsigned barrier, unsigned rank) {
-  asm volatile("{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-               "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(barrier), "r"(rank)
-               : "memory");
+  asm volatile(
+      "{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+      "mbarrier.arrive.shared::cluster.b64 _, [there];}"
+      :
+      : "r"(barrier), "r"(rank)
+      : "memory");
 }
 
 __device__ inline void sync_warpgroup(int group) {
-  asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
+  asm volatile("bar.sync %0, 128;" : : "r"(1 + group) : "memory");
 }
 
 template <bool TO_CLUSTER>
 __device__ void load_box(unsigned to, const CUtensorMap& map, int column, int row, unsigned full) {
   if (TO_CLUSTER)
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
-                 "r"(column), "r"(row), "r"(full), "h"(short((1 << CLUSTER) - 1)) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
+        :
+        : "r"(to), "l"(&map), "r"(column), "r"(row), "r"(full), "h"(short((1 << CLUSTER) - 1))
+        : "memory");
   else
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(column), "r"(row),
-                 "r"(full) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3}], [%4];"
+        :
+        : "r"(to), "l"(&map), "r"(column), "r"(row), "r"(full)
+        : "memory");
 }
 
-// Groups of 8 rows are 1024 bytes apart, and B's groups of 64 columns are a box apart.
+// wgmma's descriptor of a matrix in shared memory. Address and offsets count 16-byte units.
 __device__ inline unsigned long long descriptor(unsigned address) {
-  return (address & 0x3ffff) >> 4 | BOX_BYTES >> 4 << 16 | 1024ull >> 4 << 32 | 1ull << 62;
+  constexpr unsigned LEADING_OFFSET = BOX_BYTES / 16;      // between B's groups of 64 columns
+  constexpr unsigned long long STRIDE_OFFSET = 1024 / 16;  // between groups of 8 rows
+  constexpr unsigned long long SWIZZLE_128B = 1;
+  const unsigned start = (address & 0x3ffff) >> 4;
+  return start | LEADING_OFFSET << 16 | STRIDE_OFFSET << 32 | SWIZZLE_128B << 62;
 }
 
 #define FOUR(n) "+f"(sums[n]), "+f"(sums[n + 1]), "+f"(sums[n + 2]), "+f"(sums[n + 3])
 #define SIXTEEN(n) FOUR(n), FOUR(n + 4), FOUR(n + 8), FOUR(n + 12)
-#define ALL_SUMS SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48), \
-                 SIXTEEN(64), SIXTEEN(80), SIXTEEN(96), SIXTEEN(112)
+#define ALL_SUMS                                                                            \
+  SIXTEEN(0), SIXTEEN(16), SIXTEEN(32), SIXTEEN(48), SIXTEEN(64), SIXTEEN(80), SIXTEEN(96), \
+      SIXTEEN(112)
 
-// sums = A x B + (adds ? sums : 0) for 16 values of k. B is transposed: its rows are contiguous.
-__device__ inline void multiply_step(float (&sums)[128], unsigned a, unsigned b, int adds) {
+// sums = A x B + (accumulates ? sums : 0), for 16 values of k.
+// B is transposed: its rows are contiguous.
+__device__ inline void multiply_step(float (&sums)[128], unsigned a, unsigned b, int accumulates) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %130, 0; wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, "
@@ -92,13 +111,15 @@ __device__ inline void multiply_step(float (&sums)[128], unsigned a, unsigned b,
       "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, "
       "%126, %127}, "
       "%128, %129, p, 1, 1, 0, 1;}"
-      : ALL_SUMS : "l"(descriptor(a)), "l"(descriptor(b)), "r"(adds) : "memory");
+      : ALL_SUMS
+      : "l"(descriptor(a)), "l"(descriptor(b)), "r"(accumulates)
+      : "memory");
 }
 
 // Calls `visit(row, column)` with the corner of each of this block's tiles.
 template <class Visit>
-__device__ void each_tile(int m, int n, Visit visit) {
-  const int down = pieces(m, CLUSTER * ROWS), across = pieces(n, COLUMNS);
+__device__ void for_each_tile(int m, int n, Visit visit) {
+  const int down = ceil_div(m, CLUSTER * ROWS), across = ceil_div(n, COLUMNS);
   for (int tile = blockIdx.x / CLUSTER; tile < down * across; tile += gridDim.x / CLUSTER) {
     const int top = tile / (BAND * across) * BAND, place = tile % (BAND * across);
     const int height = min(BAND, down - top), rank = blockIdx.x % CLUSTER;
@@ -109,8 +130,10 @@ __device__ void each_tile(int m, int n, Visit visit) {
 __device__ inline void load_tile(Ring& ring, const Maps& maps, int row, int column, int k) {
   for (int inner = 0; inner < k; inner += BOX, ring.advance()) {
     wait_for(ring.empty(), ring.parity ^ 1);
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(ring.full()),
-                 "n"(STAGE_BYTES) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :
+                 : "r"(ring.full()), "n"(STAGE_BYTES)
+                 : "memory");
     for (int box = 0; box < A_BOXES; box++)
       load_box<false>(ring.box(box), maps.a, inner, row + box * BOX, ring.full());
     for (int box = blockIdx.x % CLUSTER; box < B_BOXES; box += CLUSTER)
@@ -151,21 +174,26 @@ __device__ inline void store_tile(const float (&sums)[128], unsigned boxes, cons
 #pragma unroll
       for (int pair = 0; pair < 4; pair++) {
         const int index = (first + at) / 2 + 2 * pair;
-        asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pairs[pair])
+        asm("cvt.rn.f16x2.f32 %0, %2, %1;"
+            : "=r"(pairs[pair])
             : "f"(sums[index]), "f"(sums[index + 1]));
       }
       const unsigned chunk = (at % BOX / 8 + thread % 32 / 16) ^ line % 8;
       asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                   ::"r"(boxes + at / BOX * BOX_BYTES + line * 128 + chunk * 16), "r"(pairs[0]),
-                   "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+                   :
+                   : "r"(boxes + at / BOX * BOX_BYTES + line * 128 + chunk * 16), "r"(pairs[0]),
+                     "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                   : "memory");
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     sync_warpgroup(group);
     if (thread == 0) {
       for (int box = 0; box < OUT_BOXES; box++)
         asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-                     ::"l"(&map), "r"(column + first + box * BOX), "r"(row),
-                     "r"(boxes + box * BOX_BYTES) : "memory");
+                     :
+                     : "l"(&map), "r"(column + first + box * BOX), "r"(row),
+                       "r"(boxes + box * BOX_BYTES)
+                     : "memory");
       asm volatile("cp.async.bulk.commit_group;" ::: "memory");
     }
   }
@@ -178,12 +206,15 @@ __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 1)
   Ring ring{unsigned(__cvta_generic_to_shared(memory) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT,
             unsigned(__cvta_generic_to_shared(barriers))};
   if (const unsigned map = threadIdx.x - A_BOXES * 128; map < 3)
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&maps.a + map) : "memory");
+    asm volatile("prefetch.tensormap [%0];" : : "l"(&maps.a + map) : "memory");
   if (threadIdx.x < 2 * STAGES) {
     const unsigned arrivals = threadIdx.x % 2 ? A_BOXES * CLUSTER : 1;
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
-                 "fence.proxy.async.shared::cta;" ::"r"(ring.barriers + 8 * threadIdx.x),
-                 "r"(arrivals) : "memory");
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
+        "fence.proxy.async.shared::cta;"
+        :
+        : "r"(ring.barriers + 8 * threadIdx.x), "r"(arrivals)
+        : "memory");
   }
   // Relaxed, since the mbarriers have had a fence of their own.
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
@@ -191,19 +222,20 @@ __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 1)
   if (const int group = __shfl_sync(~0u, threadIdx.x / 128, 0); group < A_BOXES) {
     const unsigned boxes = ring.tiles + STAGES * STAGE_BYTES + group * OUT_BOXES * BOX_BYTES;
     float sums[128] = {};
-    each_tile(m, n, [&](int row, int column) {
+    for_each_tile(m, n, [&](int row, int column) {
       multiply_tile(ring, sums, group, k);
       store_tile(sums, boxes, maps.out, group, row + group * BOX, column);
     });
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
   } else if (threadIdx.x % 128 == 0) {
-    each_tile(m, n, [&](int row, int column) { load_tile(ring, maps, row, column, k); });
+    for_each_tile(m, n, [&](int row, int column) { load_tile(ring, maps, row, column, k); });
   }
   // A block's shared memory must outlast the others' arrivals there.
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-inline bool describe(CUtensorMap* map, const half* matrix, cuuint64_t rows, cuuint64_t columns) {
+inline bool encode_tensor_map(CUtensorMap* map, const half* matrix, cuuint64_t rows,
+                              cuuint64_t columns) {
   static const auto encode = [] {
     void* function = nullptr;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
@@ -217,16 +249,17 @@ inline bool describe(CUtensorMap* map, const half* matrix, cuuint64_t rows, cuui
                           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
-inline bool start_product(const half* a, const half* b, half* out, int m, int n, int k) {
+inline bool launch_matmul(const half* a, const half* b, half* out, int m, int n, int k) {
   Maps maps;
-  if (!(describe(&maps.a, a, m, k) && describe(&maps.b, b, k, n) && describe(&maps.out, out, m, n)))
+  if (!(encode_tensor_map(&maps.a, a, m, k) && encode_tensor_map(&maps.b, b, k, n) &&
+        encode_tensor_map(&maps.out, out, m, n)))
     return false;
   int device = 0, multiprocessors = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
   // More blocks than the waves need would only compete for L2 and for power.
-  const int tiles = pieces(m, CLUSTER * ROWS) * pieces(n, COLUMNS);
-  const int clusters = pieces(tiles, pieces(tiles, multiprocessors / CLUSTER));
+  const int tiles = ceil_div(m, CLUSTER * ROWS) * ceil_div(n, COLUMNS);
+  const int clusters = ceil_div(tiles, ceil_div(tiles, multiprocessors / CLUSTER));
   cudaFuncSetAttribute(multiply, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES);
   multiply<<<clusters * CLUSTER, THREADS, SHARED_BYTES>>>(maps, m, n, k);
   return true;

@@ -8,7 +8,7 @@
 
 // Returns null, or the text of the error. All sizes are multiples of 16.
 extern "C" const char* launch(const half* a, const half* b, half* out, int m, int n, int k) {
-  if (!start_product(a, b, out, m, n, k)) return "the driver cannot make a tensor map";
+  if (!launch_matmul(a, b, out, m, n, k)) return "the driver cannot make a tensor map";
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

@@ -14,11 +14,15 @@
 constexpr int THREADS = 512;  // %CHOICE% THREADS threads 128,256,512
 constexpr int LEG = 2;        // %RANGE% LEG leg 1:3:1
 
-struct Extent { int d, h, w; };
-struct Window { int size, stride, padding, dilation; };
+struct Extent {
+  int d, h, w;
+};
+struct Window {
+  int size, stride, padding, dilation;
+};
 
-// Unlike fmaxf this passes a NaN on, as PyTorch does.
-__device__ float larger(float a, float b) {
+// Unlike fmaxf this propagates a NaN, as PyTorch does.
+__device__ float nan_max(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -26,15 +30,17 @@ __device__ float larger(float a, float b) {
   return a > b || isnan(a) ? a : b;
 #endif
 }
-__device__ float larger(float a, float b, float c) { return larger(larger(a, b), c); }
-__device__ float4 larger(float4 a, float4 b, float4 c) {
-  return {larger(a.x, b.x, c.x), larger(a.y, b.y, c.y), larger(a.z, b.z, c.z),
-          larger(a.w, b.w, c.w)};
+__device__ float nan_max(float a, float b, float c) { return nan_max(nan_max(a, b), c); }
+__device__ float4 nan_max(float4 a, float4 b, float4 c) {
+  return {nan_max(a.x, b.x, c.x), nan_max(a.y, b.y, c.y), nan_max(a.z, b.z, c.z),
+          nan_max(a.w, b.w, c.w)};
 }
 
 // Output o reads 2o - 1, 2o + 2 and 2o + 5. Where one of those is padding, the middle one,
 // which never is, is read again in its place.
-__device__ int inside(int at, int length) { return at < 0 ? at + 3 : at < length ? at : at - 3; }
+__device__ int skip_padding(int at, int length) {
+  return at < 0 ? at + 3 : at < length ? at : at - 3;
+}
 
 // The grid is (groups of rows, legs of the three chains, volumes). A thread owns four columns,
 // so two outputs in each plane. Half occupancy leaves it the registers for many loads at once.
@@ -50,19 +56,19 @@ __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   const bool stores = wanted_row < pooled.h && 2 * quad < pooled.w;
   // Spare threads repeat the last row or quad: the shuffles need every lane.
   const int row = min(wanted_row, pooled.h - 1);
-  const int top = inside(2 * row - 1, in.h) * quads, middle = (2 * row + 2) * quads;
-  const int bottom = inside(2 * row + 5, in.h) * quads;
+  const int top = skip_padding(2 * row - 1, in.h) * quads, middle = (2 * row + 2) * quads;
+  const int bottom = skip_padding(2 * row + 5, in.h) * quads;
   x += size_t(blockIdx.z) * in.d * in.h * quads + min(quad, quads - 1);
   out += (size_t(blockIdx.z) * pooled.d * pooled.h + row) * pooled.w + 2 * quad;
 
   auto pool_height = [&](int plane) {
-    const float4* at = x + size_t(inside(plane, in.d)) * in.h * quads;
-    return larger(__ldg(at + top), __ldg(at + middle), __ldg(at + bottom));
+    const float4* at = x + size_t(skip_padding(plane, in.d)) * in.h * quads;
+    return nan_max(__ldg(at + top), __ldg(at + middle), __ldg(at + bottom));
   };
   auto pool_width = [&](float4 v) {
     const float left_w = __shfl_up_sync(~0u, v.w, 1), right_x = __shfl_down_sync(~0u, v.x, 1);
     const float right_y = __shfl_down_sync(~0u, v.y, 1), right_w = __shfl_down_sync(~0u, v.w, 1);
-    return float2{larger(quad > 0 ? left_w : v.z, v.z, right_y), larger(v.y, right_x, right_w)};
+    return float2{nan_max(quad > 0 ? left_w : v.z, v.z, right_y), nan_max(v.y, right_x, right_w)};
   };
 
   // A leg that ends early reads its last plane again, so that no branch holds the loads back.
@@ -73,16 +79,16 @@ __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   float2 pairs[LEG];
 #pragma unroll
   for (int s = 0; s < LEG; s++)
-    pairs[s] = pool_width(larger(planes[2 * s], planes[2 * s + 1], planes[2 * s + 2]));
+    pairs[s] = pool_width(nan_max(planes[2 * s], planes[2 * s + 1], planes[2 * s + 2]));
 #pragma unroll
   for (int s = 0; s < LEG; s++)
     if (stores && s < steps)
       *reinterpret_cast<float2*>(out + size_t(first + s * stride) * pooled.h * pooled.w) = pairs[s];
 }
 
-__global__ void pool_anything(const float* __restrict__ x, float* __restrict__ out,
-                              long long* indices, size_t total, Extent in, Extent pooled,
-                              Window window) {
+__global__ void pool_generic(const float* __restrict__ x, float* __restrict__ out,
+                             long long* indices, size_t total, Extent in, Extent pooled,
+                             Window window) {
   const size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i >= total) return;
   const int w0 = int(i % pooled.w) * window.stride - window.padding;
@@ -106,7 +112,7 @@ __global__ void pool_anything(const float* __restrict__ x, float* __restrict__ o
   if (indices) indices[i] = best_at;
 }
 
-static int divide_up(int a, int b) { return (a + b - 1) / b; }
+static int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // Returns null, or the text of the error.
 extern "C" const char* launch(const float* x, float* out, long long* indices, size_t total,
@@ -117,18 +123,18 @@ extern "C" const char* launch(const float* x, float* out, long long* indices, si
   const bool is_kernelbench = size == 3 && stride == 2 && padding == 1 && dilation == 3 &&
                               out_d == (depth - 3) / 2 && out_h == (height - 3) / 2 &&
                               out_w == (width - 3) / 2;  // so no extra window from ceil_mode
-  const bool fits = width % 4 == 0 && width <= 128 && volumes < 65536 && depth < 65536 &&
-                    height < 65536;
+  const bool fits =
+      width % 4 == 0 && width <= 128 && volumes < 65536 && depth < 65536 && height < 65536;
   if (is_kernelbench && fits && !indices) {
     int lanes = 2;
     while (4 * lanes < width) lanes *= 2;
     const int rows_per_warp = 32 / lanes;
-    const int rows = min(THREADS / lanes, divide_up(out_h, rows_per_warp) * rows_per_warp);
-    const dim3 grid(divide_up(out_h, rows), 3 * divide_up(out_d, 3 * LEG), volumes);
+    const int rows = min(THREADS / lanes, ceil_div(out_h, rows_per_warp) * rows_per_warp);
+    const dim3 grid(ceil_div(out_h, rows), 3 * ceil_div(out_d, 3 * LEG), volumes);
     pool_by_rows<<<grid, dim3(lanes, rows)>>>(reinterpret_cast<const float4*>(x), out, in, pooled);
   } else {
-    pool_anything<<<(total + 255) / 256, 256>>>(x, out, indices, total, in, pooled,
-                                                {size, stride, padding, dilation});
+    pool_generic<<<(total + 255) / 256, 256>>>(x, out, indices, total, in, pooled,
+                                               {size, stride, padding, dilation});
   }
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);

@@ -5,7 +5,7 @@
 constexpr int THREADS = 256, WARPS = THREADS / 32;
 constexpr int ITEMS = 16, TILE = THREADS * ITEMS;
 
-__host__ __device__ inline unsigned tiles_of(size_t count, unsigned tile = TILE) {
+__host__ __device__ inline unsigned tile_count(size_t count, unsigned tile = TILE) {
   return (count + tile - 1) / tile;
 }
 
@@ -28,7 +28,7 @@ struct Max {
 
 // Combines the values of the threads before this one, starting from 0.
 template <class Combine>
-__device__ unsigned before_in_block(unsigned value, Combine combine) {
+__device__ unsigned block_exclusive_scan(unsigned value, Combine combine) {
   __shared__ unsigned totals[WARPS];
   const unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
 #pragma unroll
@@ -45,8 +45,8 @@ __device__ unsigned before_in_block(unsigned value, Combine combine) {
   return before;
 }
 
-// Sums each tile of `counts`. With REPLACES, it turns them into the sums of all counts before them.
-template <bool REPLACES>
+// Sums each tile of `counts`, or with WRITES_PREFIXES replaces each count by its exclusive prefix.
+template <bool WRITES_PREFIXES>
 __global__ void __launch_bounds__(THREADS) scan_tiles(unsigned* counts, unsigned* tile_sums) {
   uint4* own = reinterpret_cast<uint4*>(counts + size_t(blockIdx.x) * TILE + threadIdx.x * ITEMS);
   uint4 fours[ITEMS / 4];
@@ -57,8 +57,8 @@ __global__ void __launch_bounds__(THREADS) scan_tiles(unsigned* counts, unsigned
     fours[k] = {sum, sum + four.x, sum + four.x + four.y, sum + four.x + four.y + four.z};
     sum = fours[k].w + four.w;
   }
-  unsigned before = before_in_block(sum, Sum{});
-  if (REPLACES) {
+  unsigned before = block_exclusive_scan(sum, Sum{});
+  if (WRITES_PREFIXES) {
     before += tile_sums[blockIdx.x];
 #pragma unroll
     for (int k = 0; k < ITEMS / 4; k++)
@@ -69,11 +69,11 @@ __global__ void __launch_bounds__(THREADS) scan_tiles(unsigned* counts, unsigned
 }
 
 __global__ void __launch_bounds__(THREADS) scan_tile_sums(unsigned* sums, unsigned count) {
-  const unsigned share = tiles_of(count, THREADS);
+  const unsigned share = tile_count(count, THREADS);
   const unsigned begin = threadIdx.x * share, end = min(begin + share, count);
   unsigned sum = 0;
   for (unsigned at = begin; at < end; at++) sum += sums[at];
-  sum = before_in_block(sum, Sum{});
+  sum = block_exclusive_scan(sum, Sum{});
   for (unsigned at = begin; at < end; at++) {
     const unsigned own = sums[at];
     sums[at] = sum;
@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(THREADS) scan_tile_sums(unsigned* sums, unsign
   }
 }
 
-// Replaces whole tiles of counts by the sums of those before them.
+// An exclusive prefix sum of `counts`, in place. Their number is a multiple of TILE.
 inline void exclusive_scan(unsigned* counts, unsigned tiles, unsigned* tile_sums) {
   scan_tiles<false><<<tiles, THREADS>>>(counts, tile_sums);
   scan_tile_sums<<<1, THREADS>>>(tile_sums, tiles);

@@ -7,8 +7,8 @@ static_assert(DIGITS == THREADS, "a thread looks after one digit");
 
 __device__ inline unsigned digit_of(float value, int shift) { return key_of(value) >> shift & 255; }
 
-// As __match_any_sync, which takes a turn for each distinct value.
-__device__ inline unsigned lanes_with(unsigned digit) {
+// Like __match_any_sync, but faster: that one loops over the distinct values.
+__device__ inline unsigned lanes_with_digit(unsigned digit) {
   unsigned lanes = ~0u;
 #pragma unroll
   for (int bit = 1; bit < DIGITS; bit *= 2) {
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(THREADS)
   for (int digit = lane; digit < DIGITS; digit += 32) counts[warp][digit] = 0;
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) {
-    const unsigned digit = digit_of(values[k], shift), equal = lanes_with(digit);
+    const unsigned digit = digit_of(values[k], shift), equal = lanes_with_digit(digit);
     __syncwarp();
     ranks[k] = counts[warp][digit] + __popc(equal & (1u << lane) - 1);
     __syncwarp();
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(THREADS)
 
   unsigned total = 0;
   for (int other = 0; other < WARPS; other++) total += counts[other][threadIdx.x];
-  unsigned place = before_in_block(total, Sum{});
+  unsigned place = block_exclusive_scan(total, Sum{});
   to_output[threadIdx.x] = table[threadIdx.x * gridDim.x + blockIdx.x] - place;
   for (int other = 0; other < WARPS; other++) {
     const unsigned count = counts[other][threadIdx.x];
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(THREADS)
     out[to_output[digit_of(sorted[at], shift)] + at] = sorted[at];
 }
 
-inline unsigned table_tiles(unsigned size) { return tiles_of(size_t(tiles_of(size)) * DIGITS); }
+inline unsigned table_tiles(unsigned size) { return tile_count(size_t(tile_count(size)) * DIGITS); }
 
 // `spare` is as large as `out`, and `table` has table_tiles(size) tiles.
 inline void radix_sort(const float* x, float* out, unsigned size, float* spare, unsigned* table,
@@ -87,9 +87,9 @@ inline void radix_sort(const float* x, float* out, unsigned size, float* spare, 
   cudaMemsetAsync(table + size_t(table_tiles(size) - 1) * TILE, 0, TILE * sizeof(unsigned));
   for (int shift = 0; shift < 32; shift += 8) {
     float* target = shift % 16 ? out : spare;
-    count_digits<<<tiles_of(size), THREADS>>>(x, size, shift, table);
+    count_digits<<<tile_count(size), THREADS>>>(x, size, shift, table);
     exclusive_scan(table, table_tiles(size), tile_sums);
-    scatter_digits<<<tiles_of(size), THREADS>>>(x, target, size, shift, table);
+    scatter_digits<<<tile_count(size), THREADS>>>(x, target, size, shift, table);
     x = target;
   }
 }

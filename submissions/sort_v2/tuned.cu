@@ -1,4 +1,4 @@
-// Equal floats are alike, so where the input spans few of them, it is enough to count each.
+// Where the input spans few distinct floats, counting how often each occurs is enough to sort it.
 //  - The first pass finds the range of the keys. The host reads it, and chooses the method.
 //  - A counting sort reads the input once more and writes the output once. A block counts in a
 //    window of shared memory that starts at its lowest key, and other keys go to global memory.
@@ -13,14 +13,14 @@ constexpr int WINDOW = 24576;   // %CHOICE% WINDOW window 12288,24576
 constexpr unsigned MIN_BINS = 1 << 17;
 constexpr unsigned MAX_WALK = 16 * TILE;  // a tile with more bins bisects for each element instead
 
-// Both ends grow from zero, so the lowest key is kept inverted.
+// The lowest key is stored inverted, so that both ends start at zero and grow by atomicMax.
 struct Range {
   unsigned inverted_lowest, highest;
 };
 
 // Calls `visit` with each key of this block's chunk.
 template <class Visit>
-__device__ void each_key(const float* __restrict__ x, unsigned size, Visit visit) {
+__device__ void for_each_key(const float* __restrict__ x, unsigned size, Visit visit) {
   const unsigned start = blockIdx.x * CHUNK;
   if (size - start < CHUNK) {
     for (unsigned at = start + threadIdx.x; at < size; at += COUNTERS) visit(key_of(x[at]));
@@ -38,14 +38,15 @@ __device__ void each_key(const float* __restrict__ x, unsigned size, Visit visit
   }
 }
 
-// ranges[0] is that of the whole input, and those of the chunks follow.
+// ranges[0] gets the whole input's range, and ranges[1 + i] that of chunk i.
 __global__ void __launch_bounds__(COUNTERS)
     find_ranges(const float* __restrict__ x, unsigned size, Range* ranges) {
   __shared__ Range chunk;
   if (threadIdx.x == 0) chunk = {};
   __syncthreads();
   unsigned lowest = ~0u, highest = 0;
-  each_key(x, size, [&](unsigned key) { lowest = min(lowest, key), highest = max(highest, key); });
+  for_each_key(x, size,
+               [&](unsigned key) { lowest = min(lowest, key), highest = max(highest, key); });
   lowest = __reduce_min_sync(~0u, lowest), highest = __reduce_max_sync(~0u, highest);
   if (threadIdx.x % 32 == 0) {
     atomicMax(&chunk.inverted_lowest, ~lowest);
@@ -68,11 +69,13 @@ __global__ void __launch_bounds__(COUNTERS)
   for (unsigned at = threadIdx.x; at < used; at += COUNTERS) window[at] = 0;
   __syncthreads();
   if (own.highest - base < WINDOW)  // this halves the instructions for a key
-    each_key(x, size, [&](unsigned key) { atomicAdd(window + (key - base), 1); });
+    for_each_key(x, size, [&](unsigned key) { atomicAdd(window + (key - base), 1); });
   else
-    each_key(x, size, [&](unsigned key) {
-      if (key - base < WINDOW) atomicAdd(window + (key - base), 1);
-      else atomicAdd(bins + (key - lowest), 1);
+    for_each_key(x, size, [&](unsigned key) {
+      if (key - base < WINDOW)
+        atomicAdd(window + (key - base), 1);
+      else
+        atomicAdd(bins + (key - lowest), 1);
     });
   __syncthreads();
   for (unsigned at = threadIdx.x; at < used; at += COUNTERS)
@@ -83,8 +86,10 @@ __global__ void __launch_bounds__(COUNTERS)
 __device__ unsigned bin_of(const unsigned* starts, unsigned place, unsigned low, unsigned high) {
   while (high - low > 1) {
     const unsigned middle = (low + high) / 2;
-    if (starts[middle] <= place) low = middle;
-    else high = middle;
+    if (starts[middle] <= place)
+      low = middle;
+    else
+      high = middle;
   }
   return low;
 }
@@ -94,7 +99,7 @@ __global__ void __launch_bounds__(THREADS)
     find_first_bins(const unsigned* __restrict__ starts, unsigned bins, unsigned size,
                     unsigned* first_bins) {
   const unsigned tile = blockIdx.x * THREADS + threadIdx.x;
-  if (tile <= tiles_of(size))
+  if (tile <= tile_count(size))
     first_bins[tile] = bin_of(starts, min(tile * TILE, size - 1), 0, bins);
 }
 
@@ -121,7 +126,7 @@ __global__ void __launch_bounds__(THREADS)
   unsigned held[ITEMS], key = 0;
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) held[k] = key = max(key, key_at(own + k));
-  key = before_in_block(key, Max{});
+  key = block_exclusive_scan(key, Max{});
 #pragma unroll
   for (int k = 0; k < ITEMS; k++) key_at(own + k) = max(key, held[k]);
   __syncthreads();
@@ -140,12 +145,12 @@ struct Layout {
   size_t table, tile_sums, first_bins, ranges, end;
 
   explicit Layout(size_t size) {
-    const size_t tiles = tiles_of(max(size, size_t(MIN_BINS))) + 1;
+    const size_t tiles = tile_count(max(size, size_t(MIN_BINS))) + 1;
     table = tiles * TILE;  // behind the bins, or the radix sort's spare copy
     tile_sums = table + size_t(table_tiles(size)) * TILE;
     first_bins = tile_sums + tiles;
     ranges = first_bins + tiles;
-    end = ranges + 2 * (1 + tiles_of(size, CHUNK));
+    end = ranges + 2 * (1 + tile_count(size, CHUNK));
   }
 };
 
@@ -153,16 +158,16 @@ extern "C" size_t scratch_words(size_t size) { return Layout(size).end; }
 
 static void counting_sort(const float* x, float* out, unsigned size, unsigned lowest, unsigned bins,
                           unsigned* scratch, Layout at) {
-  const unsigned tiles = tiles_of(bins + 1), window_bytes = WINDOW * sizeof(unsigned);
+  const unsigned tiles = tile_count(bins + 1), window_bytes = WINDOW * sizeof(unsigned);
   const Range* ranges = reinterpret_cast<Range*>(scratch + at.ranges);
   unsigned* first_bins = scratch + at.first_bins;
   cudaMemsetAsync(scratch, 0, size_t(tiles) * TILE * sizeof(unsigned));
   cudaFuncSetAttribute(count_keys, cudaFuncAttributeMaxDynamicSharedMemorySize, window_bytes);
-  count_keys<<<tiles_of(size, CHUNK), COUNTERS, window_bytes>>>(x, size, ranges, lowest, scratch);
+  count_keys<<<tile_count(size, CHUNK), COUNTERS, window_bytes>>>(x, size, ranges, lowest, scratch);
   exclusive_scan(scratch, tiles, scratch + at.tile_sums);
-  const unsigned searches = tiles_of(size) + 1;
-  find_first_bins<<<tiles_of(searches, THREADS), THREADS>>>(scratch, bins, size, first_bins);
-  write_keys<<<tiles_of(size), THREADS>>>(scratch, first_bins, lowest, out, size);
+  const unsigned searches = tile_count(size) + 1;
+  find_first_bins<<<tile_count(searches, THREADS), THREADS>>>(scratch, bins, size, first_bins);
+  write_keys<<<tile_count(size), THREADS>>>(scratch, first_bins, lowest, out, size);
 }
 
 // Returns null, or the text of the error. `size` is below 2^31.
@@ -171,7 +176,7 @@ extern "C" const char* launch(const float* x, float* out, unsigned* scratch, siz
   Range* ranges = reinterpret_cast<Range*>(scratch + at.ranges);
   Range whole;
   cudaMemsetAsync(ranges, 0, sizeof whole);
-  find_ranges<<<tiles_of(size, CHUNK), COUNTERS>>>(x, size, ranges);
+  find_ranges<<<tile_count(size, CHUNK), COUNTERS>>>(x, size, ranges);
   if (cudaMemcpy(&whole, ranges, sizeof whole, cudaMemcpyDeviceToHost) == cudaSuccess) {
     const unsigned lowest = ~whole.inverted_lowest, span = whole.highest - lowest;
     if (span < max(unsigned(size), MIN_BINS))

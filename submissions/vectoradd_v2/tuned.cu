@@ -1,6 +1,6 @@
 // It moves each byte once, in 16-byte accesses and in address order.
 //  - Blocks are short and start in order, so the whole GPU works on a narrow band of memory.
-//  - DRAM is fastest with just enough loads on their way, so an SM is not filled with threads.
+//  - DRAM is fastest with just enough loads in flight, so an SM is not filled with threads.
 //  - The stores are marked evict-first, since nothing reads them again.
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
@@ -27,8 +27,8 @@ __global__ void __launch_bounds__(THREADS)
   for (int k = 0; k < VECTORS; k++)
     if (const size_t at = first + k * THREADS; at < vectors) {
       const uint4 l = left[k], r = right[k];
-      __stcs(out + at, uint4{add_pair(l.x, r.x), add_pair(l.y, r.y), add_pair(l.z, r.z),
-                             add_pair(l.w, r.w)});
+      __stcs(out + at,
+             uint4{add_pair(l.x, r.x), add_pair(l.y, r.y), add_pair(l.z, r.z), add_pair(l.w, r.w)});
     }
   if (const size_t at = vectors * 8 + first; at < count)
     reinterpret_cast<half*>(out)[at] =
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 // Shared memory that nothing uses, and that limits an H100's SM to RESIDENT threads.
-static int ballast() {
+static int occupancy_limiting_bytes() {
   int device = 0, major = 0, bytes = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
@@ -46,7 +46,7 @@ static int ballast() {
 
 // Returns null, or the text of the error.
 extern "C" const char* launch(const uint4* a, const uint4* b, uint4* out, size_t count) {
-  static const int shared_bytes = ballast();
+  static const int shared_bytes = occupancy_limiting_bytes();
   add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS, shared_bytes>>>(a, b, out, count);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);

@@ -1,6 +1,6 @@
 // The whole job is one launch that reads each byte once.
 //  - Blocks are short and start in order, so the whole GPU works on a narrow band of memory.
-//  - A thread has several 16-byte loads on their way. They are marked evict-first, so they replace
+//  - A thread has several 16-byte loads in flight. They are marked evict-first, so they replace
 //    each other in L2, and not older lines that would first have to be written back.
 //  - One more block collects the others' sums as they come, in a fixed order. So there is no second
 //    launch, and the result is the same on every call. The sums are fp64, as the reference's are.
@@ -30,7 +30,7 @@ __device__ double block_sum(double value) {
   return warp_sum(lane < THREADS / 32 ? sums[lane] : 0);
 }
 
-__device__ double read_share(const float4* __restrict__ x, size_t size, unsigned readers) {
+__device__ double sum_own_tiles(const float4* __restrict__ x, size_t size, unsigned readers) {
   const size_t vectors = size / 4, start = size_t(blockIdx.x) * TILE + threadIdx.x;
   double sum = 0;
 #pragma unroll 1
@@ -67,13 +67,16 @@ __device__ double collect(volatile u64* slots, unsigned readers) {
 // `slots` is an argument because looking a global's address up misses the cold constant cache.
 // Without the second bound, ptxas saves registers by waiting for half of the loads first.
 __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
-    add_up(const float4* __restrict__ x, float* out, size_t size, volatile u64* slots) {
+    sum_all(const float4* __restrict__ x, float* out, size_t size, volatile u64* slots) {
   const unsigned readers = gridDim.x - 1;
   const bool collects = blockIdx.x == readers;
-  const double sum = block_sum(collects ? collect(slots, readers) : read_share(x, size, readers));
+  const double sum =
+      block_sum(collects ? collect(slots, readers) : sum_own_tiles(x, size, readers));
   if (threadIdx.x > 0) return;
-  if (collects) *out = sum;
-  else slots[blockIdx.x] = __double_as_longlong(sum) | 1;
+  if (collects)
+    *out = sum;
+  else
+    slots[blockIdx.x] = __double_as_longlong(sum) | 1;
 }
 
 // Returns null, or the text of the error.
@@ -81,7 +84,7 @@ extern "C" const char* launch(const float4* x, float* out, size_t size) {
   void* slots = nullptr;
   const unsigned readers = min((size + 4 * TILE - 1) / (4 * TILE), size_t(MAX_BLOCKS));
   if (cudaGetSymbolAddress(&slots, the_slots) == cudaSuccess)
-    add_up<<<readers + 1, THREADS>>>(x, out, size, static_cast<u64*>(slots));
+    sum_all<<<readers + 1, THREADS>>>(x, out, size, static_cast<u64*>(slots));
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

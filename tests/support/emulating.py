@@ -15,7 +15,7 @@ from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.emulator.gpu import Call, Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
-from popcorn_kit.emulator.limits import LaunchConfig, three
+from popcorn_kit.emulator.limits import LaunchConfig, as_dim3
 
 
 @cache
@@ -64,7 +64,7 @@ class Emulated:
             value = self.address(value) if isinstance(value, np.ndarray) else value
             raw = value if isinstance(value, bytes) else value.to_bytes(size, "little", signed=True)
             parameters[start : start + size] = raw
-        shapes = (three(each if isinstance(each, tuple) else (each,)) for each in (grid, block))
+        shapes = (as_dim3(each if isinstance(each, tuple) else (each,)) for each in (grid, block))
         self.gpu.call, self.gpu.budget = Call(), budget or Budget()
         self.gpu.launch(kernel, LaunchConfig(*shapes, **config), bytes(parameters))
         for value in arguments:

@@ -54,8 +54,8 @@ static bool reaches(const Launch& launch, u32 from, u32 to) {
   return false;
 }
 
-// A thread that exits early need not reach a barrier. One that went around the barrier, and then
-// accessed memory in the code behind it, was meant to.
+// A thread that exits early need not reach a barrier. But it is a fault if a thread skips the
+// barrier and then accesses memory in the code after it.
 static void require_no_bypass(WarpState& w, Actor waiting, Actor departed) {
   u32(&cleared)[2] = w.cluster->cleared_pairs;
   if (departed.op <= waiting.op || (cleared[0] == waiting.op && cleared[1] == departed.op)) return;
@@ -95,10 +95,10 @@ static void complete_if_due(Block& block, u32 warp_count, u32 number) {
   barrier.released.clear();
 }
 
-// Barriers count warps. This one has all its live lanes at a barrier instruction.
+// Barriers count whole warps. Call this once all of a warp's live lanes are at a barrier.
 static void arrive_at_barrier(WarpState& w) {
   const u32* at = op_at(w, w.pc = w.groups[0].pc).operands;
-  const u32 lane = lowest(w.groups[0].mask), flags = at[2];
+  const u32 lane = lowest_bit(w.groups[0].mask), flags = at[2];
   u32 number = value(w, at[0], lane), expected = value(w, at[1], lane) / LANES;
   if (flags & OF_WARPGROUP)
     number = NAMED_BARRIERS + w.index / 4;
@@ -112,20 +112,21 @@ static void arrive_at_barrier(WarpState& w) {
     // With a thread count, the warps of different roles meet at different instructions.
     const u32 wanted = expected ? w.groups[0].pc : barrier.first.op;
     if (is_aligned && group.pc != wanted) {
-      Fault fault = fault_at(w, lowest(group.mask), DIFFERENT_BARRIERS);
+      Fault fault = fault_at(w, lowest_bit(group.mask), DIFFERENT_BARRIERS);
       fault.actor.op = group.pc, fault.other = expected ? actor(w, lane) : barrier.first;
       throw fault;
     }
     group.state = AT_BARRIER;
   }
-  if (flags & REDUCES) FOR_LANES(each, w.live) barrier.votes += w.exchange[each], barrier.voters++;
+  if (flags & REDUCES)
+    FOR_LANES(each, w.live) barrier.votes += w.exchange[each], barrier.voters++;
   release(w, w.live, barrier.released);
   barrier.warps++, w.barrier = number, w.home->open_barriers |= 1u << number;
   if (!(flags & WAITS)) resume(w, w.live);
   complete_if_due(*w.home, w.cluster->warps_per_block, number);
 }
 
-// Lets every collective go on whose lanes have all arrived or exited.
+// Resumes each collective whose lanes have all arrived or exited.
 static void release_gathered(WarpState& w) {
   for (u32 i = 0; i < w.group_count; i++) {
     const Group group = w.groups[i];
@@ -143,9 +144,9 @@ static void release_gathered(WarpState& w) {
     }
     if (group.needed & w.live & ~lanes) continue;
     if (op.control == BARRIER) return arrive_at_barrier(w);
-    if (op.control == CONVERGE && lanes != ALL) throw fault_at(w, lowest(lanes), PARTIAL_WARP);
+    if (op.control == CONVERGE && lanes != ALL) throw fault_at(w, lowest_bit(lanes), PARTIAL_WARP);
     FOR_LANES(lane, group.needed & w.lanes & ~w.live) {
-      require_no_bypass(w, actor(w, lowest(group.mask)), departure(w, lane));
+      require_no_bypass(w, actor(w, lowest_bit(group.mask)), departure(w, lane));
     }
     sync_lanes(w, lanes);
     resume(w, lanes);
@@ -188,12 +189,12 @@ void arrive(WarpState& w, const Op& op, u32 mask) {
   u32 needed = op.control == GATHER ? 0 : ALL;
   if (op.control == GATHER) {
     const u32* members = reinterpret_cast<const u32*>(w.registers + op.operands[0]);
-    u32 strangers = 0;
+    u32 non_members = 0;
     each_lane(mask, [&](u32 lane) {
       needed |= members[lane];
-      strangers |= ~members[lane] & 1u << lane;
+      non_members |= ~members[lane] & 1u << lane;
     });
-    if (strangers) throw fault_at(w, lowest(strangers), NOT_A_MEMBER);
+    if (non_members) throw fault_at(w, lowest_bit(non_members), NOT_A_MEMBER);
   }
   if (op.run) op.run(w, op.operands, mask);
   add_group(w, {pc, mask, needed, GATHERING});
@@ -205,7 +206,7 @@ void exit_lanes(WarpState& w, u32 mask) {
   Block& block = *w.home;
   Cluster& cluster = *w.cluster;
   for (u32 rest = mask; rest;) {
-    const u32 first = lowest(rest), op = w.last_access[first];
+    const u32 first = lowest_bit(rest), op = w.last_access[first];
     u32 alike = 0;
     all_lanes([&](u32 lane) { alike |= u32(w.last_access[lane] == op) << lane; });
     rest &= ~alike;

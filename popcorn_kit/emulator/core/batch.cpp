@@ -1,7 +1,7 @@
 // Running clusters one at a time.
 //
 // More are started only while those that run are polling global memory, up to the number that the
-// GPU could hold. So blocks that wait for each other make progress if, and only if, they would there.
+// GPU could hold. So blocks that wait for each other make progress exactly if they would on a GPU.
 #include "batch.h"
 
 namespace emu {
@@ -12,8 +12,9 @@ constexpr u64 FIRST_SAVE = 8, COMPARISONS = 4;
 
 bool exceeds_limit(const Launch& launch, u64 work, u64 finished) {
   const u64 limit = launch.work_limit;
-  const bool is_telling = !launch.sample && finished && work > limit / 32;
-  return work > limit || (is_telling && double(work) / finished * launch.cluster_count > 1.5 * limit);
+  const bool can_extrapolate = !launch.sample && finished && work > limit / 32;
+  return work > limit ||
+         (can_extrapolate && double(work) / finished * launch.cluster_count > 1.5 * limit);
 }
 
 void add_undefined(std::vector<Fault>& known, const Fault& fault) {
@@ -24,7 +25,8 @@ void add_undefined(std::vector<Fault>& known, const Fault& fault) {
 
 bool BatchRunner::can_admit() const {
   const bool has_sample = launch.sample && instructions >= launch.sample && running.empty();
-  return next < end && !has_sample && running.size() < (launch.communicates ? launch.resident_clusters : 1);
+  return next < end && !has_sample &&
+         running.size() < (launch.communicates ? launch.resident_clusters : 1);
 }
 
 void BatchRunner::admit() {
@@ -71,8 +73,8 @@ bool BatchRunner::take_turn(Cluster& cluster) {
   find_repeat(cluster);
   // In a sample, the cluster may wait for one that was left out.
   if (launch.cluster_limit) return cluster.is_stuck || cluster.work > launch.cluster_limit;
-  const bool can_be_helped = cluster.polled_global && (stuck < running.size() || can_admit());
-  if (cluster.is_stuck && !can_be_helped) throw waiting_fault(cluster);
+  const bool may_be_unblocked = cluster.polled_global && (stuck < running.size() || can_admit());
+  if (cluster.is_stuck && !may_be_unblocked) throw waiting_fault(cluster);
   for (const WarpState& w : cluster.warps)
     if (w.instructions > launch.warp_instruction_limit) {
       Fault fault = waiting_fault(cluster);
@@ -97,8 +99,9 @@ Batch BatchRunner::run(u64 first, u64 last) {
         all_poll &= !has_left && current->polled_global;
         if (has_left) collect_notes(*current), spare.splice(spare.begin(), running, place);
       }
-      batch.is_over_limit = batch.work > launch.work_limit ||
-                            (is_whole_launch && exceeds_limit(launch, finished_work, batch.finished));
+      batch.is_over_limit =
+          batch.work > launch.work_limit ||
+          (is_whole_launch && exceeds_limit(launch, finished_work, batch.finished));
       if (batch.is_over_limit || !batch.faults.empty()) break;
       wanted = running.empty() ? 1 : all_poll ? running.size() : 0;
     }

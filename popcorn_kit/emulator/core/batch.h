@@ -10,11 +10,11 @@ namespace emu {
 struct Batch {
   u64 finished = 0, work = 0;
   bool is_over_limit = false;
-  std::vector<Fault> faults;     // the first cluster's that had any
+  std::vector<Fault> faults;     // of the first cluster that had any
   std::vector<Fault> undefined;  // uses of undefined values, one for each instruction
 };
 
-// Whether a launch exceeds its limit, or clearly will, after this much of it.
+// Whether a launch has exceeded its work limit, or clearly will, judging by the finished clusters.
 bool exceeds_limit(const Launch&, u64 work, u64 finished);
 void add_undefined(std::vector<Fault>& known, const Fault&);
 

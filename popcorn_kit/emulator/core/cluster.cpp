@@ -6,7 +6,7 @@
 namespace emu {
 
 constexpr u32 ROUNDS_PER_TURN = 32, LOOPS_PER_ROUND = 256;
-// In every so many rounds the lanes furthest behind stand aside: they may wait for the others.
+// Every so many rounds the lanes furthest behind yield, since they may be waiting for the others.
 constexpr u32 ROUNDS_PER_SWAP = 8;
 constexpr u32 WORK_TO_START_A_WARP = 25;
 constexpr u32 NO_ACCESSES[LANES] = {};
@@ -27,7 +27,7 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
     : launch(launch),
       counts(counts),
       warps_per_block((launch.block[0] * launch.block[1] * launch.block[2] + LANES - 1) / LANES),
-      granule_shift(lowest(launch.granule)),
+      granule_shift(lowest_bit(launch.granule)),
       blocks(launch.cluster[0] * launch.cluster[1] * launch.cluster[2]),
       warps(blocks.size() * warps_per_block),
       recent_regions(launch.op_count, launch.regions) {
@@ -68,7 +68,7 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
   }
 }
 
-// The clocks run on from the cluster that was here before, which saves clearing its stamps.
+// The clocks continue from the previous cluster, so that its stamps need no clearing.
 void Cluster::start(u64 number) {
   index = number, work = WORK_TO_START_A_WARP * warps.size();
   for (u32 clock : now) started = std::max(started, clock);
@@ -110,7 +110,7 @@ void Cluster::start(u64 number) {
   }
 }
 
-static EMU_INLINE u32 passing_guard(const WarpState& w, const Op& op) {
+static EMU_INLINE u32 lanes_passing_guard(const WarpState& w, const Op& op) {
   const u32* predicate = reinterpret_cast<const u32*>(w.registers + op.guard);
   u32 bits = 0;
   all_lanes([&](u32 lane) { bits |= predicate[lane] << lane; });
@@ -130,8 +130,9 @@ static EMU_INLINE bool is_straight(const Op& op) {
   return !op.guard && (op.control == PLAIN || op.control == INVARIANT);
 }
 
-// Runs the instructions from `pc` on that need no decision, as most do. Returns where they end.
-static __attribute__((noinline)) u32 run_straight(WarpState& w, const Op* op, u32 pc, u32 mask, u32 limit) {
+// The fast path: runs instructions without a guard or control flow. Returns the next pc.
+static __attribute__((noinline)) u32 run_straight(WarpState& w, const Op* op, u32 pc, u32 mask,
+                                                  u32 limit) {
   u64 work = 0;
   for (; pc < limit && is_straight(*op); pc++, work += op++->work) {
     w.instructions++;
@@ -141,16 +142,18 @@ static __attribute__((noinline)) u32 run_straight(WarpState& w, const Op* op, u3
   return pc;
 }
 
-// Runs a group until it waits, splits, exits or reaches `limit`. False if it should give way.
+// Runs a group until it waits, splits, exits or reaches `limit`. False if it should yield.
 static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
   Cluster& cluster = *w.cluster;
   const Op* ops = cluster.launch.ops;
   Counts* counts = cluster.counts;
-  bool goes_on = true;
-  while (pc < limit && goes_on) {
-    if (!counts && is_straight(ops[pc]) && (pc = run_straight(w, ops + pc, pc, mask, limit)) == limit) break;
+  bool keeps_running = true;
+  while (pc < limit && keeps_running) {
+    if (!counts && is_straight(ops[pc]) &&
+        (pc = run_straight(w, ops + pc, pc, mask, limit)) == limit)
+      break;
     const Op& op = ops[pc];
-    const u32 active = op.guard ? mask & passing_guard(w, op) : mask;
+    const u32 active = op.guard ? mask & lanes_passing_guard(w, op) : mask;
     w.pc = pc++, w.instructions++, cluster.work += active ? op.work : 1;
     if (counts) counts[w.pc].instructions++, counts[w.pc].threads += __builtin_popcount(active);
     if (!active || op.control == INVARIANT) continue;
@@ -158,7 +161,7 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
       op.run(w, op.operands, active);
       continue;
     }
-    if (op.control == BRANCH && op.target < pc) goes_on = --loops && !w.polled;
+    if (op.control == BRANCH && op.target < pc) keeps_running = --loops && !w.polled;
     if (op.control == BRANCH && active == mask) {
       pc = op.target;
       continue;
@@ -178,21 +181,21 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
     } else {
       arrive(w, op, active);
     }
-    return goes_on;
+    return keeps_running;
   }
   add_group(w, {pc, mask, 0, READY});
-  return goes_on;
+  return keeps_running;
 }
 
 // Returns whether any lane could run.
 static bool run_round(WarpState& w, bool swaps) {
   bool has_run = false;
-  u32 loops = LOOPS_PER_ROUND, aside = 0;
+  u32 loops = LOOPS_PER_ROUND, yielded = 0;
   for (;;) {
     Group* first = nullptr;
     u32 limit = ALL;
     for (Group* group = w.groups; group < w.groups + w.group_count; group++) {
-      if (group->state != READY || (group->mask & aside)) continue;
+      if (group->state != READY || (group->mask & yielded)) continue;
       if (first) limit = std::min(limit, std::max(first->pc, group->pc));
       if (!first || group->pc < first->pc) first = group;
     }
@@ -204,7 +207,7 @@ static bool run_round(WarpState& w, bool swaps) {
     const bool had_polled = w.polled;
     w.polled = false, loops = LOOPS_PER_ROUND;
     if (!(swaps && had_polled)) return true;
-    aside |= group.mask;
+    yielded |= group.mask;
   }
 }
 
@@ -224,7 +227,9 @@ bool Cluster::run_turn() {
 
 u64 Cluster::state_hash() const {
   u64 hash = 0;
-  const auto add = [&](u64 word) { hash = ((hash << 23 | hash >> 41) ^ word) * 0x9e3779b97f4a7c15; };
+  const auto add = [&](u64 word) {
+    hash = ((hash << 23 | hash >> 41) ^ word) * 0x9e3779b97f4a7c15;
+  };
   const auto add_all = [&](const char* bytes, size_t size) {
     for (; size % 8; size--) add(*bytes++);
     for (size_t i = 0; i < size; i += 8) add(read<u64>(bytes + i));

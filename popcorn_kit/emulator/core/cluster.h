@@ -68,11 +68,11 @@ struct WarpState : Warp {
   Block* home;
   Cluster* cluster;
   Zeroed<char> storage, local;
-  u32 agent, lanes;  // `lanes` has those that exist
+  u32 agent, lanes;  // `lanes` is the mask of the lanes that exist
   Group groups[LANES];
   u32 group_count;
-  u32 barrier;          // the one that it waits at
-  u32 cluster_arrived;  // lanes
+  u32 barrier;          // the barrier that the warp waits at
+  u32 cluster_arrived;  // a mask of lanes
   Clocks known;
   alignas(64) u32 last_access[LANES];
   u32 joined[LANES];  // the warp's clock when the lane last synchronized
@@ -97,7 +97,7 @@ constexpr u32 NAMED_BARRIERS = 16, WARPGROUPS = 8;
 struct Block : Position {
   WarpState* warps;
   u32 live_warps;
-  u32 open_barriers;  // a bit for each that warps have arrived at
+  u32 open_barriers;  // a bit for each barrier that a warp has arrived at
   Zeroed<char> shared;
   Zeroed<Cell> cells;
   Barrier barriers[NAMED_BARRIERS + WARPGROUPS];
@@ -124,7 +124,7 @@ struct Cluster {
   u32 started = 0;  // stamps up to this clock are from an earlier cluster
   u32 fences, mbarrier_count;
   u32 cleared_pairs[2] = {};  // the last barrier and access that were found not to be a bypass
-  bool has_arrivals;  // at the cluster's barrier
+  bool has_arrivals;          // at the cluster's barrier
   bool polled_global, wrote_global;
   // For finding a cluster whose state repeats: see batch.cpp.
   u64 idle_turns, saved_hash, idle_epoch;
@@ -132,8 +132,10 @@ struct Cluster {
 };
 
 inline WarpState& state(Warp& w) { return static_cast<WarpState&>(w); }
-inline u32 lowest(u32 mask) { return __builtin_ctz(mask); }
-inline Region dynamic_shared(const Launch& launch) { return launch.shared_variables[launch.shared_count - 1]; }
+inline u32 lowest_bit(u32 mask) { return __builtin_ctz(mask); }
+inline Region dynamic_shared(const Launch& launch) {
+  return launch.shared_variables[launch.shared_count - 1];
+}
 
 // memmove, without a call for the usual sizes.
 EMU_INLINE void copy_small(void* to, const void* from, u32 size) {

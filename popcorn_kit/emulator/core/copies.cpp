@@ -50,13 +50,14 @@ void commit_group(Warp& warp, u32 mask, Queue which) {
 
 void wait_group(Warp& warp, u32 mask, Queue which, u32 left_pending) {
   WarpState& w = state(warp);
-  if (left_pending >= CommitGroups::KEPT) unsupported(w, lowest(mask), "32 pending groups");
+  if (left_pending >= CommitGroups::KEPT) unsupported(w, lowest_bit(mask), "32 pending groups");
   if (w.known.empty()) return;
   const CommitGroups& queue = w.queues[which];
   u32& known = w.known[queue_agent(w, which)];
   FOR_LANES(lane, mask) {
     if (queue.count[lane] > left_pending)
-      known = std::max(known, queue.clocks[lane][(queue.count[lane] - 1 - left_pending) % queue.KEPT]);
+      known =
+          std::max(known, queue.clocks[lane][(queue.count[lane] - 1 - left_pending) % queue.KEPT]);
   }
 }
 
@@ -64,12 +65,14 @@ void read_matrix_rows(Warp& warp, const u32* addresses, u32 count, void* rows) {
   WarpState& w = state(warp);
   const u32 agent = queue_agent(w, MATRICES);
   for (u32 row = 0; row < count; row++)
-    memcpy(static_cast<char*>(rows) + 16 * row, source_in_shared(w, 0, agent, addresses[row], 16), 16);
+    memcpy(static_cast<char*>(rows) + 16 * row, source_in_shared(w, 0, agent, addresses[row], 16),
+           16);
 }
 
 // Calls `write(to, agent)` for each block that the transfer goes to.
 template <class Write>
-static void transfer(WarpState& w, u32 lane, u32 to, u32 size, u32 barrier, u32 ranks, Write write) {
+static void transfer(WarpState& w, u32 lane, u32 to, u32 size, u32 barrier, u32 ranks,
+                     Write write) {
   const auto deliver = [&](u32 to, u32 barrier) {
     write(to, start_transfer(w, lane, barrier));
     finish_transfer(w, lane, barrier, size);
@@ -124,8 +127,12 @@ void store_async(Warp& warp, u32 lane, u32 to, const void* value, u32 size, u32 
 static u32 element_bytes(u8 type) {
   switch (type) {
     case UINT8: return 1;
-    case UINT16: case FLOAT16: case BFLOAT16: return 2;
-    case UINT64: case INT64: case FLOAT64: return 8;
+    case UINT16:
+    case FLOAT16:
+    case BFLOAT16: return 2;
+    case UINT64:
+    case INT64:
+    case FLOAT64: return 8;
     default: return 4;
   }
 }
@@ -204,7 +211,8 @@ void copy_tensor_out(Warp& warp, u32 lane, u64 map, const s32* corner, u32 from)
   const Box box(w, lane, map, corner, from);
   // Where a row ends inside a chunk, the hardware still writes the whole chunk.
   box.each_chunk(from, WRITE, [&](u32 shared, char* global, u32 count) {
-    if (count) memcpy(global, source_in_shared(w, lane, queue_agent(w, BULK_COPIES), shared, 16), 16);
+    if (count)
+      memcpy(global, source_in_shared(w, lane, queue_agent(w, BULK_COPIES), shared, 16), 16);
   });
   w.wrote_global = true;
 }

@@ -34,13 +34,13 @@ void note(Cluster& cluster, const Fault& fault) {
 // For a cluster that makes no progress: a thread that waits, and one that is somewhere else.
 Fault waiting_fault(const Cluster& cluster) {
   Fault fault{NONE};
-  // A thread that spins, or that waits for its own warp, is likelier the cause than its victims.
+  // Blame a thread that spins or waits for its own warp before one that waits at a barrier.
   for (State wanted : {READY, GATHERING, AT_BARRIER, AT_CLUSTER_BARRIER})
     for (const WarpState& w : cluster.warps)
       for (u32 i = 0; i < w.group_count; i++) {
         const Group& group = w.groups[i];
         if (group.state != wanted) continue;
-        Fault found = fault_at(w, lowest(group.mask), wanted == READY ? SPINNING : BLOCKED);
+        Fault found = fault_at(w, lowest_bit(group.mask), wanted == READY ? SPINNING : BLOCKED);
         found.actor.op = group.pc;
         if (fault.cause == NONE)
           fault = found;

@@ -1,7 +1,7 @@
 // Sharing a launch's clusters among the host's threads.
 //
 // The clusters are cut into batches by their number alone, and the batches are accounted in order.
-// So the work, the fault and the point at which a limit ends the launch do not depend on the threads.
+// So the work, the fault and the point where a limit ends the launch are the same for any threads.
 #include <fenv.h>
 #include <pthread.h>
 
@@ -13,7 +13,7 @@ namespace emu {
 
 constexpr u64 MAX_BATCHES = 1024;
 
-// Clusters that can see each other's progress share a batch: how long they wait would vary otherwise.
+// Clusters that see each other's progress share a batch, or their waiting would vary between runs.
 static u64 batch_size(const Launch& launch) {
   if (launch.communicates || launch.sample) return launch.cluster_count;
   return (launch.cluster_count + MAX_BATCHES - 1) / MAX_BATCHES;
@@ -49,7 +49,8 @@ struct Grid {
       const Batch batch = runner.run(first, first + std::min(rest, size));
       Lock lock(*this);
       waiting[number] = batch;
-      for (; !is_stopped && waiting.count(accounted); waiting.erase(accounted++)) account(waiting[accounted]);
+      for (; !is_stopped && waiting.count(accounted); waiting.erase(accounted++))
+        account(waiting[accounted]);
       if (is_stopped || batch.is_over_limit || !batch.faults.empty()) return;
     }
   }
@@ -77,7 +78,8 @@ extern "C" void emu_launch(const Launch* launch, Outcome* outcome) {
   const u64 most = launch->counts || launch->stores ? 1 : launch->host_threads;
   std::vector<HostThread> threads(std::min(grid.batches, most), {&grid});
   for (HostThread& thread : threads)
-    if (&thread != &threads[0]) thread.is_started = !pthread_create(&thread.handle, nullptr, work, &thread);
+    if (&thread != &threads[0])
+      thread.is_started = !pthread_create(&thread.handle, nullptr, work, &thread);
   work(&threads[0]);
   for (HostThread& thread : threads)
     if (thread.is_started) pthread_join(thread.handle, nullptr);

@@ -51,8 +51,8 @@ struct Launch {
   const Region* regions;           // global memory, by address
   const Region* shared_variables;  // the last one is the dynamic shared memory
   const char *parameters, *constants;
-  Counts* counts;  // for each op, or null
-  Stores* stores;  // or null
+  Counts* counts;                // for each op, or null
+  Stores* stores;                // or null
   const Region* cluster_ranges;  // the clusters to run, by their numbers in the grid
   u64 cluster_count;             // in all those ranges
   u64 work_limit;                // the launch ends once it exceeds this, or clearly will

@@ -11,7 +11,9 @@ struct s4;
 struct u4;
 
 template <class T, u32 ROWS, u32 COLUMNS>
-EMU_INLINE T* flat(T (&matrix)[ROWS][COLUMNS]) { return reinterpret_cast<T*>(&matrix); }
+EMU_INLINE T* flat(T (&matrix)[ROWS][COLUMNS]) {
+  return reinterpret_cast<T*>(&matrix);
+}
 
 // How a matrix holds a T: in how many bits, and as what number.
 template <class T>
@@ -19,15 +21,21 @@ struct Element {
   static constexpr u32 BITS = 8 * sizeof(T);
   template <class Raw>
   static EMU_INLINE auto value(Raw raw) {
-    if constexpr (__is_same(T, tf32)) return as<f32>(u32(raw) >> T::PADDING << T::PADDING);
-    else if constexpr (__is_class(T)) return as<T>(raw).value();
-    else if constexpr (BITS == 8) return s32(as<T>(raw));
-    else return as<T>(raw);
+    if constexpr (__is_same(T, tf32))
+      return as<f32>(u32(raw) >> T::PADDING << T::PADDING);
+    else if constexpr (__is_class(T))
+      return as<T>(raw).value();
+    else if constexpr (BITS == 8)
+      return s32(as<T>(raw));
+    else
+      return as<T>(raw);
   }
   template <class Number>
   static EMU_INLINE auto raw(Number x) {
-    if constexpr (__is_same(T, s32)) return u32(x);
-    else return bits<typename Unsigned<sizeof x>::Type>(result<T>(x));
+    if constexpr (__is_same(T, s32))
+      return u32(x);
+    else
+      return bits<typename Unsigned<sizeof x>::Type>(result<T>(x));
   }
 };
 
@@ -59,11 +67,13 @@ struct Fragment {
 
   Register* lanes(u32 index) const { return reinterpret_cast<Register*>(w.registers + at[index]); }
 
-  // The lanes' element number `index` lies this far from their first.
+  // The offset of a lane's element number `index` from its first element.
   static constexpr u32 row_of(u32 index) { return index / RUN % TILES_DOWN * 8; }
-  static constexpr u32 column_of(u32 index) { return index / RUN / TILES_DOWN * 4 * RUN + index % RUN; }
+  static constexpr u32 column_of(u32 index) {
+    return index / RUN / TILES_DOWN * 4 * RUN + index % RUN;
+  }
 
-  // Both go by four columns that lie RUN apart, which the lanes of the tiles above each other hold.
+  // unpack and pack move four columns at a time, RUN apart: those that one column of tiles holds.
   EMU_INLINE void unpack(Number (&matrix)[COLUMNS][ROWS]) const {
     for (u32 across = 0; across < COLUMNS / 4; across++) {
       const u32 top = across / RUN * RUN * TILES_DOWN + across % RUN, column = column_of(top);
@@ -92,7 +102,8 @@ struct Fragment {
         Register* held = lanes(index / PACKED);
         const u32 shift = index % PACKED * BITS;
         for (u32 lane = 0; lane < LANES; lane++)
-          held[lane] = (shift ? held[lane] : 0) | Register(Element<T>::raw(values[tile * LANES + lane])) << shift;
+          held[lane] = (shift ? held[lane] : 0) |
+                       Register(Element<T>::raw(values[tile * LANES + lane])) << shift;
       }
     }
   }
@@ -104,19 +115,21 @@ template <u32 M, u32 N, u32 K, class Number, bool B_ALONG_K = false>
 struct alignas(64) Product {
   Number a[K][M], b[K][N], c[N][M];
 
-  static EMU_INLINE const Number* column(Number (&b)[K][N], u32 n) { return flat(b) + n * (B_ALONG_K ? K : 1); }
+  static EMU_INLINE const Number* column(Number (&b)[K][N], u32 n) {
+    return flat(b) + n * (B_ALONG_K ? K : 1);
+  }
   static constexpr u64 B_STEP = B_ALONG_K ? 1 : N;  // within a column
 
   template <class A>
-  void take_a(Warp& w, const u32* at) {
+  void load_a(Warp& w, const u32* at) {
     Fragment<A, M, K>{w, at}.unpack(a);
   }
   template <class B>
-  void take_b(Warp& w, const u32* at) {
+  void load_b(Warp& w, const u32* at) {
     Fragment<B, N, K>{w, at}.unpack(b);
   }
   template <class C>
-  void take_c(Warp& w, const u32* at) {
+  void load_c(Warp& w, const u32* at) {
     Fragment<C, M, N, true>{w, at}.unpack(c);
   }
 
@@ -164,12 +177,17 @@ struct alignas(64) Product {
         Number sum = __is_same(Number, f64) ? c[n][m] : 0;
 #pragma GCC unroll 64
         for (u32 k = 0; k < K; k++) {
-          if constexpr (__is_same(Number, f64)) sum = fused(a[k][m], factors[k * B_STEP], sum);
-          else sum += a[k][m] * factors[k * B_STEP];
+          if constexpr (__is_same(Number, f64))
+            sum = fused_multiply_add(a[k][m], factors[k * B_STEP], sum);
+          else
+            sum += a[k][m] * factors[k * B_STEP];
         }
-        if constexpr (__is_same(Number, f64)) c[n][m] = sum;
-        else if constexpr (__is_same(Number, f32)) c[n][m] += sign * sum;
-        else c[n][m] = saturates ? clamped<s32>(s64(c[n][m]) + sum) : c[n][m] + sign * sum;
+        if constexpr (__is_same(Number, f64))
+          c[n][m] = sum;
+        else if constexpr (__is_same(Number, f32))
+          c[n][m] += sign * sum;
+        else
+          c[n][m] = saturates ? clamped<s32>(s64(c[n][m]) + sum) : c[n][m] + sign * sum;
       }
     }
   }
@@ -182,7 +200,7 @@ struct alignas(64) Product {
   }
 
   template <class D, class A>
-  void give(Warp& w, const u32* at, bool saturates, Number sign = 1) {
+  void multiply_and_store(Warp& w, const u32* at, bool saturates, Number sign = 1) {
     if constexpr (__is_same(A, f16) && __is_same(D, f32))
       is_finite() ? add_truncating(sign) : add_in_order(saturates, sign);
     else
@@ -194,17 +212,19 @@ struct alignas(64) Product {
 // Reads wgmma's operand in shared memory, for rows from `first` on. `values` gets it as it lies
 // there: row by row, or if it IS_TRANSPOSED then k by k.
 template <class T, u32 ROWS, u32 K, bool IS_TRANSPOSED, class Number>
-void read_described(Warp& w, u64 descriptor, u32 first, Number* values) {
+void read_wgmma_operand(Warp& w, u64 descriptor, u32 first, Number* values) {
   using Raw = typename Unsigned<Element<T>::BITS / 8>::Type;
   constexpr u32 CHUNK = 16 / sizeof(Raw), COUNT = ROWS * K / CHUNK, SPAN_SHIFTS[] = {4, 7, 6, 5};
   constexpr u32 CHUNKS_PER_LINE = (IS_TRANSPOSED ? ROWS : K) / CHUNK;
-  const auto field = [&](u32 shift) { return u32(descriptor >> shift & 0x3fff) << 4; };
-  const u32 start = field(0), leading = field(16), stride = field(32);
-  const u32 span_shift = SPAN_SHIFTS[descriptor >> 62], span = 1 << span_shift;
-  if (descriptor >> 49 & 7) unsupported(w, 0, "a wgmma descriptor with a base offset");
+  const auto bytes_at = [&](u32 shift) { return u32(descriptor >> shift & 0x3fff) * 16; };
+  const u32 start = bytes_at(0), leading = bytes_at(16), stride = bytes_at(32);
+  const u32 base_offset = descriptor >> 49 & 7, swizzle_mode = descriptor >> 62;
+  const u32 span_shift = SPAN_SHIFTS[swizzle_mode], span = 1 << span_shift;
+  if (base_offset) unsupported(w, 0, "a wgmma descriptor with a base offset");
   // Without a swizzle, the two offsets of a transposed operand change roles.
   const bool is_swapped = IS_TRANSPOSED && span == 16;
-  const u32 between_lines = is_swapped ? leading : stride, between_spans = is_swapped ? stride : leading;
+  const u32 between_lines = is_swapped ? leading : stride;
+  const u32 between_spans = is_swapped ? stride : leading;
   alignas(64) u32 addresses[COUNT];
   for (u32 i = 0; i < COUNT; i++) {
     const u32 line = i / CHUNKS_PER_LINE + (IS_TRANSPOSED ? 0 : first);
@@ -219,9 +239,10 @@ void read_described(Warp& w, u64 descriptor, u32 first, Number* values) {
 }
 
 template <class T, u32 K, bool IS_TRANSPOSED, class Number>
-void read_described_a(Warp& w, u64 descriptor, Number (&a)[K][16]) {
+void read_wgmma_a(Warp& w, u64 descriptor, Number (&a)[K][16]) {
   Number rows[16][K];
-  read_described<T, 16, K, IS_TRANSPOSED>(w, descriptor, w.index % 4 * 16, IS_TRANSPOSED ? flat(a) : flat(rows));
+  read_wgmma_operand<T, 16, K, IS_TRANSPOSED>(w, descriptor, w.index % 4 * 16,
+                                              IS_TRANSPOSED ? flat(a) : flat(rows));
   for (u32 k = 0; k < K && !IS_TRANSPOSED; k++)
 #pragma GCC unroll 16
     for (u32 m = 0; m < 16; m++) a[k][m] = rows[m][k];
@@ -229,7 +250,8 @@ void read_described_a(Warp& w, u64 descriptor, Number (&a)[K][16]) {
 
 // wmma.load and wmma.store. IS_ALONG_ROWS says whether a row of the fragment is contiguous.
 template <class Held, bool STORES, bool IS_ALONG_ROWS>
-void move_fragment(Held held, Space space, const u64* starts, const u32* strides, u32 register_count) {
+void move_fragment(Held held, Space space, const u64* starts, const u32* strides,
+                   u32 register_count) {
   constexpr u32 SIZE = Held::BITS / 8;
   using Raw = typename Unsigned<SIZE>::Type;
   const auto distance = [&](u32 lane, u32 row, u32 column) {

@@ -78,7 +78,7 @@ bool mbarrier_test(Warp& warp, u32 lane, u32 address, u32 parity) {
   return is_complete;
 }
 
-// A transfer happens at once, but only those who wait for its mbarrier are ordered after it.
+// A transfer happens at once, but only threads that wait on its mbarrier are ordered after it.
 u32 start_transfer(WarpState& w, u32 lane, u32 address) {
   return open(w, lane, address).clocks.agent;
 }

@@ -3,11 +3,13 @@
 
 namespace emu {
 
-static EMU_INLINE bool holds(const Region& region, u64 address, u32 size) {
+static EMU_INLINE bool contains(const Region& region, u64 address, u32 size) {
   return address - region.start < region.size && size <= region.size - (address - region.start);
 }
 
-static EMU_INLINE char* on_host(u64 address) { return reinterpret_cast<char*>(address & ~DEVICE_BIT); }
+static EMU_INLINE char* on_host(u64 address) {
+  return reinterpret_cast<char*>(address & ~DEVICE_BIT);
+}
 
 static void list_store(Stores& stores, u64 address, u32 size) {
   Region* last = stores.count ? stores.regions + stores.count - 1 : nullptr;
@@ -20,14 +22,14 @@ static void list_store(Stores& stores, u64 address, u32 size) {
 char* locate_global(WarpState& w, u32 lane, Access access, u64 address) {
   const Launch& launch = w.cluster->launch;
   const Region*& recent = w.cluster->recent_regions[w.pc];
-  if (!holds(*recent, address, access.size)) {
+  if (!contains(*recent, address, access.size)) {
     u32 low = 0, high = launch.region_count;
     while (high - low > 1) {
       const u32 middle = (low + high) / 2;
       (launch.regions[middle].start <= address ? low : high) = middle;
     }
     recent = launch.regions + low;
-    if (!holds(*recent, address, access.size))
+    if (!contains(*recent, address, access.size))
       throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
   }
   if (launch.stores && (access.kind & WRITES)) list_store(*launch.stores, address, access.size);
@@ -38,7 +40,7 @@ char* locate_global(WarpState& w, u32 lane, Access access, u64 address) {
 static char* locate(WarpState& w, u32 lane, Access& access, u64 address, const char* values) {
   const Launch& launch = w.cluster->launch;
   const auto within = [&](const char* start, u32 size) {
-    if (!holds({0, size}, address, access.size))
+    if (!contains({0, size}, address, access.size))
       throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
     return const_cast<char*>(start) + address;
   };
@@ -65,7 +67,7 @@ struct Addresses {
   const u64* of_lane;
   u64 step = UNEVEN;
 
-  static EMU_INLINE Addresses examined(u32 mask, const u64* of_lane) {
+  static EMU_INLINE Addresses with_step(u32 mask, const u64* of_lane) {
     const u64 step = of_lane[1] - of_lane[0];
     if (mask != ALL || step >= UNEVEN || of_lane[LANES - 1] - of_lane[0] != (LANES - 1) * step)
       return {mask, of_lane};
@@ -100,7 +102,7 @@ static void require_alignment(WarpState& w, u32 mask, Access access, const u64* 
   }
 }
 
-// The memory that an access most likely lies in: its addresses, and what makes them the host's.
+// The memory that an access most likely lies in: its range, and the offset to host addresses.
 struct Window {
   Region region;
   u64 to_host;
@@ -126,7 +128,8 @@ static EMU_INLINE void mark_access(WarpState& w, u32 mask) {
 }
 
 // What every access does first. Returns whether all lanes lie in the window, as they usually do.
-static EMU_INLINE bool begin(WarpState& w, Access access, Addresses addresses, Window window) {
+static EMU_INLINE bool begin_access(WarpState& w, Access access, Addresses addresses,
+                                    Window window) {
   Cluster& cluster = *w.cluster;
   const u32 mask = addresses.mask;
   const bool is_within = all_within(window.region, access.size, addresses);
@@ -140,8 +143,8 @@ static EMU_INLINE bool begin(WarpState& w, Access access, Addresses addresses, W
   return is_within;
 }
 
-// Whether accesses within the block's shared memory need no look at its cells.
-static EMU_INLINE bool is_unwatched(const WarpState& w, u32 size, Addresses addresses) {
+// Whether these accesses to the block's shared memory can skip the race check.
+static EMU_INLINE bool skips_race_check(const WarpState& w, u32 size, Addresses addresses) {
   const Launch& launch = w.cluster->launch;
   return !launch.finds_races && all_within(dynamic_shared(launch), size, addresses);
 }
@@ -167,7 +170,7 @@ static u32 locate_reads(WarpState& w, u32 mask, Access access, const u64* addres
   return global_lanes;
 }
 
-// Calls `copy(lane, place)` for each lane. A copy of fixed size is one instruction, so it is not torn.
+// Calls `copy(lane, place)` for each lane. A fixed-size copy is one instruction, so it cannot tear.
 template <class Copy>
 static EMU_INLINE void each_place(Addresses addresses, u64 to_host, Copy copy) {
   const auto visit = [&](u32 lane) {
@@ -195,7 +198,8 @@ static EMU_INLINE void gather(Addresses addresses, u64 to_host, char* values) {
     const char* base = reinterpret_cast<const char*>(to_host);
     gather_words(values, [&](u32 lane) { return read<u32>(base + addresses.of_lane[lane]); });
   } else {
-    each_place(addresses, to_host, [&](u32 lane, char* place) { memcpy(values + lane * SIZE, place, SIZE); });
+    each_place(addresses, to_host,
+               [&](u32 lane, char* place) { memcpy(values + lane * SIZE, place, SIZE); });
   }
 }
 
@@ -203,22 +207,23 @@ template <u32 SIZE>
 static EMU_INLINE void scatter(Addresses addresses, u64 to_host, const char* values) {
   char* first = reinterpret_cast<char*>(to_host + addresses.of_lane[0]);
   if (addresses.step == SIZE) return copy_warp<SIZE>(first, values);
-  each_place(addresses, to_host, [&](u32 lane, char* place) { memcpy(place, values + lane * SIZE, SIZE); });
+  each_place(addresses, to_host,
+             [&](u32 lane, char* place) { memcpy(place, values + lane * SIZE, SIZE); });
 }
 
 template <u32 SIZE>
 void load(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, void* values) {
   WarpState& w = state(warp);
   const Access access{space, kind, SIZE};
-  Addresses addresses = Addresses::examined(mask, of_lane);
+  Addresses addresses = Addresses::with_step(mask, of_lane);
   Window window = likely_window(w, space);
   bool is_global = space <= GLOBAL;
   alignas(64) u64 places[LANES];
-  if (!begin(w, access, addresses, window)) {
+  if (!begin_access(w, access, addresses, window)) {
     is_global = locate_reads(w, mask, access, of_lane, places);
     addresses = {mask, places}, window.to_host = 0;
   } else if (space == SHARED) {
-    if (!is_unwatched(w, SIZE, addresses)) check_shared_reads(w, mask, access, of_lane);
+    if (!skips_race_check(w, SIZE, addresses)) check_shared_reads(w, mask, access, of_lane);
   } else if (space == LOCAL) {
     addresses = spread_local(w, addresses, places);
   }
@@ -230,7 +235,8 @@ void load(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, void
 }
 
 // One by one, so that each lane's check sees the others' values.
-static void store_each(WarpState& w, u32 mask, Access access, const u64* addresses, const char* values) {
+static void store_each(WarpState& w, u32 mask, Access access, const u64* addresses,
+                       const char* values) {
   FOR_LANES(lane, mask) {
     Access resolved = access;
     const char* value = values + lane * access.size;
@@ -244,29 +250,32 @@ void store(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, con
   WarpState& w = state(warp);
   const Access access{space, kind, SIZE};
   const char* bytes = static_cast<const char*>(values);
-  Addresses addresses = Addresses::examined(mask, of_lane);
+  Addresses addresses = Addresses::with_step(mask, of_lane);
   const Window window = likely_window(w, space);
   alignas(64) u64 spread[LANES];
   if (kind & STRONG) __atomic_thread_fence(__ATOMIC_RELEASE);
-  if (!begin(w, access, addresses, window)) return store_each(w, mask, access, of_lane, bytes);
+  if (!begin_access(w, access, addresses, window))
+    return store_each(w, mask, access, of_lane, bytes);
   if (space <= GLOBAL) {
     w.wrote_global = true;
     if (Stores* stores = w.cluster->launch.stores)
       FOR_LANES(lane, mask) list_store(*stores, of_lane[lane], SIZE);
   } else if (space == SHARED) {
-    if (!is_unwatched(w, SIZE, addresses)) return check_and_write_shared(w, mask, access, of_lane, bytes);
+    if (!skips_race_check(w, SIZE, addresses))
+      return check_and_write_shared(w, mask, access, of_lane, bytes);
   } else if (space == LOCAL) {
     addresses = spread_local(w, addresses, spread);
   }
   scatter<SIZE>(addresses, window.to_host, bytes);
 }
 
-// Does what begin() would, and then calls `move(addresses, to_host)`.
+// Does what begin_access() would, and then calls `move(addresses, to_host)`.
 template <class Move>
 static EMU_INLINE bool try_access(WarpState& w, u32 size, const u64* bases, s64 offset, Move move) {
-  const Addresses addresses = Addresses::examined(ALL, bases);
+  const Addresses addresses = Addresses::with_step(ALL, bases);
   const auto [region, to_host] = likely_window(w, GLOBAL);
-  if (w.cluster->counts || !all_within({region.start - offset, region.size}, size, addresses)) return false;
+  if (w.cluster->counts || !all_within({region.start - offset, region.size}, size, addresses))
+    return false;
   mark_access(w, ALL);
   move(addresses, to_host + offset);
   return true;
@@ -293,21 +302,26 @@ bool try_store(Warp& w, const u64* bases, s32 offset, const void* values) {
   template void store<SIZE>(Warp&, u32, Space, Kind, const u64*, const void*); \
   template bool try_load<SIZE>(Warp&, const u64*, s32, void*);                 \
   template bool try_store<SIZE>(Warp&, const u64*, s32, const void*);
-EMU_ACCESSES_OF(1) EMU_ACCESSES_OF(2) EMU_ACCESSES_OF(4)
-EMU_ACCESSES_OF(8) EMU_ACCESSES_OF(16) EMU_ACCESSES_OF(32)
+EMU_ACCESSES_OF(1)
+EMU_ACCESSES_OF(2)
+EMU_ACCESSES_OF(4)
+EMU_ACCESSES_OF(8)
+EMU_ACCESSES_OF(16)
+EMU_ACCESSES_OF(32)
 
 u32 locate_atomics(Warp& warp, u32 mask, Access access, const u64* addresses, char** places) {
   WarpState& w = state(warp);
   const Window window = likely_window(w, access.space);
   u64* hosts = reinterpret_cast<u64*>(places);
-  if (!begin(w, access, {mask, addresses}, window) || access.space != SHARED)
+  if (!begin_access(w, access, {mask, addresses}, window) || access.space != SHARED)
     return locate_reads(w, mask, access, addresses, hosts);
-  if (!is_unwatched(w, access.size, {mask, addresses})) check_shared_reads(w, mask, access, addresses);
+  if (!skips_race_check(w, access.size, {mask, addresses}))
+    check_shared_reads(w, mask, access, addresses);
   for (u32 lane = 0; lane < LANES; lane++) hosts[lane] = window.to_host + addresses[lane];
   return 0;
 }
 
-// Whoever makes a strong access after this fence counts as having seen the flag behind it.
+// Any warp's next strong access acquires this fence, as if it had read the flag that follows it.
 void fence(Warp& warp, u32 mask) {
   WarpState& w = state(warp);
   __atomic_thread_fence(__ATOMIC_SEQ_CST);

@@ -22,11 +22,26 @@ struct RoundingScope {
 
 template <int SIZE>
 struct Unsigned;
-template <> struct Unsigned<1> { using Type = u8; };
-template <> struct Unsigned<2> { using Type = u16; };
-template <> struct Unsigned<4> { using Type = u32; };
-template <> struct Unsigned<8> { using Type = u64; };
-template <> struct Unsigned<16> { using Type = u128; };
+template <>
+struct Unsigned<1> {
+  using Type = u8;
+};
+template <>
+struct Unsigned<2> {
+  using Type = u16;
+};
+template <>
+struct Unsigned<4> {
+  using Type = u32;
+};
+template <>
+struct Unsigned<8> {
+  using Type = u64;
+};
+template <>
+struct Unsigned<16> {
+  using Type = u128;
+};
 
 // A value's low bits as a T.
 template <class T, class Value>
@@ -43,21 +58,24 @@ struct Narrow {
   static constexpr int M = MANTISSA, BIAS = (1 << (EXPONENT - 1)) - 1;
   static constexpr int WIDTH = 1 + EXPONENT + M, PADDING = 32 - WIDTH;
   static constexpr u32 SIGN = 1u << (EXPONENT + M), NOT_A_NUMBER = SIGN - 1;
-  static constexpr u32 LARGEST = SIGN - 1 - (SPECIALS == INFINITIES ? 1 << M : SPECIALS == ONLY_NAN);
+  static constexpr u32 LARGEST =
+      SIGN - 1 - (SPECIALS == INFINITIES ? 1 << M : SPECIALS == ONLY_NAN);
   Bits bits;
 
   EMU_INLINE f32 value() const {
     if (EXPONENT == 8) return as<f32>(u32(bits) << PADDING);
     // It starts with a shift, or else the compiler would mix vectors of 16 and 32 bits.
-    constexpr s32 DROPPED = 23 - M, ONE = 1 << 23, REBIAS = (127 - BIAS) * ONE, TOP = LARGEST << DROPPED;
+    constexpr s32 DROPPED = 23 - M, ONE = 1 << 23, REBIAS = (127 - BIAS) * ONE;
+    constexpr s32 TOP = LARGEST << DROPPED;
     const u32 high = u32(bits) << PADDING;
     const s32 size = (high & 0x7fffffff) >> (PADDING - DROPPED);
-    // Of the two readings, the right one is the smaller.
+    // Decode it as normal and as subnormal. The smaller result is the right one.
     const s32 normal = size + REBIAS;
     const s32 subnormal = as<s32>(as<f32>(normal + ONE) - as<f32>(REBIAS + ONE)) & 0x7fffffff;
     const u32 infinite = -u32(size > TOP) & 0x7f800000;
     const u32 not_a_number = -u32(size > TOP + ((SPECIALS == INFINITIES) << DROPPED)) >> 1;
-    return as<f32>((normal < subnormal ? normal : subnormal) | infinite | not_a_number | (high & 1u << 31));
+    return as<f32>((normal < subnormal ? normal : subnormal) | infinite | not_a_number |
+                   (high & 1u << 31));
   }
 };
 
@@ -91,7 +109,8 @@ EMU_INLINE T round_to(Number value, Rounding mode = NEAREST, bool stays_finite =
   if (__is_same(Number, f32) && mode == NEAREST) return round_to_nearest<T>(value, stays_finite);
   const f64 x = value, size = __builtin_fabs(x);
   const bool is_negative = as<s64>(x) < 0;
-  const bool grows = mode == (is_negative ? DOWN : UP), is_nearest = mode == NEAREST || mode == AWAY;
+  const bool grows = mode == (is_negative ? DOWN : UP);
+  const bool is_nearest = mode == NEAREST || mode == AWAY;
   s32 exponent = s32(as<u64>(size) >> 52) - 1023;
   exponent = exponent < 1 - T::BIAS ? 1 - T::BIAS : exponent;
   u32 code = T::LARGEST + 1;
@@ -108,41 +127,59 @@ EMU_INLINE T round_to(Number value, Rounding mode = NEAREST, bool stays_finite =
   return {decltype(T::bits)(x != x ? T::NOT_A_NUMBER : code | (is_negative ? T::SIGN : 0))};
 }
 
-// A value as the number that arithmetic works on. A float has over twice the digits of a half, so
-// a sum or product that is rounded to one and then to the other comes out as if rounded once.
+// Widens a narrow format to float, for arithmetic. A float has over twice the digits of a half, so
+// rounding a sum or product to float and then to half equals rounding it once.
 template <class T>
-EMU_INLINE T number(T value) { return value; }
+EMU_INLINE T number(T value) {
+  return value;
+}
 template <int E, int M, Specials S, class B>
-EMU_INLINE f32 number(Narrow<E, M, S, B> value) { return value.value(); }
+EMU_INLINE f32 number(Narrow<E, M, S, B> value) {
+  return value.value();
+}
 
-// A number as the result of arithmetic in type T. The GPU has a single NaN in 32 bits or fewer.
+// Rounds a result to type T. In 32 bits or fewer, the GPU returns one canonical NaN.
 template <class T, class Number>
 EMU_INLINE T result(Number x) {
-  if constexpr (__is_same(T, f64)) return x;
-  else if constexpr (__is_same(T, f32)) return x != x ? as<f32>(0x7fffffff) : f32(x);
-  else return round_to<T>(x);
+  if constexpr (__is_same(T, f64))
+    return x;
+  else if constexpr (__is_same(T, f32))
+    return x != x ? as<f32>(0x7fffffff) : f32(x);
+  else
+    return round_to<T>(x);
 }
 
 template <class T>
-EMU_INLINE T flushed(T x) {
-  if constexpr (__is_same(T, f32)) return as<u32>(x) & 0x7f800000 ? x : as<f32>(as<u32>(x) & 1u << 31);
-  else if constexpr (__is_same(T, f64)) return as<u64>(x) << 1 >> 53 ? x : x * 0;
-  else return {decltype(x.bits)(x.bits & (T::SIGN - 1) >> T::M << T::M ? x.bits : x.bits & T::SIGN)};
+EMU_INLINE T flush_subnormal(T x) {
+  if constexpr (__is_same(T, f32))
+    return as<u32>(x) & 0x7f800000 ? x : as<f32>(as<u32>(x) & 1u << 31);
+  else if constexpr (__is_same(T, f64))
+    return as<u64>(x) << 1 >> 53 ? x : x * 0;
+  else
+    return {decltype(x.bits)(x.bits & (T::SIGN - 1) >> T::M << T::M ? x.bits : x.bits & T::SIGN)};
 }
 
 // A value's bits in a register. Signed integers are sign-extended.
 template <class Register, class T>
 EMU_INLINE Register bits(T value) {
-  if constexpr (__is_class(T)) return value.bits;
-  else if constexpr (__is_same(T, f32)) return as<u32>(value);
-  else if constexpr (__is_same(T, f64)) return as<u64>(value);
-  else return Register(value);
+  if constexpr (__is_class(T))
+    return value.bits;
+  else if constexpr (__is_same(T, f32))
+    return as<u32>(value);
+  else if constexpr (__is_same(T, f64))
+    return as<u64>(value);
+  else
+    return Register(value);
 }
 
 template <class N>
-EMU_INLINE N saturated(N x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
+EMU_INLINE N saturate(N x) {
+  return x > 0 ? (x < 1 ? x : 1) : 0;
+}
 template <class N>
-EMU_INLINE N rectified(N x) { return x <= 0 ? 0 : x; }
+EMU_INLINE N relu(N x) {
+  return x <= 0 ? 0 : x;
+}
 
 // A NaN loses against a number, and -0 is less than +0.
 template <class N>
@@ -154,12 +191,12 @@ EMU_INLINE N maximum(N a, N b) {
   return a > b || b != b || (a == b && !__builtin_signbit(a)) ? a : b;
 }
 
-EMU_INLINE f32 fused(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
-EMU_INLINE f64 fused(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
-EMU_INLINE f32 root(f32 a) { return __builtin_sqrtf(a); }
-EMU_INLINE f64 root(f64 a) { return __builtin_sqrt(a); }
+EMU_INLINE f32 fused_multiply_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+EMU_INLINE f64 fused_multiply_add(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+EMU_INLINE f32 square_root(f32 a) { return __builtin_sqrtf(a); }
+EMU_INLINE f64 square_root(f64 a) { return __builtin_sqrt(a); }
 
-// a + b, made odd if it is inexact. Rounding that to a narrow format rounds the exact sum.
+// a + b, rounded to odd. Rounding that to a narrow format rounds the exact sum.
 EMU_INLINE f64 sum_to_odd(f64 a, f64 b) {
   const f64 sum = a + b, from_b = sum - a, error = (a - (sum - from_b)) + (b - from_b);
   if (!(error < 0 || error > 0) || as<u64>(sum) & 1) return sum;
@@ -172,7 +209,7 @@ EMU_INLINE f64 integer_to_odd(I x) {
   return sizeof x < 8 ? f64(x) : sum_to_odd(f64(x - (x & 0x7ff)), f64(x & 0x7ff));
 }
 
-EMU_INLINE f64 round_whole(f64 x, Rounding mode) {
+EMU_INLINE f64 round_to_integer(f64 x, Rounding mode) {
   return mode == NEAREST       ? __builtin_rint(x)
          : mode == TOWARD_ZERO ? __builtin_trunc(x)
          : mode == DOWN        ? __builtin_floor(x)
@@ -191,13 +228,19 @@ EMU_INLINE I clamped(Wide x) {
 
 // PTX leaves a division by zero to the machine. NVIDIA's give all ones.
 template <class I>
-EMU_INLINE I quotient(I a, I b) { return !b ? I(-1) : I(-1) < 0 && b == I(-1) ? -a : a / b; }
+EMU_INLINE I quotient(I a, I b) {
+  return !b ? I(-1) : I(-1) < 0 && b == I(-1) ? -a : a / b;
+}
 template <class I>
-EMU_INLINE I rest(I a, I b) { return !b ? I(-1) : I(-1) < 0 && b == I(-1) ? 0 : a % b; }
+EMU_INLINE I remainder_of(I a, I b) {
+  return !b ? I(-1) : I(-1) < 0 && b == I(-1) ? 0 : a % b;
+}
 
 // A shift by the type's width or more leaves only the sign.
 template <class I>
-EMU_INLINE I shift_right(I a, u32 count) { return count < 8 * sizeof a ? a >> count : -(a < 0); }
+EMU_INLINE I shift_right(I a, u32 count) {
+  return count < 8 * sizeof a ? a >> count : -(a < 0);
+}
 
 EMU_INLINE u64 low_ones(u32 count) { return count < 64 ? (u64(1) << count) - 1 : ~u64(0); }
 
@@ -223,7 +266,7 @@ EMU_INLINE u32 highest_bit(I a) {
   return size ? 63 - __builtin_clzll(size) : ALL;
 }
 
-EMU_INLINE u64 reversed(u64 a) {
+EMU_INLINE u64 reverse_bits(u64 a) {
   a = (a & 0x5555555555555555) << 1 | (a >> 1 & 0x5555555555555555);
   a = (a & 0x3333333333333333) << 2 | (a >> 2 & 0x3333333333333333);
   return __builtin_bswap64((a & 0x0f0f0f0f0f0f0f0f) << 4 | (a >> 4 & 0x0f0f0f0f0f0f0f0f));
@@ -238,7 +281,7 @@ EMU_INLINE u32 nth_set_bit(u32 a, u32 start, s32 n) {
   return ALL;
 }
 
-EMU_INLINE u32 permuted(u32 a, u32 b, u32 selectors) {
+EMU_INLINE u32 permute_bytes(u32 a, u32 b, u32 selectors) {
   u32 result = 0;
 #pragma GCC unroll 4
   for (u32 i = 0; i < 4; i++) {
@@ -248,7 +291,7 @@ EMU_INLINE u32 permuted(u32 a, u32 b, u32 selectors) {
   return result;
 }
 
-EMU_INLINE u32 looked_up(u32 a, u32 b, u32 c, u32 table) {
+EMU_INLINE u32 lop3(u32 a, u32 b, u32 c, u32 table) {
   u32 result = 0;
 #pragma GCC unroll 8
   for (u32 i = 0; i < 8; i++)

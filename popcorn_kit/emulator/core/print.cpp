@@ -25,23 +25,23 @@ int print(Warp& w, u32 lane, u64 format, u64 arguments) {
   };
   std::vector<char> line;
   for (const char* at = text.data(); *at;) {
-    char piece[1024] = {*at}, specifier[32] = {};
+    char formatted[1024] = {*at}, specifier[32] = {};
     size_t length = *at == '%' ? 2 + strspn(at + 1, "+- #.0123456789hlz") : 1;
     if (length > 1 && length < sizeof specifier && at[length - 1]) {
       memcpy(specifier, at, length);
       const char kind = at[length - 1];
       if (strchr("aAeEfFgG", kind)) {
         const u64 bits = next(8);
-        snprintf(piece, sizeof piece, specifier, read<f64>(&bits));
+        snprintf(formatted, sizeof formatted, specifier, read<f64>(&bits));
       } else if (kind == 's') {
-        snprintf(piece, sizeof piece, specifier, read_string(w, lane, next(8)).data());
+        snprintf(formatted, sizeof formatted, specifier, read_string(w, lane, next(8)).data());
       } else if (strchr("cdiouxXp", kind)) {
-        snprintf(piece, sizeof piece, specifier, next(strpbrk(specifier, "lzp") ? 8 : 4));
+        snprintf(formatted, sizeof formatted, specifier, next(strpbrk(specifier, "lzp") ? 8 : 4));
       }
     } else {
       length = 1;
     }
-    line.insert(line.end(), piece, piece + strlen(piece));
+    line.insert(line.end(), formatted, formatted + strlen(formatted));
     at += length;
   }
   fwrite(line.data(), 1, line.size(), stdout);

@@ -78,7 +78,8 @@ static __attribute__((noinline)) void note_unwritten(WarpState& w, u32 offset, S
   note(*w.cluster, access_fault(w, me.lane(), UNWRITTEN_SHARED, {SHARED, me.kind()}, offset));
 }
 
-static __attribute__((noinline)) void check_read(WarpState& w, const Cell& cell, Stamp me, u32 offset) {
+static __attribute__((noinline)) void check_read(WarpState& w, const Cell& cell, Stamp me,
+                                                 u32 offset) {
   if (cell.write.clock() <= w.cluster->started)
     note_unwritten(w, offset, me);
   else if (cell.other.kind() == WRITE)
@@ -92,16 +93,18 @@ static EMU_INLINE void record_read(WarpState& w, Cell& cell, Stamp me, u32 offse
   const Stamp last = cell.last, other = cell.other;
   const u32 kind = me.kind();
   // Most reads follow a barrier, and meet only accesses of their own kind.
-  const bool is_plain = (cell.write.clock() - started - 1 < w.settled - started) &
-                        ((last.kind() == kind) | (last.clock() <= w.settled)) &
-                        ((other.kind() == kind) | ((other.clock() <= w.settled) & (other.kind() != WRITE)));
+  const bool is_plain =
+      (cell.write.clock() - started - 1 < w.settled - started) &
+      ((last.kind() == kind) | (last.clock() <= w.settled)) &
+      ((other.kind() == kind) | ((other.clock() <= w.settled) & (other.kind() != WRITE)));
   if (!is_plain) check_read(w, cell, me, offset);
   // Two places are enough if the second keeps a reader that a barrier-less writer would miss:
   // one of another warp, or else of another lane.
   const bool is_worth_keeping =
       last.agent() != me.agent()
           ? last.clock() > w.known[last.agent()]
-          : (last.lane() != me.lane()) & ((other.agent() == me.agent()) | (other.clock() <= w.known[other.agent()]));
+          : (last.lane() != me.lane()) &
+                ((other.agent() == me.agent()) | (other.clock() <= w.known[other.agent()]));
   cell.other.bits = is_worth_keeping ? last.bits : other.bits;
   cell.last = me;
 }
@@ -174,18 +177,20 @@ char* access_shared(WarpState& w, u32 lane, u32 agent, Access access, u64 addres
   if (u64(offset) + access.size > w.cluster->shared_bytes)
     throw access_fault(w, lane, OUT_OF_BOUNDS, access, offset);
   if (launch.finds_races || offset < dynamic_shared(launch).start)  // the gaps lie before it
-    check_cells(w, block, stamp_now(w, agent, access.kind).with_lane(lane), offset, access.size, values);
+    check_cells(w, block, stamp_now(w, agent, access.kind).with_lane(lane), offset, access.size,
+                values);
   return block.shared.data + offset;
 }
 
-// Of the lanes in a broadcast, the first and the last stand for all. Returns the lanes that are left.
+// Of the lanes in a broadcast, the first and the last stand for all. Returns the lanes to check.
 u32 without_repeats(u32 mask, const u64* addresses) {
   if (mask == ALL) {
     u64 repeats = 0;  // of the lane before
-    for (u64 lane = 1; lane < LANES; lane++) repeats |= u64(addresses[lane] == addresses[lane - 1]) << lane;
+    for (u64 lane = 1; lane < LANES; lane++)
+      repeats |= u64(addresses[lane] == addresses[lane - 1]) << lane;
     return ~(repeats & repeats >> 1);
   }
-  u32 previous = lowest(mask), was_repeat = false;
+  u32 previous = lowest_bit(mask), was_repeat = false;
   FOR_LANES(lane, mask & (mask - 1)) {
     const u32 is_repeat = addresses[lane] == addresses[previous];
     mask ^= (was_repeat & is_repeat) << previous;

@@ -53,12 +53,12 @@ struct Warp {
   u64 exchange[LANES];  // what each lane brings to the current collective
   u32 index;            // in its block
   u32 pc;
-  u32 live;             // the lanes that have not exited
-  u32 gathered;         // the lanes that take part in the current collective
-  u32 votes, voters;    // the outcome of a barrier's reduction
+  u32 live;           // the lanes that have not exited
+  u32 gathered;       // the lanes that take part in the current collective
+  u32 votes, voters;  // the outcome of a barrier's reduction
   u64 instructions;
-  u8 fill;              // the byte that undefined values consist of
-  bool polled;          // it seems to wait for another thread, so it gives way at its next loop
+  u8 fill;      // the byte that undefined values consist of
+  bool polled;  // it seems to wait for another thread, so it yields at its next loop
   bool polled_global, wrote_global;
 };
 
@@ -69,7 +69,7 @@ using Handler = void (*)(Warp& w, const u32* at, u32 mask);
 #define FOR_LANES(lane, mask) \
   for (u32 rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
 
-// A loop that the compiler can vectorize. Its few steps are then worth no branches.
+// A loop over all lanes that the compiler can vectorize, and then unroll completely.
 template <class Body>
 EMU_INLINE void all_lanes(Body body) {
 #pragma GCC ivdep
@@ -83,7 +83,7 @@ EMU_INLINE void each_lane(u32 mask, Body body) {
   FOR_LANES(lane, mask) body(lane);
 }
 
-// The same for a body of a few operations, where masked vectors are quicker than single lanes.
+// each_lane for a short body, where masked vectors are faster than a loop over the active lanes.
 template <class Body>
 EMU_INLINE void each_lane_masked(u32 mask, Body body) {
 #ifdef __AVX2__
@@ -110,11 +110,12 @@ EMU_INLINE void gather_words(void* to, WordOf word_of) {
 #pragma GCC unroll 4
   for (u32 first = 0; first < LANES; first += 8) {
     const auto word = [&](u32 i) __attribute__((always_inline)) { return u32(word_of(first + i)); };
-    ((Words*)to)[first / 8] = Words{word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)};
+    ((Words*)to)[first / 8] =
+        Words{word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)};
   }
 }
 
-// The space of a generic address, which becomes an address in that space.
+// Returns a generic address's space, and converts `address` to an address in that space.
 EMU_INLINE Space space_of(u64& address) {
   const u64 window = address >> 48 << 48;
   if (window != SHARED_WINDOW && window != LOCAL_WINDOW) return GLOBAL;
@@ -127,7 +128,7 @@ template <u32 SIZE>
 void load(Warp&, u32 mask, Space, Kind, const u64* addresses, void* values);
 template <u32 SIZE>
 void store(Warp&, u32 mask, Space, Kind, const u64* addresses, const void* values);
-// Short cuts for a whole warp's weak access at `bases` plus an aligned offset, if all of it lies in
+// Fast paths for a whole warp's weak access at `bases` plus an aligned offset, if all of it lies in
 // the global memory that the instruction used last. Otherwise they do nothing, and return false.
 template <u32 SIZE>
 bool try_load(Warp&, const u64* bases, s32 offset, void* values);
@@ -157,7 +158,19 @@ enum Queue : u8 { COPIES, BULK_COPIES, MATRICES, QUEUES };
 // cuda.h's CUtensorMapDataType and CUtensorMapSwizzle. The core must build without a toolkit, so
 // tests/emulator/test_abi.py checks these against that header.
 enum ElementType : u8 {
-  UINT8, UINT16, UINT32, INT32, UINT64, INT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16, FLOAT32_FTZ, TFLOAT32, TFLOAT32_FTZ,
+  UINT8,
+  UINT16,
+  UINT32,
+  INT32,
+  UINT64,
+  INT64,
+  FLOAT16,
+  FLOAT32,
+  FLOAT64,
+  BFLOAT16,
+  FLOAT32_FTZ,
+  TFLOAT32,
+  TFLOAT32_FTZ,
 };
 enum Swizzle : u8 { SWIZZLE_NONE, SWIZZLE_32B, SWIZZLE_64B, SWIZZLE_128B };
 

@@ -59,7 +59,7 @@ class HostCalls:
                 self._functions[name] = function, masks
 
     def connect(self) -> None:
-        """Let the stubs reach this object. It needs the core."""
+        """Route the stubs' calls to this object. This builds the core, if necessary."""
         core = native.core()
         if "" not in self._callbacks:
             self._callbacks[""] = _HOST_CALL(self._on_stub)

@@ -29,7 +29,7 @@ def translate(instruction: Instruction) -> Form:
         raise instruction.unsupported()
     try:
         form = translator(instruction)
-    except ValueError:  # operands of another number than any known form has
+    except ValueError:  # no known form has this number of operands
         raise instruction.unsupported() from None
     if instruction.modifiers:
         raise UnsupportedError(

@@ -22,22 +22,22 @@ def _convert(i: Instruction) -> str:
     if source in _INTEGERS:
         return _from_integer(i, to, source)
     flushes, whole = i.take("ftz"), i.take(*_WHOLE)
-    value = "number(flushed(a))" if flushes and source == "f32" else "number(a)"
+    value = "number(flush_subnormal(a))" if flushes and source == "f32" else "number(a)"
     if whole:
-        value = f"round_whole({value}, {_WHOLE[whole]})"
+        value = f"round_to_integer({value}, {_WHOLE[whole]})"
     if to in _INTEGERS:
         i.take("sat")  # a conversion to an integer always saturates
         is_wide = "64" in source + to
         nan = f"{to}(1ull << {bits_of(to) - 1})" if is_wide else "0"
         return i.compute(to, f"number(a) != number(a) ? {nan} : clamped<{to}>({value})", source)
     if i.take("sat"):
-        value = f"saturated({value})"
+        value = f"saturate({value})"
     if to == "tf32":
         return i.compute("b32", f"{_narrowing(i, to).format(value)}.bits << tf32::PADDING", source)
     if bits_of(to) == 16:
         return i.compute(to, _narrowing(i, to).format(value), source)
     value = f"result<{to}>({value})"
-    value = f"flushed({value})" if flushes and to == "f32" else value
+    value = f"flush_subnormal({value})" if flushes and to == "f32" else value
     return rounding_scope(i.take(*ROUNDINGS)) + i.compute(to, value, source)
 
 
@@ -45,7 +45,7 @@ def _narrowing(i: Instruction, to: str) -> str:
     """A template for the expression that rounds a number to a format narrower than float."""
     mode, value = (
         _NARROWING[i.take(*_NARROWING) or "rn"],
-        "rectified({})" if i.take("relu") else "{}",
+        "relu({})" if i.take("relu") else "{}",
     )
     return f"round_to<{to}>({value}, {mode}, {int(bool(i.take('satfinite')))})"
 
@@ -54,7 +54,7 @@ def _from_integer(i: Instruction, to: str, source: str) -> str:
     if to in _INTEGERS:
         return i.compute(to, f"clamped<{to}>(s128(a))" if i.take("sat") else "a", source)
     i.take("ftz")  # no integer is subnormal
-    value = "saturated(a)" if i.take("sat") else "a"
+    value = "saturate(a)" if i.take("sat") else "a"
     if bits_of(to) == 16:
         return i.compute(to, _narrowing(i, to).format(f"integer_to_odd({value})"), source)
     # Compilers convert an unsigned 64-bit integer in steps, which round wrongly in other modes.

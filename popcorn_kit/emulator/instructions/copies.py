@@ -10,7 +10,7 @@ from popcorn_kit.emulator.instructions.instruction import (
     for_lanes,
     in_lane_order,
 )
-from popcorn_kit.emulator.instructions.memory import addresses, without_hints
+from popcorn_kit.emulator.instructions.memory import addresses, take_cache_hints
 from popcorn_kit.emulator.ptx.syntax import Address, Operand, Register
 
 _SHARED = ("shared", "shared::cta", "shared::cluster")
@@ -46,7 +46,7 @@ def _copy(i: Instruction) -> str:
         return in_lane_order(f"mbarrier_arrive_after_copies(w, l, {place}, {counts});")
     if not is_bulk:
         return _copy_by_thread(i)
-    operands, is_tensor = without_hints(i), bool(i.take("tensor"))
+    operands, is_tensor = take_cache_hints(i), bool(i.take("tensor"))
     if is_tensor:
         i.need(*_RANKS), i.take("tile")
     if i.take("prefetch"):
@@ -63,7 +63,7 @@ def _copy(i: Instruction) -> str:
 
 
 def _copy_by_thread(i: Instruction) -> str:
-    to, source, size, *rest = without_hints(i)
+    to, source, size, *rest = take_cache_hints(i)
     i.need(*_SHARED), i.need("global")
     read = whole = str(i.constant(size))
     if rest and isinstance(rest[0], Register) and rest[0].bits == 1:

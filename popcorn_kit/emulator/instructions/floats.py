@@ -10,9 +10,14 @@ from popcorn_kit.emulator.ptx.syntax import bits_of
 TYPES = frozenset({"f32", "f64", "f16", "bf16", "f16x2", "bf16x2", "f32x2"})
 ROUNDINGS = {"rn": "NEAREST", "rz": "TOWARD_ZERO", "rm": "DOWN", "rp": "UP"}
 _ROUNDED = {"add": "a + b", "sub": "a - b", "mul": "a * b", "div": "a / b"}
-_ROUNDED |= {"fma": "fused(a, b, c)", "mad": "fused(a, b, c)", "sqrt": "root(a)", "rcp": "1 / a"}
+_ROUNDED |= {
+    "fma": "fused_multiply_add(a, b, c)",
+    "mad": "fused_multiply_add(a, b, c)",
+    "sqrt": "square_root(a)",
+    "rcp": "1 / a",
+}
 _APPROXIMATE = {
-    "rsqrt": "1 / root(f64(a))",
+    "rsqrt": "1 / square_root(f64(a))",
     **{name: f"__builtin_{name}(a)" for name in ("sin", "cos", "tanh")},
     **{"ex2": "__builtin_exp2(a)", "lg2": "__builtin_log2(a)"},
 }
@@ -31,16 +36,16 @@ def rounding_scope(mode: str) -> str:
     return "" if mode in ("", "rn") else f"RoundingScope rounding({ROUNDINGS[mode]});"
 
 
-def on_numbers(kind: str, count: int, flushes: bool, body: str) -> str:
+def float_lambda(kind: str, count: int, flushes: bool, body: str) -> str:
     """A C++ function of `count` values of the scalar type `kind`. `body` sees them as numbers."""
     names = "abc"[:count]
     parameters = ", ".join(f"{kind} {name}_" for name in names)
-    value = "number(flushed({}_))" if flushes else "number({}_)"
+    value = "number(flush_subnormal({}_))" if flushes else "number({}_)"
     numbers = "".join(f"const auto {name} = {value.format(name)};" for name in names)
     return f"[]({parameters}) __attribute__((always_inline)) {{ {numbers} return {body}; }}"
 
 
-def applied(function: str, kind: str, count: int, shift: int = 0) -> str:
+def call_on_operands(function: str, kind: str, count: int, shift: int = 0) -> str:
     """A call of `function` on the operands or, if `kind` is a pair, on their bits from `shift`."""
     scalar = kind.removesuffix("x2")
     values = (
@@ -52,15 +57,17 @@ def applied(function: str, kind: str, count: int, shift: int = 0) -> str:
 def _arithmetic(i: Instruction, kind: str, expression: str) -> str:
     scalar, count, flushes = kind.removesuffix("x2"), len(i.operands) - 1, bool(i.take("ftz"))
     if i.take("sat"):
-        expression = f"saturated({expression})"
+        expression = f"saturate({expression})"
     if i.take("relu"):
-        expression = f"rectified({expression})"
+        expression = f"relu({expression})"
     value = f"result<{scalar}>({expression})"
-    function = on_numbers(scalar, count, flushes, f"flushed({value})" if flushes else value)
-    call = applied(function, kind, count)
+    function = float_lambda(
+        scalar, count, flushes, f"flush_subnormal({value})" if flushes else value
+    )
+    call = call_on_operands(function, kind, count)
     if scalar != kind:
         bits = bits_of(scalar)
-        high = applied(function, kind, count, bits)
+        high = call_on_operands(function, kind, count, bits)
         call = f"bits<u{2 * bits}>({call}) | bits<u{2 * bits}>({high}) << {bits}"
     return i.compute(kind, call, *[kind] * count)
 
@@ -93,7 +100,7 @@ def _copy_sign(i: Instruction) -> str:
     return i.compute(bits, f"(a & {sign}) | (b & ~{sign})", bits, bits)
 
 
-def _extreme(i: Instruction) -> str:
+def _min_or_max(i: Instruction) -> str:
     kind, names = i.need(*TYPES), "abc"[: len(i.operands) - 1]
     values = [f"decltype(a)(__builtin_fabs({name}))" for name in names] if i.take("abs") else names
     expression = values[0]
@@ -115,7 +122,7 @@ TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(_ROUNDED, _rounded),
     **dict.fromkeys(_APPROXIMATE, _approximate),
     **dict.fromkeys(("neg", "abs"), _sign),
-    **dict.fromkeys(("min", "max"), _extreme),
+    **dict.fromkeys(("min", "max"), _min_or_max),
     "copysign": _copy_sign,
     "testp": _test,
 }

@@ -217,7 +217,7 @@ def items_of(operand: Operand) -> tuple[Operand, ...]:
     return operand.items if isinstance(operand, Group) else (operand,)
 
 
-def with_predicate(operand: Operand) -> tuple[Operand, Operand]:
+def split_predicate(operand: Operand) -> tuple[Operand, Operand]:
     """The two parts of `d|p`, where `|p` may be absent."""
     value, *rest = items_of(operand)
     return value, rest[0] if rest else _SINK

@@ -22,11 +22,11 @@ _SIMPLE: dict[str, tuple[str, tuple[str, ...], str]] = {
     "neg": ("-a", tuple(SIGNED), "T T"),
     "abs": ("a < 0 ? -a : a", tuple(SIGNED), "T T"),
     "div": ("quotient(a, b)", INTEGERS, "T T T"),
-    "rem": ("rest(a, b)", INTEGERS, "T T T"),
+    "rem": ("remainder_of(a, b)", INTEGERS, "T T T"),
     "sad": ("c + (a < b ? b - a : a - b)", INTEGERS, "T T T T"),
     "popc": ("__builtin_popcountll(a)", tuple(BITS), "u32 T"),
     "clz": ("8 * sizeof a - 1 - highest_bit(a)", tuple(BITS), "u32 T"),
-    "brev": ("reversed(a) >> (64 - 8 * sizeof a)", tuple(BITS), "T T"),
+    "brev": ("reverse_bits(a) >> (64 - 8 * sizeof a)", tuple(BITS), "T T"),
     "fns": ("nth_set_bit(a, b, c)", ("b32",), "u32 u32 u32 s32"),
     "bfe": ("extract_field(a, b & 255, c & 255)", INTEGERS, "T T u32 u32"),
     "bfi": ("insert_field(a, b, c & 255, d & 255)", tuple(BITS), "T T T u32 u32"),
@@ -104,10 +104,10 @@ def _multiply(i: Instruction) -> str:
     return i.compute(result, total, kind, kind, result)
 
 
-def _extreme(i: Instruction) -> str:
+def _min_or_max(i: Instruction) -> str:
     expression = f"(a {'<' if i.name == 'min' else '>'} b ? a : b)"
     kind = i.need(*INTEGERS, *_PAIRS)
-    return _binary(i, kind, f"rectified({expression})" if i.take("relu") else expression)
+    return _binary(i, kind, f"relu({expression})" if i.take("relu") else expression)
 
 
 def _find_bit(i: Instruction) -> str:
@@ -117,25 +117,25 @@ def _find_bit(i: Instruction) -> str:
     return i.compute("u32", found, i.need(*INTEGERS))
 
 
-def _limited(mode: str, count: str) -> str:
+def _bit_count(mode: str, count: str) -> str:
     """A number of bits, limited to 32 by the mode `clamp` or `wrap`."""
     return f"({count} < 32 ? {count} : 32)" if mode == "clamp" else f"({count} & 31)"
 
 
 def _funnel_shift(i: Instruction) -> str:
-    count, both = _limited(i.need("clamp", "wrap"), "c"), "(u64(b) << 32 | a)"
+    count, both = _bit_count(i.need("clamp", "wrap"), "c"), "(u64(b) << 32 | a)"
     shifted = f"{both} << {count} >> 32" if i.need("l", "r") == "l" else f"{both} >> {count}"
     return i.compute(i.need("b32"), shifted, "u32", "u32", "u32")
 
 
 def _extend(i: Instruction) -> str:
-    kind, count = i.need("s32", "u32"), _limited(i.need("clamp", "wrap"), "b")
+    kind, count = i.need("s32", "u32"), _bit_count(i.need("clamp", "wrap"), "b")
     return i.compute(kind, f"extract_field(a, 0, {count})", kind, "u32")
 
 
 def _bit_mask(i: Instruction) -> str:
     mode = i.need("clamp", "wrap")
-    ones = f"low_ones({_limited(mode, 'b')}) << {_limited(mode, 'a')}"
+    ones = f"low_ones({_bit_count(mode, 'b')}) << {_bit_count(mode, 'a')}"
     return i.compute(i.need("b32"), ones, "u32", "u32")
 
 
@@ -150,27 +150,27 @@ def _dot_product(i: Instruction) -> str:
     return i.compute("u32", " + ".join(["c", *terms]), "u32", "u32", "u32")
 
 
-def _look_up(i: Instruction) -> str:
-    return i.compute(i.need("b32"), "looked_up(a, b, c, d)", "u32", "u32", "u32", "u32")
+def _lop3(i: Instruction) -> str:
+    return i.compute(i.need("b32"), "lop3(a, b, c, d)", "u32", "u32", "u32", "u32")
 
 
 def _permute(i: Instruction) -> str:
     mode = i.take(*_PERMUTATIONS)
     selectors = f"{_PERMUTATIONS[mode]:#x}ull >> 16 * (c & 3)" if mode else "c"
-    return i.compute(i.need("b32"), f"permuted(a, b, {selectors})", "u32", "u32", "u32")
+    return i.compute(i.need("b32"), f"permute_bytes(a, b, {selectors})", "u32", "u32", "u32")
 
 
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(_SIMPLE, _simple),
     **dict.fromkeys(("add", "sub", "addc", "subc"), _add),
     **dict.fromkeys(("mul", "mad", "madc", "mul24", "mad24"), _multiply),
-    **dict.fromkeys(("min", "max"), _extreme),
+    **dict.fromkeys(("min", "max"), _min_or_max),
     **dict.fromkeys(("dp4a", "dp2a"), _dot_product),
     "not": _not,
     "bfind": _find_bit,
     "shf": _funnel_shift,
     "szext": _extend,
     "bmsk": _bit_mask,
-    "lop3": _look_up,
+    "lop3": _lop3,
     "prmt": _permute,
 }

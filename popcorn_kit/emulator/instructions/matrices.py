@@ -56,10 +56,10 @@ def _multiply(i: Instruction) -> Form:
     result, left, right, addend = i.operands
     return _whole_warp(
         i,
-        f"{_product(shape, d)} p.take_a<{a}>(w, {_fragment(i, left, a, m * k)});"
-        f"p.take_b<{b}>(w, {_fragment(i, right, b, n * k)});"
-        f"p.take_c<{c}>(w, {_fragment(i, addend, c, m * n)});"
-        f"p.give<{d}, {a}>(w, {_fragment(i, result, d, m * n)}, {saturates});",
+        f"{_product(shape, d)} p.load_a<{a}>(w, {_fragment(i, left, a, m * k)});"
+        f"p.load_b<{b}>(w, {_fragment(i, right, b, n * k)});"
+        f"p.load_c<{c}>(w, {_fragment(i, addend, c, m * n)});"
+        f"p.multiply_and_store<{d}, {a}>(w, {_fragment(i, result, d, m * n)}, {saturates});",
     )
 
 
@@ -103,16 +103,17 @@ def _wgmma(i: Instruction) -> Form:
     sign, transposes = flags[0] * flags[1] if flags else 1, [0, 0, *flags[2:]][-2:]
     body = f"const u32 l = 0; {_product((16, n, k), d, is_b_along_k=not transposes[1])}"
     if isinstance(left, Group):
-        body += f"p.take_a<{a}>(w, {_fragment(i, left, a, 16 * k)});"
+        body += f"p.load_a<{a}>(w, {_fragment(i, left, a, 16 * k)});"
     else:
-        body += f"read_described_a<{a}, {k}, {transposes[0]}>(w, {i.source(left, 'u64')}, p.a);"
+        body += f"read_wgmma_a<{a}, {k}, {transposes[0]}>(w, {i.source(left, 'u64')}, p.a);"
     descriptor = i.source(right, "u64")
-    body += f"read_described<{b}, {n}, {k}, {transposes[1]}>(w, {descriptor}, 0, flat(p.b));"
+    body += f"read_wgmma_operand<{b}, {n}, {k}, {transposes[1]}>(w, {descriptor}, 0, flat(p.b));"
     held = _fragment(i, result, d, 16 * n)
     return _whole_warp(
         i,
-        f"{body} if ({i.source(accumulates, 'pred')}) p.take_c<{d}>(w, {held});"
-        f"else memset(p.c, 0, sizeof p.c); p.give<{d}, {a}>(w, {held}, {saturates}, {sign});",
+        f"{body} if ({i.source(accumulates, 'pred')}) p.load_c<{d}>(w, {held});"
+        f"else memset(p.c, 0, sizeof p.c);"
+        f"p.multiply_and_store<{d}, {a}>(w, {held}, {saturates}, {sign});",
     )
 
 

@@ -38,7 +38,7 @@ _UPDATES = {
 }
 
 
-def without_hints(i: Instruction) -> tuple[Operand, ...]:
+def take_cache_hints(i: Instruction) -> tuple[Operand, ...]:
     """Take the cache hints, and return the operands without a cache policy."""
     while i.take(*_HINTS):
         pass
@@ -52,7 +52,7 @@ def addresses(i: Instruction, operand: Operand, space: str, name: str = "address
 
 
 def _vector(i: Instruction, *kinds: str) -> tuple[str, int, int]:
-    """The type, the number of elements, and the bytes of all."""
+    """An access's element type, number of elements, and total bytes."""
     kind, count = i.need(*kinds), int((i.take("v2", "v4", "v8") or "v1")[1:])
     return kind, count, count * bits_of(kind) // 8
 
@@ -67,7 +67,7 @@ def _ordering(i: Instruction) -> tuple[bool, str]:
 def _access(
     i: Instruction, action: str, address: Operand, space: str, size: int, is_strong: bool
 ) -> str:
-    """The code that loads or stores `values`, by the core's short cut if that may apply."""
+    """The code that loads or stores `values`, by the core's fast path where it applies."""
     kind = ("STRONG_" if is_strong else "") + ("READ" if action == "load" else "WRITE")
     call = f"{action}<{size}>(w, mask, {space}, {kind}, addresses, values);"
     general = addresses(i, address, space) + call
@@ -76,12 +76,12 @@ def _access(
         return general
     if not (bases := i.whole_register(address.base, "u64")):
         return general
-    short_cut = f"try_{action}<{size}>(w, (u64*)({bases}), {i.word(address.offset)}, values)"
-    return f"if (mask != ALL || !{short_cut}) {{ {general} }}"
+    fast_path = f"try_{action}<{size}>(w, (u64*)({bases}), {i.word(address.offset)}, values)"
+    return f"if (mask != ALL || !{fast_path}) {{ {general} }}"
 
 
 def _load(i: Instruction) -> str:
-    target, address = without_hints(i)
+    target, address = take_cache_hints(i)
     (kind, count, size), (is_strong, _) = _vector(i, *_TYPES), _ordering(i)
     space, cpp = i.space(size), cpp_type(kind)
     if space == "PARAMETER" and isinstance(address, Address) and isinstance(address.base, Symbol):
@@ -96,7 +96,7 @@ def _load(i: Instruction) -> str:
     return fetch + for_lanes("".join(i.assign(each, kind, value.format(n)) for each, n in targets))
 
 
-def _stored(i: Instruction, source: Operand, kind: str, count: int) -> str:
+def _declare_stored_values(i: Instruction, source: Operand, kind: str, count: int) -> str:
     if count == 1 and (lanes := i.whole_register(source, kind)):
         return f"const auto values = ({cpp_type(kind)}(*)[1])({lanes});"
     sources = zip(items_of(source), range(count), strict=True)
@@ -107,10 +107,10 @@ def _stored(i: Instruction, source: Operand, kind: str, count: int) -> str:
 def _store(i: Instruction) -> str:
     if i.take("async"):
         return _store_async(i)
-    address, source = without_hints(i)
+    address, source = take_cache_hints(i)
     (kind, count, size), (is_strong, release) = _vector(i, *_TYPES), _ordering(i)
     access = _access(i, "store", address, i.space(size), size, is_strong)
-    return _stored(i, source, kind, count) + release + access
+    return _declare_stored_values(i, source, kind, count) + release + access
 
 
 def _store_async(i: Instruction) -> str:
@@ -120,11 +120,11 @@ def _store_async(i: Instruction) -> str:
     kind, count, size = _vector(i, *_TYPES)
     to, done = (i.address(each, "SHARED") for each in (address, barrier))
     send = f"store_async(w, l, {to}, values[l], {size}, {done});"
-    return _stored(i, source, kind, count) + in_lane_order(send)
+    return _declare_stored_values(i, source, kind, count) + in_lane_order(send)
 
 
 def _update(i: Instruction, operation: str, kind: str) -> str:
-    """The new value's bits, from `raw`, which has the old one's, and the operands b and c."""
+    """An expression for an atomic's new bits, from the old bits `raw` and the operands b and c."""
     scalar, bits = kind.removesuffix("x2"), bits_of(kind)
     if kind in _HALVES:
         i.need("noftz")
@@ -137,13 +137,15 @@ def _update(i: Instruction, operation: str, kind: str) -> str:
         return f"u{bits}({' | '.join(parts)})"
     value = _UPDATES[operation]
     if kind == "f32":  # in global memory this flushes subnormal numbers
-        value = "result<f32>(is_global ? flushed(flushed(old) + flushed(b)) : old + b)"
+        flushed = "flush_subnormal(flush_subnormal(old) + flush_subnormal(b))"
+        value = f"result<f32>(is_global ? {flushed} : old + b)"
     cpp = cpp_type(kind)
-    return f"[&]([[maybe_unused]] {cpp} old) {{ return bits<u{bits}>({cpp}({value})); }}(as<{cpp}>(raw))"
+    function = f"[&]([[maybe_unused]] {cpp} old) {{ return bits<u{bits}>({cpp}({value})); }}"
+    return f"{function}(as<{cpp}>(raw))"
 
 
 def _atomic(i: Instruction) -> str:
-    operands, operation = without_hints(i), i.need(*_UPDATES)
+    operands, operation = take_cache_hints(i), i.need(*_UPDATES)
     kind, count, size = _vector(i, *BITS, *INTEGERS, "f32", "f64", *_HALVES)
     targets = items_of(operands[0]) if i.name == "atom" else ()
     address, *sources = operands[bool(targets) :]
@@ -153,7 +155,7 @@ def _atomic(i: Instruction) -> str:
         values = zip("bc", sources, strict=False)
         inputs = "".join(f"const auto {x} = {i.source(items_of(s)[n], kind)};" for x, s in values)
         body += (
-            f"[[maybe_unused]] u{bits} found{n};"  # red returns nothing
+            f"[[maybe_unused]] u{bits} found{n};"  # red has no result
             f"{{ {inputs} found{n} = update_atomically<u{bits}>(w, "
             f"places[l] + {n * bits // 8}, is_global, [&](u{bits} raw) {{ return {update}; }}); }}"
         )

@@ -1,7 +1,7 @@
 """Moving, comparing and selecting values, and converting addresses."""
 
 from popcorn_kit.emulator.instructions.floats import TYPES as FLOATS
-from popcorn_kit.emulator.instructions.floats import applied, on_numbers
+from popcorn_kit.emulator.instructions.floats import call_on_operands, float_lambda
 from popcorn_kit.emulator.instructions.instruction import (
     BITS,
     INTEGERS,
@@ -11,7 +11,7 @@ from popcorn_kit.emulator.instructions.instruction import (
     Translator,
     for_lanes,
     items_of,
-    with_predicate,
+    split_predicate,
 )
 from popcorn_kit.emulator.ptx.syntax import Group, bits_of
 
@@ -43,13 +43,15 @@ def _move(i: Instruction) -> str:
     return for_lanes(i.inputs([source], [kind]) + "".join(moves))
 
 
-def _compared(i: Instruction, kind: str) -> tuple[str, list[str], str]:
-    """The code that reads the operands, the outcome for each half, and how c joins with one."""
+def _comparison(i: Instruction, kind: str) -> tuple[str, list[str], str]:
+    """The code that reads the operands, each half's test, and the suffix that applies c."""
     test, logic = _COMPARISONS[i.need(*_COMPARISONS)], i.take(*_LOGIC)
     scalar = kind.removesuffix("x2")
     if kind in FLOATS:
-        function = on_numbers(scalar, 2, bool(i.take("ftz")), test)
-        outcomes = [applied(function, kind, 2, shift) for shift in (0, 16)[: 1 + (scalar != kind)]]
+        function = float_lambda(scalar, 2, bool(i.take("ftz")), test)
+        outcomes = [
+            call_on_operands(function, kind, 2, shift) for shift in (0, 16)[: 1 + (scalar != kind)]
+        ]
     else:
         outcomes = [f"({test})"]
     inputs = i.inputs(i.operands[1:], [kind, kind, "pred"][: 2 + bool(logic)])
@@ -57,15 +59,15 @@ def _compared(i: Instruction, kind: str) -> tuple[str, list[str], str]:
 
 
 def _set_predicate(i: Instruction) -> str:
-    inputs, (first, *second), joined = _compared(i, i.need(*_VALUES, *FLOATS - {"f32x2"}))
+    inputs, (first, *second), joined = _comparison(i, i.need(*_VALUES, *FLOATS - {"f32x2"}))
     outcomes = first, second[0] if second else f"!{first}"
-    pairs = zip(with_predicate(i.operands[0]), outcomes, strict=True)
+    pairs = zip(split_predicate(i.operands[0]), outcomes, strict=True)
     return for_lanes(inputs + "".join(i.assign(p, "pred", value + joined) for p, value in pairs))
 
 
 def _set(i: Instruction) -> str:
     result, kind = (i.need(*_VALUES, *FLOATS - {"f32x2"}) for _ in range(2))
-    inputs, outcomes, joined = _compared(i, kind)
+    inputs, outcomes, joined = _comparison(i, kind)
     bits = bits_of(result) // len(outcomes)
     ones = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}
     true = ones.get(result.removesuffix("x2"), (1 << bits) - 1)
@@ -77,7 +79,7 @@ def _select(i: Instruction) -> str:
     kind = i.need(*_VALUES)
     if i.name == "selp":
         return i.compute(kind, "c ? a : b", kind, kind, "pred")
-    chooser = "flushed(c)" if i.take("ftz") else "c"
+    chooser = "flush_subnormal(c)" if i.take("ftz") else "c"
     return i.compute(kind, f"{chooser} >= 0 ? a : b", kind, kind, i.need("s32", "f32"))
 
 

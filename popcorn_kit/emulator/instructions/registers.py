@@ -22,7 +22,7 @@ class RegisterFile:
     """Literals are registers too, so that handlers need not tell them apart."""
 
     dynamic_shared_start: int
-    owners: dict[str, str]  # for a register that has no storage of its own, whose it uses
+    owners: dict[str, str]  # maps a register to the one whose storage it reuses
     literals: dict[Literal, int] = field(default_factory=dict)
     literal_bytes: int = 4 * LANES  # offset 0 stands for "no register"
     register_bytes: int = 0

@@ -16,7 +16,7 @@ from popcorn_kit.emulator.ptx.syntax import Name, Number, Operand
 
 _REDUCTIONS = {"popc": "w.votes", "and": "w.votes == w.voters", "or": "w.votes"}
 _ORDERS = ("acquire", "release", "acq_rel", "relaxed", "sc")
-# Fences between ways of reaching memory, of which the emulator has only one.
+# Proxy fences do nothing, since the emulator has a single view of memory.
 _PROXIES = ("async", "alias", "tensormap::generic", "async::generic")
 
 
@@ -95,7 +95,7 @@ def _arrival(i: Instruction, drops: bool) -> str:
 
 
 def _without_effect(i: Instruction) -> str:
-    """Launches run one after another, and registers are never short."""
+    """griddepcontrol and setmaxnreg do nothing: launches are serial, and registers unlimited."""
     while i.take("wait", "launch_dependents", "inc", "dec", "sync", "aligned", "u32"):
         pass
     return ";"

@@ -8,7 +8,7 @@ from popcorn_kit.emulator.instructions.instruction import (
     all_lanes,
     for_lanes,
     in_lane_order,
-    with_predicate,
+    split_predicate,
 )
 
 # For each mode of shfl: the lane to read, and whether that lies in the lane's segment.
@@ -23,12 +23,12 @@ _REDUCTIONS = {"add": "total + x", "and": "total & x", "or": "total | x", "xor":
 _REDUCTIONS |= {"min": "total < x ? total : x", "max": "total > x ? total : x"}
 
 
-def members_of(i: Instruction) -> str:
-    """The lanes that work with this one. The core finds the member mask in the first slot."""
+def declare_members(i: Instruction) -> str:
+    """Declare the lane's `members`. Call it first: the core wants the mask in the first slot."""
     return f"const u32 members = w.gathered & {i.source(i.operands[-1], 'u32')};"
 
 
-def _gathering(i: Instruction, kind: str, body: str) -> Form:
+def _collective(i: Instruction, kind: str, body: str) -> Form:
     """Each lane brings its second operand, of type `kind`. Once all are there, `body` runs."""
     i.need("sync")
     return Form(
@@ -37,9 +37,9 @@ def _gathering(i: Instruction, kind: str, body: str) -> Form:
 
 
 def _shuffle(i: Instruction) -> Form:
-    """It takes three loops, so that the compiler can vectorize the first and the last."""
-    members, (lane, is_inside) = members_of(i), _SHUFFLES[i.need(*_SHUFFLES)]
-    (value, predicate), _, step, bounds, _ = with_predicate(i.operands[0]), *i.operands[1:]
+    """shfl, in three loops so that the compiler can vectorize the first and the last."""
+    members, (lane, is_inside) = declare_members(i), _SHUFFLES[i.need(*_SHUFFLES)]
+    (value, predicate), _, step, bounds, _ = split_predicate(i.operands[0]), *i.operands[1:]
     choose = (
         f"{members} const u32 step = {i.source(step, 'u32')} & 31, c = {i.source(bounds, 'u32')};"
         "const u32 segment = c >> 8 & 31; const s32 last = (l & segment) | (c & 31 & ~segment);"
@@ -53,32 +53,34 @@ def _shuffle(i: Instruction) -> Form:
         "if (undefined &= mask) note_undefined_shuffle(w, __builtin_ctz(undefined));"
         f"FOR_LANES(l, undefined) values[l] = w.fill * 0x01010101u; {for_lanes(assign)}"
     )
-    return _gathering(i, i.need("b32"), body)
+    return _collective(i, i.need("b32"), body)
 
 
 def _vote(i: Instruction) -> Form:
-    members, mode = members_of(i), i.need(*_VOTES)
+    members, mode = declare_members(i), i.need(*_VOTES)
     outcome = i.assign(i.operands[0], i.need("b32" if mode == "ballot" else "pred"), _VOTES[mode])
     count = "u32 votes = 0;" + all_lanes("votes |= u32(w.exchange[l] & 1) << l;")
-    return _gathering(
+    return _collective(
         i, "pred", count + for_lanes(f"{members} u32 yes = votes & members; {outcome}")
     )
 
 
 def _match(i: Instruction) -> Form:
-    body = members_of(i) + (
+    body = declare_members(i) + (
         "u32 same = 0;"
         "for (u32 k = 0; k < LANES; k++) same |= u32(w.exchange[k] == w.exchange[l]) << k;"
         "same &= members;"
     )
-    value, predicate = with_predicate(i.operands[0])
+    value, predicate = split_predicate(i.operands[0])
     if i.need("any", "all") == "all":
         body += "same = same == members ? same : 0;" + i.assign(predicate, "pred", "same")
-    return _gathering(i, i.need("b32", "b64"), in_lane_order(body + i.assign(value, "u32", "same")))
+    return _collective(
+        i, i.need("b32", "b64"), in_lane_order(body + i.assign(value, "u32", "same"))
+    )
 
 
 def _reduce(i: Instruction) -> Form:
-    members, step = members_of(i), _REDUCTIONS[i.need(*_REDUCTIONS)]
+    members, step = declare_members(i), _REDUCTIONS[i.need(*_REDUCTIONS)]
     kind = i.need("s32", "u32", "b32").replace("b", "u")
     body = (
         f"{members} if (members != summed) {{ total = w.exchange[l], summed = members;"
@@ -86,13 +88,13 @@ def _reduce(i: Instruction) -> Form:
         f"const {kind} x = w.exchange[k]; total = {step}; }} }}"
         + i.assign(i.operands[0], kind, "total")
     )
-    return _gathering(i, kind, f"u32 summed = 0; {kind} total = 0; {in_lane_order(body)}")
+    return _collective(i, kind, f"u32 summed = 0; {kind} total = 0; {in_lane_order(body)}")
 
 
 def _elect(i: Instruction) -> Form:
     i.need("sync")
-    body = members_of(i) + "const u32 leader = __builtin_ctz(members);"
-    lane, predicate = with_predicate(i.operands[0])
+    body = declare_members(i) + "const u32 leader = __builtin_ctz(members);"
+    lane, predicate = split_predicate(i.operands[0])
     body += i.assign(lane, "u32", "leader") + i.assign(predicate, "pred", "l == leader")
     return Form("", in_lane_order(body), Control.GATHER)
 

@@ -38,7 +38,8 @@ def value_independent(statements: Sequence[Statement]) -> frozenset[int]:
     independent = frozenset(
         index
         for index, statement in enumerate(statements)
-        if index not in conditional and unknown.isdisjoint(register_keys(_steering(statement)))
+        if index not in conditional
+        and unknown.isdisjoint(register_keys(_control_operands(statement)))
     )
     has_unknown_order = any(
         statement.opcode.startswith(_SYNCHRONIZING) and index not in independent
@@ -48,7 +49,7 @@ def value_independent(statements: Sequence[Statement]) -> frozenset[int]:
 
 
 def _loads(statement: Statement) -> bool:
-    """Whether its result may come from placeholders: by memory, or by the untracked carry flag."""
+    """Whether a statement may read a placeholder, from memory or the untracked carry flag."""
     if statement.opcode.startswith(("addc", "subc", "madc")):
         return True
     if statement.opcode.startswith(("ld.param", "mbarrier")):
@@ -63,8 +64,8 @@ def _results(statement: Statement) -> list[Operand]:
     return [each for each in first if not isinstance(each, Address)]
 
 
-def _steering(statement: Statement) -> Sequence[Operand]:
-    """The operands that decide where it accesses memory, and which threads take part."""
+def _control_operands(statement: Statement) -> Sequence[Operand]:
+    """The operands that decide a statement's addresses, and which threads take part."""
     if statement.opcode.startswith("shfl."):
         return statement.operands[2:]
     if statement.opcode.startswith(_ACCESSES):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from popcorn_kit.emulator.ptx.syntax import Number, Statement, register_keys
 
 _FIRST_SM = 80
-_OPERAND = {"add": 1, "inc": 0xFFFFFFFF}  # with which the operation adds one
+_OPERAND = {"add": 1, "inc": 0xFFFFFFFF}  # the operand that makes each operation add one
 
 
 def merged_increments(statements: Sequence[Statement], sm: int) -> set[int]:

@@ -37,7 +37,7 @@ class _Block:
 
 def lay_out(statements: Sequence[Statement | Label]) -> list[Statement]:
     """The reachable statements in that order. A branch's operand is its target's index."""
-    blocks = _ranked(_blocks(statements))
+    blocks = _reverse_postorder(_blocks(statements))
     blocks += _mark_loops(blocks)
     blocks.sort(key=lambda block: (*block.loops, block.rank))
     code: list[Statement] = []
@@ -92,7 +92,7 @@ def _blocks(statements: Sequence[Statement | Label]) -> _Block:
     return first
 
 
-def _ranked(first: _Block) -> list[_Block]:
+def _reverse_postorder(first: _Block) -> list[_Block]:
     """The reachable blocks in reverse postorder, each with its index as its rank."""
     order, seen, stack = [], {first}, [(first, iter(first.successors))]
     while stack:

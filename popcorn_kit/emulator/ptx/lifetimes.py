@@ -68,7 +68,7 @@ def shared_storage(statements: Sequence[Statement], invariant: set[int]) -> dict
     # By width, because handlers rely on every lane of a predicate being 0 or 1.
     free: dict[int, list[str]] = defaultdict(list)
     ending: dict[int, list[Register]] = defaultdict(list)
-    last_uses = _short_lived(statements, invariant)
+    last_uses = _last_uses_of_temporaries(statements, invariant)
     for index, statement in enumerate(statements):
         for register in _registers(_results(statement)):
             if register.key in last_uses and register.key not in owners:
@@ -80,7 +80,9 @@ def shared_storage(statements: Sequence[Statement], invariant: set[int]) -> dict
     return owners
 
 
-def _short_lived(statements: Sequence[Statement], invariant: set[int]) -> dict[str, int]:
+def _last_uses_of_temporaries(
+    statements: Sequence[Statement], invariant: set[int]
+) -> dict[str, int]:
     """The last use of each register that is set and then used, with no branch landing between."""
     branches = (each.operands[0] for each in statements if each.opcode == "bra")
     targets = {each.value for each in branches if isinstance(each, Number)}
@@ -100,7 +102,7 @@ def _short_lived(statements: Sequence[Statement], invariant: set[int]) -> dict[s
 
 
 def _results(statement: Statement) -> tuple[Operand, ...]:
-    """The operands that it may write."""
+    """The operands that a statement may write."""
     return tuple(each for each in statement.operands[:1] if not isinstance(each, Address))
 
 

@@ -14,7 +14,7 @@ from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
 from popcorn_kit.emulator.cuda_headers import ElementType
 from popcorn_kit.emulator.instructions.copies import driver_element_type
 from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModule
-from popcorn_kit.emulator.limits import LaunchConfig, three
+from popcorn_kit.emulator.limits import LaunchConfig, as_dim3
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.metering import give_up
@@ -45,7 +45,7 @@ class _Launcher:
         if x * y * z:
             config = LaunchConfig(
                 (x * metadata.num_ctas, y, z),
-                three(kernel.directives.get("reqntid", (metadata.num_warps * models.WARP,))),
+                as_dim3(kernel.directives.get("reqntid", (metadata.num_warps * models.WARP,))),
                 metadata.shared,
                 (metadata.num_ctas, 1, 1),
                 metadata.launch_cooperative_grid,
