@@ -49,8 +49,9 @@ test:
 sanitize:
 	@python="$$("$(PYTHON)" scripts/environment.py test +triton $(NVCC))" && \
 	POPCORN_KIT_EMULATOR_FLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
-	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0 "$$python" -m pytest --capture=sys tests/emulator $(ARGS)
+	SANITIZER_RUNTIME="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	PYTHONPATH="$$PWD/tests/support/sanitized" ASAN_OPTIONS=detect_leaks=0 \
+	"$$python" -m pytest --capture=sys tests/emulator $(ARGS)
 
 # The problems share module names, so mypy takes each with its own submissions.
 lint:
