@@ -92,8 +92,8 @@ SLOW = """extern "C" __global__ void count(volatile long* out, long n) {
 
 def test_work_beyond_the_limit_gives_no_verdict(monkeypatch):
     gpu, out = Emulated.cuda(SLOW), aligned(np.zeros(1, np.int64))
-    assert gpu.launch("count", 2**30, 32, out, 1, budget=Budget(10**6)).code == "case-skipped"
-    assert gpu.launch("count", 1, 32, out, 2**62, budget=Budget(10**6)).code == "case-skipped"
+    assert gpu.launch("count", 2**30, 32, out, 1, budget=Budget(10**6)).code == "too-much-work"
+    assert gpu.launch("count", 1, 32, out, 2**62, budget=Budget(10**6)).code == "too-much-work"
     monkeypatch.setattr(execution, "WARP_INSTRUCTION_LIMIT", 10**5)
     endless = gpu.launch("count", 1, 32, out, 2**62)
     assert (endless.code, endless.lines[0].line) == ("needs-gpu", 2)

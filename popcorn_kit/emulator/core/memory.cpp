@@ -195,8 +195,10 @@ static EMU_INLINE void gather(Addresses addresses, u64 to_host, char* values) {
     memcpy(value, first, SIZE);
     all_lanes([&](u64 lane) { memcpy(values + lane * SIZE, value, SIZE); });
   } else if (SIZE == 4 && addresses.mask == ALL) {
-    const char* base = reinterpret_cast<const char*>(to_host);
-    gather_words(values, [&](u32 lane) { return read<u32>(base + addresses.of_lane[lane]); });
+    // Added as integers: to_host wraps around, which is undefined for a pointer.
+    gather_words(values, [&](u32 lane) {
+      return read<u32>(reinterpret_cast<const char*>(to_host + addresses.of_lane[lane]));
+    });
   } else {
     each_place(addresses, to_host,
                [&](u32 lane, char* place) { memcpy(values + lane * SIZE, place, SIZE); });

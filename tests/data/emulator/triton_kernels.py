@@ -5,13 +5,14 @@ It also checks the search for races, which the name gluon in this text turns on.
 """
 
 import sys
+from contextlib import nullcontext
 
 import torch
 
 from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.worker.emulation import GPU, setup
 
-setup.install(print)
+setup.install(print, nullcontext)
 
 import triton  # noqa: E402
 import triton.language as tl  # noqa: E402
