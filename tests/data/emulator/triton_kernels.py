@@ -11,6 +11,7 @@ import torch
 
 from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.worker.emulation import GPU, setup
+from popcorn_kit.worker.emulation.calls import CALLS
 
 setup.install(print, nullcontext)
 
@@ -96,7 +97,7 @@ CASES = {
 }
 GPU.model = MODELS[sys.argv[1]]
 for instruction, case in CASES[sys.argv[1]]:
-    with setup.one_call():
+    with CALLS.one_call():
         kernel, got, want = case()
     assert instruction in kernel.asm["ptx"], instruction
     torch.testing.assert_close(got, want, atol=2e-3, rtol=0)
