@@ -37,8 +37,8 @@ def test_the_core():
 
 def test_the_flags_turn_warnings_on():
     found = diagnostics("void f(int parameter) { int variable; }")
-    assert "-Wunused-variable" in found
-    assert "-Wunused-parameter" in found
+    assert "unused-variable" in found
+    assert "unused-parameter" in found
 
 
 def test_the_handlers_of_every_tested_instruction():

@@ -13,7 +13,7 @@ from popcorn_kit.emulator.models import MODELS
 from popcorn_kit.worker.emulation import GPU, setup
 from popcorn_kit.worker.emulation.calls import CALLS
 
-setup.install(print, nullcontext)
+setup.install(lambda notice: print(notice, file=sys.stderr), nullcontext)
 
 import triton  # noqa: E402
 import triton.language as tl  # noqa: E402
