@@ -128,3 +128,13 @@ def confinement() -> tuple[object, ...]:
         found += re.findall(r"(?m)^(?:Umask|Seccomp).*", Path("/proc/self/status").read_text())
         found += sorted(str(each.readlink()) for each in Path("/proc/self/ns").iterdir())
     return tuple(found)
+
+
+def spawned_workers(ancestor: int) -> set[int]:
+    """The descendants that multiprocessing has spawned. Only on Linux are they known."""
+    found = set()
+    for pid in with_descendants(ancestor) if IS_LINUX else ():
+        with contextlib.suppress(OSError):
+            if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                found.add(pid)
+    return found

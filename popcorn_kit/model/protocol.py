@@ -106,6 +106,7 @@ class PhaseLog:
     text: str
     stderr: str
     death: str = ""  # the cause and the stack, if a signal has killed it or its pool's worker
+    has_lost_worker: bool = False  # it ran out of time after one of its pool's workers had gone
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from popcorn_kit.engine.explain.builds import compile_errors
 from popcorn_kit.model import protocol as p
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, pk_json, write
+from tests.support.problems import changed
 
 ONE_CASE = "--device", "cpu", "--no-bench", "--case", "size=5120"
 BUILD = """
@@ -35,7 +36,9 @@ def program(path, script):
     [
         ("os.kill(os.getpid(), 9)", "machine-error"),
         ("os.kill(os.getpid(), 15)", "machine-error"),
-        ("os.write(10**6, b'')", "machine-error"),
+        ("raise OSError(24, 'Too many open files')", "machine-error"),
+        ("os.mkdir('.')", "exception"),
+        ("import torch; torch.cuda.set_device()", "exception"),
         ("raise RuntimeError('CUDA error: uncorrectable ECC error encountered')", "machine-error"),
         ("sys.modules['popcorn_kit.worker.emulation'].GPU.budget = None; data[0] + 1", "kit-error"),
         ("os.abort()", "crash"),
@@ -82,6 +85,10 @@ def test_a_crash_that_the_control_shares_is_the_machines(host, control, verdict)
     host.control_fault = control and p.Fault(("RuntimeError",), control, by_submission=True)
     _, result = pk_json("check", write("k.py", returning("'crash'"), HEADER))
     assert (result["verdict"], result["official"]) == (verdict, verdict)
+
+
+def test_a_wrong_signature_is_the_files_mistake():
+    assert codes(check("def custom_kernel(x, out): pass")[1]) == ["exception"]
 
 
 def test_a_plain_mistake_needs_no_control(host):
@@ -141,3 +148,30 @@ def test_too_little_address_space_is_named():
 
     done = pk("check", write("k.py", HISTOGRAM, HEADER), *ONE_CASE, preexec_fn=limit)
     assert (done.returncode, "`ulimit -v` allows 600 MiB" in done.stderr) == (2, True)
+
+
+def test_a_verbose_exact_build_still_shows_the_files_error(warm_exact):
+    build = BUILD.replace("int unused;", "int a = nope;").replace("False)", "False, verbose=True)")
+    _, result = pk_json("check", write("k.py", build + HISTOGRAM, HEADER), *ONE_CASE, "--exact")
+    assert (result["verdict"], finding(result, "compile-error")["line"]) == ("fail", 4)
+
+
+def test_a_source_that_does_not_exist_is_the_files_mistake():
+    status, result = check(
+        "from torch.utils.cpp_extension import load\nload('m', [str(7) + '.cpp'])"
+    )
+    assert (status, "kit-error" in codes(result)) == (1, False)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "os.kill(os.getpid(), 9)",
+        "multiprocessing.get_context('spawn').Pool(1).apply(os.system, ['sleep 1; kill -9 $PPID'])",
+    ],
+    ids=["the evaluator", "its pool's worker"],
+)
+def test_a_killed_process_of_an_evaluator_fails_no_file(ending):
+    source = f"import multiprocessing, os\ndef nanoseconds(mode, n):\n    {ending}\n"
+    _, result = pk_json("check", write("k.py", source), "--problem", changed(), "--timeout", 5)
+    assert (result["verdict"], codes(result)) == ("not-run", ["machine-error"])

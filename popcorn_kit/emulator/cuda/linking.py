@@ -17,7 +17,11 @@ _FOR_GPU = re.compile(
 _NEEDS_PROPERTIES = re.compile(
     r"cudaGetDeviceProperties\w*|_ZN2at4cuda\d+get\w*DeviceProperties\w*"
 )
-_GPU_LIBRARY = re.compile(r"-l(?:cu|nv|nccl|c10_cuda|torch_cuda)\S*")
+_GPU_LIBRARY = re.compile(
+    r"-l(?:cuda|cudart|cudadevrt|cublas(?:Lt)?|cusolver|cusparse(?:Lt)?|cufft|curand|cudnn\w*|"
+    r"culibos|cupti|cutensor|nvrtc|nvJitLink|nvToolsExt|nvidia-ml|nccl|c10_cuda|torch_cuda)"
+    r"(?:_static)?"
+)
 _NAMES = [f"w{n}" for n in range(ARGUMENT_WORDS)]
 _PRELUDE = f"""extern "C" void emu_call(const char*, unsigned long*);
 struct Words {{ unsigned long low, high; }};

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from popcorn_kit.engine.evaluator.logs import ResultLog, case_line
 from popcorn_kit.engine.evaluator.tracebacks import fault_in
-from popcorn_kit.engine.explain import faults
+from popcorn_kit.engine.explain import evidence, faults
 from popcorn_kit.engine.explain.requirements import (
     matches_leaderboard_gpu,
     missing_dependency,
@@ -97,12 +97,12 @@ def _cause_outside_submission(
         return no_gpu(session.client)
     reason = session.route().why_not_callable
     may_be_problems_fault = session.problem.needs_custom_kernel and reason
-    if may_be_problems_fault and _run_control(session, phase, log)[1].check == "fail":
+    if may_be_problems_fault and _run_on_reference(session, phase, log)[1].check == "fail":
         return reason
     return None
 
 
-def _run_control(
+def _run_on_reference(
     session: Session, phase: p.RunPhase, log: ResultLog
 ) -> tuple[p.PhaseLog, ResultLog]:
     """Rerun the phase on the reference. The submission is to blame only if that gets through."""
@@ -123,6 +123,8 @@ def _explain_no_verdict(
     """Findings for a phase that broke down. The problem or this machine may be the cause."""
     client, submission = session.client, session.submission
     case = client.case
+    if blameless := evidence.of_phase(ended, phase.main):
+        return [blameless]
     if ended.death:
         cause = ended.death.partition("\n")[0]
         message = f"A process of {phase.main} died in its {phase.mode} phase: {cause}."
@@ -149,7 +151,7 @@ def _explain_no_verdict(
     )
     if is_cause_clear or not session.problem.needs_custom_kernel:
         return found
-    ended, log = _run_control(session, phase, log)
+    ended, log = _run_on_reference(session, phase, log)
     control_fault = _fault_of(phase, ended, log)
     has_no_reference = control_fault.message.startswith(_NO_REFERENCE)
     return found if log.check or has_no_reference else [problem_fault(control_fault, client)]

@@ -11,7 +11,10 @@ _EXCEPTION = re.compile(
     r'^([A-Za-z_][\w.]*)(?:: ?|$)(.*?)(?=\n"""$|\n\nThe above |\n\nDuring handling |\Z)',
     re.MULTILINE | re.DOTALL,
 )
-_MISSING = re.compile(r"No module named '([\w.]+)'")
+_ATTRIBUTES = {
+    "name": re.compile(r"No module named '([\w.]+)'"),
+    "errno": re.compile(r"\[Errno (\d+)"),
+}
 
 
 def fault_in(stderr: str, submission: str) -> Fault | None:
@@ -36,6 +39,8 @@ def _fault(block: str, submission: str) -> Fault | None:
     kind, message = exception[1].rpartition(".")[2], exception[2].strip()
     known = getattr(builtins, kind, None)
     types = [each.__name__ for each in known.__mro__] if isinstance(known, type) else [kind]
-    missing = _MISSING.match(message)
+    matches = {name: pattern.match(message) for name, pattern in _ATTRIBUTES.items()}
     is_own = any(frame.file.endswith(submission) for frame in frames)
-    return Fault(tuple(types), message, is_own, frames, {"name": missing[1]} if missing else {})
+    return Fault(
+        tuple(types), message, is_own, frames, {name: m[1] for name, m in matches.items() if m}
+    )

@@ -1,12 +1,13 @@
 """Breakdowns that are no evidence against a submission: the machine's, and the kit's own."""
 
+import errno
 import re
 import signal
 
 from popcorn_kit.engine.worker_client import WorkerClient
 from popcorn_kit.model.findings import Cause, Finding
 from popcorn_kit.model.host import WorkerLostError
-from popcorn_kit.model.protocol import Fault, Frame
+from popcorn_kit.model.protocol import Fault, Frame, PhaseLog
 
 # A process gets these from outside, from a limit, or from a mapped file that has been cut short.
 _OUTSIDE_SIGNALS = (
@@ -23,6 +24,10 @@ _DIAGNOSTIC = re.compile(r"\b(?:error|fatal)\b[^\n:]{0,20}:", re.IGNORECASE)
 _GPU_IS_UNUSABLE = re.compile(
     r"uncorrectable (?:ECC|NVLink) error|busy or unavailable|system not yet initialized|"
     r"driver version is insufficient|unsupported display driver|unsupported toolchain"
+)
+_OF_THE_MACHINE = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN),
+    *(errno.EIO, errno.ESTALE, errno.EROFS, errno.EACCES, errno.EPERM),
 )
 _DAMAGED_FILE = {"JSONDecodeError", "UnpicklingError", "EOFError"}
 _IN_KIT = re.compile(r"/popcorn_kit/(?:worker|emulator|base|model)/")
@@ -49,13 +54,16 @@ def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
         return machine_error("A compiler was stopped", summary, "killed")
     if _GPU_IS_UNUSABLE.search(fault.message):
         return machine_error("The GPU or its driver is not usable", summary)
-    lacks_file = "FileNotFoundError" in fault.types and "subprocess" not in fault.frames[-1].file
-    if "errno" in fault.attributes and not lacks_file:
+    number = fault.attributes.get("errno", "")
+    program = fault.attributes.get("filename", " ")
+    lacks_program = number and "subprocess" in fault.frames[-1].file and " " not in program
+    if lacks_program or number in map(str, _OF_THE_MACHINE):
         return machine_error("The system refused a request", summary)
     if frame is None or is_own:
         return None
-    # The kit raises on purpose what torch or CUDA would.
-    if _IN_KIT.search(frame.file) and not frame.text.startswith("raise"):
+    # The kit raises on purpose what torch or CUDA would. A wrong signature fails in its call.
+    is_meant = frame.text.startswith("raise") or frame.file.endswith("/worker/submission.py")
+    if _IN_KIT.search(frame.file) and not is_meant:
         where = f"{frame.file.rpartition('/popcorn_kit/')[2]}:{frame.line}"
         message = f"The kit itself has failed, at {where}. Please report this. {summary}"
         return Finding("kit-error", message, "not-run")
@@ -68,6 +76,14 @@ def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
 def origin(fault: Fault) -> Frame | None:
     """The innermost frame outside Python's own library."""
     return next((each for each in fault.frames[::-1] if not _IN_PYTHON.search(each.file)), None)
+
+
+def of_phase(ended: PhaseLog, program: str) -> Finding | None:
+    if ended.death.startswith("Bus error") or -(ended.status or 0) in _OUTSIDE_SIGNALS:
+        return machine_error(f"{program} was ended from outside", ended.death, "killed")
+    if ended.has_lost_worker:
+        return machine_error(f"{program} waited in vain for a process that had gone", "", "killed")
+    return None
 
 
 def of_lost_worker(loss: WorkerLostError, client: WorkerClient) -> Finding | None:

@@ -21,19 +21,30 @@ _ON_SERVER = re.compile(
     r"/(?:usr|s?bin|lib\w*|etc|proc|sys|dev(?!/shm/)|opt/(?:cutlass|mathdx|nvidia|rocm[^/]*))(?:/|$)"
     r"|/(?:tmp|var|var/tmp|run|root|home|opt|mnt)$"
 )
+_IN_HOME = re.compile(r"(?:pathlib\.)?Path\.home\(\)((?: / '[^']*')+)")
 _MAKES_FILES = re.compile(
-    r"""subprocess|os\.system|mkdir|makedirs|write|save\(|dump\(|build_directory|_DIR["']"""
-    r"""|["'][wa][bt]?["']"""
+    r"subprocess\.|os\.system\(|\b(?:mkdir|makedirs|write(?:_text|_bytes)?|save|dump)\(|"
+    r"build_directory=|_DIR'|open\(.*'[wa][bt]?'"
 )
 
 
 def machine_paths(submission: Submission) -> Iterator[Finding]:
     found: dict[str, int] = {}
-    docstrings = set()
+    no_paths: set[ast.expr] = set()  # docstrings, and the later parts of a path
     for node in live_nodes(submission.tree):
         if isinstance(node, ast.Expr):
-            docstrings.add(node.value)
-        elif isinstance(node, ast.Constant) and node not in docstrings:
+            no_paths.add(node.value)
+        elif isinstance(node, ast.JoinedStr):
+            no_paths.update(filter(_goes_on_a_path, node.values[1:]))
+        elif isinstance(node, ast.BinOp):
+            no_paths.update(filter(_goes_on_a_path, [node.right]))
+            if (
+                in_home := _IN_HOME.fullmatch(ast.unparse(node))
+                if isinstance(node.op, ast.Div)
+                else None
+            ):
+                found["~/" + "/".join(re.findall(r"'([^']*)'", in_home[1]))] = node.lineno
+        elif isinstance(node, ast.Constant) and node not in no_paths:
             text = node.value if isinstance(node.value, str) else ""
             found |= dict.fromkeys(_paths_in(text), node.lineno)
     for name, line in found.items():
@@ -48,6 +59,10 @@ def machine_paths(submission: Submission) -> Iterator[Finding]:
             )
 
 
+def _goes_on_a_path(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and bool(re.fullmatch(r"/\S*", str(node.value)))
+
+
 def _paths_in(text: str) -> Iterator[str]:
     """What may be paths. One with spaces ends at a quote, or at the end of the text."""
     if "/" not in text:
@@ -60,19 +75,20 @@ def _paths_in(text: str) -> Iterator[str]:
 
 def _is_only_here(name: str, submission: Submission) -> bool:
     path = Path(os.path.normpath(os.path.expanduser(name)))  # noqa: PTH111 (it never raises)
-    if not os.path.exists(path):  # noqa: PTH110 (it never raises)
+    if _ON_SERVER.match(str(path)) or name in (tempfile.gettempdir(), "~/.cache"):
+        return _is_in_own_folder(path, submission)
+    # What an earlier run of the file has left behind, a run on the server makes again.
+    scratch = tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm", f"{Path.home()}/.cache"
+    if any(map(path.is_relative_to, scratch)) and _MAKES_FILES.search(ast.unparse(submission.tree)):
         return False
+    names_user = not name.startswith(("~", "/root/")) and Path.home() in path.parents
+    return names_user or _is_in_own_folder(path, submission) or os.path.exists(path)  # noqa: PTH110
+
+
+def _is_in_own_folder(path: Path, submission: Submission) -> bool:
     folder = submission.path.parent.resolve()
     is_own_folder = not _ON_SERVER.fullmatch(str(folder)) and folder != folder.parent
-    if is_own_folder and path.resolve().is_relative_to(folder):
-        return True
-    if _ON_SERVER.match(str(path)) or path == Path(tempfile.gettempdir()):
-        return False
-    # What an earlier run of the file has left behind, a run on the server makes again.
-    scratch = tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"
-    is_scratch = any(map(path.is_relative_to, scratch)) or ".cache" in path.parts
-    own_texts = submission.bundle.own_texts.values()
-    return not (is_scratch and any(map(_MAKES_FILES.search, own_texts)))
+    return is_own_folder and path.is_relative_to(folder)
 
 
 def _at_its_line(name: str, finding: Finding, submission: Submission) -> Finding:

@@ -78,7 +78,7 @@ class _Bundler:
 
     def _self_contained(self, module: Module, graph: ModuleGraph) -> Code:
         """The module's code, with the files that it reads inlined."""
-        code, inliner = module.code, Inliner(module.code, module.path, self._read)
+        code, inliner = module.code, Inliner(module.code, module.path, graph.main.path, self._read)
         self._written |= inliner.files.written
         edits = inliner.edits()
         dropped = [] if module is graph.main else list(_never_run(code))

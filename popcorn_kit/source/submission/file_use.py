@@ -12,11 +12,14 @@ from popcorn_kit.source.submission.syntax import nodes_of
 class FileUse:
     """Finds the local files that a module reads and writes."""
 
-    def __init__(self, tree: ast.Module, file: Path) -> None:
-        self.paths = StaticPaths(tree, file)
+    def __init__(self, tree: ast.Module, file: Path, folder: Path) -> None:
+        self.paths = StaticPaths(tree, file, folder)
         self._helpers = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
         calls = nodes_of(tree, ast.Call)
         self.written = frozenset(filter(None, map(self._written_by, calls)))
+        self.read = frozenset(
+            filter(None, (self.read_by(call) or self._opened(call, "r", {}) for call in calls))
+        )
         self.include_folders = [folder for call in calls for folder in self._include_folders(call)]
         # The expressions that give cpp_extension.load an existing local source, with its path.
         self.build_sources = {
@@ -70,6 +73,19 @@ class FileUse:
             case ast.Call(ast.Attribute(_, "exists" | "isfile"), [file]):
                 return self.paths.local_path(file)
         return None
+
+    def needed_by(self, node: ast.Call) -> Path | None:
+        """The existing local file or folder that the call opens, lists or asks about, if any."""
+        match node:
+            case ast.Call(ast.Attribute(ast.Name("os"), "listdir" | "scandir"), [folder]):
+                found = self.paths.local_path(folder)
+            case ast.Call(ast.Attribute(owner, "read_bytes" | "glob" | "rglob" | "iterdir")):
+                found = self.paths.local_path(owner)
+            case _:
+                opened = self._opened(node, "r", {}) or self._opened(node, "rb", {})
+                found = opened or self.tested_by(node)
+                found = found if found and found.is_file() else None
+        return found if found and found.exists() and found not in self.written else None
 
     def _include_folders(self, call: ast.Call) -> Iterator[Path]:
         """The local folders in a build's `extra_include_paths`, and after `-I` in its flags."""

@@ -67,9 +67,9 @@ class ModuleGraph:
         is_library = module is not self.main or "submission" in self.new_names.values()
         own = [s for s in tree.body if not packed_module(s) and getattr(s, "name", "") != LOADER]
         for node in live_nodes(ast.Module(own, []), is_library=is_library):
+            self._follow_search_path(node, module)
             if not isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
                 continue
-            self._follow_search_path(node, module)
             for name in imported_names(node, package):
                 self._add(name, module, node)
             argument = module_argument(node)
@@ -82,10 +82,17 @@ class ModuleGraph:
                 ast.Attribute(ast.Attribute(ast.Name(), "path"), "insert" | "append" | "extend"),
                 [*_, added],
             ):
-                paths = StaticPaths(module.code.tree, module.path)
-                for folder in map(paths.local_path, getattr(added, "elts", [added])):
-                    if folder and folder.resolve() not in map(Path.resolve, self._folders):
-                        self._folders.append(folder)
+                entries = getattr(added, "elts", [added])
+            case ast.Assign([target], value) | ast.AugAssign(target, _, value) if _is_search_path(
+                target
+            ):
+                entries = [each for part in ast.walk(value) for each in getattr(part, "elts", ())]
+            case _:
+                return
+        paths = StaticPaths(module.code.tree, module.path, self.main.path.parent)
+        for folder in map(paths.local_path, entries):
+            if folder and folder.resolve() not in map(Path.resolve, self._folders):
+                self._folders.append(folder)
 
     def _add(self, name: str, importer: Module, node: ast.stmt | ast.expr) -> None:
         """Add the module, if it is local. Its package has been added before."""
@@ -117,7 +124,7 @@ class ModuleGraph:
     def _add_computed(self, argument: ast.expr, module: Module, package: str) -> None:
         """Add what a name that is computed at run time may be: a string, or a string's sequel."""
         names = set(_names_in_strings(module))
-        start = StaticPaths(module.code.tree, module.path).definition(argument)
+        start = StaticPaths(module.code.tree, module.path, module.path.parent).definition(argument)
         while isinstance(start, ast.BinOp | ast.JoinedStr):
             start = (
                 start.left
@@ -153,11 +160,21 @@ class ModuleGraph:
             return True
         ours = _definitions(file)
         if theirs:
-            # A copy of the problem's utils.py shares definitions with it. The user's own does not.
-            return ours.isdisjoint(_definitions(theirs))
+            # A copy of the problem's utils.py shares definitions with it, and adds none in use.
+            only_ours = ours - _definitions(theirs)
+            return only_ours == ours or not only_ours.isdisjoint(
+                _members_used(importer.code.tree, name)
+            )
         # A triton.py may be just a neighbour. A helper has what the importer takes from it.
         is_neighbour = "custom_kernel" in ours or file == importer.path
         return not (is_neighbour or ours.isdisjoint(_members_used(importer.code.tree, name)))
+
+
+def _is_search_path(target: ast.expr) -> bool:
+    match target.value if isinstance(target, ast.Subscript) else target:
+        case ast.Attribute(ast.Name("sys"), "path"):
+            return True
+    return False
 
 
 def _definitions(file: Path) -> set[str]:

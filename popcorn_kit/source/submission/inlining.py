@@ -40,9 +40,9 @@ _AS_FILE = '''def _as_file(name, text):
 class Inliner:
     """Finds the edits with which one module reads no other file."""
 
-    def __init__(self, code: Code, path: Path, read: Callable[[Path], str]) -> None:
-        self._code, self._path, self._read = code, path, read
-        self.files = FileUse(code.tree, path)
+    def __init__(self, code: Code, path: Path, main: Path, read: Callable[[Path], str]) -> None:
+        self._code, self._path, self._main, self._read = code, path, main, read
+        self.files = FileUse(code.tree, path, main.parent)
         self._escapes = _template_escapes(code.tree)
 
     def edits(self) -> list[Replacement]:
@@ -64,13 +64,14 @@ class Inliner:
             elif isinstance(node, _EDITED) and (edits := self._edits_at(node)):
                 yield from edits
             elif not isinstance(node, ast.JoinedStr):  # a literal cannot be put inside an f-string
+                self._require_no_local_file(node)
                 pending.extend(ast.iter_child_nodes(node))
 
     def _edits_at(self, node: ast.AST) -> list[Replacement]:
         match node:
             case ast.Call() if (text := self._text_of(self.files.read_by(node), node)) is not None:
                 return [self._code.replace(node, literal(text), is_read=True)]
-            case ast.Call() if self.files.tested_by(node) in self.files.build_sources.values():
+            case ast.Call() if self._is_inlined(self.files.tested_by(node)):
                 return [self._code.replace(node, "True")]
             case ast.With(body=[statement]) if found := self.files.read_in(node, {}):
                 read, file = found
@@ -86,6 +87,24 @@ class Inliner:
             case ast.JoinedStr():
                 return self._edits_in_fstring(node)
         return []
+
+    def _is_inlined(self, file: Path | None) -> bool:
+        files = self.files
+        is_used = file in files.read or file in files.build_sources.values()
+        return file is not None and is_used and file.is_file() and file not in files.written
+
+    def _require_no_local_file(self, node: ast.AST) -> None:
+        """Refuse a use that could not be inlined, since the server would take another path."""
+        file = self.files.needed_by(node) if isinstance(node, ast.Call) else None
+        is_library = self._path != self._main
+        if (
+            file
+            and file != self._path
+            and node in live_nodes(self._code.tree, is_library=is_library)
+        ):
+            assert isinstance(node, ast.Call)
+            message = f"The server will not have {file}. Read its text with {HOW_TO_READ}."
+            raise self._code.refusal(message, node)
 
     def _edits_in_fstring(self, node: ast.JoinedStr) -> list[Replacement]:
         """Rewrite an f-string that needs a change as a concatenation of literals and fields."""

@@ -26,6 +26,7 @@ from popcorn_kit.source.submission.syntax import all_nodes, nodes_of
 _INDENT = "    "
 # Decorators that read a function's source, and remove its indentation to parse it.
 _READS_SOURCE = re.compile(r"jit|kernel|script")
+_OWN_NAME = re.compile(r"[\w.]*Path\(__file__\)[\w.()]*\.(?:stem|name)|[\w.]*basename\(__file__\)")
 _LOADER_CLASS = f'''class {LOADER}:
     """Lets `import NAME` run a function's body as a module, since the server takes one file."""
 
@@ -77,6 +78,7 @@ def with_loader(functions: Sequence[Code]) -> Code:
 def as_function(name: str, module: Code, is_package: bool = False) -> Code:
     """The function that holds a module, which must have no `__future__` import."""
     _require_no_local_namespace(module)
+    _require_no_own_name(module)
     body = module.edited(_edits_for_function(module))
     statements = body.tree.body
     names = ", ".join(_global_names(module))
@@ -205,9 +207,16 @@ def _require_no_local_namespace(module: Code) -> None:
                 remedy = "Do without `__annotations__`."
             case _:
                 continue
-
         message = f"Once packed, this line would not see its module's names. {remedy}"
         raise module.refusal(message, node)
+
+
+def _require_no_own_name(module: Code) -> None:
+    for node in all_nodes(module.tree) if "__file__" in module.text else ():
+        if isinstance(node, ast.Attribute | ast.Call) and _OWN_NAME.fullmatch(ast.unparse(node)):
+            raise module.refusal(
+                "Once packed, a helper has no file of its own. Use `__name__`.", node
+            )
 
 
 def _evaluated_annotations(scope: ast.AST) -> Iterator[ast.expr]:

@@ -31,8 +31,9 @@ _MODULES = ("os", "os.path", "osp", "path", "pathlib")
 class StaticPaths:
     """Evaluates pathlib and os.path expressions over `__file__`, literals and constant names."""
 
-    def __init__(self, tree: ast.Module, file: Path) -> None:
-        self._file = file
+    def __init__(self, tree: ast.Module, file: Path, folder: Path) -> None:
+        """`folder` is the main file's, to which a relative path is relative in any module."""
+        self._file, self._folder = os.path.relpath(file, folder), folder
         bindings = Counter(
             node.arg if isinstance(node, ast.arg) else node.id
             for node in nodes_of(tree, ast.arg, ast.Name)
@@ -56,7 +57,7 @@ class StaticPaths:
             return None
         if Path(value).is_absolute() or "\0" in value:
             return None
-        return Path(os.path.normpath(self._file.parent / value))
+        return Path(os.path.normpath(self._folder / value))
 
     def definition(self, node: ast.expr) -> ast.expr:
         """The value of a name that is assigned once, or else the node itself."""
@@ -68,7 +69,7 @@ class StaticPaths:
             case ast.Constant(str(text)):
                 return text
             case ast.Name("__file__"):
-                return self._file.name
+                return self._file
             case ast.Name(name) if name in self._constants:
                 return self._value(self._constants[name])
             case ast.BinOp(left, ast.Div(), right):

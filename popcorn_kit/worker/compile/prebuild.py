@@ -29,6 +29,8 @@ import inspect, os, runpy, sys
 from torch.utils import cpp_extension
 
 class Unbuilt:
+    __file__, __name__ = "unbuilt.so", "unbuilt"
+
     def __getattr__(self, name):
         return object.__getattribute__(self, name) if name.startswith("__") else needs_gpu
 
@@ -43,6 +45,7 @@ def load_inline(*args, signature=inspect.signature(cpp_extension.load_inline), *
     return Unbuilt()
 
 marker = sys.argv.pop()
+cpp_extension.CUDA_HOME = cpp_extension.CUDA_HOME or "/usr/local/cuda"
 cpp_extension.load_inline, cpp_extension.load = load_inline, lambda *args, **kwargs: Unbuilt()
 try:
     runpy.run_path("submission.py", run_name="__main__")
@@ -54,10 +57,14 @@ except ImportError:
 def server_variables(request: Load, file: Path) -> dict[str, str]:
     """What the server would add to the environment of `file`, the staged submission."""
     is_h100 = request.sm == 90 and device.environment().sm in (None, 90)
-    return _H100_VARIABLES if request.is_for_board and is_h100 and _is_prebuilt(file) else {}
+    return (
+        _H100_VARIABLES
+        if request.is_for_board and is_h100 and _is_prebuilt(file, request.build == "exact")
+        else {}
+    )
 
 
-def _is_prebuilt(file: Path) -> bool:
+def _is_prebuilt(file: Path, is_cold: bool) -> bool:
     text = file.read_text("utf-8")
     if "load_inline" not in text:
         return False
@@ -69,7 +76,7 @@ def _is_prebuilt(file: Path) -> bool:
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and "\n" in node.value:
             node.value = ""
     store, key = build_store(), hash_of("prebuild", _REHEARSAL, sys.prefix, ast.dump(tree))
-    if found := store.get(key):
+    if not is_cold and (found := store.get(key)):
         return bool(found[0])
     status, has_built = _rehearse(file.parent)
     if status >= 0 and status != _LACKS_PACKAGE:  # else this machine decided, and may change

@@ -1,11 +1,12 @@
 """Taking over, and reporting, the extensions that a submission builds through torch."""
 
+import errno
 import fcntl
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial, wraps
@@ -61,8 +62,13 @@ def _hook(
         call = inspect.signature(jit_compile).bind(*args, **kwargs)
         return extension_of(call.arguments).load(lambda: jit_compile(*call.args, **call.kwargs))
 
-    def run_build(*args: Any, **kwargs: Any) -> None:
-        (_ninja_replacement.get() or partial(run_ninja, *args, **kwargs))()
+    def run_build(build_directory: str, verbose: bool, error_prefix: str) -> None:
+        if replacement := _ninja_replacement.get():
+            return replacement()
+        if verbose:  # torch then leaves the compiler's errors out of its exception
+            with suppress(RuntimeError):
+                return run_ninja(build_directory, True, error_prefix)  # type: ignore[no-any-return]
+        return run_ninja(build_directory, False, error_prefix)  # type: ignore[no-any-return]
 
     if not device.ON_GPU and (nvcc := find_tool("nvcc")):  # files read it to find headers
         vars(cpp_extension)["CUDA_HOME"] = str(Path(nvcc).parents[1])
@@ -82,6 +88,8 @@ class _Extension:
     ) -> None:
         self._job, self._request, self._notify, self._meanwhile = job, request, notify, meanwhile
         self._folder = Path(job["build_directory"]).absolute()
+        if absent := [path for path in job["sources"] if not Path(path).is_file()]:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", absent[0])
         self._sources = {Path(path).name: Path(path).read_text() for path in job["sources"]}
         self._has_cuda = bool(job["with_cuda"]) or any(n.endswith(".cu") for n in self._sources)
         self._steps: tuple[BuildStep, ...] = ()

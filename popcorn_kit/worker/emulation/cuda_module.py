@@ -1,5 +1,6 @@
 """`torch.cuda` for the emulated GPU."""
 
+import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -51,7 +52,13 @@ class Stream:
 class Event:
     synchronize = wait = _nothing
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
+    ) -> None:
         self._seconds = 0.0
 
     def record(self, stream: object = None) -> None:
@@ -151,7 +158,22 @@ class _Generator(torch.Generator):
         return super().__new__(cls, "cpu")  # type: ignore[call-arg]
 
 
+def _with_signature(stand_in: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
+    """The stand-in, refusing the arguments that torch's own function would."""
+    signature = inspect.signature(real)
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{real.__name__}(): {error}") from None
+        return stand_in(*args, **kwargs)
+
+    return checked
+
+
 def install() -> None:
+    real = dict(vars(torch.cuda))
     idle = "_lazy_init init set_device empty_cache reset_peak_memory_stats set_rng_state _sleep"
     zero = (
         "current_device _exchange_device _maybe_exchange_device memory_allocated memory_reserved "
@@ -180,6 +202,9 @@ def install() -> None:
         graph_pool_handle=lambda: (0, next(_handles)),
         is_current_stream_capturing=lambda: GPU.captured is not None,
     )
+    for name, function in real.items():
+        if inspect.isfunction(function) and (stand_in := getattr(torch.cuda, name)) is not function:
+            setattr(torch.cuda, name, _with_signature(stand_in, function))
     vars(torch.cuda.nvtx).update(range_push=_returning(0), range_pop=_returning(0), mark=_nothing)
     vars(torch)["Generator"] = _Generator
     torch.version.cuda = torch.version.cuda or "13.0"

@@ -29,6 +29,8 @@ class _Launcher:
         self._kinds, self._metadata = tuple(source.signature.values()), metadata
 
     def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *rest: Any) -> None:
+        if not all(hasattr(each, "__index__") for each in (x, y, z)):
+            raise TypeError(f"A grid holds integers, not {(x, y, z)}")
         metadata, arguments = self._metadata, rest[4:]  # after its metadata and its hooks
         maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
         values = list(_flattened(self._kinds, arguments, maps))

@@ -1,6 +1,7 @@
 """Running a folder's own evaluator in new processes, as the server's runner does."""
 
 import contextlib
+import itertools
 import os
 import re
 import selectors
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from popcorn_kit.base.bounded_output import BoundedOutput
+from popcorn_kit.base.linux import spawned_workers
 from popcorn_kit.model.protocol import WARM_UP_SECONDS, Load, PhaseLog, RunPhase, encode
 
 _REFERENCE_AS_SUBMISSION = b"from reference import ref_kernel as custom_kernel\n"
@@ -87,10 +89,16 @@ def _run(
             process_group=0,
         )
         deadline = time.monotonic() + timeout
-        while process.poll() is None and time.monotonic() < deadline:
+        workers: set[int] = set()
+        for tick in itertools.count():
+            if process.poll() is not None or time.monotonic() >= deadline:
+                break
+            if tick % 40 == 0:  # seldom, so as not to disturb a timing
+                workers |= spawned_workers(process.pid)
             if _read(selector, wait=0.02) and _last_crash(stderr.text, pool_only=True):
                 break
         status = process.poll()
+        has_lost_worker = status is None and bool(workers - spawned_workers(process.pid))
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
@@ -101,7 +109,8 @@ def _run(
         before_traceback = before_traceback.partition(marker)[0]
     was_killed = status is None or status < 0
     crash = _last_crash(stderr.text, pool_only=status is None) if was_killed else ""
-    return PhaseLog(status, log.text, stderr.text, crash), stdout.text + before_traceback
+    ended = PhaseLog(status, log.text, stderr.text, crash, has_lost_worker and not crash)
+    return ended, stdout.text + before_traceback
 
 
 def _last_crash(stderr: str, pool_only: bool) -> str:
