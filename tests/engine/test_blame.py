@@ -175,3 +175,9 @@ def test_a_killed_process_of_an_evaluator_fails_no_file(ending):
     source = f"import multiprocessing, os\ndef nanoseconds(mode, n):\n    {ending}\n"
     _, result = pk_json("check", write("k.py", source), "--problem", changed(), "--timeout", 5)
     assert (result["verdict"], codes(result)) == ("not-run", ["machine-error"])
+
+
+def test_a_launchs_error_that_surfaces_in_the_kits_own_code_is_the_files():
+    frame = p.Frame("/site/popcorn_kit/worker/device.py", 1, "synchronize", "_synchronize()")
+    fault = p.Fault(("AcceleratorError", "RuntimeError"), "CUDA error", True, (frame,))
+    assert evidence.of_exception(fault, "", is_own=False) is None

@@ -7,7 +7,7 @@ from popcorn_kit.worker.compile import prebuild
 from tests.support.kit import HEADER, HISTOGRAM, codes, pk_json, write
 
 # Enough of torch for a file's import, which then takes no time.
-TORCH = "def load_inline(name, extra_ldflags=None, is_python_module=True): ...\n"
+TORCH = "CUDA_HOME = None\ndef load_inline(name, extra_ldflags=None, is_python_module=True): ...\n"
 IMPORT = "from torch.utils.cpp_extension import load_inline\n"
 
 

@@ -61,8 +61,10 @@ def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
         return machine_error("The system refused a request", summary)
     if frame is None or is_own:
         return None
-    # The kit raises on purpose what torch or CUDA would. A wrong signature fails in its call.
-    is_meant = frame.text.startswith("raise") or frame.file.endswith("/worker/submission.py")
+    # The kit passes on, or raises on purpose, what torch or CUDA would. And it makes the call in
+    # which a wrong signature fails.
+    is_meant = "RuntimeError" in fault.types or frame.text.startswith("raise")
+    is_meant |= frame.file.endswith("/worker/submission.py")
     if _IN_KIT.search(frame.file) and not is_meant:
         where = f"{frame.file.rpartition('/popcorn_kit/')[2]}:{frame.line}"
         message = f"The kit itself has failed, at {where}. Please report this. {summary}"
