@@ -31,9 +31,10 @@ def test_a_missing_package_comes_with_its_command(package, code, words):
 
 
 @pytest.mark.parametrize("text", ["raise AttributeError('no such name in torch')", "def f(:"])
-def test_a_package_that_cannot_be_imported_here_is_named(text):
+def test_a_package_that_cannot_be_imported_here_is_named(text, monkeypatch):
     folder = write("site/helion/__init__.py", text).parent.parent.absolute()
-    opening = f"import sys\nsys.path.insert(0, {str(folder)!r})\nimport helion.language\n"
+    monkeypatch.setenv("SITE", str(folder))
+    opening = "import os, sys\nsys.path.insert(0, os.environ['SITE'])\nimport helion.language\n"
     status, result = pk_json("check", write("k.py", opening + HISTOGRAM, HEADER))
     assert (status, result["official"]) == (3, "not-run")
     assert "`helion` cannot be imported" in finding(result, "missing-dependency")["message"]

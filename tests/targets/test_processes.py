@@ -119,7 +119,7 @@ def test_a_submission_that_kills_its_keeper_is_stopped_too(tmp_path):
         custom_kernel = None
     """
     status, result = pk_json("check", write("k.py", source, HEADER))
-    assert (status, codes(result)) == (1, ["crash"])
+    assert (status, codes(result)) == (3, ["machine-error"])
     assert not is_alive(int((tmp_path / "pid").read_text()))
 
 

@@ -16,10 +16,10 @@ _OUTSIDE_SIGNALS = (
 )
 _TOOL_WAS_STOPPED = re.compile(
     r"died due to signal|signal terminated program|died with <Signals|terminated with signal|"
-    r"^(?:Killed|Terminated)\b|failed with error code -\d|memory exhausted|"
-    r"Cannot allocate memory|cc1plus: out of memory|Catastrophic error: out of memory",
+    r"^(?:Killed|Terminated)\b|failed with error code -\d",
     re.MULTILINE,
 )
+_TOOL_LACKS_MEMORY = re.compile(r"memory exhausted|Cannot allocate memory|: out of memory")
 _DIAGNOSTIC = re.compile(r"\b(?:error|fatal)\b[^\n:]{0,20}:", re.IGNORECASE)
 _GPU_IS_UNUSABLE = re.compile(
     r"uncorrectable (?:ECC|NVLink) error|busy or unavailable|system not yet initialized|"
@@ -42,7 +42,11 @@ def machine_error(what: str, detail: str = "", cause: Cause | None = None) -> Fi
 
 def of_build(log: str) -> Finding | None:
     """A finding if a build failed though no compiler objected to the code."""
-    if _TOOL_WAS_STOPPED.search(log) or not _DIAGNOSTIC.search(log):
+    if (
+        _TOOL_WAS_STOPPED.search(log)
+        or _TOOL_LACKS_MEMORY.search(log)
+        or not _DIAGNOSTIC.search(log)
+    ):
         return machine_error("The compiler was stopped, or could not run", log, "killed")
     return None
 

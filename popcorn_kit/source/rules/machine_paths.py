@@ -23,7 +23,7 @@ _ON_SERVER = re.compile(
 )
 _IN_HOME = re.compile(r"(?:pathlib\.)?Path\.home\(\)((?: / '[^']*')+)")
 _MAKES_FILES = re.compile(
-    r"subprocess\.|os\.system\(|\b(?:mkdir|makedirs|write(?:_text|_bytes)?|save|dump)\(|"
+    r"subprocess\.|os\.system\(|\b(?:mkdir|makedirs|touch|write(?:_text|_bytes)?|save|dump)\(|"
     r"build_directory=|_DIR'|open\(.*'[wa][bt]?'"
 )
 
