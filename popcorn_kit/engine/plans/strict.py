@@ -23,7 +23,7 @@ _UNKNOWN_PROBLEM_SHARE = 0.01  # of those bytes: upstream's scored cases can be 
 _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets four more calls here
 _EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
-_LATE_EDGE_SHARE = 1 / 20  # once the edge cases together have taken a whole case's work
+_ALL_EDGES_SHARE, _LATE_EDGE_SHARE = 1 / 2, 1 / 20  # the second, once they have used the first
 _NEAR_TOLERANCE = 0.5
 OUTSIDE = "This input lies outside the contract."  # submissions specialise on purpose
 
@@ -144,7 +144,7 @@ def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[No
     for label, case in session.progress("edge cases", cases):
         if label in failed:
             continue
-        share = _EDGE_SHARE if spent < sizes.limit() else _LATE_EDGE_SHARE
+        share = _EDGE_SHARE if spent < sizes.limit(_ALL_EDGES_SHARE) else _LATE_EDGE_SHARE
         outcome = yield edge_step(session, label, case, share)
         spent += (case.work + 2 * outcome.observation.emulation.work) * (not outcome.obstacle)
         if (

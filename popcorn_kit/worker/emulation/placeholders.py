@@ -9,6 +9,7 @@ from popcorn_kit.base.linux import untouched_memory
 from popcorn_kit.emulator.allocations import ALIGNMENT
 
 _META = torch.device("meta")
+_DRAWS_IN_PLACE = torch.ops.aten.normal_, torch.ops.aten.uniform_, torch.ops.aten.random_
 
 
 def placeholder_result(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -16,6 +17,8 @@ def placeholder_result(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
     It raises if the arguments do not fit each other, or if only their values can tell the shapes.
     """
+    if operator.overloadpacket in _DRAWS_IN_PLACE:  # their meta kernels take a second to import
+        return args[0]
     originals: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def outlined(value: Any) -> Any:

@@ -60,10 +60,14 @@ def _compare_stored(
     masks = [_stored_elements(each, stores) for each in tensors(result)]
     if not any(mask.any() for mask in masks):
         return Observation()
-    triples = zip(masks, tensors(result), reference.expected(data), strict=True)
+    expected = reference.expected(data)
+    triples = zip(masks, tensors(result), expected, strict=True)
     merged = (torch.where(mask, got, want.to(got.dtype)) for mask, got, want in triples)
     items = [next(merged) if isinstance(each, torch.Tensor) else each for each in leaves(result)]
-    symptoms = judge_officially(reference, data, with_leaves(result, items)).symptoms
+    mixed = with_leaves(result, items)
+    if not reference.judge(data, mixed, lambda: expected).is_wrong:
+        return Observation()  # without the checker, which would run the reference again
+    symptoms = judge_officially(reference, data, mixed).symptoms
     note = "Only the elements of the sampled blocks were compared."
     return Observation(tuple(replace(each, message=f"{each.message} {note}") for each in symptoms))
 
