@@ -146,19 +146,20 @@ def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[No
             continue
         share = _EDGE_SHARE if spent < sizes.limit(_ALL_EDGES_SHARE) else _LATE_EDGE_SHARE
         outcome = yield edge_step(session, label, case, share)
-        spent += (case.work + 2 * outcome.observation.emulation.work) * (not outcome.obstacle)
-        if (
-            label == UNSCORED
-            and outcome.passed
-            and sizes.fitting([case.spec], sizes.limit(share / 2))
-        ):
-            outcome = yield Step(
-                "repeat", p.Repeat(case.spec, 2), work=sizes.limit(), trigger=label
-            )
+        is_cheap = sizes.fitting([case.spec], sizes.limit(share / 2))
+        spent += _work_of_two_calls(case, outcome)
+        if label == UNSCORED and outcome.passed and is_cheap:
+            repeat = p.Repeat(case.spec, 2)
+            outcome = yield Step("repeat", repeat, work=sizes.limit(), trigger=label)
+            spent += case.work + _work_of_two_calls(case, outcome)
         if outcome.failures and not session.is_sound:
             return
         if outcome.failures:
             failed.add(label)
+
+
+def _work_of_two_calls(case: p.CaseInfo, outcome: Outcome) -> float:
+    return 0 if outcome.obstacle else case.work + 2 * outcome.observation.emulation.work
 
 
 def _outside_contract(session: Session, specs: Sequence[Spec]) -> Plan[None]:
