@@ -146,9 +146,9 @@ def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[No
             continue
         share = _EDGE_SHARE if spent < sizes.limit(_ALL_EDGES_SHARE) else _LATE_EDGE_SHARE
         outcome = yield edge_step(session, label, case, share)
-        is_cheap = sizes.fitting([case.spec], sizes.limit(share / 2))
         spent += _work_of_two_calls(case, outcome)
-        if label == UNSCORED and outcome.passed and is_cheap:
+        may_repeat = label == UNSCORED and outcome.passed
+        if may_repeat and sizes.fitting([case.spec], sizes.limit(share / 2)):
             repeat = p.Repeat(case.spec, 2)
             outcome = yield Step("repeat", repeat, work=sizes.limit(), trigger=label)
             spent += case.work + _work_of_two_calls(case, outcome)

@@ -38,12 +38,7 @@ def machine_paths(submission: Submission) -> Iterator[Finding]:
             no_paths.update(filter(_goes_on_a_path, node.values[1:]))
         elif isinstance(node, ast.BinOp):
             no_paths.update(filter(_goes_on_a_path, [node.right]))
-            if (
-                in_home := _IN_HOME.fullmatch(ast.unparse(node))
-                if isinstance(node.op, ast.Div)
-                else None
-            ):
-                found["~/" + "/".join(re.findall(r"'([^']*)'", in_home[1]))] = node.lineno
+            found |= dict.fromkeys(_paths_in_home(node), node.lineno)
         elif isinstance(node, ast.Constant) and node not in no_paths:
             text = node.value if isinstance(node.value, str) else ""
             found |= dict.fromkeys(_paths_in(text), node.lineno)
@@ -57,6 +52,13 @@ def machine_paths(submission: Submission) -> Iterator[Finding]:
             yield _at_its_line(
                 name, submission.at(line, Finding("local-file", message)), submission
             )
+
+
+def _paths_in_home(node: ast.BinOp) -> Iterator[str]:
+    """`~/a/b` for `Path.home() / "a" / "b"`."""
+    ends_in_literal = isinstance(node.op, ast.Div) and isinstance(node.right, ast.Constant)
+    if ends_in_literal and (chain := _IN_HOME.fullmatch(ast.unparse(node))):
+        yield "~/" + "/".join(re.findall(r"'([^']*)'", chain[1]))
 
 
 def _goes_on_a_path(node: ast.expr) -> bool:
