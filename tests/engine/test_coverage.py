@@ -142,6 +142,21 @@ def test_every_kind_of_strict_check_runs_though_no_case_is_cheap(limit_work):
     assert (status, codes(result, "error")) == (1, ["stale-result"])
 
 
+@pytest.mark.parametrize(
+    ("expression", "code"),
+    [
+        ("data.abs()", None),
+        ("kept.setdefault(id(data), (data, data.abs()))[1]", "stale-result"),
+        ("data.abs() + 0 * torch.empty_like(data)", "uninitialised-read"),
+    ],
+)
+def test_a_pass_needs_the_strict_checks_on_a_heavy_case_too(limit_work, expression, code):
+    limit_work(4e7)
+    file = torch_file(f"({expression}) if data.shape[1] == 1024 else data.abs()", "kept = {}")
+    status, result = check(file, benchmarks=[{"batch": 1, "n": 1024, "seed": 6}])
+    assert (status, codes(result, "error")) == ((1, [code]) if code else (0, []))
+
+
 def test_the_clock_does_not_decide_what_runs():
     source = """
         import time

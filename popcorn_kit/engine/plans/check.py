@@ -58,7 +58,8 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
                 return
     if not (yield from official.secret_cases(session, whole, is_partial=bool(large))):
         return
-    yield from strict.checks(session, log, [s for s in distinct(problem.judged) if s not in large])
+    whole = [spec for spec in distinct(problem.judged) if spec not in large]
+    yield from strict.checks(session, log, whole, is_partial=bool(large))
     yield from large_cases(session, log, large)
     if not log.failed():
         yield from unscored_cases(session, log)

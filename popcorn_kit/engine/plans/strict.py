@@ -23,7 +23,8 @@ _UNKNOWN_PROBLEM_SHARE = 0.01  # of those bytes: upstream's scored cases can be 
 _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets four more calls here
 _EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
-_ALL_EDGES_SHARE, _LATE_EDGE_SHARE = 1 / 2, 1 / 20  # the second, once they have used the first
+# In a partial check: for all edge cases together, and for each once they have used that.
+_ALL_EDGES_SHARE, _LATE_EDGE_SHARE = 1 / 2, 1 / 20
 _NEAR_TOLERANCE = 0.5
 OUTSIDE = "This input lies outside the contract."  # submissions specialise on purpose
 
@@ -42,8 +43,8 @@ def left_out(session: Session, reason: Finding) -> Plan[None]:
         yield Step(kind, lambda: outcome)
 
 
-def checks(session: Session, log: Log, whole: Sequence[Spec]) -> Plan[None]:
-    """`whole` has the official cases that can run here."""
+def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) -> Plan[None]:
+    """`whole` has the official cases that can run here. Unless `is_partial`, that is all."""
     sizes = session.sizes
     cases, edges = sizes.fitting(whole, sizes.limit(_SHARE)), edge_cases(session)
     legal = [(label, case) for label, case in edges if case.legal]
@@ -52,12 +53,15 @@ def checks(session: Session, log: Log, whole: Sequence[Spec]) -> Plan[None]:
         yield from traces(session, log, [case.spec for case in (*cases, *(c for _, c in legal))])
     # A kernel that fails on an official case would fail all the rest for the same reason.
     steps = [*(Step("probe", p.Probe(case.spec)) for case in cases), *_repeats(session, cases)]
+    if not is_partial:  # a pass needs them on every case, and one repeat uses both poisons
+        heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
+        steps += [Step("repeat", p.Repeat(spec, 2), (spec,)) for spec in heavy]
     for step in session.progress("strict checks", steps):
         if (yield replace(step, work=2 * sizes.limit())).failures:
             return
     if not (yield from _at_least_once(session, log, whole)):
         return
-    yield from _sweep(session, legal)
+    yield from _sweep(session, legal, sizes.limit(_ALL_EDGES_SHARE) if is_partial else math.inf)
     if log.failed():
         return
     yield note(*_near_tolerance(log))
@@ -138,13 +142,13 @@ def edge_step(
     return Step("edge", p.Probe(spec, with_map), (spec,), work, trigger=label)
 
 
-def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]]) -> Plan[None]:
-    """Probe the edge cases, skipping the rest of a group once one of its cases has failed."""
+def _sweep(session: Session, cases: Sequence[tuple[str, p.CaseInfo]], budget: float) -> Plan[None]:
+    """Probe the edge cases. After `budget`, only small ones run. A failure ends its group."""
     sizes, failed, spent = session.sizes, set(), 0.0
     for label, case in session.progress("edge cases", cases):
         if label in failed:
             continue
-        share = _EDGE_SHARE if spent < sizes.limit(_ALL_EDGES_SHARE) else _LATE_EDGE_SHARE
+        share = _EDGE_SHARE if spent < budget else _LATE_EDGE_SHARE
         outcome = yield edge_step(session, label, case, share)
         spent += _work_of_two_calls(case, outcome)
         may_repeat = label == UNSCORED and outcome.passed

@@ -77,17 +77,24 @@ def probe(
     for byte in (HUGE, NAN):
         attempt = guarded_input.attempt(Poison(byte, byte))
         if attempt.is_wrong:
-            if culprit := _undefined_value(guarded_input, attempt, byte):
-                return Observation((*attempt.faults, culprit))
-            difference = guarded_input.explained(attempt, byte, with_map)
-            cause = _cause(guarded_input, byte, difference)
-            if cause == "uninitialised-read" and difference:
-                kept = tuple(each for each in difference.patterns if each.name != "never-written")
-                difference = replace(difference, patterns=kept)
-            return Observation((*attempt.faults, _symptom(cause, difference, attempt.complaint)))
+            return _diagnosed(guarded_input, attempt, byte, with_map)
         if has_error(attempt.faults):
             return Observation(attempt.faults)
     return Observation(attempt.faults, attempt.judgement.difference)
+
+
+def _diagnosed(
+    guarded_input: GuardedInput, wrong: GuardedCall, byte: int, with_map: bool
+) -> Observation:
+    """The cause of a wrong result under this poison."""
+    if culprit := _undefined_value(guarded_input, wrong, byte):
+        return Observation((*wrong.faults, culprit))
+    difference = guarded_input.explained(wrong, byte, with_map)
+    cause = _cause(guarded_input, byte, difference)
+    if cause == "uninitialised-read" and difference:
+        kept = tuple(each for each in difference.patterns if each.name != "never-written")
+        difference = replace(difference, patterns=kept)
+    return Observation((*wrong.faults, _symptom(cause, difference, wrong.complaint)))
 
 
 def _undefined_value(guarded_input: GuardedInput, wrong: GuardedCall, byte: int) -> Symptom | None:
@@ -126,7 +133,7 @@ def _cause(guarded_input: GuardedInput, byte: int, difference: Difference | None
 
 
 def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) -> Observation:
-    """Cycle through inputs that share their addresses."""
+    """Cycle through inputs that share their addresses. The second call has the other poison."""
     spec = request.spec
     submission.announce(spec)
     first, second = reference.generate(spec), reference.generate(with_seed_step(spec, SEED_STEP))
@@ -137,11 +144,14 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
     guarded_inputs = guard_inputs(reference, submission, spec, inputs)
     schedule = islice(cycle([*guarded_inputs, guarded_inputs[-1]]), max(request.calls, len(inputs)))
     for call, guarded_input in enumerate(schedule):
-        attempt = guarded_input.attempt(Poison(HUGE, HUGE))
+        byte = NAN if call == 1 else HUGE
+        attempt = guarded_input.attempt(Poison(byte, byte))
         if attempt.is_wrong:
-            difference = guarded_input.explained(attempt, HUGE, request.with_map)
+            difference = guarded_input.explained(attempt, byte, request.with_map)
             wrong = _symptom("stale-result", difference, attempt.complaint)
             if not (call and any(other.accepts(attempt) for other in guarded_inputs)):
+                if call < 2 and not guarded_input.attempt(_NO_POISON).is_wrong:
+                    return _diagnosed(guarded_input, attempt, byte, request.with_map)
                 wrong = _without_stale_answer(wrong, call, guarded_inputs)
             return Observation((*attempt.faults, wrong))
         if has_error(attempt.faults):
