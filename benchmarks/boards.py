@@ -26,6 +26,7 @@ from popcorn_kit.engine.sampling.samples import time_baseline, timed_cases
 from popcorn_kit.engine.session import open_session
 from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.model import protocol as p
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.options import Options
@@ -61,9 +62,9 @@ class Stopwatch:
 
 def first_measurements(file: Path, problem: Problem, arguments: argparse.Namespace) -> float:
     """Size the cases and time the reference, as a first check does. Return the seconds taken."""
-    options = limited(problem, arguments.limit)
+    options, context = Options(str(problem.location)), limited(arguments.limit)
     submission = read_submission(file, options.problem).only(arguments.case)
-    with suppress(StoppedError), open_session(submission, options) as session:
+    with suppress(StoppedError), open_session(submission, options, context) as session:
         session.load()
         session.require_direct_calls()
         started = time.monotonic()
@@ -81,25 +82,27 @@ def timed_check(file: Path, problem: Problem, arguments: argparse.Namespace) -> 
         worker.send(p.Inspect(()))  # any reply shows that it is ready
         worker.receive(60)
         watch, ready = Stopwatch(arguments.limit), [worker]
-        options = Options(
-            str(problem.location),
+        options = Options(str(problem.location))
+        context = RunContext(
             progress=watch.progress,
             checkpoint=watch.checkpoint,
-            spares=argparse.Namespace(take=lambda: ready.pop() if ready else spares.take()),
+            spares=argparse.Namespace(
+                device=None, take=lambda: ready.pop() if ready else spares.take()
+            ),
         )
-        result = check(file, options, bench=arguments.bench, cases=arguments.case)
+        result = check(file, options, bench=arguments.bench, cases=arguments.case, context=context)
     watch.progress("")
     stages = ", ".join(f"{name} {s:.1f}" for name, s in watch.seconds.most_common(4))
     return result, f"{watch.elapsed:.1f} s ({stages})"
 
 
-def limited(problem: Problem, limit: float) -> Options:
-    return Options(str(problem.location), checkpoint=Stopwatch(limit).checkpoint)
+def limited(limit: float) -> RunContext:
+    return RunContext(checkpoint=Stopwatch(limit).checkpoint)
 
 
 def against_evaluator(file: Path, problem: Problem, ours: Result, limit: float) -> str:
-    specs, options = [each.spec for each in ours.benchmarks], limited(problem, limit)
-    with open_session(read_submission(file, options.problem), options) as session:
+    specs, options = [each.spec for each in ours.benchmarks], Options(str(problem.location))
+    with open_session(read_submission(file, options.problem), options, limited(limit)) as session:
         session.load()
         try:
             with session.client.exclusive():

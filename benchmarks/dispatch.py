@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmarks.commands import median_seconds, pk
 from popcorn_kit import catalog
 from popcorn_kit.engine.tuning.variant import Variant
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 
@@ -30,7 +31,10 @@ def trial_seconds(file: Path, target: str, count: int) -> tuple[float, float]:
     submission, options = read_submission(file), Options(on=target)
 
     def trial() -> float:
-        started, variant = time.perf_counter(), Variant(submission.with_edits([]), options, False)
+        started, variant = (
+            time.perf_counter(),
+            Variant(submission.with_edits([]), options, RunContext(), False),
+        )
         variant.build(call_timeout=60)
         variant.check()
         variant.time(submission.problem.tests[:1], lambda times: False)

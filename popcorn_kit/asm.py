@@ -7,12 +7,13 @@ from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.runner import interruptible, running
 from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.engine.verdict import findings_of, result_of
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.lines import Assembly, Listing
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 
-__all__ = ["Assembly", "Options", "asm"]
+__all__ = ["Assembly", "Options", "RunContext", "asm"]
 
 
 def asm(
@@ -22,12 +23,13 @@ def asm(
     gpu: str | None = None,
     ptx: bool = False,
     case: str = "scored",
+    context: RunContext | None = None,
 ) -> Assembly:
     """`case` decides the launches, and so the occupancy and how Triton specialises its kernels."""
     options = (options or Options()).for_emulator
     submission = read_submission(Path(path), options.problem).for_card(gpu)
     submission.problem.case(case)  # a malformed one is refused before the build
-    log = Log(submission, options)
+    log = Log(submission, options, context or RunContext())
     listings: list[Listing] = []
     if submission.flaw:
         log.note(submission.flaw)

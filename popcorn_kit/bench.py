@@ -9,12 +9,13 @@ from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.sampling.samples import largest_timeable, time_cases, timeable
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.steps import Plan
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.protocol import CaseInfo, Subject
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 
-__all__ = ["Options", "Result", "bench"]
+__all__ = ["Options", "Result", "RunContext", "bench"]
 
 
 def bench(
@@ -23,12 +24,13 @@ def bench(
     *,
     with_compile: bool = True,
     cases: Sequence[str] = (),
+    context: RunContext | None = None,
 ) -> Result:
     """Run the full check, but time all the benchmark cases instead of only the scored ones."""
     path = Path(path)
-    options = options or Options()
+    options, context = options or Options(), context or RunContext()
     timer = partial(_time_all, with_compile=with_compile)
-    return evaluate(read_submission(path, options.problem).only(cases), options, timer)
+    return evaluate(read_submission(path, options.problem).only(cases), options, context, timer)
 
 
 def _time_all(session: Session, log: Log, with_compile: bool) -> Plan[bool]:

@@ -19,15 +19,16 @@ from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.speedup import estimate, interquartile_mean
 from popcorn_kit.model.stats import RANKINGS
 from popcorn_kit.options import DEFAULT_ROUNDS, Options
 from popcorn_kit.source.problem import Problem
-from popcorn_kit.source.submission import Submission, read_submission
+from popcorn_kit.source.submission import read_submission
 from popcorn_kit.targets.resolve import host_of
 
-__all__ = ["Comparison", "Options", "compare"]
+__all__ = ["Comparison", "Options", "RunContext", "compare"]
 
 
 def compare(
@@ -38,11 +39,12 @@ def compare(
     rounds: int = DEFAULT_ROUNDS,
     official_only: bool = False,
     cases: Sequence[str] = (),
+    context: RunContext | None = None,
 ) -> Comparison:
     """Compare B against A. With `official_only`, a strict failure does not stop the comparison."""
     a = Path(a)
     b = Path(b)
-    options = options or Options()
+    options, context = options or Options(), context or RunContext()
     require_rounds(rounds)
     pair = [read_submission(path, options.problem) for path in (a, b)]
     if pair[0].problem != pair[1].problem:
@@ -51,18 +53,20 @@ def compare(
             "Compare two files for one problem."
         )
     pair = [submission.only(cases) for submission in pair]
-    first, second = (evaluate(s, options, time_scored, official_only=official_only) for s in pair)
+    first, second = (
+        evaluate(s, options, context, time_scored, official_only=official_only) for s in pair
+    )
     checked = Comparison((first, second))
     if not all(each.is_accepted(official_only) for each in checked.results):
         return checked
     if not (first.benchmarks and second.benchmarks and first.environment):
         message = "The emulator has no times to compare. Run this on a GPU."
         return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
-    monitor = GpuMonitor(first.environment.uuid, host_of(options))
+    monitor = GpuMonitor(first.environment.uuid, host_of(options, context))
     try:
-        sampled = sample_rounds(pair, options, rounds, monitor)
+        sampled = sample_rounds(pair, options, context, rounds, monitor)
     except SideFailedError as failure:
-        return _with_failure(checked, failure, pair[failure.side], options)
+        return _with_failure(checked, failure, Log(pair[failure.side], options, context))
     return _with_speedups(checked, pair[0].problem, sampled, monitor.findings())
 
 
@@ -99,11 +103,9 @@ def _with_speedups(
     return replace(checked, speedup=overall, cases=cases, findings=tuple(findings))
 
 
-def _with_failure(
-    checked: Comparison, failure: SideFailedError, submission: Submission, options: Options
-) -> Comparison:
+def _with_failure(checked: Comparison, failure: SideFailedError, log: Log) -> Comparison:
     """Add a failure during sampling to that file's result, and clear its score."""
-    log, results = Log(submission, options), list(checked.results)
+    results = list(checked.results)
     log.note(*failure.findings)
     findings = (*results[failure.side].findings, *findings_of(log))
     results[failure.side] = replace(results[failure.side], findings=findings, score_us=None)

@@ -7,6 +7,7 @@ from popcorn_kit.engine.route import why_not_callable
 from popcorn_kit.engine.sizes import Sizes
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.model import protocol as p
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import Options
 from popcorn_kit.source.problem import Problem
 
@@ -24,7 +25,7 @@ def describe(problem: Problem, on: str | None = None) -> Description:
     # Upstream's cases can be too large for a CPU, and only generating one tells its size.
     is_upstreams = problem.evaluator is not None and not problem.has_contract
     options = Options(device=None if is_upstreams else "cpu", on=on)
-    with open_client(problem, options) as client, ExitStack() as stack:
+    with open_client(problem, options, RunContext()) as client, ExitStack() as stack:
         if is_upstreams and (obstacle := _obstacle(client, Sizes(client, stack))):
             return Description(problem, client.contract, p.Described((), ()), (), obstacle)
         shapes = client.query(p.Describe(problem.tests[0], problem.has_contract), p.Described)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from popcorn_kit.base.cuda.machine import Machine, nvcc_remedy
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import ConnectionLostError, Host, WorkerLostError
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
@@ -46,7 +47,7 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
     host.reset()
     machine = host.machine()
     try:
-        with open_client(find_problem("grayscale"), options) as client:
+        with open_client(find_problem("grayscale"), options, RunContext()) as client:
             environment = client.environment
     except (KitError, OSError) as error:
         if device is not None or isinstance(error, ConnectionLostError):

@@ -1,13 +1,11 @@
 """The options for running a submission, and shell commands that replay a run with them."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from popcorn_kit.base.paths import program
 from popcorn_kit.errors import KitError
-from popcorn_kit.model.host import Host, WorkerSupply
 from popcorn_kit.model.protocol import BuildMode
 
 
@@ -23,17 +21,15 @@ DEFAULT_ENTRIES = 30  # the entries in each standings table of `pk report`
 
 @dataclass(frozen=True)
 class Options:
+    """The flags that the commands share."""
+
     problem: str | None = None
     device: str | None = None  # None takes the first GPU, or else the CPU
     timeout: float = DEFAULT_TIMEOUT  # for the import with its builds, and for each call
-    progress: Callable[[str], None] = lambda message: None
     build: BuildMode = "quick"
-    checkpoint: Callable[[], None] = lambda: None  # called during waits; raises to abandon the run
-    spares: WorkerSupply | None = None  # workers that were started ahead of time
     on: str | None = None  # the target; None is this machine
-    host: Host | None = None  # which of the target's hosts to use; None is its first
-    more_targets: tuple[str, ...] = ()  # over which a search spreads too
-    full: bool = False  # run whole every case that memory allows, however long it takes
+    more_targets: tuple[str, ...] = ()  # further targets for `pk tune` to use
+    full: bool = False  # run every case that fits in memory in full, however long it takes
 
     def __post_init__(self) -> None:
         if not self.timeout > 0:
@@ -56,14 +52,14 @@ class Options:
 
     @property
     def for_emulator(self) -> "Options":
-        """The options for a further worker, which sees no GPU and so emulates one."""
-        return replace(self.for_follow_up, device="cpu", spares=None)
+        """The options for an extra worker that emulates the GPU."""
+        return replace(self.for_follow_up, device="cpu")
 
     def emulating(self, card: str | None) -> "Options":
         """The options for a run with --gpu, which uses the emulator even beside a GPU."""
         if card is not None and self.device not in (None, "cpu"):
             raise KitError("--gpu names a card to emulate on the CPU. Drop it, or drop --device.")
-        return self if card is None else replace(self, device="cpu", spares=None)
+        return self if card is None else replace(self, device="cpu")
 
     def command(self, verb: str, file: Path, *arguments: str) -> str:
         """The shell command that runs `pk VERB FILE` with these options."""

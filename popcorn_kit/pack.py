@@ -10,6 +10,7 @@ from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.rules import apply_rules
@@ -18,7 +19,7 @@ from popcorn_kit.source.submission.headers import intended_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
 from popcorn_kit.source.tensara import for_tensara
 
-__all__ = ["Options", "Packed", "Result", "pack"]
+__all__ = ["Options", "Packed", "Result", "RunContext", "pack"]
 
 _SUFFIXES = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
 # A packed file ends with a hash of its text. If that still matches, the file is safe to overwrite.
@@ -43,13 +44,14 @@ def pack(
     check: bool = True,
     force: bool = False,
     site: str = "popcorn",
+    context: RunContext | None = None,
 ) -> Packed:
     """Write the packed file, unless it breaks the server's rules or fails its check."""
     if isinstance(output, Options):
         raise TypeError("pack() takes the output second. Pass the options as options=...")
     path = Path(path)
     output = None if output is None else Path(output)
-    options = replace(options or Options(), build="exact")
+    options, context = replace(options or Options(), build="exact"), context or RunContext()
     submission = read_submission(path, options.problem)
     if site.lower() not in _SUFFIXES:
         raise KitError(f"Unknown format {site!r}. Choose one of: {', '.join(_SUFFIXES)}.")
@@ -66,17 +68,18 @@ def pack(
     chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
 
     if is_tensara and submission.flaw:
-        return Packed(None, chosen, result_of(Log(submission, options, [submission.flaw])), False)
+        log = Log(submission, options, context, [submission.flaw])
+        return Packed(None, chosen, result_of(log), False)
     if is_tensara:
         packed, text = for_tensara(submission)
         text = _sealed(_SEAL.sub("", text).rstrip() + "\n\n", "//")
     else:
         packed = submission if submission.is_broken else with_canonical_header(submission, chosen)
         text = packed.bundle.text
-    result = result_of(Log(packed, options, apply_rules(packed, options.progress)))
+    result = result_of(Log(packed, options, context, apply_rules(packed, context.progress)))
     checked = check and result.verdict != "fail"
     if checked:
-        result = evaluate(packed, options)
+        result = evaluate(packed, options, context)
     if result.verdict == "fail" or (submission.flaw and check) or not submission.is_whole:
         return Packed(None, chosen, result, checked)
     write_atomically(target, text.encode())

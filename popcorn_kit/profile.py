@@ -23,13 +23,14 @@ from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.lines import CountedLines
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission, read_submission
 
-__all__ = ["Options", "Profile", "profile"]
+__all__ = ["Options", "Profile", "RunContext", "profile"]
 
 _SUFFIXES = {"trace": ".trace.json", "report": ".ncu-rep"}
 _CHECKED_SHARE = 1 / 6  # of a case's work
@@ -44,17 +45,18 @@ def profile(
     force: bool = False,
     with_counters: bool = True,
     gpu: str | None = None,
+    context: RunContext | None = None,
 ) -> Profile:
     """Profile one case. The trace and the report go to `folder`, or else to the state folder."""
     path = Path(path)
     folder = None if folder is None else Path(folder)
-    options = (options or Options()).emulating(gpu)
+    options, context = (options or Options()).emulating(gpu), context or RunContext()
     submission = read_submission(path, options.problem).for_card(gpu)
     spec = submission.problem.case(case)
     outputs = _output_paths(submission, folder)
     for kind in ("trace", "report") if with_counters else ("trace",):
         require_free(outputs[kind], force or folder is None, "Name another folder with -o")
-    log = Log(submission, options)
+    log = Log(submission, options, context)
     if submission.flaw:
         log.note(submission.flaw)
         return Profile(result_of(log))
@@ -69,12 +71,12 @@ def profile(
             else:
                 counted = run_plan(_check_and_count(session, case), session, log)
         if traced and submission.has_kernels:
-            options.progress(f"{path}: counting in the emulator")
+            context.progress(f"{path}: counting in the emulator")
             count = partial(_count_beside_gpu, log=log, case=case, traced=spec)
             counted = emulate(log, count, "The lines were not counted.")
         if traced and with_counters:
-            options.progress(f"{path}: reading counters")
-            nsight_run = nsight.count(submission, options, spec)
+            context.progress(f"{path}: reading counters")
+            nsight_run = nsight.count(submission, options, context, spec)
             log.note(*nsight_run.findings)
     contents = {"trace": traced.trace.encode() if traced else b"", "report": nsight_run.report}
     files = _saved({kind: (outputs[kind], data) for kind, data in contents.items() if data}, log)

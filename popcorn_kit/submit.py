@@ -18,6 +18,7 @@ from popcorn_kit.leaderboard.order import Order, Ready
 from popcorn_kit.leaderboard.polling import follow, look_up
 from popcorn_kit.leaderboard.replies import Board
 from popcorn_kit.leaderboard.upload import send
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.job import Job
 from popcorn_kit.model.result import Result
@@ -33,6 +34,7 @@ __all__ = [
     "Prepared",
     "Ready",
     "Result",
+    "RunContext",
     "follow",
     "look_up",
     "prepare",
@@ -53,11 +55,16 @@ class Prepared:
 
 
 def prepare(
-    path: str | Path, options: Options | None = None, order: Order | None = None
+    path: str | Path,
+    options: Options | None = None,
+    order: Order | None = None,
+    *,
+    context: RunContext | None = None,
 ) -> Prepared:
     """Pack and check the file, and ask the server about the board. Nothing is uploaded."""
     path = Path(path)
     options, order = replace(options or Options(), build="exact"), order or Order()
+    context = context or RunContext()
     submission = read_submission(path, options.problem)
     problem = submission.problem
     if not problem.board:
@@ -70,13 +77,13 @@ def prepare(
     likely_gpu = canonical_gpu(gpu) or problem.default_gpu  # until the live board is known
     static = apply_rules(
         submission if submission.is_broken else with_canonical_header(submission, likely_gpu),
-        options.progress,
+        context.progress,
     )
     is_stopped = not submission.is_whole or (submission.flaw and order.check)
     if is_stopped or any(_blocks_upload(finding, order) for finding in static):
-        return Prepared(result_of(Log(submission, options, static)))
+        return Prepared(result_of(Log(submission, options, context, static)))
 
-    options.progress(f"asking the server about {problem.board}")
+    context.progress(f"asking the server about {problem.board}")
     client = connect()
     # This request also reveals a stale login before the long check starts.
     latest_id = max((each.id for each in client.submissions(limit=1)), default=0)
@@ -90,11 +97,11 @@ def prepare(
     if order.check:
         # An evaluator's timing takes minutes, and test mode gives no server time to compare with.
         is_timed = order.mode != "test" or not problem.evaluator
-        checked = evaluate(packed, options, time_scored if is_timed else None)
+        checked = evaluate(packed, options, context, time_scored if is_timed else None)
         # Record the source without the new header, so that it matches the runs of `pk check`.
         result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
     else:
-        result = result_of(Log(submission, options, [*static, _UNCHECKED]))
+        result = result_of(Log(submission, options, context, [*static, _UNCHECKED]))
     # Also after a failure, which an outdated checker may have caused.
     differences = tuple(drift(problem, board))
     outdated = (_drift_note(board, differences),) if differences else ()

@@ -21,6 +21,7 @@ from popcorn_kit.engine.tuning.run import (
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.journal import Journal
 from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.tuning import Tuning
@@ -36,6 +37,7 @@ __all__ = [
     "Journal",
     "Options",
     "Plan",
+    "RunContext",
     "Template",
     "Tuned",
     "TunedPerCase",
@@ -67,11 +69,13 @@ def tune(
     options: Options | None = None,
     plan: Plan | None = None,
     journal: Journal | None = None,
+    *,
+    context: RunContext | None = None,
 ) -> Tuned:
     """Search the knobs. A `journal` keeps trials in the history, so that none is repeated."""
     path = Path(path)
-    options, plan = options or Options(), plan or Plan()
-    return tune_submission(read_submission(path, options.problem), options, plan, journal)
+    options, context, plan = options or Options(), context or RunContext(), plan or Plan()
+    return tune_submission(read_submission(path, options.problem), options, context, plan, journal)
 
 
 def tune_per_case(
@@ -83,6 +87,7 @@ def tune_per_case(
     *,
     force: bool = False,
     observe: Callable[[Tuning], None] = lambda tuning: None,
+    context: RunContext | None = None,
 ) -> TunedPerCase:
     """Share the budget among the cases, and write the merged file if it passes its check.
 
@@ -90,12 +95,12 @@ def tune_per_case(
     """
     path = Path(path)
     output = None if output is None else Path(output)
-    options, plan = options or Options(), plan or Plan()
+    options, context, plan = options or Options(), context or RunContext(), plan or Plan()
     original = read_submission(path, options.problem)
     output = output or path.with_name(f"{path.stem}_per_case.py")
     base = original.with_edits(template_of(original).base())
     _require_usable(original, output, plan, force)
-    inputs = case_inputs(original, options, plan)
+    inputs = case_inputs(original, options, context, plan)
     expressions = telling_apart([features for _, features in inputs])
     groups: dict[tuple[str, ...], list[Spec]] = defaultdict(list)
     for spec, features in inputs:
@@ -104,9 +109,9 @@ def tune_per_case(
     tunings, winners = [], []
     for number, (values, specs) in enumerate(groups.items(), 1):
         cases = list(map(format_spec, specs))
-        options.progress(LongWait(f"tuning: case {number} of {len(groups)}, {cases[0]}"))
+        context.progress(LongWait(f"tuning: case {number} of {len(groups)}, {cases[0]}"))
         own_plan = replace(plan, cases=cases, budget=plan.budget / len(groups))
-        tuned = tune_submission(original, options, own_plan, journal)
+        tuned = tune_submission(original, options, context, own_plan, journal)
         tunings.append(tuned.tuning)
         observe(tuned.tuning)
         if not tuned.tuning.finalists and (tuned.tuning.findings or not tuned.tuning.base_us):
@@ -120,8 +125,8 @@ def tune_per_case(
     gpu = problem.gpu(next(iter(original.named_gpus), problem.default_gpu))
     packed = with_canonical_header(submission_of(output, text.encode(), problem), gpu)
     packed = submission_of(output, packed.bundle.text.encode(), problem)
-    options.progress(LongWait("tuning: checking the merged file"))
-    result = evaluate(packed, options, time_scored, official_only=plan.official_only)
+    context.progress(LongWait("tuning: checking the merged file"))
+    result = evaluate(packed, options, context, time_scored, official_only=plan.official_only)
     lost = (finding for tuned, _ in winners for finding in lost_gains(tuned.tuning, result))
     result = replace(result, findings=(*result.findings, *lost))
     if not result.is_accepted(plan.official_only):

@@ -8,6 +8,7 @@ from pathlib import Path
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
 from popcorn_kit.base.save_watcher import SaveWatcher
 from popcorn_kit.errors import KitError, unusable
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
@@ -30,10 +31,13 @@ class _SupersededError(Exception):
 
 
 def watch(
-    files: Sequence[Path], run: Callable[[Path, Options], Result], options: Options
+    files: Sequence[Path],
+    run: Callable[[Path, RunContext], Result],
+    options: Options,
+    context: RunContext,
 ) -> Generator[Result | KitError | Idle, None, None]:
     """Run each file now, and again when it or a file that it reads is saved. It never ends."""
-    with SaveWatcher() as saves, SpareWorkers(options.device, host_of(options)) as spares:
+    with SaveWatcher() as saves, SpareWorkers(options.device, host_of(options, context)) as spares:
         queue = _CheckQueue(files, options.problem, saves)
 
         def checkpoint() -> None:
@@ -44,9 +48,9 @@ def watch(
             while queue.pending:
                 file = queue.pending[0]
                 try:
-                    yield run(file, replace(options, checkpoint=checkpoint, spares=spares))
+                    yield run(file, replace(context, checkpoint=checkpoint, spares=spares))
                 except _SupersededError:
-                    options.progress(f"cancelled the check of {file}: there is a newer save")
+                    context.progress(f"cancelled the check of {file}: there is a newer save")
                     continue
                 except (KitError, OSError) as error:  # an editor may remove a file as it is read
                     yield unusable(error)

@@ -8,6 +8,7 @@ import typer
 from popcorn_kit.cli.shared.arguments import JsonOption, OnOption, ProblemOption, TimeoutOption
 from popcorn_kit.cli.shared.console import out, progress_display
 from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import assembly_json, document
 
@@ -32,8 +33,12 @@ def asm(
     from popcorn_kit.render.assembly import changed_code, paired, show_assembly, show_changes
 
     with interruptible(json), progress_display() as progress:
-        options = Options(problem, None, timeout, progress, on=on)
-        found = [asm(each, options, gpu=gpu, ptx=ptx, case=case) for each in (file, other) if each]
+        options, context = Options(problem, None, timeout, on=on), RunContext(progress)
+        found = [
+            asm(each, options, gpu=gpu, ptx=ptx, case=case, context=context)
+            for each in (file, other)
+            if each
+        ]
     if json:
         pairs = paired(*found) if other else ()
         changes = [

@@ -1,6 +1,5 @@
 """`pk bench`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +18,7 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 
 
@@ -42,14 +42,17 @@ def bench(
 ) -> None:
     """Time every benchmark case, beside PyTorch and the hardware's floor."""
     json = json or brief
-    from popcorn_kit.bench import bench
+    from popcorn_kit.bench import Result, bench
     from popcorn_kit.cli.shared.each_file import run_each_file
     from popcorn_kit.cli.shared.exports import Exports
     from popcorn_kit.cli.shared.recording import Recorder
     from popcorn_kit.render.benchmark_tables import as_csv, as_markdown
 
     exports = Exports([(csv, ".csv", as_csv), (markdown, ".md", as_markdown)], force)
-    run = partial(bench, with_compile=not no_compile, cases=case or ())
     options = Options(problem, device, timeout, build="exact" if exact else "quick", on=on)
+
+    def run(path: Path, context: RunContext) -> Result:
+        return bench(path, options, with_compile=not no_compile, cases=case or (), context=context)
+
     recorder = Recorder("bench", note, json, brief)
-    raise typer.Exit(run_each_file(recorder, paths, run, options, export=exports.write))
+    raise typer.Exit(run_each_file(recorder, paths, run, problem, export=exports.write))

@@ -1,6 +1,6 @@
 """`pk check`."""
 
-from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +19,7 @@ from popcorn_kit.cli.shared.arguments import (
     ProblemOption,
     TimeoutOption,
 )
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 
 
@@ -47,21 +48,26 @@ def check(
 ) -> None:
     """Apply the server's rules, check the results, and time the scored case."""
     json = json or brief
-    from popcorn_kit.check import check
+    from popcorn_kit.check import Result, check
     from popcorn_kit.cli.shared.each_file import run_each_file, usable_submissions
     from popcorn_kit.cli.shared.recording import Recorder
 
-    run = partial(
-        check,
-        bench=not no_bench,
-        sanitize=sanitize,
-        official_only=official,
-        cases=case or (),
-        gpu=gpu,
-    )
     options = Options(
         problem, device, timeout, build="exact" if exact else "quick", on=on, full=full
     )
+
+    def run(path: Path, context: RunContext) -> Result:
+        return check(
+            path,
+            options,
+            bench=not no_bench,
+            sanitize=sanitize,
+            official_only=official,
+            cases=case or (),
+            gpu=gpu,
+            context=context,
+        )
+
     recorder = Recorder("check", note, json, brief)
     if watch:
         from popcorn_kit.cli.shared.watch import watch_until_stopped
@@ -70,4 +76,4 @@ def check(
         # Raises for an unusable file that was named. One in a folder is watched until it is fixed.
         usable_submissions(paths, problem)
         watch_until_stopped(find_submissions(paths, problem), run, options, recorder)
-    raise typer.Exit(run_each_file(recorder, paths, run, options, official))
+    raise typer.Exit(run_each_file(recorder, paths, run, problem, official))

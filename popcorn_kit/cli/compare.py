@@ -17,6 +17,7 @@ from popcorn_kit.cli.shared.arguments import (
 )
 from popcorn_kit.cli.shared.console import out, print_json, progress_display
 from popcorn_kit.cli.shared.exit_codes import PASSED, exit_code, interruptible
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import verdict_of
 from popcorn_kit.options import DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import comparison_json
@@ -47,8 +48,10 @@ def compare(
     from popcorn_kit.render.comparison import show_comparison
 
     with interruptible(json), progress_display() as progress:
-        options = Options(problem, device, timeout, progress, on=on)
-        comparison = compare(a, b, options, rounds=rounds, official_only=official, cases=case or ())
+        options, context = Options(problem, device, timeout, on=on), RunContext(progress)
+        comparison = compare(
+            a, b, options, rounds=rounds, official_only=official, cases=case or (), context=context
+        )
     runs = Recorder("compare", note, json).record_and_announce(comparison)
     if json:
         print_json(brief, **comparison_json(comparison), runs=runs)

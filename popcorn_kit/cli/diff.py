@@ -65,7 +65,7 @@ def diff(
         problem, device, timeout, build="exact" if exact else "quick", on=on, full=full
     )
     result, interrupted = run_with_progress(
-        lambda path, given: diff(path, case, given, gpu=gpu), file, options
+        lambda path, context: diff(path, case, options, gpu=gpu, context=context), file
     )
     saved = _save_map(result, png)
     if json:

@@ -19,6 +19,7 @@ from popcorn_kit.cli.shared.arguments import (
 )
 from popcorn_kit.cli.shared.console import out, print_json, progress_display
 from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import result_json
 from popcorn_kit.render.text import say
@@ -51,8 +52,17 @@ def pack(
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     with interruptible(json), progress_display() as progress:
-        options = Options(problem, device, timeout, progress, on=on, full=full)
-        packed = pack(file, output, options, gpu=gpu, check=not no_check, force=force, site=site)
+        options, context = Options(problem, device, timeout, on=on, full=full), RunContext(progress)
+        packed = pack(
+            file,
+            output,
+            options,
+            gpu=gpu,
+            check=not no_check,
+            force=force,
+            site=site,
+            context=context,
+        )
     result = packed.result
     if json:
         fields = result_json(result)

@@ -18,6 +18,7 @@ from popcorn_kit.cli.shared.arguments import (
 )
 from popcorn_kit.cli.shared.console import out, print_json, progress_display
 from popcorn_kit.cli.shared.exit_codes import exit_code, interruptible
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import profile_json
 
@@ -49,9 +50,16 @@ def profile(
     from popcorn_kit.render.profile import show_profile
 
     with interruptible(json), progress_display() as progress:
-        options = Options(problem, device, timeout, progress, on=on)
+        options, context = Options(problem, device, timeout, on=on), RunContext(progress)
         found = profile(
-            file, options, case=case, folder=output, force=force, with_counters=not no_ncu, gpu=gpu
+            file,
+            options,
+            case=case,
+            folder=output,
+            force=force,
+            with_counters=not no_ncu,
+            gpu=gpu,
+            context=context,
         )
     runs = Recorder("profile", note, json).record_and_announce(found)
     if json:

@@ -18,6 +18,7 @@ from popcorn_kit.cli.shared.arguments import (
 )
 from popcorn_kit.cli.shared.console import err, out, progress_display, warn
 from popcorn_kit.cli.shared.exit_codes import exit_code, exit_on_refusal
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.job import DEFAULT_WAIT, MODES, UPLOAD_NAME
 from popcorn_kit.options import DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.brief import brief as shortened
@@ -80,8 +81,8 @@ def submit(
     order = Order(mode.lower(), gpu, name, not no_check, logs, wait, output, case, kernel, launches)
     with exit_on_refusal(json), progress_display() as progress:
         try:
-            options = Options(problem, device, timeout, progress, on=on, full=full)
-            prepared = prepare(file, options, order)
+            options = Options(problem, device, timeout, on=on, full=full)
+            prepared = prepare(file, options, order, context=RunContext(progress))
         except (KeyboardInterrupt, NoAnswerError):  # the user could think that it was sent
             say(err, "Nothing was submitted.")
             raise

@@ -32,6 +32,7 @@ from popcorn_kit.cli.shared.exit_codes import (
 )
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError, unusable
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import verdict_of
 from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS, DEFAULT_TIMEOUT, Options
 from popcorn_kit.render.json_view import document
@@ -137,7 +138,7 @@ def tune(
     destination.require_usable(read_submission(file, problem))
     with interruptible(json), progress_display() as progress:
         try:
-            tuned = tune(file, replace(options, progress=progress), plan, journal)
+            tuned = tune(file, options, plan, journal, context=RunContext(progress))
             tuning, status = tuned.tuning, _exit_code(tuned.tuning, official)
         except InterruptedSearch as interrupted:
             tuned = None
@@ -169,8 +170,10 @@ def _tune_per_case(
         runs.extend(each.run.id for each in recorder.record(tuning))
 
     with interruptible(json), progress_display() as progress:
-        options = replace(options, progress=progress)
-        tuned = tune_per_case(file, output, options, plan, journal, force=force, observe=record)
+        context = RunContext(progress)
+        tuned = tune_per_case(
+            file, output, options, plan, journal, force=force, observe=record, context=context
+        )
     result, files = tuned.result, [str(tuned.output)] if tuned.output else []
     recorded = replace(recorder, kind="check").record_and_show(result) if result else None
     if not json:

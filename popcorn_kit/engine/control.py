@@ -22,7 +22,7 @@ def run_control(log: Log) -> None:
     failures = [each for _, outcome in log.failed() for each in outcome.failures]
     if not failures or any(f.code not in _BREAKDOWNS or f.cause == "mistake" for f in failures):
         return
-    log.options.progress(f"{log.submission.path}: trying a file that is known to be right")
+    log.context.progress(f"{log.submission.path}: trying a file that is known to be right")
     if (breakdown := _breakdown(_source(log, failures), log)) is None:
         return
     finding = machine_error("A small file that is known to be right fails here too", breakdown)
@@ -54,7 +54,10 @@ def _breakdown(source: str, log: Log) -> str | None:
     """What goes wrong when a new worker imports `source`, if anything."""
     options, submission = log.options.for_follow_up, log.submission
     load = p.Load(SM[submission.gpu], options.build, submission.has_kernels, entry=None)
-    with open_client(submission.problem, options, source) as client, client.exclusive():
+    with (
+        open_client(submission.problem, options, log.context, source) as client,
+        client.exclusive(),
+    ):
         try:
             reply = client.exchange(load, p.INTERNAL_TIMEOUT)
         except WorkerLostError as loss:

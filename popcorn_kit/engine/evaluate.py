@@ -5,6 +5,7 @@ from popcorn_kit.engine.plans.check import Timer, check
 from popcorn_kit.engine.plans.sanitizer import run_sanitizer
 from popcorn_kit.engine.runner import interruptible, run_plan, running
 from popcorn_kit.engine.verdict import result_of
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.source.rules import apply_rules
@@ -14,6 +15,7 @@ from popcorn_kit.source.submission import Submission
 def evaluate(
     submission: Submission,
     options: Options,
+    context: RunContext,
     timer: Timer | None = None,
     *,
     sanitize: bool = False,
@@ -21,10 +23,10 @@ def evaluate(
     narrow: bool = True,
 ) -> Result:
     """Check and time a submission. With `narrow`, failures are shrunk and confirmed afresh."""
-    log = Log(submission, options)
+    log = Log(submission, options, context)
 
     def check_rules() -> None:
-        log.static = apply_rules(submission, options.progress)
+        log.static = apply_rules(submission, context.progress)
 
     if submission.flaw:
         check_rules()

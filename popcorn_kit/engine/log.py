@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from popcorn_kit.engine.steps import Kind, Outcome, Step, note
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import Build
 from popcorn_kit.model.result import Environment, Launch
@@ -29,6 +30,7 @@ class Scope:
 class Log:
     submission: Submission
     options: Options
+    context: RunContext
     static: list[Finding] = field(default_factory=list)  # from the server's rules
     scope: Scope | None = None  # None if the run is no check, such as a profile
     entries: list[Entry] = field(default_factory=list)
@@ -45,7 +47,7 @@ class Log:
 
     def scratch(self) -> "Log":
         """An empty log, for a plan whose outcomes count only through what it returns."""
-        return Log(self.submission, self.options)
+        return Log(self.submission, self.options, self.context)
 
     def standing(self) -> list[Entry]:
         """The entries without a diagnosis's trials, and without the findings that it explains."""

@@ -84,10 +84,10 @@ def _attempt(step: Step, session: Session) -> Outcome:
 @contextmanager
 def running(log: Log, meanwhile: Callable[[], None] = lambda: None) -> Iterator[Session]:
     """Open a session, and put its environment, output and builds in the log however it ends."""
-    log.options.progress(f"{log.submission.path}: starting and building")
+    log.context.progress(f"{log.submission.path}: starting and building")
     session = None
     try:
-        with open_session(log.submission, log.options, meanwhile=meanwhile) as session:
+        with open_session(log.submission, log.options, log.context, meanwhile=meanwhile) as session:
             yield session
     except StoppedError as stop:
         log.note(*stop.findings)

@@ -22,6 +22,7 @@ from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY
 from popcorn_kit.model.findings import Finding, skipped
 from popcorn_kit.model.host import WorkerLostError
@@ -229,7 +230,7 @@ class Session:
         place = locate(self.submission, error.source, error.line)
         where = "{}:{}: ".format(*place) if place else ""
         message = f"waiting for the ordinary build to confirm this: {where}{error.message}"
-        self.client.options.progress(LongWait(message))
+        self.client.context.progress(LongWait(message))
 
     def progress(self, stage: str, cases: Sequence[T]) -> Iterator[T]:
         """Yield the cases, and show how far the stage has come."""
@@ -242,16 +243,20 @@ class Session:
         self._say(stage)
 
     def _say(self, text: str) -> None:
-        self.client.options.progress(f"{self.submission.path}: {text}")
+        self.client.context.progress(f"{self.submission.path}: {text}")
 
 
 @contextmanager
 def open_session(
     submission: Submission,
     options: Options,
+    context: RunContext,
     wrapper: Sequence[str] = (),
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[Session]:
     problem, source = submission.problem, submission.bundle.text
-    with open_client(problem, options, source, wrapper, meanwhile) as client, ExitStack() as stack:
+    with (
+        open_client(problem, options, context, source, wrapper, meanwhile) as client,
+        ExitStack() as stack,
+    ):
         yield Session(client, Sizes(client, stack), submission)

@@ -99,7 +99,8 @@ class Sizes:
     def _measured(self, request: p.Measure) -> p.CaseInfo:
         client = self._client
         if self._measurer is None:  # a dry run may leave placeholders in the problem's caches
-            opening = open_client(client.problem, client.options.for_emulator)
+            context = replace(client.context, spares=None)  # those are for the submission
+            opening = open_client(client.problem, client.options.for_emulator, context)
             self._measurer = self._stack.enter_context(opening)
         with self._measurer.exclusive():
             (case,) = self._measurer.query(request, p.Inspected).cases

@@ -14,6 +14,7 @@ from popcorn_kit.engine.recent_measurements import RecentMeasurements
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import Worker, WorkerLostError
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
@@ -44,9 +45,15 @@ class WorkerClient:
     worker: Worker
 
     def __init__(
-        self, problem: Problem, options: Options, source: str, wrapper: Sequence[str]
+        self,
+        problem: Problem,
+        options: Options,
+        context: RunContext,
+        source: str,
+        wrapper: Sequence[str],
     ) -> None:
-        self.problem, self.options, self.host = problem, options, host_of(options)
+        self.problem, self.options, self.context = problem, options, context
+        self.host = host_of(options, context)
         self._source, self._wrapper = source, wrapper
         # For the submission's import and for each call. A problem may allow a longer build.
         self.timeout = options.timeout
@@ -65,13 +72,13 @@ class WorkerClient:
         self._printed = ""  # by earlier workers
         self._is_quiet = self._is_next_quiet = self._holds_device_lock = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
-        self.on_progress: Callable[[str], None] = options.progress
+        self.on_progress: Callable[[str], None] = context.progress
 
     def start_worker(self) -> None:
-        options = self.options
+        options, spares = self.options, self.context.spares
         is_cold = options.build == "exact" and not self.workers_started
-        if options.spares and not (self._wrapper or is_cold):
-            self.worker = options.spares.take()
+        if spares and spares.device == options.device and not (self._wrapper or is_cold):
+            self.worker = spares.take()
         else:
             self.worker = self.host.start(options.device, self._wrapper, is_cold)
         self.workers_started += 1
@@ -139,7 +146,7 @@ class WorkerClient:
 
     def _reply(self, timeout: float) -> object:
         while True:
-            match record := self.worker.receive(timeout, self.options.checkpoint):
+            match record := self.worker.receive(timeout, self.context.checkpoint):
                 case p.Step(spec, is_running):
                     self.case, self.is_in_submission = spec, is_running
                 case p.Build():
@@ -200,8 +207,8 @@ class WorkerClient:
             yield
             return
         waiting = LongWait(f"waiting for another run to finish with the {self.environment.name}")
-        options, uuid = self.options, self.environment.uuid
-        with self.host.lock_device(uuid, lambda: options.progress(waiting), options.checkpoint):
+        context, uuid = self.context, self.environment.uuid
+        with self.host.lock_device(uuid, lambda: context.progress(waiting), context.checkpoint):
             self._holds_device_lock = True
             try:
                 yield
@@ -213,12 +220,13 @@ class WorkerClient:
 def open_client(
     problem: Problem,
     options: Options,
+    context: RunContext,
     source: str = "",
     wrapper: Sequence[str] = (),
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[WorkerClient]:
     """Stage the problem and `source` in a new worker, and call `meanwhile` while it starts."""
-    client = WorkerClient(problem, options, source, wrapper)
+    client = WorkerClient(problem, options, context, source, wrapper)
     client.start_worker()
     try:
         client.note_machine(client.stage(meanwhile))

@@ -27,7 +27,7 @@ class ConnectionLostError(KitError):
     """A remote machine cannot be reached, or the connection to it has dropped."""
 
 
-Checkpoint = Callable[[], None]  # called during waits; raises to abandon the run
+Checkpoint = Callable[[], None]  # called during waits; raises to cancel the run
 
 
 class Worker(Protocol):
@@ -46,7 +46,7 @@ class Worker(Protocol):
 
 
 class Host(Protocol):
-    """A local or remote machine that starts workers. `held` takes the lock of one device."""
+    """A local or remote machine that starts workers."""
 
     name: str
 
@@ -65,5 +65,7 @@ class Host(Protocol):
 
 class WorkerSupply(Protocol):
     """Hands out workers that were started ahead of time."""
+
+    device: str | None  # the one that they were started for
 
     def take(self) -> Worker: ...

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from popcorn_kit.base.linux import IS_LINUX
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import Host
 from popcorn_kit.options import Options
 from popcorn_kit.targets.addresses import Address, Ray, parse_target
@@ -24,10 +25,10 @@ def use_local_agent() -> None:
     _uses_local_agent = IS_LINUX  # elsewhere there is no fork server to keep
 
 
-def host_of(options: Options) -> Host:
-    """The host that `options` name, with its connection open."""
-    host = options.host or hosts_of(options.on)[0]
-    host.connect(options.progress)
+def host_of(options: Options, context: RunContext) -> Host:
+    """The host for a run, with its connection open."""
+    host = context.host or hosts_of(options.on)[0]
+    host.connect(context.progress)
     return host
 
 

@@ -10,13 +10,13 @@ from popcorn_kit.targets.local.host import LOCAL
 
 class SpareWorkers(AbstractContextManager["SpareWorkers"]):
     def __init__(self, device: str | None, host: Host = LOCAL) -> None:
-        self._device, self._host = device, host
+        self.device, self._host = device, host
         self._waiting: deque[Worker] = deque()
 
     def fill_to(self, count: int, imports: tuple[str, ...] = ()) -> None:
         """Start workers until `count` are waiting."""
         while len(self._waiting) < count:
-            self._waiting.append(self._host.start(self._device))
+            self._waiting.append(self._host.start(self.device))
             self._waiting[-1].send(Prepare(imports=imports))
 
     def take(self) -> Worker:
@@ -26,7 +26,7 @@ class SpareWorkers(AbstractContextManager["SpareWorkers"]):
             if worker.is_alive():
                 return worker
             worker.close()
-        return self._host.start(self._device)
+        return self._host.start(self.device)
 
     def __exit__(self, *error: object) -> None:
         while self._waiting:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 from popcorn_kit.watch import Idle, watch
@@ -80,7 +81,7 @@ def test_a_helper_that_is_deleted_and_made_again_is_still_followed(helper):
     path = write("k.py", f"from {module} import N\n{HISTOGRAM}", HEADER)
     helper = write(helper, "N = 1")
 
-    def bundled(file, options):
+    def bundled(file, context):
         return read_submission(file).bundle.text
 
     def await_text(is_awaited):
@@ -89,7 +90,7 @@ def test_a_helper_that_is_deleted_and_made_again_is_still_followed(helper):
         next(event for event in events if isinstance(event, Idle))
         signal.alarm(0)
 
-    with closing(watch([path], bundled, Options(build="exact"))) as events:
+    with closing(watch([path], bundled, Options(build="exact"), RunContext())) as events:
         await_text(lambda text: "N = 1" in text)
         helper.unlink()
         await_text(lambda text: "N = 1" not in text)

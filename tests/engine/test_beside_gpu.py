@@ -10,6 +10,7 @@ from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.sanitizer import run_emulator
 from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.options import Options
 from popcorn_kit.profile import _count_beside_gpu
 from popcorn_kit.source.submission import read_submission
@@ -19,7 +20,7 @@ SMALL = {"size": 5120, "contention": 10, "seed": 1}
 
 
 def log_for(file="k.py"):
-    return Log(read_submission(Path(file), None), Options())
+    return Log(read_submission(Path(file), None), Options(), RunContext())
 
 
 def count_beside_gpu(log):

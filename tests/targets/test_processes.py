@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from popcorn_kit.check import check
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
 from popcorn_kit.targets.local.launch import FORK_SERVER
@@ -96,12 +97,12 @@ def test_the_files_after_a_fault_are_still_checked():
 
 def test_a_second_timing_waits_for_the_first():
     file, messages = write("k.py", HISTOGRAM, HEADER), []
-    options = Options(str(small_problem(edge_cases={})), progress=messages.append)
+    options = Options(str(small_problem(edge_cases={})))
     lock = device_lock_path(check(file, options, bench=False).environment.uuid)
     with ThreadPoolExecutor() as pool:
         with hold_lock(lock, on_wait=lambda: None):
             messages.clear()
-            second = pool.submit(check, file, options)
+            second = pool.submit(check, file, options, context=RunContext(messages.append))
             wait_for(lambda: any(isinstance(each, LongWait) for each in messages))
             with pytest.raises(TimeoutError):
                 second.result(timeout=2)

@@ -1,33 +1,32 @@
 """Running `pk check` or `pk bench` on each file that was named."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from popcorn_kit.cli.shared.console import out, print_json, progress_display, show_error
 from popcorn_kit.cli.shared.exit_codes import FAILED, INTERRUPTED, UNUSABLE, exit_code
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
-from popcorn_kit.options import Options
 from popcorn_kit.render import results as view
 
 
 def run_each_file(
     recorder: Recorder,
     paths: list[Path],
-    run: Callable[[Path, Options], Result],
-    options: Options,
+    run: Callable[[Path, RunContext], Result],
+    problem: str | None,
     official_only: bool = False,
     export: Callable[[list[Result]], list[str]] = lambda results: [],
 ) -> int:
     """Run, show and record each submission under `paths`, and return the exit code."""
     json = recorder.json
-    files, errors = usable_submissions(paths, options.problem)
+    files, errors = usable_submissions(paths, problem)
     results, recorded = [], []
     interrupted = False
     for file in files:
-        result, interrupted = run_with_progress(run, file, options)
+        result, interrupted = run_with_progress(run, file)
         results.append(result)
         recorded.append(recorder.record_and_show(result, is_complete=not interrupted))
         if len(files) > 1 and not json:
@@ -48,15 +47,13 @@ def run_each_file(
     return INTERRUPTED if interrupted else status
 
 
-def run_with_progress(
-    run: Callable[[Path, Options], Result], path: Path, options: Options
-) -> tuple[Result, bool]:
+def run_with_progress(run: Callable[[Path, RunContext], Result], path: Path) -> tuple[Result, bool]:
     """Run one file with a progress display. Return the result, and whether Ctrl-C cut it short."""
     from popcorn_kit.engine.runner import InterruptedRun
 
     try:
         with progress_display() as progress:
-            return run(path, replace(options, progress=progress)), False
+            return run(path, RunContext(progress)), False
     except InterruptedRun as interruption:
         return interruption.result, True
 

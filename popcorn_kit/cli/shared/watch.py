@@ -14,6 +14,7 @@ from popcorn_kit.cli.shared.console import err, out, print_json, progress_displa
 from popcorn_kit.cli.shared.exit_codes import INTERRUPTED
 from popcorn_kit.cli.shared.recording import Recorder, recorded_json
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
 from popcorn_kit.render.text import say
@@ -24,21 +25,21 @@ _MAX_LISTED_FILES = 4
 
 def watch_until_stopped(
     files: Sequence[Path],
-    run: Callable[[Path, Options], Result],
+    run: Callable[[Path, RunContext], Result],
     options: Options,
     recorder: Recorder,
 ) -> NoReturn:
     started = time.monotonic()
 
-    def with_progress(path: Path, given: Options) -> Result:
+    def with_progress(path: Path, given: RunContext) -> Result:
         nonlocal started
         started = time.monotonic()
         with progress_display() as progress:
             return run(path, replace(given, progress=progress))
 
-    options = replace(options, progress=lambda message: say(err, (message, "dim")))
+    context = RunContext(progress=lambda message: say(err, (message, "dim")))
     try:
-        with closing(watch(files, with_progress, options)) as events:
+        with closing(watch(files, with_progress, options, context)) as events:
             for event in events:
                 _show(event, time.monotonic() - started, recorder)
     except KeyboardInterrupt:

@@ -106,7 +106,7 @@ def _run_on_reference(
     session: Session, phase: p.RunPhase, log: ResultLog
 ) -> tuple[p.PhaseLog, ResultLog]:
     """Rerun the phase on the reference. The submission is to blame only if that gets through."""
-    session.client.options.progress(f"{session.submission.path}: trying the reference in its place")
+    session.client.context.progress(f"{session.submission.path}: trying the reference in its place")
     case = log.first_unpassed()
     cases = f"{case_line(case)}\n" if case else phase.cases
     ended = _run(session, replace(_as_control(phase), cases=cases))

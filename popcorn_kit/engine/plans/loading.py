@@ -22,7 +22,7 @@ def load(session: Session) -> Plan[bool]:
         if not session.route().can_build:
             return False
         path = session.submission.path
-        client.options.progress(LongWait(f"{path}: {obstacle.message} The file is only built."))
+        client.context.progress(LongWait(f"{path}: {obstacle.message} The file is only built."))
     yield note(*session.route().caveats)
     session.announce("building")
     loading = partial(session.load, warm_up_case=warm_up_case)

@@ -59,19 +59,19 @@ def run_sanitizer(log: Log) -> None:
         log.note(Finding("check-skipped", "--sanitize needs a GPU.", "not-run"))
         return
     run_emulator(log)
-    if (program := host_of(log.options).machine().sanitizer) is None:
+    if (program := host_of(log.options, log.context).machine().sanitizer) is None:
         message = "--sanitize needs compute-sanitizer, which comes with the CUDA toolkit."
         log.note(Finding("check-skipped", message, "not-run"))
         return
     for tool in TOOLS:
-        log.options.progress(f"{log.submission.path}: {tool}")
+        log.context.progress(f"{log.submission.path}: {tool}")
         log.note(*_run_tool(program, tool, log))
 
 
 def run_emulator(log: Log) -> None:
     """The emulator finds races that compute-sanitizer misses, such as one with an atomic."""
     if log.submission.has_kernels:
-        log.options.progress(f"{log.submission.path}: the emulator's checks")
+        log.context.progress(f"{log.submission.path}: the emulator's checks")
         log.note(*emulate(log, _hidden_faults, "The emulator's checks did not finish.") or ())
 
 
@@ -106,7 +106,7 @@ def _run_tool(program: str, tool: str, log: Log) -> list[Finding]:
         *(program, "--tool", tool, "--log-file", f"{RUN_FOLDER}/{_LOG}"),
         *("--show-backtrace", "device", "--report-api-errors", "no"),
     ]
-    with open_session(log.submission, log.options.for_follow_up, wrapper) as session:
+    with open_session(log.submission, log.options.for_follow_up, log.context, wrapper) as session:
         early_end = run_plan(_calls_until_report(session, tool), session, log.scratch())
         case = session.client.case
         session.client.worker.finish(timeout=10)

@@ -9,6 +9,7 @@ from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.engine.worker_client import EarlyEndError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.host import RUN_FOLDER
 from popcorn_kit.model.profile import Counters
@@ -43,14 +44,16 @@ class NsightRun:
     findings: tuple[Finding, ...] = ()
 
 
-def count(submission: Submission, options: Options, spec: Spec) -> NsightRun:
+def count(submission: Submission, options: Options, context: RunContext, spec: Spec) -> NsightRun:
     """Collect the counters for one case. If ncu cannot, the result has a warning that says why."""
-    ncu = host_of(options).machine().ncu
+    ncu = host_of(options, context).machine().ncu
     file = f"{RUN_FOLDER}/{_REPORT}"
     if ncu is None:
         return _no_counters(_NO_NCU)
     try:
-        with open_session(submission, options, [ncu, *_NCU_FLAGS, "--export", file]) as session:
+        with open_session(
+            submission, options, context, [ncu, *_NCU_FLAGS, "--export", file]
+        ) as session:
             printed = _run(session, spec)
             worker = session.client.worker
             if (report := worker.read(_REPORT)) is None or "ERR_NVGPUCTRPERM" in printed:

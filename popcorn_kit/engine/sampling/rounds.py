@@ -15,6 +15,7 @@ from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.stats import SEED_STEP
 from popcorn_kit.options import Options
@@ -50,25 +51,27 @@ Round = list[Sampled]
 def sample_rounds(
     sides: Sequence[Submission],
     options: Options,
+    context: RunContext,
     count: int,
     monitor: GpuMonitor,
     specs: Sequence[Spec] = (),
 ) -> list[Round]:
     """Time the files in `count` rounds, on `specs` or else on the scored cases."""
     rounds = []
-    with SpareWorkers(options.device, host_of(options)) as spares:
+    with SpareWorkers(options.device, host_of(options, context)) as spares:
         for number in range(count):
-            options.progress(f"round {number + 1} of {count}")
+            context.progress(f"round {number + 1} of {count}")
             monitor.observe(own_processes=0)
             spares.fill_to(len(sides))
-            warm = replace(options, spares=spares)
-            rounds.append(_round(sides, warm, number, count, monitor, specs))
+            warm = replace(context, spares=spares)
+            rounds.append(_round(sides, options, warm, number, count, monitor, specs))
     return rounds
 
 
 def _round(
     sides: Sequence[Submission],
     options: Options,
+    context: RunContext,
     number: int,
     count: int,
     monitor: GpuMonitor,
@@ -79,7 +82,7 @@ def _round(
     with ExitStack() as stack:
         sessions = {}
         for side in order:
-            sessions[side] = stack.enter_context(open_session(sides[side], options))
+            sessions[side] = stack.enter_context(open_session(sides[side], options, context))
             with _attribute_failure_to(side):
                 sessions[side].load()
         client = sessions[0].client

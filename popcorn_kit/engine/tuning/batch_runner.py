@@ -16,10 +16,10 @@ from popcorn_kit.engine.tuning.dispatch import PendingVariant, dispatch
 from popcorn_kit.engine.tuning.plan import MAX_JOBS
 from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.engine.tuning.variant import Variant
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.tuning import Objective, Settings, Trial
-from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
 _PRUNE_SLOWDOWN = 1.5  # a variant this many times slower than the best is not timed in full
@@ -70,11 +70,12 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
     def _run_on(
         self,
         device: Device,
-        options: Options,
+        context: RunContext,
         batch: Sequence[PendingVariant],
         report: Callable[[Trial], None],
     ) -> None:
-        entries = [(knobs, Variant(each, options, self._official_only)) for knobs, each in batch]
+        options, official_only = device.options, self._official_only
+        entries = [(knobs, Variant(each, options, context, official_only)) for knobs, each in batch]
         try:
             with ThreadPoolExecutor(len(batch)) as pool:
                 self._run_stages(device, pool, entries, report)

@@ -11,6 +11,7 @@ from typing import TypeVar
 from popcorn_kit.base.cuda.machine import Machine
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.model.progress import LongWait
@@ -29,6 +30,7 @@ _MAX_LOSSES = 2  # lost connections in a row, after which a device is dropped
 @dataclass(eq=False)
 class Device:
     options: Options
+    context: RunContext
     sharing: int = 1  # how many devices build on the same CPU cores
     machine: Machine | None = None  # known only if there are several devices
     losses: int = 0
@@ -36,29 +38,31 @@ class Device:
     @property
     def name(self) -> str:
         device = self.options.device
-        host = self.options.host or hosts_of(self.options.on)[0]
+        host = self.context.host or hosts_of(self.options.on)[0]
         return f"{device} of {host.name}" if device else host.name
 
 
 class DevicePool:
     """The devices that a search can still use, all of one model."""
 
-    def __init__(self, options: Options, problem: Problem) -> None:
+    def __init__(self, options: Options, context: RunContext, problem: Problem) -> None:
         self.findings: list[Finding] = []
         # A problem for several GPUs needs them all for each variant.
         needs_all = problem.evaluator and problem.evaluator.world_size > 1
-        self.alive, errors = ([Device(options)], []) if needs_all else _devices_of_targets(options)
+        self.alive, errors = (
+            ([Device(options, context)], []) if needs_all else _devices_of_targets(options, context)
+        )
         for error in errors:
             self._warn("worker-lost", f"{error} The search went without that target.")
         if len(self.alive) > 1:
-            self._keep_one_model(options, problem)
+            self._keep_one_model(options, context, problem)
 
-    def run_on_one(self, work: Callable[[Options], T]) -> T:
+    def run_on_one(self, work: Callable[[Device], T]) -> T:
         """Run all of `work` on a single device, and start it again if the connection is lost."""
         while True:
             device = self.alive[0]
             try:
-                return work(device.options)
+                return work(device)
             except ConnectionLostError as error:
                 self.lose(device, error)
 
@@ -70,21 +74,21 @@ class DevicePool:
         if not self.alive:
             raise error
         if device.losses == 1:
-            device.options.progress(
+            device.context.progress(
                 LongWait(f"tuning: lost {device.name}; its work will be done again")
             )
             self._warn("worker-lost", f"{error} What it had not finished was run again.")
             if len(self.alive) == 1:
                 time.sleep(PAUSE_SECONDS)
 
-    def _keep_one_model(self, options: Options, problem: Problem) -> None:
+    def _keep_one_model(self, options: Options, context: RunContext, problem: Problem) -> None:
         """Keep only the most common model, since times on different models are not comparable."""
 
         gpus: set[str] = set()  # any of these is preferred to a CPU
 
         def model_on(device: Device) -> str | KitError:
             try:
-                with open_client(problem, device.options) as client:
+                with open_client(problem, device.options, device.context) as client:
                     device.machine = client.machine
                     model = model_of(client.environment)
                     if client.on_gpu:
@@ -93,7 +97,7 @@ class DevicePool:
             except KitError as error:
                 return error
 
-        options.progress(LongWait(f"tuning: starting on {len(self.alive)} devices"))
+        context.progress(LongWait(f"tuning: starting on {len(self.alive)} devices"))
         with ThreadPoolExecutor(len(self.alive)) as pool:
             models = dict(zip(self.alive, pool.map(model_on, self.alive), strict=True))
         errors = [each for each in models.values() if isinstance(each, KitError)]
@@ -101,7 +105,7 @@ class DevicePool:
         if errors and (_DEVICE_LIST.fullmatch(options.device or "") or (options.on and not counts)):
             raise errors[0]
         if not counts:  # the driver has GPUs, but torch cannot use them
-            self.alive = [Device(options)]
+            self.alive = [Device(options, context)]
             return
         chosen = max(counts, key=lambda model: (model in gpus, counts[model]))
         count = counts[chosen]
@@ -125,15 +129,17 @@ def model_of(environment: Environment) -> str:
     return f"{environment.name} (torch {environment.torch}, nvcc {environment.nvcc}{size})"
 
 
-def _devices_of_targets(options: Options) -> tuple[list[Device], list[KitError]]:
+def _devices_of_targets(
+    options: Options, context: RunContext
+) -> tuple[list[Device], list[KitError]]:
     """The devices of all the targets, and why any of those has none."""
     targets = {parse_target(on or "local"): on for on in (options.on, *options.more_targets)}
     if len(targets) == 1:
-        return _selected_devices(options), []
+        return _selected_devices(options, context), []
 
     def reached(on: str | None) -> list[Device] | ConnectionLostError:
         try:
-            return _selected_devices(replace(options, on=on, more_targets=()))
+            return _selected_devices(replace(options, on=on, more_targets=()), context)
         except ConnectionLostError as error:
             return error
 
@@ -146,19 +152,19 @@ def _devices_of_targets(options: Options) -> tuple[list[Device], list[KitError]]
     return devices, errors
 
 
-def _selected_devices(options: Options) -> list[Device]:
+def _selected_devices(options: Options, context: RunContext) -> list[Device]:
     """Return the devices that --device selects on one target."""
-    hosts = [options.host] if options.host else hosts_of(options.on)
+    hosts = [context.host] if context.host else hosts_of(options.on)
     if len(hosts) > 1 and options.device not in (None, "cpu", "cuda"):
         raise KitError("Ray chooses the GPUs of a search. Leave out --device.")
     if len(hosts) > 1:
-        return [Device(replace(options, host=host)) for host in hosts]
-    visible = host_of(options).machine().visible_gpus
+        return [Device(options, replace(context, host=host)) for host in hosts]
+    visible = host_of(options, context).machine().visible_gpus
     if _DEVICE_LIST.fullmatch(options.device or ""):
         numbers = list(dict.fromkeys(map(int, re.findall("[0-9]+", options.device or ""))))
     else:
         is_unspecified = options.device in (None, "cuda")
         numbers = list(range(visible)) if is_unspecified else []
         if len(numbers) < 2:
-            return [Device(options)]
-    return [Device(replace(options, device=f"cuda:{n}"), len(numbers)) for n in numbers]
+            return [Device(options, context)]
+    return [Device(replace(options, device=f"cuda:{n}"), context, len(numbers)) for n in numbers]

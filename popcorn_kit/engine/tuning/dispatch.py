@@ -7,14 +7,14 @@ from dataclasses import replace
 from queue import SimpleQueue
 
 from popcorn_kit.engine.tuning.devices import Device, DevicePool
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.model.tuning import Settings, Trial
-from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
 PendingVariant = tuple[Settings, Submission]
 OnTrial = Callable[[Trial], None]
-Runner = Callable[[Device, Options, Sequence[PendingVariant], OnTrial], None]
+Runner = Callable[[Device, RunContext, Sequence[PendingVariant], OnTrial], None]
 
 
 def dispatch(
@@ -61,14 +61,13 @@ def _run_assigned(
 
     def run_device(device: Device) -> None:
         def checkpoint() -> None:
-            device.options.checkpoint()
+            device.context.checkpoint()
             if abandoned.is_set():
                 raise CancelledError
 
         try:
-            run(
-                device, replace(device.options, checkpoint=checkpoint), assigned[device], events.put
-            )
+            context = replace(device.context, checkpoint=checkpoint)
+            run(device, context, assigned[device], events.put)
             events.put((device, None))
         except BaseException as error:
             events.put((device, error))

@@ -11,6 +11,7 @@ from popcorn_kit.engine.sampling.rounds import SideFailedError, sample_rounds
 from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.tuning.plan import Plan
 from popcorn_kit.engine.tuning.statuses import failed_trial
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.speedup import estimate, interquartile_mean
@@ -44,6 +45,7 @@ class BaseFailedError(Exception):
 @dataclass(frozen=True)
 class FinalRound:
     options: Options
+    context: RunContext
     plan: Plan
     objective: Objective
     monitor: GpuMonitor
@@ -83,7 +85,12 @@ class FinalRound:
         """Return the variant's result if it passes what the base does, or else disqualify it."""
         official_only = self.plan.official_only
         result = evaluate(
-            submission, self.options, time_scored, official_only=official_only, narrow=False
+            submission,
+            self.options,
+            self.context,
+            time_scored,
+            official_only=official_only,
+            narrow=False,
         )
         if result.is_accepted(official_only) and _official_cases(result) >= _official_cases(base):
             return result
@@ -95,7 +102,7 @@ class FinalRound:
         submissions = [each.submission for each in contenders]
         objective = self.objective
         rounds = sample_rounds(
-            submissions, self.options, self.plan.rounds, self.monitor, objective.cases
+            submissions, self.options, self.context, self.plan.rounds, self.monitor, objective.cases
         )
         # By contender, then by round, then by case.
         times = [

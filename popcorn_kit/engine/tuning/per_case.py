@@ -13,6 +13,7 @@ from popcorn_kit.engine.tuning.run import Tuned, template_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.tuning import Tuning, variant_name
@@ -23,10 +24,12 @@ from popcorn_kit.source.submission.merge import Choice, Features
 _SLOWER = 1.15  # beyond the noise between two processes
 
 
-def case_inputs(original: Submission, options: Options, plan: Plan) -> list[tuple[Spec, Features]]:
+def case_inputs(
+    original: Submission, options: Options, context: RunContext, plan: Plan
+) -> list[tuple[Spec, Features]]:
     """The cases to tune for, with their inputs' features. A fallback's cases are left out."""
     base = original.with_edits(template_of(original).base())
-    with open_session(selecting(base, plan), options) as session:
+    with open_session(selecting(base, plan), options, context) as session:
         asked = asked_cases(original.problem, plan)
         if reason := session.route().why_not_callable:
             raise KitError(f"--per-case must see the cases' inputs. {reason.message}")

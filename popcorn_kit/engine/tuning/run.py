@@ -17,7 +17,7 @@ from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.tuning.advice import advice
 from popcorn_kit.engine.tuning.batch_runner import BatchRunner
-from popcorn_kit.engine.tuning.devices import DevicePool
+from popcorn_kit.engine.tuning.devices import Device, DevicePool
 from popcorn_kit.engine.tuning.final_round import BaseFailedError, Contender, FinalRound
 from popcorn_kit.engine.tuning.heatmaps import named_knobs
 from popcorn_kit.engine.tuning.objectives import asked_cases, objective_of, selecting
@@ -28,6 +28,7 @@ from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.journal import Journal
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.model.result import Environment
@@ -57,10 +58,10 @@ class InterruptedSearch(KeyboardInterrupt):
 
 
 def tune_submission(
-    original: Submission, options: Options, plan: Plan, journal: Journal | None
+    original: Submission, options: Options, context: RunContext, plan: Plan, journal: Journal | None
 ) -> Tuned:
     template, journal = template_of(original), journal or Journal(is_kept=False)
-    return _Tuner(selecting(original, plan), template, options, plan, journal).run()
+    return _Tuner(selecting(original, plan), template, options, context, plan, journal).run()
 
 
 def template_of(submission: Submission) -> Template:
@@ -91,25 +92,30 @@ class _Tuner:
         original: Submission,
         template: Template,
         options: Options,
+        context: RunContext,
         plan: Plan,
         journal: Journal,
     ) -> None:
         self._original, self._template, self._journal = original, template, journal
-        self._options, self._plan = options, plan
+        self._options, self._context, self._plan = options, context, plan
         self._heatmap = tuple(k.name for k in named_knobs(template.space.knobs, plan.heatmap))
         self._asked = asked_cases(original.problem, plan)
         self._base = original.with_edits(template.base())
         self._objective: Objective | None = None
         self._started = time.monotonic()
-        self._devices = DevicePool(options, original.problem)
+        self._devices = DevicePool(options, context, original.problem)
 
     def run(self) -> Tuned:
         space = self._template.space
         official_only = self._plan.official_only
-        self._options.progress(LongWait("tuning: checking and timing the base"))
+        self._context.progress(LongWait("tuning: checking and timing the base"))
         result = self._devices.run_on_one(
             lambda device: evaluate(
-                self._base, device, self._time_base, official_only=official_only
+                self._base,
+                device.options,
+                device.context,
+                self._time_base,
+                official_only=official_only,
             )
         )
         tuning = Tuning(
@@ -201,7 +207,7 @@ class _Tuner:
 
     def _explore(self, search: Search, runner: BatchRunner) -> None:
         for batch in search.batches():
-            self._options.progress(_progress_line(search, runner, self._template.space.count))
+            self._context.progress(_progress_line(search, runner, self._template.space.count))
             runner.run(
                 [(knobs, self._variant(knobs)) for knobs in batch], partial(self._record, search)
             )
@@ -215,19 +221,20 @@ class _Tuner:
         self._journal.add(trial)
 
     def _run_final_round(
-        self, search: Search, tuning: Tuning, objective: Objective, device: Options
+        self, search: Search, tuning: Tuning, objective: Objective, device: Device
     ) -> Tuning:
         """Run on a single device: two GPUs of one model may differ more than the finalists do."""
-        with open_client(self._original.problem, device) as client:
+        options, progress = device.options, device.context.progress
+        with open_client(self._original.problem, options, device.context) as client:
             monitor = GpuMonitor(client.environment.uuid, client.host)
-        device.progress(
+        progress(
             LongWait(
                 f"tuning: tried {len(search.trials):,} variants; checking and timing the best again"
             )
         )
-        options = replace(device, progress=lambda message: device.progress(f"final: {message}"))
+        context = replace(device.context, progress=lambda message: progress(f"final: {message}"))
         record = partial(self._record, search)
-        final = FinalRound(options, self._plan, objective, monitor, self._variant, record)
+        final = FinalRound(options, context, self._plan, objective, monitor, self._variant, record)
         base = Contender(self._template.untuned, self._base, tuning.result)
         try:
             placed = final.run(base, replace(tuning, trials=tuple(search.trials.values())))

@@ -16,6 +16,7 @@ from popcorn_kit.engine.session import Session, open_session
 from popcorn_kit.engine.steps import Step, StoppedError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.speedup import interquartile_mean
 from popcorn_kit.model.stats import SEED_STEP
 from popcorn_kit.options import Options
@@ -32,9 +33,11 @@ class Variant:
 
     session: Session
 
-    def __init__(self, submission: Submission, options: Options, official_only: bool) -> None:
-        self._submission, self._options = submission, options
-        self._official_only, self._log = official_only, Log(submission, options)
+    def __init__(
+        self, submission: Submission, options: Options, context: RunContext, official_only: bool
+    ) -> None:
+        self._submission, self._options, self._context = submission, options, context
+        self._official_only, self._log = official_only, Log(submission, options, context)
         self._unchecked: list[Step] = []
         self._sampled = 0
         self._stack = ExitStack()
@@ -44,7 +47,8 @@ class Variant:
         submission = self._submission
         if submission.flaw:
             raise StoppedError([submission.flaw])
-        session = self.session = self._stack.enter_context(open_session(submission, self._options))
+        opening = open_session(submission, self._options, self._context)
+        session = self.session = self._stack.enter_context(opening)
         session.client.on_provisional_error = _stop_at_assertion
         # The driver creates CUDA contexts one at a time, so overlap that wait with the build.
         session.client.worker.send(p.Prepare(in_background=True))

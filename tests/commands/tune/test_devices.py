@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from popcorn_kit.engine.tuning import devices
 from popcorn_kit.engine.tuning.dispatch import dispatch
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import ConnectionLostError
 from popcorn_kit.model.tuning import Trial
 from popcorn_kit.options import Options
@@ -23,7 +24,7 @@ def gpus(host, monkeypatch):
 
     def pool(names, device=None):
         host.gpus = names
-        return devices.DevicePool(Options(device=device), find_problem("grayscale"))
+        return devices.DevicePool(Options(device=device), RunContext(), find_problem("grayscale"))
 
     return pool
 
@@ -44,7 +45,7 @@ def test_each_variant_is_reported_once_whatever_is_lost(gpus, count, accidents):
     fleet = gpus(["L4"] * 3)
     safe, reported = fleet.alive[2], []
 
-    def run(device, options, batch, report):
+    def run(device, context, batch, report):
         after, is_kill = (
             accidents.pop() if device is not safe and len(accidents) > 1 else (9, False)
         )
@@ -65,9 +66,8 @@ def test_a_problem_for_several_gpus_is_not_split_among_them(gpus):
     gpus(["L4"] * 2)
     cases = [{"world_size": 2}]
     problem = find_problem(str(changed(multi_gpu=True, tests=cases, benchmarks=cases)))
-    assert [device.options.device for device in devices.DevicePool(Options(), problem).alive] == [
-        None
-    ]
+    pool = devices.DevicePool(Options(), RunContext(), problem)
+    assert [device.options.device for device in pool.alive] == [None]
 
 
 def test_losing_the_last_device_ends_the_search(gpus):
@@ -80,8 +80,8 @@ def test_losing_the_last_device_ends_the_search(gpus):
 
 
 def test_a_search_on_two_devices_of_this_machine_finds_the_winner(monkeypatch):
-    def two_cpus(options):
-        return [devices.Device(options, 2) for _ in range(2)]
+    def two_cpus(options, context):
+        return [devices.Device(options, context, 2) for _ in range(2)]
 
     monkeypatch.setattr(devices, "_selected_devices", two_cpus)
     text = f"OFF = 0  # %CHOICE% OFF off 0,1,2,3\n{HISTOGRAM.rstrip()} + OFF\n"
