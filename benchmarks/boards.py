@@ -22,9 +22,9 @@ from benchmarks.loop import watched_edits
 from popcorn_kit import catalog
 from popcorn_kit.check import check
 from popcorn_kit.engine.evaluator.phase import timed_phase
-from popcorn_kit.engine.sampling.samples import time_baseline, timed_cases
 from popcorn_kit.engine.session import open_session
 from popcorn_kit.engine.steps import StoppedError
+from popcorn_kit.engine.timing.samples import time_baseline, timed_cases
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result

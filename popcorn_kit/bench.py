@@ -6,9 +6,9 @@ from pathlib import Path
 
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.log import Log
-from popcorn_kit.engine.sampling.samples import largest_timeable, time_cases, timeable
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.steps import Plan
+from popcorn_kit.engine.timing.samples import largest_timeable, time_cases, timeable
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.protocol import CaseInfo, Subject
 from popcorn_kit.model.result import Result

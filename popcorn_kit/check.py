@@ -5,7 +5,7 @@ from pathlib import Path
 
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.runner import InterruptedRun
-from popcorn_kit.engine.sampling.samples import time_scored
+from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options

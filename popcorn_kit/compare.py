@@ -7,15 +7,15 @@ from pathlib import Path
 
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.log import Log
-from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
-from popcorn_kit.engine.sampling.rounds import (
+from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.timing.rounds import (
     Round,
     Sampled,
     SideFailedError,
     require_rounds,
     sample_rounds,
 )
-from popcorn_kit.engine.sampling.samples import time_scored
+from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.verdict import findings_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup

@@ -15,10 +15,10 @@ from popcorn_kit.engine.profiling.advice import advise
 from popcorn_kit.engine.profiling.conclusion import conclude
 from popcorn_kit.engine.profiling.timeline import typical_call
 from popcorn_kit.engine.runner import interruptible, run_plan, running
-from popcorn_kit.engine.sampling.samples import time_case
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Plan, Step, StoppedError, note
+from popcorn_kit.engine.timing.samples import time_case
 from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model import protocol as p

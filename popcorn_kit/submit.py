@@ -9,7 +9,7 @@ from popcorn_kit.base.cuda.gpus import canonical_gpu, cards_of
 from popcorn_kit.base.files import require_writable
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.log import Log
-from popcorn_kit.engine.sampling.samples import time_scored
+from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.leaderboard import Client, RefusedError, connect

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from popcorn_kit.base.files import require_python_name, require_writable, write_atomically
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.sampling.samples import time_scored
+from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.tuning.objectives import selecting
 from popcorn_kit.engine.tuning.per_case import case_inputs, choices, lost_gains, telling_apart
-from popcorn_kit.engine.tuning.plan import Plan
 from popcorn_kit.engine.tuning.run import (
     InterruptedSearch,
     Tuned,
@@ -18,6 +17,7 @@ from popcorn_kit.engine.tuning.run import (
     template_of,
     tune_submission,
 )
+from popcorn_kit.engine.tuning.search_plan import SearchPlan as Plan
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.journal import Journal
 from popcorn_kit.model.cases import Spec, format_spec

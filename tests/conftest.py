@@ -12,7 +12,7 @@ from hypothesis.internal.conjecture import providers
 
 from popcorn_kit.engine import sizes
 from popcorn_kit.engine.plans import strict
-from popcorn_kit.engine.sampling import rounds
+from popcorn_kit.engine.timing import rounds
 from popcorn_kit.leaderboard import transport
 from popcorn_kit.targets import resolve
 from popcorn_kit.targets.local import worker as local_worker

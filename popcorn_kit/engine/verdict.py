@@ -118,7 +118,7 @@ def _judged(finding: Finding, step: Step, log: Log) -> Finding | None:
         return replace(finding, effect="warn", message=f"A check was left out. {finding.message}")
     if finding.effect == "fail" and step.excuse:
         finding = replace(finding, effect="warn", message=f"{finding.message} {step.excuse}")
-    is_official = step.is_official and finding.cause != "hidden"
+    is_official = step.is_official and finding.cause != "may-pass-on-server"
     return replace(finding, official=is_official, trigger=finding.trigger or step.trigger)
 
 

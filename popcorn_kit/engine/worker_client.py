@@ -147,7 +147,7 @@ class WorkerClient:
     def _reply(self, timeout: float) -> object:
         while True:
             match record := self.worker.receive(timeout, self.context.checkpoint):
-                case p.Step(spec, is_running):
+                case p.CallState(spec, is_running):
                     self.case, self.is_in_submission = spec, is_running
                 case p.Build():
                     is_known = any(each.sources == record.sources for each in self.builds)

@@ -15,7 +15,7 @@ Cause: TypeAlias = Literal[
     "killed",  # a process was ended from outside, so another try may work
     "assertion",  # the source rejected its knob values, by #error or a static or early assert
     "mistake",  # an error at the file's own line that no machine could cause, such as a NameError
-    "hidden",  # a fault in spite of which a GPU may give the right result
+    "may-pass-on-server",  # a fault in spite of which a GPU may give the right result
     "too-much-work",
     "too-little-memory",
 ]

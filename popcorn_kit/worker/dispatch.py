@@ -51,15 +51,17 @@ class Dispatcher:
     _phases: PhaseRunner
     _evaluator_file: str | None
 
-    def __init__(self, notify: Callable[[object], None], on_step: Callable[[p.Step], None]) -> None:
-        self._notify, self._on_step = notify, on_step
+    def __init__(
+        self, notify: Callable[[object], None], on_call_state: Callable[[p.CallState], None]
+    ) -> None:
+        self._notify, self._on_call_state = notify, on_call_state
         self._reported_codes: set[str] = set()
         if not ON_GPU:
             emulation.install(notify, lambda: self._submission.paused())
 
     @cached_property
     def _submission(self) -> LoadedSubmission:
-        return LoadedSubmission(self._reference, self._notify, self._on_step)
+        return LoadedSubmission(self._reference, self._notify, self._on_call_state)
 
     @cached_property
     def _evaluator(self) -> EvaluatorFunctions | None:

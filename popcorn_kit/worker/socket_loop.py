@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from popcorn_kit.base.shared_slot import SharedSlot
-from popcorn_kit.model.protocol import STEP_FILE, decode, encode
+from popcorn_kit.model.protocol import CALL_STATE_FILE, decode, encode
 
 
 def serve(descriptor: int, root: Path) -> NoReturn:
@@ -33,8 +33,8 @@ def serve(descriptor: int, root: Path) -> NoReturn:
         with send_lock:
             channel.sendall(encode(record))
 
-    latest_step = SharedSlot(root / STEP_FILE)
-    dispatcher = Dispatcher(send, lambda step: latest_step.write(step.to_bytes()))
+    call_state = SharedSlot(root / CALL_STATE_FILE)
+    dispatcher = Dispatcher(send, lambda state: call_state.write(state.to_bytes()))
     for line in channel.makefile("rb"):
         if (reply := dispatcher.answer(decode(line))) is not None:
             send(reply)

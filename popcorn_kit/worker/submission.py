@@ -11,7 +11,7 @@ import torch
 
 from popcorn_kit.emulator.models import model_with
 from popcorn_kit.model.cases import Spec
-from popcorn_kit.model.protocol import Load, Observation, Step, Symptom
+from popcorn_kit.model.protocol import CallState, Load, Observation, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.emulation import GPU
@@ -38,14 +38,14 @@ class LoadedSubmission:
         self,
         reference: Reference,
         notify: Callable[[object], None],
-        on_step: Callable[[Step], None],
+        on_call_state: Callable[[CallState], None],
     ) -> None:
-        self._reference, self._notify, self._on_step = reference, notify, on_step
+        self._reference, self._notify, self._on_call_state = reference, notify, on_call_state
         self._watch = TamperWatch(reference.modules)
         self._replaced: list[str] = []
         self._spec: Spec | None = None
         self._warm_up_case: Spec | None = None
-        self._step = Step(None, is_running=False)
+        self._call_state = CallState(None, is_running=False)
         self.path = Path("submission.py").absolute()
 
     def load(self, request: Load) -> Observation:
@@ -81,8 +81,8 @@ class LoadedSubmission:
     def announce(self, spec: Spec) -> None:
         """Name the case of the next calls, so that the parent can attribute a crash or a hang."""
         self._spec = spec
-        if self._step.is_running:
-            self._next_step(True)
+        if self._call_state.is_running:
+            self._publish_state(True)
 
     def call(self, data: Data) -> Any:
         device.synchronize()
@@ -120,7 +120,7 @@ class LoadedSubmission:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Inside `blamed`, run code whose time is not the submission's."""
-        was_running = self._step.is_running
+        was_running = self._call_state.is_running
         device.synchronize()
         self._set_running(False)
         try:
@@ -130,12 +130,12 @@ class LoadedSubmission:
             self._set_running(was_running)
 
     def _set_running(self, is_running: bool) -> None:
-        if is_running != self._step.is_running:
-            self._next_step(is_running)
+        if is_running != self._call_state.is_running:
+            self._publish_state(is_running)
 
-    def _next_step(self, is_running: bool) -> None:
-        self._step = Step(self._spec, is_running, self._step.number + 1)
-        self._on_step(self._step)
+    def _publish_state(self, is_running: bool) -> None:
+        self._call_state = CallState(self._spec, is_running, self._call_state.number + 1)
+        self._on_call_state(self._call_state)
 
     def take_symptoms(self) -> tuple[Symptom, ...]:
         """Report, and then forget, the watched functions that the submission has replaced."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from popcorn_kit.engine.sampling import rounds
+from popcorn_kit.engine.timing import rounds
 from tests.support.fake_host import returning
 from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, write
 from tests.support.problems import small_problem

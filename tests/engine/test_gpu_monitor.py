@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.cases import format_spec, parse_spec, with_secret
-from popcorn_kit.model.protocol import Observation, Step, Symptom, decode, encode
+from popcorn_kit.model.protocol import CallState, Observation, Symptom, decode, encode
 from popcorn_kit.source.problem import find_problem
 
 WORDS = st.text("abcxyz", min_size=1, max_size=6)
@@ -16,8 +16,8 @@ SPECS = st.dictionaries(WORDS, st.integers(-(2**62), 2**62) | WORDS)
 @given(SPECS, st.text())
 def test_specs_and_records_survive_being_written(spec, text):
     assert parse_spec(format_spec(spec)) == spec
-    assert Step.from_bytes(Step(spec, False, 7).to_bytes()) == Step(spec, False, 7)
-    for record in (Step(spec), Observation((Symptom("crash", text),), samples_us=(1.5, 2.0))):
+    assert CallState.from_bytes(CallState(spec, False, 7).to_bytes()) == CallState(spec, False, 7)
+    for record in (CallState(spec), Observation((Symptom("crash", text),), samples_us=(1.5, 2.0))):
         assert decode(encode(record)) == record
 
 

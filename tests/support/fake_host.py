@@ -102,7 +102,7 @@ class FakeWorker:
         try:
             reply = self._answer(request := self._unanswered.popleft())
         except WorkerLostError as loss:
-            self._loss, reply = loss, p.Step(request.spec, is_running=True)
+            self._loss, reply = loss, p.CallState(request.spec, is_running=True)
         except CancelledError:
             raise
         except Exception as error:

@@ -29,7 +29,7 @@ def from_symptom(symptom: Symptom, case: Spec | None, submission: Submission) ->
         case=case,
         detail=symptom.detail,
         difference=symptom.difference,
-        cause="hidden" if symptom.may_pass_on_server else None,
+        cause="may-pass-on-server" if symptom.may_pass_on_server else None,
     )
     if symptom.warn_only:
         return replace(finding, effect="warn", message=f"{finding.message} {_UNKNOWN_IF_ALLOWED}")

@@ -55,7 +55,7 @@ def diagnose(session: Session, log: Log) -> Plan[None]:
 
 def _needs_diagnosis(session: Session, step: Step, finding: Finding) -> bool:
     # The emulator has given a hidden fault's line and thread, and these steps are not one call.
-    is_settled = finding.cause == "hidden" or step.kind in ("sample", "kept-outputs")
+    is_settled = finding.cause == "may-pass-on-server" or step.kind in ("sample", "kept-outputs")
     if is_settled or finding.case is None or session.route().why_not_callable:
         return False
     if finding.code == "evaluator-failed":

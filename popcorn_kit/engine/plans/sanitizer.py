@@ -79,7 +79,7 @@ def _hidden_faults(session: Session) -> Plan[list[Finding]]:
     """Raise StoppedError unless the emulator finds a fault, or runs a kernel and finds none."""
     for case in _small_cases(session):
         outcome = yield Step("call", p.UncheckedCall(case.spec), work=default_limit())
-        if hidden := [each for each in outcome.failures if each.cause == "hidden"]:
+        if hidden := [each for each in outcome.failures if each.cause == "may-pass-on-server"]:
             return hidden
         if (
             reason := next(iter(outcome.failures), outcome.obstacle)

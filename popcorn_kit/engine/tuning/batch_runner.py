@@ -13,7 +13,7 @@ from functools import partial
 from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.engine.tuning.devices import Device, DevicePool, model_of
 from popcorn_kit.engine.tuning.dispatch import PendingVariant, dispatch
-from popcorn_kit.engine.tuning.plan import MAX_JOBS
+from popcorn_kit.engine.tuning.search_plan import MAX_JOBS
 from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.engine.tuning.variant import Variant
 from popcorn_kit.model.context import RunContext

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from popcorn_kit.engine.evaluate import evaluate
-from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
-from popcorn_kit.engine.sampling.rounds import SideFailedError, sample_rounds
-from popcorn_kit.engine.sampling.samples import time_scored
-from popcorn_kit.engine.tuning.plan import Plan
+from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.timing.rounds import SideFailedError, sample_rounds
+from popcorn_kit.engine.timing.samples import time_scored
+from popcorn_kit.engine.tuning.search_plan import SearchPlan
 from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
@@ -46,7 +46,7 @@ class BaseFailedError(Exception):
 class FinalRound:
     options: Options
     context: RunContext
-    plan: Plan
+    plan: SearchPlan
     objective: Objective
     monitor: GpuMonitor
     variant: Callable[[Settings], Submission]

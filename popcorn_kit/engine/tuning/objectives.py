@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from popcorn_kit.engine.sampling.samples import timeable, timed_cases
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.tuning.plan import Plan
+from popcorn_kit.engine.timing.samples import timeable, timed_cases
+from popcorn_kit.engine.tuning.search_plan import SearchPlan
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.cases import Spec, distinct
 from popcorn_kit.model.tuning import Objective
@@ -13,7 +13,7 @@ from popcorn_kit.source.problem import Problem
 from popcorn_kit.source.submission import Submission
 
 
-def asked_cases(problem: Problem, plan: Plan) -> tuple[Spec, ...]:
+def asked_cases(problem: Problem, plan: SearchPlan) -> tuple[Spec, ...]:
     """Return the cases that --case and --weighted select. Empty means the board's own score."""
 
     def cases_of(text: str) -> Sequence[Spec]:
@@ -25,7 +25,7 @@ def asked_cases(problem: Problem, plan: Plan) -> tuple[Spec, ...]:
     return distinct(spec for text in plan.cases or default for spec in cases_of(text))
 
 
-def selecting(submission: Submission, plan: Plan) -> Submission:
+def selecting(submission: Submission, plan: SearchPlan) -> Submission:
     """Return the submission, limited to the cases that --case names, unless that says `all`."""
     if not plan.cases or "all" in (text.strip().lower() for text in plan.cases):
         return submission
@@ -33,7 +33,7 @@ def selecting(submission: Submission, plan: Plan) -> Submission:
     return replace(submission, problem=problem)
 
 
-def objective_of(session: Session, asked: Sequence[Spec], plan: Plan) -> Objective:
+def objective_of(session: Session, asked: Sequence[Spec], plan: SearchPlan) -> Objective:
     if not asked:
         return Objective(tuple(c.spec for c in timed_cases(session)), session.problem.ranking_by)
     cases = timeable(session, asked)

@@ -8,8 +8,8 @@ from popcorn_kit.engine.plans.launches import with_own_kernels
 from popcorn_kit.engine.session import open_session
 from popcorn_kit.engine.steps import StoppedError
 from popcorn_kit.engine.tuning.objectives import asked_cases, selecting
-from popcorn_kit.engine.tuning.plan import Plan
 from popcorn_kit.engine.tuning.run import Tuned, template_of
+from popcorn_kit.engine.tuning.search_plan import SearchPlan
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
@@ -25,7 +25,7 @@ _SLOWER = 1.15  # beyond the noise between two processes
 
 
 def case_inputs(
-    original: Submission, options: Options, context: RunContext, plan: Plan
+    original: Submission, options: Options, context: RunContext, plan: SearchPlan
 ) -> list[tuple[Spec, Features]]:
     """The cases to tune for, with their inputs' features. A fallback's cases are left out."""
     base = original.with_edits(template_of(original).base())

@@ -9,21 +9,21 @@ from functools import partial
 from pathlib import Path
 
 from popcorn_kit.base.cuda.machine import Machine
-from popcorn_kit.engine import steps
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.log import Log
-from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
-from popcorn_kit.engine.sampling.samples import time_scored
 from popcorn_kit.engine.session import Session
+from popcorn_kit.engine.steps import Plan
+from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.tuning.advice import advice
 from popcorn_kit.engine.tuning.batch_runner import BatchRunner
 from popcorn_kit.engine.tuning.devices import Device, DevicePool
 from popcorn_kit.engine.tuning.final_round import BaseFailedError, Contender, FinalRound
 from popcorn_kit.engine.tuning.heatmaps import named_knobs
 from popcorn_kit.engine.tuning.objectives import asked_cases, objective_of, selecting
-from popcorn_kit.engine.tuning.plan import Plan
 from popcorn_kit.engine.tuning.resume import corrections, reusable, study_key
 from popcorn_kit.engine.tuning.search import Search
+from popcorn_kit.engine.tuning.search_plan import SearchPlan
 from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.engine.worker_client import open_client
 from popcorn_kit.errors import KitError
@@ -58,7 +58,11 @@ class InterruptedSearch(KeyboardInterrupt):
 
 
 def tune_submission(
-    original: Submission, options: Options, context: RunContext, plan: Plan, journal: Journal | None
+    original: Submission,
+    options: Options,
+    context: RunContext,
+    plan: SearchPlan,
+    journal: Journal | None,
 ) -> Tuned:
     template, journal = template_of(original), journal or Journal(is_kept=False)
     return _Tuner(selecting(original, plan), template, options, context, plan, journal).run()
@@ -93,7 +97,7 @@ class _Tuner:
         template: Template,
         options: Options,
         context: RunContext,
-        plan: Plan,
+        plan: SearchPlan,
         journal: Journal,
     ) -> None:
         self._original, self._template, self._journal = original, template, journal
@@ -135,7 +139,7 @@ class _Tuner:
         )
         return Tuned(tuning, self._original, tuple(edits))
 
-    def _time_base(self, session: Session, log: Log) -> steps.Plan[bool]:
+    def _time_base(self, session: Session, log: Log) -> Plan[bool]:
         self._machine = session.client.machine
         self._objective = objective_of(session, self._asked, self._plan)
         return time_scored(session, log)

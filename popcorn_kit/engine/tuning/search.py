@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from popcorn_kit.engine.tuning import optuna_sampler
-from popcorn_kit.engine.tuning.plan import Plan
+from popcorn_kit.engine.tuning.search_plan import SearchPlan
 from popcorn_kit.model.tuning import Settings, Trial
 from popcorn_kit.source.knobs import Point, Space
 
@@ -23,7 +23,7 @@ class Search:
     def __init__(
         self,
         space: Space,
-        plan: Plan,
+        plan: SearchPlan,
         jobs: int,
         speedup_of: Callable[[Trial], float | None],
         clock: Callable[[], float] = time.monotonic,

@@ -11,9 +11,9 @@ from popcorn_kit.engine.explain.builds import compile_error, swallowed_errors
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.variant import until_not_passed, variant_steps
 from popcorn_kit.engine.runner import run_plan
-from popcorn_kit.engine.sampling.samples import take_samples
 from popcorn_kit.engine.session import Session, open_session
 from popcorn_kit.engine.steps import Step, StoppedError
+from popcorn_kit.engine.timing.samples import take_samples
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.context import RunContext

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from popcorn_kit.base.paths import cache_folder
 from popcorn_kit.base.shared_slot import SharedSlot
-from popcorn_kit.model.protocol import STEP_FILE
+from popcorn_kit.model.protocol import CALL_STATE_FILE
 
 _PREFIX = "popcorn-kit-run-"
 
@@ -32,7 +32,7 @@ class RunFolder:
         self.stage = self.root / "stage"
         self.stage.mkdir()
         self.stacks = self.root / "stacks.txt"
-        self.step = SharedSlot.create(self.root / STEP_FILE)
+        self.call_state = SharedSlot.create(self.root / CALL_STATE_FILE)
 
     def environment(self, cold: bool) -> dict[str, str]:
         """Variables that put builds here; if `cold`, also Triton's and torch.compile's caches."""
@@ -46,7 +46,7 @@ class RunFolder:
             (self.stage / name).write_bytes(content)
 
     def remove(self) -> None:
-        self.step.close()
+        self.call_state.close()
         shutil.rmtree(self.root, ignore_errors=True)
         self._at_exit.detach()
         self._lock.release()

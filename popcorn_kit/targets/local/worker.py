@@ -13,7 +13,7 @@ from popcorn_kit.base.bounded_output import BoundedOutput
 from popcorn_kit.base.linux import IS_LINUX
 from popcorn_kit.base.supervisor import kill_session
 from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
-from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, Step, decode, encode
+from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, CallState, decode, encode
 from popcorn_kit.targets.local.environment import worker_environment
 from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, spawn
 from popcorn_kit.targets.local.run_folder import RunFolder
@@ -44,7 +44,7 @@ class LocalWorker:
             for descriptor in fds:
                 os.close(descriptor)
         self._pending = b""
-        self._step = Step(None, is_running=False)
+        self._call_state = CallState(None, is_running=False)
         self._from_supervisor = b""  # a line with the worker's pid, then one with its exit status
         self._selector = selectors.DefaultSelector()
         for source in (self._channel, self._output_fd, self._supervisor):
@@ -84,7 +84,7 @@ class LocalWorker:
 
         `timeout` limits the submission's code. Other code gets INTERNAL_TIMEOUT if that is more.
         """
-        limit = timeout if self._step.is_running else max(timeout, INTERNAL_TIMEOUT)
+        limit = timeout if self._call_state.is_running else max(timeout, INTERNAL_TIMEOUT)
         started, counted = time.monotonic(), self.output.size
         second = loud_seconds = 0
         record = self._take_record()
@@ -106,15 +106,17 @@ class LocalWorker:
             if elapsed > limit:
                 stack = self._live_stack()
                 raise WorkerLostError(
-                    "timeout" if self._step.is_running else "stalled", stack=stack
+                    "timeout" if self._call_state.is_running else "stalled", stack=stack
                 )
         return record
 
     def _take_record(self) -> object:
-        """The next record, or None. A new Step precedes a reply, which may be about its case."""
-        if (latest := self.folder.step.read()) and (step := Step.from_bytes(latest)) != self._step:
-            self._step = step
-            return self._step
+        """The next record, or None. A new CallState precedes a reply, which may be about its case."""
+        if (latest := self.folder.call_state.read()) and (
+            state := CallState.from_bytes(latest)
+        ) != self._call_state:
+            self._call_state = state
+            return self._call_state
         if b"\n" not in self._pending:
             return None
         line, _, self._pending = self._pending.partition(b"\n")

@@ -22,12 +22,12 @@ from popcorn_kit.base.cuda.machine import GpuState, Machine, gpu_state, this_mac
 from popcorn_kit.base.loaded_code import LoadedCode
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.host import WorkerLostError
-from popcorn_kit.model.protocol import Step, decode, encode
+from popcorn_kit.model.protocol import CallState, decode, encode
 from popcorn_kit.targets.local.locks import device_lock_path, try_acquire
 from popcorn_kit.targets.local.worker import LocalWorker
 from popcorn_kit.targets.remote import wire
 
-# Step records are batched for this long, so that each does not cost a round trip.
+# CallState records are batched for this long, so that each does not cost a round trip.
 _BATCH_SECONDS = 0.25
 _LOCK_SECONDS = 0.5
 
@@ -142,7 +142,7 @@ def _exchange(resource: _Resource, requests: Sequence[str], timeout: float | Non
         while timeout is not None:
             record = resource.worker.receive(timeout, resource.checkpoint)
             lines.append(encode(record).decode())
-            if not isinstance(record, Step) or time.monotonic() > deadline:
+            if not isinstance(record, CallState) or time.monotonic() > deadline:
                 break
     except WorkerLostError as loss:
         return wire.Received(

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from popcorn_kit.engine.sampling.gpu_monitor import GpuMonitor
-from popcorn_kit.engine.sampling.samples import take_samples, timed_cases
 from popcorn_kit.engine.session import Session, open_session
 from popcorn_kit.engine.steps import StoppedError
+from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
+from popcorn_kit.engine.timing.samples import take_samples, timed_cases
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step

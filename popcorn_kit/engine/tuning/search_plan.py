@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from popcorn_kit.base.cuda.machine import Machine, this_machine
-from popcorn_kit.engine.sampling.rounds import require_rounds
+from popcorn_kit.engine.timing.rounds import require_rounds
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import DEFAULT_BUDGET, DEFAULT_ROUNDS
@@ -18,7 +18,7 @@ _GPU_BYTES = 3 << 30  # for each worker: a CUDA context, and as much again for t
 
 
 @dataclass(frozen=True)
-class Plan:
+class SearchPlan:
     """The options of `pk tune` that control the search."""
 
     budget: float = DEFAULT_BUDGET  # seconds, not counting the base and the final round

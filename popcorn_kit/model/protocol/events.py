@@ -1,0 +1,74 @@
+"""The events that a worker reports while it serves a request, before its reply."""
+
+import ast
+from dataclasses import dataclass
+
+from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.protocol.replies import Emulation, Symptom
+from popcorn_kit.model.result import BuildStep, KernelResources
+
+CALL_STATE_FILE = "call-state"  # in the worker's run folder
+
+
+@dataclass(frozen=True)
+class CallState:
+    """The submission's code has started or stopped, so that a crash or hang has a known case.
+
+    The latest one is in CALL_STATE_FILE. Sending it would slow the timed call that comes next.
+    """
+
+    spec: Spec | None  # None for the import
+    is_running: bool = True  # --timeout counts only then
+    number: int = 0  # tells one call from the next
+
+    def to_bytes(self) -> bytes:
+        """A Python literal, which takes far less code to make than JSON does."""
+        return repr((self.spec, self.is_running, self.number)).encode()
+
+    @classmethod
+    def from_bytes(cls, literal: bytes) -> "CallState":
+        return cls(*ast.literal_eval(literal.decode()))
+
+
+@dataclass(frozen=True)
+class Build:
+    """Sent for each extension that the submission builds, whether or not that worked."""
+
+    sources: dict[str, str]  # by file name, exactly as compiled
+    targets: tuple[str, ...]
+    resources: tuple[KernelResources, ...] = ()
+    error: str | None = None
+    steps: tuple[BuildStep, ...] = ()
+
+    @property
+    def cuda_source(self) -> str:
+        return "\n".join(text for name, text in self.sources.items() if name.endswith(".cu"))
+
+
+@dataclass(frozen=True)
+class ProvisionalCompileError:
+    """Sent when a quick build fails, before the ordinary build has confirmed the error."""
+
+    message: str
+    source: str  # as compiled; empty if the error lies in a header
+    line: int
+
+
+@dataclass(frozen=True)
+class EmulatorStop:
+    """Sent when the emulator ends a call. Whatever the request then replies is of no meaning."""
+
+    symptom: Symptom
+    emulation: Emulation
+
+
+@dataclass(frozen=True)
+class Guessing:
+    """Sent when host code reads a placeholder. No later fault of that request is certain."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent now and then during long work in the emulator."""
+
+    text: str

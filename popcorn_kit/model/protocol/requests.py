@@ -1,0 +1,196 @@
+"""The requests that the parent sends to a worker, and their limits."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from popcorn_kit.model.cases import Spec
+
+# quick: the cache and every safe shortcut. ordinary: the cache alone. exact: cold, like the server.
+BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
+# What is timed: the submission, or one of its baselines.
+Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
+# Before each phase the server runs the file once to build it, with this time limit.
+WARM_UP_SECONDS = 120
+# Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
+INTERNAL_TIMEOUT = 600
+# What tensors may take of a machine without a GPU. An operator has temporaries of its own.
+SHARE_OF_MEMORY = 0.75
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Create the CUDA context now. There is no reply."""
+
+    in_background: bool = False  # while the next requests are served
+    imports: tuple[str, ...] = ()  # slow modules that the next run is likely to need
+
+
+@dataclass(frozen=True)
+class Open:
+    """Import the staged problem."""
+
+    has_contract: bool = True
+    evaluator: str | None = None  # its file
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Ask the contract about cases, without running them."""
+
+    specs: tuple[Spec, ...]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Size a case by running the problem's code. Without a GPU, placeholders may stay behind."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Limited:
+    """A request whose every call of the submission may do only so much work in the emulator."""
+
+    request: object
+    work: float
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Report the shapes and dtypes that the generator and the reference produce."""
+
+    spec: Spec
+    checks_reference: bool = False  # the reference must also pass as a submission
+
+
+@dataclass(frozen=True)
+class Load:
+    """Import the staged submission."""
+
+    sm: int  # what to compile for when there is no GPU
+    build: BuildMode
+    has_kernels: bool  # in CUDA or Triton
+    line_info: bool = False  # compile with line information and ptxas's resource report
+    entry: str | None = "custom_kernel"  # None if only an evaluator knows what to call
+    warm_up_case: Spec | None = None  # a small one, for the reference to run during a build
+    is_for_board: bool = False  # whether the server's way of building applies
+
+
+@dataclass(frozen=True)
+class RunPhase:
+    """Run the folder's own evaluator once."""
+
+    main: str  # the evaluator's file
+    slot: str  # the file name under which it expects the submission
+    mode: str
+    cases: str  # the text of its case file
+    timeout: float
+    seed: int | None = None
+    gpus: int | None = None
+    warms_up: bool = False  # first run the submission as a program, as the server does
+    is_control: bool = False  # run the reference in place of the submission
+
+
+@dataclass(frozen=True)
+class Official:
+    """One case, judged by the evaluator's test function, or else by the problem's checker."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Calls on poisoned, guarded memory."""
+
+    spec: Spec
+    with_map: bool = False
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Many calls, with new values at the same addresses."""
+
+    spec: Spec
+    calls: int  # but at least one for each input
+    with_map: bool = False
+
+
+@dataclass(frozen=True)
+class CountKeptOutputs:
+    """Ask how many outputs the evaluator keeps on this case before it checks the first."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class KeepOutputs:
+    """Calls whose outputs are all kept, and then a check of the first."""
+
+    spec: Spec
+    calls: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call in the emulator at the case's real size, with some blocks of each launch."""
+
+    spec: Spec
+    has_values: bool  # whether to make the true input, or else placeholders
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One call under the profiler."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class UncheckedCall:
+    """One unchecked call, for an outside tool to watch."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Time:
+    """Time the submission or a baseline on one case, with the board's clock."""
+
+    spec: Spec
+    subject: Subject = "submission"
+    count: int | None = None  # about this many samples, and no warm-up. None: a ranked run
+    bytes_moved: int = 0  # the case's, for the copy. Sizing it again could run the reference
+
+
+@dataclass(frozen=True)
+class Release:
+    """Give cached memory back to the GPU, for another worker's turn."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Timed calls under the profiler."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class CountedCall:
+    """One call between the markers that start and stop Nsight Compute's counters."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class CountLines:
+    """One unchecked call in the emulator, which counts what each source line does."""
+
+    spec: Spec
+    sample: int  # each launch ends after about this many instructions, and is scaled up
+
+
+@dataclass(frozen=True)
+class ListCode:
+    """Disassemble all that the submission has built for the emulated GPU so far."""
+
+    as_ptx: bool = False
