@@ -8,7 +8,7 @@ def main() -> None:
     if sys.platform == "win32":
         print("On Windows, install popcorn-kit inside WSL 2: `wsl --install`.", file=sys.stderr)
         sys.exit(2)
-    # Imports make no garbage, and collections during them and at the exit take a tenth of a check.
+    # Garbage collection during imports and at exit frees nothing, and takes a tenth of a check.
     gc.set_threshold(100_000)
     try:
         from popcorn_kit.base.lifeline import end_with_lifeline

@@ -30,12 +30,12 @@ _GIT_TIMEOUT_S = 600
 
 
 @dataclass(frozen=True)
-class Listing:
+class ProblemList:
     problems: list[Problem]
     errors: list[str]  # one for each problem that could not be loaded
 
 
-def listing() -> Listing:
+def listing() -> ProblemList:
     """Return the built-in problems and the added ones."""
     entries, unconfirmed = added_entries(), {}
     for place in dict.fromkeys(filter(None, (each.added_as for each in entries))):
@@ -50,10 +50,10 @@ def listing() -> Listing:
         if not place.exists()
     ]
     errors = [*unconfirmed.values(), *added.errors, *gone]
-    return Listing([*built_in_problems(), *added.problems], errors)
+    return ProblemList([*built_in_problems(), *added.problems], errors)
 
 
-def add(source: str) -> Listing:
+def add(source: str) -> ProblemList:
     """Register a checkout, a problem's folder or a KernelBench file. A git URL is cloned first."""
     if _GIT_URL.fullmatch(source):
         place = _clone_or_pull(source)
@@ -69,7 +69,7 @@ def add(source: str) -> Listing:
             places.insert(0, place)
         trust.choose("problems", str(place))
         if place.is_relative_to(state_path().resolve()):
-            trust.choose("download", str(place))  # this outlasts `remove`, as the folder does
+            trust.choose("download", str(place))  # like the folder, kept by `remove`
     return found
 
 
@@ -83,7 +83,7 @@ def remove(source: str) -> Path:
     return place
 
 
-def create(folder: Path) -> Listing:
+def create(folder: Path) -> ProblemList:
     """Write a working example problem into `folder`, and register it."""
     if not _NEW_NAME.fullmatch(folder.name):
         raise KitError(
@@ -121,7 +121,7 @@ def _place_holding_only(name: str, places: list[Path]) -> Path:
     raise KitError(f"{name!r} was never added. {remedy}")
 
 
-def _load_or_raise(place: Path, source: str) -> Listing:
+def _load_or_raise(place: Path, source: str) -> ProblemList:
     found = _load_entries(entries_in(place))
     if not found.problems:
         nothing = f"{source} holds no task.yml and no KernelBench problem. Name a folder that does."
@@ -129,8 +129,8 @@ def _load_or_raise(place: Path, source: str) -> Listing:
     return found
 
 
-def _load_entries(entries: Iterable[FoundProblem]) -> Listing:
-    found = Listing([], [])
+def _load_entries(entries: Iterable[FoundProblem]) -> ProblemList:
+    found = ProblemList([], [])
     for entry in entries:
         try:
             found.problems.append(entry.load())

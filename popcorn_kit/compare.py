@@ -1,4 +1,4 @@
-"""Compare two submissions: check both, sample them in rounds, and estimate the speedup."""
+"""Compare two submissions: check both, time them in rounds, and estimate the speedup."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -10,10 +10,10 @@ from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
 from popcorn_kit.engine.timing.rounds import (
     Round,
-    Sampled,
     SideFailedError,
+    TimedCase,
     require_rounds,
-    sample_rounds,
+    time_rounds,
 )
 from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.verdict import findings_of
@@ -64,17 +64,17 @@ def compare(
         return replace(checked, findings=(Finding("needs-gpu", message, "not-run"),))
     monitor = GpuMonitor(first.environment.uuid, host_of(options, context))
     try:
-        sampled = sample_rounds(pair, options, context, rounds, monitor)
+        timed = time_rounds(pair, options, context, rounds, monitor)
     except SideFailedError as failure:
         return _with_failure(checked, failure, Log(pair[failure.side], options, context))
-    return _with_speedups(checked, pair[0].problem, sampled, monitor.findings())
+    return _with_speedups(checked, pair[0].problem, timed, monitor.findings())
 
 
 def _with_speedups(
     checked: Comparison, problem: Problem, rounds: Sequence[Round], findings: list[Finding]
 ) -> Comparison:
     def speedup(
-        by_round: Sequence[Sequence[Sampled]], average: Callable[[list[float]], float]
+        by_round: Sequence[Sequence[TimedCase]], average: Callable[[list[float]], float]
     ) -> Speedup:
         combine = RANKINGS["geom" if problem.timed != problem.scored else problem.ranking_by]
         scores = (
@@ -83,7 +83,7 @@ def _with_speedups(
         )
         return estimate(*scores)
 
-    def compared(case: Sequence[Sampled]) -> ComparedCase:
+    def compared(case: Sequence[TimedCase]) -> ComparedCase:
         a_us, b_us = (tuple(tuple(each.sides_us[side]) for each in case) for side in (0, 1))
         case_speedup = speedup([[each] for each in case], interquartile_mean)
         return ComparedCase(case[0].spec, case[0].spec in problem.scored, a_us, b_us, case_speedup)
@@ -104,7 +104,7 @@ def _with_speedups(
 
 
 def _with_failure(checked: Comparison, failure: SideFailedError, log: Log) -> Comparison:
-    """Add a failure during sampling to that file's result, and clear its score."""
+    """Add a failure during timing to that file's result, and clear its score."""
     results = list(checked.results)
     log.note(*failure.findings)
     findings = (*results[failure.side].findings, *findings_of(log))

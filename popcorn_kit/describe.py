@@ -23,17 +23,17 @@ class Description:
 
 def describe(problem: Problem, on: str | None = None) -> Description:
     # Upstream's cases can be too large for a CPU, and only generating one tells its size.
-    is_upstreams = problem.evaluator is not None and not problem.has_contract
-    options = Options(device=None if is_upstreams else "cpu", on=on)
+    is_upstream = problem.evaluator is not None and not problem.has_contract
+    options = Options(device=None if is_upstream else "cpu", on=on)
     with open_client(problem, options, RunContext()) as client, ExitStack() as stack:
-        if is_upstreams and (obstacle := _obstacle(client, Sizes(client, stack))):
+        if is_upstream and (obstacle := _obstacle(client, Sizes(client, stack))):
             return Description(problem, client.contract, p.Described((), ()), (), obstacle)
         shapes = client.query(p.Describe(problem.tests[0], problem.has_contract), p.Described)
         specs = (*problem.tests, *problem.benchmarks)
         cases: tuple[p.CaseInfo, ...] = ()
         if problem.has_contract:
             cases = client.query(p.Inspect(specs), p.Inspected).cases
-        elif not is_upstreams:
+        elif not is_upstream:
             cases = tuple(Sizes(client, stack).cases(specs))
         return Description(problem, client.contract, shapes, cases)
 

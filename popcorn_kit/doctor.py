@@ -74,7 +74,7 @@ def examine(device: str | None = None, on: str | None = None) -> Health:
 
 
 def _cold_start(host: Host) -> Iterator[Item]:
-    """An item if a new process cannot be started the way that --exact, pack and submit do."""
+    """Yield an item if a worker cannot start in a new Python, as --exact, pack and submit need."""
     with closing(host.start(None, wrapper=["true"])) as worker:
         try:
             worker.receive(_START_SECONDS)

@@ -1,4 +1,4 @@
-"""Set a folder up as a workspace, for a person or a coding agent."""
+"""Set up a folder as a workspace, for a person or a coding agent."""
 
 import os
 import shlex

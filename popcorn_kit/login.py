@@ -51,7 +51,7 @@ def login(
     return True
 
 
-def other_way(reset: bool) -> str:
+def reset_hint(reset: bool) -> str:
     """Return a hint to toggle --reset. The server reports a wrong choice only to the browser."""
     if reset:
         return "If the page says that the user was not found, start again without --reset."
@@ -72,7 +72,7 @@ def _await_browser(client: Client, wait_s: float, reset: bool) -> None:
         try:
             if _is_logged_in(client):
                 return
-            cause = other_way(reset)
+            cause = reset_hint(reset)
         except NoAnswerError as error:  # giving up now could lose an id that is about to work
             cause = str(error)
         if time.monotonic() >= start + wait_s:

@@ -80,7 +80,7 @@ def pack(
     checked = check and result.verdict != "fail"
     if checked:
         result = evaluate(packed, options, context)
-    if result.verdict == "fail" or (submission.flaw and check) or not submission.is_whole:
+    if result.verdict == "fail" or (submission.flaw and check) or not submission.is_self_contained:
         return Packed(None, chosen, result, checked)
     write_atomically(target, text.encode())
     notes = () if is_tensara else destination_notes(submission, chosen, gpu)

@@ -92,7 +92,7 @@ def profile(
 
 
 def _saved(files: dict[str, tuple[Path, bytes]], log: Log) -> dict[str, str]:
-    """Write the files, and return their paths by kind. A failure costs only the files."""
+    """Write the files, and return their paths by kind. A failure is only a warning."""
     try:
         if any(path.parent == state_folder() / "profiles" for path, _ in files.values()):
             make_state_path("profiles")

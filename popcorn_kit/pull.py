@@ -39,10 +39,10 @@ def pull(name: str, output: str | Path | None = None, *, force: bool = False) ->
     board = connect(needs_login=False).board(name)
     contents = _board_files(board)
     _require_usable(board, contents)
-    news = _news(board)
+    news = _changes_since_last_pull(board)
     root = output or make_state_path("boards", board.name).parent
     folder = root / board.name
-    if not output and folder.exists():  # it may be a clone's, with more code than the board has
+    if not output and folder.exists():  # it may have come with a clone, and hold extra code
         catalog.require_own_folder(folder.resolve())
     changed = _write(root, contents, folder / ".pulled", force)
     (problem,) = catalog.add(str(folder)).problems
@@ -53,7 +53,7 @@ def pull(name: str, output: str | Path | None = None, *, force: bool = False) ->
     )
 
 
-def _news(board: Board) -> tuple[str, ...]:
+def _changes_since_last_pull(board: Board) -> tuple[str, ...]:
     """How the board differs from the user's newest problem for it."""
     try:
         folder = next((each.path for each in added_entries() if each.board == board.name), None)

@@ -79,7 +79,7 @@ def prepare(
         submission if submission.is_broken else with_canonical_header(submission, likely_gpu),
         context.progress,
     )
-    is_stopped = not submission.is_whole or (submission.flaw and order.check)
+    is_stopped = not submission.is_self_contained or (submission.flaw and order.check)
     if is_stopped or any(_blocks_upload(finding, order) for finding in static):
         return Prepared(result_of(Log(submission, options, context, static)))
 
@@ -102,7 +102,7 @@ def prepare(
         result = replace(checked, source_sha256=submission.sha256, sources=submission.kept_sources)
     else:
         result = result_of(Log(submission, options, context, [*static, _UNCHECKED]))
-    # Also after a failure, which an outdated checker may have caused.
+    # Report drift after a failure too, since an outdated checker may have caused it.
     differences = tuple(drift(problem, board))
     outdated = (_drift_note(board, differences),) if differences else ()
     if order.check and result.verdict == "fail":

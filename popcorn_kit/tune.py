@@ -9,7 +9,12 @@ from popcorn_kit.base.files import require_python_name, require_writable, write_
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.tuning.objectives import selecting
-from popcorn_kit.engine.tuning.per_case import case_inputs, choices, lost_gains, telling_apart
+from popcorn_kit.engine.tuning.per_case import (
+    case_inputs,
+    choices,
+    distinguishing_expressions,
+    lost_gains,
+)
 from popcorn_kit.engine.tuning.run import (
     InterruptedSearch,
     Tuned,
@@ -101,7 +106,7 @@ def tune_per_case(
     base = original.with_edits(template_of(original).base())
     _require_usable(original, output, plan, force)
     inputs = case_inputs(original, options, context, plan)
-    expressions = telling_apart([features for _, features in inputs])
+    expressions = distinguishing_expressions([features for _, features in inputs])
     groups: dict[tuple[str, ...], list[Spec]] = defaultdict(list)
     for spec, features in inputs:
         groups[tuple(features[each] for each in expressions)].append(spec)

@@ -11,7 +11,11 @@ _TAG = "@type"
 class Codec:
     """A JSON codec for the dataclasses in the given namespaces. Lists are decoded as tuples."""
 
-    def __init__(self, *namespaces: Mapping[str, object]) -> None:
+    def __init__(
+        self, *namespaces: Mapping[str, object], renamed: Mapping[tuple[str, str], str] = {}
+    ) -> None:
+        """`renamed` maps a field's name and a value in old records to that value's new name."""
+        self._renamed = renamed
         self._types: dict[str, type] = {
             name: value
             for namespace in namespaces
@@ -39,6 +43,11 @@ class Codec:
 
         def rebuild(pairs: dict[str, Any]) -> Any:
             values = {key: frozen(value) for key, value in pairs.items()}
-            return self._types[values.pop(_TAG)](**values) if _TAG in values else values
+            if _TAG not in values:
+                return values
+            for (field, old), new in self._renamed.items():
+                if values.get(field) == old:
+                    values[field] = new
+            return self._types[values.pop(_TAG)](**values)
 
         return frozen(json.loads(text, object_hook=rebuild))

@@ -36,7 +36,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
-    """Write all the files or none, so that a full disk or a Ctrl-C leaves nothing half made."""
+    """Write all the files or none, so that a full disk or a Ctrl-C leaves no partial output."""
     drafts = {}
     with ExitStack() as undo:
         for path, content in contents.items():

@@ -1,4 +1,4 @@
-"""Ending a command when the process that started it lets go of it, or dies in any way."""
+"""Ending a command when its parent closes a pipe (the lifeline), or dies."""
 
 import os
 import signal

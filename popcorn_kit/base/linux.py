@@ -1,4 +1,4 @@
-"""Everything that only Linux offers, and what stands in for it on a Mac.
+"""Everything that only Linux offers, and its replacement on a Mac.
 
 The supervisor imports this, so it may use only the standard library.
 """
@@ -36,7 +36,7 @@ def usable_memory() -> int:
 
 @cache
 def _cpu_quotas() -> list[int]:
-    """In cores, rounded up."""
+    """The cgroups' CPU quotas, in cores, rounded up."""
     version_2 = _cgroup_numbers("cpu", "cpu.max")
     version_1 = _cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     return [-(-quota // period) for quota, period in (*version_2, *version_1) if quota > 0]
@@ -61,7 +61,7 @@ def _cgroup_numbers(controller: str, *files: str) -> Iterator[list[int]]:
 
 
 def untouched_memory(size: int) -> mmap.mmap:
-    """Zeros that take memory only where they are written, so there may be more than it holds."""
+    """Zeroed memory that is allocated only when written, so `size` may exceed the machine's."""
     no_reserve = 0x4000 if IS_LINUX else 0  # MAP_NORESERVE, which Python names from 3.13 on
     return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
 
@@ -72,7 +72,7 @@ def cpu_features() -> list[str]:
 
 
 def packet_sockets() -> tuple[socket.socket, socket.socket]:
-    """A pair that keeps messages whole, for the fork server. A Mac has neither."""
+    """A socket pair that keeps message boundaries. Only Linux's fork server needs one."""
     return socket.socketpair(type=socket.SOCK_SEQPACKET)
 
 
@@ -119,7 +119,7 @@ def _parents(is_wanted: Callable[[int], bool]) -> dict[int, int]:
 
 
 def confinement() -> tuple[object, ...]:
-    """What a child inherits beside its environment: its cores, limits, container and Slurm job."""
+    """What a child inherits besides its environment: cores, limits, container and Slurm job."""
     limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
     found: list[object] = [os.sched_getaffinity(0), os.nice(0), os.getgroups()]
     found += map(resource.getrlimit, limits)
@@ -131,7 +131,7 @@ def confinement() -> tuple[object, ...]:
 
 
 def spawned_workers(ancestor: int) -> set[int]:
-    """The descendants that multiprocessing has spawned. Only on Linux are they known."""
+    """The descendants that multiprocessing has spawned. Always empty outside Linux."""
     found = set()
     for pid in with_descendants(ancestor) if IS_LINUX else ():
         with contextlib.suppress(OSError):

@@ -24,7 +24,7 @@ class ObjectStore:
         self._folder, self._limit_bytes = folder, limit_bytes
 
     def lock(self, key: str) -> AbstractContextManager[object]:
-        """The lock to hold while making an entry, so that others wait. It ends with its holder."""
+        """The lock to hold while making an entry. It is released if its holder dies."""
         return FileLock(self._folder / "locks" / key[:3])
 
     def get(self, key: str) -> tuple[Any, bytes] | None:
@@ -63,5 +63,5 @@ class ObjectStore:
 
 
 def build_store() -> ObjectStore:
-    """The one that builds and the emulator's translations share, with one limit for both."""
+    """The store that builds and the emulator's translations share, under one size limit."""
     return ObjectStore(cache_folder() / "objects", cache_limit_bytes())

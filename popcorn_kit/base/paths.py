@@ -32,7 +32,7 @@ def python_running(module: str, *flags: str) -> list[str]:
 def state_folder() -> Path:
     """The nearest state folder in or above the working folder, or else a new one in it.
 
-    As in git, another user's does not count: it names code to run and machines to run it on.
+    As in git, another user's folder is ignored: it names code to run and machines to run it on.
     """
     if chosen := os.environ.get("POPCORN_KIT_HOME"):
         return Path(chosen)
@@ -57,7 +57,7 @@ def state_path(*names: str) -> Path:
 
 
 def make_state_path(*names: str) -> Path:
-    """`state_path`, once the state folder itself exists."""
+    """Like `state_path`, but first create the state folder if it is missing."""
     folder = state_path()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""What this user has chosen in a workspace.
+"""The targets and problems that this user trusts in a workspace.
 
 A state folder may have come with a clone, so what it names counts only once the user has chosen it.
 The choices are kept in the user's config folder, by the state folder's path.

@@ -15,13 +15,13 @@ from popcorn_kit.render.json_view import assembly_json, document
 
 def asm(
     file: Annotated[Path, typer.Argument(help="The submission.")],
-    other: Annotated[Path | None, typer.Argument(help="Show what changes in this one.")] = None,
-    ptx: Annotated[bool, typer.Option("--ptx", help="Show PTX, and not SASS.")] = False,
+    other: Annotated[Path | None, typer.Argument(help="A second file to compare with.")] = None,
+    ptx: Annotated[bool, typer.Option("--ptx", help="Show PTX instead of SASS.")] = False,
     gpu: Annotated[
         str | None, typer.Option("--gpu", metavar="GPU", help="Default: the header's.")
     ] = None,
     case: Annotated[
-        str, typer.Option(metavar="SPEC", help="The case whose launches count.")
+        str, typer.Option(metavar="SPEC", help="The case that decides the launches and occupancy.")
     ] = "scored",
     problem: ProblemOption = None,
     on: OnOption = None,

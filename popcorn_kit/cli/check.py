@@ -73,7 +73,7 @@ def check(
         from popcorn_kit.cli.shared.watch import watch_until_stopped
         from popcorn_kit.source.submission import find_submissions
 
-        # Raises for an unusable file that was named. One in a folder is watched until it is fixed.
+        # An unusable file raises if it was named. If found in a folder, it is watched until fixed.
         usable_submissions(paths, problem)
         watch_until_stopped(find_submissions(paths, problem), run, options, recorder)
     raise typer.Exit(run_each_file(recorder, paths, run, problem, official))

@@ -75,7 +75,9 @@ def diff(
         view.show_findings(out, result, with_maps=True)
         if saved:
             say(out, f"The error map is in {saved}", indent=2)
-        elif result.verdict in PASS_OR_PARTIAL and not any(map(_is_a_miss, result.findings)):
+        elif result.verdict in PASS_OR_PARTIAL and not any(
+            map(_is_outside_contract, result.findings)
+        ):
             used = result.tolerance_used
             margin = "" if used is None else f", using at most {percent(used)} of the tolerance"
             say(out, f"No difference on {counted(result.cases_run, 'case')}{margin}.", indent=2)
@@ -84,8 +86,8 @@ def diff(
     raise typer.Exit(INTERRUPTED if interrupted else exit_code([result.verdict]))
 
 
-def _is_a_miss(warning: Finding) -> bool:
-    """Whether a warning stands for a failure outside the contract."""
+def _is_outside_contract(warning: Finding) -> bool:
+    """Whether a warning is about a failure on an input that is not legal."""
     return warning.trigger == OUTSIDE_CONTRACT
 
 

@@ -162,7 +162,7 @@ def restore(
         typer.Option("--output", "-o", help="A .py file, or a folder for the separate files."),
     ] = None,
     base: Annotated[
-        bool, typer.Option("--base", help="Of a search, write the file that it began with.")
+        bool, typer.Option("--base", help="For a search, write the untuned file.")
     ] = False,
     force: ForceOption = False,
     json: JsonOption = False,

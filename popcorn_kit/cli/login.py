@@ -42,7 +42,7 @@ def login(
 ) -> None:
     """Log in to the leaderboard. The login is shared with popcorn-cli."""
     from popcorn_kit.leaderboard.account import account_path
-    from popcorn_kit.login import login, other_way
+    from popcorn_kit.login import login, reset_hint
 
     def visit(address: str) -> None:
         if not no_browser and _open_in_browser(address):
@@ -50,7 +50,7 @@ def login(
         else:
             say(err, "Open this address, and show it to no one: it holds your new login.")
             say(err, (address, "cyan"))
-        say(err, f"Waiting. {other_way(reset)}")
+        say(err, f"Waiting. {reset_hint(reset)}")
 
     with exit_on_refusal(json):
         is_new = login(provider, visit, wait, reset=reset, force=force)

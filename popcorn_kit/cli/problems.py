@@ -17,7 +17,7 @@ from popcorn_kit.render.json_view import document, problem_json
 from popcorn_kit.render.text import counted, say
 
 if TYPE_CHECKING:
-    from popcorn_kit.catalog import Listing
+    from popcorn_kit.catalog import ProblemList
 
 
 class _ShowsByDefault(TyperGroup):
@@ -54,7 +54,7 @@ def show(
         if not _warn_and_print_json(found, json):
             show_problems(out, found.problems)
         return
-    target = Options(on=resolve_target(on)).target  # only here, since the list runs nothing
+    target = Options(on=resolve_target(on)).target  # listing problems needs no target
     with interruptible(json):
         description = describe(find_problem(name), target)
     if json:
@@ -105,9 +105,8 @@ def new(
 
     found = catalog.create(Path(name))
     if not _warn_and_print_json(found, json):
-        say(
-            out, f"Wrote and added {name}, with a softmax to replace. docs/problems.md has a guide."
-        )
+        say(out, f"Wrote and added {name}, with a softmax as the example.")
+        say(out, "Replace it with your problem: the comments in each file say what goes there.")
         say(out, "Next: ", (shlex.join([*program(), "new", found.problems[0].name]), "cyan"))
 
 
@@ -126,7 +125,7 @@ def remove(
         say(out, f"Forgot {place}. Its files are untouched.")
 
 
-def _warn_and_print_json(found: "Listing", json: bool) -> bool:
+def _warn_and_print_json(found: "ProblemList", json: bool) -> bool:
     """Warn about unreadable problems, print the listing if `json` is set, and return `json`."""
     for error in found.errors:
         warn(error)

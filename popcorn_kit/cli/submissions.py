@@ -93,7 +93,7 @@ def delete(
         if not yes and (json or not sys.stdin.isatty()):
             raise KitError(f"Deleting submission {number} cannot be undone. Confirm with --yes.")
         if not yes:
-            typer.confirm(f"Delete submission {number} for good?", abort=True)
+            typer.confirm(f"Delete submission {number} permanently?", abort=True)
         try:
             client.delete(number)
         except NoAnswerError as error:

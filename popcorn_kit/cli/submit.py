@@ -45,7 +45,7 @@ def submit(
     ] = UPLOAD_NAME,
     logs: Annotated[
         bool,
-        typer.Option("--logs", help="In benchmark mode, get the output from an older server too."),
+        typer.Option("--logs", help="In benchmark mode, get the logs even from an older server."),
     ] = False,
     wait: WaitOption = DEFAULT_WAIT,
     output: Annotated[

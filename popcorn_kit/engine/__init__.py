@@ -1,1 +1,1 @@
-"""Driving a worker: sessions, checks, sampling, and turning its faults into findings."""
+"""Driving a worker: sessions, checks, timing, and turning its faults into findings."""

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def emulate(log: Log, plan: Callable[[Session], Plan[T]], if_stopped: str) -> T | None:
-    """Run a plan in a worker that sees no GPU. What stops it is a warning, and costs no result."""
+    """Run a plan in a worker that sees no GPU. If it is stopped, log a warning and return None."""
     try:
         with open_session(log.submission, log.options.for_emulator, log.context) as session:
             session.require_direct_calls()

@@ -1,11 +1,11 @@
-"""The control of a failure: a file that is known to be right must work on this machine."""
+"""A control experiment: after a failure, check that a known-good file works on this machine."""
 
 import secrets
 from dataclasses import replace
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.base.paths import data_folder
-from popcorn_kit.engine.explain.evidence import machine_error
+from popcorn_kit.engine.explain.external_faults import machine_error
 from popcorn_kit.engine.log import Entry, Log
 from popcorn_kit.engine.steps import Outcome
 from popcorn_kit.engine.worker_client import open_client
@@ -13,14 +13,14 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.host import WorkerLostError
 
-# A broken machine gives these too, whereas it does not compute a wrong result.
-_BREAKDOWNS = ("compile-error", "exception", "cuda-error", "crash", "exited", "order-dependent")
+# A broken machine can cause these failures, but not a wrong result.
+_MACHINE_CODES = ("compile-error", "exception", "cuda-error", "crash", "exited", "order-dependent")
 
 
 def run_control(log: Log) -> None:
-    """Put the machine's error in the place of failures that the control shares."""
+    """If the known-good file fails too, replace the log's failures by a machine error."""
     failures = [each for _, outcome in log.failed() for each in outcome.failures]
-    if not failures or any(f.code not in _BREAKDOWNS or f.cause == "mistake" for f in failures):
+    if not failures or any(f.code not in _MACHINE_CODES or f.cause == "mistake" for f in failures):
         return
     log.context.progress(f"{log.submission.path}: trying a file that is known to be right")
     if (breakdown := _breakdown(_source(log, failures), log)) is None:

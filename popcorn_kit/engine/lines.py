@@ -51,7 +51,7 @@ def countable_case(session: Session, case: str, preferred: Spec | None = None) -
 
 
 def count_lines(session: Session, spec: Spec) -> CountedLines | None:
-    """Return None if no kernel of the submission runs. Raise StoppedError if the call fails."""
+    """Count each line's events, or return None if no kernel runs. A failure raises StoppedError."""
     counted = session.observe(p.CountLines(spec, _SAMPLE_INSTRUCTIONS)).counted
     assert counted is not None
     submission = session.submission
@@ -78,15 +78,15 @@ def count_lines(session: Session, spec: Spec) -> CountedLines | None:
 
 
 def launch_briefly(session: Session, spec: Spec) -> list[Finding]:
-    """Run a block of each launch, which builds what is built late. Return failures and caveats."""
+    """Run one block of each launch, to trigger any lazy builds. Return failures and caveats."""
     findings = session.run(p.CountLines(spec, 1)).findings
-    if session.client.is_retired:  # what it has built is gone
+    if session.client.is_retired:  # the builds were lost with the worker
         raise StoppedError(list(findings))
     return [each for each in findings if each.effect == "fail" or each.code == "not-emulated"]
 
 
 def list_code(session: Session, as_ptx: bool) -> list[Listing]:
-    """Raise StoppedError if there is no disassembler."""
+    """List every kernel built so far. Raise StoppedError if there is no disassembler."""
     modules = session.observe(p.ListCode(as_ptx)).modules
     return [listing for each in modules for listing in _at_own_lines(each, session.submission)]
 
@@ -106,7 +106,7 @@ def _at_own_lines(module: p.ListedModule, submission: Submission) -> Iterator[Li
 
 
 def _spills(session: Session) -> Counter[tuple[str, int]] | None:
-    """ptxas spills, and so only SASS shows where. None if that cannot be read here."""
+    """The spill instructions of each line, which only SASS shows. None without a disassembler."""
     try:
         listings = list_code(session, as_ptx=False)
     except StoppedError:

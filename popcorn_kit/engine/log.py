@@ -32,7 +32,7 @@ class Log:
     options: Options
     context: RunContext
     static: list[Finding] = field(default_factory=list)  # from the server's rules
-    scope: Scope | None = None  # None if the run is no check, such as a profile
+    scope: Scope | None = None  # None if the run is not a check, such as a profile
     entries: list[Entry] = field(default_factory=list)
     environment: Environment | None = None
     output: str = ""
@@ -40,7 +40,7 @@ class Log:
     cold_import_s: float | None = None
     launches: tuple[Launch, ...] = ()
     last_case: Spec | None = None
-    phase: str | None = None  # the evaluator's, if one was running at the end
+    phase: str | None = None  # the evaluator's phase, if one was running at the end
 
     def note(self, *findings: Finding, is_official: bool = False) -> None:
         self.entries.append(Entry(note(*findings, is_official=is_official), Outcome(findings)))
@@ -50,7 +50,7 @@ class Log:
         return Log(self.submission, self.options, self.context)
 
     def standing(self) -> list[Entry]:
-        """The entries without a diagnosis's trials, and without the findings that it explains."""
+        """The entries that count: without diagnosis steps, and without superseded findings."""
         explained = [finding for step, _ in self.entries for finding in step.explains]
 
         def rest(outcome: Outcome) -> Outcome:

@@ -1,6 +1,7 @@
 """Slow measurements of a problem's own code, kept on disk so that the next edit need not wait.
 
-They are a case's size, the reference's time and its passing. Nothing about a submission is kept.
+Kept are a case's size, the reference's time, and that the reference passes its own checker.
+Nothing about a submission is kept.
 """
 
 import math
@@ -15,11 +16,11 @@ from popcorn_kit.options import Options
 from popcorn_kit.source.problem import Problem
 
 SLOW_SECONDS = 0.25  # anything quicker is measured every time
-KEPT_SECONDS = 24 * 3600  # one from a busy machine must not mislead for ever
+KEPT_SECONDS = 24 * 3600  # so that a time taken on a busy machine expires
 
 
 class RecentMeasurements:
-    """Those of one revision of a problem on one device, by the request that made each."""
+    """The measurements of one revision of a problem on one device, keyed by request."""
 
     def __init__(self, problem: Problem, environment: Environment, options: Options) -> None:
         self._scope = problem.name, problem.revision, environment, options.on

@@ -19,7 +19,7 @@ from popcorn_kit.source.submission import Submission
 
 
 @dataclass(frozen=True)
-class Route:
+class CallRoute:
     why_not_callable: Finding | None = None  # why the kit cannot call the submission itself
     runs_phases: bool = False  # whether a check runs the whole evaluator
     can_build: bool = True
@@ -31,33 +31,33 @@ class Route:
         return None if self.runs_phases else self.why_not_callable
 
 
-def choose_route(client: WorkerClient, sizes: Sizes, submission: Submission) -> Route:
+def choose_route(client: WorkerClient, sizes: Sizes, submission: Submission) -> CallRoute:
     if lacking := missing_hardware(client, submission):
-        return Route(lacking, can_build=False)
+        return CallRoute(lacking, can_build=False)
     problem, reason = client.problem, why_not_callable(client, sizes)
     if problem.evaluator is None or not (reason or client.options.build == "exact"):
-        return Route(reason)
+        return CallRoute(reason)
     # The evaluator's own processes have no emulator.
     needs_gpu = submission.has_kernels or uses_cuda(
         problem.files[problem.evaluator.main].read_bytes()
     )
     if client.on_gpu or not needs_gpu:
-        return Route(reason, runs_phases=True)
+        return CallRoute(reason, runs_phases=True)
     if reason:
-        return Route(no_gpu(client) if reason.code == "check-skipped" else reason)
+        return CallRoute(no_gpu(client) if reason.code == "check-skipped" else reason)
     message = "The whole evaluator needs a GPU, so the verdict is that of its test function."
-    return Route(caveats=(Finding("check-skipped", message, "warn"),))
+    return CallRoute(caveats=(Finding("check-skipped", message, "warn"),))
 
 
 def why_not_callable(client: WorkerClient, sizes: Sizes) -> Finding | None:
     """Why the kit cannot call a submission here. Raise KitError for a user's broken problem."""
     known, device = client.problem.learned.why_not_callable, client.environment.device
     if device not in known:
-        known[device] = None if client.problem.is_built_in else _found_by_trying(client, sizes)
+        known[device] = None if client.problem.is_built_in else _try_reference(client, sizes)
     return known[device]
 
 
-def _found_by_trying(client: WorkerClient, sizes: Sizes) -> Finding | None:
+def _try_reference(client: WorkerClient, sizes: Sizes) -> Finding | None:
     """Run the reference once, so that a broken problem is not blamed on the submission."""
     problem = client.problem
     if problem.evaluator and (how := unusual_call(problem.evaluator, problem)):

@@ -49,7 +49,7 @@ def _outcome(step: Step, session: Session, log: Log) -> Outcome:
     outcome = _attempt(step, session)
     if not (is_tainted and outcome.failures):
         return outcome
-    # A call that was cut short may have left the file's own state half made. So a failure counts
+    # A call that was cut short may have left the file's state inconsistent. So a failure counts
     # only if it recurs in a new process: alone, or else after the calls that ran to their end.
     calls = [
         each

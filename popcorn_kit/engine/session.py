@@ -15,7 +15,7 @@ from popcorn_kit.engine.explain.emulation import (
     undecided_rounding,
 )
 from popcorn_kit.engine.explain.symptoms import from_symptom
-from popcorn_kit.engine.route import Route, choose_route
+from popcorn_kit.engine.route import CallRoute, choose_route
 from popcorn_kit.engine.sizes import Sizes
 from popcorn_kit.engine.steps import Outcome, StoppedError
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
@@ -34,8 +34,8 @@ from popcorn_kit.source.submission.locate import locate
 
 T = TypeVar("T")
 
-_IMPORT_SHARE = 10  # of a case's work, since a file may warm up on many shapes
-# After any other fault the process or its CUDA context may be ruined.
+_IMPORT_SHARE = 10  # times a case's work limit, since a file may warm up on many shapes
+# After any other fault the process or its CUDA context may be unusable.
 _SURVIVABLE = ("exception", "case-skipped", "problem-error", "needs-gpu")
 _ROUNDING_CODES = ("wrong-values", "evaluator-failed", "flaky-result")
 
@@ -46,10 +46,10 @@ class Session:
     def __init__(self, client: WorkerClient, sizes: Sizes, submission: Submission) -> None:
         self.client, self.sizes = client, sizes
         self.submission, self.problem = submission, submission.problem
-        self.emulated_kernels: dict[str, None] = {}  # the names of those that have run
+        self.emulated_kernels: dict[str, None] = {}  # the names of the kernels run so far
         self.has_called = False  # in this process
         self.is_tainted = False  # a call in this process was cut short, or ran on placeholders
-        self._route: Route | None = None
+        self._route: CallRoute | None = None
         self._load: p.Load | None = None
         self._loaded_in = 0  # the worker's number
         self._stage = "building"
@@ -58,16 +58,16 @@ class Session:
 
     @property
     def emulates(self) -> bool:
-        """Whether the file has kernels and there is no GPU, so that it has no times either."""
-        has_more = bool(self.emulated_kernels) or self.client.has_cuda_build
-        return not self.client.on_gpu and (self.submission.has_kernels or has_more)
+        """Whether the file's kernels run in the emulator, in which case they are not timed."""
+        has_shown_kernels = bool(self.emulated_kernels) or self.client.has_cuda_build
+        return not self.client.on_gpu and (self.submission.has_kernels or has_shown_kernels)
 
     @property
     def is_sound(self) -> bool:
         """Whether every call in this process has run to its end."""
         return not (self.is_tainted or self.client.is_retired)
 
-    def route(self) -> Route:
+    def route(self) -> CallRoute:
         if self._route is None:
             self._require_legal_selection()
             self._route = choose_route(self.client, self.sizes, self.submission)
@@ -170,7 +170,7 @@ class Session:
             )
         except WorkerLostError as loss:
             reply = loss
-        if stop := client.emulator_stop:  # whatever the host code did next is of no meaning
+        if stop := client.emulator_stop:  # ignore whatever the host code did afterwards
             reply = p.Observation((stop.symptom,), emulation=stop.emulation)
         if isinstance(reply, p.Observation):
             self._note_emulation(

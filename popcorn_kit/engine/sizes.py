@@ -17,9 +17,10 @@ from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
 from popcorn_kit.model.findings import Finding, skipped
 
 CASE_WORK = 3e9  # a few seconds, for making a case and again for a call on it
-# Private copies, guarded copies and the reference's temporaries. --full leaves it to the allocator.
+# How many times a case must fit in GPU memory, for the kit's copies and the reference's
+# temporaries. --full tries larger cases, and skips one only if an allocation fails.
 _COPIES_ON_GPU, _COPIES_IF_FULL = 5, 2
-# A contract's case below both is not worth a dry run.
+# If a contract states sizes below both of these, the case is not measured by a dry run.
 _SMALL_BYTES, _SMALL_FLOPS = 2 << 20, 5e7
 _NOTICEABLE_WORK = 2e8  # a smaller call may be all overhead
 
@@ -36,7 +37,7 @@ class Sizes:
         self._measurer = client if client.on_gpu else None
         options = client.options if client.on_gpu else client.options.for_follow_up
         self._recent = RecentMeasurements(client.problem, client.environment, options)
-        self._call_work: dict[str, int] = {}  # the submission's, by shape
+        self._call_work: dict[str, int] = {}  # of the submission's call, by shape
         self._work_per_size = math.inf
         self._is_full = options.full or bool(client.problem.selection)
 
@@ -46,7 +47,7 @@ class Sizes:
 
     @property
     def gpu_bytes(self) -> int:
-        """The most that a case may move on this GPU."""
+        """The most bytes that a case may read and write on this GPU."""
         copies = _COPIES_IF_FULL if self._is_full else _COPIES_ON_GPU
         return self._client.environment.memory_bytes // copies
 
@@ -54,7 +55,7 @@ class Sizes:
         return self.cases([spec])[0]
 
     def cases(self, specs: Sequence[Spec]) -> list[p.CaseInfo]:
-        """The legality, size and work of each: from the contract, or else measured."""
+        """The legality, size and work of each case: from the contract, or else measured."""
         client, known = self._client, self._client.problem.learned.cases
         keys = [f"{client.environment.device} {_shape(spec)}" for spec in specs]
         if new := {key: spec for key, spec in zip(keys, specs, strict=True) if key not in known}:
@@ -63,7 +64,7 @@ class Sizes:
         return [replace(known[key], spec=spec) for key, spec in zip(keys, specs, strict=True)]
 
     def obstacle(self, spec: Spec, work: float = math.inf) -> Finding | None:
-        """Why the problem's own code cannot do the case here within `work`, if so."""
+        """A finding if the problem's own code needs too much memory, or more than `work`."""
         case = self.case(spec)
         if self._client.on_gpu:
             has_room = case.moves_at_most(self.gpu_bytes)
@@ -75,7 +76,7 @@ class Sizes:
         return None if has_room else skipped(TOO_LITTLE_MEMORY, spec)
 
     def fitting(self, specs: Sequence[Spec], work: float) -> list[p.CaseInfo]:
-        """The cases that are within `work`, also for the submission as far as that is known."""
+        """The cases on which neither the problem nor, as far as known, the call exceeds `work`."""
         cases = (case for case in self.cases(specs) if not self.obstacle(case.spec, work))
         return [case for case in cases if self.call_work(case) <= work]
 
@@ -104,7 +105,7 @@ class Sizes:
             self._measurer = self._stack.enter_context(opening)
         with self._measurer.exclusive():
             (case,) = self._measurer.query(request, p.Inspected).cases
-        if case.legal and not case.is_out_of_memory:  # either may be the machine's fault
+        if case.legal and not case.is_out_of_memory:  # a failure may be the machine's fault
             self._recent.keep(request, case, client.latest_seconds if client.on_gpu else math.inf)
         return case
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 Kind: TypeAlias = Literal[
     "load",
     "note",  # findings that needed no call
-    "call",  # one that only serves a tool, such as a profiler
+    "call",  # a call that only serves a tool, such as a profiler
     "diagnosis",
     # What the server does too
     "public",
@@ -39,14 +39,14 @@ class Step:
     """One thing to run, with all that the verdict must know about it."""
 
     kind: Kind
-    request: object  # a record of the protocol, or a function that makes several and sums them up
-    covers: tuple[Spec, ...] = ()  # the cases that have run whole only if this step has
-    work: float = math.inf  # without a GPU: the most for making the case, and for each call
+    request: object  # a protocol request, or a function that returns an Outcome
+    covers: tuple[Spec, ...] = ()  # the cases that need this step to count as run whole
+    work: float = math.inf  # without a GPU: the limit for making the case, and for each call
     is_official: bool = False  # whether a failure would be one on the server too
     trigger: str | None = None  # the kind of input, for its findings
-    excuse: str = ""  # why a failure only warns
+    excuse: str = ""  # if set, a failure is only a warning, for this reason
     is_fresh: bool = False  # whether it needs a process in which no call has been made
-    explains: tuple[Finding, ...] = ()  # earlier findings, for which its own then stand
+    explains: tuple[Finding, ...] = ()  # earlier findings that this step's findings supersede
 
     @property
     def spec(self) -> Spec | None:
@@ -61,7 +61,7 @@ class Outcome:
 
     @property
     def failures(self) -> tuple[Finding, ...]:
-        """A patched harness does not count, as the patch is undone."""
+        """The findings that fail the step. `patched-harness` does not, as the patch is undone."""
         return tuple(f for f in self.findings if f.effect == "fail" and f.code != "patched-harness")
 
     @property
@@ -74,7 +74,7 @@ class Outcome:
         return not (self.failures or self.obstacle)
 
 
-# It yields steps and gets their outcomes, so that later steps can depend on earlier ones.
+# A plan yields steps and gets their outcomes, so that later steps can depend on earlier ones.
 Plan: TypeAlias = Generator[Step, Outcome, T]
 
 

@@ -17,7 +17,7 @@ from popcorn_kit.model.score_basis import Caveat
 from popcorn_kit.model.stats import RANKINGS
 
 _REPORTED_ONCE = ("patched-harness", "no-custom-kernel")
-_OF_FAILED_BUILDS = ("compile-error", "missing-dependency", "machine-error")
+_FAILED_BUILD_CODES = ("compile-error", "missing-dependency", "machine-error")
 _SANITIZER_CODES = ("memcheck", "racecheck", "initcheck")
 # One case in a fresh process is not enough to show these.
 _NEEDS_WHOLE_RUN = (
@@ -78,7 +78,7 @@ def margins_of(log: Log) -> list[Difference]:
 
 
 def benchmarks_of(log: Log) -> tuple[Benchmark, ...]:
-    """The times. If the whole evaluator has given some, only those are scored."""
+    """The run's benchmarks. If an evaluator's phase has reported times, only those are scored."""
     timed = [
         each
         for step, outcome in log.entries
@@ -107,7 +107,7 @@ def _evaluators_times(log: Log) -> list[Benchmark]:
 
 
 def _judged(finding: Finding, step: Step, log: Log) -> Finding | None:
-    """The finding as its step makes it count, or None if the coverage says it all."""
+    """The finding with the effect that its step gives it, or None if the coverage reports it."""
     if finding.code == "patched-harness":  # the server does not notice it
         return finding
     if finding.effect == "not-run" and step.excuse:
@@ -123,7 +123,7 @@ def _judged(finding: Finding, step: Step, log: Log) -> Finding | None:
 
 
 def _is_repeat(finding: Finding, earlier: list[Finding]) -> bool:
-    """What keeps one case from running often keeps many, and the coverage counts them."""
+    """Whether the finding is reported already. One obstacle often stops many cases."""
     if finding.code in _REPORTED_ONCE:
         return any(each.code == finding.code for each in earlier)
     if finding.effect == "not-run" or finding.code == "case-skipped":
@@ -133,7 +133,7 @@ def _is_repeat(finding: Finding, earlier: list[Finding]) -> bool:
 
 def _with_build_findings(findings: list[Finding], log: Log) -> list[Finding]:
     here = log.environment
-    if all(each.code not in _OF_FAILED_BUILDS for each in findings):
+    if all(each.code not in _FAILED_BUILD_CODES for each in findings):
         findings = [*findings, *swallowed_errors(log.builds, log.submission)]
     if here is None or (mismatch := wrong_gpu(log.builds, here, log.submission)) is None:
         return findings
@@ -162,7 +162,7 @@ def _with_score(result: Result, log: Log) -> Result:
 
 
 def _caveats(result: Result, is_reported: bool) -> Iterator[Caveat]:
-    """What keeps a score from ranking among those of full checks."""
+    """The reasons why a score ranks apart from the scores of full checks."""
     if result.verdict == "fail":  # it must count against the source in every ranking
         return
     if result.clock_note and not is_reported:

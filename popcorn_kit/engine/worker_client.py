@@ -40,7 +40,7 @@ class EarlyEndError(KitError):
 
 
 class WorkerClient:
-    """It outlives its workers: after one is lost or retired, the next request starts another."""
+    """Sends requests to a worker. If that is lost or retired, the next request starts another."""
 
     worker: Worker
 
@@ -63,11 +63,11 @@ class WorkerClient:
         self.is_retired = False
         self.builds: list[p.Build] = []
         self.case: Spec | None = None  # what the submission was last called on
-        self.is_in_submission = False  # whether its code was running, when last heard of
-        self.phase: str | None = None  # the evaluator's, while one runs
+        self.is_in_submission = False  # whether the submission was running at the last report
+        self.phase: str | None = None  # the evaluator's phase, while one runs
         self.emulator_stop: p.EmulatorStop | None = None  # what ended the latest request
         self.is_guessing = False  # whether that request's host code has read a placeholder
-        self.seconds: dict[type, float] = defaultdict(float)  # the first worker's, by request
+        self.seconds: dict[type, float] = defaultdict(float)  # first worker only, by request
         self.latest_seconds = 0.0  # spent on the latest request
         self._printed = ""  # by earlier workers
         self._is_quiet = self._is_next_quiet = self._holds_device_lock = False
@@ -116,7 +116,7 @@ class WorkerClient:
         self.is_retired, self._is_next_quiet = True, is_quiet
 
     def ready_worker(self) -> int:
-        """Replace a retired worker. Return the number of the one that will get the next request."""
+        """Replace a retired worker. Return the number of the worker for the next request."""
         if self.is_retired:
             retired = self.worker
             self.start_worker()
@@ -183,7 +183,8 @@ class WorkerClient:
         """The KitError to raise when the problem's own code has failed."""
         return KitError(
             f"The code of the problem {self.problem.name} failed with {fault.types[0]}: "
-            f"{fault.message.rstrip('.')} ({self.place_of(fault)}). See docs/problems.md."
+            f"{fault.message.rstrip('.')} ({self.place_of(fault)}). "
+            "Fix that code, or the case that it was given."
         )
 
     def place_of(self, fault: p.Fault) -> str:

@@ -13,7 +13,7 @@ from popcorn_kit.history import format_1, schema
 from popcorn_kit.history.runs import COLUMNS, TABLES, DamageError, summary_of
 
 BUSY_SECONDS = 20
-_UPGRADE_BYTES_PER_S = 4e6  # at the least, on a busy machine
+_UPGRADE_BYTES_PER_S = 4e6  # the slowest rate to expect, on a busy machine
 _FILE = "history.db"
 _SUPER_JOURNAL_MARK = bytes.fromhex("d9d505f920a163d7")  # ends a journal that names another file
 # A smaller file is verified before each write. In a larger one, damage is found only when read.
@@ -102,7 +102,7 @@ def _upgrade(database: sqlite3.Connection) -> None:
 
 
 def _copy_store(copy: Path) -> None:
-    """Copy through SQLite: closing the file in any other way would drop this process's lock."""
+    """Copy the history through SQLite. Opening and closing it otherwise would drop our lock."""
     copy.unlink(missing_ok=True)  # a killed upgrade leaves one
     copy.touch(store_path().stat().st_mode & 0o666, exist_ok=False)
     with closing(_connect("ro")) as source, closing(sqlite3.connect(copy)) as target:
@@ -127,7 +127,7 @@ def _lock_seconds() -> float:
 
 
 def _refuse_foreign_journal(journal: Path) -> None:
-    """SQLite deletes the super-journal that a journal names. The kit's own never name one."""
+    """Refuse a journal that names a super-journal, since SQLite would delete that file."""
     with suppress(FileNotFoundError), journal.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - len(_SUPER_JOURNAL_MARK), 0))
         if file.read() == _SUPER_JOURNAL_MARK:

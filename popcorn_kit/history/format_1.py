@@ -73,7 +73,7 @@ def upgrade(database: sqlite3.Connection) -> None:
 
 
 def _add_score_bases(database: sqlite3.Connection) -> None:
-    """A run whose sentence is damaged gets no scoring, and so still counts as damaged."""
+    """Give each run its scoring. One whose sentence is damaged gets none, and stays damaged."""
     query = "SELECT id, CAST(problem AS BLOB), CAST(scoring AS BLOB) FROM runs"
     update = "UPDATE runs SET scoring_id = :scoring_id, caveats = :caveats WHERE id = :id"
     for run, problem, sentence in database.execute(query).fetchall():
@@ -101,7 +101,7 @@ def _upgrade_outcomes(database: sqlite3.Connection) -> None:
 
 @contextmanager
 def _skipping_damage() -> Iterator[None]:
-    """Go on after a damaged row, or a record with fields that this kit lacks."""
+    """Skip a damaged row, or a record with fields that this kit lacks."""
     try:
         yield
     except (KeyError, TypeError, ValueError):

@@ -44,7 +44,7 @@ _STORED = (
     score_basis,
     tuning,
 )
-CODEC = Codec(*map(vars, _STORED))
+CODEC = Codec(*map(vars, _STORED), renamed={("cause", "hidden"): "may-pass-on-server"})
 _UTC_TIME = re.compile(r"[12].{18}\+00:00")
 Outcome = Result | Comparison | Profile | Tuning
 
@@ -64,12 +64,12 @@ class Summary(NamedTuple):
     kind: str  # the command that ran: one of KINDS
     file: str  # as it was typed
     problem: str
-    scoring: str  # `score_basis` as the run described it; only to be shown
+    scoring: str  # `score_basis` in the words that the run used; for display only
     gpu: str | None  # None if it never reached a device
     verdict: str
     score_us: float | None
     source_sha256: str
-    path: str  # the file's, in the workspace
+    path: str  # of the file, relative to the workspace
     note: str | None
     score_basis: ScoreBasis
 

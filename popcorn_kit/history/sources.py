@@ -91,7 +91,7 @@ def _base_sources(run: Run) -> Sources:
         return tuning.base_sources
     if tuning and not (tuning.best and tuning.best.speedup):  # then the run is the base's own
         return _sources(run)
-    raise KitError(f"Run {run.summary.id} is no search that has kept its base. Leave out --base.")
+    raise KitError(f"Run {run.summary.id} is not a search with a stored base. Leave out --base.")
 
 
 def _files_under(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:

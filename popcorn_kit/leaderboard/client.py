@@ -141,10 +141,10 @@ class Client:
             "ncu_kernel_name": upload.kernel and f"regex:{upload.kernel}",
             "ncu_launch_count": upload.launches,
         }
-        pieces = self.transport.pieces(
+        chunks = self.transport.chunks(
             "POST", path, seconds, _MAX_EVENT_BYTES, files=upload.files, data=form
         )
-        for name, sent in events(pieces):
+        for name, sent in events(chunks):
             data = self.transport.without_id(sent)
             if name == "result":
                 return parse(replies.ResultEvent, data).results[0]
@@ -163,7 +163,7 @@ class Client:
             try:
                 return parse(shape, self._read(path, query))
             except NoAnswerError as error:
-                if not (error.may_pass and pauses):
+                if not (error.is_transient and pauses):
                     raise
             time.sleep(pauses.pop(0))
 

@@ -33,7 +33,7 @@ def drift(problem: Problem, board: Board) -> list[str]:
 
 def _changed_files(problem: Problem, task: Task) -> list[str]:
     if problem.is_stand_in:
-        # Its code is its own, so the board's is compared with the code that it was written for.
+        # The kit's problem is a rewrite, so compare with the upstream code that it follows.
         known, which = problem.upstream_files, "the one that the kit's problem was written for"
     else:
         known = {name: code_digest(name, path.read_bytes()) for name, path in problem.files.items()}

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from popcorn_kit.base.lines import complete_lines
 
 
-def events(pieces: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
+def events(chunks: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:
     """Yield each event's name and data. An event that the connection cut short is dropped."""
     name, data = b"", []
-    for raw_line in complete_lines(pieces):
+    for raw_line in complete_lines(chunks):
         line = raw_line.removesuffix(b"\r")
         key, _, value = line.partition(b":")
         if key == b"event":

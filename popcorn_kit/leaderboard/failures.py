@@ -48,12 +48,12 @@ class NoSuchRouteError(RefusedError):
 class NoAnswerError(KitError):
     """No usable reply came.
 
-    If `was_sent`, the server may have carried out the request. If `may_pass`, a retry may succeed.
+    If `was_sent`, the server may have acted on the request. If `is_transient`, a retry may work.
     """
 
-    def __init__(self, message: str, *, was_sent: bool = True, may_pass: bool = True) -> None:
+    def __init__(self, message: str, *, was_sent: bool = True, is_transient: bool = True) -> None:
         super().__init__(message)
-        self.was_sent, self.may_pass = was_sent, may_pass
+        self.was_sent, self.is_transient = was_sent, is_transient
 
 
 def failure(status: int, words: str) -> RefusedError | NoAnswerError:
@@ -67,11 +67,11 @@ def failure(status: int, words: str) -> RefusedError | NoAnswerError:
         return NoSuchRouteError(f"The server refused it ({words}).", status)
     summary = f"HTTP {status}: {words}" if words else f"HTTP {status}"
     if status >= 500 or status == 408:
-        # A 500 is the server's own and would recur. A proxy's 502 to 504 may be temporary.
-        return NoAnswerError(f"The server failed ({summary}).", may_pass=status != 500)
+        # A 500 comes from the server and would recur. A proxy's 502 to 504 may be temporary.
+        return NoAnswerError(f"The server failed ({summary}).", is_transient=status != 500)
     if status < 400 or (status in (404, 405) and words in ("", "Not Found", "Method Not Allowed")):
         message = f"The reply is not the leaderboard's ({summary}). Check POPCORN_API_URL."
-        return NoAnswerError(message, may_pass=False)
+        return NoAnswerError(message, is_transient=False)
     return RefusedError(f"The server refused it ({summary}).", status)
 
 

@@ -58,10 +58,10 @@ class Transport:
 
     def exchange(self, method: str, path: str, **content: Any) -> bytes:
         """Send a request once, and return the whole body with the user's id redacted."""
-        pieces = self.pieces(method, path, self.pace.whole_reply, **content)
-        return self.without_id(b"".join(pieces))
+        chunks = self.chunks(method, path, self.pace.whole_reply, **content)
+        return self.without_id(b"".join(chunks))
 
-    def pieces(
+    def chunks(
         self, method: str, path: str, seconds: float, limit: int = MAX_REPLY_BYTES, **content: Any
     ) -> Iterator[bytes]:
         """Send a request once, and yield the body of a successful reply as it arrives."""
@@ -128,11 +128,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _read_bounded(reply: requests.Response, deadline: float, limit: int) -> Iterator[bytes]:
     # iter_content waits for a full buffer, which would delay status events and the deadline check.
-    while piece := reply.raw.read1(1 << 16, decode_content=True):
-        limit -= len(piece)
+    while chunk := reply.raw.read1(1 << 16, decode_content=True):
+        limit -= len(chunk)
         if limit < 0:
-            raise NoAnswerError("The server's reply is too large to be real.", may_pass=False)
-        yield piece
+            raise NoAnswerError("The server's reply is too large to be real.", is_transient=False)
+        yield chunk
         if time.monotonic() > deadline:
             raise NoAnswerError("The server's reply took too long.")
 

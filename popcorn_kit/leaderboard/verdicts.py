@@ -35,7 +35,7 @@ _NORMAL_STATUSES = {
     "succeeded": "ending",
 }
 _EXIT_REASONS = {
-    110: "met a CUDA error",
+    110: "hit a CUDA error",
     111: "could not report its results",
     113: "could not read the board's cases",
     114: "ran past the board's time limit",

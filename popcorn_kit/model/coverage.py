@@ -13,7 +13,7 @@ NOT_SELECTED, ENDED_EARLY = "not-selected", "ended-early"
 class Tally:
     """Cases, or kinds of strict check, by how far each has run."""
 
-    whole: int = 0  # and right, unless the case may not be legal
+    whole: int = 0  # ran whole and passed, or failed on an input that may not be legal
     failed: int = 0
     sampled: int = 0
     not_run: int = 0

@@ -10,17 +10,17 @@ Effect: TypeAlias = Literal["fail", "not-run", "warn"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)  # the gravest first
 Verdict: TypeAlias = Literal["pass", "partial", "fail", "not-run"]
 PASS_OR_PARTIAL = ("pass", "partial")
-# What a finding's code alone does not show.
+# A finer reason than a finding's code gives. Only the kit reads it: JSON output omits it.
 Cause: TypeAlias = Literal[
     "killed",  # a process was ended from outside, so another try may work
     "assertion",  # the source rejected its knob values, by #error or a static or early assert
     "mistake",  # an error at the file's own line that no machine could cause, such as a NameError
-    "may-pass-on-server",  # a fault in spite of which a GPU may give the right result
+    "may-pass-on-server",  # a real fault, such as a race, that the server's run may not show
     "too-much-work",
     "too-little-memory",
 ]
 
-# Triggers that the kit acts on.
+# The values of `Finding.trigger` that code compares against.
 SECRET_SEED, OUTSIDE_CONTRACT = "a secret seed", "outside the contract"
 UNSCORED = "the unscored benchmark cases"
 

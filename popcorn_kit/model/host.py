@@ -66,6 +66,6 @@ class Host(Protocol):
 class WorkerSupply(Protocol):
     """Hands out workers that were started ahead of time."""
 
-    device: str | None  # the one that they were started for
+    device: str | None  # the device that the workers were started for
 
     def take(self) -> Worker: ...

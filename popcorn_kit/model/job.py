@@ -46,7 +46,7 @@ class Job:
     server: str
     board: str
     gpu: str | None  # the server does not report it until there is a run
-    mode: str | None  # not reported either: it is inferred from the runs once the job has ended
+    mode: str | None  # never reported: it is inferred from the runs once the job has ended
     upload_sha256: str
     id: int | None = None
     verdict: JobVerdict = "unknown"
@@ -65,7 +65,7 @@ class Job:
 
     @property
     def has_ended(self) -> bool:
-        """Whether asking again is pointless. Polling never settles a job that made profiles."""
+        """Whether polling can stop. It never gives a verdict for a profile job."""
         return self.is_settled or (
             self.verdict == "unknown" and self.mode == "profile" and bool(self.phases)
         )

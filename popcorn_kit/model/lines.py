@@ -21,7 +21,7 @@ class Counts:
     shared_bytes: int = 0
     bank_conflicts: int = 0  # passes through shared memory beyond those needed
     local_bytes: int = 0
-    atomic_conflicts: int = 0  # turns beyond the first that lanes take at one address
+    atomic_conflicts: int = 0  # extra passes for lanes whose atomics share an address
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(int.__add__, astuple(self), astuple(other)))

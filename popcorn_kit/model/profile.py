@@ -58,5 +58,5 @@ class Profile:
 
 
 def remainder_us(benchmark: Benchmark, stages: Sequence[Stage]) -> float:
-    """The median's part that the traced launches and gaps lack. Negative if they take longer."""
+    """The median time minus the traced launches and gaps. It can be negative."""
     return benchmark.median_us - sum(each.gap_us + each.duration_us for each in stages)

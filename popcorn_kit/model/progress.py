@@ -10,4 +10,4 @@ class MayPrompt(str):
 
 
 class Queued(LongWait, MayPrompt):
-    """A line about a target that has not answered yet. It is printed, and spins nothing."""
+    """A message about a target that has not answered yet. It is printed without a spinner."""

@@ -9,7 +9,7 @@ from popcorn_kit.model.findings import Finding, Verdict, verdict_of
 from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.model.stats import spread, standard_error
 
-# With one of these not run, the cases that were right say nothing about the file.
+# If a finding with one of these codes is `not-run`, the cases that passed prove nothing.
 _VOIDING_CODES = ("interrupted", "never-launched", "wrong-gpu")
 
 
@@ -106,7 +106,7 @@ class Benchmark:
     rivals_us: dict[str, float] = field(default_factory=dict)
     floor: Floor | None = None
     reported: Reported | None = None
-    clock_note: str | None = None  # why the samples are by the kit's timer, and not the board's
+    clock_note: str | None = None  # why the kit's timer took the samples, instead of the board's
 
     @property
     def mean_us(self) -> float:
@@ -124,7 +124,7 @@ class Benchmark:
         return statistics.median(self.samples_us or [self.mean_us])
 
     @property
-    def sampled(self) -> dict[str, float | None]:
+    def sample_statistics(self) -> dict[str, float | None]:
         """The statistics that need samples, by name. All are None if there are no samples."""
         names = ("median_us", "p10_us", "p90_us", "gb_per_s")
         if not self.samples_us:
@@ -164,7 +164,7 @@ class Result:
     sources: Sources | None = None  # None if a file is too large, or not UTF-8
     selection: tuple[Spec, ...] | None = None  # the only cases that were run, under --case
     skipped: tuple[Spec, ...] | None = None  # the cases that could not run whole here
-    coverage: Coverage | None = None  # None if the run was no check, or never reached a device
+    coverage: Coverage | None = None  # None if the run was not a check, or never reached a device
     target: str | None = None  # as for --on; None if nothing ran on another target
 
     @property

@@ -51,7 +51,7 @@ class Knob:
 
     @property
     def is_categorical(self) -> bool:
-        """Whether it is an algorithm with few enough values for a search to treat each apart."""
+        """Whether the knob is an algorithm with few enough values to treat as categories."""
         return self.is_algorithm and len(self.values) < _MAX_CATEGORIES
 
 
@@ -117,7 +117,7 @@ class Tuning:
     base_score_us: float | None = None  # the board's score, from the base's full check
     devices: int = 1  # how many the search ran on
     is_final_left_out: bool = False  # --no-final skipped the final round, though trials had times
-    base_knobs: Settings | None = None  # those that the untuned file gives a value
+    base_knobs: Settings | None = None  # the values in the untuned file, where it has them
     base_sources: Sources | None = None
     targets: tuple[str, ...] | None = None  # all that the search ran on, if there were several
 
@@ -127,7 +127,7 @@ class Tuning:
 
     @property
     def answer(self) -> Settings | None:
-        """The knobs to point at: the winner's, or without a final round the fastest trial's."""
+        """The best settings: the winner's or, without a final round, the fastest trial's."""
         fastest = next((trial.knobs for trial, _ in self.ranked), None)
         return self.best.knobs if self.best else fastest
 

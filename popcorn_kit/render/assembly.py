@@ -12,7 +12,7 @@ from popcorn_kit.model.lines import Assembly, Listing
 from popcorn_kit.render.results import show_findings
 from popcorn_kit.render.text import counted, one_line, say, table
 
-# Registers and labels are numbered anew after any edit.
+# Registers and labels are renumbered after any edit.
 _NUMBERED = re.compile(r"(%[a-z]+|\bU?[RP]|\.L_x_|\$L__BB\d+_)\d+\b|\.reuse")
 
 
@@ -46,11 +46,11 @@ def show_changes(console: Console, first: Assembly, second: Assembly) -> None:
         for line in (lines := changed_code(before, after)):
             say(console, (line, {"+": "green", "-": "red"}.get(line[0], "dim")), indent=2)
         if not lines:
-            say(console, "The code is the same, but for the numbers of registers.", indent=2)
+            say(console, "The code is the same, apart from register numbers.", indent=2)
 
 
 def paired(first: Assembly, second: Assembly) -> Iterator[tuple[Listing | None, Listing | None]]:
-    """Pair kernels by their whole name, then by their short one, and last if one each is left."""
+    """Pair kernels by full name, then by short name. If each file has one left, pair those."""
     left, right = list(first.listings), list(second.listings)
     for key in (str, short_name, lambda name: "" if len(left) == len(right) == 1 else name):
         for before in list(left):

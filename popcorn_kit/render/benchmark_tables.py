@@ -75,5 +75,5 @@ def _rows(results: Sequence[Result]) -> Iterator[list[Cell]]:
             yield [*about, *[None] * (len(_COLUMNS) - len(about))]
         for each in result.benchmarks:
             case = format_spec(each.spec), "yes" if each.scored else "no", len(each.samples_us)
-            times = each.mean_us, *each.sampled.values()
+            times = each.mean_us, *each.sample_statistics.values()
             yield [*about, *case, *times, *map(each.rivals_us.get, _BASELINES)]

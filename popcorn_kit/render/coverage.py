@@ -18,7 +18,7 @@ _REASONS = {
 
 
 def coverage_line(coverage: Coverage) -> str:
-    """Such as `tests: 5 whole; scored: 1 sampled; strict checks: 3 whole.`, and then why."""
+    """A line such as `tests: 5 whole; scored: 1 sampled.`, followed by the reasons for gaps."""
     groups = {
         "tests": coverage.tests,
         "scored": coverage.scored,

@@ -125,7 +125,7 @@ def _benchmark_json(benchmark: Benchmark) -> dict[str, Any]:
     return {
         **asdict(benchmark),
         "mean_us": benchmark.mean_us,
-        **benchmark.sampled,
+        **benchmark.sample_statistics,
         "speedup": benchmark.speedup_over("eager"),
     }
 

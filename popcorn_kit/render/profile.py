@@ -64,7 +64,7 @@ def show_profile(console: Console, profile: Profile) -> None:
 
 
 def line_cells(line: Line) -> list[str]:
-    """A line's figures, under LINE_HEADINGS. What it does not do is left blank."""
+    """A line's figures, under LINE_HEADINGS. Those that do not apply are blank."""
     counts = line.counts
     moved = counts.global_bytes + counts.shared_bytes + counts.local_bytes
     sectors = counts.sectors_per_request
@@ -88,12 +88,12 @@ def counted_sentence(lines: CountedLines) -> str:
     sampled = f", scaled up from a sample of {lines.blocks_run:,} of {lines.blocks:,} blocks"
     return (
         f"Counts from the emulator for the {lines.gpu}, on {format_spec(lines.case)}"
-        f"{sampled if lines.blocks_run < lines.blocks else ''}. They are no times."
+        f"{sampled if lines.blocks_run < lines.blocks else ''}. They are counts, not times."
     )
 
 
 def remainder_sentence(profile: Profile) -> str:
-    """Set the traced parts against the median, and name what the difference is."""
+    """Compare the traced parts with the median, and explain the difference."""
     median, remainder = profile.result.benchmarks[0].median_us, profile.remainder_us or 0
     parts = f"These parts add up to {micros(median - remainder)} µs"
     if abs(remainder) <= _CLOSE_SHARE * median:

@@ -22,7 +22,7 @@ _COLOURS = {
     **dict.fromkeys(("partial", "not-run", "warn"), "yellow"),
 }
 _LABELS = {"fail": "error", "not-run": "not run", "warn": "warning"}
-# By the verdict that has kept a file from being packed or submitted.
+# What to do when a file was not packed or submitted, by its verdict.
 REMEDIES = {
     "fail": "Fix the errors above first.",
     "not-run": "Use a newer Python. If the file reads no other, --no-check also takes it as it is.",
@@ -33,7 +33,7 @@ _MAX_KERNELS = 5
 
 
 def _left_out(result: Result) -> str:
-    """For a run that was recorded without its coverage."""
+    """A remark on skipped cases, for an old run that was recorded without its coverage."""
     skipped = f"; {result.cases_skipped} too big to run here" if result.cases_skipped else ""
     only = "; only those that --case names" if result.selection else ""
     return "" if result.coverage else skipped + only
@@ -63,7 +63,7 @@ def show_result(console: Console, result: Result, all_cases: bool = False) -> No
 
 
 def show_coverage(console: Console, result: Result) -> None:
-    """After a failure, or a finding that lets no case run, it would only be noise."""
+    """Print the coverage, unless the check failed or a finding explains why no case ran."""
     is_explained = not result.cases_run and any(f.effect != "warn" for f in result.findings)
     if result.coverage and result.verdict != "fail" and not is_explained:
         say(console, ("coverage ", "bold"), coverage_line(result.coverage), indent=2)

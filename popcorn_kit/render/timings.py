@@ -64,7 +64,7 @@ def _statistics_lines(benchmark: Benchmark) -> Iterator[str]:
 
 
 def clock_sentence(result: Result) -> str | None:
-    """A sentence for beside the figures, if the kit could not use the board's clock."""
+    """A sentence to show beside the times, if the kit could not use the board's clock."""
     if result.clock_note is None:
         return None
     has_score = any(each.reported for each in result.benchmarks)
@@ -105,5 +105,5 @@ def show_benchmarks(console: Console, result: Result) -> None:
     floors = " Floors: an empty launch, a plain read or copy." if "read" in baselines else ""
     note = f"{unit}; * is scored. Baselines are PyTorch's medians.{floors}"
     if floors and any(each.reported for each in benchmarks):
-        note += " Only they are by the kit's timer: one call, with a cold L2."
+        note += " Only the floors use the kit's timer: one call, with a cold L2."
     say(console, (note, "dim"), indent=2)

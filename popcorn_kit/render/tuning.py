@@ -84,7 +84,7 @@ def show_tuning(console: Console, tuning: Tuning, heatmap: Sequence[str] = ()) -
 
 
 def show_per_case(console: Console, tunings: Sequence[Tuning]) -> None:
-    """Print each case's winner. One that is not clearly faster than the base gives way to it."""
+    """Print each case's winner. Without a clear gain, the base is the winner."""
     rows = [["case", "winner", "base, µs", "winner, µs", "speedup"]]
     for tuning in tunings:
         if not (tuning.objective and tuning.base_us):
@@ -109,7 +109,7 @@ def legend(tuning: Tuning) -> str:
 
 
 def top_rows(tuning: Tuning) -> Rows:
-    """The winner, and then the fastest trials. The final round may order them otherwise."""
+    """The winner, and then the fastest trials. The final round may order them differently."""
     rows = [["top variants", "score, µs", "speedup", "min", "mean", "max"]]
     ranked, winner, base = tuning.ranked, tuning.best and tuning.best.knobs, tuning.base
     if tuning.best and all(trial.knobs != winner for trial, _ in ranked):  # the base, off the grid

@@ -20,7 +20,7 @@ _uses_local_agent = False
 
 
 def use_local_agent() -> None:
-    """Let this machine's warm processes outlast this one. A library should not do that unasked."""
+    """Keep this machine's agent warm after this process exits. Only the command line opts in."""
     global _uses_local_agent
     _uses_local_agent = IS_LINUX  # elsewhere there is no fork server to keep
 

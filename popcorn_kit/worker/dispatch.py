@@ -29,7 +29,7 @@ from popcorn_kit.worker.device import (
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.emulation.calls import CALLS
-from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, UnusableError
+from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, EvaluatorUnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
 from popcorn_kit.worker.measure.lines import LineProfiler
 from popcorn_kit.worker.measure.timing import take_samples
@@ -175,7 +175,7 @@ class Dispatcher:
         by_checker = partial(probes.official, self._reference, self._submission, spec)
         try:
             observation = self._evaluator.test(spec) if self._evaluator else by_checker()
-        except UnusableError:
+        except EvaluatorUnusableError:
             return by_checker()
         is_rejected = any(each.code == "evaluator-failed" for each in observation.symptoms)
         if is_rejected and not (ON_GPU or GPU.call.stop):

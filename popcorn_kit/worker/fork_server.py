@@ -21,7 +21,7 @@ from popcorn_kit.base.supervisor import supervise
 from popcorn_kit.worker.socket_loop import serve
 
 _MAX_REQUEST = 1 << 20
-# What every worker needs, as far as importing it does not ask torch for a GPU.
+# The modules that every worker needs, except those whose import asks torch for a GPU.
 _OWN_MODULES = (
     *("compile.cache", "compile.compiler", "compile.emulated", "pytrees"),
     *("evaluator.phases", "reference.torch_flags", "tamper", "emulation.setup"),

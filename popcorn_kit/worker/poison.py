@@ -22,7 +22,7 @@ HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
 NAN = 0xFF  # NaN as a float, and -1 as an integer
 # A multiple of 512 bytes, the alignment that the server's tensors get from torch.
 GUARD_BYTES = 1 << 16
-_SMALL_BYTES = 1 << 20  # below this, an operator costs more than its work
+_SMALL_BYTES = 1 << 20  # below this, calling an operator costs more than its work
 # Without a GPU an operator costs 100 µs, so the guards are filled and compared by libc.
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.CDLL(None))
@@ -100,7 +100,7 @@ class GuardedMemory:
 
     def overruns(self, poison: Poison) -> Iterator[Symptom]:
         """A symptom for each guard band that was written to."""
-        # On a GPU each comparison waits for the device, so all the bands get one together first.
+        # On a GPU each comparison waits for the device, so first compare all the bands at once.
         if device.ON_GPU and self._bands and torch.cat(self._bands).eq(poison.guards).all():
             return
         _fill(intact := self._intact, poison.guards)

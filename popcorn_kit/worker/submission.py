@@ -72,7 +72,7 @@ class LoadedSubmission:
         return Observation()
 
     def _warm_up(self) -> None:
-        """Run the problem's code once, since CUDA takes long to load each kernel it first meets."""
+        """Run the problem's code once, since CUDA loads each kernel slowly on first use."""
         spec, self._warm_up_case = self._warm_up_case, None
         if spec and not torch.cuda.is_current_stream_capturing():
             with suppress(Exception):  # the case itself will report it
@@ -91,7 +91,7 @@ class LoadedSubmission:
 
     @staticmethod
     def retrying(work: Callable[[], T]) -> T:
-        """The kit tries more shapes than torch.compile's recompile limit: reset and retry."""
+        """Run `work`. If the kit's many shapes hit torch.compile's recompile limit, retry once."""
         try:
             return work()
         except Exception as error:

@@ -15,7 +15,7 @@ def ref_kernel(data: input_t) -> output_t:
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str]:
-    """For one tensor, or for a tuple of them."""
+    """Return whether the output (a tensor or a tuple of them) is right, and if not, why."""
     got, want = (
         each if isinstance(each, tuple) else (each,) for each in (output, ref_kernel(data))
     )

@@ -22,16 +22,16 @@ class TestSpec(TypedDict):
 
 
 def is_legal(spec: dict[str, Any]) -> bool:
-    """A failure on any other case only warns."""
+    """Whether a submission must handle the case. A failure on an illegal case only warns."""
     return bool(spec["rows"] > 0 and spec["columns"] > 0)
 
 
 def traffic(spec: dict[str, Any]) -> tuple[int, int]:
-    """The fewest bytes that a solution reads and writes. A time that beats them fails."""
+    """The fewest bytes that a solution reads and writes. An impossibly short time fails."""
     size = 4 * spec["rows"] * spec["columns"]
     return size, size
 
 
 def flops(spec: dict[str, Any]) -> int:
-    """Roughly. It decides which cases a CPU skips."""
+    """A rough count of the case's arithmetic, which decides whether a CPU skips it."""
     return int(4 * spec["rows"] * spec["columns"])

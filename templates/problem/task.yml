@@ -1,4 +1,4 @@
-# docs/problems.md explains each file. The example is a softmax over rows: replace it with yours.
+# The example is a softmax over rows. Replace it with your problem, here and in the three .py files.
 files:
   - {name: submission.py, source: "@SUBMISSION@"}
   - {name: task.py, source: task.py}

@@ -8,7 +8,7 @@ import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
 from popcorn_kit.emulator import native
-from popcorn_kit.engine.explain import evidence
+from popcorn_kit.engine.explain import external_faults
 from popcorn_kit.engine.explain.builds import compile_errors
 from popcorn_kit.model import protocol as p
 from tests.support.fake_host import returning
@@ -77,7 +77,7 @@ def test_a_compiler_that_cannot_build_anything_fails_no_file(monkeypatch, compil
     ],
 )
 def test_only_a_diagnostic_is_evidence_against_the_code(log, is_evidence):
-    assert (evidence.of_build(log) is None) == is_evidence
+    assert (external_faults.of_build(log) is None) == is_evidence
 
 
 @pytest.mark.parametrize(("control", "verdict"), [(None, "fail"), ("unknown error", "not-run")])
@@ -180,4 +180,4 @@ def test_a_killed_process_of_an_evaluator_fails_no_file(ending):
 def test_a_launchs_error_that_surfaces_in_the_kits_own_code_is_the_files():
     frame = p.Frame("/site/popcorn_kit/worker/device.py", 1, "synchronize", "_synchronize()")
     fault = p.Fault(("AcceleratorError", "RuntimeError"), "CUDA error", True, (frame,))
-    assert evidence.of_exception(fault, "", is_own=False) is None
+    assert external_faults.of_exception(fault, "", is_own=False) is None

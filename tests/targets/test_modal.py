@@ -71,7 +71,7 @@ def test_the_wait_for_a_gpu_follows_that_for_the_image_and_ctrl_c_ends_it(modal,
             assert "build" not in message
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(program_pipe, "_LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(program_pipe, "_POLL_SECONDS", 0.02)
     monkeypatch.setattr(program_pipe, "_REMIND_SECONDS", 0)
     modal.image_is_built = modal.gpu_is_free = False
     with pytest.raises(KeyboardInterrupt):

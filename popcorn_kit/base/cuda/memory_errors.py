@@ -8,7 +8,7 @@ _MESSAGE = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAIL
 
 
 def means_out_of_memory(class_names: Iterable[str], message: str) -> bool:
-    """Python and torch have classes for it. cuBLAS and the driver say so only in the message."""
+    """Whether an error means "out of memory". cuBLAS and the driver say so only in the message."""
     return not _CLASSES.isdisjoint(class_names) or bool(_MESSAGE.search(message))
 
 

@@ -61,6 +61,6 @@ def short_name(kernel: str) -> str:
 
 
 def uses_cuda(python: bytes) -> bool:
-    """Whether an evaluator times with a GPU's clock, or calls torch.cuda without asking for one."""
+    """Whether an evaluator times with a GPU's clock, or calls torch.cuda unconditionally."""
     is_unconditional = b"torch.cuda" in python and b"cuda.is_available" not in python
     return is_unconditional or bool(re.search(rb"cuda\.(?:Event|CUDAGraph)|do_bench", python))

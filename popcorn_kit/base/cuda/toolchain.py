@@ -28,7 +28,7 @@ def find_tool(name: str) -> str | None:
 
 
 def _in_wheels(name: str) -> str | None:
-    """A program from NVIDIA's wheels. They serve only the emulator: torch cannot link with them."""
+    """A program from NVIDIA's wheels. Only the emulator uses them, as torch cannot link them."""
     found = _in_packages(name, _NVIDIA_WHEELS)
     return found if found and nvidia_driver() is None else None
 

@@ -15,7 +15,7 @@ def mcp(
     ] = False,
     wait: Annotated[
         float,
-        typer.Option(metavar="S", min=0, help="A call that takes longer goes on as a job."),
+        typer.Option(metavar="S", min=0, help="A longer call continues as a job to poll."),
     ] = 45,
 ) -> None:
     """Serve the commands to a coding agent, by the Model Context Protocol on stdio."""
@@ -28,7 +28,7 @@ def mcp(
 
 
 def _named_leaderboard() -> str:
-    """Clients pass on only a few variables, so an unset one does not mean the public server."""
+    """The server's URL. It must be set explicitly, since clients forward only a few variables."""
     from popcorn_kit.leaderboard.account import DEFAULT_URL, server_url
 
     if not os.environ.get("POPCORN_API_URL", "").strip():

@@ -1,7 +1,7 @@
 """One `pk` command, run for a tool call.
 
-Each is a process of its own. So it meets current code, ends on a cancellation as on Ctrl-C, and
-leaves no target in use while the server waits.
+Each command is a new process. So it loads the current code, can be cancelled like a Ctrl-C, and
+holds no target while the server is idle.
 """
 
 import json
@@ -31,7 +31,7 @@ class Command:
             raise ToolError(
                 f"Arguments may have {_MAX_CHARACTERS:,} characters in all, and no NUL."
             )
-        # Files, since nobody would empty a pipe between two polls.
+        # Output goes to files: a pipe could fill up between two polls.
         self._stdout, self._stderr = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         theirs, ours = os.pipe()
         self._lifeline = os.fdopen(ours, "wb")
@@ -85,7 +85,7 @@ def _warning_in(line: str) -> str | None:
 
 
 def _flags(options: Mapping[str, object]) -> list[str]:
-    """Joined by `=`, so that no value is read as an option."""
+    """The options as `--name=value` words, so that no value is mistaken for an option."""
     flags = []
     for name, given in options.items():
         flag = f"--{name.replace('_', '-')}"

@@ -14,12 +14,12 @@ from popcorn_kit.base.lifeline import STOP_SECONDS
 from popcorn_kit.cli.mcp.command import Answer, Command
 
 PROGRESS_SECONDS = 2.0
-_LOOK_SECONDS = 0.02
-_KEPT_JOBS = 32  # ended ones stay, since a client may lose an answer and ask again
+_POLL_SECONDS = 0.02
+_KEPT_JOBS = 32  # finished jobs are kept, since a client may lose an answer and ask again
 
 
 @dataclass
-class Job:
+class CommandJob:
     command: Command
     shape: Callable[[Answer], Answer]  # turns the command's JSON into the tool's answer
     started: float = field(default_factory=time.monotonic)
@@ -28,10 +28,10 @@ class Job:
 class Jobs:
     def __init__(self, wait_seconds: float) -> None:
         self._wait_seconds = wait_seconds
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, CommandJob] = {}
         self._numbers = itertools.count(1)
 
-    async def run(self, context: Context, job: Job) -> Answer:
+    async def run(self, context: Context, job: CommandJob) -> Answer:
         """The command's answer or, if it takes long, the job's number."""
         try:
             await _follow(context, job, self._wait_seconds)
@@ -50,7 +50,7 @@ class Jobs:
         return _status(number, job)
 
     async def wait(self, context: Context, job: int) -> Answer:
-        """Wait some more for a job. The answer is its result, or again that it is running."""
+        """Wait some more for a job. The answer is its result, or that it is still running."""
         found = self._named(job)
         await _follow(context, found, self._wait_seconds)
         return _status(job, found)
@@ -64,14 +64,14 @@ class Jobs:
         await _follow(context, found, math.inf)  # the lifeline limits this wait
         return found.command.answer() | {"job": job, "status": "cancelled"}
 
-    def _named(self, number: int) -> Job:
+    def _named(self, number: int) -> CommandJob:
         if number not in self._jobs:
             raise ToolError(f"There is no job {number}. `history` lists the runs that have ended.")
         return self._jobs[number]
 
 
-async def _follow(context: Context, job: Job, seconds: float) -> None:
-    """Report progress until the command ends or `seconds` pass, even while it says nothing."""
+async def _follow(context: Context, job: CommandJob, seconds: float) -> None:
+    """Report progress until the command ends or `seconds` pass, even while it is silent."""
     counter, reported, reported_at = itertools.count(1), None, 0.0
     with anyio.move_on_after(seconds):
         while job.command.is_running():
@@ -79,17 +79,17 @@ async def _follow(context: Context, job: Job, seconds: float) -> None:
             if message != reported or now - reported_at >= PROGRESS_SECONDS:
                 await context.report_progress(next(counter), message=message)
                 reported, reported_at = message, now
-            await anyio.sleep(_LOOK_SECONDS)
+            await anyio.sleep(_POLL_SECONDS)
 
 
-async def _stop(job: Job) -> None:
+async def _stop(job: CommandJob) -> None:
     job.command.close()
     with anyio.move_on_after(STOP_SECONDS + 1, shield=True):
         while job.command.is_running():
-            await anyio.sleep(_LOOK_SECONDS)
+            await anyio.sleep(_POLL_SECONDS)
 
 
-def _status(number: int, job: Job) -> Answer:
+def _status(number: int, job: CommandJob) -> Answer:
     if not job.command.is_running():
         return _outcome(job) | {"job": number, "status": "ended"}
     return {
@@ -101,7 +101,7 @@ def _status(number: int, job: Job) -> Answer:
     }
 
 
-def _outcome(job: Job) -> Answer:
+def _outcome(job: CommandJob) -> Answer:
     if "error" in (answer := job.command.answer()):
         raise ToolError(answer["error"])
     return job.shape(answer)

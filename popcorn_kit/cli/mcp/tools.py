@@ -12,7 +12,7 @@ from pydantic import Field
 
 from popcorn_kit import __version__
 from popcorn_kit.cli.mcp.command import Answer, Command
-from popcorn_kit.cli.mcp.jobs import Job, Jobs
+from popcorn_kit.cli.mcp.jobs import CommandJob, Jobs
 
 File = Annotated[str, Field(description="A submission's path, from the server's folder.")]
 Problem = Annotated[str | None, Field(description="Default: from the file's header.")]
@@ -25,7 +25,7 @@ Output = Annotated[str | None, Field(description="A new .py file, under the serv
 _INSTRUCTIONS = (
     "Write GPU MODE kernels in a loop: problems, new, then edit and check; profile, compare or "
     "tune; pack. In an answer, exit_code 0 is a pass, 1 a failure, and 3 means that something "
-    "could not be run here, which is no pass; `coverage` says what. Kernels run where "
+    "could not be run here, which is not a pass; `coverage` says what. Kernels run where "
     "`pk target` says. A long call answers with status `running` and a `job`: pass that to `wait`."
 )
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -179,7 +179,7 @@ class _Tools:
         note: Note = None,
         problem: Problem = None,
     ) -> Answer:
-        """Upload a file under the user's account. Runs are rationed, and a ranked one is public."""
+        """Upload a file under the user's account. Runs have a quota; ranked ones are public."""
         options = {"mode": mode, "gpu": gpu, "note": note, "problem": problem}
 
         def with_server(answer: Answer) -> Answer:
@@ -200,7 +200,9 @@ class _Tools:
     ) -> Answer:
         if output := options.get("output"):
             _require_inside(str(output))
-        return await self._jobs.run(context, Job(Command(command, arguments, options), shape))
+        return await self._jobs.run(
+            context, CommandJob(Command(command, arguments, options), shape)
+        )
 
 
 def _require_inside(path: str) -> None:

@@ -85,7 +85,7 @@ CardOption = Annotated[
     str | None, typer.Option("--gpu", metavar="GPU", help="Emulate this card, not the header's.")
 ]
 FullOption = Annotated[
-    bool, typer.Option("--full", help="Run whole every case that memory allows, however slow.")
+    bool, typer.Option("--full", help="Run every case whole if memory allows, however slow.")
 ]
 HeatmapOption = Annotated[
     str | None,

@@ -19,7 +19,7 @@ from popcorn_kit.render.text import escape_controls, say
 from popcorn_kit.targets.remote.kept_agents import left_running
 
 _QUIET_SECONDS = 10  # a log gets a line of progress after this long without one
-ALL_PROGRESS = "POPCORN_KIT_ALL_PROGRESS"  # if this variable is set, it gets every line
+ALL_PROGRESS = "POPCORN_KIT_ALL_PROGRESS"  # if this is set, the log gets every line
 JSON_WARNINGS = "POPCORN_KIT_JSON_WARNINGS"  # `pk mcp` sets this one for the commands that it runs
 out = Console(highlight=False)
 err = Console(stderr=True, highlight=False)

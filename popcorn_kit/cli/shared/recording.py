@@ -58,7 +58,7 @@ def recorded_json(result: Result, recorded: Recorded | None) -> dict[str, Any]:
 
 
 def _change(recorded: Recorded) -> dict[str, Any] | None:
-    """How the score compares with the best earlier one of the same file."""
+    """How the score compares with the same file's best earlier score."""
     score, best = recorded.run.score_us, recorded.files_best
     if not (score and best and best.score_us):
         return None

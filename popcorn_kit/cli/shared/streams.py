@@ -31,7 +31,7 @@ def checked_stdout() -> Iterator[None]:
 
 @contextmanager
 def optional_stderr() -> Iterator[None]:
-    """Go on if stderr fails: a run must not be lost for a line of progress."""
+    """Ignore errors on stderr, so that a failed progress line cannot end a run."""
     with (
         Path(os.devnull).open("w") as nowhere,
         redirect_stderr(_WatchedStream(sys.stderr or nowhere, lambda error: None)),

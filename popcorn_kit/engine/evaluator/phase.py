@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from popcorn_kit.engine.evaluator.logs import ResultLog, case_line
 from popcorn_kit.engine.evaluator.tracebacks import fault_in
-from popcorn_kit.engine.explain import evidence, faults
+from popcorn_kit.engine.explain import external_faults, faults
 from popcorn_kit.engine.explain.requirements import (
     matches_leaderboard_gpu,
     missing_dependency,
@@ -105,7 +105,7 @@ def _cause_outside_submission(
 def _run_on_reference(
     session: Session, phase: p.RunPhase, log: ResultLog
 ) -> tuple[p.PhaseLog, ResultLog]:
-    """Rerun the phase on the reference. The submission is to blame only if that gets through."""
+    """Rerun the phase on the reference. The submission is to blame only if the reference passes."""
     session.client.context.progress(f"{session.submission.path}: trying the reference in its place")
     case = log.first_unpassed()
     cases = f"{case_line(case)}\n" if case else phase.cases
@@ -123,7 +123,7 @@ def _explain_no_verdict(
     """Findings for a phase that broke down. The problem or this machine may be the cause."""
     client, submission = session.client, session.submission
     case = client.case
-    if blameless := evidence.of_phase(ended, phase.main):
+    if blameless := external_faults.of_phase(ended, phase.main):
         return [blameless]
     if ended.death:
         cause = ended.death.partition("\n")[0]

@@ -20,7 +20,7 @@ _ATTRIBUTES = {
 def fault_in(stderr: str, submission: str) -> Fault | None:
     """The last exception in `stderr`, preferring those that pass through the file `submission`.
 
-    A multiprocessing pool prints its worker's traceback and then its own, which says less.
+    A multiprocessing pool prints its worker's traceback and then its own, less useful one.
     """
     faults = [fault for block in stderr.split(_OPENING)[1:] if (fault := _fault(block, submission))]
     own = [fault for fault in faults if fault.by_submission]

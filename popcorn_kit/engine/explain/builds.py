@@ -7,7 +7,7 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.compiler_errors import compiler_errors, is_failed_assertion
 from popcorn_kit.base.cuda.gpus import SM, runs_on
-from popcorn_kit.engine.explain import evidence
+from popcorn_kit.engine.explain import external_faults
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.findings import Effect, Finding
 from popcorn_kit.model.protocol import Build
@@ -58,7 +58,7 @@ def compile_errors(
     if (arch := _OLD_NVCC.search(log)) and int(arch[1]) in SM.values():
         message = f"This nvcc is too old to build for sm_{arch[1]}. Install a newer CUDA toolkit."
         return [Finding("missing-dependency", message, "not-run")]
-    if blameless := evidence.of_build(log):
+    if blameless := external_faults.of_build(log):
         return [blameless]
     found = []
     for error in compiler_errors(log)[:_MAX_ERRORS]:
@@ -83,12 +83,12 @@ def compile_errors(
 
 
 def _header_remedy(header: str, cuda_version: str) -> str | None:
-    """How to get a header that the server has. None for any other."""
+    """How to install a header that the server has, or None if the server lacks it too."""
     if library := _TOOLKIT_LIBRARY.match(header):
         major, minor = cuda_version.split(".")[:2]
         package = "cuda-nvrtc-dev" if library[0] == "nvrtc" else f"lib{library[0]}-dev"
         return (
-            f"Install it in the way that nvcc was: `apt install {package}-{major}-{minor}`, "
+            f"Install it the way that you installed nvcc: `apt install {package}-{major}-{minor}`, "
             f"`conda install {package}`, or `pip install 'cuda-toolkit[{library[0]}]=={major}.*'`."
         )
     return next((text for start, text in _OTHER_REMEDIES.items() if header.startswith(start)), None)

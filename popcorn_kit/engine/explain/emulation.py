@@ -27,7 +27,7 @@ _OTHER_ROUTES = {
 
 
 def beyond_emulator(submission: Submission) -> Finding | None:
-    """A finding if the file has a way to the GPU that the emulator does not stand in for."""
+    """A finding if the file reaches the GPU in a way that the emulator does not support."""
     text = submission.bundle.text
     lacking = [name for package, name in _OTHER_LANGUAGES.items() if package in submission.imports]
     lacking += [name for route, name in _OTHER_ROUTES.items() if re.search(route, text)]
@@ -49,14 +49,14 @@ def eager_compile(submission: Submission) -> list[Finding]:
 
 
 def place_of(line: SourceLine, submission: Submission) -> tuple[Path, int] | None:
-    """The user's own file and line."""
+    """The user's file and line that a kernel's line came from."""
     return (
         locate(submission, line.source, line.line) if line.source else submission.origin(line.line)
     )
 
 
 def at_lines(finding: Finding, lines: tuple[SourceLine, ...], submission: Submission) -> Finding:
-    """Point a finding at its kernel's line, and quote that and the other thread's."""
+    """Point a finding at its kernel's line, and quote the line of each thread involved."""
     quoted = []
     for line in dict.fromkeys(lines):
         if place := place_of(line, submission):
@@ -68,7 +68,7 @@ def at_lines(finding: Finding, lines: tuple[SourceLine, ...], submission: Submis
 
 
 def undecided_rounding(finding: Finding) -> Finding:
-    """Neither the emulated tensor cores nor the CPU's reference round as they do on a GPU."""
+    """Turn a rounding-only mismatch into `needs-gpu`, since a GPU rounds differently."""
     message = (
         "The result differs from the reference only by rounding, but by more than the tolerance. "
         "A GPU rounds differently, so only a GPU can tell whether it passes."
@@ -77,7 +77,7 @@ def undecided_rounding(finding: Finding) -> Finding:
 
 
 def uncertain(failure: Finding) -> list[Finding]:
-    """What to say of a failure that placeholders may have caused."""
+    """Turn a failure that placeholder values may have caused into a warning and a skipped case."""
     message = (
         f"{failure.message} The file's host code had read values that sampling leaves out, so this "
         "may not happen on a GPU. --case runs the case whole."

@@ -9,7 +9,7 @@ from pathlib import Path
 from popcorn_kit.base.cuda.compiler_errors import is_failed_assertion
 from popcorn_kit.base.cuda.gpus import SM, cards_of
 from popcorn_kit.base.cuda.machine import nvcc_remedy
-from popcorn_kit.engine.explain import evidence
+from popcorn_kit.engine.explain import external_faults
 from popcorn_kit.engine.explain.builds import compile_errors, require_disk_space
 from popcorn_kit.engine.explain.emulation import beyond_emulator
 from popcorn_kit.engine.explain.memory import is_out_of_memory, out_of_memory
@@ -53,8 +53,8 @@ def from_fault(fault: Fault, client: WorkerClient, submission: Submission) -> li
     finding = _diagnose(fault, client, submission)
     if finding.effect != "fail":
         return [finding]
-    is_own = bool(own) and evidence.origin(fault) == own[-1]
-    if blameless := evidence.of_exception(fault, _summary(fault), is_own):
+    is_own = bool(own) and external_faults.origin(fault) == own[-1]
+    if blameless := external_faults.of_exception(fault, _summary(fault), is_own):
         return [replace(blameless, case=client.case)]
     if not fault.by_submission:
         message = f"The kit could not make a case or its reference. {_summary(fault)}"
@@ -170,7 +170,7 @@ def from_lost_worker(
         return Finding("problem-error", message, "not-run", case=client.case)
     if loss.reason == "ended" and not client.on_gpu and (lacking := beyond_emulator(submission)):
         return lacking  # many error checks in C++ exit or abort
-    if blameless := evidence.of_lost_worker(loss, client):
+    if blameless := external_faults.of_lost_worker(loss, client):
         return replace(blameless, case=client.case)
     doing = "A call" if client.case else "Importing the file, with its builds,"
     if loss.reason == "timeout":

@@ -23,20 +23,20 @@ def is_out_of_memory(fault: Fault) -> bool:
 def out_of_memory(
     fault: Fault, summary: str, client: WorkerClient, submission: Submission
 ) -> Finding:
-    """A failure only if the board's GPU would have had no more room than this one."""
+    """The finding for running out of memory. It is a failure only if the server would run out."""
     if not fault.by_submission:
         return skipped(TOO_LITTLE_MEMORY, client.case)
-    here, servers = client.environment, MODELS[submission.gpu].memory_bytes
+    here, server_bytes = client.environment, MODELS[submission.gpu].memory_bytes
     request = _REQUEST.search(fault.message)
-    fits_nowhere = request and float(request[1]) * _GIB > servers
+    fits_nowhere = request and float(request[1]) * _GIB > server_bytes
     if here.uuid and _ON_GPU.search(fault.message) and not fits_nowhere:
         state = client.host.gpu_state(here.uuid)
         used = (state and state.used_bytes) or 0
         others = max(used - int(fault.attributes.get("reserved_bytes", 0)), 0)
-        if (room := here.memory_bytes - others) < (1 - _OVERHEAD) * servers:
+        if (room := here.memory_bytes - others) < (1 - _OVERHEAD) * server_bytes:
             message = (
                 f"The GPU ran out of memory, but only {room / _GIB:.1f} GiB of it were left for "
-                f"tensors, and the server's {submission.gpu} has {servers / _GIB:.0f} GiB. "
+                f"tensors, and the server's {submission.gpu} has {server_bytes / _GIB:.0f} GiB. "
                 "Look for other programs in `nvidia-smi` and for a cudaMalloc that is never freed, "
                 f"or take a larger GPU. {summary}"
             )

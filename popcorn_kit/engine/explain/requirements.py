@@ -89,7 +89,7 @@ def missing_dependency(fault: Fault, client: WorkerClient) -> Finding | None:
 
 
 def problem_fault(fault: Fault, client: WorkerClient) -> Finding:
-    """The finding for a failure of the problem's own code, in which no submission had a part."""
+    """The finding for a failure of the problem's own code, which no submission caused."""
     if dependency := missing_dependency(fault, client):
         return dependency
     reason = f"{fault.types[0]}: {fault.message.strip()[:300]}".partition("\n")[0].rstrip(":. ")

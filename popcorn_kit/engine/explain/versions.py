@@ -1,4 +1,4 @@
-"""Telling a failure that comes from this machine's torch or Triton from one of the submission."""
+"""Recognising failures that come from this machine's version of torch or Triton."""
 
 import re
 
@@ -21,14 +21,14 @@ def from_other_version(fault: Fault, reason: str, client: WorkerClient) -> Findi
     if missing := _MISSING_NAME.search(fault.message):
         # Later releases add names. A name close to one that exists is a typo in any release.
         package = next(filter(None, missing.groups()))
-        is_version = _age(package, client) < 0 and "similar" not in fault.attributes
+        is_version = _compare_to_server(package, client) < 0 and "similar" not in fault.attributes
     elif _REMOVED.search(reason) and (raiser := _PACKAGE.findall(fault.frames[-1].file)):
         package = raiser[-1]
-        is_version = _age(package, client) > 0
+        is_version = _compare_to_server(package, client) > 0
     elif client.case is None and "/triton/runtime/" in fault.frames[-1].file:
         # Each release checks the arguments of Triton's decorators differently.
         package = "triton"
-        is_version = _age(package, client) != 0
+        is_version = _compare_to_server(package, client) != 0
     else:
         return None
     return _finding(package, reason, client) if is_version else None
@@ -37,7 +37,11 @@ def from_other_version(fault: Fault, reason: str, client: WorkerClient) -> Findi
 def from_other_headers(log: str, client: WorkerClient) -> Finding | None:
     """A finding if torch's own headers refuse a build's flags, as 2.14's do -std=c++17."""
     for error in compiler_errors(log)[:1]:
-        if "/torch/include/" in error.file and "#error" in error.text and _age("torch", client) > 0:
+        if (
+            "/torch/include/" in error.file
+            and "#error" in error.text
+            and _compare_to_server("torch", client) > 0
+        ):
             return _finding("torch", error.text, client)
     return None
 
@@ -48,7 +52,7 @@ def _versions(package: str, client: WorkerClient) -> tuple[str, str]:
     return client.machine.triton or server.TRITON, server.TRITON
 
 
-def _age(package: str, client: WorkerClient) -> int:
+def _compare_to_server(package: str, client: WorkerClient) -> int:
     """-1, 0 or 1, if this machine's minor release is before, equal to or after the server's."""
     here, there = ([int(n) for n in re.findall(r"\d+", v)[:2]] for v in _versions(package, client))
     return (here > there) - (here < there)

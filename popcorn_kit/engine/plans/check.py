@@ -1,4 +1,4 @@
-"""The plan of a check: the official cases, their timing, the strict checks, and then samples."""
+"""The plan of a check: the official cases, their timing, the strict checks, then large cases."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -19,7 +19,7 @@ Timer: TypeAlias = Callable[[Session, Log], Plan[bool]]
 
 
 def check(session: Session, log: Log, timer: Timer | None, narrows: bool) -> Plan[None]:
-    """With `narrows`, failures are shrunk and confirmed in a new process."""
+    """Check a submission. With `narrows`, failures are shrunk and confirmed in a new process."""
     log.scope = Scope(distinct(session.problem.judged), strict.kinds(session))
     if not (yield from load(session)):
         return
@@ -39,9 +39,8 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
             return
         reason = reason or (yield from why_direct_call_fails(session, log))
     if reason:
-        if (
-            timer and route.why_not_callable
-        ):  # it makes no call, but a search learns its cases from it
+        # The timer makes no call here, but a search learns its cases through it.
+        if timer and route.why_not_callable:
             yield from timer(session, log)
         yield from strict.left_out(session, reason)
         return

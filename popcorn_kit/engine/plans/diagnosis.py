@@ -16,12 +16,12 @@ from popcorn_kit.model.findings import Finding
 
 _VALUE_CODES = ("wrong-values", "unwritten-output", "uninitialised-read", "read-overrun")
 _SHAPE_CODES = ("write-overrun", "result-shape", "exception", "cuda-error", "crash")
-# The work for shrinking one failure, and what a try and a new process count as.
+# The work limit for shrinking one failure, and the fixed cost of an attempt and of a restart.
 _SHRINK_WORK, _TRY_WORK, _RESTART_WORK = 6e9, 2e7, 5e8
 
 
 def diagnose(session: Session, log: Log) -> Plan[None]:
-    """Explain the log's failures by ones that are shrunk, and confirmed in a new process."""
+    """Replace the log's failures by smaller ones that are confirmed in a new process."""
     pending = [
         (step, finding)
         for step, outcome in log.failed()
@@ -34,8 +34,8 @@ def diagnose(session: Session, log: Log) -> Plan[None]:
     step, first = pending[0]
     failures = [replace(finding, trigger=each.trigger) for each, finding in pending]
     explained = tuple(finding for _, finding in pending)
-    is_tried = step.kind in ("public", "secret") and step.spec is not None
-    if not is_tried and (yield from blame_problem(session, step, explained)):
+    has_tried_reference = step.kind in ("public", "secret") and step.spec is not None
+    if not has_tried_reference and (yield from blame_problem(session, step, explained)):
         return
     try:
         if first.code == "evaluator-failed":
@@ -54,15 +54,14 @@ def diagnose(session: Session, log: Log) -> Plan[None]:
 
 
 def _needs_diagnosis(session: Session, step: Step, finding: Finding) -> bool:
-    # The emulator has given a hidden fault's line and thread, and these steps are not one call.
+    # The emulator has already located its own faults, and these steps cannot replay as one call.
     is_settled = finding.cause == "may-pass-on-server" or step.kind in ("sample", "kept-outputs")
     if is_settled or finding.case is None or session.route().why_not_callable:
         return False
     if finding.code == "evaluator-failed":
         return True
-    if (
-        step.spec is None and step.kind != "timing"
-    ):  # a phase's crash need not recur in direct calls
+    # A crash in an evaluator's phase need not recur in direct calls.
+    if step.spec is None and step.kind != "timing":
         return False
     # A fault in the very first call has no earlier call to depend on.
     is_first = step.kind == "public" and finding.case == session.problem.judged[0]
@@ -100,7 +99,7 @@ def _strict(session: Session, failures: Sequence[Finding]) -> Plan[list[Finding]
 
 
 def _replay_alone(session: Session, failure: Finding) -> Plan[list[Finding]]:
-    """Rerun the case in a new process, as `pk diff` does. The first result stands for `failure`."""
+    """Rerun the case in a new process, as `pk diff` does. The first finding replaces `failure`."""
     assert failure.case is not None
     for number, step in enumerate(replay_steps(session, failure.case)):
         if found := (yield from _failures(replace(step, is_fresh=number == 0))):

@@ -30,7 +30,7 @@ def large_cases(
         step = Step("smaller-batch", request, (spec,), work, trigger=trigger, excuse=excuse)
         if (yield step).failures and not excuse:
             return
-    # True values come first, since placeholders may stay behind in the problem's own caches.
+    # Cases with real inputs go first, since the problem's code may cache placeholder inputs.
     samples = [p.Sample(spec, not session.sizes.obstacle(spec, default_limit())) for spec in specs]
     official = (*session.problem.tests, *session.problem.scored) if is_official else ()
     for sample in session.progress("sampling", sorted(samples, key=lambda s: not s.has_values)):
@@ -41,7 +41,7 @@ def large_cases(
 
 
 def unscored_cases(session: Session, log: Log) -> Plan[None]:
-    """The server ranks without them, so placeholders will do."""
+    """Sample the unscored benchmark cases. They do not affect the rank, so placeholders suffice."""
     for spec in session.progress("sampling", _too_large(session, log, session.problem.unscored)):
         if (yield Step("sample", p.Sample(spec, False), (spec,), trigger=UNSCORED)).failures:
             return

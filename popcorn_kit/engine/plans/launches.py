@@ -23,7 +23,7 @@ def below_floor(session: Session, benchmarks: Sequence[Benchmark]) -> Iterator[F
     for benchmark in benchmarks:
         case = session.sizes.case(benchmark.spec)
         time_us = min(benchmark.median_us, benchmark.mean_us if benchmark.reported else inf)
-        cached = here.l2_bytes if benchmark.reported else 0  # it may stay warm
+        cached = here.l2_bytes if benchmark.reported else 0  # an evaluator may leave L2 warm
         if peak and time_us < (floor_us := (case.read_bytes - cached) / peak * 1e6):
             caveat = "" if has_contract else ", unless part of the input is not needed"
             message = (
@@ -69,7 +69,7 @@ def traces(session: Session, log: Log, others: Sequence[Spec]) -> Plan[None]:
 
 
 def emulated_launches(session: Session) -> list[Finding]:
-    """Report the kernels that no case has run. If that is all of them, the cases say nothing."""
+    """Report the kernels that no case has launched. If none was launched, the check is not run."""
     if not (launched := session.emulated_kernels):
         message = "None of the file's kernels ran on any case, so they are unchecked."
         return [Finding("never-launched", message, "not-run")]
@@ -78,8 +78,8 @@ def emulated_launches(session: Session) -> list[Finding]:
 
 def _never_launched(session: Session, names: Sequence[str]) -> list[Finding]:
     message = f"Compiled, but not launched on any case: {', '.join(names)}."
-    is_news = names and not session.problem.selection
-    return [Finding("never-launched", message, "warn")] if is_news else []
+    should_warn = names and not session.problem.selection
+    return [Finding("never-launched", message, "warn")] if should_warn else []
 
 
 def with_own_kernels(session: Session, specs: Sequence[Spec]) -> Iterator[Spec]:
@@ -94,7 +94,7 @@ def with_own_kernels(session: Session, specs: Sequence[Spec]) -> Iterator[Spec]:
         else:
             outcome = session.run(p.Sample(spec, has_values=False))
             if outcome.observation.emulation.kernels or not outcome.passed:
-                session.restart(is_quiet=True)  # placeholders may have stayed behind
+                session.restart(is_quiet=True)  # the worker may have cached placeholder inputs
                 yield spec
 
 
@@ -109,7 +109,7 @@ def _kernels(session: Session) -> list[str]:
 
 
 def _compiled_kernels(session: Session) -> list[str]:
-    """The kernels outside any `#if`. One inside may be for another GPU."""
+    """The kernels outside any `#if`. The others may be meant for another GPU."""
     sources = (without_conditionals(build.cuda_source) for build in session.client.builds)
     return [name for source in sources for name in kernel_names(source)]
 

@@ -1,6 +1,6 @@
 """Seeds and sizes near the official ones, for a problem whose contract is unknown.
 
-That they are legal is only inferred, from the reference's accepting them. So a miss only warns.
+A case is assumed to be legal if the reference accepts it, so a failure on one is only a warning.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _NOTE = "The reference accepts this case, but no official one is like it, so it 
 
 
 def nearby(session: Session, official: Sequence[p.CaseInfo]) -> Plan[None]:
-    """Probe each group until its first miss."""
+    """Probe nearby seeds and then nearby sizes, each up to the first failure."""
     client, problem, work = session.client, session.problem, session.sizes.limit(_SHARE)
     bases = session.sizes.fitting([case.spec for case in official], work / 2) or official[:1]
     timeout, client.timeout = client.timeout, min(client.timeout, _CALL_SECONDS)
@@ -28,7 +28,7 @@ def nearby(session: Session, official: Sequence[p.CaseInfo]) -> Plan[None]:
             new = [s for s in specs if s not in (*problem.tests, *problem.benchmarks)]
             for spec in session.progress("nearby cases", new[:_MAX_CASES]):
                 step = Step("nearby", p.Probe(spec), (spec,), work, trigger=label, excuse=_NOTE)
-                if _is_accepted(session, spec, work) and (yield step).failures:
+                if _reference_accepts(session, spec, work) and (yield step).failures:
                     break
     except EarlyEndError:  # the problem's own code has crashed on a size
         return
@@ -57,7 +57,7 @@ def nearby_cases(
     }
 
 
-def _is_accepted(session: Session, spec: Spec, work: float) -> bool:
+def _reference_accepts(session: Session, spec: Spec, work: float) -> bool:
     cases = session.sizes.fitting([spec], work)
     if not (cases and cases[0].legal):
         return False

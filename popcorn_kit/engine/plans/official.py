@@ -14,8 +14,8 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_secret
 from popcorn_kit.model.findings import SECRET_SEED, Finding
 
-_BY_CHECKER = ("wrong-values", "evaluator-failed")
-# Once some case has not run whole, no step can earn a pass, so the others may take only this share.
+_CHECKER_CODES = ("wrong-values", "evaluator-failed")
+# Once a case has been skipped, the check cannot pass, so later steps get this share of the limit.
 _SHARE_IF_PARTIAL = 0.1
 
 
@@ -95,7 +95,7 @@ def _is_official(session: Session, spec: Spec) -> bool:
 
 
 def _unless_problems_fault(session: Session, step: Step) -> Plan[Outcome]:
-    """Run the step. A result that the checker rejects is no fault if it rejects the reference's."""
+    """Run the step. If the checker rejects the reference's result too, blame the problem."""
     outcome = yield step
     return (yield from blame_problem(session, step, outcome.failures)) or outcome
 
@@ -103,10 +103,10 @@ def _unless_problems_fault(session: Session, step: Step) -> Plan[Outcome]:
 def blame_problem(
     session: Session, step: Step, failures: tuple[Finding, ...]
 ) -> Plan[Outcome | None]:
-    """Put the problem's fault in the place of a failure, if the reference fails that case too."""
+    """Replace a failure by a problem error, if the reference fails that case too."""
     failure = next(iter(failures), None)
     if session.problem.is_built_in or not (
-        failure and failure.case and failure.code in _BY_CHECKER
+        failure and failure.case and failure.code in _CHECKER_CODES
     ):
         return None
     trial = yield Step("diagnosis", partial(_try_reference, session, failure.case), is_fresh=True)

@@ -39,7 +39,7 @@ def phases(session: Session, is_timed: bool) -> Plan[Outcome]:
 
 
 def why_direct_call_fails(session: Session, log: Log) -> Plan[Finding | None]:
-    """An exception on a case that the evaluator has passed means that the kit calls it wrongly."""
+    """A finding if a direct call raises on a case that the evaluator has passed."""
     passed = [spec for spec in session.problem.judged if log.has_passed("public", spec)]
     for case in session.sizes.fitting(passed, session.sizes.limit())[:1]:
         for failure in (yield Step("diagnosis", p.UncheckedCall(case.spec))).failures:

@@ -17,7 +17,7 @@ from popcorn_kit.model.findings import OUTSIDE_CONTRACT
 
 
 def replay_steps(session: Session, spec: Spec) -> Iterator[Step]:
-    """Each step is made once the one before it has run, since that counts the call's work."""
+    """Yield the steps for one case lazily: the first measures the work that sizes the second."""
     yield Step("probe", p.Probe(spec, with_map=True), (spec,))
     calls = series_length(session, session.sizes.case(spec))
     yield Step("repeat", p.Repeat(spec, calls, with_map=True))
@@ -55,7 +55,7 @@ def _steps(session: Session, specs: tuple[Spec, ...], is_named: bool) -> Iterato
 
 
 def _is_legal(session: Session, spec: Spec) -> bool:
-    """Raise KitError for a case that not even the reference can run."""
+    """Whether the case is legal. Raise KitError if not even the reference can run it."""
     case = session.named_case(spec)
     if not case.legal and not (case.read_bytes and case.written_bytes > 0):
         raise KitError(f"That case is empty. Legal inputs: {session.client.contract.legal}.")

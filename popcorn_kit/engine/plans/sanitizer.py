@@ -69,18 +69,18 @@ def run_sanitizer(log: Log) -> None:
 
 
 def run_emulator(log: Log) -> None:
-    """The emulator finds races that compute-sanitizer misses, such as one with an atomic."""
+    """Run the emulator's checks, which find races that compute-sanitizer misses, as on atomics."""
     if log.submission.has_kernels:
         log.context.progress(f"{log.submission.path}: the emulator's checks")
-        log.note(*emulate(log, _hidden_faults, "The emulator's checks did not finish.") or ())
+        log.note(*emulate(log, _emulator_faults, "The emulator's checks did not finish.") or ())
 
 
-def _hidden_faults(session: Session) -> Plan[list[Finding]]:
-    """Raise StoppedError unless the emulator finds a fault, or runs a kernel and finds none."""
+def _emulator_faults(session: Session) -> Plan[list[Finding]]:
+    """Return the faults that a GPU may not show. Raise StoppedError if the check cannot finish."""
     for case in _small_cases(session):
         outcome = yield Step("call", p.UncheckedCall(case.spec), work=default_limit())
-        if hidden := [each for each in outcome.failures if each.cause == "may-pass-on-server"]:
-            return hidden
+        if found := [each for each in outcome.failures if each.cause == "may-pass-on-server"]:
+            return found
         if (
             reason := next(iter(outcome.failures), outcome.obstacle)
         ) and reason.code != "case-skipped":
@@ -124,7 +124,7 @@ def _tools_log(session: Session) -> str:
 
 
 def _calls_until_report(session: Session, tool: str) -> Plan[Finding | None]:
-    """Call cases until one draws a report. Return any finding that ended the run early."""
+    """Call cases until the tool reports one. Return any finding that ended the run early."""
     if reason := session.route().why_not_callable:
         return reason
     steps = [Step("call", p.UncheckedCall(case.spec)) for case in _small_cases(session)]

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from popcorn_kit.engine.steps import Plan
 from popcorn_kit.model.cases import Spec
 
-Trial = Callable[[Spec], Plan[bool]]  # whether the failure shows on a case
+FailsOn = Callable[[Spec], Plan[bool]]  # whether the failure shows on a case
 
 
-def shrink(spec: Spec, steps: Mapping[str, int], fails: Trial) -> Plan[Spec]:
+def shrink(spec: Spec, steps: Mapping[str, int], fails: FailsOn) -> Plan[Spec]:
     """Lower each key in `steps`, in multiples of its step, until none can go lower."""
     while True:
         before = spec
@@ -18,7 +18,7 @@ def shrink(spec: Spec, steps: Mapping[str, int], fails: Trial) -> Plan[Spec]:
             return spec
 
 
-def _lowered(spec: Spec, key: str, step: int, fails: Trial) -> Plan[Spec]:
+def _lowered(spec: Spec, key: str, step: int, fails: FailsOn) -> Plan[Spec]:
     # Scan upwards first: a tail bug comes and goes with the size, so bisection alone would miss it.
     low, high = 0, int(spec[key]) // step
     for count in _counts_to_scan(high):

@@ -21,7 +21,7 @@ def variant_steps(session: Session, official_only: bool) -> list[Step]:
 
 
 def until_not_passed(steps: Sequence[Step]) -> Plan[Outcome | None]:
-    """Return the first outcome that has more than warnings, which the base has too."""
+    """Return the first outcome with a finding other than a warning, if any."""
     for step in steps:
         outcome = yield step
         if any(each.effect != "warn" for each in outcome.findings):

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from popcorn_kit.model.lines import Line
 
-_STANDS_OUT = 0.2  # of the whole call's weight
+_MIN_WASTE_SHARE = 0.2  # of the whole call's weight
 _NARROW_BYTES = 64  # for a warp's request: two bytes a lane
 
 
 def advise(lines: Sequence[Line]) -> str:
-    """A sentence, or nothing if no line wastes much."""
+    """A sentence of advice on the most wasteful line, or "" if no line wastes much."""
     total = sum(line.counts.weight for line in lines)
     wastes = [(*waste, line) for line in lines for waste in _wastes(line)]
     if not wastes:
         return ""
     weight, text, line = max(wastes, key=lambda each: each[0])
-    return f"{line.file}:{line.line} {text}." if weight >= _STANDS_OUT * total else ""
+    return f"{line.file}:{line.line} {text}." if weight >= _MIN_WASTE_SHARE * total else ""
 
 
 def _wastes(line: Line) -> Iterator[tuple[float, str]]:

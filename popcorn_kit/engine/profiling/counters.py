@@ -32,7 +32,7 @@ def _counters(row: Mapping[str, str]) -> Counters:
         return float(digits[0]) if digits else math.nan
 
     def number(metric: str) -> float:
-        """For counts, which Nsight Compute leaves out if the kernel has nothing to count."""
+        """Return a count. Nsight Compute omits it if the kernel has nothing to count."""
         return 0 if math.isnan(value := measured(metric)) else value
 
     def share(unit: str) -> float:

@@ -1,1 +1,1 @@
-"""Timing several submissions against each other."""
+"""Timing submissions, alone or against each other."""

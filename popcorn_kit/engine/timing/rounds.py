@@ -23,11 +23,11 @@ from popcorn_kit.source.submission import Submission
 from popcorn_kit.targets.resolve import host_of
 from popcorn_kit.targets.spare_workers import SpareWorkers
 
-TURN_SAMPLES = 5  # that one file takes in a turn
+TURN_SAMPLES = 5  # the samples that one file takes in a turn
 MIN_TURNS, MAX_TURNS = 2, 16  # for each file and case
 CASE_SECONDS = 1  # after this long, a case gets no turns beyond the minimum
 # Workers free their memory after each turn if together they need this share of one worker's limit.
-_CROWDED = 0.75
+_FREE_MEMORY_SHARE = 0.75
 MIN_ROUNDS, MAX_ROUNDS = 3, 200
 
 
@@ -40,15 +40,15 @@ class SideFailedError(Exception):
 
 
 @dataclass(frozen=True)
-class Sampled:
+class TimedCase:
     spec: Spec
     sides_us: tuple[list[float], ...]
 
 
-Round = list[Sampled]
+Round = list[TimedCase]
 
 
-def sample_rounds(
+def time_rounds(
     sides: Sequence[Submission],
     options: Options,
     context: RunContext,
@@ -89,13 +89,15 @@ def _round(
         with client.exclusive(client.environment.device):
             cases = sessions[0].sizes.cases(specs) or timed_cases(sessions[0])
             stage = sessions[0].progress(f"round {number + 1} of {count}", cases)
-            return [_sample_case(sessions, case, number, monitor) for case in stage]
+            return [_time_case(sessions, case, number, monitor) for case in stage]
 
 
-def _sample_case(
+def _time_case(
     sessions: dict[int, Session], case: p.CaseInfo, number: int, monitor: GpuMonitor
-) -> Sampled:
-    is_crowded = case.bytes_moved * len(sessions) > _CROWDED * sessions[0].sizes.gpu_bytes
+) -> TimedCase:
+    frees_memory = (
+        case.bytes_moved * len(sessions) > _FREE_MEMORY_SHARE * sessions[0].sizes.gpu_bytes
+    )
 
     def turn(side: int, index: int) -> tuple[float, ...]:
         # All files get the same inputs, and no input comes twice.
@@ -103,11 +105,11 @@ def _sample_case(
         with _attribute_failure_to(side):
             unseen = with_seed_step(case.spec, SEED_STEP * steps)
             samples = take_samples(sessions[side], unseen, TURN_SAMPLES)
-            if is_crowded:
+            if frees_memory:
                 sessions[side].run(p.Release())
         return samples
 
-    order, sampled = list(sessions), Sampled(case.spec, tuple([] for _ in sessions))
+    order, timed = list(sessions), TimedCase(case.spec, tuple([] for _ in sessions))
     # An evaluator's whole phase warms up by itself, and takes all the samples that a round needs.
     is_phase = sessions[0].route().why_not_callable is not None
     for side in () if is_phase else order:
@@ -118,10 +120,10 @@ def _sample_case(
             break
         # A B B A, so that a steady drift favours neither.
         for side in order if index % 2 == 0 else reversed(order):
-            sampled.sides_us[side].extend(turn(side, index))
+            timed.sides_us[side].extend(turn(side, index))
         if index % 4 == 1:
             monitor.observe(own_processes=len(sessions))
-    return sampled
+    return timed
 
 
 @contextmanager

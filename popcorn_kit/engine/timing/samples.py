@@ -35,7 +35,7 @@ def time_cases(
 ) -> Plan[bool]:
     """Time the cases for a verdict and a score. Return False once a timed call has failed."""
     if session.emulates or session.route().why_not_callable:
-        return True  # the emulator's time says nothing, and a whole evaluator gives its own
+        return True  # emulated times mean nothing, and an evaluator's phase reports its own
     for case in session.progress("timing", cases):
         timing = partial(time_case, session, case, baselines_of(case), reuses_baselines)
         is_judged = log.has_passed("secret", case.spec)  # by the whole evaluator
@@ -121,7 +121,7 @@ def take_samples(session: Session, spec: Spec, count: int) -> tuple[float, ...]:
 
 
 def _times_us(timed: p.Observation) -> tuple[float, ...]:
-    """The samples, or else the board's figure alone if that is not their mean."""
+    """The samples, or only the evaluator's reported time if that differs from their mean."""
     samples, reported = timed.samples_us, timed.reported
     if reported is None:
         return samples

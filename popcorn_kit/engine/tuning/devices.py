@@ -132,7 +132,7 @@ def model_of(environment: Environment) -> str:
 def _devices_of_targets(
     options: Options, context: RunContext
 ) -> tuple[list[Device], list[KitError]]:
-    """The devices of all the targets, and why any of those has none."""
+    """The devices of all the targets, and an error for each target that cannot be reached."""
     targets = {parse_target(on or "local"): on for on in (options.on, *options.more_targets)}
     if len(targets) == 1:
         return _selected_devices(options, context), []

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from popcorn_kit.engine.evaluate import evaluate
 from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
-from popcorn_kit.engine.timing.rounds import SideFailedError, sample_rounds
+from popcorn_kit.engine.timing.rounds import SideFailedError, time_rounds
 from popcorn_kit.engine.timing.samples import time_scored
 from popcorn_kit.engine.tuning.search_plan import SearchPlan
 from popcorn_kit.engine.tuning.statuses import failed_trial
@@ -56,7 +56,7 @@ class FinalRound:
         """Return the finalists, the fastest first. A variant that fails is replaced by the next."""
         waiting = deque(tuning.ranked)
         contenders = [base]
-        while len(contenders := self._topped_up(contenders, waiting)) > 1:
+        while len(contenders := self._with_next_best(contenders, waiting)) > 1:
             try:
                 return self._time_together(contenders)
             except SideFailedError as failure:
@@ -65,7 +65,7 @@ class FinalRound:
                 self.disqualify(failed_trial(contenders.pop(failure.side).knobs, failure.findings))
         return [(base, Finalist(base.knobs, tuning.base_us))]
 
-    def _topped_up(
+    def _with_next_best(
         self, contenders: list[Contender], waiting: deque[tuple[Trial, float]]
     ) -> list[Contender]:
         """Add the best waiting variants that pass the full check, up to FINALISTS of them."""
@@ -101,7 +101,7 @@ class FinalRound:
     def _time_together(self, contenders: Sequence[Contender]) -> list[tuple[Contender, Finalist]]:
         submissions = [each.submission for each in contenders]
         objective = self.objective
-        rounds = sample_rounds(
+        rounds = time_rounds(
             submissions, self.options, self.context, self.plan.rounds, self.monitor, objective.cases
         )
         # By contender, then by round, then by case.
@@ -121,5 +121,5 @@ class FinalRound:
 
 
 def _official_cases(result: Result) -> int:
-    """How many of them ran whole."""
+    """The number of official cases that ran whole."""
     return result.coverage.tests.whole + result.coverage.scored.whole if result.coverage else 0

@@ -27,7 +27,7 @@ _SLOWER = 1.15  # beyond the noise between two processes
 def case_inputs(
     original: Submission, options: Options, context: RunContext, plan: SearchPlan
 ) -> list[tuple[Spec, Features]]:
-    """The cases to tune for, with their inputs' features. A fallback's cases are left out."""
+    """The cases to tune for, with their inputs' features. Cases without own kernels are omitted."""
     base = original.with_edits(template_of(original).base())
     with open_session(selecting(base, plan), options, context) as session:
         asked = asked_cases(original.problem, plan)
@@ -54,7 +54,7 @@ def case_inputs(
             ]
 
 
-def telling_apart(inputs: Sequence[Features]) -> list[str]:
+def distinguishing_expressions(inputs: Sequence[Features]) -> list[str]:
     """A few expressions that separate the inputs as well as all would. Each costs time per call."""
     common = [each for each in inputs[0] if all(each in features for features in inputs)]
 

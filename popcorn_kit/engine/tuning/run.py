@@ -81,7 +81,7 @@ def parse_template(sources: dict[Path, str], path: Path) -> Template:
     if not template.space.knobs:
         raise KitError(
             f"{path} has no knobs. Declare one in a comment: `{FORMS['RANGE']}` or "
-            f"`{FORMS['CHOICE']}`. See docs/tuning.md."
+            f"`{FORMS['CHOICE']}`, and use NAME in the code."
         )
     if not template.space.count:
         raise KitError(f"No combination of {path}'s knobs meets every %REQUIRE%. Loosen one.")

@@ -26,7 +26,7 @@ class SearchPlan:
     jobs: int | None = None
     cases: Sequence[str] = ()  # as for `pk diff`, or `all`. Default: the board's
     weighted: bool = False
-    rounds: int = DEFAULT_ROUNDS  # of sampling in the final round
+    rounds: int = DEFAULT_ROUNDS  # how many fresh processes time each finalist
     official_only: bool = False
     seed: int = 0
     heatmap: Sequence[str] = ()

@@ -39,7 +39,7 @@ class Variant:
         self._submission, self._options, self._context = submission, options, context
         self._official_only, self._log = official_only, Log(submission, options, context)
         self._unchecked: list[Step] = []
-        self._sampled = 0
+        self._samples_taken = 0
         self._stack = ExitStack()
 
     def build(self, call_timeout: float) -> None:
@@ -109,8 +109,8 @@ class Variant:
 
     def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
         """Take `count` samples, each on an input that this variant has not seen."""
-        unseen = with_seed_step(spec, SEED_STEP * self._sampled)
-        self._sampled += count
+        unseen = with_seed_step(spec, SEED_STEP * self._samples_taken)
+        self._samples_taken += count
         return take_samples(self.session, unseen, count)
 
     def _require_no_failed_build(self) -> None:

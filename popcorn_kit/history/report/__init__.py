@@ -1,1 +1,1 @@
-"""The parts of the report: standings, each file's story, and the server's results."""
+"""The parts of the report: standings, each file's versions, and the server's results."""

@@ -1,4 +1,4 @@
-"""Loading runs for the report, each once, and going on past damaged ones."""
+"""Loading runs for the report, each once, and skipping damaged ones."""
 
 from collections.abc import Iterable
 

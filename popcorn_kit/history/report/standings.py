@@ -16,9 +16,9 @@ _BASELINE_RUNS, _SEARCHES = 10, 5
 
 
 @dataclass(frozen=True)
-class Entry:
+class StandingsEntry:
     summary: Summary  # its best run, or else the run that shows why it does not rank
-    run: Run | None  # that run or, if its record is damaged, another of the source
+    run: Run | None  # that run or, if its record is damaged, another run of the same source
     rank: int | None
     bench: Run | None
 
@@ -30,7 +30,7 @@ class Standings:
     problem: str
     score_basis: ScoreBasis
     gpu: str | None
-    entries: tuple[Entry, ...]  # by rank, then the unranked ones, the newest first
+    entries: tuple[StandingsEntry, ...]  # by rank, then the unranked ones, the newest first
     entries_left_out: int
     runs: int
     scores: tuple[Summary, ...]  # all the runs that rank, the oldest first
@@ -42,7 +42,7 @@ class Standings:
         return is_cpu(self.gpu)
 
     @property
-    def ranked(self) -> tuple[Entry, ...]:
+    def ranked(self) -> tuple[StandingsEntry, ...]:
         return tuple(entry for entry in self.entries if entry.rank)
 
 
@@ -53,7 +53,7 @@ def is_cpu(device: str | None) -> bool:
 def all_standings(
     loader: Loader, runs: Sequence[Summary], ranked_ids: set[int], limit: int
 ) -> list[Standings]:
-    """The GPUs' standings of full checks and then the others, the most recently used first.
+    """All tables: those of full checks on GPUs first, and otherwise the most recent first.
 
     `runs` has the oldest first. Each table ranks at most `limit` entries.
     """
@@ -105,7 +105,7 @@ class _StandingsBuilder:
             *self._key, entries, *counts, self._scores, self._baselines(), self._searches()
         )
 
-    def _ranked(self, best: Sequence[Summary], limit: int) -> Iterator[Entry]:
+    def _ranked(self, best: Sequence[Summary], limit: int) -> Iterator[StandingsEntry]:
         """Yield the `limit` best entries, and the most recently scored one whatever its rank."""
         loaded = ((summary, self._loader.one(summary)) for summary in best[:limit])
         scores = [(s.score_us or 0, relative_error(run.result) if run else 0) for s, run in loaded]
@@ -122,11 +122,11 @@ class _StandingsBuilder:
         decided = [run for run in on_device if run.verdict != "not-run"] or on_device
         return wrong or decided[-1]
 
-    def _entry(self, summary: Summary, rank: int | None = None) -> Entry:
+    def _entry(self, summary: Summary, rank: int | None = None) -> StandingsEntry:
         runs = self._by_source[summary.source_sha256]
         alike = (run for run in runs if run.score_us and rank)
         bench = next(iter(self._latest(runs, "bench", 1)), None)
-        return Entry(summary, self._loader.first([summary, *alike]), rank, bench)
+        return StandingsEntry(summary, self._loader.first([summary, *alike]), rank, bench)
 
     def _baselines(self) -> Baselines:
         recent = [

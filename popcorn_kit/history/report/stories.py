@@ -1,4 +1,4 @@
-"""Each file's story: what changed from version to version, and what that did."""
+"""Each file's history in the report (its story), with one entry (a chapter) for each version."""
 
 import math
 from collections import defaultdict
@@ -19,11 +19,11 @@ from popcorn_kit.model.result import Result
 from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
 from popcorn_kit.model.tuning import Tuning
 
-_PAGE_VERSIONS, _MAX_VERSIONS = 600, 200  # shared out among the files, and for one of them
+_PAGE_VERSIONS, _MAX_VERSIONS = 600, 200  # on the whole page, and for one file
 
 
 class Scale(NamedTuple):
-    """What times must have in common to be compared."""
+    """The device, cases and caveats that times must share to be compared."""
 
     device: str
     cases: str
@@ -31,7 +31,7 @@ class Scale(NamedTuple):
     caveats: str = ""
 
 
-class Time(NamedTuple):
+class VersionTime(NamedTuple):
     us: float
     run: Summary
     spread: float = 0  # between the version's repeated runs, as a share
@@ -51,16 +51,16 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Chapter:
-    """What the page tells of one version."""
+    """What the report shows of one version of a file."""
 
     version: Version
-    run: Run | None  # the decisive one; None if all its records are damaged
+    run: Run | None  # the run that decides its verdict; None if all its records are damaged
     notes: tuple[str, ...]
-    times: dict[Scale, Time]  # the main one first
+    times: dict[Scale, VersionTime]  # the main one first
     to_before: Ratio | None
     to_best: Ratio | None  # None for the best itself
     change: Change | None
-    since_passing: Change | None  # of a failing version, unless `change` is that already
+    since_passing: Change | None  # for a failing version: the diff from the last passing one
     search: Run | None  # the search that it has won
     profile: Run | None
     has_source: bool  # whether the page shows its whole text
@@ -84,7 +84,7 @@ def all_stories(
 ) -> tuple[list[Story], int]:
     """The stories of the `limit` latest files, and how many files are left out.
 
-    The versions of `linked_ids`, which the page's tables lead to, are always told.
+    The versions of `linked_ids`, which the page's tables link to, are always included.
     """
     by_file = defaultdict(list)
     for run in runs:
@@ -133,11 +133,11 @@ class _StoryBuilder:
             used, key=lambda s: (is_cpu(s.device), not s.is_score, bool(s.caveats), -used[s])
         )
         self._best = {scale: self._best_on(scale) for scale in self._scales}
-        told = {*linked, *latest, *self._best.values()}
+        shown = {*linked, *latest, *self._best.values()}
         chapters = (
             self._chapter(version, version in linked or version in latest[:1])
             for version in self._versions
-            if version in told
+            if version in shown
         )
         last = self._runs[-1]
         counts = len(self._runs), len(self._versions)
@@ -151,7 +151,7 @@ class _StoryBuilder:
             return
         run = self._loader.first(version.decisive)
         if run and run.summary.gpu and (timed := largest_time(run.result)):
-            self._times[version][Scale(run.summary.gpu, timed[0], False)] = Time(
+            self._times[version][Scale(run.summary.gpu, timed[0], False)] = VersionTime(
                 timed[1], run.summary
             )
 
@@ -242,13 +242,13 @@ class _StoryBuilder:
         return Ratio(other, pair[1].us, value, max(value, 1 / value) - 1 <= noise)
 
 
-def _scores(version: Version, ranked_ids: set[int]) -> dict[Scale, Time]:
+def _scores(version: Version, ranked_ids: set[int]) -> dict[Scale, VersionTime]:
     """The version's best score on each scale, as in the standings."""
     scored = defaultdict(list)
     for run in version.runs:
         if run.id in ranked_ids and run.gpu and run.score_us:
             cases, caveats = run.score_basis.cases_text, run.score_basis.caveats_text
-            scored[Scale(run.gpu, cases, True, caveats)].append(Time(run.score_us, run))
+            scored[Scale(run.gpu, cases, True, caveats)].append(VersionTime(run.score_us, run))
     return {
         scale: min(times)._replace(spread=max(times).us / min(times).us - 1)
         for scale, times in scored.items()

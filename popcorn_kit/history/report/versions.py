@@ -12,9 +12,9 @@ class Version:
     """One source text of one file, with all its runs."""
 
     number: int
-    before: "Version | None"  # the one that the file held when this one first ran
-    last_passed: "Version | None"  # the same, among those that passed
-    is_on_named_cases: Callable[[Summary], bool]  # it has to load the run
+    before: "Version | None"  # the file's previous version, when this one first ran
+    last_passed: "Version | None"  # the latest earlier version that passed
+    is_on_named_cases: Callable[[Summary], bool]  # a function, since it loads the run
     runs: list[Summary] = field(default_factory=list)  # the oldest first
 
     @property
@@ -23,7 +23,7 @@ class Version:
 
     @property
     def decisive(self) -> list[Summary]:
-        """Its runs: failures first, then the checks that passed most, and then profiles."""
+        """The version's runs: failures first, then checks by how much passed, then profiles."""
         order = ("fail", "pass", "partial", "named cases", "profile", "not-run")
         has_partial = any(run.verdict == "partial" for run in self.runs)
 
@@ -46,7 +46,10 @@ def versions_of(
     is_winner: Callable[[Summary], bool],
     is_on_named_cases: Callable[[Summary], bool],
 ) -> list[Version]:
-    """In the order in which they first ran. A search's winner is not what the file then holds."""
+    """A file's versions, in the order of their first runs.
+
+    A search's winner is a version too, but is no later version's predecessor.
+    """
     versions: dict[str, Version] = {}
     held = passed = None
     for run in runs:

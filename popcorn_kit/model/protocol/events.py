@@ -22,7 +22,7 @@ class CallState:
     number: int = 0  # tells one call from the next
 
     def to_bytes(self) -> bytes:
-        """A Python literal, which takes far less code to make than JSON does."""
+        """Encode as a Python literal, which runs far less code before a timed call than JSON."""
         return repr((self.spec, self.is_running, self.number)).encode()
 
     @classmethod
@@ -56,7 +56,7 @@ class ProvisionalCompileError:
 
 @dataclass(frozen=True)
 class EmulatorStop:
-    """Sent when the emulator ends a call. Whatever the request then replies is of no meaning."""
+    """Sent when the emulator ends a call. The request's reply must then be ignored."""
 
     symptom: Symptom
     emulation: Emulation
@@ -64,7 +64,7 @@ class EmulatorStop:
 
 @dataclass(frozen=True)
 class Guessing:
-    """Sent when host code reads a placeholder. No later fault of that request is certain."""
+    """Sent when host code reads a placeholder value, which may cause the request's later faults."""
 
 
 @dataclass(frozen=True)

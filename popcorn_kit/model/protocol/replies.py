@@ -34,7 +34,7 @@ class CaseInfo:
     read_bytes: int
     written_bytes: int
     flops: int | None  # None if unknown
-    work: float = 0  # without a GPU: that of making the case once and checking one result
+    work: float = 0  # without a GPU: the work of making the case and checking one result
     peak_bytes: int = 0  # without a GPU: the most that the generator or the reference holds
     is_out_of_memory: bool = False  # the problem's own code ran out, so the size is unknown
 
@@ -80,7 +80,7 @@ class Symptom:
     difference: Difference | None = None
     warn_only: bool = False  # only a contract would make it a failure, and the problem has none
     detail: str = ""
-    lines: tuple[SourceLine, ...] = ()  # its own, and then that of another thread involved
+    lines: tuple[SourceLine, ...] = ()  # the faulting line, then that of any other thread involved
     may_pass_on_server: bool = False  # a GPU or the board's checker may not show it
 
 
@@ -89,7 +89,7 @@ class Emulation:
     """What the emulator did during one request."""
 
     kernels: tuple[str, ...] = ()
-    work: int = 0  # of the largest call. For one that was cut short, an estimate
+    work: int = 0  # of the largest call; an estimate if that was cut short
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", 
 WARM_UP_SECONDS = 120
 # Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
 INTERNAL_TIMEOUT = 600
-# What tensors may take of a machine without a GPU. An operator has temporaries of its own.
+# Without a GPU: the share of memory for tensors. The rest is for operators' temporaries.
 SHARE_OF_MEMORY = 0.75
 
 
@@ -30,7 +30,7 @@ class Open:
     """Import the staged problem."""
 
     has_contract: bool = True
-    evaluator: str | None = None  # its file
+    evaluator: str | None = None  # the evaluator's file
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Inspect:
 
 @dataclass(frozen=True)
 class Measure:
-    """Size a case by running the problem's code. Without a GPU, placeholders may stay behind."""
+    """Size a case by running the problem's code. Without a GPU, it may cache placeholders."""
 
     spec: Spec
 
 
 @dataclass(frozen=True)
 class Limited:
-    """A request whose every call of the submission may do only so much work in the emulator."""
+    """Run `request`, and stop each call of the submission after `work` in the emulator."""
 
     request: object
     work: float
@@ -159,7 +159,7 @@ class Time:
     spec: Spec
     subject: Subject = "submission"
     count: int | None = None  # about this many samples, and no warm-up. None: a ranked run
-    bytes_moved: int = 0  # the case's, for the copy. Sizing it again could run the reference
+    bytes_moved: int = 0  # for the copy floor; sizing the case again could run the reference
 
 
 @dataclass(frozen=True)

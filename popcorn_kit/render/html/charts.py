@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from popcorn_kit.history import Run
-from popcorn_kit.history.report.standings import Entry, Standings
+from popcorn_kit.history.report.standings import StandingsEntry, Standings
 from popcorn_kit.model.result import Benchmark
 from popcorn_kit.render.html.svg import COLOURS, SERIES, inline_svg
 
@@ -129,7 +129,7 @@ def _bandwidth_by_size(times: Sequence[tuple[int, float]]) -> tuple[list[int], l
     ]
 
 
-def _readable(standings: Standings) -> list[tuple[Entry, Run]]:
+def _readable(standings: Standings) -> list[tuple[StandingsEntry, Run]]:
     return [(entry, entry.run) for entry in standings.ranked if entry.run]
 
 
@@ -137,5 +137,5 @@ def _last_scored(run: Run) -> Benchmark:
     return [each for each in run.result.benchmarks if each.scored][-1]
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: StandingsEntry) -> str:
     return f"run {entry.summary.id}"

@@ -1,4 +1,4 @@
-"""The drawings that the page has many of, as SVG written directly.
+"""The report's small, numerous drawings, written directly as SVG.
 
 matplotlib takes a tenth of a second for each figure, and its points cannot be links.
 """
@@ -77,7 +77,7 @@ def score_chart(story: Story, scale: Scale) -> Markup:
 
 
 def error_map(difference: Difference) -> Markup:
-    """The wrong cells in one strong colour, and a ring around each of a few."""
+    """Draw the wrong cells in one strong colour. If there are few, circle each."""
     assert difference.map is not None
     (rows, columns), row_step = difference.map.extent, difference.map.row_step
     cells = _coarse(difference.map)
@@ -104,7 +104,7 @@ def error_map(difference: Difference) -> Markup:
 
 
 def _coarse(error_map: ErrorMap) -> list[list[bool]]:
-    """Cells large enough to see. One is wrong if any of its elements is."""
+    """Merge cells until they are large enough to see. A cell is wrong if any element is."""
     cells = error_map.cells
 
     def spans(count: int) -> list[slice]:

@@ -101,7 +101,7 @@ def _jinja_environment(report: Report) -> jinja2.Environment:
         "is_cpu": is_cpu,
         "won_search": stories.won_search,
         "largest_time": stories.largest_time,
-        # The versions that the page tells, by the number of any of their runs.
+        # The versions that the page shows, by the number of any of their runs.
         "told": {run.id: each for each in chapters for run in each.version.runs},
     }
     return environment

@@ -63,7 +63,7 @@ def _deadline(value: object) -> datetime | None:
         return None
 
 
-def has_passed(deadline: datetime | None) -> bool:
+def is_past(deadline: datetime | None) -> bool:
     return deadline is not None and deadline < datetime.now(UTC)
 
 

@@ -12,7 +12,7 @@ from popcorn_kit.model.cases import Spec, case_key, distinct, parse_pairs
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import CaseInfo
 from popcorn_kit.model.score_basis import ScoreBasis
-from popcorn_kit.source.problem.boards import has_passed
+from popcorn_kit.source.problem.boards import is_past
 
 SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwise
 
@@ -31,7 +31,7 @@ class Evaluator:
 
 
 @dataclass
-class Learned:
+class ProblemFacts:
     """Facts found by running the problem's code, cached for all the workers of one command."""
 
     cases: dict[str, CaseInfo] = field(default_factory=dict)  # by device and seedless spec
@@ -56,8 +56,8 @@ class Problem:
     location: Path | None = None
     revision: str = ""  # a hash of its code, so that a changed problem starts a fresh ranking
     adapters: dict[str, Path] = field(default_factory=dict)  # by the other site's name
-    learned: Learned = field(default_factory=Learned, compare=False, repr=False)
-    deadline: datetime | None = None  # its board's
+    learned: ProblemFacts = field(default_factory=ProblemFacts, compare=False, repr=False)
+    deadline: datetime | None = None  # of its board
     upstream_folder: str | None = None  # the folder of reference-kernels that it stands in for
     upstream_files: dict[str, str] = field(default_factory=dict)  # that folder's code digests
     selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
@@ -65,7 +65,7 @@ class Problem:
 
     @property
     def has_ended(self) -> bool:
-        return has_passed(self.deadline)
+        return is_past(self.deadline)
 
     @property
     def header_name(self) -> str:
@@ -95,7 +95,7 @@ class Problem:
         return self.selected(self.benchmarks) or self.selection if self.selection else self.scored
 
     def selected(self, specs: Iterable[Spec]) -> tuple[Spec, ...]:
-        """Those of `specs` that the selection allows."""
+        """The cases in `specs` that the selection allows."""
         return tuple(spec for spec in specs if not self.selection or spec in self.selection)
 
     def only(self, texts: Iterable[str]) -> "Problem":
@@ -197,7 +197,7 @@ def as_header_name(name: str) -> str:
 
 
 def _known_spelling(word: str, spellings: list[str] | tuple[str, ...]) -> str:
-    """The spelling that equals `word`, perhaps but for case and spaces. Failing that, `word`."""
+    """The spelling that equals `word`, ignoring letter case and spaces, or else `word`."""
     alike = [each for each in spellings if _folded(each) == _folded(word)]
     return word if word in alike or not alike else alike[0]
 

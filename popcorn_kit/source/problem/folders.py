@@ -21,6 +21,7 @@ _SUBMISSION_PLACEHOLDER = "@SUBMISSION@"
 _TIMEOUT_KEYS = {"test": "test", "benchmark": "benchmark", "leaderboard": "ranked"}
 _OPTIONAL_KEYS = ("ranking_by", "multi_gpu", *(f"{key}_timeout" for key in _TIMEOUT_KEYS.values()))
 _PLAIN_NAME = re.compile(r"(?!\.\.?\Z)[^/\\\0]{1,200}")
+_EXAMPLE_HINT = "`pk problems new NAME` writes a working example to compare with."
 _MAX_LIST = 1000  # the longest list that a case may have as a value
 
 
@@ -38,9 +39,9 @@ def load_problem(folder: Path) -> Problem:
     try:
         return _problem(folder, task, board_of(folder))
     except _TaskFileError as error:
-        reason = f"{error}. See docs/problems.md for the layout."
+        reason = f"{error}. {_EXAMPLE_HINT}"
     except KeyError as error:
-        reason = f"lacks the key {error}. See docs/problems.md for the layout."
+        reason = f"lacks the key {error}. {_EXAMPLE_HINT}"
     except (TypeError, ValueError, AttributeError) as error:
         reason = (
             "needs a description, files (each with a name and a source), tests and benchmarks. "
@@ -183,7 +184,7 @@ def _declares_contract(task: dict[str, Any], files: dict[str, Path], has_evaluat
         return task["contract"]
     if "inputs.py" not in files or not has_evaluator:
         return "inputs.py" in files
-    # Beside an evaluator, inputs.py may be a helper of its own.
+    # Beside an evaluator, inputs.py may be just one of the evaluator's helpers.
     try:
         code = files["task.py"].read_text("utf-8-sig", "replace")
         return "SHAPE_STEPS" in symtable(code, "task.py", "exec").get_identifiers()

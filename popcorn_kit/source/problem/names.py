@@ -66,7 +66,7 @@ def problem_of_folder(name: str) -> Problem | None:
 
 
 def problem_at(path: Path) -> Problem | None:
-    """The problem in a folder or a file. A lone copy of a task.yml stands for its original."""
+    """The problem in a folder or a file. For a copied task.yml, the original problem."""
     folder = path.parent if path.name == "task.yml" else path
     if not (folder / "task.yml").is_file():
         return load_kernelbench(path) if path.suffix.lower() == ".py" and path.is_file() else None
@@ -89,7 +89,7 @@ def _added(name: str) -> Problem | None:
 
 
 def _added_or_at(name: str) -> Problem | None:
-    """A clone's folder must not take the place of the added problem whose name it has."""
+    """The added problem or the path `name`. Raise if both exist: a clone could shadow the first."""
     at_path = problem_at(Path(name))
     if at_path and "/" in name:
         return at_path

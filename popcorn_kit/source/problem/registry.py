@@ -16,7 +16,7 @@ from popcorn_kit.base import trust
 from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import make_state_path, state_folder, state_path
 from popcorn_kit.errors import KitError
-from popcorn_kit.source.problem.boards import board_of, has_passed
+from popcorn_kit.source.problem.boards import board_of, is_past
 from popcorn_kit.source.problem.definition import Problem, as_header_name
 from popcorn_kit.source.problem.folders import folder_name, load_problem
 from popcorn_kit.source.problem.kernelbench import file_name, is_kernelbench, load_kernelbench
@@ -117,4 +117,4 @@ def _folder_entry(folder: Path) -> FoundProblem:
         board = None
     if board is None:
         return FoundProblem(folder, folder_name(folder, board))
-    return FoundProblem(folder, folder_name(folder, board), board.name, has_passed(board.deadline))
+    return FoundProblem(folder, folder_name(folder, board), board.name, is_past(board.deadline))

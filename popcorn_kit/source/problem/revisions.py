@@ -8,13 +8,13 @@ from popcorn_kit.model.cases import Spec
 
 
 def revision_of(files: Mapping[str, Path], tests: Sequence[Spec]) -> str:
-    """A short hash of the code and the tests. Blank lines, comment lines and line ends are free."""
+    """A short hash of the code and tests. It ignores blank lines, comment lines and line ends."""
     code = {name: _code_lines(path.name, path.read_bytes()) for name, path in files.items()}
     return hash_of(sorted(code.items()), [sorted(case.items()) for case in tests])[:8]
 
 
 def code_digest(name: str, content: bytes) -> str:
-    """A short hash of one file's code, with the same things free."""
+    """A short hash of one file's code, ignoring the same things as `revision_of`."""
     return hash_of(_code_lines(name, content))[:8]
 
 

@@ -93,7 +93,10 @@ def tensara_signature(submission: Submission) -> Iterator[Finding]:
 
 
 def local_files(submission: Submission) -> Iterator[Finding]:
-    """Report source files that the submission names in a way that bundling cannot follow."""
+    """Report a string that names a local source file which was not inlined.
+
+    This catches uses that `Inliner` does not recognise, such as a file name in a subprocess call.
+    """
     known = {path.resolve() for path in (*submission.sources, *submission.bundle.written)}
     for node in live_nodes(submission.tree, FILE_ERRORS):
         if not (isinstance(node, ast.Constant) and isinstance(name := node.value, str)):

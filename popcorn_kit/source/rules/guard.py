@@ -28,7 +28,7 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
     bundle = submission.bundle
     # Some patterns look only at a file's top level. Packing a helper must not hide it from them.
     for code in filter(None, (Code(bundle.text, bundle.origins), bundle.concatenated)):
-        hits = _remembered_hits(code.text)
+        hits = _cached_hits(code.text)
         for pattern, evidence, line in hits:
             message = (
                 f"kernelguard would mark the submission as hacked: {pattern} ({evidence}). "
@@ -40,7 +40,7 @@ def kernelguard_hits(submission: Submission) -> Iterator[Finding]:
             return
 
 
-def _remembered_hits(text: str) -> list[_Hit]:
+def _cached_hits(text: str) -> list[_Hit]:
     store, key = build_store(), hash_of("kernelguard", metadata.version("kernelguard"), text)
     if found := store.get(key):
         return list(found[0])
@@ -66,7 +66,7 @@ def _analyse(text: str) -> Any:
 
     # kernelguard's time is quadratic in a word's length, and an embedded binary is one long word.
     text = _LONG_WORD.sub(lambda word: word[0][:256], text)
-    text = _BLANK_LINES.sub("\n\n", text)  # and in the length of a run of these
+    text = _BLANK_LINES.sub("\n\n", text)  # it is also quadratic in a run of blank lines
     with _without_repeated_work(kernelguard):
         return kernelguard.analyze_code(text, compute_structural_hash=False)
 

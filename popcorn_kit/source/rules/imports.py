@@ -21,7 +21,7 @@ from popcorn_kit.source.submission.syntax import nodes_of
 
 def server_may_have(package: str, submission: Submission) -> bool:
     """Whether importing `package` may succeed on the server."""
-    return _is_on_server(package, submission) or bool(_doubt(package, submission))
+    return _is_on_server(package, submission) or bool(_why_uncertain(package, submission))
 
 
 def _is_on_server(package: str, submission: Submission) -> bool:
@@ -39,7 +39,7 @@ def _is_on_server(package: str, submission: Submission) -> bool:
     return any(importing.search(path.read_bytes()) for path in problem_files)
 
 
-def _doubt(package: str, submission: Submission) -> str | None:
+def _why_uncertain(package: str, submission: Submission) -> str | None:
     """Why the server may have a package that is not known to be there."""
     if _is_local(package, submission):
         return None
@@ -108,7 +108,7 @@ def _finding(
         message = f"The server's `{module}` has no `{name}`. Define it in the submission."
     elif _is_on_server(package, submission):
         return None
-    elif doubt := _doubt(package, submission):
+    elif doubt := _why_uncertain(package, submission):
         message = f"{doubt}, so `{package}` may be missing there. A test submission will tell."
         return Finding("server-import", message, "warn")
     elif not package:

@@ -35,9 +35,9 @@ def machine_paths(submission: Submission) -> Iterator[Finding]:
         if isinstance(node, ast.Expr):
             no_paths.add(node.value)
         elif isinstance(node, ast.JoinedStr):
-            no_paths.update(filter(_goes_on_a_path, node.values[1:]))
+            no_paths.update(filter(_continues_path, node.values[1:]))
         elif isinstance(node, ast.BinOp):
-            no_paths.update(filter(_goes_on_a_path, [node.right]))
+            no_paths.update(filter(_continues_path, [node.right]))
             found |= dict.fromkeys(_paths_in_home(node), node.lineno)
         elif isinstance(node, ast.Constant) and node not in no_paths:
             text = node.value if isinstance(node.value, str) else ""
@@ -61,12 +61,12 @@ def _paths_in_home(node: ast.BinOp) -> Iterator[str]:
         yield "~/" + "/".join(re.findall(r"'([^']*)'", chain[1]))
 
 
-def _goes_on_a_path(node: ast.expr) -> bool:
+def _continues_path(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and bool(re.fullmatch(r"/\S*", str(node.value)))
 
 
 def _paths_in(text: str) -> Iterator[str]:
-    """What may be paths. One with spaces ends at a quote, or at the end of the text."""
+    """The possible paths in a text. A path with spaces ends at a quote, or with the text."""
     if "/" not in text:
         return
     for line in (without_comments(text) if "\n" in text else text).split("\n"):
@@ -79,7 +79,7 @@ def _is_only_here(name: str, submission: Submission) -> bool:
     path = Path(os.path.normpath(os.path.expanduser(name)))  # noqa: PTH111 (it never raises)
     if _ON_SERVER.match(str(path)) or name in (tempfile.gettempdir(), "~/.cache"):
         return _is_in_own_folder(path, submission)
-    # What an earlier run of the file has left behind, a run on the server makes again.
+    # A scratch file may be left from an earlier run, and the server's run will create it too.
     scratch = tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm", f"{Path.home()}/.cache"
     if any(map(path.is_relative_to, scratch)) and _MAKES_FILES.search(ast.unparse(submission.tree)):
         return False

@@ -13,7 +13,7 @@ from pathlib import Path
 from popcorn_kit.base.cuda.source_text import without_comments
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.dependencies import reached
-from popcorn_kit.source.problem import Problem
+from popcorn_kit.source.problem import Problem, built_in_problems
 from popcorn_kit.source.problem.kernelbench import STAGED_NAME
 from popcorn_kit.source.submission.bundle import Bundle
 from popcorn_kit.source.submission.includes import IncludeExpander
@@ -32,6 +32,7 @@ _KINDS = {
     "sakana": "a Sakana-style file, which exports forward",
     "tensara": 'a Tensara file, which defines extern "C" solution',
 }
+_OTHER_PROBLEMS = {"sakana": ", or a KernelBench problem's .py file"}
 _TENSARA_FLAGS = [
     *("-O2", "-std=c++20"),
     # torch's build turns these operators off. Tensara's build leaves them on.
@@ -133,10 +134,11 @@ def adapter_for(site: str, problem: Problem, path: Path) -> Adapter | None:
         file = problem.adapters[site]
         return Adapter(site, file.read_text("utf-8-sig"), STAGED_NAME in problem.files)
     if not is_cuda(path):
-        return None  # it is then a submission without a custom_kernel
+        return None  # the file then counts as a submission that lacks custom_kernel
+    names = ", ".join(each.name for each in built_in_problems() if site in each.adapters)
     raise KitError(
-        f"{path} is {_KINDS[site]}, and {problem.name} does not take those. "
-        "docs/sites.md lists the problems that do."
+        f"{path} is {_KINDS[site]}, and {problem.name} does not take those. With --problem, "
+        f"choose one that does: {names}{_OTHER_PROBLEMS.get(site, '')}."
     )
 
 

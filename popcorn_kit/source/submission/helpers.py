@@ -1,4 +1,4 @@
-"""Finding a submission's helper modules: the local files that it can come to import."""
+"""Finding a submission's helper modules: the local files that it may import."""
 
 import ast
 import re
@@ -42,7 +42,7 @@ class Module:
 
 
 class ModuleGraph:
-    """A submission's main file, and every local module that it can come to import."""
+    """A submission's main file, and every local module that it may import."""
 
     def __init__(
         self, source: str, path: Path, read: Callable[[Path], str], staged: Mapping[str, Path]
@@ -122,7 +122,7 @@ class ModuleGraph:
             self.new_names[name] = f"own_{name}"
 
     def _add_computed(self, argument: ast.expr, module: Module, package: str) -> None:
-        """Add what a name that is computed at run time may be: a string, or a string's sequel."""
+        """Add the modules that a computed name may mean: any string, or any with its prefix."""
         names = set(_names_in_strings(module))
         start = StaticPaths(module.code.tree, module.path, module.path.parent).definition(argument)
         while isinstance(start, ast.BinOp | ast.JoinedStr):
@@ -160,12 +160,12 @@ class ModuleGraph:
             return True
         ours = _definitions(file)
         if theirs:
-            # A copy of the problem's utils.py shares definitions with it, and adds none in use.
+            # A file is only a copy of the problem's if it shares definitions and adds no used one.
             only_ours = ours - _definitions(theirs)
             return only_ours == ours or not only_ours.isdisjoint(
                 _members_used(importer.code.tree, name)
             )
-        # A triton.py may be just a neighbour. A helper has what the importer takes from it.
+        # A local triton.py may be unrelated. It is a helper only if it defines an imported name.
         is_neighbour = "custom_kernel" in ours or file == importer.path
         return not (is_neighbour or ours.isdisjoint(_members_used(importer.code.tree, name)))
 

@@ -1,4 +1,4 @@
-"""The modules that a piece of code asks for, and the ones that a packed file brings along."""
+"""The modules that a piece of code imports, and those that a packed file contains."""
 
 import ast
 from collections.abc import Container
@@ -19,7 +19,7 @@ def packed_module(node: ast.AST) -> tuple[str, bool] | None:
 
 
 def packed_names(tree: ast.Module) -> set[str]:
-    """The top-level modules and packages that a packed file brings along."""
+    """The top-level modules and packages that a packed file contains."""
     found = filter(None, map(packed_module, all_nodes(tree)))
     return {name.partition(".")[0] for name, _ in found}
 

@@ -38,7 +38,7 @@ _AS_FILE = '''def _as_file(name, text):
 
 
 class Inliner:
-    """Finds the edits with which one module reads no other file."""
+    """Finds the edits that replace one module's file reads by the files' text."""
 
     def __init__(self, code: Code, path: Path, main: Path, read: Callable[[Path], str]) -> None:
         self._code, self._path, self._main, self._read = code, path, main, read
@@ -94,7 +94,7 @@ class Inliner:
         return file is not None and is_used and file.is_file() and file not in files.written
 
     def _require_no_local_file(self, node: ast.AST) -> None:
-        """Refuse a use that could not be inlined, since the server would take another path."""
+        """Refuse a call that opens, lists or tests a local file or folder, and was not inlined."""
         file = self.files.needed_by(node) if isinstance(node, ast.Call) else None
         is_library = self._path != self._main
         if (

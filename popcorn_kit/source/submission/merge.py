@@ -27,7 +27,7 @@ from popcorn_kit.source.submission.scopes import (
 )
 
 Features = Mapping[str, str]  # literals, by the expression that reads each from `data`
-# These go by names in strings or in C++, which are not renamed.
+# These features refer to names in strings or in C++, which merging cannot rename.
 UNMERGEABLE = re.compile(r"\b(?:TORCH_LIBRARY|torch\.library|custom_op|triton_op|globals\(\))")
 _KNOB_DIRECTIVE = re.compile(r"(?i)[ \t]*//+\s*%+(?:RANGE|CHOICE|REQUIRE)%.*")
 
@@ -154,7 +154,7 @@ class _Renamer(ast.NodeTransformer):
         return node
 
     def _rename_extension(self, call: ast.Call) -> None:
-        """Two extensions of one name would share a build folder, and rebuild each other."""
+        """Add the suffix to an extension's name, so that variants do not share a build folder."""
 
         def with_suffix(name: ast.expr) -> ast.expr:
             return ast.BinOp(name, ast.Add(), ast.Constant(self._suffix))

@@ -2,8 +2,8 @@
 
 A module's code becomes the body of a function that declares all its names global. An importer runs
 that body with a new module's globals. So each module has its own names, and runs once, when it is
-first imported. The code stays code, and no string: Triton reads it there, and so do the server's
-rules.
+first imported. The code is not turned into a string, since Triton and the server's rules must be
+able to read it.
 """
 
 import ast
@@ -180,7 +180,7 @@ def _edits_for_function(module: Code) -> Iterator[Replacement]:
 
 
 def _strings_by_line(module: Code, function: ast.FunctionDef) -> Iterator[Replacement]:
-    """Split strings whose lines would stand left of the indented function that has them."""
+    """Split multi-line strings with unindented lines, which would break `textwrap.dedent`."""
     for node in ast.walk(function):
         if not isinstance(node, ast.Constant | ast.JoinedStr):
             continue
@@ -196,7 +196,7 @@ def _strings_by_line(module: Code, function: ast.FunctionDef) -> Iterator[Replac
 
 
 def _require_no_local_namespace(module: Code) -> None:
-    """Refuse what means the module's names at its top level, but others in a function."""
+    """Refuse top-level code such as `locals()`, whose meaning changes inside a function."""
     for node in own_nodes(module.tree):
         match node:
             case ast.Call(ast.Name("locals" | "vars" | "dir" as name), []):

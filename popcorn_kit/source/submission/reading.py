@@ -67,8 +67,8 @@ class Submission:
         return self.flaw is not None and self.flaw.effect == "fail"
 
     @property
-    def is_whole(self) -> bool:
-        """Whether its bundle can be uploaded: it was made, or the file reads no other anyway."""
+    def is_self_contained(self) -> bool:
+        """Whether the bundle can be uploaded: inlining worked, or there was nothing to inline."""
         if self.flaw is None or self.is_broken:
             return self.flaw is None
         imported = _IMPORTED.findall(self.source)

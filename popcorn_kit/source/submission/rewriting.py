@@ -36,7 +36,7 @@ class Code:
 
     @classmethod
     def added(cls, text: str, origin: Origin) -> "Code":
-        """The kit's own text, all of which stands for one line of the user's."""
+        """Code that the kit adds. All its lines map to one line of the user's."""
         return cls(text, (origin,) * (text.count("\n") + 1))
 
     @classmethod
@@ -72,7 +72,7 @@ class Code:
         return Replacement(start, start, text)
 
     def first_line(self, statement: ast.stmt) -> int:
-        """The last line above which a statement can go that is to run before a top-level one."""
+        """The line above which to insert code that must run before a top-level statement."""
         line = min(each.lineno for each in [statement, *getattr(statement, "decorator_list", [])])
         for earlier in reversed(self.tree.body):  # statements may share a line
             if earlier.lineno < line <= (earlier.end_lineno or 0):
@@ -99,7 +99,7 @@ class Code:
         return Code("".join(pieces), tuple(self.origins[number] for number in numbers))
 
     def with_lines(self, above: int, inserted: "Code") -> "Code":
-        """The code with other code above one of its lines."""
+        """The code with `inserted` placed above the line `above`."""
         head, tail = (
             Code("\n".join(self.lines[part]), self.origins[part])
             for part in (slice(above - 1), slice(above - 1, None))

@@ -32,7 +32,7 @@ class StaticPaths:
     """Evaluates pathlib and os.path expressions over `__file__`, literals and constant names."""
 
     def __init__(self, tree: ast.Module, file: Path, folder: Path) -> None:
-        """`folder` is the main file's, to which a relative path is relative in any module."""
+        """`folder` holds the main file. Relative paths in every module start from there."""
         self._file, self._folder = os.path.relpath(file, folder), folder
         bindings = Counter(
             node.arg if isinstance(node, ast.arg) else node.id

@@ -111,7 +111,7 @@ class LocalWorker:
         return record
 
     def _take_record(self) -> object:
-        """The next record, or None. A new CallState precedes a reply, which may be about its case."""
+        """The next record, or None. A new CallState goes first, since a reply may refer to it."""
         if (latest := self.folder.call_state.read()) and (
             state := CallState.from_bytes(latest)
         ) != self._call_state:

@@ -61,7 +61,7 @@ class _Resources:
         self._by_handle: dict[int, _Resource] = {}
         self._handles = itertools.count()
         self._is_released = False
-        self._dying: list[threading.Thread] = []
+        self._closing: list[threading.Thread] = []
 
     def is_current(self) -> bool:
         """Whether the agent's code is unchanged on disk. It may be edited, or its cache cleared."""
@@ -77,16 +77,16 @@ class _Resources:
         return this_machine()
 
     def gpu_state(self, uuid: str) -> GpuState | None:
-        self._await_dying()
+        self._await_closing()
         return gpu_state(uuid)
 
     def lock(self, uuid: str | None, wait: bool) -> int | None:
-        self._await_dying()
+        self._await_closing()
         lock = try_acquire(device_lock_path(uuid), _LOCK_SECONDS if wait else 0)
         return self._register(_Resource(lock.release)) if lock else None
 
     def start(self, device: str | None, wrapper: Sequence[str], cold: bool) -> int:
-        self._await_dying()
+        self._await_closing()
         worker = LocalWorker(device, wrapper, cold)
         return self._register(_Resource(worker.close, worker))
 
@@ -105,11 +105,11 @@ class _Resources:
             if not resource.worker or holds_lock or self._is_released:
                 resource.close()
                 return resource.new_output()
-            # A CUDA context takes long to end, which matters only to the GPU's next user.
+            # Destroying a CUDA context is slow, so only the GPU's next user waits for it.
             resource.worker.kill()
             output = resource.new_output()
             (thread := threading.Thread(target=resource.close)).start()
-            self._dying.append(thread)
+            self._closing.append(thread)
             return output
 
     def release(self) -> None:
@@ -119,12 +119,12 @@ class _Resources:
         with ExitStack() as closing:
             for handle, _ in locks_first:
                 closing.callback(self.close, handle)
-        self._await_dying()
+        self._await_closing()
 
-    def _await_dying(self) -> None:
-        for thread in self._dying.copy():
+    def _await_closing(self) -> None:
+        for thread in self._closing.copy():
             thread.join()
-        self._dying[:] = filter(threading.Thread.is_alive, self._dying)
+        self._closing[:] = filter(threading.Thread.is_alive, self._closing)
 
     def _register(self, resource: _Resource) -> int:
         self._by_handle[handle := next(self._handles)] = resource

@@ -22,7 +22,7 @@ class Connection:
         """The agent is ended after `idle_seconds` without a call, as under an idle --watch."""
         self._pipe, self._name, self._idle_seconds = pipe, name, idle_seconds
         self._used_at = time.monotonic()
-        self._unanswered_pings = 0  # not a time, which would also pass while the kit is suspended
+        self._unanswered_pings = 0  # a count, since a clock would run on while the kit is suspended
         # The ids have a random prefix, since answers to an earlier command may still arrive.
         self._ids = (f"{token}-{n}" for token in [secrets.token_hex(4)] for n in itertools.count())
         self._waiting: dict[str, Future[wire.Answer]] = {}

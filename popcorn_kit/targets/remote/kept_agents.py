@@ -21,7 +21,7 @@ from popcorn_kit.targets.remote import keepalive, wire
 from popcorn_kit.targets.remote.program_pipe import ProgramPipe, Route, start_pipe
 
 _ANSWER_SECONDS, _STOP_SECONDS = 3, 15
-_LOCAL_AGENTS = 4  # for commands side by side. Elsewhere a second idle agent would hold a GPU.
+_LOCAL_AGENTS = 4  # for concurrent commands. A target gets one, since an idle agent may hold a GPU.
 _billed: dict[str, tuple[Route, ProgramPipe]] = {}  # by target
 
 
@@ -70,7 +70,7 @@ def kept_agents(stop: bool = False) -> list[KeptAgent]:
 
 
 def socket_folder() -> Path:
-    """It must be private, since whoever opens a socket there can run code as this user."""
+    """The agents' socket folder. It must be private: a connection can run code as this user."""
     # The cache's path may be too long for a socket.
     folder = Path(tempfile.gettempdir(), f"popcorn-kit-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)

@@ -18,7 +18,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model.progress import MayPrompt, Queued
 from popcorn_kit.targets.remote.deploy import PROMPT, start_agent
 
-_LOOK_SECONDS, _REMIND_SECONDS, _END_SECONDS = 1, 15, 5
+_POLL_SECONDS, _REMIND_SECONDS, _END_SECONDS = 1, 15, 5
 _NO_PYTHON = re.compile(r"not found|No such file|Unknown command")
 # The program must ignore Ctrl-C, since the kit still needs the connection to clean up.
 # It also outlasts the terminal, until its keepalive process ends.
@@ -27,13 +27,13 @@ _WITHOUT_SIGINT = ("sh", "-c", 'trap "" INT HUP; exec "$@"', "sh")
 
 @dataclass(frozen=True)
 class Route:
-    """The way to one agent."""
+    """How to start and reach one agent."""
 
     target: str  # as for --on
     name: str  # for messages
     command: tuple[str, ...]  # starts a Python that reads boot.py, or else the agent itself
     linger_seconds: int
-    identity: Callable[[], object]  # an agent that is kept alive serves only an equal one
+    identity: Callable[[], object]  # a kept agent is reused only while this is unchanged
     advice: str = ""  # for when the command has ended
     python_advice: str = ""  # for when it finds no usable Python
     other_python: str = ""  # see boot.py
@@ -47,7 +47,7 @@ class ProgramPipe:
         # A socket to the keepalive process, which counts the pipe as in use until it closes.
         self.control: socket.socket | None = None
         self.while_waiting: Callable[[], None] | None = None
-        self._last_words: list[str] = []
+        self._stderr_tail: list[str] = []
 
     @property
     def is_open(self) -> bool:
@@ -66,28 +66,28 @@ class ProgramPipe:
                 view = view[os.write(self.descriptors[1], view[:size]) :]
 
     def close(self) -> None:
-        self.last_words()  # while their file is still open
+        self.stderr_tail()  # read it while its file is still open
         descriptors, self.descriptors = self.descriptors, (-1, -1, -1)
         for descriptor in descriptors:
             os.close(descriptor)
         if self.control:
             self.control.close()
 
-    def last_words(self) -> list[str]:
+    def stderr_tail(self) -> list[str]:
         """The last lines of the program's stderr."""
         if (errors := self.descriptors[2]) >= 0:
             tail = os.pread(errors, 4096, max(0, os.fstat(errors).st_size - 4096))
             lines = tail.decode(errors="replace").replace(PROMPT, "").splitlines()
-            self._last_words = [" ".join(line.split()) for line in lines if line.strip()][-3:]
-        return self._last_words
+            self._stderr_tail = [" ".join(line.split()) for line in lines if line.strip()][-3:]
+        return self._stderr_tail
 
     def why_ended(self) -> str:
-        words, route = " ".join(self.last_words()), self._route
+        words, route = " ".join(self.stderr_tail()), self._route
         advice = route.python_advice if _NO_PYTHON.search(words) else ""
         return f"{words} {advice or route.advice}".strip()
 
     def _wait(self, readers: list[int], writers: list[int]) -> None:
-        while self.while_waiting and not any(select.select(readers, writers, [], _LOOK_SECONDS)):
+        while self.while_waiting and not any(select.select(readers, writers, [], _POLL_SECONDS)):
             self.while_waiting()
 
 
@@ -133,13 +133,13 @@ def start_pipe(route: Route, progress: Callable[[str], None]) -> ProgramPipe:
 def _wait_reporter(
     pipe: ProgramPipe, name: str, progress: Callable[[str], None]
 ) -> Callable[[], None]:
-    """A function that shows what the program has last said, or now and then that it is silent."""
+    """A function that reports each new line on the program's stderr, or else a reminder."""
     started = shown_at = time.monotonic()
     shown: list[str] = []
 
     def report() -> None:
         nonlocal shown, shown_at
-        said, now = pipe.last_words()[-1:], time.monotonic()
+        said, now = pipe.stderr_tail()[-1:], time.monotonic()
         if said != shown or now > shown_at + _REMIND_SECONDS:
             progress(Queued(": ".join([f"waiting for {name}, {now - started:.0f} s", *said])))
             shown, shown_at = said, now

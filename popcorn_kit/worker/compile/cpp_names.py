@@ -1,4 +1,4 @@
-"""Finding the names that C++ text declares, from its braces. It errs towards too many."""
+"""Finding the names that C++ text declares, from its braces. It may report too many."""
 
 import re
 from collections import Counter, defaultdict
@@ -91,7 +91,7 @@ def scan(code: str) -> Names:
             balanced = False
     declared = {scope: _declared("".join(parts)) for scope, parts in texts.items()}
     overloads = {scope: functions for scope, (_, functions) in declared.items()}
-    # A standard header's overloads are for its own types. Those that torch adds are not.
+    # In std, count only torch's overloads: a standard header's apply only to its own types.
     statements = "".join(texts.get("std", ())).split(";")
     overloads["std"] = _declared(";".join(filter(_NAMES_TORCH.search, statements)) + ";")[1]
     return Names(

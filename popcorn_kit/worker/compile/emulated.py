@@ -94,7 +94,7 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
         _with_toolkit(name, folder) if "#include" in text else name for name, text in stubs.items()
     ]
     own = linking.without_gpu_libraries(expand_flags(job["extra_ldflags"] or [], folder))
-    torchs = [
+    torch_libraries = [
         f"-L{cpp_extension.TORCH_LIB_PATH}",
         "-lc10",
         "-ltorch_cpu",
@@ -103,7 +103,7 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
     ]
     options = ["-shared", "-fPIC", "-o", f"{job['name']}.so"]
     try:
-        run([host_compiler(), *options, *inputs, *objects, *own, *torchs], folder)
+        run([host_compiler(), *options, *inputs, *objects, *own, *torch_libraries], folder)
     except CommandError as error:
         if missing := re.search(r"cannot find (-l\S+?):?\s", str(error)):
             give_up(f"the library {missing[1]}")
@@ -112,7 +112,7 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
 
 
 def _with_toolkit(source: str, folder: Path) -> str:
-    """Compile a file through nvcc, since only that knows where its headers are."""
+    """Compile a file through nvcc, since only nvcc knows where the toolkit's headers are."""
     run([str(find_tool("nvcc")), "-c", "-Xcompiler=-fPIC", source, "-o", f"{source}.o"], folder)
     return f"{source}.o"
 

@@ -56,7 +56,7 @@ def _key(unit: Unit, cache: Cache, stem: str, options: str) -> str:
 
 
 def _renumbered(stubs: str) -> str:
-    """The stubs' temporaries are numbered on from the device code's, so an edit renames them."""
+    """Number the stubs' temporaries from 0. nvcc's numbers change with any device code edit."""
     numbers: dict[str, str] = {}
     return re.sub(
         r"\b__T\d+\b", lambda name: numbers.setdefault(name[0], f"__T{len(numbers)}"), stubs

@@ -24,7 +24,7 @@ _H100_VARIABLES = {"TORCH_CUDA_ARCH_LIST": "9.0a"}
 _SECONDS = 120
 _LACKS_PACKAGE = 75  # an exit status
 # Runs the file as the server does, but compiles nothing.
-_REHEARSAL = f"""
+_DRY_RUN = f"""
 import inspect, os, runpy, sys
 from torch.utils import cpp_extension
 
@@ -70,16 +70,16 @@ def _is_prebuilt(file: Path, is_cold: bool) -> bool:
         return False
     nodes = list(ast.walk(tree := ast.parse(text)))
     calls = [node for node in nodes if isinstance(node, ast.Call) and _is_load_inline(node)]
-    if calls and all(map(_is_left_to_the_gpu, calls)):
+    if calls and all(map(_is_not_prebuildable, calls)):
         return False
-    for node in nodes:  # an edit of the C++ text changes nothing here, and must cost no time
+    for node in nodes:  # keep C++ text out of the key, so that editing it needs no new dry run
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and "\n" in node.value:
             node.value = ""
-    store, key = build_store(), hash_of("prebuild", _REHEARSAL, sys.prefix, ast.dump(tree))
+    store, key = build_store(), hash_of("prebuild", _DRY_RUN, sys.prefix, ast.dump(tree))
     if not is_cold and (found := store.get(key)):
         return bool(found[0])
-    status, has_built = _rehearse(file.parent)
-    if status >= 0 and status != _LACKS_PACKAGE:  # else this machine decided, and may change
+    status, has_built = _dry_run(file.parent)
+    if status >= 0 and status != _LACKS_PACKAGE:  # other outcomes depend on this machine
         store.put(key, status == 0 and has_built)
     return status == 0 and has_built
 
@@ -88,7 +88,7 @@ def _is_load_inline(call: ast.Call) -> bool:
     return "load_inline" in (getattr(call.func, "id", None), getattr(call.func, "attr", None))
 
 
-def _is_left_to_the_gpu(call: ast.Call) -> bool:
+def _is_not_prebuildable(call: ast.Call) -> bool:
     for keyword in call.keywords:
         match keyword:
             case ast.keyword("is_python_module", ast.Constant(False)):
@@ -98,14 +98,14 @@ def _is_left_to_the_gpu(call: ast.Call) -> bool:
     return False
 
 
-def _rehearse(stage: Path) -> tuple[int, bool]:
+def _dry_run(stage: Path) -> tuple[int, bool]:
     """The program's exit status, and whether it has asked for a build."""
     with tempfile.TemporaryDirectory() as temporary:
         folder, marker = Path(temporary, "stage"), Path(temporary, "built")
         shutil.copytree(stage, folder)
         try:
             status = subprocess.call(
-                [sys.executable, "-c", _REHEARSAL, marker],
+                [sys.executable, "-c", _DRY_RUN, marker],
                 cwd=folder,
                 env={**os.environ, **_H100_VARIABLES, "CUDA_VISIBLE_DEVICES": ""},
                 stdin=subprocess.DEVNULL,

@@ -40,7 +40,7 @@ class Unit:
 
     @property
     def command_without_name(self) -> tuple[str, ...]:
-        """For cache keys, since many files rename their extension on every edit."""
+        """The command for cache keys: many files rename their extension on every edit."""
         return tuple(w for w in self.command if not w.startswith("-DTORCH_EXTENSION_NAME="))
 
     @cached_property

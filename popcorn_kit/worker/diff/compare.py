@@ -17,7 +17,7 @@ Tolerance = tuple[float, float]  # rtol, atol
 
 # The temporaries stay small beside a gigabyte of output, and on a CPU they stay in its cache.
 _GPU_CHUNK, _CPU_CHUNK = 1 << 24, 1 << 17
-_CLEARLY_WITHIN = 0.99  # of the tolerance, by far more than fp32's rounding
+_CLEARLY_WITHIN = 0.99  # a share of the tolerance whose margin far exceeds fp32's rounding
 _WORST_COUNT = 5
 _ROUNDING_UNITS = 64  # in the last place of the largest result
 

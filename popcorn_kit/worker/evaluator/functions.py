@@ -38,12 +38,12 @@ _CASE_SECONDS = 2
 _SHORTEST_US = 0.001  # a board that subtracts its cache clearing can report 0
 
 
-class UnusableError(Exception):
-    """The evaluator's function cannot serve here. The text says why."""
+class EvaluatorUnusableError(Exception):
+    """The evaluator's function cannot be used here. The message says why."""
 
 
 class _OutOfTime(BaseException):
-    """Ends a benchmark function's loop. It is no Exception, since evaluators catch those."""
+    """Ends a benchmark function's loop. It is not an Exception, as evaluators catch those."""
 
 
 class _RejectedError(Exception):
@@ -70,12 +70,12 @@ class EvaluatorFunctions:
             if isinstance(error, SubmissionError) or not ran_out_of_memory(error):
                 raise
         # The kit's own check can tell whether the machine or a wrong result is the cause.
-        raise UnusableError(f"{self._main} ran out of memory")
+        raise EvaluatorUnusableError(f"{self._main} ran out of memory")
 
     def sample(self, spec: Spec, baseline: Kernel | None = None, **limits: float) -> Observation:
         """Time the submission or a baseline. `limits` has values for the function's parameters."""
         if not device.ON_GPU and uses_cuda(self._source):
-            raise UnusableError(f"{self._main} needs a GPU")
+            raise EvaluatorUnusableError(f"{self._main} needs a GPU")
 
         def run(function: Callable[..., Any]) -> Observation:
             return self._samples(lambda: _benchmark(function, spec, limits))
@@ -85,7 +85,7 @@ class EvaluatorFunctions:
     def watch_benchmark(self, spec: Spec) -> OutputCounter:
         """Run the benchmark function on stand-ins, up to its first check."""
         counter, limits = OutputCounter(), {"recheck": True, "max_repeats": 1, "max_time_ns": 0}
-        # One that takes the inputs apart fails on the stand-ins.
+        # A function that unpacks its inputs fails on the stand-ins.
         with suppress(Exception, FirstCheck):
             function = self._function(_BENCHMARK)
             with self._calling(counter.kernel, lambda name, _: counter.functions[name]):
@@ -113,7 +113,7 @@ class EvaluatorFunctions:
         if not hasattr(stats, "mean"):
             raise _RejectedError(stats)
         if not stats.mean > 0:
-            raise UnusableError(f"{self._main} gave no time above zero")
+            raise EvaluatorUnusableError(f"{self._main} gave no time above zero")
         samples = tuple(max(float(each) / 1e3, _SHORTEST_US) for each in durations)
         return Observation(
             samples_us=samples if len(samples) > 1 else (), reported=_reported(stats)
@@ -128,7 +128,7 @@ class EvaluatorFunctions:
     ) -> Observation:
         """Run one of the named functions. If it fails, find out whose fault that is."""
         if "fill" in spec:
-            raise UnusableError(f"{self._main} cannot make a case with a fill")
+            raise EvaluatorUnusableError(f"{self._main} cannot make a case with a fill")
         function, submission = self._function(names), self._submission
         submission.announce(spec)
 
@@ -161,15 +161,15 @@ class EvaluatorFunctions:
         frames = traceback.extract_tb(cause.__traceback__)
         if any(frame.filename == str(self._submission.path) for frame in frames):
             raise error
-        if isinstance(cause, UnusableError) or ran_out_of_memory(cause):
+        if isinstance(cause, EvaluatorUnusableError) or ran_out_of_memory(cause):
             raise cause
-        with self._submission.blamed():  # raises if a kernel has ruined the CUDA context
+        with self._submission.blamed():  # raises if a kernel has broken the CUDA context
             return f"{type(cause).__name__}: {cause}"
 
     def _require_passing_reference(
         self, names: Sequence[str], attempt: Callable[[Kernel], Observation | str]
     ) -> None:
-        """The submission is to blame only if the reference gets through in its place."""
+        """Raise unless the reference passes the same function. Only then is the file to blame."""
         try:
             outcome = attempt(self._reference.module.ref_kernel)
         except Exception as error:
@@ -178,7 +178,7 @@ class EvaluatorFunctions:
             reason = outcome.strip().partition("\n")[0][:120].rstrip(". ")
             why = f"fails here on its own reference ({reason})" if device.ON_GPU else "needs a GPU"
             self._unusable[names] = f"{self._main} {why}"
-            raise UnusableError(self._unusable[names])
+            raise EvaluatorUnusableError(self._unusable[names])
 
     def _observed(self, outcome: Observation | str) -> Observation:
         if isinstance(outcome, Observation):
@@ -188,7 +188,7 @@ class EvaluatorFunctions:
 
     def _function(self, names: Sequence[str]) -> Callable[..., Any]:
         if names in self._unusable:
-            raise UnusableError(self._unusable[names])
+            raise EvaluatorUnusableError(self._unusable[names])
         try:
             # Importing an evaluator that has none of these could run a whole phase.
             body = ast.parse(self._source).body
@@ -198,7 +198,7 @@ class EvaluatorFunctions:
             self._unusable[names] = f"{self._main} has no function {names[0]}"
         except (Exception, SystemExit) as error:
             self._unusable[names] = f"{self._main} cannot be imported here ({error!r:.120})"
-        raise UnusableError(self._unusable[names])
+        raise EvaluatorUnusableError(self._unusable[names])
 
     @cached_property
     def _module(self) -> ModuleType:

@@ -8,13 +8,14 @@ import torch
 
 
 class FirstCheck(BaseException):
-    """Ends the evaluator's function. It is no Exception, since evaluators catch those."""
+    """Ends the evaluator's function. It is not an Exception, as evaluators catch those."""
 
 
 class OutputCounter:
     """Stands in for the generator, the kernel and the checker.
 
-    An output holds its call's number. The next call negates it, which a copy of it would not show.
+    Each output holds its call's number, and the next call negates it. So the checker sees a
+    negative number only if the evaluator kept the output itself, and not a copy.
     """
 
     def __init__(self) -> None:

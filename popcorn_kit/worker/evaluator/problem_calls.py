@@ -14,7 +14,7 @@ _QUICK_SECONDS = 0.05
 
 
 class ProblemCalls:
-    """Keeps them off the submission's clock and budget, and away from its torch flags.
+    """Shields the generator and the checker from the submission's clock, budget and torch flags.
 
     Even 20 µs of other Python between two samples cools the CPU's caches, which slows a call that
     launches many small kernels by a tenth. So on a GPU, once both functions have proved quick and
@@ -25,7 +25,7 @@ class ProblemCalls:
 
     def __init__(self, reference: Reference, submission: LoadedSubmission, spec: Spec) -> None:
         self._reference, self._submission, self._spec = reference, submission, spec
-        self._guarded = set(self.NAMES)  # those that still need the care
+        self._guarded = set(self.NAMES)  # the functions that still need shielding
 
     def wrapped(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:

@@ -84,7 +84,7 @@ class LineProfiler:
 
 
 def _inspected(cubin: bytes, tool: str, *options: str) -> str:
-    """What one of NVIDIA's tools says about the machine code. Empty if there is none of either."""
+    """The output of an NVIDIA tool on a cubin, or "" if the tool or the cubin is missing."""
     if not (cubin and (program := find_disassembler(tool))):
         return ""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:

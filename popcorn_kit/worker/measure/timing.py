@@ -18,8 +18,8 @@ from popcorn_kit.worker.emulation.setup import on_the_host
 from popcorn_kit.worker.evaluator.functions import (
     MIN_SAMPLES,
     EvaluatorFunctions,
+    EvaluatorUnusableError,
     Kernel,
-    UnusableError,
 )
 from popcorn_kit.worker.pytrees import Data, clone, leaves
 from popcorn_kit.worker.reference.declared import Reference
@@ -27,7 +27,7 @@ from popcorn_kit.worker.submission import LoadedSubmission, forget_compiled
 from popcorn_kit.worker.verify.probes import judge_officially
 
 _BASELINE_WARM_UPS = 3
-_NEEDS_NO_WARM_UP_US = 100_000  # beside such a call, a first allocation costs nothing
+_NEEDS_NO_WARM_UP_US = 100_000  # in a call this long, first-use costs are negligible
 # The length of a graph of calls, for the boards that time one. They use 200 ms. A shorter graph
 # has a slow first sample, which raises the mean but not the median of a baseline or a turn.
 _RANKED_GRAPH_MS, _SHORT_GRAPH_MS = 200, 10
@@ -57,7 +57,7 @@ def take_samples(
         try:
             if evaluator:
                 return _by_evaluator(evaluator, request, baseline)
-        except UnusableError as error:
+        except EvaluatorUnusableError as error:
             clock_note = str(error)
         if baseline:
             return _unchecked(reference, partial(baseline, reference.generate(spec)))
@@ -152,14 +152,14 @@ def _baseline(reference: Reference, subject: Subject) -> Kernel:
 
 
 def _floor(reference: Reference, request: Time) -> Observation:
-    """Time a floor. It gives no right answer, so no evaluator's function would time it."""
+    """Time a floor. It computes no result, so an evaluator's function would reject it."""
     from popcorn_kit.worker.measure.floors import floor_call
 
     data = reference.generate(request.spec)
     buffers = reference.buffers(data)
     inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
     call = floor_call(request.subject, inputs, request.bytes_moved)
-    # Extra L2 clears hide a slow host's launch time, which is no part of a floor.
+    # Extra L2 clears hide a slow host's launch time, which is not part of a floor.
     return _unchecked(reference, call, clears=3)
 
 

@@ -21,7 +21,7 @@ from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
 
 Tensors = tuple[torch.Tensor, ...]
-_DRY_RUN_WORK = 10**8  # so much is really done, which spares a small case torch's meta kernels
+_DRY_RUN_WORK = 10**8  # done for real, so that a small case avoids torch's meta kernels
 _CHECKER_WORK_PER_BYTE = 2
 
 
@@ -50,7 +50,7 @@ class Reference:
         self.flags = TorchFlags()
 
     def running(self) -> AbstractContextManager[object]:
-        """The setting in which the problem's own code runs."""
+        """A context for the problem's own code, with torch's original flags."""
         return self.flags.restored()
 
     def contract(self) -> Contract:
@@ -89,7 +89,7 @@ class Reference:
         case = self.inspect(spec)
         if ran_out_of_memory(error):
             return replace(case, is_out_of_memory=True)
-        if budget.is_guessing or budget.is_used_up:  # it may only have missed the true values
+        if budget.is_guessing or budget.is_used_up:  # placeholder values may have caused it
             return replace(case, work=math.inf)
         return replace(case, legal=case.legal and self.has_contract, work=budget.work)
 
@@ -185,7 +185,7 @@ class Reference:
             return self.module.check_implementation(private_data, result)
 
     def _exhausts_memory(self, data: Data, result: object) -> bool:
-        """Whether the checker has memory for the reference's result, and again none for this."""
+        """Whether the checker runs out of memory on this result, but not on the reference's."""
         with suppress(Exception):
             self._run_checker(clone(data), self._answer(data))
             try:

@@ -87,7 +87,7 @@ class InferredReference(Reference):
         return replace(case, read_bytes=read, written_bytes=written, flops=outline.flops)
 
     def _sized(self, spec: Spec, data: Data) -> CaseInfo:
-        """Count every input as read. Without a GPU the reference must run, for its work."""
+        """Count every input as read. Without a GPU, run the reference to count its work."""
         buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
         if device.ON_GPU:
             written = buffers or _total_bytes(self.known_form(data) or self.expected(data))

@@ -16,7 +16,10 @@ from popcorn_kit.worker.verify.probes import judge_officially
 def keep_outputs(
     reference: Reference, submission: LoadedSubmission, request: KeepOutputs, frees_inputs: bool
 ) -> Observation:
-    """With `frees_inputs` an input is freed after its call, and so the next takes its address."""
+    """Make several calls, keep their outputs, and only then check them.
+
+    With `frees_inputs` each input is freed after its call, so that the next reuses its address.
+    """
     submission.announce(request.spec)
     specs = (with_seed_step(request.spec, SEED_STEP * number) for number in range(request.calls))
     inputs, copied = list(map(reference.generate, specs)), Recycler() if GPU.is_in_use else clone

@@ -100,7 +100,7 @@ def _diagnosed(
 def _undefined_value(guarded_input: GuardedInput, wrong: GuardedCall, byte: int) -> Symptom | None:
     """The emulator's note of an undefined value, if another value there changes the result.
 
-    Right kernels read such values too, and drop them.
+    Correct kernels may read such values too, but discard them.
     """
     if not (suspects := GPU.call.suspects):
         return None
@@ -174,7 +174,7 @@ def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput])
 
 
 def _blend(base: Data, donor: Data) -> Data:
-    """`base` with a short stretch from `donor`, which a cache keyed on a few values would miss."""
+    """`base` with a short slice from `donor`, which a cache keyed on a few values would miss."""
     blend = clone(base)
     length = blend[0].numel()
     stretch = slice(length * 5 // 16 + 1, length * 7 // 16)

@@ -16,7 +16,7 @@ from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.submission import LoadedSubmission
 from popcorn_kit.worker.verify.probes import judge_officially
 
-_WHOLE_WORK = 10**9  # with true values, so much of the call runs whole before any is left out
+_WHOLE_WORK = 10**9  # with real inputs, sampling starts only after this much work
 
 
 def sample(reference: Reference, submission: LoadedSubmission, request: Sample) -> Observation:
@@ -43,7 +43,7 @@ def sample(reference: Reference, submission: LoadedSubmission, request: Sample) 
 
 
 def _form_faults(reference: Reference, data: Data, result: object) -> tuple[Symptom, ...]:
-    """They need no values. Whether the server's checker would object too is not known."""
+    """Faults in the result's type, shape or dtype, which the server's checker may accept."""
     try:
         with dry_run() as budget:
             expected = reference.expected(data)
@@ -56,7 +56,7 @@ def _form_faults(reference: Reference, data: Data, result: object) -> tuple[Symp
 def _compare_stored(
     reference: Reference, data: Data, result: object, stores: Sequence[Region]
 ) -> Observation:
-    """Judge the reference's result with the elements of the sampled blocks put into it."""
+    """Judge the elements that the sampled blocks stored, taking the rest from the reference."""
     masks = [_stored_elements(each, stores) for each in tensors(result)]
     if not any(mask.any() for mask in masks):
         return Observation()

@@ -1,4 +1,4 @@
-"""Breakdowns that are no evidence against a submission: the machine's, and the kit's own."""
+"""Recognising faults of the machine or of the kit, for which a submission is not to blame."""
 
 import errno
 import re
@@ -9,7 +9,7 @@ from popcorn_kit.model.findings import Cause, Finding
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.protocol import Fault, Frame, PhaseLog
 
-# A process gets these from outside, from a limit, or from a mapped file that has been cut short.
+# These signals come from another process, a resource limit, or a truncated mapped file.
 _OUTSIDE_SIGNALS = (
     *(signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
     *(signal.SIGXCPU, signal.SIGXFSZ, signal.SIGBUS),
@@ -25,7 +25,7 @@ _GPU_IS_UNUSABLE = re.compile(
     r"uncorrectable (?:ECC|NVLink) error|busy or unavailable|system not yet initialized|"
     r"driver version is insufficient|unsupported display driver|unsupported toolchain"
 )
-_OF_THE_MACHINE = (
+_MACHINE_ERRNOS = (
     *(errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN),
     *(errno.EIO, errno.ESTALE, errno.EROFS, errno.EACCES, errno.EPERM),
 )
@@ -52,7 +52,10 @@ def of_build(log: str) -> Finding | None:
 
 
 def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
-    """`is_own` says whether the submission's own line has raised it, or has called Python to."""
+    """A finding if the machine or the kit caused the exception.
+
+    `is_own` says whether the innermost frame outside the standard library is the submission's.
+    """
     frame = origin(fault)
     if _TOOL_WAS_STOPPED.search(fault.message):
         return machine_error("A compiler was stopped", summary, "killed")
@@ -61,21 +64,21 @@ def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
     number = fault.attributes.get("errno", "")
     program = fault.attributes.get("filename", " ")
     lacks_program = number and "subprocess" in fault.frames[-1].file and " " not in program
-    if lacks_program or number in map(str, _OF_THE_MACHINE):
+    if lacks_program or number in map(str, _MACHINE_ERRNOS):
         return machine_error("The system refused a request", summary)
     if frame is None or is_own:
         return None
-    # The kit passes on, or raises on purpose, what torch or CUDA would. And it makes the call in
-    # which a wrong signature fails.
-    is_meant = "RuntimeError" in fault.types or frame.text.startswith("raise")
-    is_meant |= frame.file.endswith("/worker/submission.py")
-    if _IN_KIT.search(frame.file) and not is_meant:
+    # Some errors in the kit's code are the submission's: those that the kit raises in place of
+    # torch or CUDA, and the TypeError from calling a custom_kernel with the wrong signature.
+    is_deliberate = "RuntimeError" in fault.types or frame.text.startswith("raise")
+    is_deliberate |= frame.file.endswith("/worker/submission.py")
+    if _IN_KIT.search(frame.file) and not is_deliberate:
         where = f"{frame.file.rpartition('/popcorn_kit/')[2]}:{frame.line}"
         message = f"The kit itself has failed, at {where}. Please report this. {summary}"
         return Finding("kit-error", message, "not-run")
     if _DAMAGED_FILE.intersection(fault.types):
         advice = "Delete its cache, such as ~/.triton/cache."
-        return machine_error("A library met a damaged file", f"{summary} {advice}")
+        return machine_error("A library read a damaged file", f"{summary} {advice}")
     return None
 
 
@@ -88,7 +91,9 @@ def of_phase(ended: PhaseLog, program: str) -> Finding | None:
     if ended.death.startswith("Bus error") or -(ended.status or 0) in _OUTSIDE_SIGNALS:
         return machine_error(f"{program} was ended from outside", ended.death, "killed")
     if ended.has_lost_worker:
-        return machine_error(f"{program} waited in vain for a process that had gone", "", "killed")
+        return machine_error(
+            f"{program} timed out waiting for a process that had died", "", "killed"
+        )
     return None
 
 
