@@ -1,5 +1,6 @@
 """Upgrading format 1. Each history here was written by the commit that names its folder."""
 
+import hashlib
 import json
 import shutil
 import signal
@@ -72,6 +73,23 @@ def test_every_run_is_shown_as_before_and_the_old_file_is_kept(commit):
     assert select("PRAGMA foreign_key_check") == []
     assert all(contents()[table] == before.get(table, []) for table in ("texts", "trials"))
     assert add().run.id == count + 1
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_a_stored_cause_is_read_under_its_present_name(is_upgraded):
+    restore()
+    if is_upgraded:
+        pk("history")
+    tag = '"@type":"Finding",'
+    query = "SELECT runs.id, outcome, json FROM runs JOIN outcomes ON outcomes.id = outcome"
+    run, outcome, text = select(f"{query} WHERE kind = 'check' AND instr(json, '{tag}')")[0]
+    text = text.replace(tag, f'{tag}"cause":"hidden",')
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    with closing(sqlite3.connect(STORE)) as store, store:
+        row = digest, text, outcome
+        store.execute("UPDATE outcomes SET sha256 = ?, json = ? WHERE id = ?", row)
+    with open_history() as history:
+        assert {each.cause for each in history.run(run).result.findings} == {"may-pass-on-server"}
 
 
 def test_an_upgraded_history_has_the_schema_of_a_new_one():

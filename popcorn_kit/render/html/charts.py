@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from popcorn_kit.history import Run
-from popcorn_kit.history.report.standings import StandingsEntry, Standings
+from popcorn_kit.history.report.standings import Standings, StandingsEntry
 from popcorn_kit.model.result import Benchmark
 from popcorn_kit.render.html.svg import COLOURS, SERIES, inline_svg
 
