@@ -53,7 +53,8 @@ def test_a_documented_signature_is_real_and_its_result_is_exported(line):
         [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
         for function in (scope[name], getattr(module, name))
     )
-    assert documented == [each for each in real if each[0] != "observe"]
+    optional = {"observe", "context"} - {each[0] for each in documented}
+    assert documented == [each for each in real if each[0] not in optional]
     assert {name, returned} - {"list[Path]"} <= set(module.__all__)
 
 

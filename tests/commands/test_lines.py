@@ -38,7 +38,7 @@ def test_lines_are_those_of_the_users_file_also_inside_a_string():
         )
         assert (result["benchmarks"], result["score_us"], profile["stages"]) == ([], None, [])
     shown = pk("history", "show", "1").stdout
-    assert "k.cu:14" in shown and "They are no times" in shown and "µs" not in shown
+    assert "k.cu:14" in shown and "counts, not times" in shown and "µs" not in shown
 
 
 @pytest.mark.skipif(not HAS["triton"], reason="needs triton")
