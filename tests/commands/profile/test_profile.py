@@ -15,6 +15,7 @@ from popcorn_kit.engine.profiling import nsight
 from popcorn_kit.engine.profiling.conclusion import conclude
 from popcorn_kit.engine.profiling.counters import parse_counters
 from popcorn_kit.engine.profiling.timeline import typical_call
+from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.floors import floor_of
 from popcorn_kit.model.profile import Profile, Stage
 from popcorn_kit.model.protocol import CaseInfo
@@ -157,7 +158,8 @@ def test_without_counters_the_remedy_is_named(script, words, monkeypatch, worksp
         "popcorn_kit.base.cuda.machine.find_ncu", lambda: ncu and str(ncu.absolute())
     )
     submission = read_submission(write("k.py", HISTOGRAM, HEADER))
-    (found,) = nsight.count(submission, Options(), submission.problem.tests[0]).findings
+    spec = submission.problem.tests[0]
+    (found,) = nsight.count(submission, Options(), RunContext(), spec).findings
     assert (found.code, found.effect, words in found.message) == ("no-counters", "warn", True)
     assert not ncu or "--clock-control none" in Path("flags").read_text()
 
