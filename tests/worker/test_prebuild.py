@@ -42,7 +42,7 @@ def test_other_gpus_and_other_sites_keep_torchs_own_choice():
 
 def test_an_edit_of_the_cuda_text_needs_no_second_rehearsal(monkeypatch):
     assert is_prebuilt("load_inline('int a;\\n')")
-    monkeypatch.delattr(prebuild, "_rehearse")
+    monkeypatch.delattr(prebuild, "_dry_run")
     assert is_prebuilt("load_inline('int b;\\n')")
 
 
