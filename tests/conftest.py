@@ -3,6 +3,7 @@ import os
 import site
 import socket
 import tempfile
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from popcorn_kit.targets.local import worker as local_worker
 from popcorn_kit.targets.local.launch import ForkServer
 from popcorn_kit.targets.remote.kept_agents import kept_agents
 from tests.support.fake_host import FakeHost
+from tests.support.findings import codes_made_by_the_kit
 from tests.support.kit import HAS, ROOT
 from tests.support.leaderboard import USER_ID, Leaderboard
 
@@ -44,6 +46,15 @@ def pytest_runtest_setup(item):
     for need in ("gpu", "nvcc"):
         if item.get_closest_marker(need) and not HAS[need]:
             pytest.skip(f"needs {need}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    promised = {code for mark in item.iter_markers("finds") for code in mark.args}
+    with codes_made_by_the_kit() if promised else nullcontext(set()) as made:
+        result = yield
+    assert promised <= made, "the test is marked `finds`, and the kit made no such finding"
+    return result
 
 
 @pytest.fixture(scope="session")

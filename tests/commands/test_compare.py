@@ -47,7 +47,12 @@ def test_samples_take_turns_on_the_same_inputs_in_fresh_processes(tmp_path, monk
         ("8", "faster", []),
         ("12", "slower", []),
         ("10", "no-difference", []),
-        ("9 if case['seed'] % 8 else 90", "faster", ["uneven-times"]),
+        pytest.param(
+            "9 if case['seed'] % 8 else 90",
+            "faster",
+            ["uneven-times"],
+            marks=pytest.mark.finds("uneven-times"),
+        ),
     ],
 )
 def test_the_verdict_is_of_b_against_a(host, b_us, verdict, warnings):

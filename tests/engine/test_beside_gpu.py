@@ -50,6 +50,7 @@ def test_a_race_is_found_or_else_said_to_be_unchecked(first_line, expected):
 
 
 @pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+@pytest.mark.finds("not-emulated")
 def test_an_autotuners_trials_are_not_counted():
     source = """
         import triton

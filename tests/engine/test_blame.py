@@ -40,7 +40,11 @@ def program(path, script):
         ("os.mkdir('.')", "exception"),
         ("import torch; torch.cuda.set_device()", "exception"),
         ("raise RuntimeError('CUDA error: uncorrectable ECC error encountered')", "machine-error"),
-        ("sys.modules['popcorn_kit.worker.emulation'].GPU.budget = None; data[0] + 1", "kit-error"),
+        pytest.param(
+            "sys.modules['popcorn_kit.worker.emulation'].GPU.budget = None; data[0] + 1",
+            "kit-error",
+            marks=pytest.mark.finds("kit-error"),
+        ),
         ("os.abort()", "crash"),
         ("raise RuntimeError('mine')", "exception"),
     ],
@@ -171,6 +175,7 @@ def test_a_source_that_does_not_exist_is_the_files_mistake():
     ],
     ids=["the evaluator", "its pool's worker"],
 )
+@pytest.mark.finds("machine-error")
 def test_a_killed_process_of_an_evaluator_fails_no_file(ending):
     source = f"import multiprocessing, os\ndef nanoseconds(mode, n):\n    {ending}\n"
     _, result = pk_json("check", write("k.py", source), "--problem", changed(), "--timeout", 5)

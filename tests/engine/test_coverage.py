@@ -102,6 +102,7 @@ CALLS = "import itertools; kept, calls = {}, itertools.count()"
 
 
 @pytest.mark.parametrize("key", ["0", "data.data_ptr()", "next(calls) % 2"])
+@pytest.mark.finds("reused-output")
 def test_a_reused_output_fails_where_the_evaluator_keeps_outputs(key):
     status, result = check(torch_file(REUSING.format(key), CALLS), benchmarks=[SMALL])
     assert (status, result["official"], codes(result)) == (1, "fail", ["reused-output"])
@@ -175,6 +176,7 @@ def test_the_clock_does_not_decide_what_runs():
 
 
 @pytest.mark.parametrize(("later", "verdict"), [("0", "partial"), ("(n == 16)", "fail")])
+@pytest.mark.finds("needs-gpu")
 def test_a_case_that_needs_a_gpu_does_not_end_the_check(later, verdict):
     source = f"""
         import torch
@@ -251,10 +253,18 @@ def answering(monkeypatch, replies):
     )
 
 
+@pytest.mark.finds("interrupted")
+def test_an_interrupted_check_is_no_pass(host):
+    file = write("k.py", "def custom_kernel(case):\n    raise KeyboardInterrupt\n", HEADER)
+    status, result = pk_json("check", file)
+    assert (status, result["verdict"], codes(result)) == (130, "not-run", ["interrupted"])
+
+
 NO_MEMORY = p.Fault(("OutOfMemoryError",), "CUDA out of memory", by_submission=False)
 FLAKY = p.Observation((p.Symptom("flaky-result", "Call 7 is wrong."),))
 
 
+@pytest.mark.finds("case-skipped")
 def test_a_rare_failure_after_a_skipped_step_is_a_failure(host, monkeypatch):
     answering(monkeypatch, {p.Probe: NO_MEMORY, p.Repeat: FLAKY})
     status, result = pk_json("check", write("k.py", returning(), HEADER))

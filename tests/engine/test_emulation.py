@@ -31,8 +31,17 @@ def edited_starter(old="", new=""):
 @pytest.mark.parametrize(
     ("old", "new", "code", "lines_later"),
     [
-        ("= 0;\n  __syncthreads();", "= 0;", "race", (0, 4)),
+        pytest.param(
+            "= 0;\n  __syncthreads();", "= 0;", "race", (0, 4), marks=pytest.mark.finds("race")
+        ),
         ("i < end;", "i <= end;", "read-overrun", (0,)),
+        pytest.param(
+            "__syncthreads();",
+            "if (threadIdx.x < 64) __syncthreads();",
+            "divergent-barrier",
+            (0, 5),
+            marks=pytest.mark.finds("divergent-barrier"),
+        ),
     ],
 )
 def test_a_fault_that_a_gpu_hides_leaves_the_official_verdict_open(old, new, code, lines_later):
@@ -43,6 +52,28 @@ def test_a_fault_that_a_gpu_hides_leaves_the_official_verdict_open(old, new, cod
     assert found["line"] - line in lines_later
     assert "count_bytes, thread" in found["message"]
     assert pk("diff", "k.py", "--device", "cpu", "--case", found["case"]).returncode == 1
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("new", "code"),
+    [
+        pytest.param(
+            "counts[*(const int*)(x + i) & 255]",
+            "misaligned-access",
+            marks=pytest.mark.finds("misaligned-access"),
+        ),
+        pytest.param(
+            "counts[[&] { while (!*(volatile unsigned*)counts) {} return 0; }()]",
+            "deadlock",
+            marks=pytest.mark.finds("deadlock"),
+        ),
+    ],
+)
+def test_a_fault_that_would_stop_a_gpu_fails_officially(new, code):
+    line = edited_starter("counts[x[i]]", new)
+    status, result = check("k.py")
+    assert (status, result["official"], finding(result, code)["line"]) == (1, "fail", line)
 
 
 @pytest.mark.nvcc

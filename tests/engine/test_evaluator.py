@@ -94,6 +94,7 @@ def test_each_end_of_a_phase_has_its_cause(body, code, effect, line):
     assert result["score_us"] is None
 
 
+@pytest.mark.finds("needs-hardware", "missing-dependency")
 def test_what_a_problem_needs_is_named():
     folder = changed(multi_gpu=True, tests=[{"world_size": 64}], benchmarks=[{"world_size": 64}])
     status, result = pk_json("check", echo(), "--problem", folder)

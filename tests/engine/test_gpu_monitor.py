@@ -13,7 +13,13 @@ from popcorn_kit.engine.timing.gpu_monitor import GpuMonitor
     [
         (0x1, 0, 1 << 20, {}),
         (0x4, 0, 0, {"gpu-throttled": "power cap, and ran at 1500"}),
-        (0x20, 2, 0, {"gpu-throttled": "heat", "gpu-shared": "2 other processes"}),
+        pytest.param(
+            0x20,
+            2,
+            0,
+            {"gpu-throttled": "heat", "gpu-shared": "2 other processes"},
+            marks=pytest.mark.finds("gpu-throttled", "gpu-shared"),
+        ),
         (0, 0, 1 << 30, {"gpu-shared": "1,024 MiB"}),
     ],
 )

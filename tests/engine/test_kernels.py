@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from popcorn_kit.model.findings import CODES
+from popcorn_kit.model.findings import CODES, Finding, skipped
+from tests.support.findings import codes_made_by_the_kit, codes_marked_in
 from tests.support.kit import HAS, ROOT, codes, finding, pk_json
 from tests.support.problems import small_problem, with_small_cases
 
@@ -72,7 +73,16 @@ def test_every_code_is_documented():
     assert sorted(documented) == sorted(CODES)
 
 
-def test_every_code_has_a_wrong_kernel_or_a_test():
-    covered = {tags_of(path)["expect"] for path in (KERNELS / "wrong").glob("*.py")}
-    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
-    assert {code for code in CODES - covered if f'"{code}"' not in tests} == set()
+def test_every_code_has_a_wrong_kernel_or_a_test_that_provokes_it():
+    expected = {tags_of(path)["expect"] for path in (KERNELS / "wrong").glob("*.py")}
+    sources = (path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert expected.union(*map(codes_marked_in, sources)) == CODES
+
+
+def test_only_a_marker_claims_a_code_and_only_the_kits_own_finding_bears_it_out():
+    source = '# pytest.mark.finds("bom")\n@pytest.mark.finds("race")\ndef test(): "crash"'
+    assert codes_marked_in(source) == {"race"}
+    with codes_made_by_the_kit() as made:
+        Finding("race", "The test's own.")
+        skipped("too-much-work", None)
+    assert made == {"case-skipped"}

@@ -54,6 +54,7 @@ def test_compare_goes_by_the_boards_statistic():
     assert (found["speedup"], set(case["a_us"][0])) == (pytest.approx(3), {96})
 
 
+@pytest.mark.finds("evaluator-failed")
 def test_the_evaluators_own_objection_fails_a_right_result():
     status, result = check(f"CANNOT_BE_CAPTURED = True\n{RIGHT_WEIGHTS}")
     assert (status, result["official"], codes(result)) == (1, "fail", ["evaluator-failed"])
@@ -256,6 +257,7 @@ def test_a_folder_may_have_a_reference_alone():
     ],
     ids=["the reference raises", "the checker refuses the reference"],
 )
+@pytest.mark.finds("problem-error")
 def test_a_problem_that_breaks_on_a_later_case_is_not_the_kernels_fault(old, new):
     files = [{"name": "reference.py", "source": "reference.py"}]
     reference = changed("toys/weights_py", files=files) / "reference.py"
@@ -264,6 +266,7 @@ def test_a_problem_that_breaks_on_a_later_case_is_not_the_kernels_fault(old, new
     assert (status, result["official"], codes(result)) == (3, "not-run", ["problem-error"])
 
 
+@pytest.mark.finds("check-skipped")
 def test_an_evaluator_that_calls_with_other_arguments_is_the_only_judge():
     evaluator = changed("toys/weights_py") / "eval.py"
     evaluator.write_text(evaluator.read_text().replace("kernel(generate", "kernel(*generate"))

@@ -144,9 +144,11 @@ def test_prose_strings_and_disabled_directives_are_no_knobs():
 )
 def test_any_text_gives_a_space_or_a_refusal_with_a_line(pieces):
     try:
-        assert space_of(f"// {KNOB}", "".join(pieces)).count >= 0
+        space = space_of(f"// {KNOB}", "".join(pieces))
     except KitError as error:
         assert re.match(r"k\.cu:\d+: ", str(error))
+    else:
+        assert space.count == len(set(space.shuffled(seed=0)))
 
 
 @pytest.mark.parametrize(

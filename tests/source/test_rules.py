@@ -22,14 +22,28 @@ def broken_rules(content, name="k.py"):
     [
         (HEADER, []),
         (HEADER.replace("\n", "\r\n"), []),
-        ("\ufeff" + HEADER, [("bom", "warn", 1)]),
-        ("", [("header-missing", "warn", 1)]),
+        pytest.param("\ufeff" + HEADER, [("bom", "warn", 1)], marks=pytest.mark.finds("bom")),
+        pytest.param(
+            "", [("header-missing", "warn", 1)], marks=pytest.mark.finds("header-missing")
+        ),
         (HEADER + "#!POPCORN mode test\n", [("header-rejected", "fail", 3)]),
         (HEADER.replace("H100", "H100 L4"), [("header-rejected", "fail", 2)]),
         (HEADER.replace("histogram", "Histogram"), [("header-rejected", "fail", 1)]),
-        (HEADER.replace("H100", "h100"), [("header-gpu", "warn", 2)]),
-        (HEADER.replace("histogram_v2", "sort_v2"), [("header-board", "warn", 1)]),
-        (HEADER.replace("\n", "\n\n"), [("header-ignored", "warn", 3)]),
+        pytest.param(
+            HEADER.replace("H100", "h100"),
+            [("header-gpu", "warn", 2)],
+            marks=pytest.mark.finds("header-gpu"),
+        ),
+        pytest.param(
+            HEADER.replace("histogram_v2", "sort_v2"),
+            [("header-board", "warn", 1)],
+            marks=pytest.mark.finds("header-board"),
+        ),
+        pytest.param(
+            HEADER.replace("\n", "\n\n"),
+            [("header-ignored", "warn", 3)],
+            marks=pytest.mark.finds("header-ignored"),
+        ),
         (HEADER.replace("#!POPCORN gpu", "# !popcorn gpu"), [("header-ignored", "warn", 2)]),
     ],
 )
@@ -37,6 +51,7 @@ def test_headers(header, expected):
     assert broken_rules(header + HISTOGRAM) == expected
 
 
+@pytest.mark.finds("empty-file", "not-utf8", "file-name")
 def test_the_bytes_of_a_file():
     source = HEADER + HISTOGRAM
     assert broken_rules(" \n") == [("empty-file", "fail", None)]
@@ -47,6 +62,7 @@ def test_the_bytes_of_a_file():
     assert broken_rules(source + "\0")[0][0] == "syntax-error"
 
 
+@pytest.mark.finds("too-large")
 def test_the_size_limit_counts_bytes_and_inlined_files():
     source = HEADER + HISTOGRAM + "#"
     assert broken_rules(source.ljust(1_000_000, "x")) == []

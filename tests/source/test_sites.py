@@ -209,7 +209,7 @@ def test_a_sakana_file_gets_maxpool3ds_settings_in_its_own_order():
         "check", SITES / "pool_forward.cu", "--problem", "maxpool3d", "--no-bench"
     )
     assert (status, result["official"]) == (1, "pass")
-    assert all("ceil: 1" in each["case"] for each in result["findings"])
+    assert {"ceil: 1" in each["case"] for each in result["findings"]} == {True}
 
 
 @pytest.mark.gpu

@@ -183,6 +183,7 @@ def test_a_library_that_does_not_exist_fails_though_its_name_is_like_torchs():
     assert "torch_gone" in str(result["findings"])
 
 
+@pytest.mark.finds("slow-build")
 def test_pack_builds_cold_and_warns_near_the_servers_limit():
     path, problem = write("k.py", BUILDS + HISTOGRAM, HEADER), small_problem(test_timeout=0.01)
     assert codes(pk_json("check", path, "--problem", problem, "--no-bench")[1]) == []

@@ -181,6 +181,7 @@ def test_a_users_files_and_bad_cases_are_refused():
     assert kept.read_text() == "mine"
 
 
+@pytest.mark.finds("no-counters")
 def test_a_profile_without_nsight_compute_has_the_timeline_and_the_floor(host):
     done = pk("profile", write("k.py", returning(30), HEADER), "-o", "out", "--json")
     found = json.loads(done.stdout)

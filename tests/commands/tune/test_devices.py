@@ -29,6 +29,7 @@ def gpus(host, monkeypatch):
     return pool
 
 
+@pytest.mark.finds("mixed-gpus")
 def test_a_search_takes_the_gpus_that_it_is_given_of_one_model(gpus):
     def names(found):
         return [device.options.device for device in found.alive]
@@ -41,6 +42,7 @@ def test_a_search_takes_the_gpus_that_it_is_given_of_one_model(gpus):
 
 
 @given(st.integers(1, 20), st.lists(st.tuples(st.integers(0, 3), st.booleans()), max_size=12))
+@pytest.mark.finds("worker-lost")
 def test_each_variant_is_reported_once_whatever_is_lost(gpus, count, accidents):
     fleet = gpus(["L4"] * 3)
     safe, reported = fleet.alive[2], []

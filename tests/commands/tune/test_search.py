@@ -152,6 +152,7 @@ def test_earlier_times_follow_the_machines_speed_and_a_new_timeout_gives_a_new_t
     assert (reusable(hung, 6), reusable(hung, 60)) == (hung, [])
 
 
+@pytest.mark.finds("board-slower")
 def test_a_winner_on_chosen_cases_that_costs_the_boards_score_is_named():
     space, tuning = swept()
     chosen = replace(tuning, objective=replace(tuning.objective, is_chosen=True))

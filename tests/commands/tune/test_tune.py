@@ -19,6 +19,7 @@ def problem(host):
     return small_problem()
 
 
+@pytest.mark.finds("no-gain", "range-edge")
 def test_in_place_keeps_the_bytes_and_a_wider_range_reuses_the_trials():
     def saved(span, cost):
         return f"\ufeff// %RANGE% COST cost {span}\r\n#define COST {cost} // é\r\n".encode()
