@@ -1,6 +1,7 @@
 """Serving requests on an inherited socket."""
 
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -25,8 +26,11 @@ def serve(descriptor: int, root: Path) -> NoReturn:
     del sys.argv[1:]
     os.chdir(root / "stage")
 
+    gc.disable()  # in a new Python this imports torch, and collections would take a fifth of that
     from popcorn_kit.worker.dispatch import Dispatcher
 
+    gc.freeze()
+    gc.enable()
     send_lock = threading.Lock()  # builds send records from their own threads
 
     def send(record: object) -> None:

@@ -16,7 +16,7 @@ SESSION = {
     "init": ("", 0, "AGENTS.md"),
     "problems": ("", 0, "histogram_v2"),
     "new": ("histogram_v2 -o starter.py", 0, "starter.py"),
-    "target": ("", 0, "local"),
+    "target": ("", 0, "this machine"),
     "check": ("k.py {problem}", 0, "verdict  pass"),
     "diff": ("k.py {problem}", 0, "No difference"),
     "bench": ("k.py {problem} --no-compile", 0, "eager"),
@@ -80,4 +80,4 @@ def test_every_command_works_and_one_agent_runs_all_their_submissions(server, ke
             agents[name] = {agent_among(json.loads(line)) for line in imports}
     (agent,) = agents["check"] - {None}
     runs_submissions = set(filter(takes_a_target, COMMANDS)) - {"doctor"}
-    assert agents == dict.fromkeys(runs_submissions, {agent})
+    assert agents == {name: {agent} for name in runs_submissions}

@@ -1,5 +1,7 @@
 """Placeholders: tensors with the right shapes and no true values, which take no time or memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -41,7 +43,22 @@ def placeholder_result(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if any(each.name == "device" for each in operator._schema.arguments):
         kwargs["device"] = _META
     rule = _geqrf if operator is torch.ops.aten.geqrf.default else operator
-    return tree_map(filled, rule(*args, **kwargs))
+    with _without_importing_dynamo():
+        return tree_map(filled, rule(*args, **kwargs))
+
+
+@contextmanager
+def _without_importing_dynamo() -> Iterator[None]:
+    """Let torch's meta kernels run as they are, which saves a second.
+
+    Each looks up a copy of itself that torch.compile will not trace, and imports all of
+    torch.compile to make one. Here that lookup finds the kernel itself: nothing is being traced.
+    """
+    vars(torch._compile)["getattr"] = lambda kernel, name, default: kernel
+    try:
+        yield
+    finally:
+        vars(torch._compile).pop("getattr", None)
 
 
 def _placeholder(like: torch.Tensor) -> torch.Tensor:

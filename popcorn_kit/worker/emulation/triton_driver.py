@@ -1,13 +1,16 @@
 """Triton's driver for the emulated GPU. Triton's own compiler makes the PTX."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
+from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.base.object_store import build_store
 from popcorn_kit.emulator import models
 from popcorn_kit.emulator.allocations import DEVICE_BIT
 from popcorn_kit.emulator.cuda.tensor_maps import tensor_map
@@ -144,6 +147,17 @@ def _benchmark(call: Any, quantiles: Any = None, **options: Any) -> Any:
     return [1.0] * len(quantiles) if quantiles else 1.0
 
 
+def _remembered(hash_installation: Callable[[], str], folder: Path) -> str:
+    """Triton's hash of its own files, for which it would read half a gigabyte in every process."""
+    files = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".so"))
+    stamps = [(str(path), path.stat().st_ctime_ns) for path in files]
+    store, key = build_store(), hash_of("triton_key", stamps)
+    if found := store.get(key):
+        return str(found[0])
+    store.put(key, digest := hash_installation())
+    return digest
+
+
 def install(triton: ModuleType) -> None:
     from triton.backends.compiler import GPUTarget
     from triton.backends.nvidia.driver import CudaDriver
@@ -167,6 +181,9 @@ def install(triton: ModuleType) -> None:
         get_benchmarker=lambda: _benchmark,
     )
     triton.runtime.driver.set_active(driver)
+    caching, folder = triton.runtime.cache, Path(triton.__path__[0])
+    if hasattr(caching, "triton_key"):  # Triton 3.4 has it elsewhere
+        caching.triton_key = cache(partial(_remembered, caching.triton_key, folder))
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = _benchmark
     initialise, bench = CompiledKernel._init_handles, Autotuner._bench
 
