@@ -22,6 +22,7 @@ from popcorn_kit.targets.remote.kept_agents import kept_agents
 from tests.support.fake_host import FakeHost
 from tests.support.findings import codes_made_by_the_kit
 from tests.support.kit import HAS, ROOT
+from tests.support.lasting_cache import digest_of_builders, drop_outdated
 from tests.support.leaderboard import USER_ID, Leaderboard
 
 settings.register_profile(
@@ -34,6 +35,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Or it would draw on the constants of whichever modules earlier tests have imported.
 providers.is_local_module_file = lambda path: False
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):  # once, before xdist starts its workers
+        drop_outdated(session.config.cache.mkdir("objects"), digest_of_builders())
 
 
 def pytest_collection_modifyitems(items):
@@ -57,24 +64,14 @@ def pytest_runtest_call(item):
     return result
 
 
-@pytest.fixture(scope="session")
-def shared_objects(tmp_path_factory):
-    """One build cache for the whole run, so that a source which many tests use is compiled once."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "objects"
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch, shared_objects):
+def workspace(tmp_path, monkeypatch, pytestconfig):
     """Each test has its own working folder, state and run folders."""
     folder, cache = tmp_path / "my work", tmp_path / "cache"
     folder.mkdir()
     cache.mkdir()
-    (cache / "objects").symlink_to(shared_objects)
-    (shared_objects / "emulator").mkdir(exist_ok=True)
-    (cache / "emulator").symlink_to(shared_objects / "emulator")
+    for name in ("objects", "emulator"):
+        (cache / name).symlink_to(pytestconfig.cache.mkdir(name))
     monkeypatch.chdir(folder)
     monkeypatch.delenv("POPCORN_KIT_HOME", raising=False)
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
@@ -88,11 +85,12 @@ def workspace(tmp_path, monkeypatch, shared_objects):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_device_locks(shared_objects):
+def own_device_locks(tmp_path_factory):
     """Tests in other processes must not wait for this one's turn on the CPU."""
     if HAS["gpu"]:
         yield
         return
+    tmp_path_factory.getbasetemp()  # or it would lie in the folder below
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)

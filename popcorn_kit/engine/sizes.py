@@ -54,18 +54,30 @@ class Sizes:
     def case(self, spec: Spec) -> p.CaseInfo:
         return self.cases([spec])[0]
 
-    def cases(self, specs: Sequence[Spec]) -> list[p.CaseInfo]:
-        """The legality, size and work of each case: from the contract, or else measured."""
+    def cases(self, specs: Sequence[Spec], work: float = math.inf) -> list[p.CaseInfo]:
+        """The legality, size and work of each case: from the contract, or else measured.
+
+        A case that exceeds `work` by its contract alone is not measured, and gets a lower bound.
+        """
         client, known = self._client, self._client.problem.learned.cases
+        bounded = {}
         keys = [f"{client.environment.device} {_shape(spec)}" for spec in specs]
         if new := {key: spec for key, spec in zip(keys, specs, strict=True) if key not in known}:
             stated = client.query(p.Inspect(tuple(new.values())), p.Inspected).cases
-            known.update(zip(new, map(self._sized, stated), strict=True))
-        return [replace(known[key], spec=spec) for key, spec in zip(keys, specs, strict=True)]
+            for key, case in zip(new, stated, strict=True):
+                if self._is_stated_enough(case):
+                    known[key] = case
+                elif client.problem.has_contract and case.checking_work > work:
+                    bounded[key] = replace(case, work=case.checking_work)
+                else:
+                    request = p.Measure(case.spec)
+                    known[key] = self._recent.get(request) or self._measured(request)
+        found = (bounded.get(key) or known[key] for key in keys)
+        return [replace(case, spec=spec) for case, spec in zip(found, specs, strict=True)]
 
     def obstacle(self, spec: Spec, work: float = math.inf) -> Finding | None:
         """A finding if the problem's own code needs too much memory, or more than `work`."""
-        case = self.case(spec)
+        (case,) = self.cases([spec], work)
         if self._client.on_gpu:
             has_room = case.moves_at_most(self.gpu_bytes)
         elif case.work > work:
@@ -77,7 +89,7 @@ class Sizes:
 
     def fitting(self, specs: Sequence[Spec], work: float) -> list[p.CaseInfo]:
         """The cases on which neither the problem nor, as far as known, the call exceeds `work`."""
-        cases = (case for case in self.cases(specs) if not self.obstacle(case.spec, work))
+        cases = (case for case in self.cases(specs, work) if not self.obstacle(case.spec, work))
         return [case for case in cases if self.call_work(case) <= work]
 
     def call_work(self, case: p.CaseInfo) -> float:
@@ -90,12 +102,9 @@ class Sizes:
         if work > _NOTICEABLE_WORK:
             self._work_per_size = min(self._work_per_size, work / _size(self.case(spec)))
 
-    def _sized(self, stated: p.CaseInfo) -> p.CaseInfo:
+    def _is_stated_enough(self, stated: p.CaseInfo) -> bool:
         is_small = stated.is_within(_SMALL_BYTES, _SMALL_FLOPS)
-        if self._client.problem.has_contract and (self._client.on_gpu or is_small):
-            return stated
-        request = p.Measure(stated.spec)
-        return self._recent.get(request) or self._measured(request)
+        return self._client.problem.has_contract and (self._client.on_gpu or is_small)
 
     def _measured(self, request: p.Measure) -> p.CaseInfo:
         client = self._client

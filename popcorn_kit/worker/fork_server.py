@@ -21,6 +21,7 @@ from popcorn_kit.base.supervisor import supervise
 from popcorn_kit.worker.socket_loop import serve
 
 _MAX_REQUEST = 1 << 20
+_FORKS_BEFORE_SYMPY = 4
 # The modules that every worker needs, except those whose import asks torch for a GPU.
 _OWN_MODULES = (
     *("compile.cache", "compile.compiler", "compile.emulated", "pytrees"),
@@ -37,11 +38,11 @@ def main() -> None:
     gc.freeze()  # garbage collection in a fork would copy every page that holds torch's objects
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    has_forked = False
+    forks = 0
     while True:
         select.select([requests], [], [])
         # A failed import is tried again. The request stays in the socket, for the new Python.
-        if code.is_stale or (preload_error and has_forked):
+        if code.is_stale or (preload_error and forks):
             os.execv(sys.executable, sys.orig_argv)
         request, descriptors, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 3)
         if not request:
@@ -54,9 +55,10 @@ def main() -> None:
                 traceback.print_exc()
                 os._exit(1)
             os._exit(0)
-        has_forked = True
         for descriptor in descriptors:
             os.close(descriptor)
+        if (forks := forks + 1) == _FORKS_BEFORE_SYMPY:
+            _preload_sympy()
 
 
 def _preload() -> Exception | None:
@@ -71,6 +73,13 @@ def _preload() -> Exception | None:
     for name in _OWN_MODULES:
         import_module(f"popcorn_kit.worker.{name}")
     return None
+
+
+def _preload_sympy() -> None:
+    """Workers need it for cases that are too large to run. A single command should not wait."""
+    with contextlib.suppress(ImportError):
+        import_module("sympy")
+    gc.freeze()
 
 
 def _start_supervised_worker(

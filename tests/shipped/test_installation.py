@@ -48,7 +48,7 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path, monkeypatch):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     others = [entry for entry in os.environ["PYTHONPATH"].split(os.pathsep) if entry != str(ROOT)]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "site"), *others]))
-    for arguments in (["new", "maxpool3d"], ["check", "maxpool3d_torch.py", "--no-bench"]):
+    for arguments in (["new", "histogram_v2", "-o", "k.py"], ["check", "k.py", "--no-bench"]):
         assert subprocess.run([sys.executable, "-m", "popcorn_kit", *arguments]).returncode == 0
 
 

@@ -119,7 +119,7 @@ def edge_cases(session: Session) -> list[tuple[str, p.CaseInfo]]:
     """The edge cases with their labels, in a fixed order that mixes the sizes."""
     labelled = [(label, spec) for label, specs in _edge_groups(session).items() for spec in specs]
     random.Random(0).shuffle(labelled)
-    cases = session.sizes.cases([spec for _, spec in labelled])
+    cases = session.sizes.cases([spec for _, spec in labelled], session.sizes.limit(_EDGE_SHARE))
     return [(label, case) for (label, _), case in zip(labelled, cases, strict=True)]
 
 

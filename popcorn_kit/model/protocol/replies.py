@@ -42,6 +42,11 @@ class CaseInfo:
     def bytes_moved(self) -> int:
         return self.read_bytes + self.written_bytes
 
+    @property
+    def checking_work(self) -> int:
+        """Without a GPU: the part of `work` that goes into checking a result."""
+        return 2 * self.written_bytes
+
     def is_within(self, limit_bytes: float, flops: float) -> bool:
         return self.moves_at_most(limit_bytes) and (self.flops or 0) <= flops
 

@@ -3,6 +3,7 @@
 import re
 import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -102,8 +103,13 @@ def link(job: dict[str, Any], compiled: Sequence[Unit]) -> Path:
         "-ltorch_python",
     ]
     options = ["-shared", "-fPIC", "-o", f"{job['name']}.so"]
+    command = [host_compiler(), *options, *inputs, *objects, *own]
+    if not job["is_python_module"]:  # reading torch's libraries takes most of the linker's time
+        with suppress(CommandError):
+            run([*command, "-Wl,--no-undefined,--ignore-unresolved-symbol=emu_call"], folder)
+            return folder
     try:
-        run([host_compiler(), *options, *inputs, *objects, *own, *torch_libraries], folder)
+        run([*command, *torch_libraries], folder)
     except CommandError as error:
         if missing := re.search(r"cannot find (-l\S+?):?\s", str(error)):
             give_up(f"the library {missing[1]}")

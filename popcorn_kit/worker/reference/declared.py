@@ -22,7 +22,6 @@ from popcorn_kit.worker.reference.torch_flags import TorchFlags
 
 Tensors = tuple[torch.Tensor, ...]
 _DRY_RUN_WORK = 10**8  # done for real, so that a small case avoids torch's meta kernels
-_CHECKER_WORK_PER_BYTE = 2
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Reference:
                 return self._unsized(spec, error, budget)
         if ON_GPU:
             return case
-        work = budget.work + _CHECKER_WORK_PER_BYTE * case.written_bytes
+        work = budget.work + case.checking_work
         if not self.compares_elements:  # such a checker multiplies the factors out, or the like
             work += 2 * (budget.work - generator_work)
         return replace(case, work=work, peak_bytes=budget.peak_bytes)
