@@ -25,6 +25,9 @@ from tests.support.kit import HAS, ROOT
 from tests.support.lasting_cache import digest_of_builders, drop_outdated
 from tests.support.leaderboard import USER_ID, Leaderboard
 
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests already run side by side
+gc.disable()  # until the test modules are imported
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -47,6 +50,8 @@ def pytest_collection_modifyitems(items):
     """A long test that started last would leave the other cores idle."""
     items.sort(key=lambda item: not item.get_closest_marker("long"))
     gc.freeze()  # so that later collections skip all that the test modules have imported
+    gc.enable()
+    gc.set_threshold(100_000)  # as in `pk`
 
 
 def pytest_runtest_setup(item):
@@ -77,7 +82,6 @@ def workspace(tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("POPCORN_KIT_LINGER_S", "0")  # so that no process outlasts its test
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # the tests already run side by side
     # Inductor spends most of a first compile on probing the CPU and precompiling its header.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")

@@ -69,6 +69,7 @@ def test_the_session_has_every_command():
 @pytest.mark.long
 def test_every_command_works_and_one_agent_runs_all_their_submissions(server, kept_alive):
     pytest.importorskip("mcp")
+    server.waits = []
     notes = Path("notes").absolute()
     write("k.py", NOTES_ITS_ANCESTORS.format(str(notes)) + HISTOGRAM, HEADER)
     problem, agents = f"--problem {small_problem(edge_cases={})}", {}

@@ -64,7 +64,7 @@ def test_a_fault_that_a_gpu_hides_leaves_the_official_verdict_open(old, new, cod
             marks=pytest.mark.finds("misaligned-access"),
         ),
         pytest.param(
-            "counts[[&] { while (!*(volatile unsigned*)counts) {} return 0; }()]",
+            "counts[0 * [&] { while (!*(volatile unsigned*)counts) {} return 0; }()]",
             "deadlock",
             marks=pytest.mark.finds("deadlock"),
         ),

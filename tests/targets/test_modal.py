@@ -1,7 +1,5 @@
 """--on modal://, through the real client and a stand-in for its service."""
 
-import time
-
 import pytest
 
 from popcorn_kit.targets import resolve
@@ -57,7 +55,7 @@ def test_a_sandbox_ends_while_its_command_is_idle(modal, monkeypatch):
     (host,) = resolve.hosts_of("modal://A100")
     assert host.machine().cores
     wait_for(lambda: modal.seen("SandboxTerminate"))
-    time.sleep(0.5)  # for the pipe's end to arrive
+    wait_for(lambda: not host._current.is_open)
     assert host.gpu_state("none") is None
     assert cards(modal) == [("A100-80GB", 1)] * 2
 
