@@ -109,20 +109,6 @@ def own_fork_server(monkeypatch):
     server.stop()
 
 
-@pytest.fixture(scope="session")
-def _second_fork_server():
-    yield (server := ForkServer())
-    server.stop()
-
-
-@pytest.fixture
-def warm_dynamo(workspace, monkeypatch, _second_fork_server):
-    """Workers start with torch._dynamo imported."""
-    if not HAS["gpu"]:
-        monkeypatch.setattr(local_worker, "FORK_SERVER", _second_fork_server)
-        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/preload"), prepend=os.pathsep)
-
-
 @pytest.fixture
 def long_series():
     """For a test of what the state check finds, or of a kernel that must pass it."""

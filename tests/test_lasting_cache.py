@@ -1,6 +1,5 @@
 """What a run of the tests takes over from an earlier one."""
 
-
 from popcorn_kit.base.hashing import hash_of
 from popcorn_kit.base.object_store import build_store
 from popcorn_kit.engine.recent_measurements import RecentMeasurements

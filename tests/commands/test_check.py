@@ -42,7 +42,7 @@ def test_bench_times_every_case_and_ranks_as_the_task_says(host):
     assert result["benchmarks"][0]["rivals_us"] == BASELINES_US
 
 
-def test_bench_times_pytorch_eager_and_compiled(warm_dynamo):
+def test_bench_times_pytorch_eager_and_compiled():
     problem = small_problem(edge_cases={})
     _, result = pk_json("bench", write("k.py", HISTOGRAM, HEADER), "--problem", problem)
     assert [benchmark["bytes_moved"] for benchmark in result["benchmarks"]] == [6144, 67584]

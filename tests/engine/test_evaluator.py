@@ -149,14 +149,14 @@ def test_a_child_that_dies_and_a_remark_about_cuda_decide_nothing():
     ]
 
 
-def test_a_pool_whose_process_has_died_is_not_waited_for(warm_dynamo, warm_exact):
+def test_a_pool_whose_process_has_died_is_not_waited_for(warm_exact):
     file = write("k.py", "import ctypes\ndef custom_kernel(data):\n    ctypes.string_at(0)")
     _, result = pk_json("check", file, "--problem", SCALE, "--exact")
     found = finding(result, "crash")
     assert (found["line"], found["case"]) == (3, "Shape: [5, 40]; has_bias: False; seed: 1")
 
 
-def test_an_evaluator_without_functions_leaves_the_timing_to_the_kit(warm_dynamo):
+def test_an_evaluator_without_functions_leaves_the_timing_to_the_kit():
     status, result = pk_json("check", write("k.py", RIGHT_SCALE), "--problem", SCALE)
     assert (status, result["board"]) == (0, "toy_scale")
     # The reference is fp64, and the checker takes any dtype.
@@ -168,7 +168,7 @@ def test_an_evaluator_without_functions_leaves_the_timing_to_the_kit(warm_dynamo
     assert 0 < result["tolerance_used"] < 0.01
 
 
-def test_a_yaml_false_is_true_and_a_refusal_is_explained(warm_dynamo, warm_exact):
+def test_a_yaml_false_is_true_and_a_refusal_is_explained(warm_exact):
     text = RIGHT_SCALE.replace('settings["has_bias"]', "len(x) == 3")
     _, result = pk_json("check", write("k.py", text), "--problem", SCALE, "--exact")
     refusal, explained = finding(result, "evaluator-failed"), finding(result, "wrong-values")

@@ -8,7 +8,6 @@ from popcorn_kit.engine import recent_measurements
 from tests.support.kit import HAS, codes, finding, pk, pk_json, write
 from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, changed
 
-pytestmark = pytest.mark.usefixtures("warm_dynamo")
 HEADER = "#!POPCORN leaderboard weights_py\n#!POPCORN gpu H100\n"
 
 

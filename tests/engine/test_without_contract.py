@@ -10,7 +10,7 @@ from popcorn_kit.source.problem import find_problem
 from tests.support.kit import codes, finding, pk, pk_json, write
 from tests.support.problems import BASIS, RIGHT_SCALE, SCALE, changed
 
-pytestmark = pytest.mark.usefixtures("warm_dynamo", "long_series")
+pytestmark = pytest.mark.usefixtures("long_series")
 OPENING = """
 import ctypes, torch
 kept = {}

@@ -15,7 +15,6 @@ from popcorn_kit.source.submission import read_submission
 from tests.support.kit import HAS, ROOT, codes, finding, pk, pk_json, write
 from tests.support.problems import SITES
 
-pytestmark = pytest.mark.usefixtures("warm_dynamo")
 LINEAR = SITES / "linear_relu.py"
 # It relies on the problem's names, as KernelBench allows, and has a helper called custom_kernel.
 MODEL_NEW = """
