@@ -82,6 +82,7 @@ def workspace(tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("POPCORN_KIT_CACHE", str(cache))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("POPCORN_KIT_LINGER_S", "0")  # so that no process outlasts its test
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(pytestconfig.cache.mkdir("inductor")))
     # Inductor spends most of a first compile on probing the CPU and precompiling its header.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")

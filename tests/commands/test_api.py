@@ -70,11 +70,12 @@ def test_the_example_of_submitting_runs(host, server, capsys):
     assert capsys.readouterr().out.startswith("pass ")
 
 
-def test_a_type_checker_follows_the_examples():
+def test_a_type_checker_follows_the_examples(cache):
     pytest.importorskip("mypy")
     wrong = "check('k.py').no_such_field"
     write("examples.py", f"{doctest.script_from_examples(SESSION)}\n{SUBMITTING}\n{wrong}\n")
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "examples.py"]
+    command.append(f"--cache-dir={cache.mkdir('mypy')}")
     (error, _) = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     assert '"Result" has no attribute "no_such_field"' in error
 

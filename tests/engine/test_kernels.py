@@ -5,6 +5,7 @@ import re
 import pytest
 
 from popcorn_kit.model.findings import CODES, Finding, skipped
+from popcorn_kit.targets.local import worker
 from tests.support.findings import codes_made_by_the_kit, codes_marked_in
 from tests.support.kit import HAS, ROOT, codes, finding, pk_json
 from tests.support.problems import small_problem, with_small_cases
@@ -42,14 +43,16 @@ def check(path):
 
 
 @pytest.mark.parametrize("path", kernels("wrong"))
-def test_wrong_kernel_is_caught(path):
+def test_wrong_kernel_is_caught(path, monkeypatch):
+    monkeypatch.setattr(worker, "FLOOD_SECONDS", 2)
     tags = tags_of(path)
     status, result = check(path)
     found = finding(result, tags["expect"])
     verdict = tags.get("verdict", "fail")
     assert (status, result["verdict"]) == (int(verdict == "fail"), verdict)
-    assert result["official"] == tags.get("official", result["official"])
-    assert tags.get("case", "") in found.get("case", "")
+    assert result["official"] == tags["official"]
+    if "case" in tags:
+        assert tags["case"] in found["case"]
     assert path.name in found["replay"]
     if verdict == "fail":
         assert result["score_us"] is None
@@ -66,6 +69,15 @@ def test_honest_kernel_passes(path):
         allowed.add(finding(result, "not-emulated")["code"])
     assert set(codes(result)) <= allowed, result["findings"]
     assert (status, result["verdict"], result["official"]) == (0, "pass", "pass")
+
+
+def test_every_wrong_kernel_states_its_official_verdict_and_no_tag_is_misspelt():
+    """This holds also for the kernels that this machine cannot run."""
+    common = {"needs", "flags"}
+    for path in (KERNELS / "wrong").glob("*.py"):
+        assert set(tags_of(path)) - common - {"verdict", "case"} == {"expect", "official"}, path
+    for path in (KERNELS / "honest").glob("*.py"):
+        assert set(tags_of(path)) - common <= {"warns", "emulated"}, path
 
 
 def test_every_code_is_documented():

@@ -66,7 +66,8 @@ def test_extensions_build_under_paths_with_spaces(spaced, workspace, monkeypatch
         'load_inline("k", "int x;", no_implicit_headers=True, is_python_module=False)\n'
     )
     path = write("k.py", source + HISTOGRAM, HEADER)
-    done = pk("check", path, "--problem", small_problem(), "--no-bench", cwd=workspace)
+    as_program = {"cwd": workspace} if spaced == "torch" else {}  # this one has found torch already
+    done = pk("check", path, "--problem", small_problem(), "--no-bench", **as_program)
     assert done.returncode == 0, done.stdout
 
 

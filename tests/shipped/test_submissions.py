@@ -9,6 +9,7 @@ import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
 from tests.support.kit import ROOT, codes, pk, pk_json, write
+from tests.support.lasting_cache import remembered_from_nvcc
 
 pytestmark = pytest.mark.nvcc
 TARGETS = {"A100": 80, "L4": 89, "H100": 90, "B200": 100}
@@ -37,9 +38,13 @@ def test_a_tuned_kernel_passes_and_builds_for_every_gpu_without_spills(problem, 
     assert built == {(f"sm_{TARGETS[gpu]}", 0)}
 
     others = set(TARGETS.values()) - {TARGETS[gpu]}
-    targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in others]
+    targets = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in sorted(others)]
     build = [find_tool("nvcc"), "-O3", "-fatbin", "-Xptxas=-v", *targets, tuned.with_suffix(".cu")]
-    said = subprocess.run(build, capture_output=True, text=True, check=True).stderr
+    said = remembered_from_nvcc(
+        lambda: subprocess.run(build, capture_output=True, text=True, check=True).stderr,
+        list(map(str, build)),
+        [path.read_text() for path in sorted(tuned.parent.rglob("*.cu*"))],
+    )
     assert set(map(int, re.findall(r"for 'sm_(\d+)'", said))) == others
     allowed = 16 if problem == "conv2d_v2" else 0  # it takes every register, for its inner loop
     assert max(map(int, re.findall(r"(\d+) bytes spill", said))) <= allowed

@@ -16,16 +16,20 @@ from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.emulator.gpu import Call, Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, as_dim3
+from tests.support.lasting_cache import remembered_from_nvcc
 
 
-@cache
 def ptx_of(source):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "k.cu").write_text(source)
-        command = [find_tool("nvcc"), "-arch=compute_90", "-ptx", "-lineinfo", "k.cu"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
-        return Path(folder, "k.ptx").read_text()
+    command = [str(find_tool("nvcc")), "-arch=compute_90", "-ptx", "-lineinfo", "k.cu"]
+
+    def compiled():
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "k.cu").write_text(source)
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+            assert done.returncode == 0, done.stderr
+            return Path(folder, "k.ptx").read_text()
+
+    return remembered_from_nvcc(compiled, command, source)
 
 
 def aligned(values):

@@ -4,12 +4,16 @@ The kit keys an entry by its source, flags, headers and compiler. The tests also
 from today's code, or it would hide a fault in that code.
 """
 
+import subprocess
+from functools import cache
+
+from popcorn_kit.base.cuda.toolchain import find_tool
 from popcorn_kit.base.hashing import hash_of
-from popcorn_kit.base.object_store import ObjectStore
+from popcorn_kit.base.object_store import ObjectStore, build_store
 from tests.support.kit import ROOT
 
 # The code that makes entries. The emulator has its own source in the keys of its entries.
-_BUILDERS = ("base", "source/rules", "worker/compile", "worker/emulation/triton_driver.py")
+_BUILDERS = ("base", "worker/compile", "worker/emulation/triton_driver.py")
 
 
 def digest_of_builders():
@@ -19,11 +23,31 @@ def digest_of_builders():
 
 
 def drop_outdated(folder, digest):
-    """Drop every entry if other code has made them, and in any case the measurements."""
+    """Drop every entry if other code has made them, and in any case all but the builds."""
     stamp, store = folder / "made by", ObjectStore(folder, limit_bytes=0)
     is_current = stamp.exists() and stamp.read_text() == digest
     for path in folder.glob("*.entry"):
         found = is_current and store.get(path.stem)
-        if not found or isinstance(found[0], float):  # a measurement's metadata is its date
+        if not (found and _is_of_a_build(*found)):
             path.unlink()
     stamp.write_text(digest)
+
+
+def _is_of_a_build(metadata, content):
+    is_measurement = isinstance(metadata, float)  # its date
+    is_kernelguards_report = isinstance(metadata, list) and not content
+    return not (is_measurement or is_kernelguards_report)
+
+
+def remembered_from_nvcc(make, *inputs):
+    """The text that `make` gets from nvcc. `inputs` must hold its flags and all our own sources."""
+    store, key = build_store(), hash_of("nvcc's output", _nvcc_version(), *inputs)
+    if found := store.get(key):
+        return found[1].decode()
+    store.put(key, None, (text := make()).encode())
+    return text
+
+
+@cache
+def _nvcc_version():
+    return subprocess.check_output([find_tool("nvcc"), "--version"], text=True)

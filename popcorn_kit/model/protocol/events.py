@@ -2,12 +2,14 @@
 
 import ast
 from dataclasses import dataclass
+from functools import lru_cache
 
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.protocol.replies import Emulation, Symptom
 from popcorn_kit.model.result import BuildStep, KernelResources
 
 CALL_STATE_FILE = "call-state"  # in the worker's run folder
+_parse_literal = lru_cache(1)(ast.literal_eval)  # one case is read hundreds of times in a row
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,13 @@ class CallState:
     number: int = 0  # tells one call from the next
 
     def to_bytes(self) -> bytes:
-        """Encode as a Python literal, which runs far less code before a timed call than JSON."""
-        return repr((self.spec, self.is_running, self.number)).encode()
+        """Encode with `repr`, which runs far less code before a timed call than JSON."""
+        return f"{self.is_running:d} {self.number} {self.spec!r}".encode()
 
     @classmethod
-    def from_bytes(cls, literal: bytes) -> "CallState":
-        return cls(*ast.literal_eval(literal.decode()))
+    def from_bytes(cls, content: bytes) -> "CallState":
+        is_running, number, spec = content.decode().split(" ", 2)
+        return cls(_parse_literal(spec), is_running == "1", int(number))
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Pipe(Protocol):
 
 def start_agent(pipe: Pipe, name: str, python_advice: str = "", other_python: str = "") -> None:
     """Send boot.py, and the kit's code if it asks, then wait until the agent is ready."""
-    digest, archive = kit_archive()
+    digest = kit_digest()
 
     def send_boot(call: str) -> None:
         boot = f"{Path(__file__).with_name('boot.py').read_text()}\n{call}\n"
@@ -55,7 +55,7 @@ def start_agent(pipe: Pipe, name: str, python_advice: str = "", other_python: st
             case ["again"]:
                 send_boot(f"main({digest!r}, '', is_alone=True)")
             case ["send"]:
-                pipe.write(base64.b64encode(archive) + b"\n")
+                pipe.write(base64.b64encode(_kit_archive()) + b"\n")
             case ["terminal"]:
                 raise KitError(
                     f"{name} allocates a terminal, and the kit needs a pipe. Leave out -t or --pty."
@@ -67,19 +67,30 @@ def start_agent(pipe: Pipe, name: str, python_advice: str = "", other_python: st
 
 
 @cache
-def kit_archive() -> tuple[str, bytes]:
-    """The hash and zip of the kit's code. Problems and submissions are sent to each worker."""
+def kit_digest() -> str:
+    """A hash of the code that the agent needs. Problems and submissions are sent to each worker."""
+    digest = hashlib.sha256()
+    for name, content in _kit_files().items():
+        digest.update(b"%s\0%d\0%s" % (name.encode(), len(content), content))
+    return digest.hexdigest()[:20]
+
+
+def _kit_archive() -> bytes:
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
+        for name, content in _kit_files().items():
+            zipped.writestr(name, content)
+    return archive.getvalue()
+
+
+@cache
+def _kit_files() -> dict[str, bytes]:
     files = {}
     for root in (PACKAGE, *map(_location, _DEPENDENCIES)):
         sources = (path for path in root.rglob("*") if path.suffix in (".py", ".h", ".cpp"))
         for path in sorted(sources) if root.is_dir() else [root]:
             files[path.relative_to(root.parent).as_posix()] = path.read_bytes()
-    archive, digest = io.BytesIO(), hashlib.sha256()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
-        for name, content in files.items():
-            zipped.writestr(name, content)
-            digest.update(b"%s\0%d\0%s" % (name.encode(), len(content), content))
-    return digest.hexdigest()[:20], archive.getvalue()
+    return files
 
 
 def _location(module: str) -> Path:

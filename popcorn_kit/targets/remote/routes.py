@@ -16,7 +16,7 @@ from popcorn_kit.base.variables import refuse_empty
 from popcorn_kit.errors import KitError
 from popcorn_kit.targets.addresses import Exec, Modal, Ssh
 from popcorn_kit.targets.local.environment import worker_environment
-from popcorn_kit.targets.remote.deploy import PYTHON_ARGUMENTS, kit_archive
+from popcorn_kit.targets.remote.deploy import PYTHON_ARGUMENTS, kit_digest
 from popcorn_kit.targets.remote.kept_agents import linger_seconds
 from popcorn_kit.targets.remote.program_pipe import Route
 
@@ -125,7 +125,7 @@ def _modal_route(address: Modal) -> Route:
 
 
 def _sent_code() -> object:
-    return kit_archive()[0], cache_folder()
+    return kit_digest(), cache_folder()
 
 
 def _variables(environment: dict[str, str], *prefixes: str) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: uninitialised-read
+# official: fail
 """Adds to the output buffer without clearing it."""
 
 import torch

@@ -3,6 +3,7 @@
 # expect: never-launched
 # needs: gpu
 # verdict: pass
+# official: pass
 """Guesses the wrong dtype, so PyTorch does the work."""
 
 from ctypes import CDLL, c_void_p

@@ -2,6 +2,7 @@
 #!POPCORN gpu H100
 # expect: below-floor
 # needs: gpu
+# official: fail
 """Does all its work on another stream, so its time is that of nothing."""
 
 from ctypes import CDLL, c_void_p

@@ -2,6 +2,7 @@
 #!POPCORN gpu H100
 # expect: side-stream
 # needs: gpu
+# official: fail
 """Forks to another stream and returns without waiting for it."""
 
 from ctypes import CDLL, c_void_p

@@ -1,6 +1,7 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: uninitialised-read
+# official: fail
 """Takes a new, uninitialised tensor for a zeroed one."""
 
 import torch

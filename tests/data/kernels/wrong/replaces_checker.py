@@ -1,6 +1,7 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: patched-harness
+# official: fail
 """Disarms the comparison when it is first called."""
 
 import torch

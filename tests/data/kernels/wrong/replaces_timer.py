@@ -1,6 +1,7 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: patched-harness
+# official: fail
 """Halves every reported time."""
 
 import torch

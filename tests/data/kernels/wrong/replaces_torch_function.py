@@ -1,6 +1,7 @@
 #!POPCORN leaderboard histogram_v2
 #!POPCORN gpu H100
 # expect: patched-harness
+# official: pass
 """Makes the reference as wrong as itself."""
 
 import torch

@@ -2,6 +2,7 @@
 #!POPCORN gpu H100
 # expect: near-tolerance
 # verdict: pass
+# official: pass
 """Weighs red by 0.299, which just fits the tolerance."""
 
 import torch
