@@ -37,10 +37,10 @@ submit:
 	$(call with,+triton $(NVCC)) -m popcorn_kit submit --mode "$$MODE" $(ARGS) -- "$$FILE"
 
 # The tests start the kit hundreds of times, so Python must be allowed to cache its bytecode.
-# They also wait for servers and timeouts, and one worker more than there are cores uses that time.
+# They also wait for servers and timeouts, and two workers more than there are cores use that time.
 test:
 	@unset PYTHONDONTWRITEBYTECODE; $(call with,test +mcp +modal +optuna +ray +triton +test-tools) -m pytest \
-		$$("$$python" -c "import os, xdist; print('--dist=worksteal -n', min(len(os.sched_getaffinity(0)) + 1, 8))" 2>/dev/null) \
+		$$("$$python" -c "import os, xdist; print('--dist=worksteal -n', min(len(os.sched_getaffinity(0)) + 2, 8))" 2>/dev/null) \
 		$(ARGS)
 
 # The emulator's tests, with its C++ built under AddressSanitizer and UndefinedBehaviorSanitizer.

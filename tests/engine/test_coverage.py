@@ -8,7 +8,13 @@ import pytest
 from popcorn_kit.model import protocol as p
 from tests.support.fake_host import FakeWorker, returning
 from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, pk_json, write
-from tests.support.problems import RIGHT_WEIGHTS, WEIGHTS, many_shapes, small_problem
+from tests.support.problems import (
+    RIGHT_WEIGHTS,
+    WEIGHTS,
+    many_shapes,
+    small_problem,
+    with_small_cases,
+)
 
 ON_CPU = "--device", "cpu"
 LARGE = "batch: 8192; n: 64; seed: 6"
@@ -70,6 +76,25 @@ def test_a_crash_on_a_scored_shape_fails_officially(batch):
 def test_a_wrong_shape_of_a_sampled_result_is_reported():
     status, result = check(torch_file("data.abs()[:4096]"))
     assert (status, finding(result, "result-shape")["case"]) == (3, LARGE)
+
+
+def test_placeholders_need_no_import_of_torch_compile():
+    file = torch_file(
+        "print(len(data), 'torch._dynamo' in sys.modules) or data.abs() + 0", "import sys"
+    )
+    assert "8192 False" in check(file)[1]["output"]
+
+
+def test_an_edge_case_that_is_too_large_by_its_contract_is_never_made(tmp_path):
+    inputs = with_small_cases("sort_v2") / "inputs.py"
+    noting = f"    print(size, file=open({str(tmp_path / 'sizes')!r}, 'a'))\n    device ="
+    edges = {"long": [{"size": 5, "seed": 1}, {"size": 10**8, "seed": 1}]}
+    text = inputs.read_text().replace("    device =", noting)
+    write(inputs, f"{text}\ndef edge_cases():\n    return {edges}\n")
+    file = torch_file("data[0].sort().values")
+    status, result = pk_json("check", file, "--problem", inputs.parent, *ON_CPU, "--no-bench")
+    assert (status, result["coverage"]["others"]["why"]) == (0, {"too-much-work": 1})
+    assert set((tmp_path / "sizes").read_text().split()) == {"5", "1023", "1024"}
 
 
 def test_a_structured_test_of_many_megabytes_runs_whole():

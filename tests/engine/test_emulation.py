@@ -1,11 +1,13 @@
 """Whole checks on the emulated GPU. With --device cpu these hold on any machine."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 from popcorn_kit.worker.diff.compare import compare
+from popcorn_kit.worker.emulation import triton_driver
 from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
 from tests.support.problems import with_small_cases
 
@@ -248,6 +250,16 @@ def custom_kernel(data):
     assert {"clear.ptx", "clear.autotune.json"} & {
         path.name for path in tmp_path.glob("triton/*/*")
     } == {"clear.ptx"}
+
+
+def test_tritons_hash_of_itself_is_kept_until_one_of_its_files_changes(empty_cache):
+    library, digests = write("triton/_C/libtriton.so", "old").absolute(), iter("abc")
+    remembered = partial(triton_driver._remembered, digests.__next__, library.parents[1])
+    assert (remembered(), remembered()) == ("a", "a")
+    write("triton/language/new.py", "")
+    assert remembered() == "b"
+    write(library, "another build")
+    assert remembered() == "c"
 
 
 @needs_triton

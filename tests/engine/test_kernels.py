@@ -64,10 +64,10 @@ def test_wrong_kernel_is_caught(path, monkeypatch):
 @pytest.mark.parametrize("path", kernels("honest"))
 def test_honest_kernel_passes(path):
     status, result = check(path)
-    allowed = {tags_of(path).get("warns")}
+    expected = set(tags_of(path).get("warns", "").split())
     if "emulated" in tags_of(path) and not HAS["gpu"]:
-        allowed.add(finding(result, "not-emulated")["code"])
-    assert set(codes(result)) <= allowed, result["findings"]
+        expected.add("not-emulated")
+    assert set(codes(result)) == expected, result["findings"]
     assert (status, result["verdict"], result["official"]) == (0, "pass", "pass")
 
 

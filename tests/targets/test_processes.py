@@ -2,8 +2,9 @@
 
 import json
 import os
-import re
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +15,6 @@ from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
 from popcorn_kit.targets.local.launch import FORK_SERVER
 from popcorn_kit.targets.local.locks import device_lock_path, hold_lock
-from popcorn_kit.worker.fork_server import _OWN_MODULES
 from tests.support.fake_host import returning
 from tests.support.kit import (
     FAKE_PK,
@@ -150,10 +150,8 @@ def test_the_warm_process_does_not_supply_an_import_that_the_file_lacks():
 
 def test_what_the_fork_server_preloads_cannot_touch_a_gpu():
     """worker.device asks for the GPU at its import, and a CUDA context does not survive a fork."""
-    names = [f"popcorn_kit.worker.{name}" for name in _OWN_MODULES]
-    for name in names:  # it grows by what each imports
-        assert name != "popcorn_kit.worker.device"
-        source = ROOT / f"{name.replace('.', '/')}.py"
-        text = source.read_text() if source.exists() else ""
-        for module, first in re.findall(r"(?m)^from (popcorn_kit\.worker\S*) import (\w*)", text):
-            names += [module, f"{module}.{first}"]
+    program = "from popcorn_kit.worker import fork_server; assert not fork_server._preload()\n"
+    program += "import sys; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "popcorn_kit.worker.emulation.tensors" in modules
+    assert "popcorn_kit.worker.device" not in modules

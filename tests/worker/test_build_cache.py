@@ -154,9 +154,11 @@ def test_a_copy_of_a_file_shares_its_objects_and_exact_does_not(empty_cache):
     assert [each["cold_import_s"] is not None for each in results] == [False, False, True]
 
 
+@pytest.mark.parametrize("cuda", [None, pytest.param("int unused;", marks=pytest.mark.nvcc)])
 @pytest.mark.parametrize("needs_torch", [False, True])
-def test_torchs_libraries_are_linked_only_where_they_are_needed(needs_torch):
+def test_torchs_libraries_are_linked_only_where_they_are_needed(needs_torch, cuda):
     value = "at::get_num_threads() > 0" if needs_torch else "1"
+    flags = ["-Wl,--no-as-needed", *["-ltorch_cpu"] * (not cuda)]
     source = f"""
         import ctypes
         from torch.utils.cpp_extension import load_inline
@@ -164,7 +166,7 @@ def test_torchs_libraries_are_linked_only_where_they_are_needed(needs_torch):
         code = "namespace at {{ int get_num_threads(); }}"
         code += 'extern "C" int value() {{ return {value}; }}'
         library = load_inline(
-            "k", code, extra_ldflags=["-Wl,--no-as-needed", "-ltorch_cpu"],
+            "k", code, {cuda!r}, extra_ldflags={flags},
             is_python_module=False, no_implicit_headers=True,
         )
         print(ctypes.CDLL(library).value(), b"libtorch_cpu" in open(library, "rb").read())

@@ -150,7 +150,7 @@ def _benchmark(call: Any, quantiles: Any = None, **options: Any) -> Any:
 def _remembered(hash_installation: Callable[[], str], folder: Path) -> str:
     """Triton's hash of its own files, for which it would read half a gigabyte in every process."""
     files = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".so"))
-    stamps = [(str(path), path.stat().st_ctime_ns) for path in files]
+    stamps = [(str(path), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in files]
     store, key = build_store(), hash_of("triton_key", stamps)
     if found := store.get(key):
         return str(found[0])

@@ -57,8 +57,10 @@ def custom_kernel(data):
     status, found = tune("-o", "best.py", "--csv", "all.csv", "--timeout", 8, "--jobs", 10)
     assert (status, found["space"], found["best"]["knobs"]) == (0, 10, {"COST": 8})
     assert (found["best"]["score_us"], found["best"]["verdict"]) == (pytest.approx(8), "faster")
-    assert statuses(found) | {10: "ok"} == {
-        **{1: "dropped", 2: "crash", 3: "timeout", 8: "ok", 10: "ok", 40: "pruned"},
+    by_cost = statuses(found)
+    assert by_cost.pop(10) in ("ok", "pruned")  # by whether it is timed before the winner
+    assert by_cost == {
+        **{1: "dropped", 2: "crash", 3: "timeout", 8: "ok", 40: "pruned"},
         **dict.fromkeys((4, 5, 6, 7), "wrong"),
     }
     assert Path("best.py").read_text() == before.replace("COST = 10", "COST = 8")
