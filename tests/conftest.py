@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.internal.conjecture import providers
 
 from popcorn_kit.engine import sizes
@@ -42,6 +43,7 @@ providers.is_local_module_file = lambda path: False
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session):
+    set_hypothesis_home_dir(session.config.cache.mkdir("hypothesis"))  # for its table of Unicode
     if not hasattr(session.config, "workerinput"):  # once, before xdist starts its workers
         drop_outdated(session.config.cache.mkdir("objects"), digest_of_builders())
 

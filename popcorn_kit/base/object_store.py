@@ -42,7 +42,8 @@ class ObjectStore:
         packed = zlib.compress(json.dumps(metadata).encode() + b"\n" + content, level=1)
         with contextlib.suppress(OSError):  # a full disk must not fail this build
             write_atomically(self._folder / f"{key}.entry", packed)
-            self._trim()
+            if content:  # a bare note is not worth a look at every entry
+                self._trim()
 
     def _trim(self) -> None:
         """Evict the least recently used entries beyond the limit, and abandoned temporary files."""

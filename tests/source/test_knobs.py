@@ -125,6 +125,9 @@ def test_prose_strings_and_disabled_directives_are_no_knobs():
 
 
 @given(
+    st.sampled_from(
+        ["", "// %RANGE% ", "// %RANGE% M m 1:", "// %CHOICE% M m 1,", "// %REQUIRE% N"]
+    ),
     st.lists(
         st.sampled_from(
             [
@@ -140,11 +143,11 @@ def test_prose_strings_and_disabled_directives_are_no_knobs():
                 "#define ",
             ]
         )
-    )
+    ),
 )
-def test_any_text_gives_a_space_or_a_refusal_with_a_line(pieces):
+def test_any_text_gives_a_space_or_a_refusal_with_a_line(opening, pieces):
     try:
-        space = space_of(f"// {KNOB}", "".join(pieces))
+        space = space_of(f"// {KNOB}", opening + "".join(pieces))
     except KitError as error:
         assert re.match(r"k\.cu:\d+: ", str(error))
     else:
