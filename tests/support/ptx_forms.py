@@ -8,6 +8,7 @@ import math
 import random
 import struct
 from fractions import Fraction
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ def form(opcode, result, sources, model, suffix=""):
     return Form(f"{opcode} d, {', '.join('abce'[: len(kinds)])}{suffix};", result, kinds, model)
 
 
+@cache
 def width(kind):
     if kind.endswith("x2"):
         return 2 * width(kind[:-2])

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.tune.searches import READER, arguments, costing, statuses, tune
 from tests.support.fake_host import returning
 from tests.support.kit import FAKE_PK, HEADER, codes, pk, start, wait_for, write
 from tests.support.problems import small_problem
+from tests.support.searches import READER, arguments, costing, statuses, tune
 
 KERNEL = returning("100 / COST if case['size'] == 4096 else COST")
 

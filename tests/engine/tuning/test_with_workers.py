@@ -11,9 +11,9 @@ import pytest
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.tuning import final_round
 from popcorn_kit.model import protocol
-from tests.commands.tune.searches import READER, costing, statuses, tune
 from tests.support.kit import HAS, HEADER, pk, write
 from tests.support.problems import small_problem
+from tests.support.searches import READER, costing, statuses, tune
 
 
 @pytest.fixture(autouse=True)
