@@ -73,7 +73,7 @@ def pytest_runtest_call(item):
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch, pytestconfig):
-    """Each test has its own working folder, state and run folders."""
+    """Each test has its own working folder, state and run folders, and all share their builds."""
     folder, cache = tmp_path / "my work", tmp_path / "cache"
     folder.mkdir()
     cache.mkdir()

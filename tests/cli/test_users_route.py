@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from popcorn_kit.cli import app
 from tests.support.kit import HEADER, HISTOGRAM, pk, write
 from tests.support.problems import small_problem
 
-# In order, each with its exit code and some of its output. The agent ends with the last two.
+# In order, each with its exit code and some of its output. `doctor` replaces the agent.
 SESSION = {
     "init": ("", 0, "AGENTS.md"),
     "problems": ("", 0, "histogram_v2"),
@@ -34,7 +35,8 @@ SESSION = {
     "rank": ("histogram_v2", 0, "histogram_v2"),
     "history": ("", 0, "k.py"),
     "report": ("-o report.html", 0, "report.html"),
-    "mcp": ("", 0, ""),  # its input is empty. test_mcp.py has a conversation through an agent.
+    # Its input is empty. test_mcp.py has a conversation through an agent.
+    "mcp": ("", 0 if find_spec("mcp") else 2, ""),
     "agents": ("", 0, "local  idle"),
     "doctor": ("", 0, "torch"),
 }
@@ -68,7 +70,6 @@ def test_the_session_has_every_command():
 
 @pytest.mark.long
 def test_every_command_works_and_one_agent_runs_all_their_submissions(server, kept_alive):
-    pytest.importorskip("mcp")
     server.waits = []
     notes = Path("notes").absolute()
     write("k.py", NOTES_ITS_ANCESTORS.format(str(notes)) + HISTOGRAM, HEADER)
