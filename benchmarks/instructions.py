@@ -100,7 +100,6 @@ def emulate() -> None:
     setup.install(print, nullcontext)
     torch_hook.watch_builds(Load(GPU.model.sm, "quick", has_kernels=True), lambda _: None)
     os.environ["TORCH_EXTENSIONS_DIR"] = str(Path("extensions").absolute())
-    Path("submission.py").touch()  # Triton's driver reads it
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from ctypes import (
     Structure,
     c_bool,
     c_char,
+    c_int32,
     c_uint8,
     c_uint16,
     c_uint32,
@@ -32,6 +33,7 @@ class Op(Structure):
         ("control", c_uint8),
         ("negated", c_bool),
         ("work", c_uint16),
+        ("scope traits", c_uint8),
     )
 
 
@@ -43,22 +45,16 @@ class Counts(Structure):
     )
 
 
-class Region(Structure):
-    _fields_ = fields(("start size", c_uint64))
-
-
-class Stores(Structure):
-    _fields_ = fields(("count capacity", c_uint64), ("regions", POINTER(Region)))
-
-
 class Launch(Structure):
     _fields_ = fields(
         ("ops literals regions shared_variables parameters constants counts", c_void_p),
-        ("stores cluster_ranges", c_void_p),
+        ("is_writable cluster_ranges", c_void_p),
         ("cluster_count work_limit cluster_limit warp_instruction_limit grid_barrier", c_uint64),
         ("op_count literal_bytes register_bytes local_bytes", c_uint32),
-        ("parameter_bytes constant_bytes region_count shared_count granule", c_uint32),
-        ("is_async finds_races communicates", c_uint32),
+        ("parameter_bytes constant_bytes region_count shared_count", c_uint32),
+        ("is_async uses_async_proxy checks_shared has_flags narrowest_scope", c_uint32),
+        ("starts_early records_touches is_serial is_quiet alters_loads", c_uint32),
+        ("registers communicates", c_uint32),
         ("grid block cluster", Dim3),
         ("multiprocessors resident_clusters host_threads fill sample", c_uint32),
     )
@@ -81,6 +77,42 @@ class BarrierFlags(IntEnum):
     OF_WARPGROUP = 8
 
 
+class Scope(IntEnum):
+    CTA = 0
+    CLUSTER = 1
+    GPU = 2
+
+
+class Traits(IntEnum):
+    ACQUIRES = 1
+    RELEASES = 2
+    OBSERVES = 4
+    PEEKS = 8
+    SKIPS_L1 = 16
+    NON_COHERENT = 32
+    INITIALIZES = 64
+
+
+class Path(IntEnum):
+    THREAD = 0
+    MBARRIER = 1
+    TENSOR_MAP = 2
+    COPY = 3
+    BULK = 4
+    TRANSFER = 5
+    ASYNC_STORE = 6
+    MATRIX = 7
+
+
+class Hazard(IntEnum):
+    UNORDERED = 0
+    NOT_ACQUIRED = 1
+    NOT_FENCED = 2
+    NOT_COHERENT = 3
+    NARROW_SCOPE = 4
+    AFTER_EXIT = 5
+
+
 class Cause(IntEnum):
     OUT_OF_BOUNDS = 1
     MISALIGNED = 2
@@ -92,32 +124,34 @@ class Cause(IntEnum):
     NOT_A_MEMBER = 8
     BLOCKED = 9
     SPINNING = 10
-    BAD_MBARRIER = 11
-    TRAP = 12
-    UNSUPPORTED = 13
-    TOO_LARGE = 14
-    STALLED = 15
-    NO_MEMORY = 16
-    UNWRITTEN_SHARED = 17
-    UNDEFINED_SHUFFLE = 18
+    STUCK_AT_MBARRIER = 11
+    NO_REGISTERS = 12
+    BAD_MBARRIER = 13
+    MAP_IN_WRONG_SPACE = 14
+    TRAP = 15
+    UNSUPPORTED = 16
+    TOO_LARGE = 17
+    STALLED = 18
+    NO_MEMORY = 19
+    UNWRITTEN_SHARED = 20
+    UNDEFINED_SHUFFLE = 21
 
 
 SPACES = ("generic", "global", "shared", "local", "constant", "parameter")
-NO_THREAD = 2**32 - 1
-WRITES = 1  # the bit that is set in the kind of every access that writes
-ATOMIC = 7  # the kind of an atomic access
+READ, WRITE, ATOMIC = 0, 1, 7  # kinds of access
+WRITES, STRONG = 1, 2  # bits in those
 
 
 class Actor(Structure):
-    _fields_ = fields(("op thread kind is_known is_async", c_uint32))
+    _fields_ = fields(("op thread kind path is_known", c_uint32), ("block", Dim3))
 
 
 class Fault(Structure):
     _fields_ = fields(
-        ("cause space size", c_uint32),
-        ("block", Dim3),
+        ("cause hazard space size", c_uint32),
         ("actor other", Actor),
         ("address", c_uint64),
+        ("parity arrivals bytes", c_int32),
         ("text", c_char * 256),
     )
 
@@ -127,9 +161,23 @@ class Fault(Structure):
         return self.cause in (Cause.UNWRITTEN_SHARED, Cause.UNDEFINED_SHUFFLE)
 
 
+class Touch(Structure):
+    _fields_ = fields(
+        ("start end", c_uint64), ("op", c_uint32), ("kind", c_uint8), ("is_early", c_bool)
+    )
+
+
+class Contest(Structure):
+    _fields_ = fields(("start end", c_uint64), ("actor other", Actor), ("hazard", c_uint32))
+
+
 class Outcome(Structure):
     _fields_ = fields(
         ("clusters_run work", c_uint64),
+        ("touches", POINTER(Touch)),
+        ("contests", POINTER(Contest)),
+        ("touch_count contest_count", c_uint64),
+        ("needs_serial waits_before_trigger", c_uint32),
         ("is_over_limit fault_count", c_uint32),
         ("faults", Fault * 8),
     )

@@ -1,7 +1,6 @@
 """The emulated GPU's global memory: which addresses a kernel may use."""
 
 import mmap
-from array import array
 from collections.abc import Callable
 from ctypes import addressof, c_char, memmove, memset, string_at
 from typing import NamedTuple
@@ -30,6 +29,7 @@ class Allocations:
     def __init__(self) -> None:
         self._regions: dict[int, Region] = {}
         self._owned: dict[int, mmap.mmap] = {}
+        self.on_free: Callable[[Region], None] = lambda region: None
 
     def add(self, key: int, region: Region) -> None:
         """Register memory that someone else owns, or change what `key` stands for."""
@@ -44,7 +44,9 @@ class Allocations:
 
     def remove(self, key: int) -> bool:
         self._owned.pop(key, None)
-        return self._regions.pop(key, None) is not None
+        if region := self._regions.pop(key, None):
+            self.on_free(region)
+        return region is not None
 
     @property
     def total_bytes(self) -> int:
@@ -64,8 +66,8 @@ class Allocations:
         return min(self._regions.copy().values(), key=distance, default=None)
 
     def containing(self, address: int) -> Region | None:
-        region = self.nearest(address)
-        return region if region and region.start <= address < region.end else None
+        regions = self._regions.copy().values()
+        return next((each for each in regions if 0 <= address - each.start < each.size), None)
 
     def snapshot(self) -> Callable[[int], None]:
         """Save device memory. Returns a function that restores it and fills newer allocations."""
@@ -86,7 +88,5 @@ class Allocations:
 
         return restore
 
-    def table(self) -> "array[int]":
-        """The starts and sizes in order, as the core takes them. The first entry holds nothing."""
-        regions = sorted(self._regions.copy().values())  # garbage collection may remove some
-        return array("Q", [0, 0, *(number for region in regions for number in region[:2])])
+    def in_order(self) -> list[Region]:
+        return sorted(self._regions.copy().values())  # garbage collection may remove some

@@ -135,7 +135,7 @@ class CUtensorMap(Structure):
 class cudaLaunchAttributeValue(Union):
     _fields_ = fields(
         ("pad", c_char * 64),
-        ("cooperative", c_int),
+        ("cooperative programmaticStreamSerializationAllowed", c_int),
         ("clusterDim", Dim3),
     )
 

@@ -1,14 +1,16 @@
 """Putting the core's faults into words."""
 
-import math
 import re
 from dataclasses import dataclass, replace
 
 from popcorn_kit.emulator import abi
-from popcorn_kit.emulator.abi import Cause
+from popcorn_kit.emulator.abi import Cause, Hazard, Path
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.kernels import Kernel
-from popcorn_kit.emulator.limits import LaunchConfig
+from popcorn_kit.emulator.limits import LaunchConfig, cluster_of
+from popcorn_kit.emulator.ptx.names import readable_name
+from popcorn_kit.emulator.race_reports import remedy, verb
+from popcorn_kit.emulator.work import Use, Work
 from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
 from popcorn_kit.model.protocol import Symptom
 
@@ -29,11 +31,21 @@ def too_little_memory() -> Symptom:
     return Symptom(TOO_LITTLE_MEMORY, "")
 
 
+def freed_under_graph(work: Work, use: Use) -> Symptom:
+    message = (
+        f"A graph's `{work.name}` {verb(use.kind)} memory that has been freed since the capture. "
+        "Keep its tensors for as long as the graph."
+    )
+    symptom = _may_pass_on_gpu("write-overrun" if use.writes else "read-overrun", message)
+    return replace(symptom, lines=(use.line,) if use.line else ())
+
+
 @dataclass(frozen=True)
 class FaultReport:
     fault: abi.Fault
     kernel: Kernel
     config: LaunchConfig
+    parameters: bytes
 
     def symptom(self) -> Symptom:
         fault, kernel = self.fault, self.kernel
@@ -48,47 +60,54 @@ class FaultReport:
 
     def _described(self) -> Symptom:
         fault, who, what = self.fault, self._subject(), self._instruction(self.fault.actor)
+        action = verb(fault.actor.kind)
         text, other = fault.text.decode(errors="replace"), self._thread(fault.other)
         match fault.cause:
             case Cause.OUT_OF_BOUNDS | Cause.BLOCK_EXITED:
                 code = "write-overrun" if fault.actor.kind & abi.WRITES else "read-overrun"
-                access = f"{_verb(fault.actor)} {fault.size} bytes {self._place()}"
-                return _hidden(code, f"{who} {access}.")
+                access = f"{action} {fault.size} bytes {self._place()}"
+                return _may_pass_on_gpu(code, f"{who} {access}.")
             case Cause.MISALIGNED:
                 return Symptom(
                     "misaligned-access",
-                    f"{who} {_verb(fault.actor)} {abi.SPACES[fault.space]} memory at an address "
+                    f"{who} {action} {abi.SPACES[fault.space]} memory at an address "
                     f"that must be a multiple of {fault.size}, and is "
                     f"{fault.address % fault.size} above one.",
                 )
-            case Cause.RACE:
-                is_async = fault.actor.is_async or fault.other.is_async
-                remedy = "Wait for it first" if is_async else f"Put {self._barrier()} between them"
-                return _hidden(
+            case Cause.RACE if fault.hazard == Hazard.AFTER_EXIT:
+                return _may_pass_on_gpu(
                     "race",
-                    f"{who} {_verb(fault.actor)} {self._shared_byte()}, which {other} "
-                    f"{_verb(fault.other)}, and nothing orders the two. {remedy}.",
+                    f"{who} accesses {self._byte()} in another block, which may have exited by "
+                    "then. End the kernel with a cluster barrier.",
                 )
+            case Cause.RACE:
+                advice = remedy(fault, self.kernel, cluster_of(self.kernel, self.config))
+                access = f"{action} {self._byte()}, which {other} {verb(fault.other.kind)}"
+                return _may_pass_on_gpu("race", f"{who} {access}. {advice}")
             case Cause.UNWRITTEN_SHARED:
-                message = f"{who} {_verb(fault.actor)} {self._shared_byte()} before any write"
+                message = f"{who} {action} {self._byte()} before any write"
                 return Symptom("uninitialised-read", f"{message}, and the result depends on that.")
             case Cause.UNDEFINED_SHUFFLE:
                 message = f"{who} shuffles from a lane that has exited or is not in the mask"
                 return Symptom("divergent-barrier", f"{message}, and the result depends on that.")
             case Cause.DIFFERENT_BARRIERS:
                 message = f"{who} waits at one barrier, and {other} at another. {_BARRIER_ADVICE}"
-                return _hidden("divergent-barrier", message)
+                return _may_pass_on_gpu("divergent-barrier", message)
             case Cause.BYPASSED:
                 message = f"{who} waits at {what}, but {other} goes past it. {_BARRIER_ADVICE}"
-                return _hidden("divergent-barrier", message)
+                return _may_pass_on_gpu("divergent-barrier", message)
             case Cause.PARTIAL_WARP:
-                return _hidden("divergent-barrier", f"{who} runs {what} without its whole warp.")
+                return _may_pass_on_gpu(
+                    "divergent-barrier", f"{who} runs {what} without its whole warp."
+                )
             case Cause.NOT_A_MEMBER:
-                return _hidden("divergent-barrier", f"{who} runs {what} with a mask that omits it.")
+                return _may_pass_on_gpu(
+                    "divergent-barrier", f"{who} runs {what} with a mask that omits it."
+                )
             case Cause.BLOCKED if fault.other.is_known:
                 elsewhere = f"{other} waits at {self._instruction(fault.other)}"
                 message = f"{who} waits at {what} and {elsewhere}, so neither can go on."
-                return _hidden("divergent-barrier", message)
+                return _may_pass_on_gpu("divergent-barrier", message)
             case Cause.BLOCKED:
                 return Symptom("deadlock", f"{who} waits at {what} for threads that never come.")
             case Cause.SPINNING:
@@ -96,6 +115,28 @@ class FaultReport:
                     "deadlock",
                     f"{who} loops for ever: no thread that can run changes what it waits for. "
                     "Only the blocks that fit the GPU at once can wait for each other.",
+                )
+            case Cause.STUCK_AT_MBARRIER:
+                return Symptom(
+                    "deadlock",
+                    f"{who} waits for ever for a phase of parity {fault.parity}, at the mbarrier "
+                    f"in {self._byte()}. Check the parity, which flips with each phase of that "
+                    f"mbarrier, and what this phase lacks (arrivals: {fault.arrivals}; bytes: "
+                    f"{fault.bytes:,}).",
+                )
+            case Cause.NO_REGISTERS:
+                return Symptom(
+                    "deadlock",
+                    f"{who} waits for ever at `setmaxnreg` for {fault.size} registers, and can get "
+                    f"{fault.address}. The block starts with {self.kernel.initial_registers} for "
+                    "each thread, so warps can gain only what others have given up.",
+                )
+            case Cause.MAP_IN_WRONG_SPACE:
+                return Symptom(
+                    "cuda-error",
+                    f"{who} uses a tensor map in {abi.SPACES[fault.space]} memory, where a copy "
+                    "cannot read it. Pass it as a `const __grid_constant__` parameter, and on by "
+                    "reference, or keep it in global or constant memory.",
                 )
             case Cause.BAD_MBARRIER:
                 has_excess = fault.actor.kind == abi.ATOMIC
@@ -113,33 +154,25 @@ class FaultReport:
         return not_emulated(text)
 
     def _subject(self) -> str:
-        block = _coordinates(tuple(self.fault.block), self.config.grid)
+        block = _coordinates(tuple(self.fault.actor.block), self.config.grid)
         kernel = readable_name(self.kernel.name)
         return f"In block {block} of {kernel}, {self._thread(self.fault.actor)}"
 
     def _thread(self, actor: abi.Actor) -> str:
-        if actor.thread == abi.NO_THREAD:
-            return "a bulk copy"
         x, y, _ = shape = self.config.block
         index = actor.thread % x, actor.thread // x % y, actor.thread // (x * y)
         thread = f"thread {_coordinates(index, shape)}"
-        return (
-            f"the asynchronous {self._instruction(actor)} of {thread}" if actor.is_async else thread
-        )
+        if tuple(actor.block) != tuple(self.fault.actor.block):
+            thread += f" of block {_coordinates(tuple(actor.block), self.config.grid)}"
+        is_async = actor.path > Path.MBARRIER
+        return f"the asynchronous {self._instruction(actor)} of {thread}" if is_async else thread
 
     def _instruction(self, actor: abi.Actor) -> str:
         opcode = self.kernel.program.ops[actor.op].opcode
-        named = re.match(r"bar\.warp\.sync|barrier\.cluster|bar\w*\.\w+|cp\.async|\w+", opcode)
-        return f"`{named[0] if named else opcode}`"
-
-    def _barrier(self) -> str:
-        is_one_warp = self.fault.actor.thread // 32 == self.fault.other.thread // 32
-        is_whole_block = math.prod(self.config.block) <= 32
-        return (
-            "__syncwarp()"
-            if is_whole_block
-            else "__syncthreads()" + " or __syncwarp()" * is_one_warp
+        named = re.match(
+            r"bar\.warp\.sync|barrier\.cluster|bar\w*\.\w+|\w+\.async(?:\.bulk)?|\w+", opcode
         )
+        return f"`{named[0] if named else opcode}`"
 
     def _nearest_shared(self) -> Region:
         program, address = self.kernel.program, self.fault.address
@@ -152,9 +185,24 @@ class FaultReport:
             regions.append(Region(start, size, "the dynamic shared memory"))
         return min(regions, key=lambda each: max(each.start - address, address + 1 - each.end))
 
-    def _shared_byte(self) -> str:
-        region = self._nearest_shared()
-        return f"byte {self.fault.address - region.start:,} of {region.name}"
+    def _byte(self) -> str:
+        address = self.fault.address
+        is_global = abi.SPACES[self.fault.space] == "global"
+        region = (
+            self.kernel.module.memory.containing(address) if is_global else self._nearest_shared()
+        )
+        if region is None:  # garbage collection has freed it since
+            return "global memory"
+        return (
+            f"byte {address - region.start:,} of {region.name}{self._argument(region) * is_global}"
+        )
+
+    def _argument(self, region: Region) -> str:
+        for number, (_, start, size) in enumerate(self.kernel.parameters.extents, 1):
+            value = int.from_bytes(self.parameters[start : start + size], "little")
+            if region.start <= value < region.end:
+                return f" (the kernel's argument {number})"
+        return ""
 
     def _place(self) -> str:
         fault, space = self.fault, abi.SPACES[self.fault.space]
@@ -178,31 +226,10 @@ class FaultReport:
         return f"at {fault.address:#x}, in no allocation. Look for a wild index or a freed tensor"
 
 
-def _hidden(code: str, message: str) -> Symptom:
+def _may_pass_on_gpu(code: str, message: str) -> Symptom:
     return Symptom(code, message, may_pass_on_server=True)
-
-
-def _verb(actor: abi.Actor) -> str:
-    if actor.kind == abi.ATOMIC:
-        return "atomically updates"
-    return "reads" if actor.kind in (0, 2) else "writes"
 
 
 def _coordinates(index: tuple[int, ...], shape: tuple[int, ...]) -> str:
     rank = max((axis + 1 for axis, size in enumerate(shape) if size > 1), default=1)
     return str(index[0]) if rank == 1 else str(index[:rank])
-
-
-def readable_name(symbol: str) -> str:
-    """A function's or a shared variable's own name within its mangled one."""
-    if local := re.fullmatch(r"_ZZ.*E(\d+)([A-Za-z_]\w*)", symbol):
-        return local[2][: int(local[1])]
-    if not (prefix := re.match(r"_ZL?(N?)K?", symbol)):
-        return symbol
-    name, at = symbol, prefix.end()
-    while length := re.compile(r"L?(\d+)").match(symbol, at):
-        at = length.end() + int(length[1])
-        name = symbol[length.end() : at]
-        if not prefix[1]:
-            break
-    return name

@@ -5,33 +5,44 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
 from popcorn_kit.base.linux import usable_memory
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.abi import Cause
-from popcorn_kit.emulator.allocations import Allocations
+from popcorn_kit.emulator.allocations import DEVICE_BIT, Allocations, Region
 from popcorn_kit.emulator.budget import CALL_OVERHEAD, Budget
+from popcorn_kit.emulator.contested import Contested
 from popcorn_kit.emulator.counting import Counting
 from popcorn_kit.emulator.cuda_headers import Status
 from popcorn_kit.emulator.execution import Execution, prepared
 from popcorn_kit.emulator.faults import (
     FaultReport,
+    freed_under_graph,
     not_emulated,
-    readable_name,
     too_little_memory,
     too_much_work,
 )
 from popcorn_kit.emulator.kernels import Compiled, Kernel
 from popcorn_kit.emulator.limits import CudaError, LaunchConfig, check_launch
 from popcorn_kit.emulator.models import MODELS, GpuModel
+from popcorn_kit.emulator.ptx.names import readable_name
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
+from popcorn_kit.emulator.race_reports import between_streams, why_undecided
 from popcorn_kit.emulator.sampling import run_sample
-from popcorn_kit.model.protocol import SHARE_OF_MEMORY, Symptom
+from popcorn_kit.emulator.streams import Stream, Streams
+from popcorn_kit.emulator.work import Use, Work
+from popcorn_kit.model.protocol import SHARE_OF_MEMORY, SourceLine, Symptom
 
 _LARGE_BYTES = 1 << 20
+SHARED_WITH_HOST = "the host's own accesses to pinned or managed memory that the GPU uses"
 # These faults can cause a race, so they are reported before it. A race can cause any other.
 _BEFORE_RACES = (Cause.DIFFERENT_BARRIERS, Cause.BYPASSED, Cause.BLOCKED, Cause.NOT_A_MEMBER)
+
+
+Action: TypeAlias = Callable[[Stream], object]  # it gets the stream that it runs on
+Graph: TypeAlias = list[tuple[Stream, Action]]
 
 
 class NoRoomError(MemoryError):
@@ -47,6 +58,9 @@ class Call:
     # Uses of undefined values. They are faults only if the result depends on `undefined`.
     suspects: list[Symptom] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # what a GPU may do differently
+    unchecked: list[str] = field(default_factory=list)  # the races that the emulator cannot see
+    contested: Contested = field(default_factory=Contested)
+    has_autotuned: bool = False
     last_error: CudaError | None = None  # as cudaGetLastError would return it
 
 
@@ -63,12 +77,24 @@ class Gpu:
     counting: Counting | None = None
     compiled: list[Compiled] = field(default_factory=list)  # all that the submission has built
     current_stream: int = 0
-    captured: list[Callable[[], object]] | None = None  # the graph that is being recorded
+    captured: Graph | None = None  # the graph that is being recorded
+    host_line: Callable[[], SourceLine | None] = lambda: None  # the user's line that is running
     # The host code may crash on what follows a fault, so a fault is reported at once.
     on_stop: Callable[[Symptom], None] = lambda symptom: None
     on_guess: Callable[[], None] = lambda: None
     # Entered for work that a GPU would do far sooner. It gets a function that describes the work.
     while_emulating: Callable[[Callable[[], str]], AbstractContextManager[object]] = nullcontext
+
+    def __post_init__(self) -> None:
+        self.streams = Streams(self.memory)
+        # A tensor can be freed in the middle of any code here, so that is only noted.
+        self._freed: list[Region] = []
+        self.memory.on_free = lambda region: self._freed.extend([region] * self.follows_uses)
+
+    @property
+    def follows_uses(self) -> bool:
+        """Whether the memory that work uses must be reported with `note_work`."""
+        return self.streams.may_overlap or bool(self.call.contested)
 
     def stop(self, symptom: Symptom) -> None:
         if self.call.stop is None:
@@ -104,12 +130,22 @@ class Gpu:
         if is_touched and self.memory.total_bytes + size > SHARE_OF_MEMORY * usable_memory():
             raise NoRoomError
 
-    def submit(self, stream: int, work: Callable[[], object]) -> None:
-        """Do the work, or leave it to the graph that is being captured, unless its stream is 0."""
+    def submit(self, stream: Stream, action: Action) -> None:
+        """Do the action, or leave it to the graph being captured, unless its stream is 0."""
         if self.captured is not None and stream:
-            self.captured.append(work)
+            self.captured.append((stream, action))
         elif self.call.stop is None:
-            work()
+            action(stream)
+
+    def replay(self, graph: Graph, stream: Stream) -> None:
+        """Each stream of the capture becomes a branch, which forks from `stream` and joins it."""
+        branches = {captured: (stream, id(graph), captured) for captured, _ in graph}
+        for branch in branches.values():
+            self.streams.wait_for_stream(branch, stream)
+        for captured, action in graph:
+            self.submit(branches[captured], action)
+        for branch in branches.values():
+            self.streams.wait_for_stream(stream, branch)
 
     def launch(
         self, kernel: Kernel, config: LaunchConfig, parameters: bytes, stream: int = 0
@@ -117,19 +153,46 @@ class Gpu:
         """Raise CudaError if the driver would refuse. A fault in the kernel stops the GPU."""
         with self.stopping_if_unsupported():
             check_launch(self.model, kernel, config)
-            self.submit(stream, lambda: self._run(kernel, config, parameters))
+            self.streams.may_overlap |= config.starts_early
+            self.submit(stream, lambda on: self._run(kernel, config, parameters, on))
 
-    def write(self, stream: int, size: int, change: Callable[[], object]) -> None:
-        """Submit a fill or a copy. A large one is skipped once the values are placeholders."""
+    def write(self, size: int, change: Callable[[], object]) -> None:
+        """Make a fill or a copy. A large one is skipped once the values are placeholders."""
+        self.budget.final_stores = []
+        if self.budget.has_true_values or size < _LARGE_BYTES:
+            change()
 
-        def work() -> None:
-            self.budget.final_stores = []
-            if self.budget.has_true_values or size < _LARGE_BYTES:
-                change()
+    def is_allocated(self, work: Work) -> bool:
+        """For work in a graph, whose addresses outlive its tensors. Stop unless they are valid."""
+        for use in work.uses:
+            region = self.memory.containing(use.start)
+            if use.start & DEVICE_BIT and not (region and use.end <= region.end):
+                self.stop(freed_under_graph(work, use))
+                return False
+        return True
 
-        self.submit(stream, work)
+    def note_allocation(self, region: Region) -> None:
+        self._forget_freed()
+        self.streams.allocate(region, self.current_stream)
 
-    def _run(self, kernel: Kernel, config: LaunchConfig, parameters: bytes) -> None:
+    def note_work(self, stream: Stream, work: Work) -> None:
+        """Stop if the work races with earlier work, or reads what an earlier race has left."""
+        self._forget_freed()
+        if symptom := self.call.contested.read_by(work):
+            self.stop(symptom)
+        for race in self.streams.add(stream, work) if self.streams.may_overlap else ():
+            if doubt := why_undecided(race):
+                self.call.unchecked.append(doubt)
+            else:
+                self.stop(between_streams(race))
+
+    def _forget_freed(self) -> None:
+        while self._freed:
+            region = self._freed.pop(0)
+            self.streams.free(region)
+            self.call.contested.overwrite(Use(region.start, region.end, abi.WRITE))
+
+    def _run(self, kernel: Kernel, config: LaunchConfig, parameters: bytes, stream: Stream) -> None:
         self.call.kernels[kernel.name] = None
         self.budget.spent += CALL_OVERHEAD
         self.budget.final_stores = []
@@ -140,12 +203,22 @@ class Gpu:
             prepared(self.model, kernel, config, parameters, self.undefined) as execution,
             self.while_emulating(lambda: _progress(execution)),
         ):
-            for fault in sorted(self._execute(execution, config), key=_priority):
-                symptom = FaultReport(fault, kernel, config).symptom()
+            execution.launch.records_touches = self.follows_uses
+            has_true_values = self.budget.has_true_values
+            faults = self._execute(execution, config)
+            if self.follows_uses:  # a race with earlier work may be the cause of the faults
+                self.note_work(stream, execution.work(has_true_values))
+            for fault in sorted(faults, key=_priority):
+                symptom = FaultReport(fault, kernel, config, parameters).symptom()
                 if not fault.is_suspect:
                     self.stop(symptom)
                 elif all(symptom.lines != known.lines for known in self.call.suspects):
                     self.call.suspects.append(symptom)
+            for race, ranges in execution.contests.values() if has_true_values else ():
+                symptom = FaultReport(race, kernel, config, parameters).symptom()
+                self.call.contested.add(sorted(ranges), symptom)
+            if execution.points_to_host:
+                self.call.unchecked.append(SHARED_WITH_HOST)
         if self.budget.samples and self.memory.is_shared_with_host:
             self.note_host_read()  # the host can read such memory without our seeing it
         return None

@@ -11,9 +11,11 @@ from itertools import accumulate
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.allocations import Allocations, Region, on_host
 from popcorn_kit.emulator.instructions.costs import work_of
+from popcorn_kit.emulator.instructions.instruction import Control
 from popcorn_kit.emulator.instructions.registers import LANES, literal_bits
 from popcorn_kit.emulator.ptx.dependence import value_independent
 from popcorn_kit.emulator.ptx.memory_layout import Bank, constant_bank, packed
+from popcorn_kit.emulator.ptx.names import readable_name
 from popcorn_kit.emulator.ptx.parser import parse_module
 from popcorn_kit.emulator.ptx.syntax import (
     Name,
@@ -36,7 +38,7 @@ class BuildInfo:
     # The user's own files by their names, as compiled. The text of the submission itself is empty.
     sources: Mapping[str, str] = field(default_factory=dict)
     resources: tuple[KernelResources, ...] = ()  # with mangled names
-    manages_shared: bool = True  # False if Triton's compiler manages shared memory
+    is_triton: bool = False  # then the compiler manages shared memory, as it does not for Gluon
 
     def own_place(self, origin: Origin) -> Place | None:
         """The innermost of the places that lies in the user's own files, by its file's name."""
@@ -73,7 +75,7 @@ class LoadedModule:
         }
         for variable in self.syntax.variables.values():
             if variable.space == "global":
-                start = memory.allocate(variable.size, "a __device__ variable")
+                start = memory.allocate(variable.size, f"`{readable_name(variable.name)}`")
                 self.variables[variable.name] = Region(start, variable.size)
         for name, region in self.variables.items():
             content = self._initial(self.syntax.variables[name])
@@ -106,6 +108,7 @@ class Kernel:
     # What the host has set with cudaFuncSetAttribute.
     dynamic_shared_limit: int | None = None
     allows_large_clusters: bool = False
+    needs_serial: bool = False  # whether a launch has had to run again on one host thread
 
     @property
     def directives(self) -> dict[str, tuple[int, ...]]:
@@ -130,6 +133,17 @@ class Kernel:
         found = self.module.build.resources_of(self.name, self.module.syntax.target)
         return found.registers if found else 0
 
+    @cached_property
+    def initial_registers(self) -> int:
+        """The count that setmaxnreg starts from, or 0 if ptxas has dropped that instruction."""
+        count = self.registers or self.directives.get("maxnreg", (0,))[0]
+        changes = [op for op in self.program.ops if op.control == Control.SET_REGISTERS]
+        is_kept = all(
+            op.words[0] >= count if ".inc" in op.opcode else op.words[0] <= count for op in changes
+        )
+        is_capped = "maxnreg" in self.directives or "minnctapersm" in self.directives
+        return count if changes and is_kept and is_capped else 0
+
     @property
     def static_shared_bytes(self) -> int:
         return sum(extent.size for extent in self.program.shared)
@@ -143,7 +157,7 @@ class Kernel:
         for index, (op, start) in enumerate(zip(ops, starts, strict=False)):
             run, then = handlers[op.run], handlers[op.then]
             flow = op.guard, op.target, op.control, op.negated
-            loaded[index] = abi.Op(run, then, start, *flow, work_of(op.opcode))
+            loaded[index] = abi.Op(run, then, start, *flow, work_of(op.opcode), *op.meaning)
         return loaded
 
     @cached_property

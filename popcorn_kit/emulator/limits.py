@@ -35,6 +35,7 @@ class LaunchConfig:
     shared_bytes: int = 0  # dynamic
     cluster: Dimensions | None = None
     is_cooperative: bool = False
+    starts_early: bool = False  # a programmatic dependent launch
 
 
 def as_dim3(values: Dimensions) -> Dimensions:
@@ -69,7 +70,7 @@ def resident_blocks(model: GpuModel, kernel: Kernel, threads: int, dynamic_share
 
 def resident_clusters(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> int:
     blocks = resident_blocks(model, kernel, math.prod(config.block), config.shared_bytes)
-    return blocks * model.multiprocessors // math.prod(cluster_of(kernel, config))
+    return model.clusters(math.prod(cluster_of(kernel, config)), blocks)
 
 
 def check_launch(model: GpuModel, kernel: Kernel, config: LaunchConfig) -> None:

@@ -10,6 +10,10 @@ MAX_THREADS, MAX_BLOCK, MAX_GRID = 1024, (1024, 1024, 64), (2**31 - 1, 65535, 65
 DEFAULT_SHARED_BYTES = 48 << 10  # a kernel must opt in to more
 REGISTERS = 65536  # of a multiprocessor, in four equal parts
 _PARTS, _REGISTER_UNIT = 4, 256
+# A cluster lies within one GPC. These sizes give what an H100's driver answers for every cluster
+# size. Its other eight multiprocessors take only pairs. A B200's are not known.
+_GPC_SIZES = {"H100": (18, 18, 16, 16, 16, 16, 16, 8)}
+_CLUSTERED_BLOCKS = 8  # the most on one multiprocessor
 
 
 class Occupancy(NamedTuple):
@@ -47,6 +51,12 @@ class GpuModel:
     def persisting_l2_bytes(self) -> int:
         """The most L2 that can be reserved. All cards are given an H200's fraction."""
         return self.l2_bytes * 5 // 8 if self.sm >= 80 else 0
+
+    def clusters(self, size: int, blocks: int) -> int:
+        """How many clusters the card holds at once, if a multiprocessor holds `blocks`."""
+        groups = _GPC_SIZES.get(self.card) if size > 2 else None
+        blocks = min(blocks, _CLUSTERED_BLOCKS) if size > 1 else blocks
+        return sum(n * blocks // size for n in groups or [self.multiprocessors] if n >= size)
 
     def occupancy(self, threads: int, registers: int, shared_bytes: int) -> Occupancy:
         warps, unit = -(-threads // WARP), 128 if self.sm >= 80 else 256

@@ -27,6 +27,7 @@ FLAGS = (
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
     *os.environ.get("POPCORN_KIT_EMULATOR_FLAGS", "").split(),  # for `make sanitize`
 )
+_HANDLERS_HEADERS = ("matrices.h", "numbers.h", "warp.h")
 _HANDLERS_PER_JOB = 12  # fewer are not worth a compiler of their own
 _intact: set[Path] = set()  # the libraries whose hashes this process has verified
 
@@ -46,8 +47,10 @@ def source_digest() -> str:
 def _folder() -> Path:
     """The libraries' cache folder. It depends on the CPU's features, because of -march=native."""
     features = cpu_features()
-    core = [path.read_bytes() for path in sorted(CORE.iterdir())]
-    folder = cache_folder() / "emulator" / hash_of(core, FLAGS, platform.machine(), features)[:16]
+    headers = [(CORE / name).read_bytes() for name in _HANDLERS_HEADERS]
+    folder = (
+        cache_folder() / "emulator" / hash_of(headers, FLAGS, platform.machine(), features)[:16]
+    )
     folder.mkdir(parents=True, exist_ok=True)
     return folder.resolve()
 
@@ -83,7 +86,7 @@ def _is_built(name: str) -> bool:
 
 
 def core_source() -> str:
-    return "".join(f'#include "{path.name}"\n' for path in sorted(CORE.glob("*.cpp")))
+    return "".join(f'#include "{path}"\n' for path in sorted(CORE.rglob("*.cpp")))
 
 
 def handlers_source(bodies: dict[str, str]) -> str:
@@ -98,10 +101,11 @@ def handlers_source(bodies: dict[str, str]) -> str:
 
 @cache
 def core() -> ctypes.CDLL:
+    name = f"core_{hash_of([path.read_bytes() for path in sorted(CORE.rglob('*.*'))])[:16]}"
     with FileLock(_folder() / "core.lock"):
-        if not _is_built("core"):
-            _build(core_source(), ["core"])
-    return ctypes.CDLL(str(_folder() / "core"), ctypes.RTLD_GLOBAL)
+        if not _is_built(name):
+            _build(core_source(), [name])
+    return ctypes.CDLL(str(_folder() / name), ctypes.RTLD_GLOBAL)
 
 
 def handler_addresses(bodies: Sequence[str]) -> list[int | None]:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.abi import Cause
@@ -33,14 +33,16 @@ def run_sample(execution: Execution, budget: Budget) -> list[abi.Fault]:
     kernel, chosen = execution.kernel, sample_of(execution.clusters)
     if budget.sampled_work[kernel] > KERNEL_WORK:
         return []
-    if kernel.program.communicates and execution.clusters > 1:  # it may miss the others' results
+    if (
+        kernel.program.signalling.communicates and execution.clusters > 1
+    ):  # it may miss the others' results
         budget.has_true_values = False
-    places = (abi.Region * _MAX_STORES)() if budget.has_true_values else None
-    stores = None if places is None else abi.Stores(0, len(places), places)
+    records_touches = execution.launch.records_touches
+    execution.launch.records_touches |= budget.has_true_values
     work = finished = 0
     for number in chosen:
         share = KERNEL_WORK // len(chosen)
-        outcome = execution.run([range(number, number + 1)], cluster_limit=share, stores=stores)
+        outcome = execution.run([range(number, number + 1)], cluster_limit=share)
         budget.spent += outcome.work
         work, finished = work + outcome.work, finished + outcome.clusters_run
         if certain := [each for each in outcome.found if _is_certain(each, kernel, budget)]:
@@ -49,12 +51,16 @@ def run_sample(execution: Execution, budget: Budget) -> list[abi.Fault]:
         if len(chosen) == execution.clusters:
             return []
         if work * execution.clusters / len(chosen) <= budget.room:
+            execution.launch.records_touches = records_touches
             outcome = execution.run(list(_gaps(chosen)), 2 * budget.room)
             budget.spent += outcome.work
             budget.has_true_values = not outcome.is_over_limit
             return [each for each in outcome.found if not each.is_suspect]
-        if stores and not kernel.program.has_global_atomics:
-            budget.final_stores = [Region(r.start, r.size) for r in stores.regions[: stores.count]]
+        if not kernel.program.signalling.has_global_atomics:
+            stores = (each for use in execution.uses() if use.writes for each in use.ranges())
+            budget.final_stores = [
+                Region(start, end - start) for start, end in islice(stores, _MAX_STORES)
+            ]
     budget.has_true_values = False
     budget.sampled_work[kernel] += work
     return []

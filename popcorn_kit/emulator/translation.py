@@ -10,14 +10,15 @@ from popcorn_kit.emulator.instructions import translate
 from popcorn_kit.emulator.instructions.instruction import Control, Form, Instruction
 from popcorn_kit.emulator.instructions.registers import AFTER_LITERALS, Literal, RegisterFile
 from popcorn_kit.emulator.native import source_digest
-from popcorn_kit.emulator.ptx.communication import communicates, is_global_atomic
 from popcorn_kit.emulator.ptx.flatten import flatten
 from popcorn_kit.emulator.ptx.increments import merged_increments
 from popcorn_kit.emulator.ptx.layout import lay_out
 from popcorn_kit.emulator.ptx.lifetimes import invariant_statements, shared_storage
 from popcorn_kit.emulator.ptx.memory_layout import Extent, aligned
+from popcorn_kit.emulator.ptx.memory_model import Meaning, Signalling, memory_model
 from popcorn_kit.emulator.ptx.parser import unsupported
 from popcorn_kit.emulator.ptx.syntax import Module, Origin, Register, Statement, UnsupportedError
+from popcorn_kit.emulator.ptx.written_pointers import Pointer, written_pointers
 
 # Dynamic shared memory starts at a multiple of this, as wgmma's swizzles need.
 _DYNAMIC_ALIGNMENT = 1024
@@ -33,6 +34,7 @@ class Op(NamedTuple):
     negated: bool
     target: int
     control: int
+    meaning: Meaning
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,10 @@ class Program:
     local_bytes: int
     shared: tuple[Extent, ...]
     dynamic_shared_start: int
-    granule: int
     is_async: bool
     merged_increments: set[int]  # indices in `ops`
-    communicates: bool  # whether a block can see another's progress
-    has_global_atomics: bool
+    signalling: Signalling
+    written_pointers: frozenset[Pointer] | None
 
 
 def program_of(module: Module, kernel: str, ptx_digest: str) -> Program:
@@ -75,15 +76,13 @@ def _translate_kernel(module: Module, kernel: str) -> Program:
         aligned(flat.shared.size + flat.shared.gap, _DYNAMIC_ALIGNMENT),
         shared_storage(statements, invariant),
     )
-    handlers, ops, granule, is_async = {"": 0}, [], 4, False
+    meanings, signalling = memory_model(statements)
+    handlers, ops, is_async = {"": 0}, [], False
     for index, statement in enumerate(statements):
         instruction, form = _instruction(statement, registers)
         if index in invariant and instruction.name != "unsupported":
             form = form._replace(control=Control.INVARIANT)
-        granule, is_async = (
-            min(granule, instruction.shared_access),
-            is_async or instruction.is_async,
-        )
+        is_async |= instruction.is_async
         run, then = (
             handlers.setdefault(body and instruction.declarations + body, len(handlers))
             for body in (form.run, form.then)
@@ -101,6 +100,7 @@ def _translate_kernel(module: Module, kernel: str) -> Program:
                 bool(guard and guard.negated),
                 instruction.constant(statement.operands[0]) if is_branch else 0,
                 form.control,
+                meanings[index],
             )
         )
 
@@ -118,11 +118,10 @@ def _translate_kernel(module: Module, kernel: str) -> Program:
         aligned(flat.local.size, 16),
         tuple(flat.shared.extents),
         registers.dynamic_shared_start,
-        granule,
         is_async,
         merged_increments(statements, module.sm),
-        communicates(statements),
-        any(map(is_global_atomic, statements)),
+        signalling,
+        written_pointers(statements),
     )
 
 

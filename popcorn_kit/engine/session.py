@@ -9,6 +9,7 @@ from typing import TypeVar
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.engine.explain import faults
 from popcorn_kit.engine.explain.emulation import (
+    after_autotuning,
     beyond_emulator,
     eager_compile,
     uncertain,
@@ -47,6 +48,7 @@ class Session:
         self.client, self.sizes = client, sizes
         self.submission, self.problem = submission, submission.problem
         self.emulated_kernels: dict[str, None] = {}  # the names of the kernels run so far
+        self.unchecked: dict[str, None] = {}  # where the emulator could not look for races
         self.has_called = False  # in this process
         self.is_tainted = False  # a call in this process was cut short, or ran on placeholders
         self._route: CallRoute | None = None
@@ -176,7 +178,10 @@ class Session:
             self._note_emulation(
                 reply.emulation, spec if isinstance(request, p.Official | p.Probe) else None
             )
-            outcome = Outcome(tuple(map(self._finding, reply.symptoms)), reply)
+            findings = map(self._finding, reply.symptoms)
+            if reply.emulation.has_autotuned:
+                findings = map(after_autotuning, findings)
+            outcome = Outcome(tuple(findings), reply)
         else:
             outcome = Outcome(tuple(self._findings_of_fault(reply, request)))
         if client.is_retired:
@@ -214,6 +219,7 @@ class Session:
         if emulation.kernels:
             client.environment = replace(client.environment, emulated_gpu=self.submission.gpu)
             self.emulated_kernels |= dict.fromkeys(emulation.kernels)
+        self.unchecked |= dict.fromkeys(emulation.unchecked)
         if spec and emulation.work:
             self.sizes.note_call(spec, emulation.work)
 

@@ -17,6 +17,7 @@ from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.emulation.calls import CALLS
+from popcorn_kit.worker.emulation.uses import reading
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.tamper import TamperWatch
@@ -87,7 +88,10 @@ class LoadedSubmission:
     def call(self, data: Data) -> Any:
         device.synchronize()
         with self.blamed():
-            return self.retrying(lambda: self.kernel(data))
+            result = self.retrying(lambda: self.kernel(data))
+            if race := GPU.call.contested and GPU.call.contested.read_by(reading(result)):
+                GPU.stop(race)
+            return result
 
     @staticmethod
     def retrying(work: Callable[[], T]) -> T:

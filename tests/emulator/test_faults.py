@@ -32,7 +32,7 @@ BUGS = {
     "counts_without_atomics": ("race", "shared `bins`"),
     "omits_syncwarp": ("race", "__syncwarp()"),
     "omits_copy_wait": ("race", "the asynchronous `cp.async` of thread 31 writes"),
-    "omits_mbarrier_wait": ("race", "which a bulk copy writes"),
+    "omits_mbarrier_wait": ("race", "the asynchronous `cp.async.bulk` of thread 0 writes"),
     "goes_past_barrier": ("divergent-barrier", "but thread 64 goes past it"),
     "meets_at_two_barriers": ("divergent-barrier", "waits at one barrier"),
     "shuffles_in_a_branch": (

@@ -74,7 +74,15 @@ static Actor departure(const WarpState& w, u32 lane) {
   return found;
 }
 
+constexpr Meeting CLUSTER_BARRIER{Meeting::OF_CLUSTER, 0, 0};
+constexpr Order IN_BLOCK{CTA, false}, IN_CLUSTER{CLUSTER, false};
+
+static Meeting named_barrier(const Block& block, u32 number) {
+  return {number < NAMED_BARRIERS ? Meeting::NAMED : Meeting::WARPGROUP, block.rank, number};
+}
+
 static void complete_if_due(Block& block, u32 warp_count, u32 number) {
+  Cluster& cluster = *block.warps->cluster;
   Barrier& barrier = block.barriers[number];
   if (!barrier.warps || barrier.warps < (barrier.expected ? barrier.expected : block.live_warps))
     return;
@@ -82,17 +90,18 @@ static void complete_if_due(Block& block, u32 warp_count, u32 number) {
   if (!barrier.expected) {
     for (const Actor& departed : block.departures)
       require_no_bypass(*block.warps, barrier.first, departed);
-    join(barrier.released, block.exited);
+    tell(cluster, &Observer::block_meets, block);
+  } else {
+    tell(cluster, &Observer::completes, named_barrier(block, number));
   }
   for (WarpState* w = block.warps; w < block.warps + warp_count; w++) {
     if (!w->group_count || w->groups[0].state != AT_BARRIER || w->barrier != number) continue;
-    acquire(*w, w->live, barrier.released);
+    if (barrier.expected)
+      tell(*w, &Observer::passes, w->live, named_barrier(block, number), IN_BLOCK);
     w->votes = barrier.votes, w->voters = barrier.voters;
     resume(*w, w->live);
   }
-  if (!barrier.expected) settle(*block.warps->cluster);
   barrier.warps = barrier.votes = barrier.voters = 0;
-  barrier.released.clear();
 }
 
 // Barriers count whole warps. Call this once all of a warp's live lanes are at a barrier.
@@ -101,7 +110,7 @@ static void arrive_at_barrier(WarpState& w) {
   const u32 lane = lowest_bit(w.groups[0].mask), flags = at[2];
   u32 number = value(w, at[0], lane), expected = value(w, at[1], lane) / LANES;
   if (flags & OF_WARPGROUP)
-    number = NAMED_BARRIERS + w.index / 4;
+    number = NAMED_BARRIERS + w.index / WARPGROUP_WARPS;
   else if (number >= NAMED_BARRIERS)
     trap(w, lane, 0);
   Barrier& barrier = w.home->barriers[number];
@@ -120,10 +129,31 @@ static void arrive_at_barrier(WarpState& w) {
   }
   if (flags & REDUCES)
     FOR_LANES(each, w.live) barrier.votes += w.exchange[each], barrier.voters++;
-  release(w, w.live, barrier.released);
+  if (barrier.expected)
+    tell(w, &Observer::arrives, w.live, named_barrier(*w.home, number), IN_BLOCK);
   barrier.warps++, w.barrier = number, w.home->open_barriers |= 1u << number;
   if (!(flags & WAITS)) resume(w, w.live);
   complete_if_due(*w.home, w.cluster->warps_per_block, number);
+}
+
+// A warp's matrix instruction is one access by all its lanes, and so comes between two meetings.
+void finish_collective(WarpState& w, const Op& op) {
+  if (op.run) op.run(w, op.operands, ALL);
+  tell(w, &Observer::lanes_meet, w.gathered = ALL, bool(op.traits & RELEASES));
+  if (op.then) op.then(w, op.operands, ALL);
+  if (op.control == CONVERGE && (op.traits & ACQUIRES)) tell(w, &Observer::lanes_meet, ALL, true);
+}
+
+// Lanes that name different masks meet apart, though they resume together.
+static void meet_by_masks(WarpState& w, u32 lanes) {
+  for (u32 i = 0; lanes; i++) {
+    const Op& op = op_at(w, w.groups[i].pc);
+    while (const u32 rest = w.groups[i].mask & lanes) {
+      const u32 members = op.control == GATHER ? value(w, op.operands[0], lowest_bit(rest)) : ALL;
+      tell(w, &Observer::lanes_meet, members & lanes, bool(op.traits & RELEASES));
+      lanes &= ~members;
+    }
+  }
 }
 
 // Resumes each collective whose lanes have all arrived or exited.
@@ -148,8 +178,9 @@ static void release_gathered(WarpState& w) {
     FOR_LANES(lane, group.needed & w.lanes & ~w.live) {
       require_no_bypass(w, actor(w, lowest_bit(group.mask)), departure(w, lane));
     }
-    sync_lanes(w, lanes);
+    meet_by_masks(w, lanes);
     resume(w, lanes);
+    if (op.control == CONVERGE) tell(w, &Observer::lanes_meet, ALL, true);
     return release_gathered(w);
   }
 }
@@ -159,31 +190,49 @@ static void complete_cluster_barrier_if_due(Cluster& cluster) {
   for (const WarpState& w : cluster.warps)
     if (w.live & ~w.cluster_arrived) return;
   cluster.has_arrivals = false;
-  for (const Block& block : cluster.blocks) join(cluster.cluster_released, block.exited);
-  cluster.cluster_completed = cluster.cluster_released;
+  tell(cluster, &Observer::completes, CLUSTER_BARRIER);
   for (WarpState& w : cluster.warps) {
     u32 waiting = w.cluster_arrived = 0;
     for (u32 i = 0; i < w.group_count; i++)
       if (w.groups[i].state == AT_CLUSTER_BARRIER) waiting |= w.groups[i].mask;
     if (!waiting) continue;
-    acquire(w, waiting, cluster.cluster_completed);
+    tell(w, &Observer::passes, waiting, CLUSTER_BARRIER, IN_CLUSTER);
     resume(w, waiting);
   }
+}
+
+// setmaxnreg: a warp that asks for more registers waits until others have given up as many.
+static void share_registers(Block& block, u32 warp_count) {
+  for (WarpState* w = block.warps; w < block.warps + warp_count; w++)
+    for (u32 i = 0; i < w->group_count; i++) {
+      if (w->groups[i].state != NEEDS_REGISTERS) continue;
+      const u32 wanted = op_at(*w, w->groups[i].pc).operands[0];
+      u32& spare = block.spare_registers[w->index % WARPGROUP_WARPS];
+      if (wanted > w->register_count + spare) continue;
+      spare += w->register_count - wanted, w->register_count = wanted;
+      resume(*w, w->groups[i].mask);
+      return share_registers(block, warp_count);
+    }
 }
 
 // The lanes of `mask` have reached an instruction that may make them wait.
 void arrive(WarpState& w, const Op& op, u32 mask) {
   Cluster& cluster = *w.cluster;
   const u32 pc = w.pc;
+  if (op.control == SET_REGISTERS) {
+    if (!cluster.launch.registers) return add_group(w, {pc + 1, mask, 0, READY});
+    add_group(w, {pc, mask, 0, NEEDS_REGISTERS});
+    return share_registers(*w.home, cluster.warps_per_block);
+  }
   if (op.control == CLUSTER_ARRIVE) {
-    release(w, mask, cluster.cluster_released);
+    tell(w, &Observer::arrives, mask, CLUSTER_BARRIER, Order{CLUSTER, !(op.traits & RELEASES)});
     w.cluster_arrived |= mask, cluster.has_arrivals = true;
     add_group(w, {pc + 1, mask, 0, READY});
     return complete_cluster_barrier_if_due(cluster);
   }
   if (op.control == CLUSTER_WAIT) {
     if (w.cluster_arrived & mask) return add_group(w, {pc, mask, 0, AT_CLUSTER_BARRIER});
-    acquire(w, mask, cluster.cluster_completed);
+    tell(w, &Observer::passes, mask, CLUSTER_BARRIER, IN_CLUSTER);
     return add_group(w, {pc + 1, mask, 0, READY});
   }
   u32 needed = op.control == GATHER ? 0 : ALL;
@@ -214,13 +263,13 @@ void exit_lanes(WarpState& w, u32 mask) {
     for (const Actor& known : block.departures) is_known |= known.op == op;
     if (!is_known) block.departures.push_back(departure(w, first));
   }
-  release(w, mask, block.exited);
   if ((w.live &= ~mask)) {
     release_gathered(w);
   } else if (--block.live_warps) {
     FOR_LANES(number, block.open_barriers) complete_if_due(block, cluster.warps_per_block, number);
   } else {
     cluster.live_blocks--;
+    tell(cluster, &Observer::block_exits, block);
   }
   complete_cluster_barrier_if_due(cluster);
 }

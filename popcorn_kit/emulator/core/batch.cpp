@@ -12,7 +12,8 @@ constexpr u64 FIRST_SAVE = 8, COMPARISONS = 4;
 
 bool exceeds_limit(const Launch& launch, u64 work, u64 finished) {
   const u64 limit = launch.work_limit;
-  const bool can_extrapolate = !launch.sample && finished && work > limit / 32;
+  const bool can_extrapolate =
+      !launch.sample && !launch.alters_loads && finished && work > limit / 32;
   return work > limit ||
          (can_extrapolate && double(work) / finished * launch.cluster_count > 1.5 * limit);
 }
@@ -33,7 +34,7 @@ void BatchRunner::admit() {
   const Region* range = launch.cluster_ranges;
   u64 offset = next++;
   for (; offset >= range->size; range++) offset -= range->size;
-  if (spare.empty()) spare.emplace_back(launch, counts);
+  if (spare.empty()) spare.emplace_back(launch, make_observers);
   running.splice(running.end(), spare, spare.begin());
   running.back().start(range->start + offset);
 }
@@ -110,6 +111,8 @@ Batch BatchRunner::run(u64 first, u64 last) {
   } catch (const Fault& fault) {
     batch.faults.push_back(fault);
     if (current) collect_notes(*current);
+  } catch (const std::bad_alloc&) {
+    batch.faults.push_back({NO_MEMORY});
   }
   running.clear();
   return batch;

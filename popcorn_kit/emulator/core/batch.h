@@ -20,8 +20,9 @@ void add_undefined(std::vector<Fault>& known, const Fault&);
 
 class BatchRunner {
  public:
-  BatchRunner(const Launch& launch, Counts* counts, Outcome& outcome, const bool& is_stopped)
-      : launch(launch), counts(counts), outcome(outcome), is_stopped(is_stopped) {}
+  BatchRunner(const Launch& launch, const MakeObservers& make_observers, Outcome& outcome,
+              const bool& is_stopped)
+      : launch(launch), make_observers(make_observers), outcome(outcome), is_stopped(is_stopped) {}
   // `first` and `end` count through the launch's ranges of clusters.
   Batch run(u64 first, u64 end);
 
@@ -33,7 +34,7 @@ class BatchRunner {
   void collect_notes(Cluster&);
 
   const Launch& launch;
-  Counts* counts;
+  const MakeObservers& make_observers;
   Outcome& outcome;
   const bool& is_stopped;
   std::list<Cluster> running, spare;

@@ -11,30 +11,23 @@ constexpr u32 ROUNDS_PER_SWAP = 8;
 constexpr u32 WORK_TO_START_A_WARP = 25;
 constexpr u32 NO_ACCESSES[LANES] = {};
 
-static void clear_cells(Block& block, const Cluster& cluster) {
-  const u32 shift = cluster.granule_shift;
-  block.cells.allocate(cluster.shared_bytes >> shift);
-  u64 end = 0;
-  for (u32 i = 0; cluster.shared_bytes && i < cluster.launch.shared_count; i++) {
-    const Region& variable = cluster.launch.shared_variables[i];
-    for (u64 cell = (end + (1 << shift) - 1) >> shift; cell < variable.start >> shift; cell++)
-      block.cells.data[cell].write = Stamp::of(MAX_CLOCK, 0, 0, READ, 0);
-    end = variable.start + variable.size;
+void find_block(const Launch& launch, u64 cluster, u32 rank, u32* coordinates) {
+  for (u32 axis = 0; axis < 3; axis++) {
+    const u32 size = launch.cluster[axis], count = launch.grid[axis] / size;
+    coordinates[axis] = cluster % count * size + rank % size;
+    cluster /= count, rank /= size;
   }
 }
 
-Cluster::Cluster(const Launch& launch, Counts* counts)
+Cluster::Cluster(const Launch& launch, const MakeObservers& make_observers)
     : launch(launch),
-      counts(counts),
       warps_per_block((launch.block[0] * launch.block[1] * launch.block[2] + LANES - 1) / LANES),
-      granule_shift(lowest_bit(launch.granule)),
       blocks(launch.cluster[0] * launch.cluster[1] * launch.cluster[2]),
       warps(blocks.size() * warps_per_block),
-      recent_regions(launch.op_count, launch.regions) {
+      recent_regions(launch.op_count, launch.regions),
+      recent_variables(launch.op_count, launch.shared_variables) {
   const Region* last = launch.shared_variables + launch.shared_count - 1;
   shared_bytes = launch.shared_count == 1 && !last->size ? 0 : last->start + last->size;
-  const u32 agents = launch.is_async ? warps.size() * (1 + QUEUES) + MBARRIER_AGENTS : warps.size();
-  now.resize(agents);
   const u32 threads = launch.block[0] * launch.block[1] * launch.block[2];
   for (u32 rank = 0; rank < blocks.size(); rank++) {
     Block& block = blocks[rank];
@@ -46,17 +39,15 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
     block.parameters = launch.parameters, block.constants = launch.constants;
     block.warps = &warps[rank * warps_per_block];
     block.shared.allocate(shared_bytes);
-    clear_cells(block, *this);
   }
-  for (u32 agent = 0; agent < warps.size(); agent++) {
-    WarpState& w = warps[agent];
-    w.block = w.home = &blocks[agent / warps_per_block];
-    w.cluster = this, w.agent = agent, w.index = agent % warps_per_block, w.fill = launch.fill;
+  for (u32 number = 0; number < warps.size(); number++) {
+    WarpState& w = warps[number];
+    w.block = w.home = &blocks[number / warps_per_block];
+    w.cluster = this, w.number = number, w.index = number % warps_per_block, w.fill = launch.fill;
     w.storage.allocate(launch.register_bytes + 64);
     w.registers = w.storage.data + -u64(w.storage.data) % 64;
     memcpy(w.registers, launch.literals, launch.literal_bytes);
     w.local.allocate(size_t(launch.local_bytes) * LANES);
-    w.queues.resize(launch.is_async ? QUEUES : 0);
     for (u32 lane = 0, thread = w.index * LANES; lane < LANES; lane++, thread++) {
       w.lanes |= u32(thread < threads) << lane;
       w.tid[0][lane] = thread % launch.block[0];
@@ -66,48 +57,32 @@ Cluster::Cluster(const Launch& launch, Counts* counts)
     for (const Op* op = launch.ops; op < launch.ops + launch.op_count; op++)
       if (op->control == INVARIANT) op->run(w, op->operands, ALL);
   }
+  observers = make_observers(*this);
 }
 
-// The clocks continue from the previous cluster, so that its stamps need no clearing.
 void Cluster::start(u64 number) {
   index = number, work = WORK_TO_START_A_WARP * warps.size();
-  for (u32 clock : now) started = std::max(started, clock);
-  if (started > MAX_CLOCK / 2) {
-    started = 0;
-    for (Block& block : blocks) clear_cells(block, *this);
-  }
-  now.assign(now.size(), started + 1);
-  fenced.clear(), cluster_released.clear(), cluster_completed.clear();
   has_arrivals = false;
-  fences = mbarrier_count = idle_turns = is_stuck = 0;
+  idle_turns = is_stuck = 0;
   live_blocks = blocks.size();
   for (Block& block : blocks) {
-    u64 outer = index;
-    for (u32 axis = 0, inner = block.rank; axis < 3; axis++) {
-      const u32 size = launch.cluster[axis], count = launch.grid[axis] / size;
-      block.ctaid[axis] = outer % count * size + inner % size;
-      outer /= count, inner /= size;
-    }
+    find_block(launch, index, block.rank, block.ctaid);
     block.multiprocessor = (index * blocks.size() + block.rank) % launch.multiprocessors;
     block.live_warps = warps_per_block;
-    FOR_LANES(number, block.open_barriers) {
-      block.barriers[number].warps = 0, block.barriers[number].released.clear();
-    }
+    FOR_LANES(number, block.open_barriers) block.barriers[number] = {};
     block.open_barriers = 0;
+    memset(block.spare_registers, 0, sizeof block.spare_registers);
     if (shared_bytes) memset(block.shared.data, launch.fill, shared_bytes);
-    block.exited.clear(), block.departures.clear(), block.mbarriers.clear();
+    block.departures.clear(), block.mbarriers.clear();
   }
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
-    w.instructions = w.cluster_arrived = w.fences_seen = 0, w.settled = started;
+    w.instructions = w.cluster_arrived = w.failed_test.lanes = 0;
+    w.register_count = launch.registers;
     copy_warp<sizeof(u32)>(w.last_access, NO_ACCESSES);
     if (launch.local_bytes) memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);
-    if (shared_bytes) {
-      w.known.assign(now.size(), started);
-      for (u32& clock : w.joined) clock = started;
-    }
-    for (CommitGroups& queue : w.queues) memset(queue.count, 0, sizeof queue.count);
   }
+  tell(*this, &Observer::cluster_starts);
 }
 
 static EMU_INLINE u32 lanes_passing_guard(const WarpState& w, const Op& op) {
@@ -146,7 +121,7 @@ static __attribute__((noinline)) u32 run_straight(WarpState& w, const Op* op, u3
 static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
   Cluster& cluster = *w.cluster;
   const Op* ops = cluster.launch.ops;
-  Counts* counts = cluster.counts;
+  Counts* counts = cluster.launch.counts;
   bool keeps_running = true;
   while (pc < limit && keeps_running) {
     if (!counts && is_straight(ops[pc]) &&
@@ -167,9 +142,7 @@ static bool run_group(WarpState& w, u32 pc, u32 mask, u32 limit, u32& loops) {
       continue;
     }
     if (active == ALL && joins_all_lanes(w, op)) {  // there is no lane to wait for
-      if (op.run) op.run(w, op.operands, ALL);
-      sync_lanes(w, w.gathered = ALL);
-      if (op.then) op.then(w, op.operands, ALL);
+      finish_collective(w, op);
       continue;
     }
     if (active != mask) add_group(w, {pc, mask & ~active, 0, READY});
@@ -225,21 +198,26 @@ bool Cluster::run_turn() {
   return !live_blocks;
 }
 
-u64 Cluster::state_hash() const {
-  u64 hash = 0;
+u64 hash_bytes(u64 hash, const char* bytes, size_t size) {
   const auto add = [&](u64 word) {
     hash = ((hash << 23 | hash >> 41) ^ word) * 0x9e3779b97f4a7c15;
   };
+  for (; size % 8; size--) add(*bytes++);
+  for (size_t i = 0; i < size; i += 8) add(read<u64>(bytes + i));
+  return hash;
+}
+
+u64 Cluster::state_hash() const {
+  u64 hash = 0;
   const auto add_all = [&](const char* bytes, size_t size) {
-    for (; size % 8; size--) add(*bytes++);
-    for (size_t i = 0; i < size; i += 8) add(read<u64>(bytes + i));
+    hash = hash_bytes(hash, bytes, size);
   };
   for (const Block& block : blocks) add_all(block.shared.data, shared_bytes);
   for (const WarpState& w : warps) {
     u64 places = 0;  // a sum, since the groups have no order
     for (u32 i = 0; i < w.group_count; i++)
       places += (u64(w.groups[i].pc) * 4 + w.groups[i].state + 1) * w.groups[i].mask;
-    add(places);
+    add_all(reinterpret_cast<const char*>(&places), sizeof places);
     add_all(w.registers, launch.register_bytes);
     add_all(w.local.data, size_t(launch.local_bytes) * LANES);
   }

@@ -55,17 +55,22 @@ static void count_shared(Counts& counts, u32 mask, u32 size, const u64* addresse
   counts.shared_requests++, counts.shared_bytes += __builtin_popcount(mask) * size;
 }
 
-void count_access(WarpState& w, u32 mask, Access access, const u64* addresses) {
-  Counts& counts = w.cluster->counts[w.pc];
-  u32 lanes[PARAMETER + 1] = {};
-  FOR_LANES(lane, mask) {
-    u64 address = addresses[lane];
-    lanes[access.space == GENERIC ? space_of(address) : access.space] |= 1u << lane;
+struct Counter : Observer {
+  Counts* of_ops;
+  explicit Counter(Counts* of_ops) : of_ops(of_ops) {}
+
+  void accesses(WarpState& w, const Request& request) override {
+    if (request.is_range || request.path == MATRIX) return;
+    Counts& counts = of_ops[w.pc];
+    const u32 mask = request.mask, size = request.size;
+    if (request.space == GLOBAL) count_global(counts, mask, size, request.addresses);
+    if (request.space == SHARED) count_shared(counts, mask, size, request.addresses);
+    if (request.space == LOCAL) counts.local_bytes += __builtin_popcount(mask) * size;
+    if (request.kind == ATOMIC)
+      counts.atomic_conflicts += most_at_one_address(mask, request.addresses) - 1;
   }
-  if (lanes[GLOBAL]) count_global(counts, lanes[GLOBAL], access.size, addresses);
-  if (lanes[SHARED]) count_shared(counts, lanes[SHARED], access.size, addresses);
-  counts.local_bytes += __builtin_popcount(lanes[LOCAL]) * access.size;
-  if (access.kind == ATOMIC) counts.atomic_conflicts += most_at_one_address(mask, addresses) - 1;
-}
+};
+
+std::unique_ptr<Observer> make_counter(Counts* counts) { return std::make_unique<Counter>(counts); }
 
 }  // namespace emu

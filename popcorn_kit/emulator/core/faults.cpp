@@ -6,13 +6,13 @@
 namespace emu {
 
 Actor actor(const WarpState& w, u32 lane, Kind kind) {
-  return {w.pc, w.index * LANES + lane, kind, true, false};
+  const u32* block = w.home->ctaid;
+  return {w.pc, w.index * LANES + lane, kind, THREAD, true, {block[0], block[1], block[2]}};
 }
 
 Fault fault_at(const WarpState& w, u32 lane, Cause cause) {
   Fault fault{cause};
   fault.actor = actor(w, lane);
-  memcpy(fault.block, w.home->ctaid, sizeof fault.block);
   return fault;
 }
 
@@ -35,13 +35,18 @@ void note(Cluster& cluster, const Fault& fault) {
 Fault waiting_fault(const Cluster& cluster) {
   Fault fault{NONE};
   // Blame a thread that spins or waits for its own warp before one that waits at a barrier.
-  for (State wanted : {READY, GATHERING, AT_BARRIER, AT_CLUSTER_BARRIER})
+  for (State wanted : {NEEDS_REGISTERS, READY, GATHERING, AT_BARRIER, AT_CLUSTER_BARRIER})
     for (const WarpState& w : cluster.warps)
       for (u32 i = 0; i < w.group_count; i++) {
         const Group& group = w.groups[i];
         if (group.state != wanted) continue;
         Fault found = fault_at(w, lowest_bit(group.mask), wanted == READY ? SPINNING : BLOCKED);
         found.actor.op = group.pc;
+        if (wanted == READY && (group.mask & w.failed_test.lanes)) describe_failed_test(w, found);
+        if (wanted == NEEDS_REGISTERS) {
+          found.cause = NO_REGISTERS, found.size = cluster.launch.ops[group.pc].operands[0];
+          found.address = w.register_count + w.home->spare_registers[w.index % WARPGROUP_WARPS];
+        }
         if (fault.cause == NONE)
           fault = found;
         else if (!fault.other.is_known && group.pc != fault.actor.op)

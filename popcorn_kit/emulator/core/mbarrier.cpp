@@ -1,4 +1,6 @@
-// mbarriers. Their counts live in their own 8 bytes of shared memory, and their clocks beside it.
+// mbarriers. Their counts live in their own 8 bytes of shared memory.
+#include <utility>
+
 #include "cluster.h"
 
 namespace emu {
@@ -10,87 +12,127 @@ struct MbarrierCounts {
 
 struct OpenMbarrier {
   MbarrierCounts& counts;
-  Mbarrier& clocks;
+  Meeting meeting;
 
-  void complete_if_due() {
-    if (counts.pending || counts.bytes) return;
+  bool is_due() const { return !counts.pending && !counts.bytes; }
+
+  void complete_if_due(Cluster& cluster) {
+    if (!is_due()) return;
     counts.phase ^= 1, counts.pending = counts.expected;
-    clocks.completed = clocks.released;
+    tell(cluster, &Observer::completes, meeting);
   }
 };
 
-static OpenMbarrier open(WarpState& w, u32 lane, u32 address) {
-  const Access access{SHARED, STRONG_READ, 8};
-  if (address % 8) throw access_fault(w, lane, MISALIGNED, access, address);
-  char* place = access_shared(w, lane, w.agent, access, address, nullptr);
-  for (Mbarrier& known : block_of(w, lane, access, address).mbarriers)
-    if (known.address == (address & OFFSET_MASK))
-      return {*reinterpret_cast<MbarrierCounts*>(place), known};
-  throw access_fault(w, lane, BAD_MBARRIER, access, address);
+u32 with_rank(const WarpState& w, u32 address) {
+  return address >> RANK_SHIFT ? address : (w.home->rank + 1) << RANK_SHIFT | address;
 }
 
-u32 queue_agent(const WarpState& w, Queue queue) {
-  return w.cluster->warps.size() * (1 + queue) + w.agent;
+// Finds the mbarrier, which does not yet count as an access.
+static OpenMbarrier open(WarpState& w, u32 mask, u32 address) {
+  const Access access{SHARED, STRONG_READ, 8};
+  const u32 lane = lowest_bit(mask), offset = address & OFFSET_MASK;
+  if (address % 8) throw access_fault(w, lane, MISALIGNED, access, address);
+  Block& block = block_of(w, lane, access, address);
+  if (!std::count(block.mbarriers.begin(), block.mbarriers.end(), offset))
+    throw access_fault(w, lane, BAD_MBARRIER, access, address);
+  return {*reinterpret_cast<MbarrierCounts*>(block.shared.data + offset),
+          {Meeting::MBARRIER, block.rank, offset}};
+}
+
+static void touch(WarpState& w, u32 mask, u32 address, Path path = MBARRIER) {
+  locate_range(w, mask, {SHARED, STRONG_READ, 8, path, with_rank(w, address)}, address);
+}
+
+static Order order_of(const WarpState& w) {
+  const Op& op = w.cluster->launch.ops[w.pc];
+  return {op.scope, !(op.traits & (ACQUIRES | RELEASES))};
+}
+
+// Calls `visit(lanes, address, mbarrier)` for each mbarrier that the lanes name.
+template <class Visit>
+static void each_mbarrier(WarpState& w, u32 mask, const u64* addresses, Visit visit) {
+  for (u32 lanes; mask; mask &= ~lanes) {
+    const u64 address = addresses[lowest_bit(mask)];
+    lanes = 0;
+    all_lanes([&](u32 lane) { lanes |= u32(addresses[lane] == address) << lane; });
+    lanes &= mask;
+    visit(lanes, address, open(w, lanes, address));
+  }
 }
 
 void mbarrier_init(Warp& warp, u32 lane, u32 address, u32 count) {
   WarpState& w = state(warp);
   const MbarrierCounts counts{0, count, count, 0};
-  u64 addresses[LANES] = {};
-  MbarrierCounts values[LANES];
-  addresses[lane] = address, values[lane] = counts;
-  store<8>(w, 1u << lane, SHARED, WRITE, addresses, values);
-  for (const Mbarrier& known : w.home->mbarriers)
-    if (known.address == (address & OFFSET_MASK)) return;
-  const u32 agent = w.cluster->now.size() - 1 - w.cluster->mbarrier_count++ % MBARRIER_AGENTS;
-  w.home->mbarriers.push_back({address & OFFSET_MASK, agent});
+  if (address % 8) throw access_fault(w, lane, MISALIGNED, {SHARED, WRITE, 8}, address);
+  memcpy(locate_range(w, 1u << lane, {SHARED, WRITE, 8}, address), &counts, 8);
+  std::vector<u32>& known = w.home->mbarriers;
+  const u32 offset = address & OFFSET_MASK;
+  if (!std::count(known.begin(), known.end(), offset)) known.push_back(offset);
+  tell(*w.cluster, &Observer::initializes, Meeting{Meeting::MBARRIER, w.home->rank, offset});
 }
 
-u64 mbarrier_arrive(Warp& warp, u32 lane, u32 address, u32 count, s32 bytes, bool drops) {
+void mbarrier_arrive(Warp& warp, u32 mask, const u64* addresses, u32* counts, const s32* bytes,
+                     bool drops) {
   WarpState& w = state(warp);
-  OpenMbarrier barrier = open(w, lane, address);
-  const u64 phase = barrier.counts.phase;
-  if (count > barrier.counts.pending)
-    throw access_fault(w, lane, BAD_MBARRIER, {SHARED, ATOMIC, 8}, address);
-  if (count) release(w, 1u << lane, barrier.clocks.released);
-  barrier.counts.bytes += bytes, barrier.counts.pending -= count;
-  if (drops) barrier.counts.expected -= count;
-  barrier.complete_if_due();
-  return phase;
+  each_mbarrier(w, mask, addresses, [&](u32 lanes, u32 address, OpenMbarrier barrier) {
+    touch(w, lanes, address);
+    u32 arrived = 0;
+    FOR_LANES(lane, lanes) {
+      const u32 count = counts[lane];
+      if (count > barrier.counts.pending)
+        throw access_fault(w, lane, BAD_MBARRIER, {SHARED, ATOMIC, 8}, address);
+      counts[lane] = barrier.counts.phase, arrived |= u32(count > 0) << lane;
+      barrier.counts.bytes += bytes[lane], barrier.counts.pending -= count;
+      if (drops) barrier.counts.expected -= count;
+      if (arrived && (barrier.is_due() || lanes >> lane == 1))
+        tell(w, &Observer::arrives, std::exchange(arrived, 0), barrier.meeting, order_of(w));
+      barrier.complete_if_due(*w.cluster);
+    }
+  });
 }
 
-void mbarrier_arrive_after_copies(Warp& warp, u32 lane, u32 address, bool counts) {
+void mbarrier_arrive_after_copies(Warp& warp, u32 mask, const u64* addresses, bool counts) {
   WarpState& w = state(warp);
-  Clocks& released = open(w, lane, address).clocks.released;
-  const u32 agent = queue_agent(w, COPIES);
-  released.resize(w.known.size());
-  released[agent] = w.cluster->now[agent];
-  tick(*w.cluster, agent);
-  if (counts) mbarrier_arrive(w, lane, address, 1, 0, false);
+  each_mbarrier(w, mask, addresses, [&](u32 lanes, u32 address, OpenMbarrier barrier) {
+    tell(w, &Observer::copies_arrive, lanes, barrier.meeting);
+    if (!counts) touch(w, lanes, address);
+  });
+  u32 ones[LANES];
+  const s32 no_bytes[LANES] = {};
+  std::fill_n(ones, LANES, 1);
+  if (counts) mbarrier_arrive(w, mask, addresses, ones, no_bytes, false);
 }
 
-bool mbarrier_test(Warp& warp, u32 lane, u32 address, u32 parity) {
+u32 mbarrier_test(Warp& warp, u32 mask, const u64* addresses, const u32* parities) {
   WarpState& w = state(warp);
-  const OpenMbarrier barrier = open(w, lane, address);
-  const bool is_complete = barrier.counts.phase != (parity & 1);
-  if (is_complete) acquire(w, 1u << lane, barrier.clocks.completed);
-  w.polled |= !is_complete;
-  return is_complete;
+  u32 passed = 0;
+  w.failed_test.lanes = 0;
+  each_mbarrier(w, mask, addresses, [&](u32 lanes, u32 address, OpenMbarrier barrier) {
+    u32 passing = 0;
+    const u32 phase = barrier.counts.phase;
+    all_lanes([&](u32 lane) { passing |= ((parities[lane] ^ phase) & 1) << lane; });
+    if (lanes & ~passing) w.polled = true, w.failed_test = {w.pc, address, lanes & ~passing};
+    if (!(passing &= lanes)) return;
+    touch(w, passing, address);
+    tell(w, &Observer::passes, passing, barrier.meeting, order_of(w));
+    passed |= passing;
+  });
+  return passed;
 }
 
-// A transfer happens at once, but only threads that wait on its mbarrier are ordered after it.
-u32 start_transfer(WarpState& w, u32 lane, u32 address) {
-  return open(w, lane, address).clocks.agent;
+void describe_failed_test(const WarpState& w, Fault& fault) {
+  fault.cause = STUCK_AT_MBARRIER, fault.actor.op = w.failed_test.op;
+  fault.space = SHARED, fault.address = w.failed_test.address & OFFSET_MASK;
+  const auto counts = read<MbarrierCounts>(w.home->shared.data + fault.address);
+  fault.parity = counts.phase, fault.arrivals = counts.pending, fault.bytes = counts.bytes;
 }
 
-void finish_transfer(WarpState& w, u32 lane, u32 address, u32 bytes) {
-  OpenMbarrier barrier = open(w, lane, address);
-  const u32 agent = barrier.clocks.agent;
-  barrier.clocks.released.resize(w.known.size());
-  barrier.clocks.released[agent] = w.cluster->now[agent];
-  tick(*w.cluster, agent);
+void finish_transfer(WarpState& w, u32 lane, Path path, u32 address, u32 bytes) {
+  OpenMbarrier barrier = open(w, 1u << lane, address);
+  touch(w, 1u << lane, address, path);
+  tell(w, &Observer::transfer_arrives, 1u << lane, barrier.meeting);
   barrier.counts.bytes -= bytes;
-  barrier.complete_if_due();
+  barrier.complete_if_due(*w.cluster);
 }
 
 }  // namespace emu

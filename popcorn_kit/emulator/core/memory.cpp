@@ -7,73 +7,84 @@ static EMU_INLINE bool contains(const Region& region, u64 address, u32 size) {
   return address - region.start < region.size && size <= region.size - (address - region.start);
 }
 
-static EMU_INLINE char* on_host(u64 address) {
-  return reinterpret_cast<char*>(address & ~DEVICE_BIT);
-}
-
-static void list_store(Stores& stores, u64 address, u32 size) {
-  Region* last = stores.count ? stores.regions + stores.count - 1 : nullptr;
-  if (last && last->start + last->size == address)
-    last->size += size;
-  else if (stores.count < stores.capacity)
-    stores.regions[stores.count++] = {address, size};
-}
-
-char* locate_global(WarpState& w, u32 lane, Access access, u64 address) {
-  const Launch& launch = w.cluster->launch;
-  const Region*& recent = w.cluster->recent_regions[w.pc];
-  if (!contains(*recent, address, access.size)) {
-    u32 low = 0, high = launch.region_count;
-    while (high - low > 1) {
-      const u32 middle = (low + high) / 2;
-      (launch.regions[middle].start <= address ? low : high) = middle;
-    }
-    recent = launch.regions + low;
-    if (!contains(*recent, address, access.size))
-      throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
+// Points `recent` at the one of these sorted regions that holds the access. False if none does.
+static bool find_region(const Region*& recent, const Region* regions, u32 count, u64 address,
+                        u32 size) {
+  if (contains(*recent, address, size)) return true;
+  u32 low = 0, high = count;
+  while (high - low > 1) {
+    const u32 middle = (low + high) / 2;
+    (regions[middle].start <= address ? low : high) = middle;
   }
-  if (launch.stores && (access.kind & WRITES)) list_store(*launch.stores, address, access.size);
-  return on_host(address);
+  return contains(*(recent = regions + low), address, size);
 }
 
-// Where the access goes in the host's memory. It resolves a generic `access.space`.
-static char* locate(WarpState& w, u32 lane, Access& access, u64 address, const char* values) {
+Block& block_of(WarpState& w, u32 lane, Access access, u64 address) {
+  const u64 rank = address >> RANK_SHIFT;
+  if (!rank) return *w.home;
+  if (rank > w.cluster->blocks.size()) throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
+  Block& block = w.cluster->blocks[rank - 1];
+  if (!block.live_warps) throw access_fault(w, lane, BLOCK_EXITED, access, address);
+  return block;
+}
+
+// The memory that an access lies in: its range, Request::target, and the offset to host addresses.
+struct Window {
+  Region region;
+  u32 target;
+  u64 to_host;
+};
+
+// The window that the instruction used last.
+static EMU_INLINE Window likely_window(const WarpState& w, Space space) {
   const Launch& launch = w.cluster->launch;
-  const auto within = [&](const char* start, u32 size) {
-    if (!contains({0, size}, address, access.size))
-      throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
-    return const_cast<char*>(start) + address;
-  };
+  if (space <= GLOBAL) {
+    const Region* recent = w.cluster->recent_regions[w.pc];
+    return {*recent, u32(recent - launch.regions), -(recent->start & DEVICE_BIT)};
+  }
+  switch (space) {
+    case SHARED:
+      return {*w.cluster->recent_variables[w.pc], w.home->rank, u64(w.home->shared.data)};
+    case LOCAL: return {{0, launch.local_bytes}, 0, u64(w.local.data)};
+    case CONSTANT: return {{0, launch.constant_bytes}, 0, u64(launch.constants)};
+    default: return {{0, launch.parameter_bytes}, 0, u64(launch.parameters)};
+  }
+}
+
+// The window of one lane. It resolves a generic `access.space`, and makes `address` one of that
+// space.
+static Window find_window(WarpState& w, u32 lane, Access& access, u64& address) {
+  Cluster& cluster = *w.cluster;
+  const Launch& launch = cluster.launch;
   if (access.space == GENERIC) access.space = space_of(address);
-  switch (access.space) {
-    case SHARED: return access_shared(w, lane, w.agent, access, address, values);
-    case LOCAL: return within(w.local.data + size_t(lane) * launch.local_bytes, launch.local_bytes);
-    case CONSTANT: return within(launch.constants, launch.constant_bytes);
-    case PARAMETER: return within(launch.parameters, launch.parameter_bytes);
-    default: return locate_global(w, lane, access, address);
-  }
-}
-
-// For the bytes of a tensor map, or of a string. Shared memory counts as read.
-char* locate_bytes(Warp& w, u32 lane, Space space, u64 address, u32 size) {
-  Access access{space, READ, size};
-  return locate(state(w), lane, access, address, nullptr);
+  const Block* block = access.space == SHARED ? &block_of(w, lane, access, address) : nullptr;
+  if (block)
+    find_region(cluster.recent_variables[w.pc], launch.shared_variables, launch.shared_count,
+                address &= OFFSET_MASK, access.size);
+  if (access.space == GLOBAL)
+    find_region(cluster.recent_regions[w.pc], launch.regions, launch.region_count, address,
+                access.size);
+  Window window = likely_window(w, access.space);
+  if (!contains(window.region, address, access.size))
+    throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
+  if (block) window.target = block->rank, window.to_host = u64(block->shared.data);
+  return window;
 }
 
 // Where the lanes of one access go. Usually those of a whole warp go up in equal steps.
 struct Addresses {
-  static constexpr u64 UNEVEN = 1ull << 32;  // smaller steps cannot wrap around
   u32 mask;
   const u64* of_lane;
-  u64 step = UNEVEN;
+  u64 step = Request::UNEVEN;
 
   static EMU_INLINE Addresses with_step(u32 mask, const u64* of_lane) {
     const u64 step = of_lane[1] - of_lane[0];
-    if (mask != ALL || step >= UNEVEN || of_lane[LANES - 1] - of_lane[0] != (LANES - 1) * step)
+    if (mask != ALL || step >= Request::UNEVEN ||
+        of_lane[LANES - 1] - of_lane[0] != (LANES - 1) * step)
       return {mask, of_lane};
     u64 differences = 0, expected = of_lane[0];
     all_lanes([&](u32 lane) { differences |= of_lane[lane] ^ expected, expected += step; });
-    return {mask, of_lane, differences ? UNEVEN : step};
+    return {mask, of_lane, differences ? Request::UNEVEN : step};
   }
 };
 
@@ -86,7 +97,7 @@ static EMU_INLINE bool all_within(Region region, u32 size, Addresses addresses) 
   const auto include = [&](u32 lane) {
     distances |= (addresses.of_lane[lane] - low) | (high - addresses.of_lane[lane]);
   };
-  if (addresses.step == Addresses::UNEVEN)
+  if (addresses.step == Request::UNEVEN)
     each_lane_masked(addresses.mask, include);
   else
     include(0), include(LANES - 1), distances |= addresses.step;
@@ -102,23 +113,42 @@ static void require_alignment(WarpState& w, u32 mask, Access access, const u64* 
   }
 }
 
-// The memory that an access most likely lies in: its range, and the offset to host addresses.
-struct Window {
-  Region region;
-  u64 to_host;
-};
-
-static EMU_INLINE Window likely_window(const WarpState& w, Space space) {
+// A read of memory that the launch never writes concerns few observers.
+static EMU_INLINE bool is_watched(const WarpState& w, Access access, Window window) {
   const Launch& launch = w.cluster->launch;
-  if (space <= GLOBAL) {
-    const Region recent = *w.cluster->recent_regions[w.pc];
-    return {recent, -(recent.start & DEVICE_BIT)};
+  if (launch.counts || access.space == SHARED) return launch.counts || launch.checks_shared;
+  return access.space == GLOBAL &&
+         (launch.is_writable[window.target] || (access.kind & WRITES) || launch.records_touches);
+}
+
+static EMU_INLINE Request request_for(Access access, Addresses addresses, Window window,
+                                      const void* stored) {
+  return {access,         addresses.mask, addresses.of_lane, static_cast<const char*>(stored),
+          addresses.step, window.target,  window.to_host,    false};
+}
+
+// Tells the observers, and calls `move(request)`, for each window that the lanes lie in.
+template <class Move>
+static void each_window(WarpState& w, Access access, Addresses addresses, const void* stored,
+                        Move move) {
+  require_alignment(w, addresses.mask, access, addresses.of_lane);
+  alignas(64) u64 resolved[LANES] = {};
+  Window windows[LANES];
+  Space spaces[LANES];
+  FOR_LANES(lane, addresses.mask) {
+    Access own = access;
+    windows[lane] = find_window(w, lane, own, resolved[lane] = addresses.of_lane[lane]);
+    spaces[lane] = own.space;
   }
-  switch (space) {
-    case SHARED: return {{0, w.cluster->shared_bytes}, u64(w.home->shared.data)};
-    case LOCAL: return {{0, launch.local_bytes}, u64(w.local.data)};
-    case CONSTANT: return {{0, launch.constant_bytes}, u64(launch.constants)};
-    default: return {{0, launch.parameter_bytes}, u64(launch.parameters)};
+  for (u32 rest = addresses.mask, mask; rest; rest &= ~mask) {
+    const Window window = windows[lowest_bit(rest)];
+    access.space = spaces[lowest_bit(rest)], mask = 0;
+    FOR_LANES(lane, rest)
+      mask |= u32(spaces[lane] == access.space && windows[lane].target == window.target) << lane;
+    const Request request =
+        request_for(access, Addresses::with_step(mask, resolved), window, stored);
+    if (is_watched(w, access, window)) tell(w, &Observer::accesses, request);
+    move(request);
   }
 }
 
@@ -127,47 +157,26 @@ static EMU_INLINE void mark_access(WarpState& w, u32 mask) {
   each_lane_masked(mask, [&](u32 lane) { w.last_access[lane] = pc; });
 }
 
-// What every access does first. Returns whether all lanes lie in the window, as they usually do.
-static EMU_INLINE bool begin_access(WarpState& w, Access access, Addresses addresses,
-                                    Window window) {
-  Cluster& cluster = *w.cluster;
-  const u32 mask = addresses.mask;
-  const bool is_within = all_within(window.region, access.size, addresses);
-  if (!is_within) require_alignment(w, mask, access, addresses.of_lane);
-  if (access.space <= SHARED) mark_access(w, mask);
-  if ((access.kind & STRONG) && w.fences_seen != cluster.fences) {
-    w.fences_seen = cluster.fences;
-    acquire(w, w.live, cluster.fenced);
-  }
-  if (cluster.counts) count_access(w, mask, access, addresses.of_lane);
-  return is_within;
+// each_window, with a fast path for lanes that all lie in the likely window.
+template <class Move>
+static EMU_INLINE void access_memory(WarpState& w, Access access, Addresses addresses,
+                                     const void* stored, Move move) {
+  if (access.space <= SHARED && access.path == THREAD) mark_access(w, addresses.mask);
+  const Window window = likely_window(w, access.space);
+  if (!all_within(window.region, access.size, addresses))
+    return each_window(w, access, addresses, stored, move);
+  if (access.space == GENERIC) access.space = GLOBAL;
+  const Request request = request_for(access, addresses, window, stored);
+  if (is_watched(w, access, window)) tell(w, &Observer::accesses, request);
+  move(request);
 }
 
-// Whether these accesses to the block's shared memory can skip the race check.
-static EMU_INLINE bool skips_race_check(const WarpState& w, u32 size, Addresses addresses) {
-  const Launch& launch = w.cluster->launch;
-  return !launch.finds_races && all_within(dynamic_shared(launch), size, addresses);
-}
-
-// Each lane has its own local memory.
-static EMU_INLINE Addresses spread_local(const WarpState& w, Addresses addresses, u64* spread) {
+// The lanes' addresses in the request's window. Each lane has its own local memory.
+static EMU_INLINE Addresses within_window(const WarpState& w, const Request& request, u64* spread) {
+  if (request.space != LOCAL) return {request.mask, request.addresses, request.step};
   const u32 size = w.cluster->launch.local_bytes;
-  all_lanes([&](u32 lane) { spread[lane] = addresses.of_lane[lane] + lane * size; });
-  return {addresses.mask, spread};
-}
-
-// For reads and atomics outside the window. Returns the lanes that go to global memory.
-static u32 locate_reads(WarpState& w, u32 mask, Access access, const u64* addresses, u64* places) {
-  const u32 checked = access.space == SHARED ? without_repeats(mask, addresses) : mask;
-  u32 global_lanes = 0;
-  u64 place = 0;
-  FOR_LANES(lane, mask) {
-    Access resolved = access;
-    if (checked >> lane & 1) place = u64(locate(w, lane, resolved, addresses[lane], nullptr));
-    places[lane] = place;
-    global_lanes |= u32(resolved.space == GLOBAL) << lane;
-  }
-  return global_lanes;
+  all_lanes([&](u32 lane) { spread[lane] = request.addresses[lane] + lane * size; });
+  return {request.mask, spread};
 }
 
 // Calls `copy(lane, place)` for each lane. A fixed-size copy is one instruction, so it cannot tear.
@@ -216,94 +225,50 @@ static EMU_INLINE void scatter(Addresses addresses, u64 to_host, const char* val
 template <u32 SIZE>
 void load(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, void* values) {
   WarpState& w = state(warp);
-  const Access access{space, kind, SIZE};
-  Addresses addresses = Addresses::with_step(mask, of_lane);
-  Window window = likely_window(w, space);
-  bool is_global = space <= GLOBAL;
-  alignas(64) u64 places[LANES];
-  if (!begin_access(w, access, addresses, window)) {
-    is_global = locate_reads(w, mask, access, of_lane, places);
-    addresses = {mask, places}, window.to_host = 0;
-  } else if (space == SHARED) {
-    if (!skips_race_check(w, SIZE, addresses)) check_shared_reads(w, mask, access, of_lane);
-  } else if (space == LOCAL) {
-    addresses = spread_local(w, addresses, places);
-  }
-  gather<SIZE>(addresses, window.to_host, static_cast<char*>(values));
-  if (kind & STRONG) {
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    w.polled = true, w.polled_global |= is_global;
-  }
-}
-
-// One by one, so that each lane's check sees the others' values.
-static void store_each(WarpState& w, u32 mask, Access access, const u64* addresses,
-                       const char* values) {
-  FOR_LANES(lane, mask) {
-    Access resolved = access;
-    const char* value = values + lane * access.size;
-    copy_small(locate(w, lane, resolved, addresses[lane], value), value, access.size);
-    w.wrote_global |= resolved.space == GLOBAL;
-  }
+  char* bytes = static_cast<char*>(values);
+  // `values` may be the register that holds the addresses, which observers need afterwards.
+  alignas(64) u64 kept[LANES];
+  const bool is_altered = w.cluster->launch.alters_loads;
+  if (is_altered) of_lane = static_cast<u64*>(memcpy(kept, of_lane, sizeof kept));
+  access_memory(w, {space, kind, SIZE}, Addresses::with_step(mask, of_lane), nullptr,
+                [&](const Request& request) __attribute__((always_inline)) {
+                  alignas(64) u64 spread[LANES];
+                  gather<SIZE>(within_window(w, request, spread), request.to_host, bytes);
+                  if (is_altered && request.space <= SHARED)
+                    tell(w, &Observer::has_loaded, request, bytes);
+                  if (kind & STRONG) w.polled = true, w.polled_global |= request.space == GLOBAL;
+                });
 }
 
 template <u32 SIZE>
 void store(Warp& warp, u32 mask, Space space, Kind kind, const u64* of_lane, const void* values) {
   WarpState& w = state(warp);
-  const Access access{space, kind, SIZE};
-  const char* bytes = static_cast<const char*>(values);
-  Addresses addresses = Addresses::with_step(mask, of_lane);
-  const Window window = likely_window(w, space);
-  alignas(64) u64 spread[LANES];
-  if (kind & STRONG) __atomic_thread_fence(__ATOMIC_RELEASE);
-  if (!begin_access(w, access, addresses, window))
-    return store_each(w, mask, access, of_lane, bytes);
-  if (space <= GLOBAL) {
-    w.wrote_global = true;
-    if (Stores* stores = w.cluster->launch.stores)
-      FOR_LANES(lane, mask) list_store(*stores, of_lane[lane], SIZE);
-  } else if (space == SHARED) {
-    if (!skips_race_check(w, SIZE, addresses))
-      return check_and_write_shared(w, mask, access, of_lane, bytes);
-  } else if (space == LOCAL) {
-    addresses = spread_local(w, addresses, spread);
-  }
-  scatter<SIZE>(addresses, window.to_host, bytes);
+  access_memory(w, {space, kind, SIZE}, Addresses::with_step(mask, of_lane), values,
+                [&](const Request& request) __attribute__((always_inline)) {
+                  alignas(64) u64 spread[LANES];
+                  scatter<SIZE>(within_window(w, request, spread), request.to_host,
+                                static_cast<const char*>(values));
+                  w.wrote_global |= request.space == GLOBAL;
+                });
 }
 
-// Does what begin_access() would, and then calls `move(addresses, to_host)`.
-template <class Move>
-static EMU_INLINE bool try_access(WarpState& w, u32 size, const u64* bases, s64 offset, Move move) {
+template <u32 SIZE>
+bool try_load(Warp& warp, const u64* bases, s32 offset, void* values) {
+  WarpState& w = state(warp);
   const Addresses addresses = Addresses::with_step(ALL, bases);
-  const auto [region, to_host] = likely_window(w, GLOBAL);
-  if (w.cluster->counts || !all_within({region.start - offset, region.size}, size, addresses))
+  const Window window = likely_window(w, GLOBAL);
+  if (is_watched(w, {GLOBAL, READ}, window) ||
+      !all_within({window.region.start - offset, window.region.size}, SIZE, addresses))
     return false;
   mark_access(w, ALL);
-  move(addresses, to_host + offset);
+  gather<SIZE>(addresses, window.to_host + offset, static_cast<char*>(values));
   return true;
-}
-
-template <u32 SIZE>
-bool try_load(Warp& w, const u64* bases, s32 offset, void* values) {
-  return try_access(state(w), SIZE, bases, offset, [&](Addresses addresses, u64 to_host) {
-    gather<SIZE>(addresses, to_host, static_cast<char*>(values));
-  });
-}
-
-template <u32 SIZE>
-bool try_store(Warp& w, const u64* bases, s32 offset, const void* values) {
-  if (state(w).cluster->launch.stores) return false;
-  return try_access(state(w), SIZE, bases, offset, [&](Addresses addresses, u64 to_host) {
-    scatter<SIZE>(addresses, to_host, static_cast<const char*>(values));
-    w.wrote_global = true;
-  });
 }
 
 #define EMU_ACCESSES_OF(SIZE)                                                  \
   template void load<SIZE>(Warp&, u32, Space, Kind, const u64*, void*);        \
   template void store<SIZE>(Warp&, u32, Space, Kind, const u64*, const void*); \
-  template bool try_load<SIZE>(Warp&, const u64*, s32, void*);                 \
-  template bool try_store<SIZE>(Warp&, const u64*, s32, const void*);
+  template bool try_load<SIZE>(Warp&, const u64*, s32, void*);
 EMU_ACCESSES_OF(1)
 EMU_ACCESSES_OF(2)
 EMU_ACCESSES_OF(4)
@@ -311,24 +276,35 @@ EMU_ACCESSES_OF(8)
 EMU_ACCESSES_OF(16)
 EMU_ACCESSES_OF(32)
 
-u32 locate_atomics(Warp& warp, u32 mask, Access access, const u64* addresses, char** places) {
+u32 locate_lanes(Warp& warp, u32 mask, Access access, const u64* addresses, const void* stored,
+                 char** places) {
   WarpState& w = state(warp);
-  const Window window = likely_window(w, access.space);
-  u64* hosts = reinterpret_cast<u64*>(places);
-  if (!begin_access(w, access, {mask, addresses}, window) || access.space != SHARED)
-    return locate_reads(w, mask, access, addresses, hosts);
-  if (!skips_race_check(w, access.size, {mask, addresses}))
-    check_shared_reads(w, mask, access, addresses);
-  for (u32 lane = 0; lane < LANES; lane++) hosts[lane] = window.to_host + addresses[lane];
-  return 0;
+  u32 global_lanes = 0;
+  access_memory(w, access, Addresses::with_step(mask, addresses), stored,
+                [&](const Request& request) {
+                  alignas(64) u64 spread[LANES];
+                  const u64* within = within_window(w, request, spread).of_lane;
+                  each_lane_masked(request.mask,
+                                   [&](u32 lane) { places[lane] = request.place(within[lane]); });
+                  if (request.space == GLOBAL) global_lanes |= request.mask;
+                });
+  return global_lanes;
 }
 
-// Any warp's next strong access acquires this fence, as if it had read the flag that follows it.
-void fence(Warp& warp, u32 mask) {
+char* locate_range(Warp& warp, u32 mask, Access access, u64 address, const void* stored) {
   WarpState& w = state(warp);
-  __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  release(w, mask, w.cluster->fenced);
-  w.cluster->fences++;
+  const u32 lane = lowest_bit(mask);
+  const Window window = find_window(w, lane, access, address);
+  u64 addresses[LANES];
+  FOR_LANES(each, mask) addresses[each] = address;
+  Request request = request_for(access, {mask, addresses}, window, stored);
+  request.is_range = true;
+  if (is_watched(w, access, window)) tell(w, &Observer::accesses, request);
+  w.wrote_global |= access.space == GLOBAL && (access.kind & WRITES);
+  return request.place(address) +
+         (access.space == LOCAL ? lane * w.cluster->launch.local_bytes : 0);
 }
+
+void fence(Warp& w, u32 mask, Fence kind) { tell(state(w), &Observer::fences, mask, kind); }
 
 }  // namespace emu

@@ -44,7 +44,7 @@ int print(Warp& w, u32 lane, u64 format, u64 arguments) {
     line.insert(line.end(), formatted, formatted + strlen(formatted));
     at += length;
   }
-  fwrite(line.data(), 1, line.size(), stdout);
+  if (!state(w).cluster->launch.is_quiet) fwrite(line.data(), 1, line.size(), stdout);
   return count;
 }
 

@@ -28,14 +28,39 @@ constexpr u64 SHARED_WINDOW = 0xfe00ull << 48, LOCAL_WINDOW = 0xfd00ull << 48;
 constexpr u64 DEVICE_BIT = 1ull << 48;
 constexpr u32 RANK_SHIFT = 24, OFFSET_MASK = (1u << RANK_SHIFT) - 1;
 
-// How memory is accessed. Strong accesses (volatile, relaxed, atomic) never race with each other.
-enum Kind : u8 { READ, WRITE, STRONG_READ, STRONG_WRITE, SAME_WRITES, ATOMIC = 7 };
+// How memory is accessed. The strong accesses are the volatile, relaxed and atomic ones.
+enum Kind : u8 { READ, WRITE, STRONG_READ, STRONG_WRITE, ATOMIC = 7 };
 constexpr u8 WRITES = 1, STRONG = 2;
+
+// What makes an access. From COPY on, it runs on beside its thread until something waits for it.
+enum Path : u8 {
+  THREAD,
+  MBARRIER,     // an operation on one
+  TENSOR_MAP,   // a tensor copy's read of its map
+  COPY,         // cp.async
+  BULK,         // a bulk or tensor copy that ends with its group
+  TRANSFER,     // one that ends at an mbarrier
+  ASYNC_STORE,  // st.async
+  MATRIX,       // wgmma
+};
 
 struct Access {
   Space space;
   Kind kind;
   u32 size = 0;
+  Path path = THREAD;
+  u32 barrier = 0;  // the mbarrier that it ends at, with its block's rank
+};
+
+enum Fence : u8 {
+  PROXY_SHARED,
+  PROXY_GLOBAL,
+  PROXY_TENSOR_MAP,
+  MBARRIER_INIT,
+  PROXY_FENCES,  // the count of those above, which order writes only before special accesses
+  MEMORY,
+  GRID_WAIT,  // the two forms of griddepcontrol
+  GRID_TRIGGER,
 };
 
 // A block's place in its launch.
@@ -128,14 +153,19 @@ template <u32 SIZE>
 void load(Warp&, u32 mask, Space, Kind, const u64* addresses, void* values);
 template <u32 SIZE>
 void store(Warp&, u32 mask, Space, Kind, const u64* addresses, const void* values);
-// Fast paths for a whole warp's weak access at `bases` plus an aligned offset, if all of it lies in
-// the global memory that the instruction used last. Otherwise they do nothing, and return false.
+// The fast path for a whole warp's weak load at `bases` plus an aligned offset, from the read-only
+// global memory that the instruction used last. Otherwise it does nothing, and returns false.
 template <u32 SIZE>
 bool try_load(Warp&, const u64* bases, s32 offset, void* values);
-template <u32 SIZE>
-bool try_store(Warp&, const u64* bases, s32 offset, const void* values);
-u32 locate_atomics(Warp&, u32 mask, Access, const u64* addresses, char** places);  // global lanes
-void fence(Warp&, u32 mask);
+// These two count as the access, and leave it to the caller to move the bytes. `stored` is what a
+// write will store, if that is known. The first returns the lanes that go to global memory.
+u32 locate_lanes(Warp&, u32 mask, Access, const u64* addresses, const void* stored, char** places);
+char* locate_range(Warp&, u32 mask, Access, u64 address, const void* stored = nullptr);
+void fence(Warp&, u32 mask, Fence);
+
+EMU_INLINE char* locate_bytes(Warp& w, u32 lane, Space space, u64 address, u32 size) {
+  return locate_range(w, 1u << lane, {space, READ, size}, address);
+}
 
 template <class T, class Update>
 EMU_INLINE T update_atomically(Warp& w, char* place, bool is_global, Update update) {
@@ -153,7 +183,8 @@ EMU_INLINE T update_atomically(Warp& w, char* place, bool is_global, Update upda
 }
 
 // copies.cpp
-enum Queue : u8 { COPIES, BULK_COPIES, MATRICES, QUEUES };
+enum Queue : u8 { COPIES, BULK_READS, BULK_WRITES, MATRICES, QUEUES };
+constexpr u32 MAX_PENDING_GROUPS = 32;
 
 // cuda.h's CUtensorMapDataType and CUtensorMapSwizzle. The core must build without a toolkit, so
 // tests/emulator/test_abi.py checks these against that header.
@@ -192,13 +223,14 @@ void copy_bulk_out(Warp&, u32 lane, u64 to, u32 from, u32 size);
 void copy_tensor_in(Warp&, u32 lane, u32 to, u64 map, const s32* corner, u32 barrier, u32 ranks);
 void copy_tensor_out(Warp&, u32 lane, u64 map, const s32* corner, u32 from);
 void store_async(Warp&, u32 lane, u32 to, const void* value, u32 size, u32 barrier);
-char* locate_bytes(Warp&, u32 lane, Space, u64 address, u32 size);
 
 // mbarrier.cpp
 void mbarrier_init(Warp&, u32 lane, u32 address, u32 count);
-u64 mbarrier_arrive(Warp&, u32 lane, u32 address, u32 count, s32 bytes, bool drops);
-void mbarrier_arrive_after_copies(Warp&, u32 lane, u32 address, bool counts);
-bool mbarrier_test(Warp&, u32 lane, u32 address, u32 parity);
+// Each lane makes `counts` arrivals and expects `bytes` more. `counts` gets the phase's parity.
+void mbarrier_arrive(Warp&, u32 mask, const u64* addresses, u32* counts, const s32* bytes,
+                     bool drops);
+void mbarrier_arrive_after_copies(Warp&, u32 mask, const u64* addresses, bool counts);
+u32 mbarrier_test(Warp&, u32 mask, const u64* addresses, const u32* parities);  // those that pass
 
 // faults.cpp
 void note_undefined_shuffle(Warp&, u32 lane);

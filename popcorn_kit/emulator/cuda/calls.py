@@ -14,9 +14,10 @@ from typing import Annotated, Any, TypeAlias
 from popcorn_kit.emulator import native
 from popcorn_kit.emulator.cuda.linking import ARGUMENT_WORDS
 from popcorn_kit.emulator.cuda_headers import Status
-from popcorn_kit.emulator.faults import not_emulated, readable_name
+from popcorn_kit.emulator.faults import not_emulated
 from popcorn_kit.emulator.gpu import Gpu
 from popcorn_kit.emulator.limits import CudaError
+from popcorn_kit.emulator.ptx.names import readable_name
 
 # An argument of 32 bits. The rest of its word is undefined.
 Int: TypeAlias = Annotated[int, 32]

@@ -69,16 +69,15 @@ class DeviceApi:
         self._latest: CudaError | None = None  # what cudaGetLastError last returned
 
     def _succeed(self) -> None:
-        """Work is done when it is submitted, so nothing is left to wait for or to set up."""
+        """The emulated GPU needs no setting up, and has no caches to tune."""
 
     cudaRegisterFatBinaryEnd = cudaUnregisterFatBinary = cuInit = _succeed
-    cudaDeviceSynchronize = cudaStreamSynchronize = cudaStreamWaitEvent = _succeed
-    cudaStreamDestroy = cudaEventRecord = cudaEventSynchronize = cudaEventDestroy = _succeed
+    cudaStreamDestroy = cudaEventDestroy = _succeed
     cudaFuncSetCacheConfig = cudaDeviceSetCacheConfig = cudaDeviceSetLimit = _succeed
     cudaStreamSetAttribute = cudaMemPrefetchAsync = _succeed
     # torch's functions. They return 0, which is also the only device's index.
     current_device = ExchangeDevice = MaybeExchangeDevice = SetDevice = MaybeSetDevice = _succeed
-    set_device = device_synchronize = _succeed
+    set_device = _succeed
 
     def cudaGetDevice(self, device: int) -> None:
         put_int(device, 0)
@@ -102,11 +101,7 @@ class DeviceApi:
     def cudaRuntimeGetVersion(self, version: int) -> None:
         put_int(version, _VERSION)
 
-    def cudaStreamCreate(self, handle: int) -> None:
-        put(handle, handle)  # any number but 0 will do
-
     cudaDriverGetVersion, cuDeviceGetAttribute = cudaRuntimeGetVersion, cudaDeviceGetAttribute
-    cudaStreamCreateWithFlags = cudaEventCreate = cudaEventCreateWithFlags = cudaStreamCreate
 
     def cudaGetDriverEntryPoint(self, name: int, pointer: int, _: int, status: int) -> None:
         put(pointer, self._calls.pointer_to(text_at(name)))

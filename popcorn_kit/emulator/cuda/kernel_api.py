@@ -21,13 +21,12 @@ from popcorn_kit.emulator.kernels import BuildInfo, Compiled, Kernel, LoadedModu
 from popcorn_kit.emulator.limits import CudaError, Dimensions, LaunchConfig
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
 
-# The attributes that change no result: they steer caches, priorities and the overlap of launches.
+# The attributes that change no result: they steer caches and priorities.
 _LAUNCH_HINTS = {
     LaunchAttribute.Ignore,
     LaunchAttribute.AccessPolicyWindow,
     LaunchAttribute.SynchronizationPolicy,
     LaunchAttribute.ClusterSchedulingPolicyPreference,
-    LaunchAttribute.ProgrammaticStreamSerialization,
     LaunchAttribute.Priority,
     LaunchAttribute.MemSyncDomainMap,
     LaunchAttribute.MemSyncDomain,
@@ -169,15 +168,16 @@ class KernelApi:
 def _read_config(address: int) -> tuple[LaunchConfig, int]:
     """The configuration and the stream in a cudaLaunchConfig_t."""
     config = cudaLaunchConfig_t.from_address(address)
-    cluster, is_cooperative = None, False
+    cluster, is_cooperative, starts_early = None, False, False
     for attribute in config.attrs[: config.numAttrs]:
         if attribute.id == LaunchAttribute.ClusterDimension:
             cluster = tuple(attribute.val.clusterDim)
         elif attribute.id == LaunchAttribute.Cooperative:
             is_cooperative = bool(attribute.val.cooperative)
+        elif attribute.id == LaunchAttribute.ProgrammaticStreamSerialization:
+            starts_early = bool(attribute.val.programmaticStreamSerializationAllowed)
         elif attribute.id not in _LAUNCH_HINTS:
             raise UnsupportedError(f"launch attribute {attribute.id}")
     grid, block = tuple(config.gridDim), tuple(config.blockDim)
-    return LaunchConfig(
-        grid, block, config.dynamicSmemBytes, cluster, is_cooperative
-    ), config.stream
+    shared = config.dynamicSmemBytes
+    return LaunchConfig(grid, block, shared, cluster, is_cooperative, starts_early), config.stream

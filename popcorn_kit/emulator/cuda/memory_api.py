@@ -2,12 +2,16 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 
+from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region, on_host
 from popcorn_kit.emulator.cuda.calls import Int, put
 from popcorn_kit.emulator.cuda_headers import Status
-from popcorn_kit.emulator.gpu import Gpu
+from popcorn_kit.emulator.gpu import SHARED_WITH_HOST, Gpu
 from popcorn_kit.emulator.limits import CudaError
+from popcorn_kit.emulator.streams import HOST, Stream
+from popcorn_kit.emulator.work import Use, Work
 from popcorn_kit.model.protocol import Symptom
 
 
@@ -30,12 +34,38 @@ class MemoryApi:
         self._allocate(pointer, size, is_managed=True)
 
     def cudaFree(self, pointer: int) -> None:
+        self._gpu.streams.synchronize()
+        self._free(pointer)
+
+    def _free(self, pointer: int) -> None:
         if pointer and not self._gpu.memory.remove(pointer):
             raise CudaError(Status.InvalidValue, "that pointer is not the start of an allocation")
 
     def cudaFreeAsync(self, pointer: int, stream: int) -> None:
         if self._gpu.captured is None or not stream:  # a graph keeps its memory
-            self.cudaFree(pointer)
+            if region := self._gpu.memory.containing(pointer):
+                self._submit("cudaFreeAsync", stream, lambda: None, region.size, pointer)
+            self._free(pointer)
+
+    def _submit(
+        self,
+        name: str,
+        stream: int,
+        change: Callable[[], object],
+        size: int,
+        to: int,
+        source: int = 0,
+    ) -> None:
+        gpu, line = self._gpu, self._gpu.host_line()
+        places = (source, abi.READ), (to, abi.WRITE)
+        work = Work(name, [Use(at, at + size, kind, line) for at, kind in places if at], False)
+
+        def action(on: Stream) -> None:
+            if gpu.is_allocated(work):
+                gpu.note_work(on, work)
+                gpu.write(size, change)
+
+        gpu.submit(stream, action)
 
     cudaMallocAsync, cudaFreeHost = cudaMalloc, cudaFree
     cudaMallocHost = cudaHostAlloc = cudaMallocManaged
@@ -61,21 +91,32 @@ class MemoryApi:
     def cudaMemsetAsync(self, to: int, value: Int, size: int, stream: int) -> None:
         if size:
             self._require_inside(to, size, "cudaMemset", writes=True)
-            self._gpu.write(stream, size, lambda: ctypes.memset(on_host(to), value & 255, size))
+            fill = partial(ctypes.memset, on_host(to), value & 255, size)
+            self._submit("cudaMemset", stream, fill, size, to)
 
     def cudaMemset(self, to: int, value: Int, size: int) -> None:
         self.cudaMemsetAsync(to, value, size, 0)
 
     def cudaMemcpyAsync(self, to: int, source: int, size: int, _: Int, stream: int) -> None:
+        on_host_side = [each for each in (to, source) if not each & DEVICE_BIT]
+        is_pinned = any(map(self._gpu.memory.containing, on_host_side))
+        self._copy(to, source, size, stream, waits=not (to & DEVICE_BIT or is_pinned))
+        self._gpu.call.unchecked += [SHARED_WITH_HOST] * is_pinned
+
+    def cudaMemcpy(self, to: int, source: int, size: int) -> None:
+        self._copy(to, source, size, 0, waits=not to & source & DEVICE_BIT)
+
+    def _copy(self, to: int, source: int, size: int, stream: int, waits: bool) -> None:
         for address, writes in ((to, True), (source, False)):
             if size and address & DEVICE_BIT:
                 self._require_inside(address, size, "cudaMemcpy", writes)
         if source & DEVICE_BIT and not to & DEVICE_BIT:
             self._gpu.note_host_read()
-        self._gpu.write(stream, size, lambda: ctypes.memmove(on_host(to), on_host(source), size))
-
-    def cudaMemcpy(self, to: int, source: int, size: int) -> None:
-        self.cudaMemcpyAsync(to, source, size, 0, 0)
+        if size:
+            move = partial(ctypes.memmove, on_host(to), on_host(source), size)
+            self._submit("cudaMemcpy", stream, move, size, to, source)
+        if waits:
+            self._gpu.streams.wait_for_stream(HOST, stream)
 
     def _in_variable(self, symbol: int, offset: int, size: int) -> int:
         variable = self._variable(symbol)

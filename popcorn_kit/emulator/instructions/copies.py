@@ -32,18 +32,18 @@ def _copy(i: Instruction) -> str:
     i.need("async")
     i.is_async = True
     is_bulk = bool(i.take("bulk"))
-    queue = "BULK_COPIES" if is_bulk else "COPIES"
+    queues = ["BULK_READS", "BULK_WRITES"] if is_bulk else ["COPIES"]
     if i.take("commit_group"):
-        return f"commit_group(w, mask, {queue});"
+        return "".join(f"commit_group(w, mask, {queue});" for queue in queues)
     if i.take("wait_all"):
-        return f"commit_group(w, mask, {queue}); wait_group(w, mask, {queue}, 0);"
+        return "commit_group(w, mask, COPIES); wait_group(w, mask, COPIES, 0);"
     if i.take("wait_group"):
-        i.take("read")
-        return f"wait_group(w, mask, {queue}, {i.word(i.constant(i.operands[0]))});"
+        left, awaited = i.word(i.constant(i.operands[0])), queues[:1] if i.take("read") else queues
+        return "".join(f"wait_group(w, mask, {queue}, {left});" for queue in awaited)
     if i.take("mbarrier"):
         i.need("arrive"), i.take(*_SHARED), i.need("b64")
-        place, counts = i.address(i.operands[0], "SHARED"), int(bool(i.take("noinc")))
-        return in_lane_order(f"mbarrier_arrive_after_copies(w, l, {place}, {counts});")
+        places, counts = addresses(i, i.operands[0], "SHARED"), int(bool(i.take("noinc")))
+        return f"{places} mbarrier_arrive_after_copies(w, mask, addresses, {counts});"
     if not is_bulk:
         return _copy_by_thread(i)
     operands, is_tensor = take_cache_hints(i), bool(i.take("tensor"))
@@ -108,8 +108,9 @@ def _copy_out(i: Instruction, operands: tuple[Operand, ...], is_tensor: bool) ->
 
 
 def _tensor_map(i: Instruction) -> Form | str:
-    def located(operand: Operand, space: str) -> str:
-        return f"locate_bytes(w, l, {space}, {i.address(operand, space)}, sizeof(TensorMap))"
+    def located(operand: Operand, space: str, kind: str) -> str:
+        access = f"{{{space}, {kind}, sizeof(TensorMap)}}"
+        return f"locate_range(w, 1u << l, {access}, {i.address(operand, space)})"
 
     if i.take("cp_fenceproxy"):
         for modifier in (
@@ -122,7 +123,8 @@ def _tensor_map(i: Instruction) -> Form | str:
         ):
             i.need(modifier)
         i.need(*SCOPES)
-        to, source = located(i.operands[0], "GLOBAL"), located(i.operands[1], "SHARED")
+        to = located(i.operands[0], "GLOBAL", "WRITE")
+        source = located(i.operands[1], "SHARED", "READ")
         return Form(
             "", f"const u32 l = 0; memcpy({to}, {source}, sizeof(TensorMap));", Control.CONVERGE
         )
@@ -131,7 +133,8 @@ def _tensor_map(i: Instruction) -> Form | str:
     address, *axis, new = i.operands
     member = f"{_ARRAYS[name]}[{i.constant(axis[0])}]" if name in _ARRAYS else _FIELDS[name]
     value = str(driver_element_type(i.constant(new))) if name == "elemtype" else i.source(new, kind)
-    return in_lane_order(f"((TensorMap*){located(address, i.space())})->{member} = {value};")
+    place = located(address, i.space(), "WRITE")
+    return in_lane_order(f"((TensorMap*){place})->{member} = {value};")
 
 
 TRANSLATORS: dict[str, Translator] = {"cp": _copy, "tensormap": _tensor_map}

@@ -54,6 +54,7 @@ class Control(IntEnum):
     CLUSTER_ARRIVE = 6
     CLUSTER_WAIT = 7
     INVARIANT = 8
+    SET_REGISTERS = 9
 
 
 class Form(NamedTuple):
@@ -68,7 +69,6 @@ class Instruction:
         self.name, *self.modifiers = statement.opcode.split(".")
         self.words: list[int] = []  # the handler's `at`
         self.declarations = ""
-        self.shared_access = 4  # its smallest access that may go to shared memory, at most 4
         self.is_async = False
         self._registers = registers
 
@@ -87,11 +87,8 @@ class Instruction:
             return found
         raise self.unsupported()
 
-    def space(self, access_size: int = 4) -> str:
-        space = SPACES.get(self.take(*SPACES), "GENERIC")
-        if space in ("SHARED", "GENERIC"):
-            self.shared_access = min(self.shared_access, access_size)
-        return space
+    def space(self) -> str:
+        return SPACES.get(self.take(*SPACES), "GENERIC")
 
     def constant(self, operand: Operand) -> int:
         if not isinstance(operand, Number):

@@ -72,7 +72,7 @@ def _wmma(i: Instruction) -> Form:
         raise i.unsupported()
     rows, columns = {"a": (m, k), "b": (n, k)}.get(role, (m, n))
     is_along_rows = (i.need("row", "col") == "row") != (role == "b")
-    space, stores = i.space(_BITS[kind] // 8), action == "store"
+    space, stores = i.space(), action == "store"
     first, second, *given = i.operands
     held, address = (second, first) if stores else (first, second)
     stride = i.source(given[0] if given else Number(columns if is_along_rows else rows), "u32")

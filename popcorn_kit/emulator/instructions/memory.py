@@ -57,11 +57,10 @@ def _vector(i: Instruction, *kinds: str) -> tuple[str, int, int]:
     return kind, count, count * bits_of(kind) // 8
 
 
-def _ordering(i: Instruction) -> tuple[bool, str]:
-    """Whether the access is strong, and the code that releases before it."""
-    i.take(*SCOPES)
-    order = i.take("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
-    return order not in ("", "weak"), "fence(w, mask);" if order in ("release", "acq_rel") else ""
+def _take_order(i: Instruction) -> bool:
+    """Whether the access is strong. ptx/memory_model.py reads the rest of its order."""
+    i.take(*SCOPES), i.take("weak")
+    return bool(i.take("volatile", "relaxed", "acquire", "release", "acq_rel"))
 
 
 def _access(
@@ -72,18 +71,18 @@ def _access(
     call = f"{action}<{size}>(w, mask, {space}, {kind}, addresses, values);"
     general = addresses(i, address, space) + call
     assert isinstance(address, Address)
-    if is_strong or space not in ("GLOBAL", "GENERIC") or address.offset % size:
+    if kind != "READ" or space not in ("GLOBAL", "GENERIC") or address.offset % size:
         return general
     if not (bases := i.whole_register(address.base, "u64")):
         return general
-    fast_path = f"try_{action}<{size}>(w, (u64*)({bases}), {i.word(address.offset)}, values)"
+    fast_path = f"try_load<{size}>(w, (u64*)({bases}), {i.word(address.offset)}, values)"
     return f"if (mask != ALL || !{fast_path}) {{ {general} }}"
 
 
 def _load(i: Instruction) -> str:
     target, address = take_cache_hints(i)
-    (kind, count, size), (is_strong, _) = _vector(i, *_TYPES), _ordering(i)
-    space, cpp = i.space(size), cpp_type(kind)
+    (kind, count, size), is_strong = _vector(i, *_TYPES), _take_order(i)
+    space, cpp = i.space(), cpp_type(kind)
     if space == "PARAMETER" and isinstance(address, Address) and isinstance(address.base, Symbol):
         place = f"w.block->parameters + {i.word(address.base.offset + address.offset)}"
         fetch, value = f"{cpp} values[{count}]; memcpy(values, {place}, {size});", "values[{}]"
@@ -108,9 +107,9 @@ def _store(i: Instruction) -> str:
     if i.take("async"):
         return _store_async(i)
     address, source = take_cache_hints(i)
-    (kind, count, size), (is_strong, release) = _vector(i, *_TYPES), _ordering(i)
-    access = _access(i, "store", address, i.space(size), size, is_strong)
-    return _declare_stored_values(i, source, kind, count) + release + access
+    (kind, count, size), is_strong = _vector(i, *_TYPES), _take_order(i)
+    access = _access(i, "store", address, i.space(), size, is_strong)
+    return _declare_stored_values(i, source, kind, count) + access
 
 
 def _store_async(i: Instruction) -> str:
@@ -149,7 +148,7 @@ def _atomic(i: Instruction) -> str:
     kind, count, size = _vector(i, *BITS, *INTEGERS, "f32", "f64", *_HALVES)
     targets = items_of(operands[0]) if i.name == "atom" else ()
     address, *sources = operands[bool(targets) :]
-    (_, release), space, bits = _ordering(i), i.space(size), bits_of(kind)
+    _, space, bits = _take_order(i), i.space(), bits_of(kind)
     update, body = _update(i, operation, kind), "const bool is_global = global_lanes >> l & 1;"
     for n in range(count):
         values = zip("bc", sources, strict=False)
@@ -160,11 +159,10 @@ def _atomic(i: Instruction) -> str:
             f"places[l] + {n * bits // 8}, is_global, [&](u{bits} raw) {{ return {update}; }}); }}"
         )
     body += "".join(i.assign(each, f"b{bits}", f"found{n}") for n, each in enumerate(targets))
-    # The usual loop around a compare-and-swap starts with a plain read, which is no race.
-    access = f"{{{space}, {'STRONG_READ' if operation == 'cas' else 'ATOMIC'}, {size}}}"
+    access = f"{{{space}, ATOMIC, {size}}}"
     return (
-        f"{addresses(i, address, space)}{release} char* places[LANES];"
-        f"const u32 global_lanes = locate_atomics(w, mask, {access}, addresses, places);"
+        f"{addresses(i, address, space)}char* places[LANES];"
+        f"const u32 global_lanes = locate_lanes(w, mask, {access}, addresses, nullptr, places);"
         f"{in_lane_order(body)}"
     )
 

@@ -9,14 +9,15 @@ from popcorn_kit.emulator.instructions.instruction import (
     Form,
     Instruction,
     Translator,
+    all_lanes,
     for_lanes,
     in_lane_order,
 )
+from popcorn_kit.emulator.instructions.memory import addresses
 from popcorn_kit.emulator.ptx.syntax import Name, Number, Operand
 
 _REDUCTIONS = {"popc": "w.votes", "and": "w.votes == w.voters", "or": "w.votes"}
 _ORDERS = ("acquire", "release", "acq_rel", "relaxed", "sc")
-# Proxy fences do nothing, since the emulator has a single view of memory.
 _PROXIES = ("async", "alias", "tensormap::generic", "async::generic")
 
 
@@ -54,11 +55,16 @@ def warpgroup_barrier(i: Instruction, run: str) -> Form:
 
 
 def _fence(i: Instruction) -> str:
-    i.take(*_ORDERS), i.take(*SCOPES, "gl")
+    order, _ = i.take(*_ORDERS), i.take(*SCOPES, "gl")
+    kinds = ["MBARRIER_INIT" if i.take("mbarrier_init") else "MEMORY"]
     if i.take("proxy"):
-        i.need(*_PROXIES), i.take("global", "shared::cta", "shared::cluster")
-        return ";"
-    return ";" if i.take("mbarrier_init") else "fence(w, mask);"
+        proxy, space = i.need(*_PROXIES), i.take("global", "shared::cta", "shared::cluster")
+        kinds = ["PROXY_TENSOR_MAP"] * (proxy == "tensormap::generic" and order == "acquire")
+        if proxy.startswith("async"):
+            kinds = ["PROXY_SHARED"] * (space != "global") + ["PROXY_GLOBAL"] * (
+                "shared" not in space
+            )
+    return "".join(f"fence(w, mask, {kind});" for kind in kinds) or ";"
 
 
 def _mbarrier(i: Instruction) -> str:
@@ -70,35 +76,46 @@ def _mbarrier(i: Instruction) -> str:
     if action == "inval":
         return ";"
     if action in arrivals:
-        return in_lane_order(_arrival(i, drops=action == "arrive_drop"))
-    if action.endswith("wait"):
+        i.take("noComplete")
+        target, address, *rest = i.operands
+        amount = i.source(rest[0], "s32") if rest else "1"
+        count, size = ("1", amount) if i.take("expect_tx") else (amount, "0")
+        arrival = _arrival(i, address, count, size, drops=action == "arrive_drop")
         # The state that an arrival returns is the parity of its phase.
+        return arrival + in_lane_order(i.assign(target, "u64", "counts[l]"))
+    if action.endswith("wait"):
         target, address, phase, *_ = i.operands
         parity = i.source(phase, "u32" if i.take("parity") else "u64")
-        test = f"mbarrier_test(w, l, {i.address(address, 'SHARED')}, {parity})"
-        return in_lane_order(i.assign(target, "pred", test))
-    address, amount = i.operands
-    place, value = i.address(address, "SHARED"), i.source(amount, "s32")
+        return (
+            f"{addresses(i, address, 'SHARED')} u32 parities[LANES];"
+            f"{all_lanes(f'parities[l] = {parity};')}"
+            "const u32 passed = mbarrier_test(w, mask, addresses, parities);"
+            + for_lanes(i.assign(target, "pred", "passed >> l & 1"))
+        )
+    address, number = i.operands
+    value = i.source(number, "s32")
     if action == "init":
-        return in_lane_order(f"mbarrier_init(w, l, {place}, {value});")
-    sign = "-" if action == "complete_tx" else ""
-    return in_lane_order(f"mbarrier_arrive(w, l, {place}, 0, {sign}{value}, false);")
+        return in_lane_order(f"mbarrier_init(w, l, {i.address(address, 'SHARED')}, {value});")
+    return _arrival(i, address, "0", f"-{value}" if action == "complete_tx" else value, drops=False)
 
 
-def _arrival(i: Instruction, drops: bool) -> str:
-    i.take("noComplete")
-    target, address, *rest = i.operands
-    amount = i.source(rest[0], "s32") if rest else "1"
-    count, size = ("1", amount) if i.take("expect_tx") else (amount, "0")
-    place = i.address(address, "SHARED")
-    return i.assign(target, "u64", f"mbarrier_arrive(w, l, {place}, {count}, {size}, {int(drops)})")
+def _arrival(i: Instruction, address: Operand, count: str, size: str, drops: bool) -> str:
+    return (
+        f"{addresses(i, address, 'SHARED')} u32 counts[LANES]; s32 bytes[LANES];"
+        f"{all_lanes(f'counts[l] = {count}, bytes[l] = {size};')}"
+        f"mbarrier_arrive(w, mask, addresses, counts, bytes, {int(drops)});"
+    )
 
 
-def _without_effect(i: Instruction) -> str:
-    """griddepcontrol and setmaxnreg do nothing: launches are serial, and registers unlimited."""
-    while i.take("wait", "launch_dependents", "inc", "dec", "sync", "aligned", "u32"):
-        pass
-    return ";"
+def _grid_dependency(i: Instruction) -> str:
+    waits = i.need("wait", "launch_dependents") == "wait"
+    return f"fence(w, mask, {'GRID_WAIT' if waits else 'GRID_TRIGGER'});"
+
+
+def _set_registers(i: Instruction) -> Form:
+    i.need("inc", "dec"), i.need("sync"), i.need("aligned"), i.need("u32")
+    i.word(i.constant(i.operands[0]))
+    return Form(control=Control.SET_REGISTERS)
 
 
 def _sleep(i: Instruction) -> str:
@@ -132,7 +149,8 @@ def _unsupported(i: Instruction) -> str:
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("bar", "barrier"), _barrier),
     **dict.fromkeys(("fence", "membar"), _fence),
-    **dict.fromkeys(("griddepcontrol", "setmaxnreg"), _without_effect),
+    "griddepcontrol": _grid_dependency,
+    "setmaxnreg": _set_registers,
     **dict.fromkeys(("trap", "__assertfail"), _trap),
     "mbarrier": _mbarrier,
     "nanosleep": _sleep,

@@ -4,11 +4,11 @@ A fault of one of these is real even where the kernel's inputs are placeholders.
 on the safe side: every load but a parameter's gives an unknown value.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from popcorn_kit.emulator.ptx.syntax import Address, Number, Operand, Statement, register_keys
+from popcorn_kit.emulator.ptx.control_flow import controlled_by, post_dominators, successors
+from popcorn_kit.emulator.ptx.syntax import Address, Operand, Statement, register_keys
 
-_ENDS = ("exit", "trap", "unsupported", "__assertfail")
 # A race between two accesses depends on these too.
 _SYNCHRONIZING = ("bar", "mbarrier", "cp.async", "wgmma.wait", "wgmma.commit", "fence", "membar")
 # Their other operands are only data.
@@ -23,15 +23,15 @@ def value_independent(statements: Sequence[Statement]) -> frozenset[int]:
     unknown: set[str] = set()  # registers
     conditional: set[int] = set()  # statements that run or not by an unknown value
     followed: set[int] = set()
-    joins = _post_dominators(statements)
+    joins = post_dominators(statements)
     size = -1
     while size != (size := len(unknown) + len(conditional)):
         for index, statement in enumerate(statements):
             if not unknown.isdisjoint(register_keys([statement.guard])):
                 conditional.add(index)
-                if index not in followed and len(_successors(statements, index)) > 1:
+                if index not in followed and len(successors(statements, index)) > 1:
                     followed.add(index)
-                    conditional.update(_until(statements, index, joins[index]))
+                    conditional.update(controlled_by(statements, index, joins[index]))
             reads_unknown = not unknown.isdisjoint(register_keys(statement.operands[1:]))
             if reads_unknown or index in conditional or _loads(statement):
                 unknown.update(register_keys(_results(statement)))
@@ -71,41 +71,3 @@ def _control_operands(statement: Statement) -> Sequence[Operand]:
     if statement.opcode.startswith(_ACCESSES):
         return [each for each in statement.operands if isinstance(each, Address)]
     return statement.operands[len(_results(statement)) :]
-
-
-def _successors(statements: Sequence[Statement], index: int) -> list[int]:
-    """Where a thread goes next. The number of statements stands for the kernel's end."""
-    statement = statements[index]
-    following = [index + 1] if statement.guard else []
-    if statement.opcode == "bra":
-        (target,) = statement.operands
-        assert isinstance(target, Number)
-        return [target.value, *following]
-    return [len(statements), *following] if statement.opcode in _ENDS else [index + 1]
-
-
-def _post_dominators(statements: Sequence[Statement]) -> list[int]:
-    """For each statement, a bit for every other that all its paths to the end go through."""
-    count = len(statements)
-    found = [-1] * count + [0]
-    has_changed = True
-    while has_changed:
-        has_changed = False
-        for index in reversed(range(count)):
-            common = -1
-            for successor in _successors(statements, index):
-                common &= found[successor] | 1 << successor
-            has_changed |= common != found[index]
-            found[index] = common
-    return [max(each, 0) for each in found]  # negative: it never reaches the end
-
-
-def _until(statements: Sequence[Statement], branch: int, joins: int) -> Iterator[int]:
-    """The statements between a branch and the point where its paths meet again."""
-    seen, pending = set(), _successors(statements, branch)
-    while pending:
-        index = pending.pop()
-        if index not in seen and index < len(statements) and not joins >> index & 1:
-            seen.add(index)
-            yield index
-            pending += _successors(statements, index)

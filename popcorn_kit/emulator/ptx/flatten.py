@@ -27,7 +27,7 @@ from popcorn_kit.emulator.ptx.syntax import (
     bits_of,
 )
 
-MAX_STATEMENTS = 200_000  # a race's record has 18 bits for its instruction
+MAX_STATEMENTS = 200_000
 # Unused bytes between shared variables, so that an overrun of one does not land in the next.
 _SHARED_GAP = 1024
 _BUILT_IN_FUNCTIONS = ("vprintf", "__assertfail")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from popcorn_kit.emulator.ptx.parser import Locations
+from popcorn_kit.emulator.ptx.locations import Locations
 from popcorn_kit.emulator.ptx.syntax import Function, Module, Origin, Place
 
 _SECTION = re.compile(r"(?m)^\.text\.(\S+):$")
@@ -17,7 +17,7 @@ def ptx_listing(function: Function, module: Module) -> Iterator[tuple[Origin, st
         if line.startswith(".loc "):
             locations.advance(line.removeprefix(".loc"))
         elif line and not re.match(r"\.reg |\$L__(?:tmp|func_)\w+:", line):
-            yield locations.current, line
+            yield locations.next_origin(), line
 
 
 def sass_listings(disassembly: str) -> dict[str, list[tuple[Origin, str]]]:

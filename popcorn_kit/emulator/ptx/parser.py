@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from popcorn_kit.emulator.ptx.locations import Locations
 from popcorn_kit.emulator.ptx.operands import NAME, parse_operands
 from popcorn_kit.emulator.ptx.syntax import (
     Function,
@@ -13,7 +14,6 @@ from popcorn_kit.emulator.ptx.syntax import (
     Name,
     Operand,
     Origin,
-    Place,
     Scope,
     Statement,
     UnsupportedError,
@@ -40,7 +40,6 @@ _DECLARATION = re.compile(
     r"((?:\s*\.\w+(?:\([^)]*\))?(?:\s+\d+\b)?)+)\s*([^=]*)(?:=(.*))?", re.DOTALL
 )
 _DECLARED = re.compile(rf"\s*({NAME})\s*(?:<\s*(\d+)\s*>)?((?:\s*\[\s*\d*\s*\])*)\s*")
-_LOC = re.compile(r"\s*(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _SPACES = ("reg", "param", "local", "shared", "const", "global")
 _TYPE = re.compile(r"pred|[bsuf]\d+|b?f16(?:x2)?")
 
@@ -69,34 +68,13 @@ def parse_module(text: str) -> Module:
     return Module(target, files, variables, functions)
 
 
-class Locations:
-    """Follows a function's .loc directives."""
-
-    def __init__(self, files: dict[int, str]) -> None:
-        self.current: Origin = ()
-        self._files = files
-        self._seen: dict[tuple[str, ...], Origin] = {}
-
-    def advance(self, directive: str) -> None:
-        if (loc := _LOC.match(directive)) and loc[2] != "0":
-            caller = (self._place(loc[4], loc[5]),) if loc[4] else ()
-            self.current = (
-                self._place(loc[1], loc[2]),
-                *self._seen.get(loc.group(4, 5, 6), caller),
-            )
-            self._seen[loc.group(1, 2, 3)] = self.current
-
-    def _place(self, file: str, line: str) -> Place:
-        return Place(self._files.get(int(file), ""), int(line))
-
-
 def parse_body(body: str, files: dict[int, str]) -> Scope:
     scopes, locations, at = [Scope()], Locations(files), 0
     while at < len(body):
         item, scope = _matched(_BODY_ITEM, body, at), scopes[-1]
         at = item.end()
         if item["opcode"]:
-            scope.items.append(_statement(item, locations.current))
+            scope.items.append(_statement(item, locations.next_origin()))
         elif item["loc"]:
             locations.advance(item["loc"])
         elif item["label"]:

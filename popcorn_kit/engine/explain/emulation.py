@@ -1,6 +1,7 @@
 """Findings about what the emulator cannot run, and about the lines that it points at."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -74,6 +75,21 @@ def undecided_rounding(finding: Finding) -> Finding:
         "A GPU rounds differently, so only a GPU can tell whether it passes."
     )
     return replace(finding, code="needs-gpu", message=message, effect="not-run", detail="")
+
+
+def after_autotuning(finding: Finding) -> Finding:
+    if finding.effect != "fail" or finding.difference is None:
+        return finding
+    advice = (
+        "This call autotuned, which runs a kernel many times. If the kernel adds to an argument or "
+        "changes it in place, name that in @triton.autotune's reset_to_zero or restore_value."
+    )
+    return replace(finding, message=f"{finding.message} {advice}")
+
+
+def unchecked_races(places: Iterable[str]) -> list[Finding]:
+    messages = (f"The emulator cannot look for races in {place}." for place in places)
+    return [Finding("check-skipped", message, "not-run") for message in messages]
 
 
 def uncertain(failure: Finding) -> list[Finding]:

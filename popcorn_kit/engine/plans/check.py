@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from popcorn_kit.engine.explain.emulation import unchecked_races
 from popcorn_kit.engine.log import Log, Scope
 from popcorn_kit.engine.plans import official, strict
 from popcorn_kit.engine.plans.diagnosis import diagnose
@@ -62,5 +63,6 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
     yield from large_cases(session, log, large)
     if not log.failed():
         yield from unscored_cases(session, log)
+    yield note(*unchecked_races(session.unchecked))
     if session.emulates and not log.failed():
         yield note(*emulated_launches(session), is_official=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from popcorn_kit.base.cuda.source_text import short_name
 from popcorn_kit.engine.beside_gpu import emulate
 from popcorn_kit.engine.explain.builds import at_source
+from popcorn_kit.engine.explain.emulation import unchecked_races
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.strict import edge_cases
 from popcorn_kit.engine.runner import run_plan
@@ -30,6 +31,7 @@ _OPENING = re.compile(
     r"Invalid |Uninitialized |(?:Error|Warning): (?:Potential|Race) |Out-of-range"
 )
 _PLACE = re.compile(r" at (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
+_OVERLAPS = re.compile(r"Stream\b|CUDAGraph|make_graphed")  # then torch's operators can race too
 _LIBRARY_KERNEL = re.compile(r"(?:void )?(?:at|at_cuda_detail|cub)::")
 
 
@@ -70,7 +72,7 @@ def run_sanitizer(log: Log) -> None:
 
 def run_emulator(log: Log) -> None:
     """Run the emulator's checks, which find races that compute-sanitizer misses, as on atomics."""
-    if log.submission.has_kernels:
+    if log.submission.has_kernels or _OVERLAPS.search(log.submission.bundle.text):
         log.context.progress(f"{log.submission.path}: the emulator's checks")
         log.note(*emulate(log, _emulator_faults, "The emulator's checks did not finish.") or ())
 
@@ -85,9 +87,9 @@ def _emulator_faults(session: Session) -> Plan[list[Finding]]:
             reason := next(iter(outcome.failures), outcome.obstacle)
         ) and reason.code != "case-skipped":
             raise StoppedError([reason])
-    if not session.emulated_kernels:
+    if session.submission.has_kernels and not session.emulated_kernels:
         raise StoppedError([Finding("case-skipped", "No kernel ran on a case that fits a CPU.")])
-    return []
+    return unchecked_races(session.unchecked)
 
 
 def _small_cases(session: Session) -> list[p.CaseInfo]:

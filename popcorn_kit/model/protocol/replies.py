@@ -95,6 +95,8 @@ class Emulation:
 
     kernels: tuple[str, ...] = ()
     work: int = 0  # of the largest call; an estimate if that was cut short
+    unchecked: tuple[str, ...] = ()  # where it cannot look for races
+    has_autotuned: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from popcorn_kit.emulator.budget import Budget
-from popcorn_kit.emulator.faults import readable_name
+from popcorn_kit.emulator.contested import Contested
 from popcorn_kit.emulator.gpu import Call
+from popcorn_kit.emulator.ptx.names import readable_name
 from popcorn_kit.model.protocol import Emulation, Symptom
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.metering import GpuStoppedError
@@ -26,6 +27,7 @@ class Calls:
     def one_call(self) -> Iterator[None]:
         """Run a submission's code. Raise if it has stopped the GPU, or left a launch's error."""
         GPU.call = call = Call()
+        GPU.streams.synchronize()
         self._calls.append(call)
         self.budgets.append(replace(self.allowance, sampled_work=Counter()))
         try:
@@ -33,6 +35,8 @@ class Calls:
                 yield
         finally:
             GPU.captured, GPU.current_stream = None, 0
+            GPU.streams.synchronize()
+            call.contested = Contested()
             for caveat in call.caveats:
                 self._is_reported.setdefault(caveat, False)
         if call.stop:
@@ -50,7 +54,12 @@ class Calls:
         kernels = dict.fromkeys(
             readable_name(name) for each in self._calls for name in each.kernels
         )
-        return Emulation(tuple(kernels), max((each.spent for each in self.budgets), default=0))
+        return Emulation(
+            tuple(kernels),
+            max((each.spent for each in self.budgets), default=0),
+            tuple(dict.fromkeys(what for each in self._calls for what in each.unchecked)),
+            any(each.has_autotuned for each in self._calls),
+        )
 
     def reset(self) -> None:
         """Forget the calls so far, and let a stopped GPU work again."""

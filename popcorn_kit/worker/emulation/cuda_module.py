@@ -4,7 +4,7 @@ import inspect
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,10 +12,10 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from popcorn_kit.emulator import models
+from popcorn_kit.emulator.gpu import Graph
+from popcorn_kit.emulator.streams import HOST
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.tensors import CUDA
-
-_handles = count(1)
 
 
 def _returning(value: object) -> Callable[..., Any]:
@@ -23,35 +23,43 @@ def _returning(value: object) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-# Work is done when it is submitted, so nothing is left to wait for or to release.
 _nothing = _returning(None)
 
 
 class Stream:
     device, device_index = CUDA, 0
-    synchronize = wait_stream = wait_event = _nothing
 
     def __init__(self, *args: Any, handle: int | None = None, **kwargs: Any) -> None:
-        self.cuda_stream = next(_handles) if handle is None else handle
+        self.cuda_stream = GPU.streams.create(is_blocking=False) if handle is None else handle
+        self._outer: list[int] = []
 
     def __enter__(self) -> "Stream":
-        self._before, GPU.current_stream = GPU.current_stream, self.cuda_stream
+        self._outer.append(GPU.current_stream)
+        GPU.current_stream = self.cuda_stream
         return self
 
     def __exit__(self, *error: object) -> None:
-        GPU.current_stream = self._before
+        GPU.current_stream = self._outer.pop()
 
     def record_event(self, event: "Event | None" = None) -> "Event":
-        (event := event or Event()).record()
+        (event := event or Event()).record(self)
         return event
 
+    def wait_event(self, event: "Event") -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: "Stream") -> None:
+        self.wait_event(stream.record_event())
+
+    def synchronize(self) -> None:
+        GPU.streams.wait_for_stream(HOST, self.cuda_stream)
+
     def query(self) -> bool:
+        self.synchronize()
         return True
 
 
 class Event:
-    synchronize = wait = _nothing
-
     def __init__(
         self,
         enable_timing: bool = False,
@@ -59,16 +67,30 @@ class Event:
         interprocess: bool = False,
         external: bool = False,
     ) -> None:
-        self._seconds = 0.0
+        self._seconds, self.cuda_event = 0.0, GPU.streams.new_handle()
 
-    def record(self, stream: object = None) -> None:
+    def record(self, stream: Stream | None = None) -> None:
         self._seconds = time.perf_counter()
+        GPU.submit(
+            (stream or _current_stream()).cuda_stream,
+            lambda on: GPU.streams.record(self.cuda_event, on),
+        )
+
+    def wait(self, stream: Stream | None = None) -> None:
+        GPU.submit(
+            (stream or _current_stream()).cuda_stream,
+            lambda on: GPU.streams.wait_for_event(on, self.cuda_event),
+        )
+
+    def synchronize(self) -> None:
+        GPU.streams.wait_for_event(HOST, self.cuda_event)
 
     def elapsed_time(self, end: "Event") -> float:
         """The host's time, for a file that chooses among its kernels by timing them."""
         return (end._seconds - self._seconds) * 1e3
 
     def query(self) -> bool:
+        self.synchronize()
         return True
 
 
@@ -76,7 +98,7 @@ class CUDAGraph:
     enable_debug_mode = register_generator_state = instantiate = pool = _nothing
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._steps: list[Callable[[], object]] | None = None
+        self._steps: Graph | None = None
 
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         if not GPU.current_stream:
@@ -94,8 +116,7 @@ class CUDAGraph:
         if self._steps is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         with _disable_current_modes(), torch.no_grad():
-            for step in self._steps:
-                GPU.submit(GPU.current_stream, step)
+            GPU.submit(GPU.current_stream, partial(GPU.replay, self._steps))
 
     def reset(self) -> None:
         self._steps = None
@@ -105,7 +126,8 @@ class CUDAGraph:
 def _graph(
     graph: CUDAGraph, pool: object = None, stream: Stream | None = None, **_: Any
 ) -> Iterator[None]:
-    with stream or Stream():
+    _synchronize()
+    with stream or Stream(handle=GPU.streams.new_handle()):
         graph.capture_begin()
         try:
             yield
@@ -124,6 +146,7 @@ def _set_stream(stream: Stream) -> None:
 def _synchronize(device: object = None) -> None:
     if GPU.captured is not None:
         raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+    GPU.streams.synchronize()
 
 
 def _properties(device: object = None) -> SimpleNamespace:
@@ -199,7 +222,7 @@ def install() -> None:
         set_stream=_set_stream,
         CUDAGraph=CUDAGraph,
         graph=_graph,
-        graph_pool_handle=lambda: (0, next(_handles)),
+        graph_pool_handle=lambda: (0, GPU.streams.new_handle()),
         is_current_stream_capturing=lambda: GPU.captured is not None,
     )
     for name, function in real.items():

@@ -10,11 +10,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from popcorn_kit.emulator.allocations import on_host
+from popcorn_kit.emulator.streams import HOST, Stream
+from popcorn_kit.emulator.work import Work
 from popcorn_kit.worker.emulation import GPU, tensors
 from popcorn_kit.worker.emulation.cpu_kernels import computed
 from popcorn_kit.worker.emulation.metering import give_up, metered
+from popcorn_kit.worker.emulation.operator_work import is_view, only_allocates
 from popcorn_kit.worker.emulation.tensor_cores import tf32_caveat
 from popcorn_kit.worker.emulation.tensors import CPU
+from popcorn_kit.worker.emulation.uses import operator_uses
 
 _BETWEEN_DEVICES = (
     "copy_",
@@ -108,6 +112,8 @@ def _dispatch(
     if not call.twins and not (call.device and call.device.type == "cuda"):
         on_cpu = partial(operator, *args, **kwargs)
         result = metered(on_cpu, operator, (args, kwargs), call.host_tensors, is_on_device=False)
+        if GPU.follows_uses:  # it may use a pinned tensor
+            GPU.note_work(HOST, operator_uses(operator, args, kwargs, ()))
         return _pinned(result) if is_pinned else result
     if operator.namespace not in ("aten", "prims", "prim"):
         with mode:  # type: ignore[attr-defined]
@@ -125,10 +131,11 @@ def _dispatch(
                 give_up(f"torch's CUDA kernel of {name} ({str(error).partition(chr(10))[0][:100]})")
             raise
 
+    operands = [*(twin for _, twin in call.twins), *call.host_tensors]
+
     def run() -> Any:
         if not stays:
             GPU.note_host_read()
-        operands = [*(twin for _, twin in call.twins), *call.host_tensors]
         return metered(compute, operator, (host_args, host_kwargs), operands, is_on_device=stays)
 
     if GPU.captured is not None and (name in _WAIT_FOR_GPU or not (stays or mutates)):
@@ -138,21 +145,39 @@ def _dispatch(
         call.keep_layouts()
     result = call.returned(result, name) if stays else result
     if GPU.captured is not None:
-        _record(run, call, [] if "empty" in name else result)
-        GPU.captured.append(lambda: (call, result))  # the graph keeps their memory
+        _record(operator, run, call, result, operator_uses(operator, args, kwargs, result))
+    elif GPU.follows_uses and not is_view(operator):
+        GPU.note_work(GPU.current_stream, operator_uses(operator, args, kwargs, result))
+        if _waits(name, call, args, kwargs, stays):
+            GPU.streams.wait_for_stream(HOST, GPU.current_stream)
     return result
+
+
+def _waits(name: str, call: _Call, args: Any, kwargs: dict[str, Any], stays: bool) -> bool:
+    """Whether the host waits for the operator's stream."""
+    if name in ("copy_", "_to_copy") and (call.host_tensors or not stays):
+        is_async = kwargs.get("non_blocking") or (name == "copy_" and any(args[2:]))
+        return not is_async or not (
+            stays or any(_is_pinned(None, each) for each in call.host_tensors)
+        )
+    selects_by_mask = name == "index" and any(
+        each.dtype == torch.bool for _, each in call.twins[1:]
+    )
+    return name in _WAIT_FOR_GPU or selects_by_mask
 
 
 def _apply_cuda_rules(name: str, call: _Call, args: Any) -> None:
     """Raise what the operator's CUDA version would, and the CPU's does not."""
     if call.device and call.device.index:
         raise RuntimeError("CUDA error: invalid device ordinal")
-    strangers = [
+    cpu_operands = [
         each for each in call.host_tensors if each.dim() or (each is args[0] and name.endswith("_"))
     ]
     if name in _TAKE_HOST_INDICES and args[0].is_cuda:
-        strangers = [each for each in strangers if all(each is not index for index in args[1])]
-    if strangers and call.twins and name not in _BETWEEN_DEVICES:
+        cpu_operands = [
+            each for each in cpu_operands if all(each is not index for index in args[1])
+        ]
+    if cpu_operands and call.twins and name not in _BETWEEN_DEVICES:
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, "
             f"cuda:0 and cpu! (in {name})"
@@ -161,8 +186,8 @@ def _apply_cuda_rules(name: str, call: _Call, args: Any) -> None:
         raise RuntimeError(f"{name} has no CUDA kernel for {args[0].dtype}")
 
 
-def _record(run: Callable[[], Any], call: _Call, result: Any) -> None:
-    """Add a call to the graph in the making. A replay puts its results where they are now."""
+def _record(operator: Any, run: Callable[[], Any], call: _Call, result: Any, work: Work) -> None:
+    """Add a call to the graph in the making, which keeps its results but not its arguments."""
     assert GPU.captured is not None
     inputs = {original.untyped_storage().data_ptr() for original, _ in call.twins}
     outputs = {
@@ -172,12 +197,15 @@ def _record(run: Callable[[], Any], call: _Call, result: Any) -> None:
         if item.untyped_storage().data_ptr() not in inputs
     }
 
-    def replay() -> None:
+    def replay(stream: Stream) -> None:
+        if is_view(operator) or only_allocates(operator) or not GPU.is_allocated(work):
+            return
+        GPU.note_work(stream, work)
         values = _items(run())
         for index, (_, twin) in outputs.items():
-            GPU.write(0, twin.nbytes, partial(twin.copy_, values[index]))
+            GPU.write(twin.nbytes, partial(twin.copy_, values[index]))
 
-    GPU.captured.append(replay)
+    GPU.captured.append((GPU.current_stream, replay))
 
 
 def _items(result: Any) -> list[Any]:
@@ -224,7 +252,9 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "resize_as_": _resize,
     "_pin_memory": lambda operator, tensor, *rest, **options: _pinned(tensor.clone()),
     "is_pinned": _is_pinned,
-    "record_stream": lambda *arguments: None,
+    "record_stream": lambda operator, tensor, stream: GPU.streams.keep_until_idle(
+        tensor.untyped_storage().data_ptr()
+    ),
 }
 
 

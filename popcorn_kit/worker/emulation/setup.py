@@ -16,6 +16,7 @@ from popcorn_kit.worker.emulation import GPU, cuda_module, tensors, triton_drive
 from popcorn_kit.worker.emulation.activity import Activity
 from popcorn_kit.worker.emulation.calls import CALLS
 from popcorn_kit.worker.emulation.operators import EmulatedOperators
+from popcorn_kit.worker.emulation.uses import submission_line
 from popcorn_kit.worker.import_hook import after_import
 
 _PROCESS_LIFETIME = ExitStack()
@@ -27,6 +28,7 @@ def install(
     """`pause` keeps work off the submission's clock."""
     GPU.is_in_use = True
     GPU.on_stop = lambda symptom: notify(EmulatorStop(symptom, CALLS.summary()))
+    GPU.host_line = submission_line
     GPU.on_guess = lambda: notify(Guessing())
     GPU.while_emulating = Activity(notify, pause).working
     cuda_module.install()

@@ -95,7 +95,9 @@ def _new_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
 def register(storage: torch.UntypedStorage, name: str) -> None:
     """Let kernels use this memory for as long as it lives."""
     start = storage.data_ptr()
-    GPU.memory.add(start, Region(start, storage.nbytes(), name))
+    GPU.memory.add(start, region := Region(start, storage.nbytes(), name))
+    if start & DEVICE_BIT and GPU.captured is None:
+        GPU.note_allocation(region)
     weakref.finalize(storage, GPU.memory.remove, start).atexit = False
 
 

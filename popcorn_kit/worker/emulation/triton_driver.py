@@ -23,7 +23,6 @@ from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation.metering import give_up
 from popcorn_kit.worker.emulation.tensors import CUDA
 
-_SUBMISSION = Path("submission.py")
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 
 
@@ -54,6 +53,7 @@ class _Launcher:
                 metadata.shared,
                 (metadata.num_ctas, 1, 1),
                 metadata.launch_cooperative_grid,
+                getattr(metadata, "launch_pdl", False),
             )
             GPU.launch(kernel, config, bytes(parameters), stream)
 
@@ -115,9 +115,9 @@ def _descriptor(descriptor: Any, layout: dict[str, Any] | None) -> Iterator[int 
     yield from (*shape, *strides)
 
 
-def _load_binary(name: str, code: tuple[str, bytes], shared: int, device: int) -> tuple[Any, ...]:
-    is_gluon = b"gluon" in _SUBMISSION.read_bytes()
-    compiled = Compiled(*code, BuildInfo({_SUBMISSION.name: ""}, (), is_gluon))
+def _load_binary(name: str, stages: dict[str, Any], shared: int, device: int) -> tuple[Any, ...]:
+    build = BuildInfo({"submission.py": ""}, is_triton="ttir" in stages)  # Gluon skips that stage
+    compiled = Compiled(stages["ptx"], stages["cubin"], build)
     GPU.compiled.append(compiled)
     try:
         module = LoadedModule(compiled.ptx, compiled.build, GPU.memory)
@@ -188,7 +188,7 @@ def install(triton: ModuleType) -> None:
     initialise, bench = CompiledKernel._init_handles, Autotuner._bench
 
     def load_ptx(kernel: Any) -> None:
-        kernel.kernel = kernel.asm["ptx"], kernel.asm["cubin"]  # what load_binary gets
+        kernel.kernel = kernel.asm  # what load_binary gets
         initialise(kernel)
 
     def first_that_fits(tuner: Any, *args: Any, config: Any, **options: Any) -> list[float]:
@@ -200,6 +200,7 @@ def install(triton: ModuleType) -> None:
                 "A GPU may choose another."
             )
             return [2.0] * 3
+        GPU.call.has_autotuned = True
         times: list[float] = bench(tuner, *args, config=config, **options)
         tuner.settled_for = tuner.nargs if times[0] == 1 else None
         return times

@@ -1,0 +1,63 @@
+// One request, held against the earlier accesses to its lines and then added to them.
+#pragma once
+#include "detector.h"
+
+namespace emu {
+
+constexpr char HUGE_BYTE = 0x7e;  // a large number in every format
+
+class Check {
+ public:
+  Check(RaceObserver&, WarpState&, const Request&);
+  void run();
+
+ private:
+  // check.cpp
+  template <class Visit>
+  void each_line(Visit);
+  void enter(u64 address);
+  u64 differing_bytes(const Pattern&, u64 address) const;
+  void read(const Pattern&);
+  void write(const Pattern&, u64 differing);
+  void update(const Pattern&, u64 differing);
+  // conflicts.cpp
+  bool is_settled(const Record& record) const {
+    return record.by.clock <= settled && record.is_local && shadow.share_block(record.by, me);
+  }
+  bool is_known(const Record&, const Pattern&) const;
+  u32 unknown_lanes(const Record&, u32 theirs, u32 lane, Hazard&);
+  template <class Report>
+  u64 each_race(const Record&, const Pattern&, u64 bytes, Report);
+  u64 known_echoes(u32 lane, u64 bytes);
+  void read_changes(const Pattern&);
+  u64 meet_strongs(const Pattern&, u64 bytes, u64 differing);
+  u64 meet_weak(const Record&, const Pattern&, u64 bytes);
+  void meet_list(List, const Pattern&, u64 bytes);
+  u64 overwrite(List, const Pattern&, u64 bytes, u64 contested);
+  void meet_narrow_strongs(const Pattern&);
+  // reports.cpp
+  Fault race(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
+  u32 distance_to(const Source&) const;
+  template <class MakeFault>
+  void suspect(const Source&, u32 lanes, u64 bytes, u32 first_clock, u32 distance, MakeFault);
+  void report_read(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
+  void report_write(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
+  void read_contested(const Pattern&);
+  void read_unwritten(const Pattern&);
+  std::unordered_map<u64, Fault>& contests();
+
+  RaceObserver& observer;
+  Detector& detector;
+  Ordering& ordering;
+  WarpState& w;
+  const Request& request;
+  const u8 traits;
+  Shadow& shadow;
+  Source me;
+  Fence fence;  // the proxy fence that must follow a thread's writes before this access, or MEMORY
+  u32 settled;  // see Ordering::settled. 0 if this access needs more than that
+  Line* line = nullptr;
+  u64 line_address = 0;
+};
+
+}  // namespace emu

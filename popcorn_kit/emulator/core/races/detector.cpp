@@ -1,0 +1,214 @@
+// The detector's state, from a cluster's start to its end.
+#include "check.h"
+
+namespace emu {
+
+void Overlaps::add(u32 region, u64 address, const Line& line) {
+  // Strong accesses conflict with each other only if their scope leaves other clusters out.
+  const u64 strongs = line.bytes[STRONGS], reads = line.bytes[READS];
+  const u64 writes =
+      line.bytes[CHANGES] | line.bytes[ECHOES] | (line.narrowest < GPU ? strongs : 0);
+  const auto add = [&](auto& all, u64 own) {
+    return own ? __atomic_fetch_or(&all.at(region, address), own, __ATOMIC_SEQ_CST) : 0;
+  };
+  const auto others = [&](auto& all) {
+    const u64* bytes = all.find(region, address);
+    return bytes ? __atomic_load_n(bytes, __ATOMIC_SEQ_CST) : 0;
+  };
+  // The three sets are made disjoint, so that a cluster does not find itself in another one.
+  const u64 weak = writes | (reads & strongs), only_read = reads & ~weak,
+            only_strong = strongs & ~weak;
+  u64 common = add(written, weak) & weak;
+  add(read, only_read), add(strong, only_strong);
+  if (only_read | only_strong) common |= others(written) & (only_read | only_strong);
+  common |= (others(read) & (weak | only_strong)) | (others(strong) & (weak | only_read));
+  if (common) __atomic_store_n(&are_found, true, __ATOMIC_RELAXED);
+}
+
+static u32 warps_per_block(const Launch& launch) {
+  return (launch.block[0] * launch.block[1] * launch.block[2] + LANES - 1) / LANES;
+}
+
+Detector::Detector(const Launch& launch, Overlaps* overlaps, const Alteration* alteration)
+    : launch(launch),
+      alteration(alteration),
+      global(warps_per_block(launch)),
+      releases(warps_per_block(launch) * launch.cluster[0] * launch.cluster[1] * launch.cluster[2]),
+      overlaps(overlaps),
+      line_numbers(launch) {}
+
+u32 Detector::start_cluster(u64 index) {
+  if (overlaps) retire();
+  clusters.push_back(index);
+  return clusters.size() - 1;
+}
+
+void Detector::retire() {
+  for (u32 i = 0; i < places.size(); i++) {
+    const auto [region, address] = places[i];
+    const Line& line = global.lines[i];
+    if (overlaps) overlaps->add(region, address, line);
+    line_numbers.at(region, address) = 0;
+    for (u64 bytes = line.contested; bytes;) {
+      const u32 start = __builtin_ctzll(bytes);
+      const u32 size = ~(bytes >> start) ? __builtin_ctzll(~(bytes >> start)) : LINE_BYTES;
+      const Fault& race = global_contests[address];
+      contests.push_back(
+          {address + start, address + start + size, race.actor, race.other, race.hazard});
+      bytes &= ~byte_mask(start, size);
+    }
+  }
+  places.clear(), global.clear(), releases.clear(), clusters.clear();
+  if (!global_contests.empty()) global_contests.clear();
+  if (!flags.by_address.empty()) flags.by_address.clear();
+}
+
+Line& Detector::global_line(u32 region, u64 address) {
+  u32& number = line_numbers.at(region, address);
+  if (!number) {
+    places.emplace_back(region, address & -u64(LINE_BYTES));
+    global.lines.emplace_back().initialized = ~0ull;
+    global.lines.back().narrowest = GPU;
+    number = places.size();
+  }
+  return global.lines[number - 1];
+}
+
+Actor Detector::actor_of(const Source& by, u32 lane) const {
+  const u32 warps = warps_per_block(launch);
+  Actor actor{by.op, by.warp % warps * LANES + lane, by.kind, by.path, true, {}};
+  find_block(launch, clusters[by.cluster], by.warp / warps, actor.block);
+  return actor;
+}
+
+RaceObserver::RaceObserver(Cluster& cluster, Detector& detector)
+    : ordering(cluster, detector.releases, detector.flags),
+      cluster(cluster),
+      detector(detector),
+      lines_per_block(
+          cluster.launch.checks_shared ? (cluster.shared_bytes + LINE_BYTES - 1) / LINE_BYTES : 0),
+      shared(cluster.warps_per_block) {}
+
+void RaceObserver::cluster_starts() {
+  ordering.start(detector.start_cluster(cluster.index));
+  shared.clear(), triggered_blocks = 0;
+  if (!detector.alteration) shared.lines.resize(lines_per_block * cluster.blocks.size());
+}
+
+void RaceObserver::compact_shared() {
+  const Clocks& known = ordering.known_in_block(0);
+  const bool is_alone = cluster.blocks.size() == 1, needs_fences = cluster.launch.uses_async_proxy;
+  shared.compact(true, [&](u32, const Record& record) {
+    const bool awaits_fence = needs_fences && record.by.path == THREAD && (record.by.kind & WRITES);
+    return is_alone && !awaits_fence && known.of(record.by.agent) >= record.by.clock;
+  });
+}
+
+void RaceObserver::block_meets(const Block& block) {
+  ordering.meet(block);
+  // Most kernels can now forget every record, which keeps the next ones in the host's cache.
+  const bool can_forget = cluster.blocks.size() == 1 && !cluster.launch.is_async;
+  if (can_forget && shared.records.size() > 2 * shared.lines.size()) {
+    for (Line& line : shared.lines) {
+      Line blank{};
+      blank.initialized = line.initialized, blank.contested = line.contested;
+      line = blank;
+    }
+    shared.records.resize(1);
+  }
+}
+
+// A block's shared memory ends with it, so all that other blocks do there must come first.
+void RaceObserver::block_exits(const Block& block) {
+  for (u32 i = 0; cluster.launch.starts_early && i < cluster.warps_per_block; i++)
+    if (~ordering.early_lanes(block.warps[i])) note_trigger(block.warps[i], ALL);
+  if (cluster.blocks.size() == 1 || shared.lines.empty()) return;
+  const Clocks known = ordering.known_at_exit(block);
+  const u32 warps = cluster.warps.size();
+  for (u32 index = 0; index < lines_per_block; index++)
+    for (u32 head : shared.lines[block.rank * lines_per_block + index].heads)
+      for (u32 at = head; at; at = shared.records[at].next) {
+        const Record& record = shared.records[at];
+        if (!record.bytes || record.by.warp / cluster.warps_per_block == block.rank) continue;
+        const u32 agent = record.by.agent + (record.by.agent < warps ? EXECUTED * warps : 0);
+        if (const u32 late = record.lanes_on(~0ull) & ~known.lanes_at(agent, record.by.clock)) {
+          Fault fault{RACE, AFTER_EXIT, SHARED};
+          fault.address = index * LINE_BYTES + __builtin_ctzll(record.bytes);
+          fault.actor = detector.actor_of(record.by, lowest_bit(late));
+          return note(cluster, fault);
+        }
+      }
+}
+
+// The next launch may start once every block has triggered it or exited.
+void RaceObserver::note_trigger(const WarpState& w, u32 mask) {
+  if (!(triggered_blocks >> w.home->rank & 1))
+    detector.waits_before_trigger |= bool(mask & ~ordering.early_lanes(w));
+  triggered_blocks |= 1 << w.home->rank;
+}
+
+void RaceObserver::fences(WarpState& w, u32 mask, Fence kind) {
+  if (kind == GRID_TRIGGER) note_trigger(w, mask);
+  ordering.fence(w, mask, kind);
+}
+
+u32 RaceObserver::agent_of(const WarpState& w, const Request& request) {
+  switch (request.path) {
+    case COPY: return ordering.agent(w, QUEUED + COPIES);
+    case BULK:
+      return ordering.agent(w, QUEUED + (request.kind & WRITES ? BULK_WRITES : BULK_READS));
+    case MATRIX: return ordering.agent(w, QUEUED + MATRICES);
+    case TRANSFER:
+    case ASYNC_STORE: {
+      const u32 rank = request.barrier >> RANK_SHIFT;
+      const Meeting mbarrier{Meeting::MBARRIER, rank - 1, request.barrier & OFFSET_MASK};
+      return ordering.transfer_agent(w, mbarrier);
+    }
+    default: return ordering.agent(w, request.kind & WRITES ? WRITTEN : EXECUTED);
+  }
+}
+
+void RaceObserver::accesses(WarpState& w, const Request& request) {
+  const Launch& launch = cluster.launch;
+  const bool is_shared = request.space == SHARED;
+  if (is_shared ? !lines_per_block : request.space != GLOBAL) return;
+  if (!is_shared && !launch.is_writable[request.target]) {
+    if (!(request.kind & WRITES)) return;
+    detector.has_stray_write = true;
+  }
+  if (!detector.alteration) {
+    if (is_shared && shared.is_full()) compact_shared();
+    if (!is_shared && detector.global.is_full())
+      detector.global.compact(launch.has_flags, [](u32, const Record&) { return false; });
+    Check(*this, w, request).run();
+  }
+  if (launch.has_flags && (request.kind & STRONG) && request.path == THREAD)
+    ordering.access_flags(w, request);
+}
+
+void RaceObserver::has_loaded(WarpState& w, const Request& request, char* values) {
+  const auto& [suspects, op, is_huge] = *detector.alteration;
+  if (op != ALL && op != w.pc) return;
+  const u32 clock = ordering.clock(w);
+  FOR_LANES(lane, request.mask) {
+    const u64 address = request.addresses[lane], line = line_key(request, address);
+    const auto [first, end] =
+        suspects.loads.equal_range(Suspects::key(cluster.index, w.number, w.pc, line));
+    u64 bytes = 0;
+    for (auto each = first; each != end; each++)
+      if (const Suspect& load = each->second; load.cluster == cluster.index && load.line == line &&
+                                              load.warp == w.number && load.op == w.pc &&
+                                              (load.lanes >> lane & 1) &&
+                                              load.first_clock <= clock && clock <= load.last_clock)
+        bytes |= load.bytes >> address % LINE_BYTES;
+    char* value = values + lane * request.size;
+    bool is_zero = true, is_already_huge = true;
+    for (u32 i = 0; i < request.size; i++)
+      if (bytes >> i & 1) is_zero &= !value[i], is_already_huge &= value[i] == HUGE_BYTE;
+    for (u32 i = 0; i < request.size; i++)
+      if (bytes >> i & 1)
+        value[i] = is_huge && !is_already_huge ? HUGE_BYTE : -(is_zero || is_huge);
+  }
+}
+
+}  // namespace emu

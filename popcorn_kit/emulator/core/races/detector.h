@@ -1,0 +1,135 @@
+// The race detector: an observer that holds each access against the earlier ones to its bytes.
+//
+// A race counts only if the order can change a value that is used:
+//  - A write that stores the value which is already there is an echo, and races with no read.
+//  - Unordered writes of different values make their bytes contested. That matters once they are
+//  read.
+//  - A load that races is a suspect. launch.cpp runs the kernel again to see if its value is used.
+#pragma once
+#include "../per_region.h"
+#include "ordering.h"
+#include "shadow.h"
+
+namespace emu {
+
+// Some instances of a load by one warp from one line.
+struct Suspect {
+  u64 cluster, line;
+  u32 warp, op, lanes, first_clock, last_clock;
+  u64 bytes;
+};
+
+struct Suspects {
+  static u64 key(u64 cluster, u32 warp, u32 op, u64 line) {
+    return ((cluster * 521 + warp) * 0x9e3779b97f4a7c15 + op) * 0xbf58476d1ce4e5b9 + line;
+  }
+  std::unordered_multimap<u64, Suspect> loads;
+  // For each load instruction, its first race among those whose threads lie furthest apart. That
+  // one's remedy serves the others too.
+  struct Race {
+    u32 op, distance;
+    Fault fault;
+  };
+  std::vector<Race> races;
+};
+
+// Gives the suspects of one instruction, or of ALL, another value.
+struct Alteration {
+  const Suspects& suspects;
+  u32 op;
+  bool is_huge;  // or else zero, or all ones in place of a zero
+};
+
+// Finds out whether clusters that ran on several host threads have conflicting accesses.
+class Overlaps {
+ public:
+  explicit Overlaps(const Launch& launch) : read(launch), written(launch), strong(launch) {}
+  void add(u32 region, u64 address, const Line&);
+  bool are_found = false;
+
+ private:
+  PerRegion<u64, LINE_SHIFT> read, written, strong;
+};
+
+// What the clusters on one host thread share. With `overlaps`, each cluster starts it anew.
+class Detector {
+ public:
+  Detector(const Launch&, Overlaps*, const Alteration*);
+  u32 start_cluster(u64 index);  // returns its number
+  void retire();                 // hands over what is known of global memory
+  Line& global_line(u32 region, u64 address);
+  Actor actor_of(const Source&, u32 lane) const;
+
+  const Launch& launch;
+  const Alteration* alteration;
+  Shadow global;
+  Releases releases;
+  Flags flags;
+  std::vector<u64> clusters;                       // their indices in the grid, by number
+  std::unordered_map<u64, Fault> global_contests;  // by line
+  Suspects suspects;
+  std::vector<Contest> contests;
+  bool has_stray_write = false;  // to a region that was not expected to be written
+  bool waits_before_trigger = false;
+
+ private:
+  Overlaps* overlaps;
+  PerRegion<u32, LINE_SHIFT> line_numbers;  // counted from 1
+  std::vector<std::pair<u32, u64>> places;  // the region and the address of each line
+};
+
+class RaceObserver : public Observer {
+ public:
+  RaceObserver(Cluster&, Detector&);
+  void cluster_starts() override;
+  void block_exits(const Block&) override;
+  void accesses(WarpState&, const Request&) override;
+  void has_loaded(WarpState&, const Request&, char* values) override;
+  void block_meets(const Block&) override;
+  void fences(WarpState&, u32 mask, Fence) override;
+
+  void lanes_meet(WarpState& w, u32 mask, bool orders_writes) override {
+    ordering.meet(w, mask, orders_writes);
+  }
+  void arrives(WarpState& w, u32 mask, Meeting meeting, Order order) override {
+    ordering.arrive(w, mask, meeting, order);
+  }
+  void copies_arrive(WarpState& w, u32 mask, Meeting meeting) override {
+    ordering.arrive(w, mask, meeting, ordering.agent(w, QUEUED + COPIES));
+  }
+  void transfer_arrives(WarpState& w, u32, Meeting meeting) override {
+    ordering.arrive(w, ALL, meeting, ordering.transfer_agent(w, meeting));
+  }
+  void completes(Meeting meeting) override { ordering.complete(meeting); }
+  void passes(WarpState& w, u32 mask, Meeting meeting, Order order) override {
+    ordering.pass(w, mask, meeting, order);
+  }
+  void initializes(Meeting meeting) override { ordering.initialize(meeting); }
+  void commits(WarpState& w, u32 mask, Queue queue) override { ordering.commit(w, mask, queue); }
+  void waits_for_groups(WarpState& w, u32 mask, Queue queue, u32 left_pending) override {
+    ordering.wait(w, mask, queue, left_pending);
+  }
+
+  Ordering ordering;
+
+ private:
+  friend class Check;
+  u32 agent_of(const WarpState&, const Request&);
+  void compact_shared();
+  void note_trigger(const WarpState&, u32 mask);
+
+  Cluster& cluster;
+  Detector& detector;
+  const u32 lines_per_block;
+  Shadow shared;
+  std::unordered_map<u64, Fault> shared_contests;
+  u32 triggered_blocks = 0;  // a bit for each that has let the next launch start
+};
+
+// Tells the lines of all spaces and blocks apart.
+inline u64 line_key(const Request& request, u64 address) {
+  return (request.space == SHARED ? request.target << RANK_SHIFT : 0) +
+         (address & -u64(LINE_BYTES));
+}
+
+}  // namespace emu

@@ -1,0 +1,120 @@
+// What threads have released through flags in memory.
+//
+// A vector clock over a whole grid would be too large to copy at each acquire. So the releases form
+// a graph, in which passing knowledge on costs one node. Only a conflict makes us search it.
+#pragma once
+#include <queue>
+#include <unordered_map>
+
+#include "../launch.h"
+#include "clocks.h"
+
+namespace emu {
+
+// The accesses of some lanes of an agent, up to a time.
+struct Event {
+  u32 cluster, agent, clock, lanes;
+};
+
+class Releases {
+ public:
+  using Node = u32;  // stands for all releases that it leads to. 0 is none
+
+  explicit Releases(u32 warps) : warps(warps) {}
+  void clear() { nodes.resize(1), snapshots.clear(), forget_searches(); }
+
+  // A release by the lanes in `own`, which know `clocks` of their cluster and `earlier` of the
+  // rest.
+  Node add(Event own, const Clocks& clocks, Node earlier) {
+    if (snapshots.empty() || !(snapshots.back() == clocks)) snapshots.push_back(clocks);
+    return push({earlier, 0, u32(snapshots.size()), own});
+  }
+
+  Node join(Node a, Node b) {
+    if (a < b) std::swap(a, b);
+    if (!b || a == b || nodes[a].left == b || nodes[a].right == b) return a;
+    return push({a, b, 0, {}});
+  }
+
+  // The event's lanes that no release behind `root` covers.
+  u32 unknown_lanes(Node root, Event event) {
+    if (!root || !event.lanes) return event.lanes;
+    if (searched > MAX_SEARCHED) forget_searches();
+    const auto [place, is_new] = searches.try_emplace(root);
+    Search& search = place->second;
+    if (is_new) search.pending.push(root);
+    const Clocks& found = search.found[event.cluster];
+    // Newest first, since most conflicts are with a recent access.
+    while ((event.lanes &= ~found.lanes_at(event.agent, event.clock)) && !search.pending.empty())
+      while (!search.pending.empty() && !visit_next(search, event.cluster)) continue;
+    return event.lanes;
+  }
+
+ private:
+  static constexpr size_t MAX_NODES = 1 << 26, MAX_SEARCHED = 1 << 20;
+
+  struct Vertex {
+    Node left, right;
+    u32 snapshot;  // counted from 1. A join has none
+    Event own;
+  };
+
+  struct Search {
+    std::priority_queue<Node> pending;
+    Node latest = 0;
+    std::unordered_map<u32, Clocks> found;  // by cluster
+  };
+
+  Node push(Vertex vertex) {
+    if (nodes.size() == MAX_NODES) throw Fault{NO_MEMORY};
+    nodes.push_back(vertex);
+    return nodes.size() - 1;
+  }
+
+  // Returns whether the node is a release in the cluster.
+  bool visit_next(Search& search, u32 cluster) {
+    const Node node = search.pending.top();
+    search.pending.pop();
+    if (node == search.latest) return false;
+    const auto& [left, right, snapshot, own] = nodes[search.latest = node];
+    for (Node earlier : {left, right})
+      if (earlier) search.pending.push(earlier);
+    if (!snapshot) return false;
+    const auto [place, is_new] = search.found.try_emplace(own.cluster);
+    searched += is_new;
+    place->second.join(snapshots[snapshot - 1]);
+    for (u32 agent : {own.agent, warps + own.agent})  // the views WRITTEN and EXECUTED
+      if (own.lanes) place->second.raise(agent, own.lanes, own.clock);
+    return own.cluster == cluster;
+  }
+
+  void forget_searches() {
+    if (!searches.empty()) searches.clear();
+    searched = 0;
+  }
+
+  const u32 warps;
+  std::vector<Vertex> nodes{1};
+  std::vector<Clocks> snapshots;
+  std::unordered_map<Node, Search> searches;  // by their roots
+  size_t searched = 0;
+};
+
+// The releases that a read of each flag would find, for each scope. See PTX's release sequences.
+class Flags {
+ public:
+  using Node = Releases::Node;
+  struct Flag {
+    Node for_all = 0;
+    std::unordered_map<u64, Node> for_some;  // by scope, and by the block or cluster that it means
+
+    Node& in(u32 scope, u32 cluster, u32 rank) {
+      if (scope == GPU) return for_all;
+      return for_some[u64(cluster) << 32 | (scope == CTA ? rank : ~0u)];
+    }
+  };
+
+  std::unordered_map<u64, Flag> by_address;
+};
+
+}  // namespace emu

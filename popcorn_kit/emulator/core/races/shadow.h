@@ -1,0 +1,174 @@
+// The accesses so far to each line of memory.
+#pragma once
+#include <vector>
+
+#include "releases.h"
+
+namespace emu {
+
+constexpr u32 LINE_SHIFT = 6, LINE_BYTES = 1 << LINE_SHIFT;
+
+inline u64 byte_mask(u32 offset, u32 size) { return ~0ull >> (LINE_BYTES - size) << offset; }
+
+// Which lanes access which bytes of one line.
+struct Pattern {
+  static constexpr u8 ALL_ON_ALL = 7;
+  u64 bytes;
+  u32 lanes;
+  u8 shift;  // ALL_ON_ALL, or else the lanes follow each other with 2^shift bytes each
+  s8 first;  // the lane that would then have byte 0
+
+  u64 bytes_of(u32 mask) const {
+    if (shift == ALL_ON_ALL) return mask & lanes ? bytes : 0;
+    u64 found = 0;
+    FOR_LANES(lane, mask & lanes) found |= byte_mask((lane - first) << shift, 1 << shift);
+    return found & bytes;
+  }
+
+  u32 lanes_on(u64 some) const {
+    if (shift == ALL_ON_ALL) return some & bytes ? lanes : 0;
+    u32 found = 0;
+    for (some &= bytes; some;) {
+      const u32 index = __builtin_ctzll(some) >> shift;
+      found |= 1u << (first + index), some &= ~byte_mask(index << shift, 1 << shift);
+    }
+    return found;
+  }
+};
+
+// Who accesses, and how.
+struct Source {
+  u32 cluster, clock, op, agent;
+  u16 warp;
+  Kind kind;
+  Path path;
+};
+
+struct Record : Pattern {
+  bool is_echo;   // a strong write that changed nothing
+  bool is_local;  // it and all older records in its list are one block's own loads and stores
+  Source by;
+  u32 next;
+
+  Event event(u32 mask) const { return {by.cluster, by.agent, by.clock, mask}; }
+};
+
+enum List : u32 {
+  READS,
+  CHANGES,  // weak writes that changed the value
+  ECHOES,   // later ones that stored the same value again
+  STRONGS,
+  PAST,  // the accesses to the value before, which an echo could have overwritten
+  LISTS,
+};
+
+struct Line {
+  u64 initialized, contested;  // contested bytes have a value that depends on the order of writes
+  u64 unread;                  // since a thread last wrote them
+  u64 bytes[LISTS];            // at least those of each list's records
+  u32 heads[LISTS];            // newest first
+  bool has_strong_write, has_atomic;
+  // Of the strong accesses: the narrowest scope, and the narrowest that holds all their threads.
+  Scope narrowest, spread;
+  u8 contest_distance;  // between the threads of the race that is kept for its report
+};
+
+class Shadow {
+ public:
+  Shadow(u32 warps_per_block) : warp_block(warps_per_block) {}
+  void clear() { lines.clear(), records.resize(1), capacity = FIRST_CAPACITY; }
+  bool is_full() const { return records.size() >= capacity; }
+
+  bool share_block(const Source& a, const Source& b) const {
+    return a.cluster == b.cluster && (a.warp == b.warp || warp_block[a.warp] == warp_block[b.warp]);
+  }
+
+  EMU_INLINE void push(Line& line, List list, Pattern pattern, const Source& by,
+                       bool is_echo = false) {
+    const u32 next = line.heads[list];
+    Record& head = records[next];
+    line.bytes[list] |= pattern.bytes;
+    bool is_local = by.path == THREAD;
+    if (next) {
+      if (!memcmp(&head.by, &by, sizeof by) && head.is_echo == is_echo && merge(head, pattern))
+        return;
+      is_local &= head.is_local && share_block(head.by, by);
+    }
+    line.heads[list] = records.size();
+    records.push_back({pattern, is_echo, is_local, by, next});
+  }
+
+  // Drops the records that are `is_obsolete(line's index, record)`, or that a newer one repeats.
+  // Unless the clusters `are_ordered`, two clusters' records stand for those of all others.
+  template <class IsObsolete>
+  void compact(bool are_ordered, IsObsolete is_obsolete) {
+    std::vector<Record> old(1);
+    old.reserve(records.size() / 4);
+    old.swap(records);
+    for (u32 index = 0; index < lines.size(); index++)
+      for (u32 list = 0; list < LISTS; list++) {
+        Line& line = lines[index];
+        if (!line.heads[list]) continue;
+        kept.clear();
+        for (u32 at = line.heads[list]; at; at = old[at].next)
+          if (old[at].bytes && !is_obsolete(index, old[at])) kept.push_back(&old[at]);
+        if (kept.size() > 2) drop_repeats(are_ordered);
+        line.heads[list] = line.bytes[list] = 0;
+        for (size_t i = kept.size(); i--;)
+          if (const Record* each = kept[i]) push(line, List(list), *each, each->by, each->is_echo);
+      }
+    capacity = std::max(FIRST_CAPACITY, 3 * records.size() + lines.size());
+    if (capacity >> 31) throw Fault{NO_MEMORY};
+  }
+
+  std::vector<Line> lines;
+  std::vector<Record> records{1};  // 0 ends a list
+
+ private:
+  static constexpr size_t FIRST_CAPACITY = 1 << 15;
+
+  struct BlockOfWarp {
+    u8 ranks[512];
+    explicit BlockOfWarp(u32 count) {
+      for (u32 warp = 0; warp < sizeof ranks; warp++) ranks[warp] = warp / count;
+    }
+    u8 operator[](u32 warp) const { return ranks[warp]; }
+  };
+
+  static bool merge(Pattern& into, Pattern other) {
+    if (into.shift != other.shift || into.first != other.first) return false;
+    if (into.shift == Pattern::ALL_ON_ALL && into.lanes != other.lanes && into.bytes != other.bytes)
+      return false;
+    into.lanes |= other.lanes, into.bytes |= other.bytes;
+    return true;
+  }
+
+  void drop_repeats(bool are_ordered) {
+    const u32 bits = 65 - __builtin_clzll(kept.size());
+    slots.assign(size_t(1) << bits, nullptr);
+    for (const Record*& each : kept) {
+      const Source& by = each->by;
+      const u64 hash = (each->bytes + each->lanes) * 0x9e3779b97f4a7c15 ^ u64(by.op) << 32 ^
+                       u64(by.agent) << 16 ^ (are_ordered ? by.cluster : 0);
+      size_t slot = (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9 >> (64 - bits);
+      u32 other_clusters = 0;
+      for (; slots[slot] && other_clusters < 2; slot = (slot + 1) & (slots.size() - 1)) {
+        const Record& newer = *slots[slot];
+        if (newer.bytes == each->bytes && newer.lanes == each->lanes && newer.by.op == by.op &&
+            newer.shift == each->shift && newer.by.agent == by.agent &&
+            newer.is_echo == each->is_echo)
+          other_clusters += newer.by.cluster == by.cluster ? 2 : !are_ordered;
+      }
+      if (other_clusters < 2)
+        slots[slot] = each;
+      else
+        each = nullptr;
+    }
+  }
+
+  const BlockOfWarp warp_block;
+  size_t capacity = FIRST_CAPACITY;
+  std::vector<const Record*> kept, slots;
+};
+
+}  // namespace emu

@@ -1,0 +1,156 @@
+"""Putting races into words, each with the remedy that fits it."""
+
+from popcorn_kit.emulator import abi
+from popcorn_kit.emulator.abi import Hazard, Path, Scope
+from popcorn_kit.emulator.kernels import Kernel
+from popcorn_kit.emulator.streams import DEFAULT, HOST, Done, Race
+from popcorn_kit.emulator.work import Work
+from popcorn_kit.model.protocol import Symptom
+
+_WAITS: dict[int, str] = {
+    Path.COPY: "cp.async.wait_group",
+    Path.BULK: "cp.async.bulk.wait_group",
+    Path.MATRIX: "wgmma.wait_group",
+}
+_REMEDIES: dict[int, str] = {
+    Hazard.NOT_ACQUIRED: (
+        "The flag between the two is read without an acquire, so a stale value may be loaded. "
+        "Put __threadfence() after the read of the flag, or make that read an acquire."
+    ),
+    Hazard.NOT_COHERENT: (
+        "The load is non-coherent (`ld.global.nc`), so it may miss what this launch writes. "
+        "Do not read it through __ldg() or a `const __restrict__` pointer."
+    ),
+    Hazard.NARROW_SCOPE: (
+        "The scope of one leaves the other's thread out. Use the GPU's scope for both: "
+        "atomicAdd(), for example, in place of atomicAdd_block()."
+    ),
+}
+
+
+def verb(kind: int) -> str:
+    if kind == abi.ATOMIC:
+        return "atomically updates"
+    return "writes" if kind & abi.WRITES else "reads"
+
+
+def remedy(fault: abi.Fault, kernel: Kernel, cluster: tuple[int, ...]) -> str:
+    """For a race within a launch."""
+    actor, other = fault.actor, fault.other
+    if fault.hazard in _REMEDIES:
+        return _REMEDIES[fault.hazard]
+    if fault.hazard == Hazard.NOT_FENCED:
+        if actor.path == Path.TENSOR_MAP:
+            return "Put `fence.proxy.tensormap::generic.acquire` between the write and the copy."
+        return (
+            "They go through different proxies, which a barrier does not order. "
+            "Put `fence.proxy.async` after the write, and before the barrier."
+        )
+    ordering = _ordering(actor, other, kernel, cluster)
+    if other.path in (Path.TRANSFER, Path.ASYNC_STORE):
+        return (
+            "Nothing orders the two. Wait on the copy's mbarrier first, for the phase that this "
+            "copy completes: the parity flips with each phase of that mbarrier."
+        )
+    if actor.op == other.op and actor.kind == abi.WRITE and actor.path == Path.THREAD:
+        return "They store different values, and the result is used. Let only one of them write."
+    if not (wait := _WAITS.get(other.path)):
+        return f"Nothing orders the two. {ordering}"
+    threads = 128 if other.path == Path.MATRIX else 1
+    if (
+        tuple(actor.block) == tuple(other.block)
+        and actor.thread // threads == other.thread // threads
+    ):
+        return (
+            f"Nothing orders the two. Wait for it first with `{wait}`, after committing its group."
+        )
+    starter = "warpgroup" if threads > 1 else "thread"
+    if not any(op.opcode.startswith(wait.removesuffix("_group")) for op in kernel.program.ops):
+        return f"Nothing orders the two. Its {starter} needs a `{wait}`, and then a barrier."
+    return (
+        f"Nothing orders the two. `{wait}` holds up only the {starter} that started the work, so a "
+        f"barrier must follow it, and it must cover that group. {ordering}"
+    )
+
+
+def _ordering(actor: abi.Actor, other: abi.Actor, kernel: Kernel, cluster: tuple[int, ...]) -> str:
+    is_triton, signalling = kernel.module.build.is_triton, kernel.program.signalling
+    if tuple(actor.block) == tuple(other.block):
+        if is_triton:
+            return "Put tl.debug_barrier() between them: a program's threads do not run in step."
+        if actor.thread // 32 != other.thread // 32:
+            return "Put __syncthreads() between them."
+        if any(op.opcode.startswith(("shfl", "vote", "match")) for op in kernel.program.ops):
+            return "Put __syncwarp() between them. A shuffle or a vote does not order writes."
+        return "Put __syncwarp() or __syncthreads() between them."
+    if all(
+        a // size == b // size for a, b, size in zip(actor.block, other.block, cluster, strict=True)
+    ):
+        return (
+            "Put cluster.sync() between them. An arrival that is relaxed, or has the block's "
+            "scope, does not make writes visible to another block."
+        )
+    if not signalling.communicates:
+        return "Blocks run in any order. Use a launch for each of the two, or atomics for both."
+    if is_triton:
+        return (
+            'A flag orders programs only if it is set with sem="release" after a '
+            'tl.debug_barrier(), and read with sem="acquire".'
+        )
+    if signalling.narrowest_scope < Scope.GPU:
+        return (
+            "A flag orders blocks only if its accesses and the fences on both sides have the "
+            "GPU's scope, as __threadfence() has and __threadfence_block() has not."
+        )
+    return (
+        "A flag orders blocks only with __threadfence() before it is set and after it is read, "
+        "and with __syncthreads() for the other threads of both blocks."
+    )
+
+
+def why_undecided(race: Race) -> str:
+    """What keeps the emulator from telling whether the two race, if anything."""
+    later, earlier = race.later, race.earlier
+    if _reads_flag(later.work, earlier.work):
+        return f"`{later.work.name}` and `{earlier.work.name}`, which may signal each other"
+    for one, other in ((later, earlier), (earlier, later)):
+        is_dense = not (other.use.parts or other.use.is_upper_bound)
+        covers = is_dense and other.use.start <= one.use.start and one.use.end <= other.use.end
+        if one.use.is_upper_bound and not covers:
+            return f"the elements that `{one.work.name}` selects while `{other.work.name}` runs"
+    return ""
+
+
+def _reads_flag(later: Work, earlier: Work) -> bool:
+    """Whether one launch reads with a strong access what the other has written with one."""
+    flags = [use for use in earlier.uses if use.kind & abi.STRONG and use.writes]
+    polls = (use for use in later.uses if use.kind & abi.STRONG and use.reads)
+    return any(poll.start < flag.end and flag.start < poll.end for poll in polls for flag in flags)
+
+
+def between_streams(race: Race) -> Symptom:
+    later, earlier, region = race
+    if earlier.is_of_freed_tensor:
+        what = f"a new tensor, which may get the memory of a freed one that {_deed(earlier)}"
+        advice = "Keep the old tensor until the streams have joined, or call its record_stream()."
+    else:
+        what = f"{region.name} that {_deed(earlier)}"
+        advice = "Make one stream wait for the other, with wait_stream() or an event."
+    if later.stream == HOST:
+        advice = "Synchronize with that stream first."
+    if later.stream == earlier.stream:
+        advice = (
+            "The launch may start early. Put cudaGridDependencySynchronize() "
+            "(`griddepcontrol.wait`) before this access."
+        )
+    message = f"{_deed(later)} {what}. Nothing orders the two. {advice}"
+    lines = tuple(filter(None, (later.use.line, earlier.use.line)))
+    return Symptom("race", message, may_pass_on_server=True, lines=lines)
+
+
+def _deed(done: Done) -> str:
+    names = {DEFAULT: "the default stream", HOST: HOST}
+    place = names.get(
+        done.stream, "a graph's branch" if isinstance(done.stream, tuple) else "a side stream"
+    )
+    return f"`{done.work.name}` on {place} {verb(done.use.kind)}"
