@@ -2,6 +2,8 @@
 #pragma once
 #include <sched.h>
 
+#include <mutex>
+
 #include "cluster.h"
 #include "per_region.h"
 
@@ -11,7 +13,14 @@ class Backup {
  public:
   explicit Backup(const Launch& launch) : launch(launch), states(launch) {}
   ~Backup() {
-    while (Page* page = pages) pages = page->next, delete page;
+    const std::lock_guard lock(spare_mutex);
+    while (Page* page = pages) {
+      pages = page->next;
+      if (spare.size() < SPARE_PAGES)
+        spare.emplace_back(page);
+      else
+        delete page;
+    }
   }
 
   std::unique_ptr<Observer> observer() { return std::make_unique<Saver>(*this); }
@@ -63,7 +72,7 @@ class Backup {
   }
 
   __attribute__((noinline)) void save_page(const Request& request, u64 address, u8& state) {
-    std::unique_ptr<Page> page(new Page);
+    std::unique_ptr<Page> page = new_page();
     if (!__sync_bool_compare_and_swap(&state, UNSAVED, SAVING)) {
       while (__atomic_load_n(&state, __ATOMIC_ACQUIRE) != SAVED) sched_yield();
       return;
@@ -77,6 +86,19 @@ class Backup {
     page.release();
     __atomic_store_n(&state, SAVED, __ATOMIC_RELEASE);
   }
+
+  static std::unique_ptr<Page> new_page() {
+    const std::lock_guard lock(spare_mutex);
+    if (spare.empty()) return std::unique_ptr<Page>(new Page);
+    std::unique_ptr<Page> page = std::move(spare.back());
+    spare.pop_back();
+    return page;
+  }
+
+  // Pages are kept for the next launch, since a fresh one costs more than the copy.
+  static constexpr size_t SPARE_PAGES = 1 << 15;
+  static inline std::vector<std::unique_ptr<Page>> spare;
+  static inline std::mutex spare_mutex;
 
   const Launch& launch;
   PerRegion<u8, SHIFT> states;

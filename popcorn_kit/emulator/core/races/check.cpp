@@ -3,6 +3,8 @@
 
 namespace emu {
 
+constexpr size_t MAX_POSTPONED = 1 << 14;
+
 static Fence fence_for(const Request& request) {
   if (request.path == TENSOR_MAP) return PROXY_TENSOR_MAP;
   const bool is_async_proxy =
@@ -73,7 +75,7 @@ EMU_INLINE void Check::each_line(Visit visit) {
 }
 
 // The bytes that a store changes, in units of a word or of its own size if that is smaller.
-EMU_INLINE u64 Check::differing_bytes(const Pattern& pattern, u64 address) const {
+EMU_INLINE u64 Check::differing_bytes(Pattern pattern, u64 address) const {
   if (!request.stored) return pattern.bytes;
   const u32 lane = lowest_bit(pattern.lanes), size = request.size;
   const u32 count = __builtin_popcountll(pattern.bytes);
@@ -109,7 +111,7 @@ EMU_INLINE u64 Check::differing_bytes(const Pattern& pattern, u64 address) const
          (pattern.bytes & (~line->initialized | line->contested));
 }
 
-EMU_INLINE void Check::read(const Pattern& pattern) {
+EMU_INLINE void Check::read(Pattern pattern) {
   if (pattern.bytes & ~line->initialized) read_unwritten(pattern);
   if (pattern.bytes & line->contested) read_contested(pattern);
   if ((pattern.bytes & line->bytes[CHANGES]) && !is_settled(shadow.records[line->heads[CHANGES]]))
@@ -120,7 +122,7 @@ EMU_INLINE void Check::read(const Pattern& pattern) {
   shadow.push(*line, READS, pattern, me);
 }
 
-EMU_INLINE void Check::write(const Pattern& pattern, u64 changed) {
+EMU_INLINE void Check::write(Pattern pattern, u64 changed) {
   const u64 differing = changed;
   if (line->has_atomic) changed |= pattern.bytes & line->bytes[STRONGS];
   Pattern part = pattern;
@@ -139,7 +141,7 @@ EMU_INLINE void Check::write(const Pattern& pattern, u64 changed) {
 }
 
 // A strong access. It takes no record away, since other strong accesses need not follow it.
-EMU_INLINE void Check::update(const Pattern& pattern, u64 changed) {
+EMU_INLINE void Check::update(Pattern pattern, u64 changed) {
   const bool writes = me.kind & WRITES;
   if (me.kind != STRONG_WRITE && (pattern.bytes & ~line->initialized)) read_unwritten(pattern);
   if ((pattern.bytes & line->contested) && (!writes || (traits & OBSERVES)))
@@ -156,17 +158,47 @@ EMU_INLINE void Check::update(const Pattern& pattern, u64 changed) {
   shadow.push(*line, STRONGS, pattern, me, writes && !changed);
 }
 
+// Between two barriers a histogram has nothing but atomics, and those cannot race with each other.
+// So they are recorded only if another kind of access follows before the next barrier.
+bool Check::postpone() {
+  if (!observer.has_only_atomics || observer.postponed.size() == MAX_POSTPONED) return false;
+  u64 doubtful = 0;
+  FOR_LANES(lane, request.mask) {
+    const Line& its = shadow.lines[request.addresses[lane] >> LINE_SHIFT];
+    doubtful |= (~its.initialized | its.contested) >> request.addresses[lane] % LINE_BYTES;
+  }
+  if (doubtful & byte_mask(0, request.size)) return false;
+  RaceObserver::Atomics& atomics = observer.postponed.emplace_back();
+  atomics.by = me, atomics.mask = request.mask, atomics.size = request.size;
+  all_lanes([&](u32 lane) { atomics.offsets[lane] = request.addresses[lane]; });
+  return true;
+}
+
+void Check::record_postponed() {
+  for (const auto& [by, mask, size, offsets] : observer.postponed)
+    FOR_LANES(lane, mask) {
+      Line& its = shadow.lines[offsets[lane] >> LINE_SHIFT];
+      its.has_strong_write = its.has_atomic = true;
+      shadow.push(its, STRONGS, {byte_mask(offsets[lane] % LINE_BYTES, size), 1u << lane}, by);
+    }
+  observer.postponed.clear();
+}
+
 void Check::run() {
+  if (request.space == SHARED) {
+    if (me.kind == ATOMIC && postpone()) return;
+    if (!observer.postponed.empty()) record_postponed();
+    observer.has_only_atomics &= me.kind == ATOMIC;
+  }
   switch (me.kind) {
     case READ:
-      return each_line([&](const Pattern& each, u64)
-                           __attribute__((always_inline)) { read(each); });
+      return each_line([&](Pattern each, u64) __attribute__((always_inline)) { read(each); });
     case WRITE:
-      return each_line([&](const Pattern& each, u64 address) __attribute__((always_inline)) {
+      return each_line([&](Pattern each, u64 address) __attribute__((always_inline)) {
         write(each, differing_bytes(each, address));
       });
     default:
-      return each_line([&](const Pattern& each, u64 address) __attribute__((always_inline)) {
+      return each_line([&](Pattern each, u64 address) __attribute__((always_inline)) {
         update(each, me.kind == ATOMIC         ? each.bytes
                      : me.kind == STRONG_WRITE ? differing_bytes(each, address)
                                                : 0);

@@ -16,25 +16,27 @@ class Check {
   template <class Visit>
   void each_line(Visit);
   void enter(u64 address);
-  u64 differing_bytes(const Pattern&, u64 address) const;
-  void read(const Pattern&);
-  void write(const Pattern&, u64 differing);
-  void update(const Pattern&, u64 differing);
+  u64 differing_bytes(Pattern, u64 address) const;
+  void read(Pattern);
+  void write(Pattern, u64 differing);
+  void update(Pattern, u64 differing);
+  bool postpone();
+  void record_postponed();
   // conflicts.cpp
   bool is_settled(const Record& record) const {
     return record.by.clock <= settled && record.is_local && shadow.share_block(record.by, me);
   }
-  bool is_known(const Record&, const Pattern&) const;
+  bool is_known(const Record&, Pattern) const;
   u32 unknown_lanes(const Record&, u32 theirs, u32 lane, Hazard&);
   template <class Report>
-  u64 each_race(const Record&, const Pattern&, u64 bytes, Report);
+  u64 each_race(const Record&, Pattern, u64 bytes, Report);
   u64 known_echoes(u32 lane, u64 bytes);
-  void read_changes(const Pattern&);
-  u64 meet_strongs(const Pattern&, u64 bytes, u64 differing);
-  u64 meet_weak(const Record&, const Pattern&, u64 bytes);
-  void meet_list(List, const Pattern&, u64 bytes);
-  u64 overwrite(List, const Pattern&, u64 bytes, u64 contested);
-  void meet_narrow_strongs(const Pattern&);
+  void read_changes(Pattern);
+  u64 meet_strongs(Pattern, u64 bytes, u64 differing);
+  u64 meet_weak(const Record&, Pattern, u64 bytes);
+  void meet_list(List, Pattern, u64 bytes);
+  u64 overwrite(List, Pattern, u64 bytes, u64 contested);
+  void meet_narrow_strongs(Pattern);
   // reports.cpp
   Fault race(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
   u32 distance_to(const Source&) const;
@@ -42,8 +44,8 @@ class Check {
   void suspect(const Source&, u32 lanes, u64 bytes, u32 first_clock, u32 distance, MakeFault);
   void report_read(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
   void report_write(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
-  void read_contested(const Pattern&);
-  void read_unwritten(const Pattern&);
+  void read_contested(Pattern);
+  void read_unwritten(Pattern);
   std::unordered_map<u64, Fault>& contests();
 
   RaceObserver& observer;

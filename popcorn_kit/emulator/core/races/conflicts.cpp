@@ -5,7 +5,7 @@
 namespace emu {
 
 // A quick test of whether the record happens before all lanes of the pattern.
-EMU_INLINE bool Check::is_known(const Record& record, const Pattern& mine) const {
+EMU_INLINE bool Check::is_known(const Record& record, Pattern mine) const {
   const Source& by = record.by;
   if (by.kind & WRITES && !settled && (fence != MEMORY || traits & NON_COHERENT) &&
       by.path == THREAD) {
@@ -49,8 +49,7 @@ u32 Check::unknown_lanes(const Record& record, u32 theirs, u32 lane, Hazard& haz
 // Calls `report(their lanes, my lane, bytes, hazard)` for each lane that races with the record.
 // Returns the sum of the bytes that it returns.
 template <class Report>
-EMU_INLINE u64 Check::each_race(const Record& record, const Pattern& mine, u64 bytes,
-                                Report report) {
+EMU_INLINE u64 Check::each_race(const Record& record, Pattern mine, u64 bytes, Report report) {
   u64 racing = 0;
   FOR_LANES(lane, mine.lanes_on(bytes &= record.bytes)) {
     const u64 own = mine.bytes_of(1u << lane) & bytes;
@@ -73,7 +72,7 @@ u64 Check::known_echoes(u32 lane, u64 bytes) {
   return known;
 }
 
-void Check::read_changes(const Pattern& mine) {
+void Check::read_changes(Pattern mine) {
   for (u32 at = line->heads[CHANGES]; at; at = shadow.records[at].next) {
     const Record& record = shadow.records[at];
     if (is_settled(record)) return;
@@ -86,7 +85,7 @@ void Check::read_changes(const Pattern& mine) {
 }
 
 // For a weak access. Returns the bytes that it makes contested.
-u64 Check::meet_strongs(const Pattern& mine, u64 bytes, u64 differing) {
+u64 Check::meet_strongs(Pattern mine, u64 bytes, u64 differing) {
   // A thread that has read a strong write follows it, and those before it, even if all is relaxed.
   u64 observed[LANES], observed_by_all = 0, contested = 0;
   bool has_observed = false;
@@ -120,7 +119,7 @@ u64 Check::meet_strongs(const Pattern& mine, u64 bytes, u64 differing) {
 }
 
 // For a write. Returns the bytes that it makes contested.
-EMU_INLINE u64 Check::meet_weak(const Record& record, const Pattern& mine, u64 bytes) {
+EMU_INLINE u64 Check::meet_weak(const Record& record, Pattern mine, u64 bytes) {
   if (!(record.bytes & bytes) || is_known(record, mine)) return 0;
   return each_race(record, mine, bytes, [&](u32 theirs, u32 lane, u64 racing, Hazard hazard) {
     if (hazard == NOT_FENCED) racing &= line->unread;  // a write that has been read is complete
@@ -129,7 +128,7 @@ EMU_INLINE u64 Check::meet_weak(const Record& record, const Pattern& mine, u64 b
   });
 }
 
-void Check::meet_list(List list, const Pattern& mine, u64 bytes) {
+void Check::meet_list(List list, Pattern mine, u64 bytes) {
   for (u32 at = line->heads[list]; at && !is_settled(shadow.records[at]);
        at = shadow.records[at].next)
     meet_weak(shadow.records[at], mine, bytes);
@@ -137,7 +136,7 @@ void Check::meet_list(List list, const Pattern& mine, u64 bytes) {
 
 // Takes the bytes out of a list's records. For each contested byte one rival stays, so that only a
 // write which follows it can end the contest. Returns the contested bytes so far.
-u64 Check::overwrite(List list, const Pattern& mine, u64 bytes, u64 contested) {
+u64 Check::overwrite(List list, Pattern mine, u64 bytes, u64 contested) {
   const bool is_private = request.space == SHARED && w.cluster->blocks.size() == 1;
   u64 remaining = 0;
   for (u32 previous = 0, at = line->heads[list]; at; at = shadow.records[at].next) {
@@ -175,7 +174,7 @@ u64 Check::overwrite(List list, const Pattern& mine, u64 bytes, u64 contested) {
 }
 
 // Strong accesses race with each other if the scope of one leaves the other's thread out.
-void Check::meet_narrow_strongs(const Pattern& mine) {
+void Check::meet_narrow_strongs(Pattern mine) {
   const auto distance = [&](const Record& record) {
     return shadow.share_block(record.by, me) ? CTA
            : record.by.cluster == me.cluster ? CLUSTER

@@ -63,15 +63,11 @@ void Detector::retire() {
   if (!flags.by_address.empty()) flags.by_address.clear();
 }
 
-Line& Detector::global_line(u32 region, u64 address) {
-  u32& number = line_numbers.at(region, address);
-  if (!number) {
-    places.emplace_back(region, address & -u64(LINE_BYTES));
-    global.lines.emplace_back().initialized = ~0ull;
-    global.lines.back().narrowest = GPU;
-    number = places.size();
-  }
-  return global.lines[number - 1];
+u32 Detector::add_line(u32 region, u64 address) {
+  static constexpr Line UNTOUCHED{~0ull, 0, 0, {}, {}, false, false, GPU, CTA, 0};
+  places.emplace_back(region, address & -u64(LINE_BYTES));
+  global.lines.push_back(UNTOUCHED);
+  return places.size();
 }
 
 Actor Detector::actor_of(const Source& by, u32 lane) const {
@@ -91,7 +87,7 @@ RaceObserver::RaceObserver(Cluster& cluster, Detector& detector)
 
 void RaceObserver::cluster_starts() {
   ordering.start(detector.start_cluster(cluster.index));
-  shared.clear(), triggered_blocks = 0;
+  shared.clear(), postponed.clear(), has_only_atomics = false, triggered_blocks = 0;
   if (!detector.alteration) shared.lines.resize(lines_per_block * cluster.blocks.size());
 }
 
@@ -108,13 +104,14 @@ void RaceObserver::block_meets(const Block& block) {
   ordering.meet(block);
   // Most kernels can now forget every record, which keeps the next ones in the host's cache.
   const bool can_forget = cluster.blocks.size() == 1 && !cluster.launch.is_async;
+  postponed.clear(), has_only_atomics = can_forget;
   if (can_forget && shared.records.size() > 2 * shared.lines.size()) {
     for (Line& line : shared.lines) {
       Line blank{};
       blank.initialized = line.initialized, blank.contested = line.contested;
       line = blank;
     }
-    shared.records.resize(1);
+    shared.records.clear();
   }
 }
 

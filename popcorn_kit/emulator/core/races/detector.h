@@ -57,7 +57,11 @@ class Detector {
   Detector(const Launch&, Overlaps*, const Alteration*);
   u32 start_cluster(u64 index);  // returns its number
   void retire();                 // hands over what is known of global memory
-  Line& global_line(u32 region, u64 address);
+  EMU_INLINE Line& global_line(u32 region, u64 address) {
+    u32& number = line_numbers.at(region, address);
+    if (!number) number = add_line(region, address);
+    return global.lines[number - 1];
+  }
   Actor actor_of(const Source&, u32 lane) const;
 
   const Launch& launch;
@@ -73,6 +77,8 @@ class Detector {
   bool waits_before_trigger = false;
 
  private:
+  u32 add_line(u32 region, u64 address);
+
   Overlaps* overlaps;
   PerRegion<u32, LINE_SHIFT> line_numbers;  // counted from 1
   std::vector<std::pair<u32, u64>> places;  // the region and the address of each line
@@ -123,6 +129,13 @@ class RaceObserver : public Observer {
   const u32 lines_per_block;
   Shadow shared;
   std::unordered_map<u64, Fault> shared_contests;
+  // See Check::postpone.
+  struct Atomics {
+    Source by;
+    u32 mask, size, offsets[LANES];
+  };
+  std::vector<Atomics> postponed;
+  bool has_only_atomics;
   u32 triggered_blocks = 0;  // a bit for each that has let the next launch start
 };
 

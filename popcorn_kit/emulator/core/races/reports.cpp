@@ -88,13 +88,13 @@ void Check::report_write(const Record& record, u32 theirs, u32 lane, u64 bytes, 
   suspect(by, theirs, bytes, first, distance_to(by), fault);
 }
 
-void Check::read_contested(const Pattern& mine) {
+void Check::read_contested(Pattern mine) {
   const u64 bytes = mine.bytes & line->contested;
   suspect(me, mine.lanes_on(bytes), bytes, me.clock, line->contest_distance,
           [&] { return contests()[line_key(request, line_address)]; });
 }
 
-void Check::read_unwritten(const Pattern& mine) {
+void Check::read_unwritten(Pattern mine) {
   for (const Fault& known : w.cluster->notes)  // a fault is costly to make
     if (known.cause == UNWRITTEN_SHARED && known.actor.op == w.pc) return;
   const u64 bytes = mine.bytes & ~line->initialized;

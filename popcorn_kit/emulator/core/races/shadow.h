@@ -1,5 +1,7 @@
 // The accesses so far to each line of memory.
 #pragma once
+#include <stdlib.h>
+
 #include <vector>
 
 #include "releases.h"
@@ -13,10 +15,10 @@ inline u64 byte_mask(u32 offset, u32 size) { return ~0ull >> (LINE_BYTES - size)
 // Which lanes access which bytes of one line.
 struct Pattern {
   static constexpr u8 ALL_ON_ALL = 7;
-  u64 bytes;
-  u32 lanes;
-  u8 shift;  // ALL_ON_ALL, or else the lanes follow each other with 2^shift bytes each
-  s8 first;  // the lane that would then have byte 0
+  u64 bytes = 0;
+  u32 lanes = 0;
+  u8 shift = ALL_ON_ALL;  // or else the lanes follow each other with 2^shift bytes each
+  s8 first = 0;           // the lane that would then have byte 0
 
   u64 bytes_of(u32 mask) const {
     if (shift == ALL_ON_ALL) return mask & lanes ? bytes : 0;
@@ -73,10 +75,39 @@ struct Line {
   u8 contest_distance;  // between the threads of the race that is kept for its report
 };
 
+// A vector whose new record is written in place, and which grows without a copy.
+class Records {
+ public:
+  Records() { grow(), data[0] = {}; }  // 0 ends a list
+  Records(const Records&) = delete;
+  ~Records() { free(data); }
+  Record& operator[](u32 index) const { return data[index]; }
+  u32 size() const { return count; }
+  void clear() { count = 1; }
+  void swap(Records& other) {
+    std::swap(data, other.data), std::swap(count, other.count), std::swap(room, other.room);
+  }
+
+  EMU_INLINE Record& add() {
+    if (count == room) grow();
+    return data[count++];
+  }
+
+ private:
+  __attribute__((noinline)) void grow() {
+    void* larger = room >> 30 ? nullptr : realloc(data, (room = 2 * room + 256) * sizeof(Record));
+    if (!larger) throw Fault{NO_MEMORY};
+    data = static_cast<Record*>(larger);
+  }
+
+  Record* data = nullptr;
+  u32 count = 1, room = 0;
+};
+
 class Shadow {
  public:
   Shadow(u32 warps_per_block) : warp_block(warps_per_block) {}
-  void clear() { lines.clear(), records.resize(1), capacity = FIRST_CAPACITY; }
+  void clear() { lines.clear(), records.clear(), capacity = FIRST_CAPACITY; }
   bool is_full() const { return records.size() >= capacity; }
 
   bool share_block(const Source& a, const Source& b) const {
@@ -95,15 +126,17 @@ class Shadow {
       is_local &= head.is_local && share_block(head.by, by);
     }
     line.heads[list] = records.size();
-    records.push_back({pattern, is_echo, is_local, by, next});
+    Record& record = records.add();
+    record.bytes = pattern.bytes, record.lanes = pattern.lanes;
+    record.shift = pattern.shift, record.first = pattern.first;
+    record.is_echo = is_echo, record.is_local = is_local, record.by = by, record.next = next;
   }
 
   // Drops the records that are `is_obsolete(line's index, record)`, or that a newer one repeats.
   // Unless the clusters `are_ordered`, two clusters' records stand for those of all others.
   template <class IsObsolete>
   void compact(bool are_ordered, IsObsolete is_obsolete) {
-    std::vector<Record> old(1);
-    old.reserve(records.size() / 4);
+    Records old;
     old.swap(records);
     for (u32 index = 0; index < lines.size(); index++)
       for (u32 list = 0; list < LISTS; list++) {
@@ -117,12 +150,11 @@ class Shadow {
         for (size_t i = kept.size(); i--;)
           if (const Record* each = kept[i]) push(line, List(list), *each, each->by, each->is_echo);
       }
-    capacity = std::max(FIRST_CAPACITY, 3 * records.size() + lines.size());
-    if (capacity >> 31) throw Fault{NO_MEMORY};
+    capacity = std::max(FIRST_CAPACITY, 3 * size_t(records.size()) + lines.size());
   }
 
   std::vector<Line> lines;
-  std::vector<Record> records{1};  // 0 ends a list
+  Records records;
 
  private:
   static constexpr size_t FIRST_CAPACITY = 1 << 15;
