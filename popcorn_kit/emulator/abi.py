@@ -33,7 +33,8 @@ class Op(Structure):
         ("control", c_uint8),
         ("negated", c_bool),
         ("work", c_uint16),
-        ("scope traits", c_uint8),
+        ("scope", c_uint8),
+        ("traits", c_uint16),
     )
 
 
@@ -91,6 +92,8 @@ class Traits(IntEnum):
     SKIPS_L1 = 16
     NON_COHERENT = 32
     INITIALIZES = 64
+    GUARDS = 128
+    VOLATILE_DATA = 256
 
 
 class Path(IntEnum):
@@ -110,7 +113,8 @@ class Hazard(IntEnum):
     NOT_FENCED = 2
     NOT_COHERENT = 3
     NARROW_SCOPE = 4
-    AFTER_EXIT = 5
+    BEFORE_START = 5
+    AFTER_EXIT = 6
 
 
 class Cause(IntEnum):

@@ -21,6 +21,7 @@ from popcorn_kit.emulator.work import Use, Work
 # A GPU would need most of a second for a warp this long, so its loop is taken to be endless.
 WARP_INSTRUCTION_LIMIT = 1 << 28
 _UNLIMITED = 2**63
+_MAX_REVERSED = 64  # clusters. Their waiting grows with the square
 
 
 @dataclass
@@ -87,6 +88,12 @@ class Execution:
             triggers_next=kernel.program.signalling.triggers_next_launch,
             leaves_earlier_running=self.launch.starts_early and not self.waits_before_trigger,
         )
+
+    @property
+    def can_reverse(self) -> bool:
+        """Whether its clusters signal each other, and are few enough to start in any order."""
+        room = min(self.launch.resident_clusters, _MAX_REVERSED)
+        return bool(self.launch.communicates) and self.clusters <= room
 
     @property
     def points_to_host(self) -> bool:

@@ -74,6 +74,12 @@ class FaultReport:
                     f"that must be a multiple of {fault.size}, and is "
                     f"{fault.address % fault.size} above one.",
                 )
+            case Cause.RACE if fault.hazard == Hazard.BEFORE_START:
+                return _may_pass_on_gpu(
+                    "race",
+                    f"{who} accesses {self._byte()} in another block, which may not have started "
+                    "yet. Begin the kernel with a cluster barrier.",
+                )
             case Cause.RACE if fault.hazard == Hazard.AFTER_EXIT:
                 return _may_pass_on_gpu(
                     "race",

@@ -74,6 +74,7 @@ class Gpu:
     budget: Budget = field(default_factory=Budget)
     fill: int | None = None  # the byte that new memory consists of
     undefined: int = 0  # the same for shared and local memory, and for a shuffle from no lane
+    reverses_blocks: bool = False  # one order can hide a wait for the wrong thing
     counting: Counting | None = None
     compiled: list[Compiled] = field(default_factory=list)  # all that the submission has built
     current_stream: int = 0
@@ -230,7 +231,10 @@ class Gpu:
         if self.counting:
             execution.launch.counts = ctypes.addressof(counts)
             execution.launch.sample = self.counting.sample
-        outcome = execution.run([range(execution.clusters)], self.budget.room)
+        order = [range(execution.clusters)]
+        if self.reverses_blocks and execution.can_reverse:
+            order = [range(number, number + 1) for number in reversed(order[0])]
+        outcome = execution.run(order, self.budget.room)
         self.budget.spent += outcome.work
         if self.counting:
             self.counting.add(execution.kernel, config, list(counts), outcome.clusters_run)

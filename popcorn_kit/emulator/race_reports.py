@@ -53,7 +53,7 @@ def remedy(fault: abi.Fault, kernel: Kernel, cluster: tuple[int, ...]) -> str:
             "copy completes: the parity flips with each phase of that mbarrier."
         )
     if actor.op == other.op and actor.kind == abi.WRITE and actor.path == Path.THREAD:
-        return "They store different values, and the result is used. Let only one of them write."
+        return "They store different values, and the result is used. Let one write, or use atomics."
     if not (wait := _WAITS.get(other.path)):
         return f"Nothing orders the two. {ordering}"
     threads = 128 if other.path == Path.MATRIX else 1

@@ -165,10 +165,11 @@ def poisoned_allocations(poison: Poison) -> Iterator[None]:
         _poison_free_blocks(poison.memory)
     GPU.fill = poison.memory
     GPU.undefined = poison.memory if poison.undefined is None else poison.undefined
+    GPU.reverses_blocks = poison.memory == NAN
     try:
         yield
     finally:
-        GPU.fill, GPU.undefined = None, 0
+        GPU.fill, GPU.undefined, GPU.reverses_blocks = None, 0, False
 
 
 def _poison_free_blocks(byte: int) -> None:

@@ -19,7 +19,7 @@ struct Run {
   struct OfThread {
     Detector detector;
     Footprint footprint;
-    OfThread(const Launch& launch, Overlaps* overlaps, const Alteration* alteration)
+    OfThread(const Launch& launch, Overlaps* overlaps, Alteration* alteration)
         : detector(launch, overlaps, alteration), footprint(launch) {}
   };
 
@@ -28,7 +28,7 @@ struct Run {
   Batch total;
 
   Run(const Launch& settings, Outcome& outcome, Backup& backup, Overlaps* overlaps,
-      const Alteration* alteration = nullptr)
+      Alteration* alteration = nullptr)
       : launch(settings) {
     std::vector<MakeObservers> makers;
     for (u32 i = 0; i < (overlaps ? launch.host_threads : 1); i++)
@@ -77,14 +77,24 @@ static void judge_suspects(Run& run, Outcome& outcome, Backup& backup) {
   again.counts = nullptr, again.records_touches = false, again.is_quiet = again.alters_loads = true;
   again.work_limit = 2 * run.total.work + (1 << 24);  // an altered value may keep a loop going
   const Suspects& suspects = run.threads[0].detector.suspects;
+  // Contested bytes are judged when they are read, so each run gets the same ones.
+  const std::vector<Contest>& contests = run.threads[0].detector.contests;
+  const auto on_host = [](const Contest& each) {
+    return reinterpret_cast<char*>(each.start & ~DEVICE_BIT);
+  };
+  std::vector<char> contested;
+  for (const Contest& each : contests)
+    contested.insert(contested.end(), on_host(each), on_host(each) + (each.end - each.start));
   const u64 digest = backup.digest();
   const auto is_used = [&](u32 op) {
-    for (bool is_huge : {true, false}) {
-      const Alteration alteration{suspects, op, is_huge};
+    for (auto values : {Alteration::RIVAL, Alteration::LARGE, Alteration::ZERO}) {
+      Alteration alteration(suspects, op, values);
       backup.restore();
-      if (!Run(again, outcome, backup, nullptr, &alteration).ends_as(run) ||
-          backup.digest() != digest)
-        return true;
+      if (!Run(again, outcome, backup, nullptr, &alteration).ends_as(run)) return true;
+      const char* saved = contested.data();
+      for (const Contest& each : contests)
+        memcpy(on_host(each), saved, each.end - each.start), saved += each.end - each.start;
+      if (backup.digest() != digest) return true;
     }
     return false;
   };

@@ -21,14 +21,16 @@ enum BarrierFlags : u32 { WAITS = 1, ALIGNED = 2, REDUCES = 4, OF_WARPGROUP = 8 
 enum Scope : u8 { CTA, CLUSTER, GPU, SCOPES };  // with one GPU, .sys is .gpu
 
 // What an instruction means to the memory model. ptx/memory_model.py finds these.
-enum Traits : u8 {
+enum Traits : u16 {
   ACQUIRES = 1,
   RELEASES = 2,
   OBSERVES = 4,  // a strong read whose value is used
   PEEKS = 8,     // a weak load whose value an atomic checks again
   SKIPS_L1 = 16,
   NON_COHERENT = 32,
-  INITIALIZES = 64,  // an mbarrier
+  INITIALIZES = 64,     // an mbarrier
+  GUARDS = 128,         // a weak load that only decides whether its own place is written
+  VOLATILE_DATA = 256,  // a volatile load that is no wait for a flag, and so counts as weak
 };
 
 struct Op {
@@ -41,7 +43,7 @@ struct Op {
   bool negated;
   u16 work;  // what it costs to emulate, in the unit of Launch::work_limit
   Scope scope;
-  u8 traits;
+  u16 traits;
 };
 
 struct Region {
@@ -113,7 +115,15 @@ enum Cause : u32 {
 };
 
 // Why a RACE is one.
-enum Hazard : u32 { UNORDERED, NOT_ACQUIRED, NOT_FENCED, NOT_COHERENT, NARROW_SCOPE, AFTER_EXIT };
+enum Hazard : u32 {
+  UNORDERED,
+  NOT_ACQUIRED,
+  NOT_FENCED,
+  NOT_COHERENT,
+  NARROW_SCOPE,
+  BEFORE_START,
+  AFTER_EXIT
+};
 
 // One thread at one instruction.
 struct Actor {

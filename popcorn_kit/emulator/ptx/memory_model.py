@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from popcorn_kit.emulator.abi import Scope, Traits
-from popcorn_kit.emulator.ptx.peeks import peeks
+from popcorn_kit.emulator.ptx.load_uses import load_traits
 from popcorn_kit.emulator.ptx.syntax import Statement, register_keys
 
 _SCOPES = {"cta": Scope.CTA, "cluster": Scope.CLUSTER}
@@ -34,10 +34,12 @@ class Signalling:
 
 def memory_model(statements: Sequence[Statement]) -> tuple[list[Meaning], Signalling]:
     uses = Counter(key for each in statements for key in register_keys(each.operands))
-    peeking, meanings = peeks(statements), []
+    of_loads, meanings = load_traits(statements), []
     for index, statement in enumerate(statements):
         scope, traits = _meaning(statement, uses)
-        meanings.append(Meaning(int(scope), traits | Traits.PEEKS * (index in peeking)))
+        if (by_use := of_loads.get(index, 0)) == Traits.VOLATILE_DATA:
+            traits = Traits.SKIPS_L1
+        meanings.append(Meaning(int(scope), int(traits | by_use)))
     pairs = list(zip(statements, meanings, strict=True))
     fences = [meaning for each, meaning in pairs if _is_memory_fence(each)]
     strong = [(each, meaning) for each, meaning in pairs if _is_strong(each)]

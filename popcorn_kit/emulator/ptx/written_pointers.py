@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from popcorn_kit.emulator.ptx.syntax import (
     Address,
+    Number,
     Operand,
     Register,
     Statement,
@@ -27,10 +28,11 @@ def written_pointers(statements: Sequence[Statement]) -> frozenset[Pointer] | No
     """None if the kernel may write anywhere, as through a pointer that it has loaded."""
     setters: dict[str, list[Statement]] = defaultdict(list)
     pending: list[Operand] = []
+    maps: list[Operand] = []
     for statement in statements:
         opcode, operands = statement.opcode, statement.operands
-        if opcode.startswith("cp.async.bulk.tensor") and opcode.endswith("bulk_group"):
-            return None
+        if opcode.startswith("cp.async.bulk.tensor") and ".bulk_group" in opcode:
+            maps.append(operands[0])
         if opcode.startswith(_WRITES) and (
             ".global" in opcode or not (".shared" in opcode or ".local" in opcode)
         ):
@@ -38,6 +40,10 @@ def written_pointers(statements: Sequence[Statement]) -> frozenset[Pointer] | No
         for key in register_keys(each for each in operands[:1] if not isinstance(each, Address)):
             setters[key].append(statement)
     found: set[Pointer] = set()
+    for each in maps:  # a map starts with its tensor's address
+        if (offset := _offset_in_parameters(each, setters)) is None:
+            return None
+        found.add(offset)
     while pending:
         match pending.pop():
             case Symbol("global", _, name):
@@ -52,6 +58,22 @@ def written_pointers(statements: Sequence[Statement]) -> frozenset[Pointer] | No
                     elif name in ("ld", "atom"):
                         return None
     return frozenset(found)
+
+
+def _offset_in_parameters(operand: Operand, setters: dict[str, list[Statement]]) -> int | None:
+    match operand:
+        case Symbol("param", offset) | Number(offset):
+            return offset
+        case Address(base, offset):
+            parts: Sequence[Operand] = base, Number(offset)
+        case Register(key) if len(found := setters[key]) == 1 and found[0].opcode.startswith(
+            ("mov", "cvta", "add")
+        ):
+            parts = found[0].operands[1:]
+        case _:
+            return None
+    offsets = [_offset_in_parameters(each, setters) for each in parts]
+    return None if None in offsets else sum(filter(None, offsets))
 
 
 def _parameters(statement: Statement) -> Iterator[int]:

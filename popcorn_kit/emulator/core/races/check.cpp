@@ -21,11 +21,12 @@ Check::Check(RaceObserver& observer, WarpState& w, const Request& request)
       request(request),
       traits(detector.launch.ops[w.pc].traits),
       shadow(request.space == SHARED ? observer.shared : detector.global),
-      me{ordering.number, ordering.clock(w), w.pc,        observer.agent_of(w, request),
-         u16(w.number),   request.kind,      request.path},
+      me{ordering.number,          ordering.clock(w), w.pc,         observer.agent_of(w, request),
+         detector.releases.next(), u16(w.number),     request.kind, request.path},
       fence(fence_for(request)),
       settled(fence != MEMORY || (traits & NON_COHERENT) ? 0 : ordering.settled(w)) {
   if (traits & PEEKS) me.kind = STRONG_READ;
+  if (traits & VOLATILE_DATA) me.kind = READ;
 }
 
 EMU_INLINE void Check::enter(u64 address) {
@@ -146,6 +147,7 @@ EMU_INLINE void Check::update(Pattern pattern, u64 changed) {
   if (me.kind != STRONG_WRITE && (pattern.bytes & ~line->initialized)) read_unwritten(pattern);
   if ((pattern.bytes & line->contested) && (!writes || (traits & OBSERVES)))
     read_contested(pattern);
+  if (me.kind == STRONG_WRITE) line->contested &= ~changed;  // unless it races with a rival below
   const u64 bytes = writes ? changed : pattern.bytes;
   if ((bytes & line->bytes[CHANGES]) && !is_settled(shadow.records[line->heads[CHANGES]]))
     writes ? meet_list(CHANGES, pattern, bytes) : read_changes(pattern);

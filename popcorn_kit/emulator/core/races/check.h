@@ -4,8 +4,6 @@
 
 namespace emu {
 
-constexpr char HUGE_BYTE = 0x7e;  // a large number in every format
-
 class Check {
  public:
   Check(RaceObserver&, WarpState&, const Request&);
@@ -26,7 +24,7 @@ class Check {
   bool is_settled(const Record& record) const {
     return record.by.clock <= settled && record.is_local && shadow.share_block(record.by, me);
   }
-  bool is_known(const Record&, Pattern) const;
+  bool is_known(const Record&, Pattern);
   u32 unknown_lanes(const Record&, u32 theirs, u32 lane, Hazard&);
   template <class Report>
   u64 each_race(const Record&, Pattern, u64 bytes, Report);
@@ -40,8 +38,9 @@ class Check {
   // reports.cpp
   Fault race(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
   u32 distance_to(const Source&) const;
+  Suspect suspect_for(const Source& reader, u32 lanes, u64 bytes) const;
   template <class MakeFault>
-  void suspect(const Source&, u32 lanes, u64 bytes, u32 first_clock, u32 distance, MakeFault);
+  void report(const Source& reader, const Suspect&, u32 distance, MakeFault);
   void report_read(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
   void report_write(const Record&, u32 theirs, u32 lane, u64 bytes, Hazard);
   void read_contested(Pattern);
@@ -53,7 +52,7 @@ class Check {
   Ordering& ordering;
   WarpState& w;
   const Request& request;
-  const u8 traits;
+  const u16 traits;
   Shadow& shadow;
   Source me;
   Fence fence;  // the proxy fence that must follow a thread's writes before this access, or MEMORY

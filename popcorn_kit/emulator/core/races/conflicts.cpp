@@ -5,15 +5,20 @@
 namespace emu {
 
 // A quick test of whether the record happens before all lanes of the pattern.
-EMU_INLINE bool Check::is_known(const Record& record, Pattern mine) const {
+EMU_INLINE bool Check::is_known(const Record& record, Pattern mine) {
   const Source& by = record.by;
   if (by.kind & WRITES && !settled && (fence != MEMORY || traits & NON_COHERENT) &&
       by.path == THREAD) {
     const u32 fenced = (FENCED + fence) * w.cluster->warps.size() + by.warp;
-    return fence != MEMORY && ordering.all_know(w, mine.lanes, {by.cluster, fenced, by.clock, ALL});
+    return fence != MEMORY &&
+           ordering.all_know(w, mine.lanes, {by.cluster, fenced, by.clock, record.lanes, by.since});
   }
-  if (ordering.all_know(w, mine.lanes, record.event(ALL))) return true;
+  if (ordering.all_know(w, mine.lanes, record.event(record.lanes))) return true;
   if (by.cluster != me.cluster || by.warp != me.warp || by.path != THREAD) return false;
+  // The volatile accesses of one warp keep their order, as the classic warp reduction expects.
+  const bool is_volatile =
+      (by.kind & STRONG) || (detector.launch.ops[by.op].traits & VOLATILE_DATA);
+  if (is_volatile && (request.kind & STRONG)) return true;
   // Each lane meets only its own earlier access.
   if (record.shift == Pattern::ALL_ON_ALL)
     return record.lanes == mine.lanes && !(mine.lanes & (mine.lanes - 1));
@@ -25,7 +30,7 @@ u32 Check::unknown_lanes(const Record& record, u32 theirs, u32 lane, Hazard& haz
   const Source& by = record.by;
   const u32 warps = w.cluster->warps.size();
   const auto unfenced = [&](Fence kind) {
-    const Event event{by.cluster, (FENCED + kind) * warps + by.warp, by.clock, theirs};
+    const Event event{by.cluster, (FENCED + kind) * warps + by.warp, by.clock, theirs, by.since};
     return ordering.unknown_lanes(w, lane, event, OBSERVED);
   };
   // Without an acquire, only a load that the L1 cache or a register may serve can be stale.
@@ -43,7 +48,8 @@ u32 Check::unknown_lanes(const Record& record, u32 theirs, u32 lane, Hazard& haz
     return ordering.unknown_lanes(w, lane, record.event(theirs), ACQUIRED);
   hazard = NOT_FENCED;
   if (fence == MEMORY || by.path != THREAD) return 0;
-  return ordering.unknown_lanes(w, lane, record.event(unfenced(fence)), PROXY_FENCED);
+  return ordering.unknown_lanes(w, lane, record.event(unfenced(fence)),
+                                Reach(PROXY_FENCED + fence));
 }
 
 // Calls `report(their lanes, my lane, bytes, hazard)` for each lane that races with the record.
@@ -89,6 +95,7 @@ u64 Check::meet_strongs(Pattern mine, u64 bytes, u64 differing) {
   // A thread that has read a strong write follows it, and those before it, even if all is relaxed.
   u64 observed[LANES], observed_by_all = 0, contested = 0;
   bool has_observed = false;
+  u32 reported = 0;  // lanes
   for (u32 at = line->heads[STRONGS]; at; at = shadow.records[at].next) {
     const Record& record = shadow.records[at];
     const bool writes = record.by.kind & WRITES,
@@ -113,7 +120,11 @@ u64 Check::meet_strongs(Pattern mine, u64 bytes, u64 differing) {
       if (racing && me.kind == WRITE) report_write(record, theirs, lane, racing, hazard);
       if (racing && me.kind == READ && writes) report_read(record, theirs, lane, racing, hazard);
       if (me.kind == WRITE && writes) contested |= racing;
+      if (racing && me.kind == READ && writes)
+        observed[lane] |= racing, reported |= u32(observed[lane] == mine.bytes_of(1u << lane))
+                                              << lane;
     }
+    if (reported == mine.lanes) break;
   }
   return contested;
 }

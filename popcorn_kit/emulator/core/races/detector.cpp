@@ -29,7 +29,7 @@ static u32 warps_per_block(const Launch& launch) {
   return (launch.block[0] * launch.block[1] * launch.block[2] + LANES - 1) / LANES;
 }
 
-Detector::Detector(const Launch& launch, Overlaps* overlaps, const Alteration* alteration)
+Detector::Detector(const Launch& launch, Overlaps* overlaps, Alteration* alteration)
     : launch(launch),
       alteration(alteration),
       global(warps_per_block(launch)),
@@ -137,6 +137,18 @@ void RaceObserver::block_exits(const Block& block) {
       }
 }
 
+// A block's shared memory exists only once the block has started.
+void RaceObserver::require_started(const WarpState& w, const Request& request) {
+  const u32 lane = lowest_bit(request.mask);
+  for (u32 i = 0; i < cluster.warps_per_block; i++) {
+    const u32 agent = ordering.agent(cluster.blocks[request.target].warps[i], EXECUTED);
+    if (ordering.unknown_lanes(w, lane, {ordering.number, agent, 1, ALL}, OBSERVED) != ALL) return;
+  }
+  Fault fault = access_fault(w, lane, RACE, request, request.addresses[lane]);
+  fault.hazard = BEFORE_START;
+  note(cluster, fault);
+}
+
 // The next launch may start once every block has triggered it or exited.
 void RaceObserver::note_trigger(const WarpState& w, u32 mask) {
   if (!(triggered_blocks >> w.home->rank & 1))
@@ -173,7 +185,10 @@ void RaceObserver::accesses(WarpState& w, const Request& request) {
     if (!(request.kind & WRITES)) return;
     detector.has_stray_write = true;
   }
-  if (!detector.alteration) {
+  if (detector.alteration) {
+    if (request.kind & WRITES) detector.alteration->before_write(w, request);
+  } else {
+    if (is_shared && request.target != w.home->rank) require_started(w, request);
     if (is_shared && shared.is_full()) compact_shared();
     if (!is_shared && detector.global.is_full())
       detector.global.compact(launch.has_flags, [](u32, const Record&) { return false; });
@@ -181,31 +196,6 @@ void RaceObserver::accesses(WarpState& w, const Request& request) {
   }
   if (launch.has_flags && (request.kind & STRONG) && request.path == THREAD)
     ordering.access_flags(w, request);
-}
-
-void RaceObserver::has_loaded(WarpState& w, const Request& request, char* values) {
-  const auto& [suspects, op, is_huge] = *detector.alteration;
-  if (op != ALL && op != w.pc) return;
-  const u32 clock = ordering.clock(w);
-  FOR_LANES(lane, request.mask) {
-    const u64 address = request.addresses[lane], line = line_key(request, address);
-    const auto [first, end] =
-        suspects.loads.equal_range(Suspects::key(cluster.index, w.number, w.pc, line));
-    u64 bytes = 0;
-    for (auto each = first; each != end; each++)
-      if (const Suspect& load = each->second; load.cluster == cluster.index && load.line == line &&
-                                              load.warp == w.number && load.op == w.pc &&
-                                              (load.lanes >> lane & 1) &&
-                                              load.first_clock <= clock && clock <= load.last_clock)
-        bytes |= load.bytes >> address % LINE_BYTES;
-    char* value = values + lane * request.size;
-    bool is_zero = true, is_already_huge = true;
-    for (u32 i = 0; i < request.size; i++)
-      if (bytes >> i & 1) is_zero &= !value[i], is_already_huge &= value[i] == HUGE_BYTE;
-    for (u32 i = 0; i < request.size; i++)
-      if (bytes >> i & 1)
-        value[i] = is_huge && !is_already_huge ? HUGE_BYTE : -(is_zero || is_huge);
-  }
 }
 
 }  // namespace emu

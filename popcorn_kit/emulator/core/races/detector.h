@@ -8,37 +8,9 @@
 #pragma once
 #include "../per_region.h"
 #include "ordering.h"
-#include "shadow.h"
+#include "suspects.h"
 
 namespace emu {
-
-// Some instances of a load by one warp from one line.
-struct Suspect {
-  u64 cluster, line;
-  u32 warp, op, lanes, first_clock, last_clock;
-  u64 bytes;
-};
-
-struct Suspects {
-  static u64 key(u64 cluster, u32 warp, u32 op, u64 line) {
-    return ((cluster * 521 + warp) * 0x9e3779b97f4a7c15 + op) * 0xbf58476d1ce4e5b9 + line;
-  }
-  std::unordered_multimap<u64, Suspect> loads;
-  // For each load instruction, its first race among those whose threads lie furthest apart. That
-  // one's remedy serves the others too.
-  struct Race {
-    u32 op, distance;
-    Fault fault;
-  };
-  std::vector<Race> races;
-};
-
-// Gives the suspects of one instruction, or of ALL, another value.
-struct Alteration {
-  const Suspects& suspects;
-  u32 op;
-  bool is_huge;  // or else zero, or all ones in place of a zero
-};
 
 // Finds out whether clusters that ran on several host threads have conflicting accesses.
 class Overlaps {
@@ -54,7 +26,7 @@ class Overlaps {
 // What the clusters on one host thread share. With `overlaps`, each cluster starts it anew.
 class Detector {
  public:
-  Detector(const Launch&, Overlaps*, const Alteration*);
+  Detector(const Launch&, Overlaps*, Alteration*);
   u32 start_cluster(u64 index);  // returns its number
   void retire();                 // hands over what is known of global memory
   EMU_INLINE Line& global_line(u32 region, u64 address) {
@@ -65,7 +37,7 @@ class Detector {
   Actor actor_of(const Source&, u32 lane) const;
 
   const Launch& launch;
-  const Alteration* alteration;
+  Alteration* alteration;  // if there is one, nothing is checked
   Shadow global;
   Releases releases;
   Flags flags;
@@ -90,7 +62,9 @@ class RaceObserver : public Observer {
   void cluster_starts() override;
   void block_exits(const Block&) override;
   void accesses(WarpState&, const Request&) override;
-  void has_loaded(WarpState&, const Request&, char* values) override;
+  void has_loaded(WarpState& w, const Request& request, char* values) override {
+    detector.alteration->alter(w, request, ordering.clock(w), values);
+  }
   void block_meets(const Block&) override;
   void fences(WarpState&, u32 mask, Fence) override;
 
@@ -122,6 +96,7 @@ class RaceObserver : public Observer {
   friend class Check;
   u32 agent_of(const WarpState&, const Request&);
   void compact_shared();
+  void require_started(const WarpState&, const Request&);
   void note_trigger(const WarpState&, u32 mask);
 
   Cluster& cluster;
@@ -138,11 +113,5 @@ class RaceObserver : public Observer {
   bool has_only_atomics;
   u32 triggered_blocks = 0;  // a bit for each that has let the next launch start
 };
-
-// Tells the lines of all spaces and blocks apart.
-inline u64 line_key(const Request& request, u64 address) {
-  return (request.space == SHARED ? request.target << RANK_SHIFT : 0) +
-         (address & -u64(LINE_BYTES));
-}
 
 }  // namespace emu

@@ -16,7 +16,7 @@ Ordering::Node Ordering::release(const WarpState& w, u32 mask, const Knowledge& 
 // threads of a block can fence, and then one of them can set the flag.
 void Ordering::fence_memory(const WarpState& w, u32 mask, Scope widest) {
   if (!cluster.launch.has_flags) return;
-  const u8 traits = cluster.launch.ops[w.pc].traits;
+  const u16 traits = cluster.launch.ops[w.pc].traits;
   const Knowledge::Links& of_block = blocks[w.home->rank].known.links;
   change(w, mask, [&](u32 lanes, Knowledge& known) {
     Knowledge::Links& links = known.links;
@@ -28,7 +28,8 @@ void Ordering::fence_memory(const WarpState& w, u32 mask, Scope widest) {
 }
 
 // The lanes are peers, and access one word.
-void Ordering::access_flag(const WarpState& w, u32 mask, Flags& flags, u64 address, Kind kind) {
+void Ordering::access_flag(const WarpState& w, u32 mask, Flags& flags, u64 address, Kind kind,
+                           bool is_echo) {
   const Op& op = cluster.launch.ops[w.pc];
   const u32 rank = w.home->rank, narrowest = cluster.launch.narrowest_scope;
   const auto found = flags.by_address.find(address);
@@ -39,7 +40,8 @@ void Ordering::access_flag(const WarpState& w, u32 mask, Flags& flags, u64 addre
         link(op.traits & ACQUIRES ? known.links.acquired : known.links.observed[scope],
              flag->in(scope, number, rank));
     });
-  if (!(kind & WRITES)) return;
+  // A reader cannot tell that a flag was set to the value which it already had.
+  if (!(kind & WRITES) || is_echo) return;
   if (flag && kind != ATOMIC) *flag = {};
   const Knowledge& known = peers_of(w, lowest_bit(mask));
   const Node own = op.traits & RELEASES ? release(w, mask, known) : 0;
@@ -54,15 +56,18 @@ void Ordering::access_flag(const WarpState& w, u32 mask, Flags& flags, u64 addre
 void Ordering::access_flags(const WarpState& w, const Request& request) {
   Flags& flags = request.space == SHARED ? shared_flags : global_flags;
   const u64 base = request.space == SHARED ? request.target << RANK_SHIFT : 0;
-  const u8 traits = cluster.launch.ops[w.pc].traits;
+  const u16 traits = cluster.launch.ops[w.pc].traits;
   for (u32 rest = request.mask; rest;) {
     const u64 address = request.addresses[lowest_bit(rest)];
     u32 lanes = rest & -rest;
     if (request.kind == STRONG_READ)
       FOR_LANES(lane, rest) lanes |= u32(request.addresses[lane] == address) << lane;
     rest &= ~lanes;
+    const bool is_echo =
+        request.stored && !memcmp(request.place(address),
+                                  request.stored + lowest_bit(lanes) * request.size, request.size);
     for (u32 word = 0; word < request.size; word += 4)
-      access_flag(w, lanes, flags, base + address + word, request.kind);
+      access_flag(w, lanes, flags, base + address + word, request.kind, is_echo);
   }
   if (traits & RELEASES) tick(warps[w.number]);
 }

@@ -33,7 +33,9 @@ void Ordering::join(Knowledge& into, const Knowledge& from, bool with_writes) {
   into.clocks.join(from.clocks, with_writes ? 0 : EXECUTED * warps.size());
   into.follows_grid |= from.follows_grid;
   if (!cluster.launch.has_flags) return;
-  link(into.links.acquired, from.links.acquired), link(into.links.fenced, from.links.fenced);
+  link(into.links.acquired, from.links.acquired);
+  for (u32 kind = 0; kind < PROXY_FENCES; kind++)
+    link(into.links.fenced[kind], from.links.fenced[kind]);
   for (u32 scope = 0; scope < SCOPES; scope++) {
     link(into.links.observed[scope], from.links.observed[scope]);
     link(into.links.released[scope], from.links.released[scope]);
@@ -78,7 +80,7 @@ void Ordering::gather(Knowledge& into, const WarpState& w, u32 mask) {
 u32 Ordering::unknown_lanes(const WarpState& w, u32 lane, Event event, Reach reach) {
   const OfWarp& warp = warps[w.number];
   const Knowledge* sources[] = {&blocks[w.home->rank].known, &peers_of(w, lane)};
-  if (event.cluster == number && reach != PROXY_FENCED) {
+  if (event.cluster == number && reach < PROXY_FENCED) {
     const u32 view = event.agent / warps.size();
     if (event.agent == agent(w, view) && view < VIEWS &&
         (view < QUEUED || (warp.used_views >> view & 1 && warp.own[view][lane] >= event.clock)))
@@ -89,8 +91,8 @@ u32 Ordering::unknown_lanes(const WarpState& w, u32 lane, Event event, Reach rea
   if (!cluster.launch.has_flags) return event.lanes;
   for (const Knowledge* known : sources) {
     const Knowledge::Links& links = known->links;
-    event.lanes =
-        releases.unknown_lanes(reach == PROXY_FENCED ? links.fenced : links.acquired, event);
+    event.lanes = releases.unknown_lanes(
+        reach >= PROXY_FENCED ? links.fenced[reach - PROXY_FENCED] : links.acquired, event);
     for (u32 scope = 0; reach == OBSERVED && scope < SCOPES; scope++)
       event.lanes = releases.unknown_lanes(links.observed[scope], event);
   }
@@ -151,7 +153,7 @@ void Ordering::fence(const WarpState& w, u32 mask, Fence kind) {
   change(w, mask, [&](u32, Knowledge& known) {
     known.clocks.join_shifted(known.clocks, count, view * count);
     known.clocks.join_shifted(of_block.clocks, count, view * count);
-    known.links.fenced = releases.join(known.links.acquired, of_block.links.acquired);
+    known.links.fenced[kind] = releases.join(known.links.acquired, of_block.links.acquired);
   });
   u32* own = own_view(warp, view);
   FOR_LANES(lane, mask) own[lane] = warp.clock;

@@ -22,9 +22,9 @@ struct Knowledge {
   using Node = Releases::Node;
   struct Links {
     Node acquired;
-    Node fenced;            // the part of that which a proxy fence has followed
-    Node observed[SCOPES];  // read by relaxed operations, for a fence to acquire
-    Node released[SCOPES];  // by fences, for a relaxed write to pass on
+    Node fenced[PROXY_FENCES];  // the part of that which a proxy fence has followed
+    Node observed[SCOPES];      // read by relaxed operations, for a fence to acquire
+    Node released[SCOPES];      // by fences, for a relaxed write to pass on
   };
 
   Clocks clocks;
@@ -34,8 +34,8 @@ struct Knowledge {
   void clear() { clocks.clear(), links = {}, follows_grid = false; }
 };
 
-// Which releases count for an access.
-enum Reach { ACQUIRED, OBSERVED, PROXY_FENCED };
+// Which releases count for an access. The last is for the first Fence, and the others follow it.
+enum Reach : u32 { ACQUIRED, OBSERVED, PROXY_FENCED };
 
 class Ordering {
  public:
@@ -134,7 +134,7 @@ class Ordering {
   // flags.cpp
   Node release(const WarpState&, u32 mask, const Knowledge&);
   void fence_memory(const WarpState&, u32 mask, Scope);
-  void access_flag(const WarpState&, u32 mask, Flags&, u64 address, Kind);
+  void access_flag(const WarpState&, u32 mask, Flags&, u64 address, Kind, bool is_echo);
 
   const Cluster& cluster;
   Releases& releases;
@@ -160,10 +160,14 @@ void Ordering::change(const WarpState& w, u32 mask, Change change) {
 }
 
 inline bool Ordering::all_know(const WarpState& w, u32 mask, Event event) const {
-  if (event.cluster != number) return false;
-  if (known_in_block(w.home->rank).of(event.agent) >= event.clock) return true;
+  const Knowledge& of_block = blocks[w.home->rank].known;
   const Peers& first = warps[w.number].peers[0];
-  return !(mask & ~first.mask) && first.known.clocks.of(event.agent) >= event.clock;
+  const bool are_peers = !(mask & ~first.mask);
+  if (event.cluster == number)
+    return of_block.clocks.of(event.agent) >= event.clock ||
+           (are_peers && first.known.clocks.of(event.agent) >= event.clock);
+  event.lanes = releases.unknown_lanes(of_block.links.acquired, event);
+  return !(are_peers ? releases.unknown_lanes(first.known.links.acquired, event) : event.lanes);
 }
 
 }  // namespace emu

@@ -14,6 +14,7 @@ namespace emu {
 // The accesses of some lanes of an agent, up to a time.
 struct Event {
   u32 cluster, agent, clock, lanes;
+  u32 since = 0;  // no earlier node of Releases can cover it
 };
 
 class Releases {
@@ -21,7 +22,8 @@ class Releases {
   using Node = u32;  // stands for all releases that it leads to. 0 is none
 
   explicit Releases(u32 warps) : warps(warps) {}
-  void clear() { nodes.resize(1), snapshots.clear(), forget_searches(); }
+  Node next() const { return nodes.size(); }
+  void clear() { nodes.resize(1), snapshots.clear(), answers.clear(), forget_searches(); }
 
   // A release by the lanes in `own`, which know `clocks` of their cluster and `earlier` of the
   // rest.
@@ -38,25 +40,43 @@ class Releases {
 
   // The event's lanes that no release behind `root` covers.
   u32 unknown_lanes(Node root, Event event) {
-    if (!root || !event.lanes) return event.lanes;
+    if (!root || root < event.since || !event.lanes) return event.lanes;
     if (searched > MAX_SEARCHED) forget_searches();
     const auto [place, is_new] = searches.try_emplace(root);
     Search& search = place->second;
-    if (is_new) search.pending.push(root);
-    const Clocks& found = search.found[event.cluster];
+    if (is_new) search.pending.push(root), answers.resize(ANSWERS);
+    Clocks& found = search.found[event.cluster];
+    if (!(event.lanes &= ~found.lanes_at(event.agent, event.clock))) return 0;
+    // Many threads in a chain may ask about one event. Each then stops at the root before it.
+    Answer& answer =
+        answers[(event.cluster * 0x9e3779b9u + event.agent * 31 + event.clock) % ANSWERS];
+    const bool is_asked_again =
+        answer.event.cluster == event.cluster && answer.event.agent == event.agent &&
+        answer.event.clock == event.clock && !(event.lanes & ~answer.event.lanes);
+    const Event asked = event;
     // Newest first, since most conflicts are with a recent access.
-    while ((event.lanes &= ~found.lanes_at(event.agent, event.clock)) && !search.pending.empty())
-      while (!search.pending.empty() && !visit_next(search, event.cluster)) continue;
+    while (event.lanes && !search.pending.empty() && search.pending.top() >= event.since) {
+      if (is_asked_again && search.pending.top() == answer.root)
+        found.raise(event.agent, event.lanes, event.clock);
+      visit_next(search);
+      event.lanes &= ~found.lanes_at(event.agent, event.clock);
+    }
+    if (!event.lanes) answer = {asked, root};
     return event.lanes;
   }
 
  private:
-  static constexpr size_t MAX_NODES = 1 << 26, MAX_SEARCHED = 1 << 20;
+  static constexpr size_t MAX_NODES = 1 << 26, MAX_SEARCHED = 1 << 18, ANSWERS = 1 << 10;
 
   struct Vertex {
     Node left, right;
     u32 snapshot;  // counted from 1. A join has none
     Event own;
+  };
+
+  struct Answer {
+    Event event;
+    Node root;  // one that covers it
   };
 
   struct Search {
@@ -71,21 +91,19 @@ class Releases {
     return nodes.size() - 1;
   }
 
-  // Returns whether the node is a release in the cluster.
-  bool visit_next(Search& search, u32 cluster) {
+  void visit_next(Search& search) {
     const Node node = search.pending.top();
     search.pending.pop();
-    if (node == search.latest) return false;
+    if (node == search.latest) return;
     const auto& [left, right, snapshot, own] = nodes[search.latest = node];
     for (Node earlier : {left, right})
       if (earlier) search.pending.push(earlier);
-    if (!snapshot) return false;
+    if (!snapshot) return;
     const auto [place, is_new] = search.found.try_emplace(own.cluster);
     searched += is_new;
     place->second.join(snapshots[snapshot - 1]);
     for (u32 agent : {own.agent, warps + own.agent})  // the views WRITTEN and EXECUTED
       if (own.lanes) place->second.raise(agent, own.lanes, own.clock);
-    return own.cluster == cluster;
   }
 
   void forget_searches() {
@@ -98,6 +116,7 @@ class Releases {
   std::vector<Clocks> snapshots;
   std::unordered_map<Node, Search> searches;  // by their roots
   size_t searched = 0;
+  std::vector<Answer> answers;
 };
 
 // The releases that a read of each flag would find, for each scope. See PTX's release sequences.

@@ -3,8 +3,6 @@
 
 namespace emu {
 
-constexpr size_t MAX_SUSPECTS = 1 << 23;
-
 // Whether the reader's value can be altered, to see if it is used.
 static bool is_plain_load(const Source& reader) {
   return reader.path == THREAD && !(reader.kind & WRITES);
@@ -29,69 +27,64 @@ u32 Check::distance_to(const Source& other) const {
                                           : other.warp != me.warp;
 }
 
+Suspect Check::suspect_for(const Source& reader, u32 lanes, u64 bytes) const {
+  const u64 cluster = detector.clusters[reader.cluster], line = line_key(request, line_address);
+  return {cluster, line, reader.warp, reader.op, reader.clock, reader.clock, false, lanes, bytes};
+}
+
 template <class MakeFault>
-void Check::suspect(const Source& reader, u32 lanes, u64 bytes, u32 first_clock, u32 distance,
-                    MakeFault make_fault) {
+void Check::report(const Source& reader, const Suspect& load, u32 distance, MakeFault make_fault) {
   if (!is_plain_load(reader)) return note(*w.cluster, make_fault());
-  Suspects& suspects = detector.suspects;
-  const auto race = std::find_if(suspects.races.begin(), suspects.races.end(),
+  std::vector<Suspects::Race>& races = detector.suspects.races;
+  const auto race = std::find_if(races.begin(), races.end(),
                                  [&](const auto& each) { return each.op == reader.op; });
-  if (race == suspects.races.end())
-    suspects.races.push_back({reader.op, distance, make_fault()});
+  if (race == races.end())
+    races.push_back({reader.op, distance, make_fault()});
   else if (distance > race->distance)
     *race = {reader.op, distance, make_fault()};
-  const Suspect load{detector.clusters[reader.cluster],
-                     line_key(request, line_address),
-                     reader.warp,
-                     reader.op,
-                     lanes,
-                     first_clock,
-                     reader.clock,
-                     bytes};
-  const u64 key = Suspects::key(load.cluster, load.warp, load.op, load.line);
-  if (const auto found = suspects.loads.find(key); found != suspects.loads.end()) {
-    Suspect& known = found->second;
-    if (known.cluster == load.cluster && known.line == load.line && known.warp == load.warp &&
-        known.op == load.op && known.first_clock == first_clock && known.last_clock == reader.clock)
-      return void((known.lanes |= lanes, known.bytes |= bytes));
-  }
-  if (suspects.loads.size() == MAX_SUSPECTS) throw Fault{NO_MEMORY};
-  suspects.loads.emplace(key, load);
+  detector.suspects.add(load);
 }
 
 // This access reads what the record wrote.
 void Check::report_read(const Record& record, u32 theirs, u32 lane, u64 bytes, Hazard hazard) {
-  suspect(me, 1u << lane, bytes, me.clock, distance_to(record.by),
-          [&] { return race(record, theirs, lane, bytes, hazard); });
+  report(me, suspect_for(me, 1u << lane, bytes), distance_to(record.by),
+         [&] { return race(record, theirs, lane, bytes, hazard); });
 }
 
 // This access writes what the record read or wrote.
 void Check::report_write(const Record& record, u32 theirs, u32 lane, u64 bytes, Hazard hazard) {
   const Source& by = record.by;
+  const u32 distance = distance_to(by);
   const auto fault = [&] { return race(record, theirs, lane, bytes, hazard); };
   if (by.kind & WRITES) {
     if ((traits | detector.launch.ops[by.op].traits) & OBSERVES) note(*w.cluster, fault());
-    if (!line->contested || distance_to(by) > line->contest_distance)
-      contests()[line_key(request, line_address)] = fault(),
-                                   line->contest_distance = distance_to(by);
+    if (!line->contested || distance > line->contest_distance) {
+      contests()[line_key(request, line_address)] = fault();
+      line->contest_distance = distance;
+    }
     line->contested |= bytes;
     return;
   }
-  // The record may stand for earlier instances of its load, of which this lane knows some.
-  u32 first = by.cluster == me.cluster ? 1 : by.clock;
-  for (u32 last = by.clock; first < last;) {
-    const u32 middle = first + (last - first) / 2;
-    const bool is_unknown =
-        ordering.unknown_lanes(w, lane, {by.cluster, by.agent, middle, theirs}, OBSERVED);
-    is_unknown ? last = middle : first = middle + 1;
+  Suspect load = suspect_for(by, theirs, bytes);
+  load.comes_first = true, load.rival_bytes = request.stored ? bytes : 0;
+  for (u64 rest = load.rival_bytes; rest; rest &= rest - 1) {
+    const u64 byte = __builtin_ctzll(rest), offset = line_address + byte - request.addresses[lane];
+    load.rival[byte] = request.stored[offset + (request.is_range ? 0 : lane * request.size)];
   }
-  suspect(by, theirs, bytes, first, distance_to(by), fault);
+  // The record may stand for earlier instances of its load, of which this lane knows some.
+  u32& first = load.first_clock = by.cluster == me.cluster ? 1 : by.clock;
+  for (u32 last = by.clock; first < last;) {
+    const Event middle{by.cluster, by.agent, first + (last - first) / 2, theirs};
+    ordering.unknown_lanes(w, lane, middle, OBSERVED) ? last = middle.clock
+                                                      : first = middle.clock + 1;
+  }
+  report(by, load, distance, fault);
 }
 
 void Check::read_contested(Pattern mine) {
   const u64 bytes = mine.bytes & line->contested;
-  suspect(me, mine.lanes_on(bytes), bytes, me.clock, line->contest_distance,
-          [&] { return contests()[line_key(request, line_address)]; });
+  report(me, suspect_for(me, mine.lanes_on(bytes), bytes), line->contest_distance,
+         [&] { return contests()[line_key(request, line_address)]; });
 }
 
 void Check::read_unwritten(Pattern mine) {

@@ -41,6 +41,7 @@ struct Pattern {
 // Who accesses, and how.
 struct Source {
   u32 cluster, clock, op, agent;
+  u32 since;  // see Event
   u16 warp;
   Kind kind;
   Path path;
@@ -52,7 +53,7 @@ struct Record : Pattern {
   Source by;
   u32 next;
 
-  Event event(u32 mask) const { return {by.cluster, by.agent, by.clock, mask}; }
+  Event event(u32 mask) const { return {by.cluster, by.agent, by.clock, mask, by.since}; }
 };
 
 enum List : u32 {

@@ -1,0 +1,139 @@
+"""Finding the loads whose value is used in a way that changes what a race on it means."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+
+from popcorn_kit.emulator.abi import Traits
+from popcorn_kit.emulator.ptx.control_flow import controlled_by, post_dominators
+from popcorn_kit.emulator.ptx.syntax import Address, Operand, Register, Statement, register_keys
+
+_MONOTONIC = {"min", "max", "or", "and"}
+_MAX_DEPTH = 6  # of an address's expression
+
+
+def load_traits(statements: Sequence[Statement]) -> dict[int, int]:
+    flow, found = _Flow(statements), {}
+    writes: dict[Hashable, list[int]] = defaultdict(list)
+    for index, statement in enumerate(statements):
+        if _is_write(statement):
+            writes[flow.place(index)].append(index)
+    for index, statement in enumerate(statements):
+        name, *modifiers = statement.opcode.split(".")
+        if name != "ld" or not {"param", "local", "const", "relaxed", "acquire"}.isdisjoint(
+            modifiers
+        ):
+            continue
+        if "volatile" in modifiers:
+            found[index] = 0 if flow.decides(index) else Traits.VOLATILE_DATA
+        elif rivals := writes.get(flow.place(index)):
+            found[index] = _before_write(flow, index, rivals)
+    return found
+
+
+def _before_write(flow: "_Flow", load: int, writes: Sequence[int]) -> int:
+    """The traits of a plain load from a place that `writes` write."""
+    statements = flow.statements
+    swaps = {each for each in writes if ".cas" in statements[each].opcode and flow.is_used(each)}
+    if swaps & flow.users(load):  # a loop around a compare-and-swap tries again
+        first_round = flow.users(load, through_loops=False)
+        return Traits.PEEKS * all(
+            each in swaps for each in first_round if _has_address(statements[each])
+        )
+    if (guarded := flow.guarded_by(load)) is None:
+        return 0
+    effects = [each for each in guarded if _is_write(statements[each])]
+    own = [each for each in effects if each in writes]
+    if any(statements[each].opcode.startswith("atom") and flow.is_used(each) for each in own):
+        return Traits.PEEKS  # a test before a test-and-set, whose own result decides
+    if not own or own != effects:
+        return 0
+    is_monotonic = all(
+        not _MONOTONIC.isdisjoint(statements[each].opcode.split(".")) for each in own
+    )
+    return Traits.PEEKS if is_monotonic else Traits.GUARDS
+
+
+def _is_write(statement: Statement) -> bool:
+    return (
+        statement.opcode.startswith(("st.", "atom.", "red.")) and ".local" not in statement.opcode
+    )
+
+
+def _has_address(statement: Statement) -> bool:
+    return any(isinstance(each, Address) for each in statement.operands)
+
+
+class _Flow:
+    """Which statements a value reaches, whatever their order."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        self.statements = statements
+        self._readers: dict[str, list[int]] = defaultdict(list)
+        self._writes = Counter(key for each in statements for key in _results(each))
+        self._setters: dict[str, Statement] = {}
+        for index, statement in enumerate(statements):
+            results = _results(statement)
+            for key in register_keys((statement.guard, *statement.operands[bool(results) :])):
+                self._readers[key].append(index)
+            if [self._writes[key] for key in results] == [1] and not _has_address(statement):
+                self._setters[results[0]] = statement
+
+    @cached_property
+    def _joins(self) -> list[int]:
+        return post_dominators(self.statements)
+
+    def place(self, index: int) -> Hashable:
+        """The statement's address, however often the compiler has calculated it."""
+        address = next(
+            each for each in self.statements[index].operands if isinstance(each, Address)
+        )
+        return self._expression(address.base, _MAX_DEPTH), address.offset
+
+    def _expression(self, operand: Operand, depth: int) -> Hashable:
+        setter = self._setters.get(operand.key) if isinstance(operand, Register) and depth else None
+        if setter is None:
+            return operand
+        if setter.opcode.startswith(("mov", "cvta")):
+            return self._expression(setter.operands[1], depth - 1)
+        return setter.opcode, *(self._expression(each, depth - 1) for each in setter.operands[1:])
+
+    def is_used(self, index: int) -> bool:
+        return any(self._readers[key] for key in _results(self.statements[index]))
+
+    def users(self, load: int, through_loops: bool = True) -> set[int]:
+        return set(self._users(load, through_loops))
+
+    def _users(self, load: int, through_loops: bool = True) -> Iterator[int]:
+        seen, pending = set(), _results(self.statements[load])
+        while pending:
+            if (key := pending.pop()) not in seen and (through_loops or self._writes[key] == 1):
+                seen.add(key)
+                for index in self._readers[key]:
+                    yield index
+                    if not _has_address(self.statements[index]):
+                        pending += _results(self.statements[index])
+
+    def decides(self, load: int) -> bool:
+        """Whether a comparison uses the value, as it does where a thread waits for a flag."""
+        return any(self.statements[each].opcode.startswith("setp") for each in self._users(load))
+
+    def guarded_by(self, load: int) -> set[int] | None:
+        """The statements that run or not by the value. None if it is also stored or an address."""
+        keys, guarded = set(_results(self.statements[load])), set()
+        for index in self._users(load):
+            statement = self.statements[index]
+            if not _has_address(statement):
+                keys.update(_results(statement))
+            elif keys.isdisjoint(register_keys(statement.operands)):
+                guarded.add(index)
+            else:
+                return None
+            if statement.opcode == "bra":
+                guarded.update(controlled_by(self.statements, index, self._joins[index]))
+        return guarded
+
+
+def _results(statement: Statement) -> list[str]:
+    first = statement.operands[:1]
+    return list(register_keys(each for each in first if not isinstance(each, Address)))
