@@ -48,11 +48,12 @@ class Counts(Structure):
 
 class Launch(Structure):
     _fields_ = fields(
-        ("ops literals regions shared_variables parameters constants counts", c_void_p),
-        ("is_writable cluster_ranges", c_void_p),
+        ("ops literals shared_literals regions shared_variables parameters constants", c_void_p),
+        ("counts is_writable cluster_ranges", c_void_p),
         ("cluster_count work_limit cluster_limit warp_instruction_limit grid_barrier", c_uint64),
         ("op_count literal_bytes register_bytes local_bytes", c_uint32),
         ("parameter_bytes constant_bytes region_count shared_count", c_uint32),
+        ("shared_literal_count", c_uint32),
         ("is_async uses_async_proxy checks_shared has_flags narrowest_scope", c_uint32),
         ("starts_early records_touches is_serial is_quiet alters_loads", c_uint32),
         ("registers communicates", c_uint32),
@@ -126,23 +127,25 @@ class Cause(IntEnum):
     BYPASSED = 6
     PARTIAL_WARP = 7
     NOT_A_MEMBER = 8
-    BLOCKED = 9
-    SPINNING = 10
-    STUCK_AT_MBARRIER = 11
-    NO_REGISTERS = 12
-    BAD_MBARRIER = 13
-    MAP_IN_WRONG_SPACE = 14
-    TRAP = 15
-    UNSUPPORTED = 16
-    TOO_LARGE = 17
-    STALLED = 18
-    NO_MEMORY = 19
-    UNWRITTEN_SHARED = 20
-    UNDEFINED_SHUFFLE = 21
+    UNPAIRED = 9
+    BLOCKED = 10
+    SPINNING = 11
+    STUCK_AT_MBARRIER = 12
+    NO_REGISTERS = 13
+    BAD_MBARRIER = 14
+    MAP_IN_WRONG_SPACE = 15
+    TRAP = 16
+    UNSUPPORTED = 17
+    TOO_LARGE = 18
+    STALLED = 19
+    NO_MEMORY = 20
+    UNWRITTEN_SHARED = 21
+    UNDEFINED_SHUFFLE = 22
 
 
 SPACES = ("generic", "global", "shared", "local", "constant", "parameter")
 READ, WRITE, ATOMIC = 0, 1, 7  # kinds of access
+OFFSET_MASK = 2**24 - 1  # of a shared address, without its block's rank
 WRITES, STRONG = 1, 2  # bits in those
 
 

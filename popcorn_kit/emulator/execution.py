@@ -141,6 +141,8 @@ def prepared(
         ops=ctypes.addressof(ops),
         op_count=len(ops),
         literals=ctypes.cast(kernel.literals, ctypes.c_void_p),  # type: ignore[arg-type]
+        shared_literals=kernel.shared_literals.buffer_info()[0],
+        shared_literal_count=len(kernel.shared_literals) // 2,
         literal_bytes=program.literal_bytes,
         register_bytes=program.register_bytes,
         local_bytes=program.local_bytes,

@@ -110,6 +110,9 @@ class FaultReport:
                 return _may_pass_on_gpu(
                     "divergent-barrier", f"{who} runs {what} with a mask that omits it."
                 )
+            case Cause.UNPAIRED:
+                message = f"{who} runs {what} out of turn. Each arrival needs one wait after it."
+                return _may_pass_on_gpu("divergent-barrier", message)
             case Cause.BLOCKED if fault.other.is_known:
                 elsewhere = f"{other} waits at {self._instruction(fault.other)}"
                 message = f"{who} waits at {what} and {elsewhere}, so neither can go on."
@@ -180,8 +183,13 @@ class FaultReport:
         )
         return f"`{named[0] if named else opcode}`"
 
+    @property
+    def _address(self) -> int:
+        is_shared = abi.SPACES[self.fault.space] == "shared"
+        return self.fault.address & abi.OFFSET_MASK if is_shared else self.fault.address  # type: ignore[no-any-return]
+
     def _nearest_shared(self) -> Region:
-        program, address = self.kernel.program, self.fault.address
+        program, address = self.kernel.program, self._address
         regions = [
             Region(start, size, f"shared `{readable_name(name)}`")
             for name, start, size in program.shared
@@ -192,7 +200,7 @@ class FaultReport:
         return min(regions, key=lambda each: max(each.start - address, address + 1 - each.end))
 
     def _byte(self) -> str:
-        address = self.fault.address
+        address = self._address
         is_global = abi.SPACES[self.fault.space] == "global"
         region = (
             self.kernel.module.memory.containing(address) if is_global else self._nearest_shared()
@@ -225,7 +233,7 @@ class FaultReport:
         if region and (
             is_shared or region.start - _NEAR_BYTES < fault.address < region.end + _NEAR_BYTES
         ):
-            offset = fault.address - region.start
+            offset = self._address - region.start
             return f"at offset {offset:,} of {region.name}, which has {region.size:,} bytes"
         if fault.address > _NEAR_BYTES and not fault.address & DEVICE_BIT:
             return "that are not on the GPU. Look for a tensor left on the host"

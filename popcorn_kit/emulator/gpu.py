@@ -250,9 +250,10 @@ def _progress(execution: Execution) -> str:
     return f"{readable_name(execution.kernel.name)} is {share:.0%} done"
 
 
-def _priority(fault: abi.Fault) -> tuple[bool, bool, bool]:
+def _priority(fault: abi.Fault) -> tuple[bool, ...]:
     return (
         fault.cause not in _BEFORE_RACES,
         fault.cause != Cause.RACE,
+        fault.hazard == abi.Hazard.AFTER_EXIT,
         fault.cause == Cause.UNDEFINED_SHUFFLE,
     )

@@ -171,6 +171,15 @@ class Kernel:
         return bytes(image)
 
     @cached_property
+    def shared_literals(self) -> "array[int]":
+        places = (
+            (offset, each.bits // 8)
+            for each, offset in self.program.literals.items()
+            if each.is_shared
+        )
+        return array("Q", [number for place in places for number in place])
+
+    @cached_property
     def source_lines(self) -> list[SourceLine | None]:
         """The user's own line of each instruction, or else that of the nearest one before it."""
         lines: list[SourceLine | None] = [None]

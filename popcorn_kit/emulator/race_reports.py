@@ -8,10 +8,14 @@ from popcorn_kit.emulator.work import Work
 from popcorn_kit.model.protocol import Symptom
 
 _WAITS: dict[int, str] = {
-    Path.COPY: "cp.async.wait_group",
-    Path.BULK: "cp.async.bulk.wait_group",
-    Path.MATRIX: "wgmma.wait_group",
+    Path.COPY: "cp.async",
+    Path.BULK: "cp.async.bulk",
+    Path.MATRIX: "wgmma",
 }
+_WAIT_FOR_PHASE = (
+    "Wait on the copy's mbarrier first, for the phase that this copy completes. The parity flips "
+    "with each phase of that mbarrier."
+)
 _REMEDIES: dict[int, str] = {
     Hazard.NOT_ACQUIRED: (
         "The flag between the two is read without an acquire, so a stale value may be loaded. "
@@ -46,30 +50,34 @@ def remedy(fault: abi.Fault, kernel: Kernel, cluster: tuple[int, ...]) -> str:
             "They go through different proxies, which a barrier does not order. "
             "Put `fence.proxy.async` after the write, and before the barrier."
         )
-    ordering = _ordering(actor, other, kernel, cluster)
-    if other.path in (Path.TRANSFER, Path.ASYNC_STORE):
+    ordering, opcodes = (
+        _ordering(actor, other, kernel, cluster),
+        [op.opcode for op in kernel.program.ops],
+    )
+    if opcodes[other.op].startswith("mbarrier.init"):
         return (
-            "Nothing orders the two. Wait on the copy's mbarrier first, for the phase that this "
-            "copy completes: the parity flips with each phase of that mbarrier."
+            "A barrier must follow `mbarrier.init`. In a cluster that must be the cluster's, with "
+            "`fence.mbarrier_init` before it if the arrival is relaxed."
+        )
+    if other.path in (Path.TRANSFER, Path.ASYNC_STORE):
+        return f"Nothing orders the two. {_WAIT_FOR_PHASE}"
+    if actor.path == Path.TRANSFER and actor.kind & abi.WRITES:
+        return (
+            "Nothing orders the two. If that access is for the data before, the copy must wait "
+            f"until it has ended. If it is for this copy's data: {_WAIT_FOR_PHASE}"
         )
     if actor.op == other.op and actor.kind == abi.WRITE and actor.path == Path.THREAD:
         return "They store different values, and the result is used. Let one write, or use atomics."
     if not (wait := _WAITS.get(other.path)):
         return f"Nothing orders the two. {ordering}"
-    threads = 128 if other.path == Path.MATRIX else 1
-    if (
-        tuple(actor.block) == tuple(other.block)
-        and actor.thread // threads == other.thread // threads
-    ):
-        return (
-            f"Nothing orders the two. Wait for it first with `{wait}`, after committing its group."
-        )
-    starter = "warpgroup" if threads > 1 else "thread"
-    if not any(op.opcode.startswith(wait.removesuffix("_group")) for op in kernel.program.ops):
-        return f"Nothing orders the two. Its {starter} needs a `{wait}`, and then a barrier."
+    threads, starter = (128, "warpgroup") if other.path == Path.MATRIX else (1, "thread")
+    steps = f"`{wait}.commit_group` and `{wait}.wait_group`"
+    is_same_block = tuple(actor.block) == tuple(other.block)
+    if is_same_block and actor.thread // threads == other.thread // threads:
+        return f"Nothing orders the two. Wait for it first, with {steps}."
     return (
-        f"Nothing orders the two. `{wait}` holds up only the {starter} that started the work, so a "
-        f"barrier must follow it, and it must cover that group. {ordering}"
+        f"Nothing orders the two. Its {starter} must wait for it with {steps}, and since that "
+        f"holds up no other {starter}, a barrier must follow. {ordering}"
     )
 
 
@@ -79,7 +87,9 @@ def _ordering(actor: abi.Actor, other: abi.Actor, kernel: Kernel, cluster: tuple
         if is_triton:
             return "Put tl.debug_barrier() between them: a program's threads do not run in step."
         if actor.thread // 32 != other.thread // 32:
-            return "Put __syncthreads() between them."
+            has_roles = any(op.opcode.startswith("mbarrier") for op in kernel.program.ops)
+            named = ", or a named barrier if not all warps come this way" * has_roles
+            return f"Put __syncthreads() between them{named}."
         if any(op.opcode.startswith(("shfl", "vote", "match")) for op in kernel.program.ops):
             return "Put __syncwarp() between them. A shuffle or a vote does not order writes."
         return "Put __syncwarp() or __syncthreads() between them."

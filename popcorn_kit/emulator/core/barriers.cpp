@@ -224,6 +224,12 @@ void arrive(WarpState& w, const Op& op, u32 mask) {
     add_group(w, {pc, mask, 0, NEEDS_REGISTERS});
     return share_registers(*w.home, cluster.warps_per_block);
   }
+  if (op.control == CLUSTER_ARRIVE || op.control == CLUSTER_WAIT) {
+    const u32 unpaired =
+        mask & (op.control == CLUSTER_ARRIVE ? w.cluster_unwaited : ~w.cluster_unwaited);
+    if (unpaired) throw fault_at(w, lowest_bit(unpaired), UNPAIRED);
+    w.cluster_unwaited ^= mask;
+  }
   if (op.control == CLUSTER_ARRIVE) {
     tell(w, &Observer::arrives, mask, CLUSTER_BARRIER, Order{CLUSTER, !(op.traits & RELEASES)});
     w.cluster_arrived |= mask, cluster.has_arrivals = true;

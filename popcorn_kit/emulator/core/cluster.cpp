@@ -47,6 +47,11 @@ Cluster::Cluster(const Launch& launch, const MakeObservers& make_observers)
     w.storage.allocate(launch.register_bytes + 64);
     w.registers = w.storage.data + -u64(w.storage.data) % 64;
     memcpy(w.registers, launch.literals, launch.literal_bytes);
+    for (u32 i = 0; i < launch.shared_literal_count; i++) {
+      const auto [offset, size] = launch.shared_literals[i];
+      for (u32 lane = 0; lane < LANES; lane++)
+        *reinterpret_cast<u32*>(w.registers + offset + lane * size) += w.home->rank << RANK_SHIFT;
+    }
     w.local.allocate(size_t(launch.local_bytes) * LANES);
     for (u32 lane = 0, thread = w.index * LANES; lane < LANES; lane++, thread++) {
       w.lanes |= u32(thread < threads) << lane;
@@ -77,7 +82,7 @@ void Cluster::start(u64 number) {
   }
   for (WarpState& w : warps) {
     w.live = w.lanes, w.groups[0] = {0, w.lanes, 0, READY}, w.group_count = 1;
-    w.instructions = w.cluster_arrived = w.failed_test.lanes = 0;
+    w.instructions = w.cluster_arrived = w.cluster_unwaited = w.failed_test.lanes = 0;
     w.register_count = launch.registers;
     copy_warp<sizeof(u32)>(w.last_access, NO_ACCESSES);
     if (launch.local_bytes) memset(w.local.data, launch.fill, size_t(launch.local_bytes) * LANES);

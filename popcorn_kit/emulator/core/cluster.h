@@ -37,9 +37,10 @@ struct WarpState : Warp {
   u32 lanes;   // the mask of those that exist
   Group groups[LANES];
   u32 group_count;
-  u32 barrier;          // the barrier that the warp waits at
-  u32 cluster_arrived;  // a mask of lanes
-  u32 register_count;   // of each thread, as setmaxnreg counts them
+  u32 barrier;           // the barrier that the warp waits at
+  u32 cluster_unwaited;  // the lanes that have arrived, and not yet waited
+  u32 cluster_arrived;   // a mask of lanes
+  u32 register_count;    // of each thread, as setmaxnreg counts them
   // The latest test of an mbarrier, if it has failed.
   struct {
     u32 op, address, lanes;
@@ -133,7 +134,6 @@ Fault waiting_fault(const Cluster&);
 Block& block_of(WarpState&, u32 lane, Access, u64 address);
 
 // mbarrier.cpp
-u32 with_rank(const WarpState&, u32 address);
 void finish_transfer(WarpState&, u32 lane, Path, u32 barrier, u32 bytes);
 void describe_failed_test(const WarpState&, Fault&);
 

@@ -60,7 +60,7 @@ void read_matrix_rows(Warp& w, const u32* addresses, u32 count, void* rows) {
     const u32 lanes = std::min(count - first, LANES);
     alignas(64) u64 wide[LANES] = {};
     char* places[LANES];
-    std::copy_n(addresses + first, lanes, wide);
+    for (u32 i = 0; i < lanes; i++) wide[i] = addresses[first + i] + (w.block->rank << RANK_SHIFT);
     locate_lanes(w, ALL >> (LANES - lanes), {SHARED, READ, 16, MATRIX}, wide, nullptr, places);
     for (u32 i = 0; i < lanes; i++)
       memcpy(static_cast<char*>(rows) + 16 * (first + i), places[i], 16);
@@ -71,12 +71,12 @@ void read_matrix_rows(Warp& w, const u32* addresses, u32 count, void* rows) {
 template <class Move>
 static void transfer(Copier copier, u32 to, u32 size, u32 ranks, Move move) {
   const auto deliver = [&](u32 to, u32 barrier) {
-    move(Copier{copier.w, copier.lane, copier.path, with_rank(copier.w, barrier)}, to);
+    move(Copier{copier.w, copier.lane, copier.path, barrier}, to);
     finish_transfer(copier.w, copier.lane, copier.path, barrier, size);
   };
   if (!ranks) deliver(to, copier.barrier);
   FOR_LANES(rank, ranks) {
-    const u32 block = (rank + 1) << RANK_SHIFT;
+    const u32 block = rank << RANK_SHIFT;
     deliver(block | (to & OFFSET_MASK), block | (copier.barrier & OFFSET_MASK));
   }
 }

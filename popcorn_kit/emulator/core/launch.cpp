@@ -70,7 +70,8 @@ struct Run {
 static void judge_suspects(Run& run, Outcome& outcome, Backup& backup) {
   std::vector<Fault>& faults = run.total.faults;
   const auto is_final = [](const Fault& fault) {
-    return fault.cause == RACE || fault.cause == NO_MEMORY || fault.cause == TOO_LARGE;
+    return (fault.cause == RACE && fault.hazard != AFTER_EXIT) || fault.cause == NO_MEMORY ||
+           fault.cause == TOO_LARGE;
   };
   if (run.total.is_over_limit || std::any_of(faults.begin(), faults.end(), is_final)) return;
   Launch again = run.launch;
@@ -90,7 +91,11 @@ static void judge_suspects(Run& run, Outcome& outcome, Backup& backup) {
     for (auto values : {Alteration::RIVAL, Alteration::LARGE, Alteration::ZERO}) {
       Alteration alteration(suspects, op, values);
       backup.restore();
-      if (!Run(again, outcome, backup, nullptr, &alteration).ends_as(run)) return true;
+      const Run altered(again, outcome, backup, nullptr, &alteration);
+      // A store that a later one hides here could come last on a GPU. A guard's are all alike.
+      const bool stores_alike = values == Alteration::RIVAL || altered.threads[0].detector.stores ==
+                                                                   run.threads[0].detector.stores;
+      if (!altered.ends_as(run) || !stores_alike) return true;
       const char* saved = contested.data();
       for (const Contest& each : contests)
         memcpy(on_host(each), saved, each.end - each.start), saved += each.end - each.start;

@@ -29,7 +29,7 @@ enum Traits : u16 {
   SKIPS_L1 = 16,
   NON_COHERENT = 32,
   INITIALIZES = 64,     // an mbarrier
-  GUARDS = 128,         // a weak load that only decides whether its own place is written
+  GUARDS = 128,         // a weak load that only decides whether its own place gets a constant
   VOLATILE_DATA = 256,  // a volatile load that is no wait for a flag, and so counts as weak
 };
 
@@ -60,6 +60,7 @@ struct Counts {
 struct Launch {
   const Op* ops;
   const char* literals;            // the start of each warp's registers
+  const Region* shared_literals;   // in those: the shared addresses, by offset and bytes per lane
   const Region* regions;           // global memory, by address
   const Region* shared_variables;  // the last one is the dynamic shared memory
   const char *parameters, *constants;
@@ -72,7 +73,7 @@ struct Launch {
   u64 warp_instruction_limit;    // beyond this a warp is STALLED
   u64 grid_barrier;
   u32 op_count, literal_bytes, register_bytes, local_bytes, parameter_bytes, constant_bytes;
-  u32 region_count, shared_count;
+  u32 region_count, shared_count, shared_literal_count;
   u32 is_async, uses_async_proxy;
   u32 checks_shared;  // for races. Triton's compiler manages shared memory itself
   u32 has_flags;      // whether a thread can release through memory what another acquires
@@ -98,6 +99,7 @@ enum Cause : u32 {
   BYPASSED,
   PARTIAL_WARP,
   NOT_A_MEMBER,
+  UNPAIRED,  // an arrival at the cluster's barrier, or a wait there
   BLOCKED,
   SPINNING,
   STUCK_AT_MBARRIER,

@@ -23,10 +23,6 @@ struct OpenMbarrier {
   }
 };
 
-u32 with_rank(const WarpState& w, u32 address) {
-  return address >> RANK_SHIFT ? address : (w.home->rank + 1) << RANK_SHIFT | address;
-}
-
 // Finds the mbarrier, which does not yet count as an access.
 static OpenMbarrier open(WarpState& w, u32 mask, u32 address) {
   const Access access{SHARED, STRONG_READ, 8};
@@ -40,7 +36,7 @@ static OpenMbarrier open(WarpState& w, u32 mask, u32 address) {
 }
 
 static void touch(WarpState& w, u32 mask, u32 address, Path path = MBARRIER) {
-  locate_range(w, mask, {SHARED, STRONG_READ, 8, path, with_rank(w, address)}, address);
+  locate_range(w, mask, {SHARED, STRONG_READ, 8, path, address}, address);
 }
 
 static Order order_of(const WarpState& w) {
@@ -122,8 +118,8 @@ u32 mbarrier_test(Warp& warp, u32 mask, const u64* addresses, const u32* paritie
 
 void describe_failed_test(const WarpState& w, Fault& fault) {
   fault.cause = STUCK_AT_MBARRIER, fault.actor.op = w.failed_test.op;
-  fault.space = SHARED, fault.address = w.failed_test.address & OFFSET_MASK;
-  const auto counts = read<MbarrierCounts>(w.home->shared.data + fault.address);
+  fault.space = SHARED, fault.address = w.failed_test.address;
+  const auto counts = read<MbarrierCounts>(w.home->shared.data + (fault.address & OFFSET_MASK));
   fault.parity = counts.phase, fault.arrivals = counts.pending, fault.bytes = counts.bytes;
 }
 

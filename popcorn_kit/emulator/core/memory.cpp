@@ -21,9 +21,8 @@ static bool find_region(const Region*& recent, const Region* regions, u32 count,
 
 Block& block_of(WarpState& w, u32 lane, Access access, u64 address) {
   const u64 rank = address >> RANK_SHIFT;
-  if (!rank) return *w.home;
-  if (rank > w.cluster->blocks.size()) throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
-  Block& block = w.cluster->blocks[rank - 1];
+  if (rank >= w.cluster->blocks.size()) throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
+  Block& block = w.cluster->blocks[rank];
   if (!block.live_warps) throw access_fault(w, lane, BLOCK_EXITED, access, address);
   return block;
 }
@@ -35,6 +34,12 @@ struct Window {
   u64 to_host;
 };
 
+static EMU_INLINE Window shared_window(const WarpState& w, const Block& block) {
+  const Region variable = *w.cluster->recent_variables[w.pc];
+  const u64 base = block.rank << RANK_SHIFT;
+  return {{base + variable.start, variable.size}, block.rank, u64(block.shared.data) - base};
+}
+
 // The window that the instruction used last.
 static EMU_INLINE Window likely_window(const WarpState& w, Space space) {
   const Launch& launch = w.cluster->launch;
@@ -43,8 +48,7 @@ static EMU_INLINE Window likely_window(const WarpState& w, Space space) {
     return {*recent, u32(recent - launch.regions), -(recent->start & DEVICE_BIT)};
   }
   switch (space) {
-    case SHARED:
-      return {*w.cluster->recent_variables[w.pc], w.home->rank, u64(w.home->shared.data)};
+    case SHARED: return shared_window(w, *w.home);
     case LOCAL: return {{0, launch.local_bytes}, 0, u64(w.local.data)};
     case CONSTANT: return {{0, launch.constant_bytes}, 0, u64(launch.constants)};
     default: return {{0, launch.parameter_bytes}, 0, u64(launch.parameters)};
@@ -60,14 +64,13 @@ static Window find_window(WarpState& w, u32 lane, Access& access, u64& address) 
   const Block* block = access.space == SHARED ? &block_of(w, lane, access, address) : nullptr;
   if (block)
     find_region(cluster.recent_variables[w.pc], launch.shared_variables, launch.shared_count,
-                address &= OFFSET_MASK, access.size);
+                address & OFFSET_MASK, access.size);
   if (access.space == GLOBAL)
     find_region(cluster.recent_regions[w.pc], launch.regions, launch.region_count, address,
                 access.size);
-  Window window = likely_window(w, access.space);
+  const Window window = block ? shared_window(w, *block) : likely_window(w, access.space);
   if (!contains(window.region, address, access.size))
     throw access_fault(w, lane, OUT_OF_BOUNDS, access, address);
-  if (block) window.target = block->rank, window.to_host = u64(block->shared.data);
   return window;
 }
 

@@ -17,7 +17,7 @@ struct WarpState;
 struct Request : Access {
   static constexpr u64 UNEVEN = 1ull << 32;  // smaller steps cannot wrap around
   u32 mask;
-  const u64* addresses;  // for each lane. Those in shared memory are offsets
+  const u64* addresses;  // for each lane
   const char* stored;    // what a store is about to write, lane after lane. Null if unknown
   u64 step;              // from each lane's address to the next, or UNEVEN
   u32 target;            // the index of the region, or the rank of the block

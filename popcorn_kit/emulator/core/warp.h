@@ -22,7 +22,7 @@ constexpr u32 LANES = 32, ALL = ~0u;
 
 enum Space : u8 { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT, PARAMETER };
 // A generic address of shared or local memory is its offset plus one of these, where no host
-// memory can lie. In a shared address, the bits from RANK_SHIFT on name another block's rank + 1.
+// memory can lie. In a shared address, the bits from RANK_SHIFT on hold its block's rank.
 constexpr u64 SHARED_WINDOW = 0xfe00ull << 48, LOCAL_WINDOW = 0xfd00ull << 48;
 // A device pointer is a host address with this bit set, so that host code cannot follow it.
 constexpr u64 DEVICE_BIT = 1ull << 48;

@@ -147,7 +147,10 @@ class Instruction:
         offset = f"offset{len(self.words)}"
         self._declare(f"const s32 {offset} = {self.word(operand.offset)}")
         total = f"{window}{self.source(base, 'u32' if is_short else 'u64')} + {offset}"
-        return f"u64(u32({total}))" if space == "SHARED" else f"u64({total})"
+        if space != "SHARED":
+            return f"u64({total})"
+        is_own = ".shared" in self.opcode and "::cluster" not in self.opcode
+        return f"u64(u32({total}){' | w.block->rank << RANK_SHIFT' * is_own})"
 
     def compute(self, kind: str, expression: str, *source_kinds: str) -> str:
         """The handler that sets the first operand from the others, which are a, b, c and d."""

@@ -92,20 +92,19 @@ def _is_in_space(i: Instruction) -> str:
     space = i.need("global", "local", "shared", "shared::cta", "shared::cluster")
     test = f"space_of(address) == {SPACES[space]}"
     if space in ("shared", "shared::cta"):
-        test += " && (!(address >> RANK_SHIFT) || address >> RANK_SHIFT == w.block->rank + 1)"
+        test += " && address >> RANK_SHIFT == w.block->rank"
     return i.compute("pred", f"[&](u64 address) {{ return {test}; }}(a)", "u64")
 
 
 def _map_address(i: Instruction) -> str:
     i.take("shared::cluster")
     kind = i.need("u32", "u64")
-    return i.compute(kind, "(a & ~u64(~OFFSET_MASK)) | (b + 1) << RANK_SHIFT", kind, "u32")
+    return i.compute(kind, "(a & ~u64(~OFFSET_MASK)) | b << RANK_SHIFT", kind, "u32")
 
 
 def _rank_of_address(i: Instruction) -> str:
     i.take("shared::cluster")
-    rank = "u32(a) >> RANK_SHIFT"
-    return i.compute("u32", f"{rank} ? ({rank}) - 1 : w.block->rank", i.need("u32", "u64"))
+    return i.compute("u32", "u32(a) >> RANK_SHIFT", i.need("u32", "u64"))
 
 
 TRANSLATORS: dict[str, Translator] = {

@@ -15,6 +15,7 @@ class Literal:
     value: int
     bits: int
     variable: str = ""  # the global variable whose address is to be added
+    is_shared: bool = False  # then the block's rank is to be added
 
 
 @dataclass
@@ -41,7 +42,9 @@ class RegisterFile:
             literal = Literal(literal_bits(operand, kind), bits)
         else:
             start = self.dynamic_shared_start if operand.space == "dynamic" else 0
-            literal = Literal(start + operand.offset, bits, operand.name)
+            literal = Literal(
+                start + operand.offset, bits, operand.name, operand.space in ("shared", "dynamic")
+            )
         if literal not in self.literals:
             self.literals[literal] = self.literal_bytes
             self.literal_bytes += bits // 8 * LANES

@@ -6,7 +6,14 @@ from functools import cached_property
 
 from popcorn_kit.emulator.abi import Traits
 from popcorn_kit.emulator.ptx.control_flow import controlled_by, post_dominators
-from popcorn_kit.emulator.ptx.syntax import Address, Operand, Register, Statement, register_keys
+from popcorn_kit.emulator.ptx.syntax import (
+    Address,
+    Number,
+    Operand,
+    Register,
+    Statement,
+    register_keys,
+)
 
 _MONOTONIC = {"min", "max", "or", "and"}
 _MAX_DEPTH = 6  # of an address's expression
@@ -46,12 +53,14 @@ def _before_write(flow: "_Flow", load: int, writes: Sequence[int]) -> int:
     own = [each for each in effects if each in writes]
     if any(statements[each].opcode.startswith("atom") and flow.is_used(each) for each in own):
         return Traits.PEEKS  # a test before a test-and-set, whose own result decides
-    if not own or own != effects:
+    if not own:
         return 0
     is_monotonic = all(
-        not _MONOTONIC.isdisjoint(statements[each].opcode.split(".")) for each in own
+        not _MONOTONIC.isdisjoint(statements[each].opcode.split(".")) for each in effects
     )
-    return Traits.PEEKS if is_monotonic else Traits.GUARDS
+    if is_monotonic:
+        return Traits.PEEKS
+    return Traits.GUARDS * all(flow.is_uniform(statements[each].operands[-1]) for each in own)
 
 
 def _is_write(statement: Statement) -> bool:
@@ -76,7 +85,9 @@ class _Flow:
             results = _results(statement)
             for key in register_keys((statement.guard, *statement.operands[bool(results) :])):
                 self._readers[key].append(index)
-            if [self._writes[key] for key in results] == [1] and not _has_address(statement):
+            if [self._writes[key] for key in results] == [1] and (
+                not _has_address(statement) or statement.opcode.startswith("ld.param")
+            ):
                 self._setters[results[0]] = statement
 
     @cached_property
@@ -97,6 +108,15 @@ class _Flow:
         if setter.opcode.startswith(("mov", "cvta")):
             return self._expression(setter.operands[1], depth - 1)
         return setter.opcode, *(self._expression(each, depth - 1) for each in setter.operands[1:])
+
+    def is_uniform(self, operand: Operand, depth: int = _MAX_DEPTH) -> bool:
+        """Whether it is calculated from constants and parameters alone."""
+        if not isinstance(operand, Register):
+            return isinstance(operand, Number | Address)
+        setter = self._setters.get(operand.key) if depth else None
+        return setter is not None and all(
+            self.is_uniform(each, depth - 1) for each in setter.operands[1:]
+        )
 
     def is_used(self, index: int) -> bool:
         return any(self._readers[key] for key in _results(self.statements[index]))

@@ -30,10 +30,10 @@ Check::Check(RaceObserver& observer, WarpState& w, const Request& request)
 }
 
 EMU_INLINE void Check::enter(u64 address) {
-  line_address = address & -u64(LINE_BYTES);
-  line = request.space == SHARED
-             ? &shadow.lines[request.target * observer.lines_per_block + (address >> LINE_SHIFT)]
-             : &detector.global_line(request.target, address);
+  line_address = line_of(address);
+  line = request.space == SHARED ? &shadow.lines[request.target * observer.lines_per_block +
+                                                 ((address & OFFSET_MASK) >> LINE_SHIFT)]
+                                 : &detector.global_line(request.target, address);
 }
 
 // Calls `visit(pattern, address)` for each run of lanes within one line, with its first address.

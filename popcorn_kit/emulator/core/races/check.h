@@ -57,6 +57,7 @@ class Check {
   Source me;
   Fence fence;  // the proxy fence that must follow a thread's writes before this access, or MEMORY
   u32 settled;  // see Ordering::settled. 0 if this access needs more than that
+  u32 reported_lanes = 0;  // of the record that meet_weak has seen
   Line* line = nullptr;
   u64 line_address = 0;
 };

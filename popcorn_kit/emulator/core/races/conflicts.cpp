@@ -71,6 +71,7 @@ u64 Check::known_echoes(u32 lane, u64 bytes) {
   u64 known = 0;
   for (u32 at = line->heads[ECHOES]; at && known != bytes; at = shadow.records[at].next) {
     const Record& echo = shadow.records[at];
+    if (echo.by.cluster != me.cluster && !detector.launch.communicates) break;  // as all before it
     Hazard hazard;
     if (const u32 theirs = echo.lanes_on(bytes))
       known |= bytes & echo.bytes_of(theirs & ~unknown_lanes(echo, theirs, lane, hazard));
@@ -134,15 +135,24 @@ EMU_INLINE u64 Check::meet_weak(const Record& record, Pattern mine, u64 bytes) {
   if (!(record.bytes & bytes) || is_known(record, mine)) return 0;
   return each_race(record, mine, bytes, [&](u32 theirs, u32 lane, u64 racing, Hazard hazard) {
     if (hazard == NOT_FENCED) racing &= line->unread;  // a write that has been read is complete
-    if (racing) report_write(record, theirs, lane, racing, hazard);
+    if (racing) report_write(record, theirs, lane, racing, hazard), reported_lanes |= theirs;
     return record.by.kind & WRITES ? racing : 0;
   });
 }
 
 void Check::meet_list(List list, Pattern mine, u64 bytes) {
-  for (u32 at = line->heads[list]; at && !is_settled(shadow.records[at]);
-       at = shadow.records[at].next)
-    meet_weak(shadow.records[at], mine, bytes);
+  for (u32* link = &line->heads[list]; *link && !is_settled(shadow.records[*link]);) {
+    Record& record = shadow.records[*link];
+    reported_lanes = 0;
+    meet_weak(record, mine, bytes);
+    // A load that is suspect already gains nothing from meeting later writes.
+    if (!(record.by.kind & WRITES) && reported_lanes && reported_lanes == record.lanes_on(bytes))
+      record.bytes &= ~bytes;
+    if (record.bytes)
+      link = &record.next;
+    else
+      *link = record.next;
+  }
 }
 
 // Takes the bytes out of a list's records. For each contested byte one rival stays, so that only a

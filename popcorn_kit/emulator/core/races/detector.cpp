@@ -65,7 +65,7 @@ void Detector::retire() {
 
 u32 Detector::add_line(u32 region, u64 address) {
   static constexpr Line UNTOUCHED{~0ull, 0, 0, {}, {}, false, false, GPU, CTA, 0};
-  places.emplace_back(region, address & -u64(LINE_BYTES));
+  places.emplace_back(region, line_of(address));
   global.lines.push_back(UNTOUCHED);
   return places.size();
 }
@@ -170,7 +170,7 @@ u32 RaceObserver::agent_of(const WarpState& w, const Request& request) {
     case TRANSFER:
     case ASYNC_STORE: {
       const u32 rank = request.barrier >> RANK_SHIFT;
-      const Meeting mbarrier{Meeting::MBARRIER, rank - 1, request.barrier & OFFSET_MASK};
+      const Meeting mbarrier{Meeting::MBARRIER, rank, request.barrier & OFFSET_MASK};
       return ordering.transfer_agent(w, mbarrier);
     }
     default: return ordering.agent(w, request.kind & WRITES ? WRITTEN : EXECUTED);
@@ -185,6 +185,8 @@ void RaceObserver::accesses(WarpState& w, const Request& request) {
     if (!(request.kind & WRITES)) return;
     detector.has_stray_write = true;
   }
+  if ((request.kind & WRITES) && request.kind != ATOMIC)
+    detector.stores += __builtin_popcount(request.mask);
   if (detector.alteration) {
     if (request.kind & WRITES) detector.alteration->before_write(w, request);
   } else {

@@ -45,6 +45,7 @@ class Detector {
   std::unordered_map<u64, Fault> global_contests;  // by line
   Suspects suspects;
   std::vector<Contest> contests;
+  u64 stores = 0;                // by all lanes
   bool has_stray_write = false;  // to a region that was not expected to be written
   bool waits_before_trigger = false;
 

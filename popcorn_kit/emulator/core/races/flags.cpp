@@ -55,7 +55,6 @@ void Ordering::access_flag(const WarpState& w, u32 mask, Flags& flags, u64 addre
 
 void Ordering::access_flags(const WarpState& w, const Request& request) {
   Flags& flags = request.space == SHARED ? shared_flags : global_flags;
-  const u64 base = request.space == SHARED ? request.target << RANK_SHIFT : 0;
   const u16 traits = cluster.launch.ops[w.pc].traits;
   for (u32 rest = request.mask; rest;) {
     const u64 address = request.addresses[lowest_bit(rest)];
@@ -67,7 +66,7 @@ void Ordering::access_flags(const WarpState& w, const Request& request) {
         request.stored && !memcmp(request.place(address),
                                   request.stored + lowest_bit(lanes) * request.size, request.size);
     for (u32 word = 0; word < request.size; word += 4)
-      access_flag(w, lanes, flags, base + address + word, request.kind, is_echo);
+      access_flag(w, lanes, flags, address + word, request.kind, is_echo);
   }
   if (traits & RELEASES) tick(warps[w.number]);
 }

@@ -28,7 +28,7 @@ u32 Check::distance_to(const Source& other) const {
 }
 
 Suspect Check::suspect_for(const Source& reader, u32 lanes, u64 bytes) const {
-  const u64 cluster = detector.clusters[reader.cluster], line = line_key(request, line_address);
+  const u64 cluster = detector.clusters[reader.cluster], line = line_address;
   return {cluster, line, reader.warp, reader.op, reader.clock, reader.clock, false, lanes, bytes};
 }
 
@@ -59,7 +59,7 @@ void Check::report_write(const Record& record, u32 theirs, u32 lane, u64 bytes, 
   if (by.kind & WRITES) {
     if ((traits | detector.launch.ops[by.op].traits) & OBSERVES) note(*w.cluster, fault());
     if (!line->contested || distance > line->contest_distance) {
-      contests()[line_key(request, line_address)] = fault();
+      contests()[line_address] = fault();
       line->contest_distance = distance;
     }
     line->contested |= bytes;
@@ -84,7 +84,7 @@ void Check::report_write(const Record& record, u32 theirs, u32 lane, u64 bytes, 
 void Check::read_contested(Pattern mine) {
   const u64 bytes = mine.bytes & line->contested;
   report(me, suspect_for(me, mine.lanes_on(bytes), bytes), line->contest_distance,
-         [&] { return contests()[line_key(request, line_address)]; });
+         [&] { return contests()[line_address]; });
 }
 
 void Check::read_unwritten(Pattern mine) {

@@ -10,6 +10,7 @@ namespace emu {
 
 constexpr u32 LINE_SHIFT = 6, LINE_BYTES = 1 << LINE_SHIFT;
 
+inline u64 line_of(u64 address) { return address & -u64(LINE_BYTES); }
 inline u64 byte_mask(u32 offset, u32 size) { return ~0ull >> (LINE_BYTES - size) << offset; }
 
 // Which lanes access which bytes of one line.

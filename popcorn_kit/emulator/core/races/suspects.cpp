@@ -35,12 +35,13 @@ Alteration::Alteration(const Suspects& suspects, u32 op, Values values)
 // Null unless a suspect needs it. It is brought up to date with the memory.
 Alteration::History* Alteration::history_of(const WarpState& w, const Request& request,
                                             u64 address) {
-  const auto found = histories.find(history_key(w.cluster->index, line_key(request, address)));
+  const auto found = histories.find(history_key(w.cluster->index, line_of(address)));
   if (found == histories.end()) return nullptr;
   History& history = found->second;
-  const Region region = request.space == SHARED ? Region{0, w.cluster->shared_bytes}
-                                                : w.cluster->launch.regions[request.target];
-  const u64 line = address & -u64(LINE_BYTES), start = std::max(line, region.start);
+  const Region region = request.space == SHARED
+                            ? Region{request.target << RANK_SHIFT, w.cluster->shared_bytes}
+                            : w.cluster->launch.regions[request.target];
+  const u64 line = line_of(address), start = std::max(line, region.start);
   char now[LINE_BYTES] = {};
   memcpy(now + (start - line), request.place(start),
          std::min(line + LINE_BYTES, region.start + region.size) - start);
@@ -70,8 +71,7 @@ void Alteration::alter(const WarpState& w, const Request& request, u32 clock, ch
   FOR_LANES(lane, request.mask) {
     const u64 address = request.addresses[lane];
     const u32 offset = address % LINE_BYTES;
-    const Suspect here{
-        w.cluster->index, line_key(request, address), w.number, w.pc, 0, 0, false, 0, 0};
+    const Suspect here{w.cluster->index, line_of(address), w.number, w.pc, 0, 0, false, 0, 0};
     char* value = loaded + lane * request.size;
     const bool is_zero = std::all_of(value, value + request.size, [](char byte) { return !byte; });
     // Large values differ from load to load, or they could cancel out.

@@ -66,10 +66,4 @@ class Alteration {
   std::unordered_map<u64, History> histories;
 };
 
-// Tells the lines of all spaces and blocks apart.
-inline u64 line_key(const Request& request, u64 address) {
-  const u64 block = request.space == SHARED ? request.target << RANK_SHIFT : 0;
-  return block + (address & -u64(LINE_BYTES));
-}
-
 }  // namespace emu
