@@ -99,7 +99,14 @@ class _Flow:
         address = next(
             each for each in self.statements[index].operands if isinstance(each, Address)
         )
-        return self._expression(address.base, _MAX_DEPTH), address.offset
+        base, offset = address.base, address.offset
+        for _ in range(_MAX_DEPTH):
+            match self._setters.get(base.key) if isinstance(base, Register) else None:
+                case Statement(opcode, (_, source, Number(value))) if opcode.startswith("add."):
+                    base, offset = source, offset + value
+                case Statement(opcode, (_, source)) if opcode.startswith(("mov", "cvta")):
+                    base = source
+        return self._expression(base, _MAX_DEPTH), offset
 
     def _expression(self, operand: Operand, depth: int) -> Hashable:
         setter = self._setters.get(operand.key) if isinstance(operand, Register) and depth else None

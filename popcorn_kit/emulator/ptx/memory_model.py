@@ -82,7 +82,7 @@ def _meaning(statement: Statement, uses: Counter[str]) -> Meaning:
     if name == "ld" and "nc" in modifiers:
         return Meaning(scope, Traits.NON_COHERENT)
     return Meaning(
-        scope, Traits.SKIPS_L1 * (name == "ld" and not {"cg", "cv"}.isdisjoint(modifiers))
+        scope, Traits.SKIPS_L1 * (name in ("ld", "cp") and not {"cg", "cv"}.isdisjoint(modifiers))
     )
 
 

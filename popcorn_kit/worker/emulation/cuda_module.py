@@ -143,6 +143,10 @@ def _set_stream(stream: Stream) -> None:
     GPU.current_stream = stream.cuda_stream
 
 
+def _record_stream(tensor: torch.Tensor, stream: Stream) -> None:
+    GPU.streams.keep_until_idle(tensor.untyped_storage().data_ptr())
+
+
 def _synchronize(device: object = None) -> None:
     if GPU.captured is not None:
         raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
@@ -229,5 +233,6 @@ def install() -> None:
         if inspect.isfunction(function) and (stand_in := getattr(torch.cuda, name)) is not function:
             setattr(torch.cuda, name, _with_signature(stand_in, function))
     vars(torch.cuda.nvtx).update(range_push=_returning(0), range_pop=_returning(0), mark=_nothing)
+    torch.Tensor.record_stream = _record_stream  # type: ignore[method-assign, assignment]
     vars(torch)["Generator"] = _Generator
     torch.version.cuda = torch.version.cuda or "13.0"

@@ -252,9 +252,6 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "resize_as_": _resize,
     "_pin_memory": lambda operator, tensor, *rest, **options: _pinned(tensor.clone()),
     "is_pinned": _is_pinned,
-    "record_stream": lambda operator, tensor, stream: GPU.streams.keep_until_idle(
-        tensor.untyped_storage().data_ptr()
-    ),
 }
 
 

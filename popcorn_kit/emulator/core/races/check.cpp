@@ -133,6 +133,10 @@ EMU_INLINE void Check::write(Pattern pattern, u64 changed) {
   }
   if ((part.bytes = changed)) {
     u64 contested = changed & line->bytes[STRONGS] ? meet_strongs(part, changed, differing) : 0;
+    // A write that races with the present value's could also come before the accesses to the last.
+    const u32 head = line->heads[CHANGES];
+    if ((changed & line->bytes[PAST]) && head && !is_settled(shadow.records[head]))
+      meet_list(PAST, part, changed);
     for (List list : {PAST, CHANGES, ECHOES, READS, STRONGS})
       if (changed & line->bytes[list]) contested = overwrite(list, part, changed, contested);
     line->contested = (line->contested & ~changed) | contested;

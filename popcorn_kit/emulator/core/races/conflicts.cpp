@@ -34,7 +34,8 @@ u32 Check::unknown_lanes(const Record& record, u32 theirs, u32 lane, Hazard& haz
     return ordering.unknown_lanes(w, lane, event, OBSERVED);
   };
   // Without an acquire, only a load that the L1 cache or a register may serve can be stale.
-  const bool needs_acquire = me.kind == READ && me.path == THREAD && !(traits & SKIPS_L1);
+  const bool needs_acquire =
+      me.kind == READ && (me.path == THREAD || me.path == COPY) && !(traits & SKIPS_L1);
   hazard = UNORDERED;
   if (const u32 unknown = ordering.unknown_lanes(w, lane, record.event(theirs), OBSERVED)) {
     const bool is_init = detector.launch.ops[by.op].traits & INITIALIZES;

@@ -1,0 +1,176 @@
+"""Work on several streams, in graphs and in dependent launches. test_streams.py runs this file.
+
+Each function has a fault unless `fixed`. A line that ends in its name is where that must be shown.
+"""
+
+import ctypes
+import json
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch.utils.cpp_extension import load_inline
+
+from popcorn_kit.model.protocol import Load
+from popcorn_kit.worker.compile import torch_hook
+from popcorn_kit.worker.emulation import GPU, setup
+from popcorn_kit.worker.emulation.calls import CALLS
+from popcorn_kit.worker.emulation.metering import GpuStoppedError
+
+setup.install(lambda event: None, nullcontext)
+torch_hook.watch_builds(Load(GPU.model.sm, "quick", has_kernels=True), lambda event: None)
+source = Path("streams.cu").read_text()
+options = {"no_implicit_headers": True, "is_python_module": False}
+library = ctypes.CDLL(load_inline("streams", "", source, **options))
+side, main = torch.cuda.Stream(), torch.cuda.current_stream()
+
+
+new = partial(torch.ones, 64, device="cuda")
+
+
+def call(name, fixed, *tensors):
+    library[name](int(fixed), *(ctypes.c_void_p(each.data_ptr()) for each in tensors))
+
+
+def no_fork(fixed):
+    x = new()  # no_fork
+    if fixed:
+        side.wait_stream(main)
+    with torch.cuda.stream(side):
+        x.relu()  # no_fork
+
+
+def no_join(fixed):
+    with torch.cuda.stream(side):
+        x = new()  # no_join
+        done = side.record_event()
+    if fixed:
+        done.wait()
+    x.relu()  # no_join
+
+
+def event_too_early(fixed):
+    x, event = new(), torch.cuda.Event()
+    event.record()
+    x.add_(1)  # event_too_early
+    if fixed:
+        event.record()
+    side.wait_event(event)
+    with torch.cuda.stream(side):
+        x.sum()  # event_too_early
+
+
+def host_waits_for_another(fixed):
+    with torch.cuda.stream(side):
+        x = new()  # host_waits_for_another
+        if fixed:
+            x[0].item()
+    main.synchronize()
+    x.relu()  # host_waits_for_another
+
+
+def columns_overlap(fixed):
+    x = new().view(8, 8)
+    side.wait_stream(main)
+    x[:, :4].mul_(2)  # columns_overlap
+    with torch.cuda.stream(side):
+        x[:, 4 if fixed else 3 :].sum()  # columns_overlap
+
+
+def freed_too_early(fixed):
+    x = new()
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        x.sum()  # freed_too_early
+    if fixed:
+        x.record_stream(side)
+    del x
+    new()  # freed_too_early
+
+
+def pinned_read_too_early(fixed):
+    host = torch.empty(64, pin_memory=True)
+    host.copy_(new(), non_blocking=True)  # pinned_read_too_early
+    if fixed:
+        main.synchronize()
+    host.sum()  # pinned_read_too_early
+
+
+def graph_on_freed(fixed):
+    x, graph = new(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x.view(8, 8).relu()  # graph_on_freed
+    if not fixed:
+        del x
+    graph.replay()
+
+
+def graph_branches(fixed):
+    x, graph = new(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        side.wait_stream(capturing := torch.cuda.current_stream())
+        x.add_(1)  # graph_branches
+        if fixed:
+            side.wait_stream(capturing)
+        with torch.cuda.stream(side):
+            x.sum()  # graph_branches
+        capturing.wait_stream(side)
+    graph.replay()
+    x.add_(1)
+
+
+def non_blocking(fixed):
+    call("non_blocking", fixed, new(), new())
+
+
+def kernels_overlap(fixed):
+    call("kernels_overlap", fixed, new(), new())
+
+
+def reads_before_wait(fixed):
+    call("reads_before_wait", fixed, new(), new())
+
+
+def triggers_before_wait(fixed):
+    call("triggers_before_wait", fixed, new(), new())
+
+
+def reads_spare_place(fixed):
+    call("reads_spare_place", True, x := new())
+    x[: 32 if fixed else 33].sum()
+
+
+def selects_unknown_rows(fixed):
+    x, rows = new().view(8, 8), torch.arange(4, device="cuda")
+    side.wait_stream(main)
+    x[4:].zero_()
+    if fixed:
+        side.wait_stream(main)
+    with torch.cuda.stream(side):
+        x[rows]
+
+
+def outcome(scenario, fixed):
+    CALLS.reset()
+    with suppress(GpuStoppedError), CALLS.one_call():
+        scenario(fixed)
+    if stop := GPU.call.stop:
+        texts = (each.source or Path(__file__).read_text() for each in stop.lines)
+        lines = [
+            text.split("\n")[each.line - 1] for text, each in zip(texts, stop.lines, strict=True)
+        ]
+        return {"code": stop.code, "message": stop.message, "lines": lines}
+    return {"code": "unchecked", "message": GPU.call.unchecked[0]} if GPU.call.unchecked else None
+
+
+scenarios = {
+    name: each
+    for name, each in globals().copy().items()
+    if getattr(each, "__code__", None) and each.__code__.co_varnames[:1] == ("fixed",)
+}
+print(
+    json.dumps(
+        {name: [outcome(each, False), outcome(each, True)] for name, each in scenarios.items()}
+    )
+)
