@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from popcorn_kit.emulator.limits import CudaError
+from popcorn_kit.emulator.models import MODELS
 from tests.support.emulating import DEVICES, Emulated, aligned
 from tests.support.kit import HAS, ROOT
 
@@ -133,3 +134,18 @@ def test_tritons_tensor_core_code_and_tensor_copies(gpu, count):
     shutil.copy(ROOT / "tests/data/emulator/triton_kernels.py", "submission.py")
     done = subprocess.run([sys.executable, "submission.py", gpu], capture_output=True, text=True)
     assert done.stdout == f"right: {count}\n", done.stderr
+
+
+# cudaOccupancyMaxActiveClusters on an H100, for clusters of 2 to 16 blocks.
+@pytest.mark.parametrize(
+    ("blocks_per_multiprocessor", "answers"),
+    [
+        (1, "66 39 30 22 17 15 15 9 7 7 7 7 7 7 7"),
+        (2, "132 79 62 47 39 32 30 23 21 16 16 14 14 14 14"),
+        (3, "198 124 92 69 62 47 45 37 30 28 28 23 21 21 21"),
+        (16, "528 327 248 193 163 139 124 102 88 81 74 67 65 58 58"),
+    ],
+)
+def test_clusters_fit_as_on_an_h100(blocks_per_multiprocessor, answers):
+    held = [MODELS["H100"].clusters(size, blocks_per_multiprocessor) for size in range(2, 17)]
+    assert held == list(map(int, answers.split()))
