@@ -10,17 +10,18 @@ import numpy as np
 import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool, nvidia_driver
-from popcorn_kit.emulator import native
+from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.emulator.gpu import Call, Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, as_dim3
+from popcorn_kit.emulator.work import Use, Work
 from tests.support.lasting_cache import remembered_from_nvcc
 
 
 def ptx_of(source):
-    command = [str(find_tool("nvcc")), "-arch=compute_90", "-ptx", "-lineinfo", "k.cu"]
+    command = [str(find_tool("nvcc")), "-arch=compute_90a", "-ptx", "-lineinfo", "k.cu"]
 
     def compiled():
         with tempfile.TemporaryDirectory() as folder:
@@ -75,6 +76,12 @@ class Emulated:
             if isinstance(value, np.ndarray):
                 self.gpu.memory.remove(value.ctypes.data | DEVICE_BIT)
         return self.gpu.call.stop
+
+    def race_left_in(self, array):
+        """Writes of different values fail only once they are read. This reads the array."""
+        start = array.ctypes.data | DEVICE_BIT
+        read = Use(start, start + array.nbytes, abi.READ)
+        return self.gpu.call.contested.read_by(Work("the test", [read]))
 
     def run(self, *arguments, **config):
         stop = self.launch(*arguments, **config)
