@@ -127,4 +127,4 @@ def test_random_programs_race_exactly_when_a_brute_force_model_says_so(should_ra
         cells, flags, out = (aligned(np.zeros(4096, np.int32)) for _ in range(3))
         arguments = aligned(np.array(steps, np.int32)), len(steps), cells, flags, out
         found = gpu.launch("interpret", 2, 64, *arguments) or gpu.race_left_in(cells)
-        assert (found and found.code) == ("race" if should_race else None), (seed, found)
+        assert (found and found.code) == ("race" if should_race else None), seed

@@ -38,6 +38,11 @@
 #define BULK_STORE(to, from)                                                  \
   PTX_WITH("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 128;"     \
            "cp.async.bulk.commit_group;", "l"(to), SHARED(from))
+#define MULTIPLY(sums, descriptor)                                                              \
+  asm volatile(                                                                                 \
+      "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %4, 1, 1, 1, 0, 0;" \
+      "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"                       \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "l"(descriptor) : "memory")
 
 __device__ int acquire(const int* pointer) {
   int value;
@@ -332,8 +337,9 @@ KERNEL(waits_for_own_copy_only) {
 KERNEL(leaves_last_group_pending) {
   __shared__ int left[2][64], right[2][64];
   const auto load = [&](int round) {
-    COPY(&left[round % 2][T], data + T);  // leaves_last_group_pending
-    if (T < 60 + *flag) COPY(&right[round % 2][T], data + 64 + T);
+    data[round * 64 + T] = round + 1;
+    COPY(&left[round % 2][T], data + round * 64 + T);  // leaves_last_group_pending
+    if (T < 60 + *flag) COPY(&right[round % 2][T], data + 512 + T);
     PTX("cp.async.commit_group;");
   };
   load(0);
@@ -352,12 +358,14 @@ KERNEL(waits_for_wrong_parity) {
   __shared__ alignas(128) int tile[32];
   __shared__ long full;
   if (T == 0) INIT(&full, 1);
+  data[T] = T + 1;
   PTX("fence.proxy.async;");
   for (int round = 0; round < 2; round++) {
     __syncthreads();
-    if (T == 0) BULK_LOAD(tile, data, &full);  // waits_for_wrong_parity
+    if (T == 32) BULK_LOAD(tile, data + round * 32, &full);  // waits_for_wrong_parity
+    if (T >= 32) continue;
     WAIT(&full, is_fixed ? round : 0);
-    out[T] += tile[T % 32];  // waits_for_wrong_parity
+    out[T] += tile[T];  // waits_for_wrong_parity
   }
 }
 
@@ -440,10 +448,7 @@ KERNEL(refills_under_other_warpgroup) {
     PTX("fence.proxy.async;");
     __syncthreads();
     PTX("wgmma.fence.sync.aligned;");
-    asm volatile(  // refills_under_other_warpgroup
-        "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %4, 1, 1, 1, 0, 0;"
-        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "l"(descriptor) : "memory");
+    MULTIPLY(sums, descriptor);  // refills_under_other_warpgroup
     if (is_fixed) __syncthreads();
   }
   out[T] = __float_as_int(sums[0]);
@@ -596,7 +601,9 @@ extern "C" __global__ void interpret(const Step* steps, int count, int* cells, i
     if (step.action == LOAD) out[128 + i * 32 + lane] = *cell;
     if (step.action == STORE) *cell = (i * 32 + lane + 1) << 10;
     if (step.action == ADD) atomicAdd(cell, 1);
-    if (step.action == SYNC_WARP) __syncwarp(step.lanes);
+#pragma unroll
+    for (int mask = 1; mask < 16; mask++)
+      if (step.action == SYNC_WARP && step.lanes == mask) __syncwarp(mask);
     if (step.action == SET_RELEASE) RELEASE(flags + step.cell, 1);
     if (step.action == SET_RELAXED) VOLATILE(flags[step.cell]) = 1;
     while (step.action == AWAIT && !acquire(flags + step.cell)) continue;
