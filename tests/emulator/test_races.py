@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from popcorn_kit.emulator import execution
+from popcorn_kit.emulator.counting import Counting
 from tests.support import happens_before
 from tests.support.emulating import Emulated, aligned
 from tests.support.kit import ROOT
@@ -21,26 +22,29 @@ FENCES = "__threadfence() before it is set and after it is read"
 RACES = {
     "fences_in_place_of_barrier": (1, 64, BARRIER),
     "clears_twice": (1, 64, BARRIER),
-    "lanes_disagree": (1, 64, "Let only one of them write"),
+    "lanes_disagree": (1, 64, "They store different values"),
     "reads_back_from_global": (1, 64, BARRIER),
     "syncs_half_a_warp": (1, 64, "Put __syncwarp()"),
     "shuffles_in_place_of_syncwarp": (1, 64, "A shuffle or a vote does not order writes"),
     "writes_after_named_arrival": (1, 64, BARRIER),
     "reads_word_over_byte": (1, 64, BARRIER),
     "loads_non_coherently": (1, 64, "Do not read it through __ldg()"),
+    "counts_in_volatile_bins": (1, 32, "atomic"),
     "clears_beside_atomics": (4, 64, ANY_ORDER),
     "adds_without_atomics": (4, 64, ANY_ORDER),
-    "blocks_disagree": (4, 64, "Let only one of them write"),
+    "blocks_disagree": (4, 64, "They store different values"),
     "adds_with_block_scope": (4, 64, "in place of atomicAdd_block()"),
     "writes_through_loaded_pointer": (2, 64, "Nothing orders the two"),
     "writes_through_difference": (2, 64, ANY_ORDER),
     "compares_with_new_value": (2, 64, ANY_ORDER),
     "subtracts_racing_values": (2, 64, ANY_ORDER),
+    "reads_and_then_overwrites": (2, 64, ANY_ORDER),
     "exchanges_stale_sum": (4, 1, "atomics for both"),
     "exchanges_for_maximum": (4, 1, "atomics for both"),
     "swaps_without_retry": (4, 1, "atomics for both"),
     "takes_ticket_without_fence": (4, 64, FENCES),
     "reads_after_ticket_without_fence": (4, 64, "Put __threadfence() after the read of the flag"),
+    "trusts_volatile_without_fence": (4, 64, FENCES),
     "fences_only_the_block": (2, 64, "__threadfence_block() has not"),
     "releases_for_other_threads": (2, 64, "__syncthreads() for the other threads"),
     "acquires_another_flag": (2, 64, FENCES),
@@ -105,6 +109,16 @@ def test_findings_do_not_depend_on_the_number_of_cores(monkeypatch):
         return {race: finding(f"{race}_broken", *RACES[race][:2]) for race in RACES}
 
     assert findings(1) == findings(2) == findings(5)
+
+
+def test_inlined_and_unrolled_copies_are_counted_at_their_own_lines(monkeypatch):
+    monkeypatch.setattr(Emulated.cuda(SOURCE).gpu, "counting", counting := Counting(0))
+    assert finding("leaves_last_group_pending_fixed", 1, 64) is None
+    (source,), texts = counting.by_source(), SOURCE.split("\n")
+    copied = [
+        each.global_bytes for line, each in sorted(source.lines) if "memcpy" in texts[line - 1]
+    ]
+    assert copied == [4 * 64 * 4, 4 * 60 * 4]  # rounds, threads and bytes
 
 
 def test_a_tensor_map_passed_by_value_is_refused():

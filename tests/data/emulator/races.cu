@@ -1,6 +1,8 @@
 // Kernels with one planted race each. `is_fixed` selects the copy without it.
 // A comment names the kernel on each line that must be blamed.
 // All three arrays start as zeros, and only `out` is read after the launch.
+#include <cuda_pipeline_primitives.h>
+
 #define ARRAYS int *data, int *flag, int *out
 #define PAIR(name, attributes)                                                                \
   template <bool is_fixed> __device__ void name(ARRAYS);                                      \
@@ -123,6 +125,16 @@ KERNEL(loads_non_coherently) {
   out[T] = is_fixed ? __ldcg(data + (T ^ 32)) : __ldg(data + (T ^ 32));  // loads_non_coherently
 }
 
+KERNEL(counts_in_volatile_bins) {
+  __shared__ int bins[32];
+  bins[T] = 0;
+  __syncwarp();
+  if (is_fixed) atomicAdd(&bins[T / 4], 1);
+  if (!is_fixed) VOLATILE(bins[T / 4]) += 1;  // counts_in_volatile_bins
+  __syncwarp();
+  out[T] = bins[T];
+}
+
 // Blocks.
 
 KERNEL(clears_beside_atomics) {
@@ -168,6 +180,12 @@ KERNEL(subtracts_racing_values) {
   if (B == 1) out[T] = data[T ^ 1] - data[T];  // subtracts_racing_values
 }
 
+KERNEL(reads_and_then_overwrites) {
+  if (B == 0) out[T] = data[T];  // reads_and_then_overwrites
+  if (B == 0) data[T] = 5;
+  if (B == 1) data[T + is_fixed * 64] = 7;  // reads_and_then_overwrites
+}
+
 KERNEL(exchanges_stale_sum) {
   if (is_fixed) atomicAdd(out, 1);
   if (!is_fixed) atomicExch(out, *out + 1);  // exchanges_stale_sum
@@ -203,6 +221,13 @@ KERNEL(reads_after_ticket_without_fence) {
   if (atomicAdd(flag, 1) != gridDim.x - 1) return;
   if (is_fixed) __threadfence();
   *out = data[0] + data[1] + data[2] + data[3];  // reads_after_ticket_without_fence
+}
+
+KERNEL(trusts_volatile_without_fence) {
+  if (T) return;
+  VOLATILE(data[B]) = B + 1;  // trusts_volatile_without_fence
+  if (is_fixed) __threadfence();
+  if (atomicAdd(flag, 1) == gridDim.x - 1) *out = VOLATILE(*data);  // trusts_volatile_without_fence
 }
 
 KERNEL(fences_only_the_block) {
@@ -334,20 +359,23 @@ KERNEL(waits_for_own_copy_only) {
 }
 
 // The last round commits no group, so its wait leaves the tile's own copies pending.
+// The copies are inlined from a header and then unrolled, which must not mix up their lines.
 KERNEL(leaves_last_group_pending) {
   __shared__ int left[2][64], right[2][64];
+  const int right_count = 60 + *flag;
   const auto load = [&](int round) {
-    data[round * 64 + T] = round + 1;
-    COPY(&left[round % 2][T], data + round * 64 + T);  // leaves_last_group_pending
-    if (T < 60 + *flag) COPY(&right[round % 2][T], data + 512 + T);
-    PTX("cp.async.commit_group;");
+    int* from = data + round * 64 + T;
+    *from = round + 1;
+    __pipeline_memcpy_async(&left[round % 2][T], from, 4);  // leaves_last_group_pending
+    if (T < right_count) __pipeline_memcpy_async(&right[round % 2][T], from, 4);
+    __pipeline_commit();
   };
   load(0);
 #pragma unroll
   for (int round = 0; round < 4; round++) {
     if (round < 3) load(round + 1);
-    if (round == 3 && is_fixed) PTX("cp.async.commit_group;");
-    PTX("cp.async.wait_group 1;");
+    if (round == 3 && is_fixed) __pipeline_commit();
+    __pipeline_wait_prior(1);
     __syncthreads();
     out[T] += left[round % 2][T ^ 32];  // leaves_last_group_pending
     __syncthreads();
@@ -499,6 +527,17 @@ IDIOM(inserts_into_hash_table) {
     if (!found) found = atomicCAS(data + slot, 0, key);
     if (!found || found == key) return void(atomicAdd(out + slot, 1));
   }
+}
+
+IDIOM(polls_in_one_thread_for_all) {
+  __shared__ int is_ready;
+  if (G == 0) *data = 1, __threadfence(), VOLATILE(*flag) = 1;
+  for (bool is_done = false; !is_done; __syncthreads()) {
+    if (T == 0) is_ready = VOLATILE(*flag), __threadfence();
+    __syncthreads();
+    is_done = is_ready;
+  }
+  out[G] = *data;
 }
 
 IDIOM(locks_in_every_lane) {
