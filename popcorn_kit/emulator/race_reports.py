@@ -66,13 +66,28 @@ def remedy(fault: abi.Fault, kernel: Kernel, cluster: tuple[int, ...]) -> str:
             "Nothing orders the two. If that access is for the data before, the copy must wait "
             f"until it has ended. If it is for this copy's data: {_WAIT_FOR_PHASE}"
         )
-    if actor.op == other.op and actor.kind == abi.WRITE and actor.path == Path.THREAD:
+    is_same_block = tuple(actor.block) == tuple(other.block)
+    may_signal = kernel.program.signalling.communicates and not is_same_block
+    is_volatile_update = (
+        actor.kind == abi.STRONG | abi.WRITE
+        and is_same_block
+        and actor.thread // 32 == other.thread // 32
+    )
+    if is_volatile_update:
+        return (
+            "Several lanes update that place at once, which `volatile` does not help. Use atomics."
+        )
+    if (
+        actor.op == other.op
+        and actor.kind == abi.WRITE
+        and actor.path == Path.THREAD
+        and not may_signal
+    ):
         return "They store different values, and the result is used. Let one write, or use atomics."
     if not (wait := _WAITS.get(other.path)):
         return f"Nothing orders the two. {ordering}"
     threads, starter = (128, "warpgroup") if other.path == Path.MATRIX else (1, "thread")
     steps = f"`{wait}.commit_group` and `{wait}.wait_group`"
-    is_same_block = tuple(actor.block) == tuple(other.block)
     if is_same_block and actor.thread // threads == other.thread // threads:
         return f"Nothing orders the two. Wait for it first, with {steps}."
     return (

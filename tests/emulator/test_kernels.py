@@ -88,7 +88,7 @@ def test_blocks_can_wait_for_as_many_as_the_gpu_holds():
 def test_a_cluster_shares_memory_while_its_blocks_live():
     stop, out = launch("sums_over_a_cluster", 8, 64)
     assert (stop, out[:8]) == (None, [sum(range(256))] * 4 + [sum(range(256, 512))] * 4)
-    assert "a block that has exited" in launch("sums_over_a_cluster", 8, 64, n=0)[0].message
+    assert "with a cluster barrier" in launch("sums_over_a_cluster", 8, 64, n=0)[0].message
     with pytest.raises(CudaError, match="must divide the grid"):
         launch("sums_over_a_cluster", 6, 64)
 

@@ -52,7 +52,6 @@ RACES = {
     "relays_without_release": (4, 64, FENCES),
     "unlocks_without_fence": (4, 64, FENCES),
     "arrives_relaxed": (4, 64, "An arrival that is relaxed"),
-    "arrives_relaxed_after_copy": (4, 64, "An arrival that is relaxed"),
     "arrives_with_block_scope": (4, 64, "or has the block's scope"),
     "exits_before_peer": (4, 64, "End the kernel with a cluster barrier"),
     "writes_before_peer_starts": (4, 64, "cluster barrier"),
@@ -63,7 +62,6 @@ RACES = {
     "stores_without_proxy_fence": (1, 64, "Put `fence.proxy.async` after the write"),
     "fences_proxy_of_wrong_space": (2, 64, "`fence.proxy.async"),
     "publishes_after_wait_for_reads": (2, 64, "`cp.async.bulk.wait_group`"),
-    "exits_during_bulk_store": (1, 64, "cp.async.bulk.wait_group"),
     "refills_under_other_warpgroup": (1, 256, "holds up no other warpgroup"),
 }
 

@@ -58,7 +58,7 @@ def _before_write(flow: "_Flow", load: int, writes: Sequence[int]) -> int:
     is_monotonic = all(
         not _MONOTONIC.isdisjoint(statements[each].opcode.split(".")) for each in effects
     )
-    if is_monotonic:
+    if is_monotonic and own == effects:
         return Traits.PEEKS
     return Traits.GUARDS * all(flow.is_uniform(statements[each].operands[-1]) for each in own)
 
@@ -142,8 +142,20 @@ class _Flow:
                         pending += _results(self.statements[index])
 
     def decides(self, load: int) -> bool:
-        """Whether a comparison uses the value, as it does where a thread waits for a flag."""
-        return any(self.statements[each].opcode.startswith("setp") for each in self._users(load))
+        """Whether the value may be a flag: it is compared, or handed on by a polling loop."""
+        opcodes = [self.statements[each].opcode for each in self._users(load)]
+        is_handed_on = any(each.startswith("st.shared") for each in opcodes) and self._polls(load)
+        return is_handed_on or any(each.startswith(("setp", "st.local")) for each in opcodes)
+
+    def _polls(self, load: int) -> bool:
+        """Whether a loop repeats the load at one address."""
+        for index, (opcode, operands, _, _) in enumerate(self.statements[load:], load):
+            if opcode == "bra" and isinstance(start := operands[0], Number) and start.value <= load:
+                changing = {
+                    key for each in self.statements[start.value : index] for key in _results(each)
+                }
+                return changing.isdisjoint(register_keys(self.statements[load].operands[1:]))
+        return False
 
     def guarded_by(self, load: int) -> set[int] | None:
         """The statements that run or not by the value. None if it is also stored or an address."""

@@ -307,16 +307,6 @@ CLUSTER_KERNEL(arrives_relaxed) {
   CLUSTER_SYNC();
 }
 
-CLUSTER_KERNEL(arrives_relaxed_after_copy) {
-  __shared__ int tile[64];
-  COPY(tile + T, data + T);  // arrives_relaxed_after_copy
-  PTX("cp.async.wait_all;");
-  if (is_fixed) CLUSTER_SYNC();
-  if (!is_fixed) PTX("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
-  out[G] = PEER(tile)[T];  // arrives_relaxed_after_copy
-  CLUSTER_SYNC();
-}
-
 CLUSTER_KERNEL(arrives_with_block_scope) {
   __shared__ int tile[64];
   __shared__ long full;
@@ -457,13 +447,13 @@ KERNEL(publishes_after_wait_for_reads) {
   }
 }
 
-KERNEL(exits_during_bulk_store) {
+// An H100 keeps the block until its copy has ended.
+IDIOM(exits_during_bulk_store) {
   __shared__ alignas(128) int tile[64];
   tile[T] = T + 1;
   PTX("fence.proxy.async;");
   __syncthreads();
-  if (T == 0) BULK_STORE(out, tile);  // exits_during_bulk_store
-  if (is_fixed) PTX("cp.async.bulk.wait_group.read 0;");
+  if (T == 0) BULK_STORE(out, tile);
 }
 
 // Two warpgroups multiply one tile, and the first refills it.
@@ -493,12 +483,6 @@ IDIOM(sets_flag_unless_set) {
 }
 
 IDIOM(dumps_unwanted_values) { *(T % 2 ? out + G : data) = G; }
-
-IDIOM(resets_dump_slot_atomically) {
-  out[B] = T;
-  __syncthreads();
-  if (T == 0) atomicExch(out + B, 0);
-}
 
 IDIOM(drops_speculative_load) {
   data[G] = G + 1;

@@ -13,6 +13,16 @@ static Fence fence_for(const Request& request) {
   return request.space == SHARED ? PROXY_SHARED : PROXY_GLOBAL;
 }
 
+static bool collides(const Request& request) {
+  if (request.step != Request::UNEVEN) return !request.step;
+  FOR_LANES(lane, request.mask) {
+    FOR_LANES(other, request.mask & ((1u << lane) - 1)) {
+      if (request.addresses[lane] == request.addresses[other]) return true;
+    }
+  }
+  return false;
+}
+
 Check::Check(RaceObserver& observer, WarpState& w, const Request& request)
     : observer(observer),
       detector(observer.detector),
@@ -25,6 +35,8 @@ Check::Check(RaceObserver& observer, WarpState& w, const Request& request)
          detector.releases.next(), u16(w.number),     request.kind, request.path},
       fence(fence_for(request)),
       settled(fence != MEMORY || (traits & NON_COHERENT) ? 0 : ordering.settled(w)) {
+  keeps_order_in_warp =
+      (request.kind & STRONG) && !(request.kind == STRONG_WRITE && collides(request));
   if (traits & PEEKS) me.kind = STRONG_READ;
   if (traits & VOLATILE_DATA) me.kind = READ;
 }
@@ -125,6 +137,7 @@ EMU_INLINE void Check::read(Pattern pattern) {
 
 EMU_INLINE void Check::write(Pattern pattern, u64 changed) {
   const u64 differing = changed;
+  if (line->has_folded) shadow.unfold(*line);
   if (line->has_atomic) changed |= pattern.bytes & line->bytes[STRONGS];
   Pattern part = pattern;
   if ((part.bytes = pattern.bytes & ~changed)) {
@@ -148,6 +161,7 @@ EMU_INLINE void Check::write(Pattern pattern, u64 changed) {
 // A strong access. It takes no record away, since other strong accesses need not follow it.
 EMU_INLINE void Check::update(Pattern pattern, u64 changed) {
   const bool writes = me.kind & WRITES;
+  if (writes && line->has_folded) shadow.unfold(*line);
   if (me.kind != STRONG_WRITE && (pattern.bytes & ~line->initialized)) read_unwritten(pattern);
   if ((pattern.bytes & line->contested) && (!writes || (traits & OBSERVES)))
     read_contested(pattern);

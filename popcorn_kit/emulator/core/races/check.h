@@ -57,6 +57,9 @@ class Check {
   Source me;
   Fence fence;  // the proxy fence that must follow a thread's writes before this access, or MEMORY
   u32 settled;  // see Ordering::settled. 0 if this access needs more than that
+  // The volatile accesses of one warp keep their order, as the classic warp reduction expects. That
+  // is no help if two lanes store to one place.
+  bool keeps_order_in_warp;
   u32 reported_lanes = 0;  // of the record that meet_weak has seen
   Line* line = nullptr;
   u64 line_address = 0;

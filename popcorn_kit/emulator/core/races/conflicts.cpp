@@ -15,10 +15,9 @@ EMU_INLINE bool Check::is_known(const Record& record, Pattern mine) {
   }
   if (ordering.all_know(w, mine.lanes, record.event(record.lanes))) return true;
   if (by.cluster != me.cluster || by.warp != me.warp || by.path != THREAD) return false;
-  // The volatile accesses of one warp keep their order, as the classic warp reduction expects.
   const bool is_volatile =
       (by.kind & STRONG) || (detector.launch.ops[by.op].traits & VOLATILE_DATA);
-  if (is_volatile && (request.kind & STRONG)) return true;
+  if (is_volatile && keeps_order_in_warp) return true;
   // Each lane meets only its own earlier access.
   if (record.shift == Pattern::ALL_ON_ALL)
     return record.lanes == mine.lanes && !(mine.lanes & (mine.lanes - 1));

@@ -64,7 +64,7 @@ void Detector::retire() {
 }
 
 u32 Detector::add_line(u32 region, u64 address) {
-  static constexpr Line UNTOUCHED{~0ull, 0, 0, {}, {}, false, false, GPU, CTA, 0};
+  static constexpr Line UNTOUCHED{~0ull, 0, 0, {}, {}, false, false, false, GPU, CTA, 0};
   places.emplace_back(region, line_of(address));
   global.lines.push_back(UNTOUCHED);
   return places.size();
@@ -94,7 +94,7 @@ void RaceObserver::cluster_starts() {
 void RaceObserver::compact_shared() {
   const Clocks& known = ordering.known_in_block(0);
   const bool is_alone = cluster.blocks.size() == 1, needs_fences = cluster.launch.uses_async_proxy;
-  shared.compact(true, [&](u32, const Record& record) {
+  shared.compact(true, [&](const Record& record) {
     const bool awaits_fence = needs_fences && record.by.path == THREAD && (record.by.kind & WRITES);
     return is_alone && !awaits_fence && known.of(record.by.agent) >= record.by.clock;
   });
@@ -193,7 +193,7 @@ void RaceObserver::accesses(WarpState& w, const Request& request) {
     if (is_shared && request.target != w.home->rank) require_started(w, request);
     if (is_shared && shared.is_full()) compact_shared();
     if (!is_shared && detector.global.is_full())
-      detector.global.compact(launch.has_flags, [](u32, const Record&) { return false; });
+      detector.global.compact(launch.has_flags, [](const Record&) { return false; });
     Check(*this, w, request).run();
   }
   if (launch.has_flags && (request.kind & STRONG) && request.path == THREAD)

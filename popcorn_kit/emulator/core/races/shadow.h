@@ -2,6 +2,7 @@
 #pragma once
 #include <stdlib.h>
 
+#include <functional>
 #include <vector>
 
 #include "releases.h"
@@ -53,6 +54,7 @@ struct Record : Pattern {
   bool is_local;  // it and all older records in its list are one block's own loads and stores
   Source by;
   u32 next;
+  u32 folded;  // so many clusters before its own have made the same read
 
   Event event(u32 mask) const { return {by.cluster, by.agent, by.clock, mask, by.since}; }
 };
@@ -71,7 +73,7 @@ struct Line {
   u64 unread;                  // since a thread last wrote them
   u64 bytes[LISTS];            // at least those of each list's records
   u32 heads[LISTS];            // newest first
-  bool has_strong_write, has_atomic;
+  bool has_strong_write, has_atomic, has_folded;
   // Of the strong accesses: the narrowest scope, and the narrowest that holds all their threads.
   Scope narrowest, spread;
   u8 contest_distance;  // between the threads of the race that is kept for its report
@@ -121,39 +123,21 @@ class Shadow {
     const u32 next = line.heads[list];
     Record& head = records[next];
     line.bytes[list] |= pattern.bytes;
-    bool is_local = by.path == THREAD;
-    if (next) {
-      if (!memcmp(&head.by, &by, sizeof by) && head.is_echo == is_echo && merge(head, pattern))
-        return;
-      is_local &= head.is_local && share_block(head.by, by);
-    }
+    if (next && !memcmp(&head.by, &by, sizeof by) && head.is_echo == is_echo && !head.folded &&
+        merge(head, pattern))
+      return;
+    const bool is_local = by.path == THREAD && continues(next, by);
     line.heads[list] = records.size();
     Record& record = records.add();
     record.bytes = pattern.bytes, record.lanes = pattern.lanes;
     record.shift = pattern.shift, record.first = pattern.first;
-    record.is_echo = is_echo, record.is_local = is_local, record.by = by, record.next = next;
+    record.is_echo = is_echo, record.is_local = is_local, record.by = by, record.next = next,
+    record.folded = 0;
   }
 
-  // Drops the records that are `is_obsolete(line's index, record)`, or that a newer one repeats.
-  // Unless the clusters `are_ordered`, two clusters' records stand for those of all others.
-  template <class IsObsolete>
-  void compact(bool are_ordered, IsObsolete is_obsolete) {
-    Records old;
-    old.swap(records);
-    for (u32 index = 0; index < lines.size(); index++)
-      for (u32 list = 0; list < LISTS; list++) {
-        Line& line = lines[index];
-        if (!line.heads[list]) continue;
-        kept.clear();
-        for (u32 at = line.heads[list]; at; at = old[at].next)
-          if (old[at].bytes && !is_obsolete(index, old[at])) kept.push_back(&old[at]);
-        if (kept.size() > 2) drop_repeats(are_ordered);
-        line.heads[list] = line.bytes[list] = 0;
-        for (size_t i = kept.size(); i--;)
-          if (const Record* each = kept[i]) push(line, List(list), *each, each->by, each->is_echo);
-      }
-    capacity = std::max(FIRST_CAPACITY, 3 * size_t(records.size()) + lines.size());
-  }
+  // compaction.cpp. Drops the records that are obsolete, or that a newer one repeats.
+  void compact(bool are_clusters_ordered, const std::function<bool(const Record&)>& is_obsolete);
+  void unfold(Line&);  // gives each cluster its own records of reads again
 
   std::vector<Line> lines;
   Records records;
@@ -169,6 +153,11 @@ class Shadow {
     u8 operator[](u32 warp) const { return ranks[warp]; }
   };
 
+  // Whether a list holds only loads and stores of this source's block.
+  EMU_INLINE bool continues(u32 head, const Source& by) const {
+    return !head || (records[head].is_local && share_block(records[head].by, by));
+  }
+
   static bool merge(Pattern& into, Pattern other) {
     if (into.shift != other.shift || into.first != other.first) return false;
     if (into.shift == Pattern::ALL_ON_ALL && into.lanes != other.lanes && into.bytes != other.bytes)
@@ -177,32 +166,13 @@ class Shadow {
     return true;
   }
 
-  void drop_repeats(bool are_ordered) {
-    const u32 bits = 65 - __builtin_clzll(kept.size());
-    slots.assign(size_t(1) << bits, nullptr);
-    for (const Record*& each : kept) {
-      const Source& by = each->by;
-      const u64 hash = (each->bytes + each->lanes) * 0x9e3779b97f4a7c15 ^ u64(by.op) << 32 ^
-                       u64(by.agent) << 16 ^ (are_ordered ? by.cluster : 0);
-      size_t slot = (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9 >> (64 - bits);
-      u32 other_clusters = 0;
-      for (; slots[slot] && other_clusters < 2; slot = (slot + 1) & (slots.size() - 1)) {
-        const Record& newer = *slots[slot];
-        if (newer.bytes == each->bytes && newer.lanes == each->lanes && newer.by.op == by.op &&
-            newer.shift == each->shift && newer.by.agent == by.agent &&
-            newer.is_echo == each->is_echo)
-          other_clusters += newer.by.cluster == by.cluster ? 2 : !are_ordered;
-      }
-      if (other_clusters < 2)
-        slots[slot] = each;
-      else
-        each = nullptr;
-    }
-  }
+  Record*& slot_of(const Record&, u32 cluster);
+  void drop_repeats(bool are_clusters_ordered);
+  void fold();
 
   const BlockOfWarp warp_block;
   size_t capacity = FIRST_CAPACITY;
-  std::vector<const Record*> kept, slots;
+  std::vector<Record*> kept, slots;
 };
 
 }  // namespace emu
