@@ -1,16 +1,17 @@
 """Triton's own code for tensor cores and tensor copies, against torch. Run it as a program.
 
 The compiler's output is known to be right on the hardware, so it checks the emulator's layouts.
-It also checks the search for races, which the name gluon in this text turns on.
+Its shared memory is searched for races here too, which must find none.
 """
 
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 
 from popcorn_kit.emulator.models import MODELS
-from popcorn_kit.worker.emulation import GPU, setup
+from popcorn_kit.worker.emulation import GPU, setup, triton_driver
 from popcorn_kit.worker.emulation.calls import CALLS
 
 setup.install(lambda notice: print(notice, file=sys.stderr), nullcontext)
@@ -96,6 +97,10 @@ CASES = {
     ],
 }
 GPU.model = MODELS[sys.argv[1]]
+build_info = triton_driver.BuildInfo
+triton_driver.BuildInfo = lambda *args, **kwargs: replace(
+    build_info(*args, **kwargs), is_triton=False
+)
 for instruction, case in CASES[sys.argv[1]]:
     with CALLS.one_call():
         kernel, got, want = case()
