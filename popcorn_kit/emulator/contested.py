@@ -3,7 +3,10 @@
 That is a fault only once something reads it: kernels do send unwanted values to a spare place.
 """
 
-from popcorn_kit.emulator.work import Ranges, Use, Work, common, without
+from functools import reduce
+
+from popcorn_kit.emulator import abi
+from popcorn_kit.emulator.footprints import Footprint, Ranges, Use, common, without
 from popcorn_kit.model.protocol import Symptom
 
 
@@ -17,17 +20,26 @@ class Contested:
     def add(self, ranges: Ranges, race: Symptom) -> None:
         self._races.append((ranges, race))
 
-    def read_by(self, work: Work) -> Symptom | None:
-        """The race whose bytes the work reads, if any. What it only overwrites is settled."""
+    def read_by(self, footprint: Footprint) -> Symptom | None:
+        """The race whose bytes the work surely reads, if any."""
+        # A launch may have written its scratch memory before it read it.
+        written = [
+            use.ranges() for use in footprint.uses if use.kind == abi.WRITE and footprint.is_launch
+        ]
         for ranges, race in self._races:
-            if any(next(common(ranges, use.ranges()), None) for use in work.uses if use.reads):
+            left = reduce(without, written, ranges)
+            if any(_reads(use, left) and not use.is_upper_bound for use in footprint.uses):
                 return race
-        for use in work.uses:
-            if use.writes and not use.is_upper_bound:
-                self.overwrite(use)
         return None
+
+    def may_be_read_by(self, footprint: Footprint) -> bool:
+        return any(_reads(use, ranges) for ranges, _ in self._races for use in footprint.uses)
 
     def overwrite(self, use: Use) -> None:
         if self._races:
             rest = ((without(ranges, use.ranges()), race) for ranges, race in self._races)
             self._races = [each for each in rest if each[0]]
+
+
+def _reads(use: Use, ranges: Ranges) -> bool:
+    return use.reads and any(True for _ in common(ranges, use.ranges()))

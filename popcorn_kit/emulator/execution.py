@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from popcorn_kit.base.linux import usable_cores
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region, on_host
+from popcorn_kit.emulator.footprints import Footprint, Use
 from popcorn_kit.emulator.kernels import Kernel
 from popcorn_kit.emulator.limits import LaunchConfig, cluster_of, resident_clusters
 from popcorn_kit.emulator.models import GpuModel
 from popcorn_kit.emulator.ptx.names import readable_name
-from popcorn_kit.emulator.work import Use, Work
 
 # A GPU would need most of a second for a warp this long, so its loop is taken to be endless.
 WARP_INSTRUCTION_LIMIT = 1 << 28
@@ -39,6 +39,7 @@ class Execution:
         default_factory=dict
     )
     waits_before_trigger: bool = False
+    has_finished: bool = False  # any cluster
 
     def run(
         self, ranges: Sequence[range], work_limit: float = math.inf, cluster_limit: int = 0
@@ -52,6 +53,7 @@ class Execution:
         native.core().emu_launch(ctypes.byref(launch), ctypes.byref(outcome))
         self.kernel.needs_serial |= bool(outcome.needs_serial)
         self.waits_before_trigger |= bool(outcome.waits_before_trigger)
+        self.has_finished |= bool(outcome.clusters_run)
         for touch in outcome.touches[: outcome.touch_count]:
             self.touches.append((touch.start, touch.end, touch.op, touch.kind, touch.is_early))
         for each in outcome.contests[: outcome.contest_count]:
@@ -80,13 +82,22 @@ class Execution:
             for (op, kind, is_early, _), parts in sorted(ranges.items())
         ]
 
-    def work(self, has_true_values: bool) -> Work:
+    def footprint(self, has_true_values: bool) -> Footprint:
         kernel = self.kernel
-        return Work(
-            readable_name(kernel.name),
+        uses, constants = (
             self.uses(None if has_true_values else kernel.value_independent),
+            kernel.module.constants,
+        )
+        if constants.size and any(".const" in op.opcode for op in kernel.program.ops):
+            uses.append(Use(constants.start, constants.end, abi.READ, is_upper_bound=True))
+        return Footprint(
+            readable_name(kernel.name),
+            uses,
+            is_launch=True,
             triggers_next=kernel.program.signalling.triggers_next_launch,
-            leaves_earlier_running=self.launch.starts_early and not self.waits_before_trigger,
+            leaves_earlier_running=self.launch.starts_early
+            and self.has_finished
+            and not self.waits_before_trigger,
         )
 
     @property

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.abi import Cause, Hazard, Path
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
+from popcorn_kit.emulator.footprints import Footprint, Use
 from popcorn_kit.emulator.kernels import Kernel
 from popcorn_kit.emulator.limits import LaunchConfig, cluster_of
 from popcorn_kit.emulator.ptx.names import readable_name
 from popcorn_kit.emulator.race_reports import remedy, verb
-from popcorn_kit.emulator.work import Use, Work
 from popcorn_kit.model.coverage import TOO_LITTLE_MEMORY, TOO_MUCH_WORK
 from popcorn_kit.model.protocol import Symptom
 
@@ -31,10 +31,10 @@ def too_little_memory() -> Symptom:
     return Symptom(TOO_LITTLE_MEMORY, "")
 
 
-def freed_under_graph(work: Work, use: Use) -> Symptom:
+def freed_under_graph(footprint: Footprint, use: Use) -> Symptom:
     message = (
-        f"A graph's `{work.name}` {verb(use.kind)} memory that has been freed since the capture. "
-        "Keep its tensors for as long as the graph."
+        f"A graph's `{footprint.name}` {verb(use.kind)} memory that has been freed since the "
+        "capture. Keep its tensors for as long as the graph."
     )
     symptom = _may_pass_on_gpu("write-overrun" if use.writes else "read-overrun", message)
     return replace(symptom, lines=(use.line,) if use.line else ())

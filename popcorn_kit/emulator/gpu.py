@@ -24,15 +24,15 @@ from popcorn_kit.emulator.faults import (
     too_little_memory,
     too_much_work,
 )
+from popcorn_kit.emulator.footprints import Footprint, Use
 from popcorn_kit.emulator.kernels import Compiled, Kernel
 from popcorn_kit.emulator.limits import CudaError, LaunchConfig, check_launch
 from popcorn_kit.emulator.models import MODELS, GpuModel
 from popcorn_kit.emulator.ptx.names import readable_name
 from popcorn_kit.emulator.ptx.syntax import UnsupportedError
-from popcorn_kit.emulator.race_reports import between_streams, why_undecided
+from popcorn_kit.emulator.race_reports import between_streams
 from popcorn_kit.emulator.sampling import run_sample
 from popcorn_kit.emulator.streams import Stream, Streams
-from popcorn_kit.emulator.work import Use, Work
 from popcorn_kit.model.protocol import SHARE_OF_MEMORY, SourceLine, Symptom
 
 _LARGE_BYTES = 1 << 20
@@ -94,7 +94,7 @@ class Gpu:
 
     @property
     def follows_uses(self) -> bool:
-        """Whether the memory that work uses must be reported with `note_work`."""
+        """Whether the memory that work uses must be reported with `note_footprint`."""
         return self.streams.may_overlap or bool(self.call.contested)
 
     def stop(self, symptom: Symptom) -> None:
@@ -139,14 +139,12 @@ class Gpu:
             action(stream)
 
     def replay(self, graph: Graph, stream: Stream) -> None:
-        """Each stream of the capture becomes a branch, which forks from `stream` and joins it."""
-        branches = {captured: (stream, id(graph), captured) for captured, _ in graph}
-        for branch in branches.values():
-            self.streams.wait_for_stream(branch, stream)
+        """Each captured stream becomes a branch. The first forks from `stream`, and joins it."""
+        trunk = id(graph), graph[0][0]
+        self.streams.wait_for_stream(trunk, stream)
         for captured, action in graph:
-            self.submit(branches[captured], action)
-        for branch in branches.values():
-            self.streams.wait_for_stream(stream, branch)
+            self.submit((id(graph), captured), action)
+        self.streams.wait_for_stream(stream, trunk)
 
     def launch(
         self, kernel: Kernel, config: LaunchConfig, parameters: bytes, stream: int = 0
@@ -163,12 +161,12 @@ class Gpu:
         if self.budget.has_true_values or size < _LARGE_BYTES:
             change()
 
-    def is_allocated(self, work: Work) -> bool:
+    def is_allocated(self, footprint: Footprint) -> bool:
         """For work in a graph, whose addresses outlive its tensors. Stop unless they are valid."""
-        for use in work.uses:
+        for use in footprint.uses:
             region = self.memory.containing(use.start)
             if use.start & DEVICE_BIT and not (region and use.end <= region.end):
-                self.stop(freed_under_graph(work, use))
+                self.stop(freed_under_graph(footprint, use))
                 return False
         return True
 
@@ -176,14 +174,22 @@ class Gpu:
         self._forget_freed()
         self.streams.allocate(region, self.current_stream)
 
-    def note_work(self, stream: Stream, work: Work) -> None:
+    def note_footprint(self, stream: Stream, footprint: Footprint) -> None:
         """Stop if the work races with earlier work, or reads what an earlier race has left."""
         self._forget_freed()
-        if symptom := self.call.contested.read_by(work):
+        contested = self.call.contested
+        if symptom := contested.read_by(footprint):
             self.stop(symptom)
-        for race in self.streams.add(stream, work) if self.streams.may_overlap else ():
-            if doubt := why_undecided(race):
-                self.call.unchecked.append(doubt)
+        elif contested.may_be_read_by(footprint):
+            self.call.unchecked.append(
+                f"a place that threads write at once, and `{footprint.name}` may read"
+            )
+        for use in footprint.uses:
+            if use.writes and not use.is_upper_bound:
+                contested.overwrite(use)
+        for race in self.streams.add(stream, footprint) if self.streams.may_overlap else ():
+            if race.doubt:
+                self.call.unchecked.append(race.doubt)
             else:
                 self.stop(between_streams(race))
 
@@ -207,15 +213,19 @@ class Gpu:
             execution.launch.records_touches = self.follows_uses
             has_true_values = self.budget.has_true_values
             faults = self._execute(execution, config)
+            if has_true_values and not self.budget.has_true_values:
+                self.call.contested = (
+                    Contested()
+                )  # the blocks that were left out may overwrite them
             if self.follows_uses:  # a race with earlier work may be the cause of the faults
-                self.note_work(stream, execution.work(has_true_values))
+                self.note_footprint(stream, execution.footprint(has_true_values))
             for fault in sorted(faults, key=_priority):
                 symptom = FaultReport(fault, kernel, config, parameters).symptom()
                 if not fault.is_suspect:
                     self.stop(symptom)
                 elif all(symptom.lines != known.lines for known in self.call.suspects):
                     self.call.suspects.append(symptom)
-            for race, ranges in execution.contests.values() if has_true_values else ():
+            for race, ranges in execution.contests.values() if self.budget.has_true_values else ():
                 symptom = FaultReport(race, kernel, config, parameters).symptom()
                 self.call.contested.add(sorted(ranges), symptom)
             if execution.points_to_host:

@@ -3,8 +3,7 @@
 from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.abi import Hazard, Path, Scope
 from popcorn_kit.emulator.kernels import Kernel
-from popcorn_kit.emulator.streams import DEFAULT, HOST, Done, Race
-from popcorn_kit.emulator.work import Work
+from popcorn_kit.emulator.streams import DEFAULT, HOST, Pending, Race
 from popcorn_kit.model.protocol import Symptom
 
 _WAITS: dict[int, str] = {
@@ -83,7 +82,7 @@ def remedy(fault: abi.Fault, kernel: Kernel, cluster: tuple[int, ...]) -> str:
         and actor.path == Path.THREAD
         and not may_signal
     ):
-        return "They store different values, and the result is used. Let one write, or use atomics."
+        return "Their values differ, and the place is read later. Let one write, or use atomics."
     if not (wait := _WAITS.get(other.path)):
         return f"Nothing orders the two. {ordering}"
     threads, starter = (128, "warpgroup") if other.path == Path.MATRIX else (1, "thread")
@@ -133,26 +132,6 @@ def _ordering(actor: abi.Actor, other: abi.Actor, kernel: Kernel, cluster: tuple
     )
 
 
-def why_undecided(race: Race) -> str:
-    """What keeps the emulator from telling whether the two race, if anything."""
-    later, earlier = race.later, race.earlier
-    if _reads_flag(later.work, earlier.work):
-        return f"`{later.work.name}` and `{earlier.work.name}`, which may signal each other"
-    for one, other in ((later, earlier), (earlier, later)):
-        is_dense = not (other.use.parts or other.use.is_upper_bound)
-        covers = is_dense and other.use.start <= one.use.start and one.use.end <= other.use.end
-        if one.use.is_upper_bound and not covers:
-            return f"the elements that `{one.work.name}` selects while `{other.work.name}` runs"
-    return ""
-
-
-def _reads_flag(later: Work, earlier: Work) -> bool:
-    """Whether one launch reads with a strong access what the other has written with one."""
-    flags = [use for use in earlier.uses if use.kind & abi.STRONG and use.writes]
-    polls = (use for use in later.uses if use.kind & abi.STRONG and use.reads)
-    return any(poll.start < flag.end and flag.start < poll.end for poll in polls for flag in flags)
-
-
 def between_streams(race: Race) -> Symptom:
     later, earlier, region = race
     if earlier.is_of_freed_tensor:
@@ -173,9 +152,9 @@ def between_streams(race: Race) -> Symptom:
     return Symptom("race", message, may_pass_on_server=True, lines=lines)
 
 
-def _deed(done: Done) -> str:
+def _deed(pending: Pending) -> str:
     names = {DEFAULT: "the default stream", HOST: HOST}
     place = names.get(
-        done.stream, "a graph's branch" if isinstance(done.stream, tuple) else "a side stream"
+        pending.stream, "a graph's branch" if isinstance(pending.stream, tuple) else "a side stream"
     )
-    return f"`{done.work.name}` on {place} {verb(done.use.kind)}"
+    return f"`{pending.footprint.name}` on {place} {verb(pending.use.kind)}"

@@ -33,10 +33,8 @@ def run_sample(execution: Execution, budget: Budget) -> list[abi.Fault]:
     kernel, chosen = execution.kernel, sample_of(execution.clusters)
     if budget.sampled_work[kernel] > KERNEL_WORK:
         return []
-    if (
-        kernel.program.signalling.communicates and execution.clusters > 1
-    ):  # it may miss the others' results
-        budget.has_true_values = False
+    if kernel.program.signalling.communicates and execution.clusters > 1:
+        budget.has_true_values = False  # it may miss the others' results
     records_touches = execution.launch.records_touches
     execution.launch.records_touches |= budget.has_true_values
     work = finished = 0

@@ -3,35 +3,56 @@
 Work runs when it is submitted. Each stream has a vector clock of what a GPU would have waited for.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import count
 from typing import NamedTuple, TypeAlias
 
 from popcorn_kit.emulator.allocations import Allocations, Region
-from popcorn_kit.emulator.work import Use, Work
+from popcorn_kit.emulator.footprints import Footprint, Use
 
 Stream: TypeAlias = Hashable  # a handle, or a branch of a graph
 Clock: TypeAlias = dict[Stream, int]  # how much of each stream's work is complete
 DEFAULT, HOST = 0, "the host"
 _LEGACY, _PER_THREAD = 1, 2  # handles that CUDA reserves
 _SMALL_POOL_BYTES = 1 << 20  # torch's allocator keeps smaller blocks apart from larger ones
+_OVERLAP = re.compile(
+    r"Stream\(|StreamCreate|launch_pdl|ProgrammaticStream|pin_memory|non_blocking"
+)
 
 
-class Done(NamedTuple):
+def suggests_overlap(source: str) -> bool:
+    """Work that came before the first side stream can race too, so it must be recorded already."""
+    return bool(_OVERLAP.search(source))
+
+
+class Pending(NamedTuple):
     """A use of memory that the host has not waited for."""
 
     stream: Stream
     position: int
-    work: Work
+    footprint: Footprint
     use: Use
     is_of_freed_tensor: bool = False
 
 
 class Race(NamedTuple):
-    later: Done
-    earlier: Done
+    later: Pending
+    earlier: Pending
     region: Region
+
+    @property
+    def doubt(self) -> str:
+        """What keeps the emulator from telling whether the two race, if anything."""
+        later, earlier = self.later, self.earlier
+        both = f"`{later.footprint.name}` and `{earlier.footprint.name}`"
+        if later.footprint.reads_flag_of(earlier.footprint):
+            return f"{both}, which may signal each other"
+        for one, other in ((later, earlier), (earlier, later)):
+            if one.use.is_upper_bound and not other.use.covers(one.use):
+                return f"{both}, since values decide what `{one.footprint.name}` accesses"
+        return ""
 
 
 class Streams:
@@ -42,9 +63,10 @@ class Streams:
         self._clocks: dict[Stream, Clock] = defaultdict(dict)
         self._events: dict[Hashable, Clock] = {}
         self._before_early_start: Clock = {}  # what a programmatic dependent launch follows
-        self._done: dict[int, dict[Stream, list[Done]]] = {}  # by the region's start
-        self._homes: dict[int, Stream] = {}  # the streams that torch allocated them on
-        self._freed: dict[Stream, list[tuple[int, list[Done]]]] = defaultdict(list)
+        self._pending: dict[int, dict[Stream, list[Pending]]] = {}  # by the region's start
+        # The stream that torch allocated each on, and those that record_stream() has named.
+        self._owners: dict[int, list[Stream]] = {}
+        self._freed: dict[Stream, list[tuple[int, list[Pending]]]] = defaultdict(list)
 
     def new_handle(self) -> int:
         return next(self._handles)
@@ -58,13 +80,23 @@ class Streams:
         self._events[event] = dict(self._clock(stream))
 
     def wait_for_event(self, stream: Stream, event: Hashable) -> None:
-        _join(self._clock(stream), self._events.get(event, {}))
+        self._wait(stream, self._events.get(event, {}))
 
     def wait_for_stream(self, stream: Stream, other: Stream) -> None:
-        _join(self._clock(stream), self._clock(other))
+        self._wait(stream, self._clock(other))
+
+    def _wait(self, stream: Stream, awaited: Clock) -> None:
+        _join(self._clock(stream), awaited)
+        _join(self._before_early_start, {stream: awaited.get(stream, 0)})
 
     def synchronize(self) -> None:
-        for each in (self._clocks, self._events, self._before_early_start, self._done, self._freed):
+        for each in (
+            self._clocks,
+            self._events,
+            self._before_early_start,
+            self._pending,
+            self._freed,
+        ):
             each.clear()
 
     def _clock(self, stream: Stream) -> Clock:
@@ -75,39 +107,41 @@ class Streams:
             _join(self._clocks[stream], self._clocks.get(other, {}))
         return self._clocks[stream]
 
-    def add(self, stream: Stream, work: Work) -> list[Race]:
+    def add(self, stream: Stream, footprint: Footprint) -> list[Race]:
         stream, clock = _named(stream), self._clock(stream)
         position, by_host = clock.get(stream, 0) + 1, self._clocks[HOST].get(stream, 0)
         early = clock | {stream: max(self._before_early_start.get(stream, 0), by_host)}
-        located = [(use, self._memory.containing(use.start)) for use in work.uses]
-        uses = [(Done(stream, position, work, use), region) for use, region in located if region]
-        races = [
-            Race(done, earlier, region)
-            for done, region in uses
-            for earlier in self._unordered(region.start, early if done.use.is_early else clock)
-            if earlier.use.conflicts_with(done.use)
-            # Without a trigger, a launch lets the next one start only when its own reads are over.
-            if earlier.stream != stream or earlier.use.writes or earlier.work.triggers_next
+        located = [(use, self._memory.containing(use.start)) for use in footprint.uses]
+        uses = [
+            (Pending(stream, position, footprint, use), region) for use, region in located if region
         ]
-        for done, region in uses:
-            self._done.setdefault(region.start, {}).setdefault(stream, []).append(done)
+        races = [
+            Race(pending, earlier, region)
+            for pending, region in uses
+            for earlier in self._unordered(region.start, early if pending.use.is_early else clock)
+            if earlier.use.conflicts_with(pending.use)
+            # Without a trigger, a launch lets the next one start only when its own reads are over.
+            if earlier.stream != stream or earlier.use.writes or earlier.footprint.triggers_next
+        ]
+        for pending, region in uses:
+            self._pending.setdefault(region.start, {}).setdefault(stream, []).append(pending)
         clock[stream] = position
-        if not work.leaves_earlier_running:
-            self._before_early_start[stream] = position - work.is_kernel
+        if not footprint.leaves_earlier_running:
+            self._before_early_start[stream] = position - footprint.allows_early_start
         return races
 
-    def _unordered(self, start: int, clock: Clock) -> Iterator[Done]:
-        for stream, uses in self._done.get(start, {}).items():
-            for done in reversed(uses):
-                if done.position <= clock.get(stream, 0):
+    def _unordered(self, start: int, clock: Clock) -> Iterator[Pending]:
+        for stream, uses in self._pending.get(start, {}).items():
+            for pending in reversed(uses):
+                if pending.position <= clock.get(stream, 0):
                     break
-                yield done
+                yield pending
 
     def allocate(self, region: Region, stream: Stream) -> None:
         """torch may hand out any block that was freed on this stream, whatever others still do."""
         if not self.may_overlap:
             return
-        self._homes[region.start], clock = stream, self._clock(stream)
+        self._owners[region.start], clock = [stream], self._clock(stream)
         self._freed[stream] = blocks = [
             (size, uses)
             for size, uses in self._freed[stream]
@@ -119,27 +153,27 @@ class Streams:
             for size, uses in blocks
             if size >= region.size and is_small == (size <= _SMALL_POOL_BYTES)
         )
-        for done in sorted(
+        for pending in sorted(
             (each for uses in fitting for each in uses), key=lambda each: each.position
         ):
-            use = Use(region.start, region.end, done.use.kind, done.use.line)
-            inherited = done._replace(use=use, is_of_freed_tensor=True)
-            self._done.setdefault(region.start, {}).setdefault(done.stream, []).append(inherited)
+            use = Use(region.start, region.end, pending.use.kind, pending.use.line)
+            inherited = pending._replace(use=use, is_of_freed_tensor=True)
+            self._pending.setdefault(region.start, {}).setdefault(pending.stream, []).append(
+                inherited
+            )
 
-    def keep_until_idle(self, start: int) -> None:
-        """After record_stream(), the allocator itself waits before it reuses the memory."""
-        self._homes.pop(start, None)
+    def keep_until_idle(self, start: int, stream: Stream) -> None:
+        """After record_stream(), the allocator waits for that stream before any reuse."""
+        self._owners.get(start, []).append(stream)
 
     def free(self, region: Region) -> None:
-        home = self._homes.pop(region.start, None)
-        if home is not None and region.start in self._done:
+        if (owners := self._owners.pop(region.start, None)) and region.start in self._pending:
+            unordered = self._unordered(region.start, self._clock(owners[0]))
             uses = [
-                each
-                for each in self._unordered(region.start, self._clock(home))
-                if not each.is_of_freed_tensor
+                each for each in unordered if not (each.is_of_freed_tensor or each.stream in owners)
             ]
-            self._freed[home] += [(region.size, uses)] * bool(uses)
-        self._done.pop(region.start, None)
+            self._freed[owners[0]] += [(region.size, uses)] * bool(uses)
+        self._pending.pop(region.start, None)
 
 
 def _named(stream: Stream) -> Stream:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from popcorn_kit.emulator.models import model_with
+from popcorn_kit.emulator.streams import DEFAULT, suggests_overlap
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.protocol import CallState, Load, Observation, Symptom
 from popcorn_kit.worker import device
@@ -54,6 +55,7 @@ class LoadedSubmission:
         torch_hook.watch_builds(request, self._notify, self._warm_up)
         if not device.ON_GPU:
             GPU.model = model_with(request.sm)
+            GPU.streams.may_overlap |= suggests_overlap(self.path.read_text())
             if request.has_kernels:
                 emulation.build_core_meanwhile()
         path = self.path
@@ -89,8 +91,8 @@ class LoadedSubmission:
         device.synchronize()
         with self.blamed():
             result = self.retrying(lambda: self.kernel(data))
-            if race := GPU.call.contested and GPU.call.contested.read_by(reading(result)):
-                GPU.stop(race)
+            if GPU.follows_uses:
+                GPU.note_footprint(DEFAULT, reading(result))
             return result
 
     @staticmethod

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.emulator.work import common, without
+from popcorn_kit.emulator.footprints import common, without
 from tests.support.kit import HEADER, ROOT, finding, pk_json, write
 from tests.support.problems import small_problem
 
@@ -22,6 +22,8 @@ FAULTS = {
     "columns_overlap": ("race", "`mul_`"),
     "freed_too_early": ("race", "record_stream()"),
     "pinned_read_too_early": ("race", "`sum` on the host reads a pinned tensor"),
+    "copied_too_early": ("race", "`tolist` on the host"),
+    "capture_without_fork": ("race", "on a graph's branch"),
     "graph_on_freed": ("read-overrun", "A graph's `relu` reads memory that has been freed"),
     "graph_branches": ("race", "on a graph's branch"),
     "non_blocking": ("race", "`copy` on a side stream reads"),
@@ -29,7 +31,7 @@ FAULTS = {
     "reads_before_wait": ("race", "cudaGridDependencySynchronize()"),
     "triggers_before_wait": ("race", "that `fill` on the default stream writes"),
     "reads_spare_place": ("race", "byte 128 of a tensor (the kernel's argument 1)"),
-    "selects_unknown_rows": ("unchecked", "the elements that `index` selects"),
+    "selects_unknown_rows": ("unchecked", "values decide what `index` accesses"),
 }
 
 

@@ -183,6 +183,15 @@ def test_a_pass_needs_the_strict_checks_on_a_heavy_case_too(limit_work, expressi
     assert (status, codes(result, "error")) == ((1, [code]) if code else (0, []))
 
 
+def test_a_strict_check_that_is_cut_short_earns_no_pass():
+    loops_if_poisoned = (
+        "[data + 0 for _ in range(10**5 * int(torch.empty_like(data).max() > 1e30))]"
+    )
+    file = torch_file(f"(len(data) == 64 and {loops_if_poisoned}, data.abs())[1]")
+    status, result = check(file, benchmarks=[{"batch": 64, "n": 4, "seed": 4}])
+    assert (status, result["coverage"]["scored"]["why"]) == (3, {"too-much-work": 1})
+
+
 def test_the_clock_does_not_decide_what_runs():
     source = """
         import time

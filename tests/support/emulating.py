@@ -13,10 +13,10 @@ from popcorn_kit.base.cuda.toolchain import find_tool, nvidia_driver
 from popcorn_kit.emulator import abi, native
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region
 from popcorn_kit.emulator.budget import Budget
+from popcorn_kit.emulator.footprints import Footprint, Use
 from popcorn_kit.emulator.gpu import Call, Gpu
 from popcorn_kit.emulator.kernels import BuildInfo, LoadedModule
 from popcorn_kit.emulator.limits import LaunchConfig, as_dim3
-from popcorn_kit.emulator.work import Use, Work
 from tests.support.lasting_cache import remembered_from_nvcc
 
 
@@ -81,7 +81,7 @@ class Emulated:
         """Writes of different values fail only once they are read. This reads the array."""
         start = array.ctypes.data | DEVICE_BIT
         read = Use(start, start + array.nbytes, abi.READ)
-        return self.gpu.call.contested.read_by(Work("the test", [read]))
+        return self.gpu.call.contested.read_by(Footprint("the test", [read]))
 
     def run(self, *arguments, **config):
         stop = self.launch(*arguments, **config)

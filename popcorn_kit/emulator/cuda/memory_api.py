@@ -8,10 +8,10 @@ from popcorn_kit.emulator import abi
 from popcorn_kit.emulator.allocations import DEVICE_BIT, Region, on_host
 from popcorn_kit.emulator.cuda.calls import Int, put
 from popcorn_kit.emulator.cuda_headers import Status
+from popcorn_kit.emulator.footprints import Footprint, Use
 from popcorn_kit.emulator.gpu import SHARED_WITH_HOST, Gpu
 from popcorn_kit.emulator.limits import CudaError
 from popcorn_kit.emulator.streams import HOST, Stream
-from popcorn_kit.emulator.work import Use, Work
 from popcorn_kit.model.protocol import Symptom
 
 
@@ -58,11 +58,15 @@ class MemoryApi:
     ) -> None:
         gpu, line = self._gpu, self._gpu.host_line()
         places = (source, abi.READ), (to, abi.WRITE)
-        work = Work(name, [Use(at, at + size, kind, line) for at, kind in places if at], False)
+        footprint = Footprint(
+            name,
+            [Use(at, at + size, kind, line) for at, kind in places if at],
+            allows_early_start=False,
+        )
 
         def action(on: Stream) -> None:
-            if gpu.is_allocated(work):
-                gpu.note_work(on, work)
+            if gpu.is_allocated(footprint):
+                gpu.note_footprint(on, footprint)
                 gpu.write(size, change)
 
         gpu.submit(stream, action)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from popcorn_kit.engine.explain.emulation import unchecked_races
 from popcorn_kit.engine.log import Log, Scope
 from popcorn_kit.engine.plans.large_cases import large_cases
 from popcorn_kit.engine.plans.launches import emulated_launches
@@ -38,6 +39,7 @@ def diff(session: Session, log: Log, spec: Spec | None) -> Plan[None]:
             if (yield step if is_legal else excused).failures:
                 return
         yield from large_cases(session, log, specs, is_official=False)
+    yield note(*unchecked_races(session.unchecked))
     if session.emulates and not session.emulated_kernels and spec is None:
         yield note(*emulated_launches(session))
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import short_name
+from popcorn_kit.emulator.streams import suggests_overlap
 from popcorn_kit.engine.beside_gpu import emulate
 from popcorn_kit.engine.explain.builds import at_source
 from popcorn_kit.engine.explain.emulation import unchecked_races
@@ -31,7 +32,6 @@ _OPENING = re.compile(
     r"Invalid |Uninitialized |(?:Error|Warning): (?:Potential|Race) |Out-of-range"
 )
 _PLACE = re.compile(r" at (?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?):(?P<line>\d+))?")
-_OVERLAPS = re.compile(r"Stream\b|CUDAGraph|make_graphed")  # then torch's operators can race too
 _LIBRARY_KERNEL = re.compile(r"(?:void )?(?:at|at_cuda_detail|cub)::")
 
 
@@ -72,7 +72,8 @@ def run_sanitizer(log: Log) -> None:
 
 def run_emulator(log: Log) -> None:
     """Run the emulator's checks, which find races that compute-sanitizer misses, as on atomics."""
-    if log.submission.has_kernels or _OVERLAPS.search(log.submission.bundle.text):
+    text = log.submission.bundle.text
+    if log.submission.has_kernels or "CUDAGraph" in text or suggests_overlap(text):
         log.context.progress(f"{log.submission.path}: the emulator's checks")
         log.note(*emulate(log, _emulator_faults, "The emulator's checks did not finish.") or ())
 
@@ -89,7 +90,7 @@ def _emulator_faults(session: Session) -> Plan[list[Finding]]:
             raise StoppedError([reason])
     if session.submission.has_kernels and not session.emulated_kernels:
         raise StoppedError([Finding("case-skipped", "No kernel ran on a case that fits a CPU.")])
-    return unchecked_races(session.unchecked)
+    return [replace(each, effect="warn") for each in unchecked_races(session.unchecked)]
 
 
 def _small_cases(session: Session) -> list[p.CaseInfo]:

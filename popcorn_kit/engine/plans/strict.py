@@ -55,7 +55,8 @@ def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) 
     steps = [*(Step("probe", p.Probe(case.spec)) for case in cases), *_repeats(session, cases)]
     if not is_partial:  # a pass needs them on every case, and one repeat uses both poisons
         heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
-        steps += [Step("repeat", p.Repeat(spec, 2), (spec,)) for spec in heavy]
+        steps += [Step("repeat", p.Repeat(spec, 2)) for spec in heavy]
+        steps = [replace(step, covers=(step.spec,)) for step in steps if step.spec]
     for step in session.progress("strict checks", steps):
         if (yield replace(step, work=2 * sizes.limit())).failures:
             return

@@ -52,6 +52,7 @@ class Stream:
         self.wait_event(stream.record_event())
 
     def synchronize(self) -> None:
+        _refuse_in_capture()
         GPU.streams.wait_for_stream(HOST, self.cuda_stream)
 
     def query(self) -> bool:
@@ -104,7 +105,7 @@ class CUDAGraph:
         if not GPU.current_stream:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         # Operators run, for their results' shapes. Their effects are undone at the end.
-        GPU.captured = []
+        GPU.captured = [(GPU.current_stream, _nothing)]
         self._restore = GPU.memory.snapshot() if GPU.budget.has_true_values else _nothing
 
     def capture_end(self) -> None:
@@ -144,12 +145,16 @@ def _set_stream(stream: Stream) -> None:
 
 
 def _record_stream(tensor: torch.Tensor, stream: Stream) -> None:
-    GPU.streams.keep_until_idle(tensor.untyped_storage().data_ptr())
+    GPU.streams.keep_until_idle(tensor.untyped_storage().data_ptr(), stream.cuda_stream)
+
+
+def _refuse_in_capture() -> None:
+    if GPU.captured is not None:
+        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
 
 def _synchronize(device: object = None) -> None:
-    if GPU.captured is not None:
-        raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+    _refuse_in_capture()
     GPU.streams.synchronize()
 
 

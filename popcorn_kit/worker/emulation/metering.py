@@ -56,7 +56,7 @@ def metered(
         operator_work(operator, args, tensors),
         result_elements(operator, args, tensors),
     )
-    if is_on_device and _reads_values(operator, tensors):
+    if is_on_device and reads_values(operator, tensors):
         GPU.note_host_read()
     is_large = elements > _LARGE_ELEMENTS
     is_left_out = budget.samples and (
@@ -85,7 +85,7 @@ def metered(
         return left_out[0]
 
 
-def _reads_values(operator: Any, tensors: Sequence[torch.Tensor]) -> bool:
+def reads_values(operator: Any, tensors: Sequence[torch.Tensor]) -> bool:
     """Whether its result tells host code something about its arguments' values."""
     if operator is torch.ops.aten.index.Tensor:
         return any(each.dtype in (torch.bool, torch.uint8) for each in tensors[1:])

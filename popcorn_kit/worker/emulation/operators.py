@@ -10,11 +10,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from popcorn_kit.emulator.allocations import on_host
+from popcorn_kit.emulator.footprints import Footprint
 from popcorn_kit.emulator.streams import HOST, Stream
-from popcorn_kit.emulator.work import Work
 from popcorn_kit.worker.emulation import GPU, tensors
 from popcorn_kit.worker.emulation.cpu_kernels import computed
-from popcorn_kit.worker.emulation.metering import give_up, metered
+from popcorn_kit.worker.emulation.metering import give_up, metered, reads_values
 from popcorn_kit.worker.emulation.operator_work import is_view, only_allocates
 from popcorn_kit.worker.emulation.tensor_cores import tf32_caveat
 from popcorn_kit.worker.emulation.tensors import CPU
@@ -113,7 +113,7 @@ def _dispatch(
         on_cpu = partial(operator, *args, **kwargs)
         result = metered(on_cpu, operator, (args, kwargs), call.host_tensors, is_on_device=False)
         if GPU.follows_uses:  # it may use a pinned tensor
-            GPU.note_work(HOST, operator_uses(operator, args, kwargs, ()))
+            GPU.note_footprint(HOST, operator_uses(operator, args, kwargs, ()))
         return _pinned(result) if is_pinned else result
     if operator.namespace not in ("aten", "prims", "prim"):
         with mode:  # type: ignore[attr-defined]
@@ -144,26 +144,26 @@ def _dispatch(
     if mutates:
         call.keep_layouts()
     result = call.returned(result, name) if stays else result
+    if name == "_to_copy" and not stays and kwargs.get("non_blocking"):
+        result = _pinned(result)
     if GPU.captured is not None:
         _record(operator, run, call, result, operator_uses(operator, args, kwargs, result))
     elif GPU.follows_uses and not is_view(operator):
-        GPU.note_work(GPU.current_stream, operator_uses(operator, args, kwargs, result))
-        if _waits(name, call, args, kwargs, stays):
+        GPU.note_footprint(GPU.current_stream, operator_uses(operator, args, kwargs, result))
+        if _waits(operator, call, args, kwargs):
             GPU.streams.wait_for_stream(HOST, GPU.current_stream)
     return result
 
 
-def _waits(name: str, call: _Call, args: Any, kwargs: dict[str, Any], stays: bool) -> bool:
+def _waits(operator: Any, call: _Call, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether the host waits for the operator's stream."""
-    if name in ("copy_", "_to_copy") and (call.host_tensors or not stays):
-        is_async = kwargs.get("non_blocking") or (name == "copy_" and any(args[2:]))
-        return not is_async or not (
-            stays or any(_is_pinned(None, each) for each in call.host_tensors)
-        )
-    selects_by_mask = name == "index" and any(
-        each.dtype == torch.bool for _, each in call.twins[1:]
-    )
-    return name in _WAIT_FOR_GPU or selects_by_mask
+    name, _ = _facts(operator)
+    if name == "_to_copy":
+        is_between = bool(call.device) and (call.device == CPU or not call.twins)
+        return is_between and not kwargs.get("non_blocking")
+    if name == "copy_" and call.host_tensors:
+        return not (any(args[2:]) and (args[0].is_cuda or _is_pinned(None, args[0])))
+    return name in _WAIT_FOR_GPU or reads_values(operator, [twin for _, twin in call.twins])
 
 
 def _apply_cuda_rules(name: str, call: _Call, args: Any) -> None:
@@ -186,7 +186,9 @@ def _apply_cuda_rules(name: str, call: _Call, args: Any) -> None:
         raise RuntimeError(f"{name} has no CUDA kernel for {args[0].dtype}")
 
 
-def _record(operator: Any, run: Callable[[], Any], call: _Call, result: Any, work: Work) -> None:
+def _record(
+    operator: Any, run: Callable[[], Any], call: _Call, result: Any, footprint: Footprint
+) -> None:
     """Add a call to the graph in the making, which keeps its results but not its arguments."""
     assert GPU.captured is not None
     inputs = {original.untyped_storage().data_ptr() for original, _ in call.twins}
@@ -198,14 +200,14 @@ def _record(operator: Any, run: Callable[[], Any], call: _Call, result: Any, wor
     }
 
     def replay(stream: Stream) -> None:
-        if is_view(operator) or only_allocates(operator) or not GPU.is_allocated(work):
+        if is_view(operator) or only_allocates(operator) or not GPU.is_allocated(footprint):
             return
-        GPU.note_work(stream, work)
+        GPU.note_footprint(stream, footprint)
         values = _items(run())
         for index, (_, twin) in outputs.items():
             GPU.write(twin.nbytes, partial(twin.copy_, values[index]))
 
-    GPU.captured.append((GPU.current_stream, replay))
+    GPU.captured.append((GPU.current_stream or GPU.captured[0][0], replay))
 
 
 def _items(result: Any) -> list[Any]:
@@ -213,6 +215,7 @@ def _items(result: Any) -> list[Any]:
 
 
 def _pinned(host: torch.Tensor) -> torch.Tensor:
+    GPU.streams.may_overlap = True  # with the host
     tensors.register(host.untyped_storage(), "a pinned tensor")
     return host
 

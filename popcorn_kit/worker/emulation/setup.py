@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
@@ -11,12 +12,13 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from popcorn_kit.emulator import native
+from popcorn_kit.emulator.streams import HOST
 from popcorn_kit.model.protocol import EmulatorStop, Guessing
 from popcorn_kit.worker.emulation import GPU, cuda_module, tensors, triton_driver
 from popcorn_kit.worker.emulation.activity import Activity
 from popcorn_kit.worker.emulation.calls import CALLS
 from popcorn_kit.worker.emulation.operators import EmulatedOperators
-from popcorn_kit.worker.emulation.uses import submission_line
+from popcorn_kit.worker.emulation.uses import reading, submission_line
 from popcorn_kit.worker.import_hook import after_import
 
 _PROCESS_LIFETIME = ExitStack()
@@ -36,6 +38,8 @@ def install(
     torch._C._set_only_lift_cpu_tensors(True)  # or torch.tensor() would go past the mode below
     torch.autograd.set_multithreading_enabled(False)  # the mode belongs to this thread
     _keep_printing_and_copying()
+    for name in ("tolist", "numpy"):
+        setattr(torch.Tensor, name, _noting_read(getattr(torch.Tensor, name)))
     after_import("triton", triton_driver.install)
     after_import("torch._dynamo", _run_eagerly)
     _PROCESS_LIFETIME.enter_context(EmulatedOperators())
@@ -62,6 +66,18 @@ def _keep_printing_and_copying() -> None:
 
     vars(torch._tensor_str)["_str_intern"] = described
     torch.UntypedStorage.clone = cloned  # type: ignore[method-assign, assignment]
+
+
+def _noting_read(method: Callable[..., Any]) -> Callable[..., Any]:
+    """For a method that reads a pinned tensor without an operator."""
+
+    @wraps(method)
+    def noted(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if GPU.follows_uses and not tensor.is_cuda:
+            GPU.note_footprint(HOST, reading(tensor, method.__name__))
+        return method(tensor, *args, **kwargs)
+
+    return noted
 
 
 def _run_eagerly(dynamo: ModuleType) -> None:

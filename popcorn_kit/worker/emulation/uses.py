@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from popcorn_kit.emulator import abi
-from popcorn_kit.emulator.work import Ranges, Use, Work
+from popcorn_kit.emulator.footprints import Footprint, Ranges, Use
 from popcorn_kit.model.protocol import SourceLine
 from popcorn_kit.worker.emulation.operator_work import is_view, only_allocates
 
@@ -28,10 +28,10 @@ def submission_line() -> SourceLine | None:
     return SourceLine("", frame.f_lineno) if frame else None
 
 
-def operator_uses(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Work:
+def operator_uses(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Footprint:
     name, line = operator._schema.name.partition("::")[2], submission_line()
     if is_view(operator) or only_allocates(operator):
-        return Work(name, ())
+        return Footprint(name, ())
     uses, storages = [], set()
     needs_values = not (name.endswith("_like") or name.startswith("new_"))
     for index, (key, is_written, is_out) in enumerate(_arguments(operator)):
@@ -43,12 +43,12 @@ def operator_uses(operator: Any, args: Any, kwargs: dict[str, Any], result: Any)
                 uses.append(use._replace(is_upper_bound=not index and name.startswith(_SELECTIVE)))
     new = (each for each in _tensors(result) if each.untyped_storage().data_ptr() not in storages)
     uses += [tensor_use(each, abi.WRITE, line) for each in new]
-    return Work(name, uses, is_kernel=name not in ("copy_", "_to_copy"))
+    return Footprint(name, uses, allows_early_start=name not in ("copy_", "_to_copy"))
 
 
-def reading(result: Any) -> Work:
-    """What the caller does with a submission's result."""
-    return Work("the caller", [tensor_use(each, abi.READ, None) for each in _tensors(result)])
+def reading(value: Any, reader: str = "the caller") -> Footprint:
+    line = submission_line()
+    return Footprint(reader, [tensor_use(each, abi.READ, line) for each in _tensors(value)])
 
 
 @cache

@@ -97,6 +97,24 @@ def pinned_read_too_early(fixed):
     host.sum()  # pinned_read_too_early
 
 
+def copied_too_early(fixed):
+    host = new().to("cpu", non_blocking=not fixed)  # copied_too_early
+    host.tolist()  # copied_too_early
+
+
+def capture_without_fork(fixed):
+    x, graph = new(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x.add_(1)  # capture_without_fork
+        if fixed:
+            side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            x.sum()  # capture_without_fork
+        torch.cuda.current_stream().wait_stream(side)
+    graph.replay()
+    graph.replay()
+
+
 def graph_on_freed(fixed):
     x, graph = new(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

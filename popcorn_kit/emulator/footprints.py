@@ -32,6 +32,10 @@ class Use(NamedTuple):
     def ranges(self) -> Ranges:
         return self.parts() if self.parts else [(self.start, self.end)]
 
+    def covers(self, other: "Use") -> bool:
+        is_dense = not (self.parts or self.is_upper_bound)
+        return is_dense and self.start <= other.start and other.end <= self.end
+
     def conflicts_with(self, other: "Use") -> bool:
         return (
             (self.writes or other.writes)
@@ -43,12 +47,21 @@ class Use(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
+class Footprint:
     name: str
     uses: Sequence[Use]
-    is_kernel: bool = True
+    is_launch: bool = False  # then the order of its uses is not known
+    allows_early_start: bool = True  # of a dependent launch after it. A copy does not
     triggers_next: bool = False  # whether it lets a dependent launch start while it still runs
     leaves_earlier_running: bool = False  # whether that can be before the launch ahead has ended
+
+    def reads_flag_of(self, other: "Footprint") -> bool:
+        """Whether it reads with a strong access what the other has written with one."""
+        flags = [use for use in other.uses if use.kind & abi.STRONG and use.writes]
+        polls = (use for use in self.uses if use.kind & abi.STRONG and use.reads)
+        return any(
+            poll.start < flag.end and flag.start < poll.end for poll in polls for flag in flags
+        )
 
 
 def common(first: Ranges, second: Ranges) -> Iterator[tuple[int, int]]:
