@@ -1,0 +1,142 @@
+"""Whether the emulator notices the loss of each barrier, fence and wait of the shipped kernels.
+
+    python -m benchmarks.mutants [PART_OF_A_PATH ...]
+
+A mutant lacks one of them, or has a relaxed operation in place of an acquire or a release. The exit
+status is 1 unless the mutants that survive are exactly those that SURVIVORS explains.
+"""
+
+import argparse
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.commands import pk, workspace
+from popcorn_kit.base.paths import PACKAGE
+
+ROOT = PACKAGE.parent
+SOURCES = ("submissions/*/*.*", "templates/starters/*/*.j2")
+
+# Each pattern with its replacement. A call becomes an expression, since it may be an `if`'s body.
+MUTATIONS = {
+    r"\b__(sync(threads|warp)|threadfence\w*|cluster_barrier_\w+|pipeline_(wait|commit)\w*)"
+    r"\(\w*\)": "void()",
+    r"(?<!void )\b(wait_for|arrive_in_block|sync_warpgroup|clear_or_wait)\(.*\)": "void()",
+    r"\b(fence|membar|wgmma\.fence|barrier\.cluster|[\w.]+\.(wait|commit)_group)\b[\w.: ]*;": "",
+    r"\bmbarrier\.try_wait[\w.:]* done.*;": "setp.eq.u32 done, 0, 0;",
+    r"tl\.debug_barrier\(\)": "pass",
+    # Both halves of a cluster's barrier, since the loss of one half is easier to notice.
+    r"barrier\.cluster\.arrive[\w.]*; barrier\.cluster\.wait;": "",
+    r"__cluster_barrier_arrive\(\);(\s*)__cluster_barrier_wait\(\)": r"\1void()",
+    r"(?s)__cluster_barrier_wait\(\)(.*)__cluster_barrier_arrive_relaxed\(\)": r"void()\1void()",
+    r"\b(ld|st|atom|red)\.(acquire|release|acq_rel)": r"\1.relaxed",
+    # These acquire or release by default.
+    r"\b(mbarrier\.(arrive|try_wait)[\w.]*)\.shared::(\w+)": r"\1.relaxed.\3.shared::\3",
+    r"\b(barrier\.cluster\.arrive);": r"\1.relaxed;",
+    r"\b(__cluster_barrier_arrive)\(\)": r"\1_relaxed()",
+}
+
+
+class Run(NamedTuple):
+    case: str
+    gpu: str = "H100"
+    edit: tuple[str, str] = ("", "")  # old and new text, to reach other lines or to do so cheaply
+
+
+SORTS = Run("size: 9001; fill: neighbours"), Run("size: 9001; fill: finite")  # counting, radix
+BYTES = Run("size: 40000; contention: 10")
+# Together, a file's runs reach each line with several blocks, and go round each loop again.
+RUNS = {
+    "conv1d/study.cu": [Run("n: 9000; k: 33", edit=("METHOD = basic", "METHOD = bstride"))],
+    "conv1d/tuned.cu": [Run("n: 3000; k: 8193")],
+    "conv2d_v2/tuned.cu": [Run("size: 40; kernelsize: 8; channels: 3; batch: 2")],
+    "grayscale/transform.cu": [Run("size: 64"), Run("size: 64", edit=("= cp_async;", "= bulk;"))],
+    "histogram_v2/knobs.cu": [BYTES],
+    "histogram_v2/tuned.cu": [BYTES],
+    "matmul_v2/general.cuh": [Run("m: 144; n: 144; k: 128", gpu="A100")],
+    # Two clusters take two tiles each, and the ring wraps within a tile.
+    "matmul_v2/hopper.cuh": [Run("m: 256; n: 1024; k: 320", edit=("multiprocessors / CLUSTER", "2"))],
+    "prefixsum_v2/tuned.cu": [Run("size: 30000")],
+    "sort_v2/keys.cuh": [*SORTS],
+    "sort_v2/radix.cuh": [SORTS[1]],
+    "sort_v2/tuned.cu": [Run("size: 70001; fill: neighbours")],
+    "vectorsum_v2/tuned.cu": [Run("size: 30000")],
+    "histogram_v2/cuda.cu.j2": [BYTES],
+    "matmul_v2/cuda.cu.j2": [Run("m: 32; n: 128; k: 32")],
+    "prefixsum_v2/cuda.cu.j2": [Run("size: 5000")],
+    "vectorsum_v2/cuda.cu.j2": [Run("size: 5000")],
+}
+
+SURVIVORS: dict[str, str] = {}
+
+
+def mutants(text: str) -> Iterator[tuple[int, str, str]]:
+    """Each mutant's line, change and text."""
+    for pattern, replacement in MUTATIONS.items():
+        for match in re.finditer(pattern, text):
+            new = match.expand(replacement)
+            old = re.sub(r"(?s);[^\n]*\n.*\s", " and ", match[0]).rstrip(";")
+            change = f"{'relaxed' if 'relaxed' in replacement else 'no'} {old}"
+            line = text.count("\n", 0, match.start()) + 1
+            yield line, change, text[: match.start()] + new + text[match.end() :]
+
+
+def copy_of(source: Path) -> tuple[Path, Path]:
+    """A submission in the working folder, and its file that stands for `source`."""
+    problem = source.parent.name
+    if source.suffix == ".j2":
+        copy = Path(source.stem)
+        pk("new", problem, "--lang", copy.stem, "-o", f"{copy.stem}.py", "--force")
+    else:
+        copy = Path(shutil.copytree(source.parent, problem, dirs_exist_ok=True), source.name)
+    return copy.with_name("tuned.py") if copy.suffix == ".cuh" else copy.with_suffix(".py"), copy
+
+
+def outcome(submission: Path, file: Path, text: str, runs: list[Run]) -> str:
+    """The code of the first finding with `text` in `file`, or "survives"."""
+    for case, gpu, (old, new) in runs:
+        assert old in text
+        file.write_text(text.replace(old, new))
+        options = "--case", f"{case}; seed: 1", "--gpu", gpu, "--device", "cpu"
+        (result,) = pk("diff", str(submission), *options, accepted=(0, 1))["results"]
+        if result["verdict"] != "pass":
+            if not result["resources"]:
+                raise SystemExit(f"{file} did not build: {result['findings']}")
+            return str(result["findings"][0]["code"])
+    return "survives"
+
+
+def outcomes(source: Path, name: str) -> Iterator[tuple[str, str]]:
+    submission, file = copy_of(source)
+    text = file.read_text()
+    if (code := outcome(submission, file, text, RUNS[name])) != "survives":
+        raise SystemExit(f"{name} fails unchanged, with {code}.")
+    for line, change, mutant in sorted(mutants(text)):
+        yield f"{name}:{line} {change}", outcome(submission, file, mutant, RUNS[name])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=[""], metavar="PART_OF_A_PATH")
+    parts, found = parser.parse_args().parts, dict[str, str]()
+    with workspace():
+        for source in (each for pattern in SOURCES for each in sorted(ROOT.glob(pattern))):
+            name = f"{source.parent.name}/{source.name}"
+            if any(part in name for part in parts) and any(mutants(source.read_text())):
+                for mutant, code in outcomes(source, name):
+                    found[mutant] = code
+                    print(f"| {mutant} | {code} | {SURVIVORS.get(mutant, '')} |", flush=True)
+    print(f"{len(found)} mutants: {dict(Counter(found.values()).most_common())}")
+    survivors = {mutant for mutant, code in found.items() if code == "survives"}
+    explained = {each for each in SURVIVORS if any(part in each.split(":")[0] for part in parts)}
+    faults = [f"Survives with no reason: {each}" for each in sorted(survivors - explained)]
+    faults += [f"Has a reason, but is no survivor: {each}" for each in sorted(explained - survivors)]
+    if faults:
+        raise SystemExit("\n".join(faults))
+
+
+if __name__ == "__main__":
+    main()
