@@ -51,14 +51,16 @@ BYTES = Run("size: 40000; contention: 10")
 # Together, a file's runs reach each line with several blocks, and go round each loop again.
 RUNS = {
     "conv1d/study.cu": [Run("n: 9000; k: 33", edit=("METHOD = basic", "METHOD = bstride"))],
-    "conv1d/tuned.cu": [Run("n: 3000; k: 8193")],
-    "conv2d_v2/tuned.cu": [Run("size: 40; kernelsize: 8; channels: 3; batch: 2")],
+    "conv1d/tuned.cu": [Run("n: 8200; k: 8193")],
+    "conv2d_v2/tuned.cu": [Run("size: 40; kernelsize: 8; channels: 4; batch: 2")],
     "grayscale/transform.cu": [Run("size: 64"), Run("size: 64", edit=("= cp_async;", "= bulk;"))],
     "histogram_v2/knobs.cu": [BYTES],
     "histogram_v2/tuned.cu": [BYTES],
     "matmul_v2/general.cuh": [Run("m: 144; n: 144; k: 128", gpu="A100")],
     # Two clusters take two tiles each, and the ring wraps within a tile.
-    "matmul_v2/hopper.cuh": [Run("m: 256; n: 1024; k: 320", edit=("multiprocessors / CLUSTER", "2"))],
+    "matmul_v2/hopper.cuh": [
+        Run("m: 256; n: 1024; k: 320", edit=("multiprocessors / CLUSTER", "2"))
+    ],
     "prefixsum_v2/tuned.cu": [Run("size: 30000")],
     "sort_v2/keys.cuh": [*SORTS],
     "sort_v2/radix.cuh": [SORTS[1]],
@@ -70,7 +72,31 @@ RUNS = {
     "vectorsum_v2/cuda.cu.j2": [Run("size: 5000")],
 }
 
-SURVIVORS: dict[str, str] = {}
+# "Not needed" holds by PTX's memory model. "Accepted" rests on the code that ptxas makes, so the
+# emulator allows the mutant, but the kernel should keep the line.
+NO_PROXY = "Not needed: a bulk copy reaches its mbarrier through the generic proxy."
+NO_WRITES = "Not needed: the thread has written nothing that this arrival must publish."
+WHOLE_WARP = "Accepted: a warp makes a wmma store as one, which orders its lanes."
+SURVIVORS = {
+    "grayscale/transform.cu:87 no fence.proxy.async.shared::cta": NO_PROXY,
+    "grayscale/transform.cu:88 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
+    "histogram_v2/tuned.cu:29 relaxed ld.acquire": (
+        "Accepted: the acquire only invalidates L1, and the atomics that follow it work in L2."
+    ),
+    "matmul_v2/general.cuh:74 no __syncwarp()": WHOLE_WARP,
+    "matmul_v2/general.cuh:78 no __syncwarp()": WHOLE_WARP,
+    "matmul_v2/hopper.cuh:55 relaxed mbarrier.arrive.shared::cluster": (
+        "Not needed: the arrival hands back a stage whose reads wgmma.wait_group has seen end."
+    ),
+    "matmul_v2/hopper.cuh:133 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
+    "matmul_v2/hopper.cuh:150 no wgmma.fence.sync.aligned": "Accepted: ptxas puts it back.",
+    "matmul_v2/hopper.cuh:214 no fence.proxy.async.shared::cta": NO_PROXY,
+    "sort_v2/keys.cuh:39 no __syncthreads()": "Not needed: no kernel calls this function twice.",
+    "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
+    "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
+        "Not needed: only thread 0 uses the sum, and it wrote the sum itself."
+    ),
+}
 
 
 def mutants(text: str) -> Iterator[tuple[int, str, str]]:
@@ -133,7 +159,9 @@ def main() -> None:
     survivors = {mutant for mutant, code in found.items() if code == "survives"}
     explained = {each for each in SURVIVORS if any(part in each.split(":")[0] for part in parts)}
     faults = [f"Survives with no reason: {each}" for each in sorted(survivors - explained)]
-    faults += [f"Has a reason, but is no survivor: {each}" for each in sorted(explained - survivors)]
+    faults += [
+        f"Has a reason, but is no survivor: {each}" for each in sorted(explained - survivors)
+    ]
     if faults:
         raise SystemExit("\n".join(faults))
 
