@@ -72,25 +72,31 @@ RUNS = {
     "vectorsum_v2/cuda.cu.j2": [Run("size: 5000")],
 }
 
-# "Not needed" holds by PTX's memory model. "Accepted" rests on the code that ptxas makes, so the
+# "Not needed" holds by PTX's memory model. "Accepted" rests on ptxas or on the hardware, so the
 # emulator allows the mutant, but the kernel should keep the line.
 NO_PROXY = "Not needed: a bulk copy reaches its mbarrier through the generic proxy."
 NO_WRITES = "Not needed: the thread has written nothing that this arrival must publish."
+SAME_CODE = "Accepted: ptxas makes the same sm_90 instructions for a relaxed wait."
 WHOLE_WARP = "Accepted: a warp makes a wmma store as one, which orders its lanes."
 SURVIVORS = {
     "grayscale/transform.cu:87 no fence.proxy.async.shared::cta": NO_PROXY,
     "grayscale/transform.cu:88 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
+    "grayscale/transform.cu:96 relaxed mbarrier.try_wait.parity.shared::cta": SAME_CODE,
     "histogram_v2/tuned.cu:29 relaxed ld.acquire": (
         "Accepted: the acquire only invalidates L1, and the atomics that follow it work in L2."
     ),
     "matmul_v2/general.cuh:74 no __syncwarp()": WHOLE_WARP,
     "matmul_v2/general.cuh:78 no __syncwarp()": WHOLE_WARP,
+    "matmul_v2/hopper.cuh:44 relaxed mbarrier.try_wait.parity.shared::cta": SAME_CODE,
     "matmul_v2/hopper.cuh:55 relaxed mbarrier.arrive.shared::cluster": (
-        "Not needed: the arrival hands back a stage whose reads wgmma.wait_group has seen end."
+        "Not needed: the arrival hands back a stage whose reads ended at wgmma.wait_group."
     ),
     "matmul_v2/hopper.cuh:133 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
     "matmul_v2/hopper.cuh:150 no wgmma.fence.sync.aligned": "Accepted: ptxas puts it back.",
     "matmul_v2/hopper.cuh:214 no fence.proxy.async.shared::cta": NO_PROXY,
+    "matmul_v2/hopper.cuh:229 no cp.async.bulk.wait_group.read 0": (
+        "Accepted: an H100 keeps a block's shared memory until its own bulk copies have ended."
+    ),
     "sort_v2/keys.cuh:39 no __syncthreads()": "Not needed: no kernel calls this function twice.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
