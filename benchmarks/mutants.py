@@ -94,6 +94,9 @@ SURVIVORS = {
     "matmul_v2/hopper.cuh:133 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
     "matmul_v2/hopper.cuh:150 no wgmma.fence.sync.aligned": "Accepted: ptxas puts it back.",
     "matmul_v2/hopper.cuh:214 no fence.proxy.async.shared::cta": NO_PROXY,
+    "matmul_v2/hopper.cuh:234 relaxed barrier.cluster.arrive": (
+        "Not needed: that barrier only keeps each block until the other has made its last arrival."
+    ),
     "matmul_v2/hopper.cuh:229 no cp.async.bulk.wait_group.read 0": (
         "Accepted: an H100 keeps a block's shared memory until its own bulk copies have ended."
     ),

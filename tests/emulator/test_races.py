@@ -22,7 +22,7 @@ FENCES = "__threadfence() before it is set and after it is read"
 RACES = {
     "fences_in_place_of_barrier": (1, 64, BARRIER),
     "clears_twice": (1, 64, BARRIER),
-    "lanes_disagree": (1, 64, "They store different values"),
+    "lanes_disagree": (1, 64, "Their values differ"),
     "reads_back_from_global": (1, 64, BARRIER),
     "syncs_half_a_warp": (1, 64, "Put __syncwarp()"),
     "shuffles_in_place_of_syncwarp": (1, 64, "A shuffle or a vote does not order writes"),
@@ -32,7 +32,7 @@ RACES = {
     "counts_in_volatile_bins": (1, 32, "atomic"),
     "clears_beside_atomics": (4, 64, ANY_ORDER),
     "adds_without_atomics": (4, 64, "atomics"),
-    "blocks_disagree": (4, 64, "They store different values"),
+    "blocks_disagree": (4, 64, "Their values differ"),
     "adds_with_block_scope": (4, 64, "in place of atomicAdd_block()"),
     "writes_through_loaded_pointer": (2, 64, "Nothing orders the two"),
     "writes_through_difference": (2, 64, ANY_ORDER),

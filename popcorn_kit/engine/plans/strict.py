@@ -53,7 +53,8 @@ def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) 
         yield from traces(session, log, [case.spec for case in (*cases, *(c for _, c in legal))])
     # A kernel that fails on an official case would fail all the rest for the same reason.
     steps = [*(Step("probe", p.Probe(case.spec)) for case in cases), *_repeats(session, cases)]
-    if not is_partial:  # a pass needs them on every case, and one repeat uses both poisons
+    # No limit on work may spare a case them before a pass. One repeat uses both poisons.
+    if not (is_partial or session.client.on_gpu):
         heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
         steps += [Step("repeat", p.Repeat(spec, 2)) for spec in heavy]
         steps = [replace(step, covers=(step.spec,)) for step in steps if step.spec]
