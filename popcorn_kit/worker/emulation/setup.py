@@ -4,7 +4,6 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import wraps
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +38,7 @@ def install(
     torch.autograd.set_multithreading_enabled(False)  # the mode belongs to this thread
     _keep_printing_and_copying()
     for name in ("tolist", "numpy"):
-        setattr(torch.Tensor, name, _noting_read(getattr(torch.Tensor, name)))
+        setattr(torch.Tensor, name, _NotingRead(getattr(torch.Tensor, name)))
     after_import("triton", triton_driver.install)
     after_import("torch._dynamo", _run_eagerly)
     _PROCESS_LIFETIME.enter_context(EmulatedOperators())
@@ -68,16 +67,16 @@ def _keep_printing_and_copying() -> None:
     torch.UntypedStorage.clone = cloned  # type: ignore[method-assign, assignment]
 
 
-def _noting_read(method: Callable[..., Any]) -> Callable[..., Any]:
-    """For a method that reads a pinned tensor without an operator."""
+class _NotingRead:
+    """A method that reads a pinned tensor without an operator. Its errors stay torch's own."""
 
-    @wraps(method)
-    def noted(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if GPU.follows_uses and not tensor.is_cuda:
-            GPU.note_footprint(HOST, reading(tensor, method.__name__))
-        return method(tensor, *args, **kwargs)
+    def __init__(self, method: Any) -> None:
+        self._method = method
 
-    return noted
+    def __get__(self, tensor: torch.Tensor | None, owner: type) -> Any:
+        if tensor is not None and GPU.follows_uses and not tensor.is_cuda:
+            GPU.note_footprint(HOST, reading(tensor, self._method.__name__))
+        return self._method.__get__(tensor, owner)
 
 
 def _run_eagerly(dynamo: ModuleType) -> None:
