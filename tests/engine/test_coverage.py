@@ -183,7 +183,8 @@ def test_a_pass_needs_the_strict_checks_on_a_heavy_case_too(limit_work, expressi
     assert (status, codes(result, "error")) == ((1, [code]) if code else (0, []))
 
 
-def test_a_strict_check_that_is_cut_short_earns_no_pass():
+def test_a_strict_check_that_is_cut_short_earns_no_pass(limit_work):
+    limit_work(1e7)
     loops_if_poisoned = (
         "[data + 0 for _ in range(10**5 * int(torch.empty_like(data).max() > 1e30))]"
     )
