@@ -54,7 +54,7 @@ def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) 
     # A kernel that fails on an official case would fail all the rest for the same reason.
     steps = [*(Step("probe", p.Probe(case.spec)) for case in cases), *_repeats(session, cases)]
     # No limit on work may spare a case them before a pass. One repeat uses both poisons.
-    if not (is_partial or session.client.on_gpu):
+    if not (is_partial or session.client.on_gpu or math.isinf(sizes.limit())):
         heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
         steps += [Step("repeat", p.Repeat(spec, 2)) for spec in heavy]
         steps = [replace(step, covers=(step.spec,)) for step in steps if step.spec]
