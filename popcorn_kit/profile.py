@@ -65,9 +65,8 @@ def profile(
         with running(log) as session:
             _load(session, log, spec)
             if session.client.on_gpu:
-                with session.client.exclusive():
-                    spec = _scored_case(session) if case.strip().lower() == "scored" else spec
-                    traced = run_plan(_trace(session, spec), session, log)
+                spec = _scored_case(session) if case.strip().lower() == "scored" else spec
+                traced = run_plan(_trace(session, spec), session, log)
             else:
                 counted = run_plan(_check_and_count(session, case), session, log)
         if traced and submission.has_kernels:

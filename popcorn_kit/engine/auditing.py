@@ -98,8 +98,7 @@ class Auditor:
                 f"{search.pairs_covered} of {search.pairs} pairs"
             )
             try:
-                with session.client.exclusive():
-                    audited = yield from try_input(session, spec, session.sizes.limit(), is_excused)
+                audited = yield from try_input(session, spec, session.sizes.limit(), is_excused)
             except BaseException:
                 with self._lock:
                     search.withdraw(spec)
@@ -120,8 +119,7 @@ class Auditor:
             obstacles.extend(filter(None, [obstacle := sizes.obstacle(spec, sizes.limit())]))
             return obstacle is None
 
-        with session.client.exclusive():
-            search = InputSearch(space := input_space(session, can_run))
+        search = InputSearch(space := input_space(session, can_run))
         self._too_large = dict(zip(map(case_key, space.too_large), obstacles, strict=False))
         files = [path.read_bytes() for path in problem.files.values()]
         machine = model_of(session.client.environment), self._submission.gpu, __version__

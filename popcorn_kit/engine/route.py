@@ -66,8 +66,7 @@ def _try_reference(client: WorkerClient, sizes: Sizes) -> Finding | None:
     spec = next((each for each in problem.judged if not sizes.obstacle(each, sizes.limit())), None)
     if spec is None or client.recent.get(request := p.Describe(spec, checks_reference=True)):
         return None
-    with client.exclusive():
-        reply = client.ask(request)
+    reply = client.ask(request)
     if not isinstance(reply, p.Fault):
         client.recent.keep(request, reply, client.latest_seconds)
         return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from popcorn_kit.engine.control import run_control
+from popcorn_kit.engine.explain.memory import crowded_out
 from popcorn_kit.engine.explain.slow_build import import_seconds, slow_build
 from popcorn_kit.engine.log import Entry, Log
 from popcorn_kit.engine.session import Session, open_session
@@ -16,6 +17,10 @@ from popcorn_kit.model.result import Result
 
 T = TypeVar("T")
 
+_RETRIES_IF_CROWDED = 3
+_TAINTED = "after a call which could not run to its end here"
+_CROWDED = "while others were using the GPU"
+
 
 @dataclass
 class InterruptedRun(KeyboardInterrupt):
@@ -25,7 +30,7 @@ class InterruptedRun(KeyboardInterrupt):
 
 
 def run_plan(plan: Plan[T], session: Session, log: Log) -> T:
-    with closing(plan):  # it may hold the device's lock
+    with closing(plan):
         try:
             step = next(plan)
             while True:
@@ -46,35 +51,58 @@ def _outcome(step: Step, session: Session, log: Log) -> Outcome:
     if step.is_fresh and session.has_called:
         session.restart(is_quiet=step.kind == "diagnosis")
     is_tainted = session.is_tainted
-    outcome = _attempt(step, session)
+    outcome = _attempt_with_room(step, session, log)
     if not (is_tainted and outcome.failures):
         return outcome
     # A call that was cut short may have left the file's state inconsistent. So a failure counts
     # only if it recurs in a new process: alone, or else after the calls that ran to their end.
-    calls = [
-        each
-        for each, earlier in log.entries
-        if each.spec and each.kind != "sample" and earlier.passed
-    ]
-    for before in ([], calls):
+    for before in ([], _calls_passed(log)):
         session.restart(is_quiet=True)
         for each in before:
             _attempt(each, session)
         if (again := _attempt(step, session)).failures:
             return again
-    return again if step.kind == "sample" else _with_doubt(again, outcome.failures[0])
+    return again if step.kind == "sample" else _with_doubt(again, outcome.failures[0], _TAINTED)
 
 
-def _with_doubt(outcome: Outcome, failure: Finding) -> Outcome:
+def _attempt_with_room(step: Step, session: Session, log: Log) -> Outcome:
+    """Run the step. If the GPU's other users may have spoilt it, run it again after them."""
+    sharing, failure = session.client.sharing, None
+    outcome = _attempt(step, session)
+    for retry in range(_RETRIES_IF_CROWDED if sharing.may_keep else 0):
+        cause = crowded_out(outcome, sharing.crowding, session.client.environment)
+        if not cause or (retry and not (cause == "memory" and sharing.crowding.has_company)):
+            break
+        failure = failure or (outcome.failures[0] if cause == "unclear" else None)
+        session.announce("other runs were in the way; trying again with the GPU alone")
+        session.restart()
+        session.client.ready_worker()  # the old one's memory must not wait in the queue
+        sharing.keep_after_others()
+        for each in _calls_passed(log):  # their leaks would count on the server too
+            _attempt(each, session)
+        outcome = _attempt(step, session)
+    return _with_doubt(outcome, failure, _CROWDED) if failure and outcome.passed else outcome
+
+
+def _calls_passed(log: Log) -> list[Step]:
+    return [
+        step
+        for step, outcome in log.entries
+        if step.spec and step.kind != "sample" and outcome.passed
+    ]
+
+
+def _with_doubt(outcome: Outcome, failure: Finding, when: str) -> Outcome:
     message = (
-        f"{failure.message} That came after a call which could not run to its end here, and did "
-        "not recur in a new process. A rare race would look the same."
+        f"{failure.message} That came {when}, and did not recur in a new process. "
+        "A rare race would look the same."
     )
     doubt = Finding("check-skipped", message, "not-run", case=failure.case)
     return replace(outcome, findings=(*outcome.findings, doubt))
 
 
 def _attempt(step: Step, session: Session) -> Outcome:
+    session.client.sharing.forget_crowding()
     try:
         return step.request() if callable(step.request) else session.run(step.request, step.work)
     except StoppedError as stop:
@@ -88,6 +116,7 @@ def running(log: Log, meanwhile: Callable[[], None] = lambda: None) -> Iterator[
     session = None
     try:
         with open_session(log.submission, log.options, log.context, meanwhile=meanwhile) as session:
+            session.client.sharing.may_keep = True
             yield session
     except StoppedError as stop:
         log.note(*stop.findings)

@@ -264,9 +264,9 @@ def open_session(
     wrapper: Sequence[str] = (),
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[Session]:
-    problem, source = submission.problem, submission.bundle.text
+    problem, source, name = submission.problem, submission.bundle.text, submission.path.name
     with (
-        open_client(problem, options, context, source, wrapper, meanwhile) as client,
+        open_client(problem, options, context, source, wrapper, meanwhile, name) as client,
         ExitStack() as stack,
     ):
         yield Session(client, Sizes(client, stack), submission)

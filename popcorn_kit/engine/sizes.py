@@ -120,8 +120,7 @@ class Sizes:
             context = replace(client.context, spares=None)  # those are for the submission
             opening = open_client(client.problem, client.options.for_emulator, context)
             self._measurer = self._stack.enter_context(opening)
-        with self._measurer.exclusive():
-            (case,) = self._measurer.query(request, p.Inspected).cases
+        (case,) = self._measurer.query(request, p.Inspected).cases
         if case.legal and not case.is_out_of_memory:  # a failure may be the machine's fault
             self._recent.keep(request, case, client.latest_seconds if client.on_gpu else math.inf)
         return case

@@ -11,12 +11,13 @@ from typing import TypeVar
 
 from popcorn_kit.base.cuda.machine import Machine
 from popcorn_kit.engine.recent_measurements import RecentMeasurements
+from popcorn_kit.engine.sharing import Sharing
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import Worker, WorkerLostError
-from popcorn_kit.model.progress import LongWait
+from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
 from popcorn_kit.source.problem import Problem
 from popcorn_kit.targets.resolve import host_of
@@ -43,6 +44,7 @@ class WorkerClient:
     """Sends requests to a worker. If that is lost or retired, the next request starts another."""
 
     worker: Worker
+    sharing: Sharing
 
     def __init__(
         self,
@@ -51,10 +53,11 @@ class WorkerClient:
         context: RunContext,
         source: str,
         wrapper: Sequence[str],
+        name: str,
     ) -> None:
         self.problem, self.options, self.context = problem, options, context
         self.host = host_of(options, context)
-        self._source, self._wrapper = source, wrapper
+        self._source, self._wrapper, self._name = source, wrapper, name
         # For the submission's import and for each call. A problem may allow a longer build.
         self.timeout = options.timeout
         if not options.has_timeout:
@@ -71,9 +74,10 @@ class WorkerClient:
         self.seconds: dict[type, float] = defaultdict(float)  # first worker only, by request
         self.latest_seconds = 0.0  # spent on the latest request
         self._printed = ""  # by earlier workers
-        self._is_quiet = self._is_next_quiet = self._holds_device_lock = False
+        self._is_quiet = self._is_next_quiet = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
         self.on_progress: Callable[[str], None] = context.progress
+        self.note_environment(Environment("cpu", "", "", ""))  # until the worker has said
 
     def start_worker(self) -> None:
         options, spares = self.options, self.context.spares
@@ -102,7 +106,15 @@ class WorkerClient:
         self.machine = self.host.machine()
         driver = self.machine.driver if self.on_gpu else None
         self.environment = replace(opened.environment, nvcc=self.machine.nvcc, driver=driver)
+        self.note_environment(self.environment)
         self.recent = RecentMeasurements(self.problem, self.environment, options)
+
+    def note_environment(self, environment: Environment) -> None:
+        self.sharing = Sharing(self.host, environment, self.context, self._name, self._source)
+
+    def clock(self) -> float:
+        """Seconds, without those spent waiting for other runs."""
+        return time.monotonic() - self.sharing.waited_seconds
 
     @property
     def has_cuda_build(self) -> bool:
@@ -131,15 +143,15 @@ class WorkerClient:
     def exchange(self, request: object, timeout: float) -> object:
         """Send a request and return its reply. `timeout` limits each run of the submission."""
         self.ready_worker()
-        started = time.monotonic()
+        started = self.clock()
         self.emulator_stop, self.latest_build, self.is_guessing = None, None, False
-        self.worker.send(request)
+        self.worker.send(self.sharing.in_turn(request, self.problem.learned.cases.values()))
         try:
             reply = self._reply(timeout)
         except WorkerLostError:
             self.retire()
             raise
-        self.latest_seconds = time.monotonic() - started
+        self.latest_seconds = self.clock() - started
         if self.workers_started == 1:
             kind = type(request.request if isinstance(request, p.Limited) else request)
             self.seconds[kind] += self.latest_seconds
@@ -159,6 +171,12 @@ class WorkerClient:
                     self.emulator_stop = self.emulator_stop or record
                 case p.Guessing():
                     self.is_guessing |= self.emulator_stop is None
+                case p.Waiting():
+                    self.sharing.note_wait(record)
+                case p.QueueFailed(message):
+                    raise KitError(message)
+                case p.Crowding():
+                    self.sharing.note_crowding(record)
                 case p.Progress(text):
                     self.on_progress(text)
                 case p.ProvisionalCompileError():
@@ -203,21 +221,6 @@ class WorkerClient:
                 return f"{os.path.normpath(self.problem.files[staged.name])}:{line}"
         return str(self.problem.location)
 
-    @contextmanager
-    def exclusive(self, kind: str = "cuda") -> Iterator[None]:
-        """Lock the device against other runs of the kit, if it is a `kind` (cuda or cpu)."""
-        if self.environment.device != kind or self._holds_device_lock:
-            yield
-            return
-        waiting = LongWait(f"waiting for another run to finish with the {self.environment.name}")
-        context, uuid = self.context, self.environment.uuid
-        with self.host.lock_device(uuid, lambda: context.progress(waiting), context.checkpoint):
-            self._holds_device_lock = True
-            try:
-                yield
-            finally:
-                self._holds_device_lock = False
-
 
 @contextmanager
 def open_client(
@@ -227,12 +230,16 @@ def open_client(
     source: str = "",
     wrapper: Sequence[str] = (),
     meanwhile: Callable[[], None] = lambda: None,
+    name: str | None = None,
 ) -> Iterator[WorkerClient]:
     """Stage the problem and `source` in a new worker, and call `meanwhile` while it starts."""
-    client = WorkerClient(problem, options, context, source, wrapper)
+    client = WorkerClient(problem, options, context, source, wrapper, name or problem.name)
     client.start_worker()
     try:
         client.note_machine(client.stage(meanwhile))
         yield client
     finally:
-        client.worker.close()
+        try:
+            client.worker.close()
+        finally:
+            client.sharing.release()

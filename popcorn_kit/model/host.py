@@ -1,7 +1,6 @@
 """The engine's interfaces to a machine and to its workers. `targets` implements them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -45,6 +44,15 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+class Turn(Protocol):
+    """A place in a device's queue, which gives the device to its holder alone."""
+
+    def wait(self, seconds: float) -> tuple[str, ...]:
+        """Wait up to that long. Return the labels of the runs that are still ahead."""
+
+    def close(self) -> None: ...
+
+
 class Host(Protocol):
     """A local or remote machine that starts workers."""
 
@@ -56,9 +64,7 @@ class Host(Protocol):
     def start(
         self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False
     ) -> Worker: ...
-    def lock_device(
-        self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
-    ) -> AbstractContextManager[None]: ...
+    def join_queue(self, uuid: str | None, label: str) -> Turn: ...
     def reset(self) -> None:
         """Discard any warm processes, since the packages installed there may soon change."""
 

@@ -4,7 +4,8 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import torch
 
@@ -22,6 +23,7 @@ _Event = torch.cuda.Event
 _record, _elapsed_ms = _Event.record, _Event.elapsed_time
 
 
+@cache
 def environment() -> Environment:
     versions = platform.python_version(), str(torch.__version__)
     if not ON_GPU:
@@ -71,11 +73,39 @@ def raise_launch_error() -> None:
 
 def reserved_bytes() -> int:
     """The GPU memory that torch holds in this process."""
-    return torch.cuda.memory_reserved(DEVICE) if ON_GPU else 0
+    return int(_memory_statistics().get("reserved_bytes", {}).get("all", {}).get("current", 0))
+
+
+def others_bytes() -> int:
+    """The GPU memory in use outside of this process's tensors, or 0 if CUDA cannot say yet."""
+    if reserved := reserved_bytes():  # without a context, the question would create one
+        with suppress(RuntimeError):  # after a kernel's fault
+            free, total = torch.cuda.mem_get_info(DEVICE)
+            return total - free - reserved
+    return 0
+
+
+def failed_allocations() -> int:
+    return int(_memory_statistics().get("num_ooms", 0))
+
+
+def _memory_statistics() -> dict[str, Any]:
+    return torch.cuda.memory_stats_as_nested_dict(DEVICE) if ON_GPU else {}
 
 
 def release_memory() -> None:
-    torch.cuda.empty_cache()
+    with suppress(RuntimeError):  # a kernel's fault recurs in the next call, which reports it
+        torch.cuda.empty_cache()
+
+
+def finish_queued_work() -> bool:
+    """Wait for the GPU, as loading a new kernel would. False if a graph's capture forbids that."""
+    if reserved_bytes():
+        with suppress(RuntimeError):
+            if torch.cuda.is_current_stream_capturing():
+                return False
+            _synchronize()
+    return True
 
 
 def clear_l2() -> None:

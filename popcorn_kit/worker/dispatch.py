@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 
 from popcorn_kit.emulator.budget import Budget
+from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.worker.compile.prebuild import server_variables
@@ -39,6 +40,7 @@ from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.reference.inferred import InferredReference
 from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
+from popcorn_kit.worker.turns import TURNS
 from popcorn_kit.worker.verify import probes
 from popcorn_kit.worker.verify.kept_outputs import keep_outputs
 from popcorn_kit.worker.verify.open_rounding import RoundingTrials
@@ -59,6 +61,7 @@ class Dispatcher:
         self, notify: Callable[[object], None], on_call_state: Callable[[p.CallState], None]
     ) -> None:
         self._notify, self._on_call_state = notify, on_call_state
+        TURNS.notify = notify
         self._reported_codes: set[str] = set()
         self._trials = RoundingTrials(self._observe)
         if not ON_GPU:
@@ -80,14 +83,18 @@ class Dispatcher:
 
     def answer(self, request: object) -> object:
         if isinstance(request, p.Prepare):
-            if request.in_background:
-                threading.Thread(target=create_context, daemon=True).start()
-            else:
-                create_context()
+            if ON_GPU:
+                threading.Thread(target=_prepare_gpu, daemon=True).start()
             for name in request.imports:
                 with suppress(Exception):  # the run that needs it reports the error
                     import_module(name)
             return None
+        if isinstance(request, p.InTurn):
+            try:
+                with TURNS.taking(request):
+                    return self.answer(request.request)
+            except (KitError, OSError) as error:
+                return p.QueueFailed(str(unusable(error)))
         try:
             return self._dispatch(request)
         except SubmissionError as error:
@@ -134,7 +141,7 @@ class Dispatcher:
         reference, submission, evaluator = self._reference, self._submission, self._evaluator
         match request:
             case p.Load():
-                variables = server_variables(request, submission.path)
+                variables = TURNS.aside(server_variables)(request, submission.path)
                 os.environ.update(variables)
                 self._phases.configure_builds(request, variables)
                 return submission.load(request)
@@ -192,6 +199,12 @@ class Dispatcher:
                 if difference and difference.is_rounding:
                     return p.Observation((replace(observation.symptoms[0], difference=difference),))
         return observation
+
+
+def _prepare_gpu() -> None:
+    # The next request reports a failure.
+    with suppress(Exception), TURNS.in_background("starting CUDA"):
+        create_context()
 
 
 def _fault(error: BaseException, by_submission: bool) -> p.Fault:

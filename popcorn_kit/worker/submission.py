@@ -23,6 +23,7 @@ from popcorn_kit.worker.emulation.uses import reading
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.tamper import TamperWatch
+from popcorn_kit.worker.turns import TURNS
 
 T = TypeVar("T")
 
@@ -80,7 +81,8 @@ class LoadedSubmission:
         """Run the problem's code once, since CUDA loads each kernel slowly on first use."""
         spec, self._warm_up_case = self._warm_up_case, None
         if spec and not torch.cuda.is_current_stream_capturing():
-            with suppress(Exception):  # the case itself will report it
+            turn = TURNS.in_background("warming up") if TURNS.is_aside else nullcontext()
+            with suppress(Exception), turn:  # the case itself will report it
                 self._reference.check_reference(spec)
 
     def announce(self, spec: Spec) -> None:

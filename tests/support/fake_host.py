@@ -11,7 +11,7 @@ import time
 import traceback
 from collections import deque
 from concurrent.futures import CancelledError
-from contextlib import nullcontext
+from types import SimpleNamespace
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine
 from popcorn_kit.cli import main
@@ -46,7 +46,8 @@ class FakeHost:
         self.memory_bytes, self.used_bytes = 80 << 30, 0
         self.edge_cases, self.control_fault = {}, None
         self.torch, self.triton = "2.11", None
-        self.workers = []
+        self.workers, self.turns = [], []
+        self.events_of = lambda turn: ()  # what a worker reports before it serves the request
 
     def connect(self, progress):
         pass
@@ -63,8 +64,8 @@ class FakeHost:
     def gpu_state(self, uuid):
         return GpuState(processes=0, throttles=0, clock_mhz=1980, used_bytes=self.used_bytes)
 
-    def lock_device(self, uuid, on_wait, checkpoint):
-        return nullcontext()
+    def join_queue(self, uuid, label):
+        return SimpleNamespace(wait=lambda seconds: (), close=lambda: None)
 
     def start(self, device, wrapper=(), cold=False):
         self.workers.append(FakeWorker(self, device, cold))
@@ -79,12 +80,17 @@ class FakeWorker:
         self.requests = []
         self.is_closed = False
         self._unanswered, self._loss = deque(), None
+        self._events = deque()
         self._scope = {"__file__": _FILE}
 
     def put(self, files):
         self.source = files["submission.py"].decode()
 
     def send(self, request):
+        if isinstance(request, p.InTurn):
+            self._host.turns.append(request)
+            self._events += self._host.events_of(request)
+            request = request.request
         self.requests.append(request)
         if not isinstance(request, p.Prepare):
             self._unanswered.append(p.decode(p.encode(request)))
@@ -97,6 +103,8 @@ class FakeWorker:
 
         self._scope["stall"] = stall
         checkpoint()
+        if self._events:
+            return self._events.popleft()
         if self._loss:
             raise self._loss
         try:

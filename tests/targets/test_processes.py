@@ -6,15 +6,16 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from popcorn_kit.base.device_queue import Ticket, queue_folder
 from popcorn_kit.check import check
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.progress import LongWait
 from popcorn_kit.options import Options
 from popcorn_kit.targets.local.launch import FORK_SERVER
-from popcorn_kit.targets.local.locks import device_lock_path, hold_lock
 from tests.support.fake_host import returning
 from tests.support.kit import (
     FAKE_PK,
@@ -98,16 +99,16 @@ def test_the_files_after_a_fault_are_still_checked():
 def test_a_second_timing_waits_for_the_first():
     file, messages = write("k.py", HISTOGRAM, HEADER), []
     options = Options(str(small_problem(edge_cases={})))
-    lock = device_lock_path(check(file, options, bench=False).environment.uuid)
+    queue = queue_folder(check(file, options, bench=False).environment.uuid)
     with ThreadPoolExecutor() as pool:
-        with hold_lock(lock, on_wait=lambda: None):
+        with closing(Ticket(queue, True, "timing other.py")):
             messages.clear()
             second = pool.submit(check, file, options, context=RunContext(messages.append))
             wait_for(lambda: any(isinstance(each, LongWait) for each in messages))
             with pytest.raises(TimeoutError):
                 second.result(timeout=2)
         assert second.result(timeout=300).verdict == "pass"
-    assert any("waiting for another run" in each for each in messages)
+    assert any("waiting for another run" in each and "other.py" in each for each in messages)
 
 
 def test_a_submission_that_kills_its_keeper_is_stopped_too(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.targets.local.locks import try_acquire
+from popcorn_kit.base.device_queue import occupants
 from tests.support.kit import HEADER, HISTOGRAM, codes, finding, pk, start, wait_for, write
 from tests.support.problems import changed, small_problem
 from tests.support.remotes import SSHD, Sshd, bare_python
@@ -138,13 +138,13 @@ def test_a_dropped_link_leaves_no_process_and_no_lock(sshd, there):
     file = write("k.py", f"CALLS = []\n{text}", HEADER)
     process = start("check", file, "--problem", small_problem(), "--on", sshd.target, "--json")
     wait_for(Path("called").exists)
-    locks = list((sshd.folder / "tmp").glob("*.lock"))
-    assert not all(try_acquire(lock, 0) for lock in locks)  # the eighth call is a timed one
+    (queue,) = (sshd.folder / "tmp").glob("*.queue")
+    assert occupants(queue)  # the eighth call is a timed one
     sshd.drop_connections()
     stdout, _ = process.communicate()
     assert (process.returncode, "connection to box was lost" in stdout) == (2, True)
     wait_for(lambda: not sshd.remote_processes())
-    assert all(try_acquire(lock, 0) for lock in locks)
+    assert not occupants(queue)
     assert not list((sshd.folder / "cache" / "runs").glob("popcorn*"))
 
 

@@ -1,7 +1,6 @@
 """Trying the generator's other inputs: one for `pk audit`, and a few in every check."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -113,7 +112,7 @@ def quick_audit(session: Session) -> Plan[None]:
     if session.problem.selection:
         return
     session.announce("the generator's other inputs")
-    on_gpu = session.client.on_gpu
+    on_gpu, clock = session.client.on_gpu, session.client.clock
     budget = _QUICK_SECONDS if on_gpu else default_limit()
     cost = partial(_cost, session)
     space = input_space(session, lambda spec: cost(spec) <= _QUICK_INPUT_SHARE * budget)
@@ -123,14 +122,14 @@ def quick_audit(session: Session) -> Plan[None]:
         shapes = sorted(space.shapes, key=lambda shape: spent[case_key(shape)])
         if (spec := search.propose(shapes, pairs_only=True)) is None:
             return
-        shape, started = space.shape_of(spec), time.monotonic()
+        shape, started = space.shape_of(spec), clock()
         search.record(audited := (yield from try_input(session, spec, default_limit())))
         if audited.status == "wrong" and audited.finding:
             yield note(_as_warning(audited.finding))
         if audited.status in ("wrong", "not-run"):
             return
         alike = (s for s in official if space.shape_of(s).items() <= shape.items())
-        spent[case_key(shape)] += time.monotonic() - started if on_gpu else min(map(cost, alike))
+        spent[case_key(shape)] += clock() - started if on_gpu else min(map(cost, alike))
 
 
 def _cost(session: Session, spec: Spec) -> float:

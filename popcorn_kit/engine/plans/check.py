@@ -25,11 +25,9 @@ def check(session: Session, log: Log, timer: Timer | None, narrows: bool) -> Pla
     log.scope = Scope(distinct(session.problem.judged), strict.kinds(session))
     if not (yield from load(session)):
         return
-    # Any work on a GPU disturbs another run's samples. A CPU is locked only for timing.
-    with session.client.exclusive("cuda"):
-        yield from _cases(session, log, timer)
-        if narrows:
-            yield from diagnose(session, log)
+    yield from _cases(session, log, timer)
+    if narrows:
+        yield from diagnose(session, log)
 
 
 def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
@@ -55,10 +53,8 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
     is_partial = bool(large) or not (yield from kept_outputs.all_fit(session, series))
     if not (yield from kept_outputs.keep(session, series, is_partial)):
         return
-    if timer:
-        with session.client.exclusive("cpu"):
-            if not (yield from timer(session, log)):
-                return
+    if timer and not (yield from timer(session, log)):
+        return
     if not (yield from official.secret_cases(session, whole, is_partial)):
         return
     whole = [spec for spec in distinct(problem.judged) if spec not in large]

@@ -15,7 +15,7 @@ def load(session: Session) -> Plan[bool]:
     """Return whether cases can run."""
     client, warm_up_case = session.client, None
     if client.on_gpu and client.options.build != "exact":  # CUDA's start overlaps the build
-        client.worker.send(p.Prepare(in_background=True))
+        client.worker.send(p.Prepare())
         warm_up_case = _harmless_case(session)
     if obstacle := session.route().obstacle:
         yield note(obstacle, is_official=True)
@@ -30,7 +30,7 @@ def load(session: Session) -> Plan[bool]:
 
 
 def _harmless_case(session: Session) -> Spec | None:
-    """A case that is too small to disturb another run, and so needs no lock on the GPU."""
+    """A case that is small enough to run beside those of other runs."""
     cases = session.sizes.cases(session.problem.judged) if session.problem.has_contract else ()
     small = (case for case in cases if case.is_within(_HARMLESS_BYTES, _HARMLESS_FLOPS))
     return next((case.spec for case in small), None)

@@ -56,8 +56,7 @@ def _phase(
     client.phase = mode if seed is None else f"secret {mode}"
     session.announce(f"the evaluator's {client.phase} phase")
     if (mode, seed) == ("leaderboard", None):
-        with client.exclusive("cpu"):
-            times = timed_phase(session, mode, specs, warms_up)
+        times = timed_phase(session, mode, specs, warms_up)
     else:
         run_phase(session, mode, specs, seed, warms_up)
     client.phase = None

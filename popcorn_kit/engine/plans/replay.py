@@ -33,12 +33,11 @@ def diff(session: Session, log: Log, spec: Spec | None) -> Plan[None]:
     is_legal = spec is None or _is_legal(session, spec)
     if not (yield Step("load", session.load)).passed:
         return
-    with session.client.exclusive():
-        for step in _steps(session, specs, is_named=spec is not None):
-            excused = replace(step, trigger=OUTSIDE_CONTRACT, excuse=OUTSIDE)
-            if (yield step if is_legal else excused).failures:
-                return
-        yield from large_cases(session, log, specs, is_official=False)
+    for step in _steps(session, specs, is_named=spec is not None):
+        excused = replace(step, trigger=OUTSIDE_CONTRACT, excuse=OUTSIDE)
+        if (yield step if is_legal else excused).failures:
+            return
+    yield from large_cases(session, log, specs, is_official=False)
     yield note(*unchecked_races(session.unchecked))
     if session.emulates and not session.emulated_kernels and spec is None:
         yield note(*emulated_launches(session))

@@ -132,11 +132,10 @@ def _calls_until_report(session: Session, tool: str) -> Plan[Finding | None]:
         return reason
     steps = [Step("call", p.UncheckedCall(case.spec)) for case in _small_cases(session)]
     outcome = yield Step("load", partial(session.load, line_info=True))
-    with session.client.exclusive():
-        for step in steps:
-            if not outcome.passed or _own_reports(tool, _tools_log(session)):
-                break
-            outcome = yield step
+    for step in steps:
+        if not outcome.passed or _own_reports(tool, _tools_log(session)):
+            break
+        outcome = yield step
     return next(iter(outcome.failures), outcome.obstacle)
 
 

@@ -72,8 +72,7 @@ def _run(session: Session, spec: Spec) -> str:
     """Make the call. Return the worker's output, followed by the messages of any findings."""
     try:
         session.load(line_info=True)
-        with session.client.exclusive():
-            findings = list(session.run(p.CountedCall(spec)).findings)
+        findings = list(session.run(p.CountedCall(spec)).findings)
         session.client.worker.finish(_FINISH_SECONDS)
     except StoppedError as stop:
         findings = stop.findings

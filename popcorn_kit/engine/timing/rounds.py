@@ -86,7 +86,7 @@ def _round(
             with _attribute_failure_to(side):
                 sessions[side].load()
         client = sessions[0].client
-        with client.exclusive(client.environment.device):
+        with client.sharing.exclusive():
             cases = sessions[0].sizes.cases(specs) or timed_cases(sessions[0])
             stage = sessions[0].progress(f"round {number + 1} of {count}", cases)
             return [_time_case(sessions, case, number, monitor) for case in stage]

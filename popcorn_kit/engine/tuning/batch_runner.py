@@ -109,12 +109,11 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
         client = built[0][1].session.client
         if model_of(client.environment) != self._model:  # a new connection may get another GPU
             raise ConnectionLostError(f"{device.name} is now a {model_of(client.environment)}.")
-        with client.exclusive("cuda"):
-            with stage("check"):
-                correct = in_parallel(lambda variant: variant.check(sharing=len(built)), built)
-            with client.exclusive("cpu"), stage("time"):
-                for entry in correct:
-                    report(_try_step(Variant.check, entry) or self._timed(*entry))
+        with stage("check"):
+            correct = in_parallel(lambda variant: variant.check(sharing=len(built)), built)
+        with client.sharing.exclusive(), stage("time"):
+            for entry in correct:
+                report(_try_step(Variant.check, entry) or self._timed(*entry))
 
     def _timed(self, settings: Settings, variant: Variant) -> Trial:
         try:

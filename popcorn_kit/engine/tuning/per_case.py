@@ -33,25 +33,22 @@ def case_inputs(
         asked = asked_cases(original.problem, plan)
         if reason := session.route().why_not_callable:
             raise KitError(f"--per-case must see the cases' inputs. {reason.message}")
-        with session.client.exclusive():
-            specs = [
-                case.spec
-                for case in session.sizes.fitting(
-                    asked or original.problem.scored, session.sizes.limit()
-                )
-            ]
-            if not specs:
-                raise KitError(
-                    "None of the cases fits this device. Name a smaller one with --case."
-                )
-            if not asked and original.has_kernels:
-                with suppress(StoppedError):  # the search's own check will report it
-                    session.load()
-                    specs = list(with_own_kernels(session, specs)) or specs
-            return [
-                (spec, session.client.query(p.Describe(spec), p.Described).features)
-                for spec in session.progress("reading the inputs", specs)
-            ]
+        specs = [
+            case.spec
+            for case in session.sizes.fitting(
+                asked or original.problem.scored, session.sizes.limit()
+            )
+        ]
+        if not specs:
+            raise KitError("None of the cases fits this device. Name a smaller one with --case.")
+        if not asked and original.has_kernels:
+            with suppress(StoppedError):  # the search's own check will report it
+                session.load()
+                specs = list(with_own_kernels(session, specs)) or specs
+        return [
+            (spec, session.client.query(p.Describe(spec), p.Described).features)
+            for spec in session.progress("reading the inputs", specs)
+        ]
 
 
 def distinguishing_expressions(inputs: Sequence[Features]) -> list[str]:

@@ -51,7 +51,7 @@ class Variant:
         session = self.session = self._stack.enter_context(opening)
         session.client.on_provisional_error = _stop_at_assertion
         # The driver creates CUDA contexts one at a time, so overlap that wait with the build.
-        session.client.worker.send(p.Prepare(in_background=True))
+        session.client.worker.send(p.Prepare())
         session.load()
         self.require_no_failed_build()
         compiles_late = (

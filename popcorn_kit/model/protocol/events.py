@@ -72,6 +72,24 @@ class Guessing:
 
 
 @dataclass(frozen=True)
+class Waiting:
+    """Sent several times a second while other runs have the device, and when the wait ends."""
+
+    ahead: tuple[str, ...]  # their labels
+    seconds: float  # since the last report
+
+
+@dataclass(frozen=True)
+class Crowding:
+    """Sent at the start and the end of a turn, if the device has other users."""
+
+    has_company: bool = False  # other runs of the kit are using it, or waiting for it
+    others_bytes: int = 0  # the GPU's memory that is in use, apart from this worker's tensors
+    has_run_out: bool = False  # an allocation has failed, even if the error was caught
+    is_hoarding: bool = False  # the worker cannot free enough memory for the others
+
+
+@dataclass(frozen=True)
 class Progress:
     """Sent now and then during long work in the emulator."""
 

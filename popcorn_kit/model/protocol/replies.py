@@ -153,6 +153,13 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class QueueFailed:
+    """The reply to any request, if the device's queue cannot be used."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class Frame:
     file: str
     line: int

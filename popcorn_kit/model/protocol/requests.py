@@ -15,13 +15,26 @@ WARM_UP_SECONDS = 120
 INTERNAL_TIMEOUT = 600
 # Without a GPU: the share of memory for tensors. The rest is for operators' temporaries.
 SHARE_OF_MEMORY = 0.75
+# The share of a GPU's memory that the driver, a context and its libraries may take.
+OVERHEAD_SHARE = 0.05
+# How a request uses the device. held: the parent has a turn for it already.
+Access: TypeAlias = Literal["shared", "alone", "held"]
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """Wait in the device's queue, and then serve `request`."""
+
+    request: object
+    access: Access
+    label: str  # what those who wait behind it are told
+    may_step_aside: bool = True  # for a build
 
 
 @dataclass(frozen=True)
 class Prepare:
-    """Create the CUDA context now. There is no reply."""
+    """Create the CUDA context while the next requests are served. There is no reply."""
 
-    in_background: bool = False  # while the next requests are served
     imports: tuple[str, ...] = ()  # slow modules that the next run is likely to need
 
 

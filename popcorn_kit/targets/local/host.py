@@ -1,11 +1,10 @@
 """This machine as a host of workers."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine, gpu_state, this_machine
-from popcorn_kit.model.host import Checkpoint, Host, Worker
-from popcorn_kit.targets.local.locks import device_lock_path, hold_lock
+from popcorn_kit.base.device_queue import Ticket, queue_folder
+from popcorn_kit.model.host import Host, Turn, Worker
 from popcorn_kit.targets.local.worker import LocalWorker
 
 
@@ -24,10 +23,8 @@ class LocalHost:
     def start(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> Worker:
         return LocalWorker(device, wrapper, cold)
 
-    def lock_device(
-        self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
-    ) -> AbstractContextManager[None]:
-        return hold_lock(device_lock_path(uuid), on_wait, checkpoint)
+    def join_queue(self, uuid: str | None, label: str) -> Turn:
+        return Ticket(queue_folder(uuid), True, label)
 
     def reset(self) -> None:
         """There is nothing to reset, since no local process outlasts the command."""

@@ -19,25 +19,25 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine, gpu_state, this_machine
+from popcorn_kit.base.device_queue import Ticket, queue_folder
 from popcorn_kit.base.loaded_code import LoadedCode
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.host import WorkerLostError
 from popcorn_kit.model.protocol import CallState, decode, encode
-from popcorn_kit.targets.local.locks import device_lock_path, try_acquire
 from popcorn_kit.targets.local.worker import LocalWorker
 from popcorn_kit.targets.remote import wire
 
 # CallState records are batched for this long, so that each does not cost a round trip.
 _BATCH_SECONDS = 0.25
-_LOCK_SECONDS = 0.5
 
 
 @dataclass
 class _Resource:
-    """A worker or a lock."""
+    """A worker, or a place in a device's queue."""
 
     close: Callable[[], None]
     worker: Any = None
+    ticket: Any = None
     reported_size: int = 0  # bytes that the worker had printed when its output was last sent
     is_closing: bool = False
     mutex: threading.Lock = field(default_factory=threading.Lock)
@@ -80,10 +80,10 @@ class _Resources:
         self._await_closing()
         return gpu_state(uuid)
 
-    def lock(self, uuid: str | None, wait: bool) -> int | None:
+    def join_queue(self, uuid: str | None, label: str) -> int:
         self._await_closing()
-        lock = try_acquire(device_lock_path(uuid), _LOCK_SECONDS if wait else 0)
-        return self._register(_Resource(lock.release)) if lock else None
+        ticket = Ticket(queue_folder(uuid), True, label)
+        return self._register(_Resource(ticket.close, ticket=ticket))
 
     def start(self, device: str | None, wrapper: Sequence[str], cold: bool) -> int:
         self._await_closing()
@@ -94,7 +94,7 @@ class _Resources:
         resource = self._by_handle[handle]
         with resource.mutex:
             resource.checkpoint()
-            return _WORKER_METHODS[method](resource, *arguments)
+            return _METHODS[method](resource, *arguments)
 
     def close(self, handle: int) -> str | None:
         if not (resource := self._by_handle.pop(handle, None)):
@@ -165,14 +165,15 @@ def _put(resource: _Resource, files: Sequence[tuple[str, str]]) -> None:
     resource.worker.put({name: base64.b64decode(text) for name, text in files})
 
 
-# RemoteWorker names these in its calls to `_Resources.use`.
-_WORKER_METHODS: dict[str, Callable[..., object]] = {
+# The kit names these in its calls to `_Resources.use`.
+_METHODS: dict[str, Callable[..., object]] = {
     "exchange": _exchange,
     "finish": _finish,
     "read": _read,
     "put": _put,
     "is_alive": lambda resource: resource.worker.is_alive(),
     "run_tool": lambda resource, command: resource.worker.run_tool(command),
+    "wait": lambda resource, seconds: resource.ticket.wait(seconds),
 }
 
 

@@ -5,13 +5,13 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from popcorn_kit.base.cuda.machine import GpuState, Machine
-from popcorn_kit.model.host import Checkpoint, ConnectionLostError, Worker, WorkerLostError
+from popcorn_kit.model.host import Checkpoint, ConnectionLostError, Turn, Worker, WorkerLostError
 from popcorn_kit.model.protocol import Prepare, decode, encode
 from popcorn_kit.targets.remote.connection import Connection
 from popcorn_kit.targets.remote.deploy import Pipe
@@ -51,20 +51,9 @@ class RemoteHost:
         connection = self._connection()
         return RemoteWorker(connection, connection.call("start", device, wrapper, cold))
 
-    @contextmanager
-    def lock_device(
-        self, uuid: str | None, on_wait: Checkpoint, checkpoint: Checkpoint
-    ) -> Iterator[None]:
+    def join_queue(self, uuid: str | None, label: str) -> Turn:
         connection = self._connection()
-        if (lock := connection.call("lock", uuid, False)) is None:
-            on_wait()
-        while lock is None:
-            checkpoint()
-            lock = connection.call("lock", uuid, True)
-        try:
-            yield
-        finally:
-            connection.close_resource(lock)
+        return _RemoteTurn(connection, connection.call("join_queue", uuid, label))
 
     def reset(self) -> None:
         if self._current:
@@ -89,6 +78,17 @@ class LocalAgentHost(RemoteHost):
         connection = super()._open(progress)
         connection.call("adopt", str(Path.cwd()), list(os.environ.items()))
         return connection
+
+
+class _RemoteTurn:
+    def __init__(self, connection: Connection, handle: int) -> None:
+        self._connection, self._handle = connection, handle
+
+    def wait(self, seconds: float) -> tuple[str, ...]:
+        return tuple(self._connection.call("use", self._handle, "wait", seconds))
+
+    def close(self) -> None:
+        self._connection.close_resource(self._handle)
 
 
 class RemoteWorker:

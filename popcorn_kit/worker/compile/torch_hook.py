@@ -30,6 +30,7 @@ from popcorn_kit.worker.compile.compiler import Compiler
 from popcorn_kit.worker.compile.ptxas import kernel_resources
 from popcorn_kit.worker.compile.units import CommandError, Unit, ninja_link, ninja_units
 from popcorn_kit.worker.import_hook import after_import
+from popcorn_kit.worker.turns import TURNS
 
 Notify = Callable[[object], None]
 # The function that replaces ninja for the current thread's build.
@@ -60,7 +61,8 @@ def _hook(
     @wraps(jit_compile)
     def watched(*args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(jit_compile).bind(*args, **kwargs)
-        return extension_of(call.arguments).load(lambda: jit_compile(*call.args, **call.kwargs))
+        with TURNS.stepping_aside():
+            return extension_of(call.arguments).load(lambda: jit_compile(*call.args, **call.kwargs))
 
     def run_build(build_directory: str, verbose: bool, error_prefix: str) -> None:
         if replacement := _ninja_replacement.get():
