@@ -15,7 +15,7 @@ from popcorn_kit.audit import InterruptedAudit, Journal, RunContext, audit
 from popcorn_kit.engine import auditing, devices, route
 from popcorn_kit.model.cases import parse_spec
 from popcorn_kit.model.host import ConnectionLostError
-from popcorn_kit.model.protocol import Fault, Official
+from popcorn_kit.model.protocol import Fault, Official, innermost
 from popcorn_kit.source.problem import find_problem
 from tests.support.fake_emulator import KERNEL, emulating
 from tests.support.fake_host import GPU, FakeWorker, returning
@@ -199,7 +199,7 @@ def test_several_gpus_share_the_inputs_and_make_up_for_a_lost_one(host, monkeypa
     host.gpus, send, calls = [GPU] * 3, FakeWorker.send, Counter()
 
     def losing(worker, request):
-        if isinstance(request, Official):
+        if isinstance(innermost(request), Official):
             calls[worker] += 1
             if calls.total() == 5:
                 raise ConnectionLostError("gone")

@@ -57,7 +57,7 @@ class Sharing:
         if self.crowding.is_hoarding and self.may_keep and self._device not in _HELD.devices:
             self._kept.enter_context(self.exclusive())
         self._wait_seconds, self._has_said = 0.0, False
-        inner = request.request if isinstance(request, p.Limited) else request
+        inner = p.innermost(request)
         if self._environment.device == "cuda":
             needs_turn = not isinstance(inner, p.Open | p.Inspect)
         else:  # a CPU is locked only for timing
@@ -101,11 +101,18 @@ class Sharing:
                 started = time.monotonic()
                 ahead = turn.wait(_POLL_SECONDS)
                 self.note_wait(p.Waiting(ahead, time.monotonic() - started))
-            _HELD.devices.add(self._device)
-            try:
+            with self.lending():
                 yield
-            finally:
-                _HELD.devices.remove(self._device)
+
+    @contextmanager
+    def lending(self) -> Iterator[None]:
+        """Let this thread's workers go without turns, since one that they work for has a turn."""
+        added = {self._device} - _HELD.devices
+        _HELD.devices |= added
+        try:
+            yield
+        finally:
+            _HELD.devices -= added
 
     def keep_after_others(self) -> None:
         """Go to the end of the queue, and then hold the device until `release`."""

@@ -123,7 +123,7 @@ class Turns:
         if self._turn is None or self._turn.access == "held" or not self._turn.may_step_aside:
             return False
         is_main = threading.current_thread() is threading.main_thread()
-        if not (is_main or isinstance(self._turn.request, p.Load)):
+        if not (is_main or isinstance(p.innermost(self._turn), p.Load)):
             return False
         return not self._holds_much() and device.finish_queued_work()
 

@@ -31,6 +31,11 @@ class InTurn:
     may_step_aside: bool = True  # for a build
 
 
+def innermost(request: object) -> object:
+    """The request itself, without wrappers such as InTurn and Limited."""
+    return innermost(inner) if (inner := getattr(request, "request", None)) else request
+
+
 @dataclass(frozen=True)
 class Prepare:
     """Create the CUDA context while the next requests are served. There is no reply."""
