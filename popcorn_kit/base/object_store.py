@@ -23,9 +23,9 @@ class ObjectStore:
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder, self._limit_bytes = folder, limit_bytes
 
-    def lock(self, key: str) -> AbstractContextManager[object]:
+    def lock(self, key: str, waits: bool = True) -> AbstractContextManager[object]:
         """The lock to hold while making an entry. It is released if its holder dies."""
-        return FileLock(self._folder / "locks" / key[:3])
+        return FileLock(self._folder / "locks" / key[:3], blocking=waits)
 
     def get(self, key: str) -> tuple[Any, bytes] | None:
         path = self._folder / f"{key}.entry"

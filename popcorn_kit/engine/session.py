@@ -103,9 +103,12 @@ class Session:
             self.client.query(p.Describe(spec), p.Described)  # raises the generator's own error
         return case
 
-    def load(self, line_info: bool = False, warm_up_case: Spec | None = None) -> Outcome:
+    def load(
+        self, line_info: bool = False, warm_up_case: Spec | None = None, builds_ahead: bool = True
+    ) -> Outcome:
         """Import the submission. Raise StoppedError unless cases can then run."""
         submission, client = self.submission, self.client
+        problem = self.problem.name  # a copy of a file starts from what any other has needed
         self._load = p.Load(
             SM[submission.gpu],
             client.options.build,
@@ -115,6 +118,7 @@ class Session:
             warm_up_case=warm_up_case,
             imports_packages=bool(submission.imports - _NEED_NO_DRIVER),
             is_for_board=bool(submission.problem.board),
+            known_as=(f"{problem} {submission.path.absolute()}", problem) if builds_ahead else None,
         )
         loaded = self._import(self._load)
         if client.on_gpu:

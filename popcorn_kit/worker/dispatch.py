@@ -126,7 +126,10 @@ class Dispatcher:
                 if checks_reference:
                     return self._reference.check_reference(spec)
                 return self._reference.describe(spec)
-        observation = self._trials.observe(request)
+        try:
+            observation = self._trials.observe(request)
+        finally:
+            self._submission.save_needs()
         noted = (*self._submission.take_symptoms(), *CALLS.take_symptoms())
         symptoms = tuple(filter(self._is_new, (*noted, *observation.symptoms)))
         return replace(observation, symptoms=symptoms, emulation=CALLS.summary())

@@ -1,9 +1,14 @@
 """Acting on a module when it is first imported."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+
+_ACTIONS: dict[str, list[Callable[[ModuleType], None]]] = defaultdict(list)
+_CONTEXTS: dict[str, Callable[[], AbstractContextManager[object]]] = {}
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
@@ -14,23 +19,36 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
         action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        _ACTIONS[name].append(action)
+        _install()
+
+
+def around_import(name: str, context: Callable[[], AbstractContextManager[object]]) -> None:
+    """Enter the context while the module is imported, if that has yet to happen."""
+    _CONTEXTS[name] = context
+    _install()
+
+
+def _install() -> None:
+    sys.meta_path[:] = [_FINDER, *(each for each in sys.meta_path if each is not _FINDER)]
 
 
 class _Finder:
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self._name, self._action = name, action
-
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == self._name else None
+        spec = PathFinder.find_spec(name, path) if name in _ACTIONS or name in _CONTEXTS else None
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_act(module: ModuleType) -> None:
-                execute(module)
-                self._action(module)
+                with _CONTEXTS.get(name, nullcontext)():
+                    execute(module)
+                for action in _ACTIONS.get(name, ()):
+                    action(module)
 
             vars(spec.loader)["exec_module"] = execute_and_act
         return spec
+
+
+_FINDER = _Finder()

@@ -13,8 +13,9 @@ from popcorn_kit.emulator.models import model_with
 from popcorn_kit.emulator.streams import DEFAULT, suggests_overlap
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.protocol import CallState, Load, Observation, Symptom
-from popcorn_kit.worker import device
+from popcorn_kit.worker import device, outside_turns
 from popcorn_kit.worker.compile import torch_hook
+from popcorn_kit.worker.compile.triton_hook import TritonBuilds
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.emulation.calls import CALLS
@@ -50,22 +51,27 @@ class LoadedSubmission:
         self._spec: Spec | None = None
         self._warm_up_case: Spec | None = None
         self._call_state = CallState(None, is_running=False)
+        self._triton: TritonBuilds | None = None
         self.path = Path("submission.py").absolute()
 
     def load(self, request: Load) -> Observation:
         self._warm_up_case = request.warm_up_case
         torch_hook.watch_builds(request, self._notify, self._warm_up)
-        if not device.ON_GPU:
+        if device.ON_GPU:
+            outside_turns.install()
+        else:
             emulation.become(model_with(request.sm), request.imports_packages)
             GPU.streams.may_overlap |= suggests_overlap(self.path.read_text())
             if request.has_kernels:
                 emulation.build_core_meanwhile()
         path = self.path
+        self._triton = TritonBuilds(request, path)
         spec = spec_from_file_location("submission", path)
         assert spec is not None
         module = sys.modules["submission"] = module_from_spec(spec)
         with self.blamed():
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        self._triton.note_imported()
         GPU.context.make_current()  # as the first input does
         self._warm_up_case = None  # a later build may happen inside a timed call
         if request.entry is None:
@@ -76,6 +82,10 @@ class LoadedSubmission:
             return Observation((Symptom("no-custom-kernel", message),))
         self.kernel = kernel
         return Observation()
+
+    def save_needs(self) -> None:
+        if self._triton:
+            self._triton.save()
 
     def _warm_up(self) -> None:
         """Run the problem's code once, since CUDA loads each kernel slowly on first use."""

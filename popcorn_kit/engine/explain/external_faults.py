@@ -33,6 +33,7 @@ _DAMAGED_FILE = {"JSONDecodeError", "UnpicklingError", "EOFError"}
 _IN_KIT = re.compile(r"/popcorn_kit/(?:worker|emulator|base|model)/")
 _IN_PYTHON = re.compile(r"^<frozen |/lib(?:64)?/python3[\d.]*/(?!(?:site|dist)-packages/)")
 _AROUND_CTYPES = "/worker/emulation/runtime.py"
+_AROUND_COMPILERS = ("/worker/turns.py", "/worker/outside_turns.py")
 _BUILDING = re.compile(r"/popcorn_kit/worker/compile/|/cpp_extension\.py|/triton/compiler/")
 
 
@@ -84,9 +85,14 @@ def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
 
 
 def origin(fault: Fault) -> Frame | None:
-    """The innermost frame outside Python's own library, and the kit's wrappers of its ctypes."""
-    frames = (each for each in fault.frames[::-1] if not each.file.endswith(_AROUND_CTYPES))
+    """The innermost frame outside Python's own library, and the kit's mere wrappers."""
+    frames = (each for each in fault.frames[::-1] if not _is_wrapper(each))
     return next((each for each in frames if not _IN_PYTHON.search(each.file)), None)
+
+
+def _is_wrapper(frame: Frame) -> bool:
+    is_around_compiler = frame.function == "wrapped" and frame.file.endswith(_AROUND_COMPILERS)
+    return is_around_compiler or frame.file.endswith(_AROUND_CTYPES)
 
 
 def of_phase(ended: PhaseLog, program: str) -> Finding | None:

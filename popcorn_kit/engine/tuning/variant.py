@@ -52,7 +52,7 @@ class Variant:
         session.client.on_provisional_error = _stop_at_assertion
         # The driver creates CUDA contexts one at a time, so overlap that wait with the build.
         session.client.worker.send(p.Prepare())
-        session.load()
+        session.load(builds_ahead=False)  # variants differ too much, and fill the cores already
         self.require_no_failed_build()
         compiles_late = (
             (submission.has_cuda and not session.client.has_cuda_build)

@@ -93,6 +93,8 @@ class Load:
     warm_up_case: Spec | None = None  # a small one, for the reference to run during a build
     imports_packages: bool = False  # any that may look for the CUDA driver by themselves
     is_for_board: bool = False  # whether the server's way of building applies
+    # Names for what its runs have needed, the most specific first. None: build nothing ahead.
+    known_as: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

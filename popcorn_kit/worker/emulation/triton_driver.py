@@ -3,15 +3,11 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from popcorn_kit.base.hashing import hash_of
-from popcorn_kit.base.object_store import build_store
 from popcorn_kit.emulator import models
 from popcorn_kit.emulator.allocations import DEVICE_BIT
 from popcorn_kit.emulator.cuda.tensor_maps import TensorMap, driver_element_type
@@ -152,17 +148,6 @@ def _benchmark(call: Any, quantiles: Any = None, **options: Any) -> Any:
     return [1.0] * len(quantiles) if quantiles else 1.0
 
 
-def _remembered(hash_installation: Callable[[], str], folder: Path) -> str:
-    """Triton's hash of its own files, for which it would read half a gigabyte in every process."""
-    files = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".so"))
-    stamps = [(str(path), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in files]
-    store, key = build_store(), hash_of("triton_key", stamps)
-    if found := store.get(key):
-        return str(found[0])
-    store.put(key, digest := hash_installation())
-    return digest
-
-
 def _without_absent_controls(parse_options: Callable[..., Any]) -> Callable[..., Any]:
     """Helion's runner has files that steer ptxas. They leave the PTX as it is."""
 
@@ -201,9 +186,6 @@ def install(triton: ModuleType) -> None:
     )
     triton.runtime.driver.set_active(driver)
     CUDABackend.parse_options = _without_absent_controls(CUDABackend.parse_options)
-    caching, folder = triton.runtime.cache, Path(triton.__path__[0])
-    if hasattr(caching, "triton_key"):  # Triton 3.4 has it elsewhere
-        caching.triton_key = cache(partial(_remembered, caching.triton_key, folder))
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = _benchmark
     initialise, bench = CompiledKernel._init_handles, Autotuner._bench
 

@@ -1,0 +1,42 @@
+"""Building ahead in a fork of the worker, which can only fill caches."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from popcorn_kit.base.linux import IS_LINUX
+
+_NICENESS = 5  # so that a thread which is timing keeps its core
+
+
+def in_fork(work: Callable[[], None]) -> None:
+    """Start `work` in a child that is cut off from the parent, the output and the GPU.
+
+    Whatever it does to Python's state, and however it ends, the worker is not affected.
+    """
+    if not IS_LINUX:
+        return
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pid = os.fork()
+    except OSError:  # the worker then builds by itself
+        return
+    if pid:
+        threading.Thread(target=_reap, args=(pid,), daemon=True).start()
+        return
+    try:
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for descriptor in list(Path("/proc/self/fd").iterdir()):
+            os.dup2(nowhere, int(descriptor.name))
+        os.nice(_NICENESS)
+        work()
+    finally:
+        os._exit(0)
+
+
+def _reap(pid: int) -> None:
+    with suppress(ChildProcessError):  # the submission may have waited for any child
+        os.waitpid(pid, 0)

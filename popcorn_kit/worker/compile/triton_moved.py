@@ -1,0 +1,115 @@
+"""Finding a compiled Triton kernel again after an edit above it has moved it.
+
+Triton's key holds each function's first line, so a new line at the top of a file rebuilds all its
+kernels. The kit computes the same key with those lines as 0, and notes what was built for it.
+"""
+
+import copy
+import hashlib
+import re
+import threading
+from pathlib import Path
+from typing import Any
+
+from popcorn_kit.base.hashing import hash_of
+from popcorn_kit.base.object_store import build_store
+
+_FILE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+"(?:[^"]*/)?submission\.py"')
+_PLACE = re.compile(r"(\.loc|inlined_at)(\s+)(\d+) (\d+)\b")
+
+
+class _Unplaced(threading.local):
+    """While a key without lines is computed: by id, a copy at line 0 of each function, and it."""
+
+    functions: dict[int, tuple[Any, Any]] | None = None
+
+
+_UNPLACED = _Unplaced()
+
+
+def install(file: Path) -> None:
+    """Let the functions in `file` give their keys without lines, when `Compilation` asks."""
+    from triton.runtime.jit import JITCallable
+
+    ordinary = JITCallable.cache_key.fget
+
+    def cache_key(function: Any) -> Any:
+        seen = _UNPLACED.functions
+        if seen is None or function.fn.__code__.co_filename != str(file):
+            return ordinary(function)
+        if id(function) not in seen:
+            twin = copy.copy(function)
+            vars(twin).update(hash=None, starting_line_number=0, _hash_lock=threading.RLock())
+            seen[id(function)] = twin, function
+        return ordinary(seen[id(function)][0])
+
+    JITCallable.cache_key = property(cache_key)
+
+
+class Compilation:
+    """One kernel with its specialisation and options: what `triton.compile` is asked for."""
+
+    def __init__(self, source: Any, target: Any, options: dict[str, Any]) -> None:
+        from triton._C.libtriton import get_cache_invalidating_env_vars
+        from triton.compiler import make_backend
+        from triton.runtime.cache import get_cache_key
+
+        backend = make_backend(target)
+        arguments = source, backend, backend.parse_options(dict(options))
+        variables = get_cache_invalidating_env_vars()
+        self._source = source
+        self._hash = hashlib.sha256(get_cache_key(*arguments, variables).encode()).hexdigest()
+        seen = _UNPLACED.functions = {}
+        try:
+            self.key = hash_of("triton kernel", get_cache_key(*arguments, variables))
+        finally:
+            _UNPLACED.functions = None
+        # The first line and the length of the kernel, and of each function that it calls.
+        self._spans = [(each.starting_line_number, len(each.raw_src)) for _, each in seen.values()]
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether Triton's cache has the kernel, as it is placed now."""
+        return bool(self._files(self._hash))
+
+    def note_built(self) -> None:
+        build_store().put(self.key, (self._hash, self._spans))
+
+    def built_elsewhere(self) -> Any:
+        """The kernel as built at other lines, with today's lines in its PTX. None if it was not."""
+        from triton.compiler import CompiledKernel
+
+        if not (found := build_store().get(self.key)):
+            return None
+        old_hash, old_spans = found[0]
+        if not (files := self._files(old_hash)) or len(old_spans) != len(self._spans):
+            return None
+        kernel = CompiledKernel(self._source, files, old_hash)
+        ptx = kernel.asm.get("ptx")
+        if ptx is None or "__assertfail" in ptx:  # an assertion's line is part of the code
+            return None
+        lines = {
+            old + offset: new + offset
+            for (old, length), (new, _) in zip(old_spans, self._spans, strict=True)
+            for offset in range(length)
+        }
+        kernel.asm["ptx"] = _with_lines(ptx, lines)
+        return kernel
+
+    def _files(self, digest: str) -> dict[str, str] | None:
+        from triton.runtime.cache import get_cache_manager
+
+        name = f"{self._source.name[:150]}.json"
+        files: dict[str, str] | None = get_cache_manager(digest).get_group(name)
+        return files if files and name in files else None
+
+
+def _with_lines(ptx: str, lines: dict[int, int]) -> str:
+    own_files = set(_FILE.findall(ptx))
+
+    def moved(place: re.Match[str]) -> str:
+        word, space, file, line = place.groups()
+        new = lines.get(int(line), line) if file in own_files else line
+        return f"{word}{space}{file} {new}"
+
+    return _PLACE.sub(moved, ptx)
