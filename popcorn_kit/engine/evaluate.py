@@ -1,5 +1,10 @@
 """Checking one submission: run the check's plan, and judge its log."""
 
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+
 from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.check import Timer, check
 from popcorn_kit.engine.plans.sanitizer import run_sanitizer
@@ -24,16 +29,29 @@ def evaluate(
 ) -> Result:
     """Check and time a submission. With `narrow`, failures are shrunk and confirmed afresh."""
     log = Log(submission, options, context)
-
-    def check_rules() -> None:
-        log.static = apply_rules(submission, context.progress)
-
     if submission.flaw:
-        check_rules()
+        log.static = apply_rules(submission)
     else:
-        with interruptible(log):
-            with running(log, meanwhile=check_rules) as session:
+        with interruptible(log), _applying_rules(log):
+            with running(log) as session:
                 run_plan(check(session, log, timer, narrow), session, log)
             if sanitize:
                 run_sanitizer(log)
     return result_of(log, official_only)
+
+
+@contextmanager
+def _applying_rules(log: Log) -> Iterator[None]:
+    """They take seconds on a large file, which the worker spends on building it."""
+    rules: Future[None] = Future()
+
+    def apply() -> None:
+        try:
+            log.static = apply_rules(log.submission)
+            rules.set_result(None)
+        except BaseException as error:
+            rules.set_exception(error)
+
+    threading.Thread(target=apply, daemon=True).start()  # Ctrl-C does not wait for it
+    yield
+    rules.result()

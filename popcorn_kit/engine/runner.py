@@ -1,6 +1,6 @@
 """The one loop that runs a plan's steps and logs their outcomes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -110,12 +110,12 @@ def _attempt(step: Step, session: Session) -> Outcome:
 
 
 @contextmanager
-def running(log: Log, meanwhile: Callable[[], None] = lambda: None) -> Iterator[Session]:
+def running(log: Log) -> Iterator[Session]:
     """Open a session, and put its environment, output and builds in the log however it ends."""
     log.context.progress(f"{log.submission.path}: starting and building")
     session = None
     try:
-        with open_session(log.submission, log.options, log.context, meanwhile=meanwhile) as session:
+        with open_session(log.submission, log.options, log.context) as session:
             session.client.sharing.may_keep = True
             yield session
     except StoppedError as stop:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -266,11 +266,10 @@ def open_session(
     options: Options,
     context: RunContext,
     wrapper: Sequence[str] = (),
-    meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[Session]:
     problem, source, name = submission.problem, submission.bundle.text, submission.path.name
     with (
-        open_client(problem, options, context, source, wrapper, meanwhile, name) as client,
+        open_client(problem, options, context, source, wrapper, name) as client,
         ExitStack() as stack,
     ):
         yield Session(client, Sizes(client, stack), submission)

@@ -88,12 +88,11 @@ class WorkerClient:
             self.worker = self.host.start(options.device, self._wrapper, is_cold)
         self.workers_started += 1
 
-    def stage(self, meanwhile: Callable[[], None]) -> p.Opened:
-        """Give a new worker its files, and import the problem. `meanwhile` runs as it starts."""
+    def stage(self) -> p.Opened:
+        """Give a new worker its files, and import the problem."""
         problem = self.problem
         files = {name: path.read_bytes() for name, path in problem.files.items()}
         self.worker.put({**files, "submission.py": self._source.encode()})
-        meanwhile()
         evaluator_file = problem.evaluator.main if problem.evaluator else None
         return self.query(p.Open(problem.has_contract, evaluator_file), p.Opened)
 
@@ -137,7 +136,7 @@ class WorkerClient:
             self._printed += "" if self._is_quiet else retired.printed
             self._is_quiet |= self._is_next_quiet
             self.is_retired = self.is_in_submission = False
-            self.stage(lambda: None)
+            self.stage()
         return self.workers_started
 
     def exchange(self, request: object, timeout: float) -> object:
@@ -229,14 +228,13 @@ def open_client(
     context: RunContext,
     source: str = "",
     wrapper: Sequence[str] = (),
-    meanwhile: Callable[[], None] = lambda: None,
     name: str | None = None,
 ) -> Iterator[WorkerClient]:
-    """Stage the problem and `source` in a new worker, and call `meanwhile` while it starts."""
+    """Stage the problem and `source` in a new worker."""
     client = WorkerClient(problem, options, context, source, wrapper, name or problem.name)
     client.start_worker()
     try:
-        client.note_machine(client.stage(meanwhile))
+        client.note_machine(client.stage())
         yield client
     finally:
         try:

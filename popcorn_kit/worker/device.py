@@ -24,11 +24,16 @@ _record, _elapsed_ms = _Event.record, _Event.elapsed_time
 
 
 @cache
+def properties() -> Any:
+    return torch.cuda.get_device_properties(DEVICE)
+
+
+@cache
 def environment() -> Environment:
     versions = platform.python_version(), str(torch.__version__)
     if not ON_GPU:
         return Environment("cpu", f"{platform.machine()} CPU", *versions)
-    gpu = torch.cuda.get_device_properties(DEVICE)
+    gpu = properties()
     clock_khz, bus_bits = (
         getattr(gpu, key, 0) for key in ("memory_clock_rate", "memory_bus_width")
     )

@@ -14,7 +14,7 @@ from popcorn_kit.emulator.streams import DEFAULT, suggests_overlap
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.protocol import CallState, Load, Observation, Symptom
 from popcorn_kit.worker import device, outside_turns
-from popcorn_kit.worker.compile import torch_hook
+from popcorn_kit.worker.compile import extensions_ahead, torch_hook
 from popcorn_kit.worker.compile.triton_hook import TritonBuilds
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.emulation import setup as emulation
@@ -65,6 +65,7 @@ class LoadedSubmission:
             if request.has_kernels:
                 emulation.build_core_meanwhile()
         path = self.path
+        extensions_ahead.start(request, path)
         self._triton = TritonBuilds(request, path)
         spec = spec_from_file_location("submission", path)
         assert spec is not None

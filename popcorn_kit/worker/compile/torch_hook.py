@@ -35,10 +35,27 @@ from popcorn_kit.worker.turns import TURNS
 Notify = Callable[[object], None]
 # The function that replaces ninja for the current thread's build.
 _ninja_replacement: ContextVar[Callable[[], None] | None] = ContextVar("build", default=None)
+_is_planning = ContextVar("planning", default=False)
 
 
 class MissingToolError(BaseException):
     """A build tool is absent. Not an Exception, so a submission's fallback cannot hide it."""
+
+
+class _PlannedError(Exception):
+    """Leaves torch's build once its commands are known. The argument runs the compilers."""
+
+
+def planned(load: Callable[[], object]) -> Callable[[], object]:
+    """A function that only compiles, into the cache, the extension that `load` would build."""
+    token = _is_planning.set(True)
+    try:
+        load()
+    except _PlannedError as plan:
+        return plan.args[0]  # type: ignore[no-any-return]
+    finally:
+        _is_planning.reset(token)
+    return lambda: None
 
 
 def watch_builds(
@@ -61,8 +78,14 @@ def _hook(
     @wraps(jit_compile)
     def watched(*args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(jit_compile).bind(*args, **kwargs)
+
+        def torch_load() -> Any:
+            return jit_compile(*call.args, **call.kwargs)  # as they are by then
+
+        if _is_planning.get():
+            extension_of(call.arguments).plan(torch_load)
         with TURNS.stepping_aside():
-            return extension_of(call.arguments).load(lambda: jit_compile(*call.args, **call.kwargs))
+            return extension_of(call.arguments).load(torch_load)
 
     def run_build(build_directory: str, verbose: bool, error_prefix: str) -> None:
         if replacement := _ninja_replacement.get():
@@ -125,6 +148,19 @@ class _Extension:
             targets = build_targets(flags) if self._has_cuda else ()
             self._notify(Build(self._sources, targets, resources, failure, self._steps))
 
+    def plan(self, torch_load: Callable[[], Any]) -> None:
+        """Raise _PlannedError. The compilers report nothing, since the real build follows."""
+        compiler = replace(self._compiler, on_provisional_error=lambda unit, error: None)
+
+        def leave(units: Sequence[Unit]) -> None:
+            raise _PlannedError(partial(compiler.build, units))
+
+        if self._has_cuda and not device.ON_GPU:
+            leave(emulated.units(self._job, self._cuda_flags(), self._request.sm))
+        self._add_line_info()
+        with _replacing_ninja(lambda: leave(self._ninja_units())):
+            torch_load()
+
     def _report_provisional(self, unit: Unit, error: CompilerError) -> None:
         source = self._sources[unit.source.name] if error.file.endswith(unit.source.name) else ""
         self._notify(ProvisionalCompileError(error.text, source, error.line))
@@ -144,12 +180,7 @@ class _Extension:
     def _build_with_torch(self, torch_load: Callable[[], Any]) -> Any:
         """Let torch write the commands, as on the server. Without --exact, the kit runs them."""
         job = self._job
-        if self._request.line_info:
-            job["extra_cuda_cflags"] = [
-                *(job["extra_cuda_cflags"] or []),
-                "-lineinfo",
-                "-Xptxas=-v",
-            ]
+        self._add_line_info()
         if self._request.build == "exact":
             # The submission may reuse a build folder. Without its log, ninja rebuilds everything.
             (self._folder / ".ninja_log").unlink(missing_ok=True)
@@ -157,18 +188,23 @@ class _Extension:
 
         def build() -> None:
             with _as_torch_build_error(job["name"]):
-                flags = job["extra_cflags"] or [], job["extra_cuda_cflags"] or []
-                self._compile(ninja_units(self._folder, *flags))
+                self._compile(self._ninja_units())
                 may_need_no_torch = self._compiler.takes_shortcuts and not job["is_python_module"]
                 linked = ninja_link(self._folder, may_need_no_torch)
             if job["verbose"]:
                 sys.stdout.write(self._log + linked)
 
-        token = _ninja_replacement.set(build)
-        try:
+        with _replacing_ninja(build):
             return self._load_or_rebuild(torch_load, build)
-        finally:
-            _ninja_replacement.reset(token)
+
+    def _add_line_info(self) -> None:
+        if self._request.line_info:
+            own = self._job["extra_cuda_cflags"] or []
+            self._job["extra_cuda_cflags"] = [*own, "-lineinfo", "-Xptxas=-v"]
+
+    def _ninja_units(self) -> list[Unit]:
+        flags = self._job["extra_cflags"] or [], self._job["extra_cuda_cflags"] or []
+        return ninja_units(self._folder, *flags)
 
     def _load_emulated(self, units: Sequence[Unit]) -> Any:
         with _as_torch_build_error(self._job["name"]):
@@ -191,6 +227,15 @@ class _Extension:
         self._compiler = replace(self._compiler, takes_shortcuts=False)
         build()
         return load()
+
+
+@contextmanager
+def _replacing_ninja(build: Callable[[], None]) -> Iterator[None]:
+    token = _ninja_replacement.set(build)
+    try:
+        yield
+    finally:
+        _ninja_replacement.reset(token)
 
 
 @contextmanager

@@ -1,0 +1,55 @@
+"""Turns on a device come in order of arrival, and a run that dies leaves the queue."""
+
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.base.device_queue import Ticket, occupants
+from popcorn_kit.errors import KitError
+
+QUEUE = Path("queue")
+
+
+def test_checks_go_together_but_none_overtakes_a_timing():
+    names = "check 1", "check 2", "timing 1", "check 3", "check 4", "timing 2"
+    tickets = {name: Ticket(QUEUE, name.startswith("timing"), name) for name in names}
+
+    def served():
+        return [name for name, ticket in tickets.items() if not ticket.wait(0)]
+
+    assert tickets["check 3"].wait(0.01) == ("timing 1",)
+    assert tickets["timing 2"].wait(0) == names[:-1]
+    for leaving, then in (
+        ("check 2", ["check 1"]),
+        ("check 1", ["timing 1"]),
+        ("timing 1", ["check 3", "check 4"]),
+        ("check 3", ["check 4"]),
+        ("check 4", ["timing 2"]),
+        ("timing 2", []),
+    ):
+        tickets.pop(leaving).close()
+        assert served() == then
+    assert not list(QUEUE.iterdir())
+
+
+def test_a_killed_run_leaves_the_queue():
+    code = "from tests.base.test_device_queue import *; Ticket(QUEUE, True, 'x'); print(); input()"
+    with ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holder = stack.enter_context(subprocess.Popen([sys.executable, "-uc", code], **pipes))
+        holder.stdout.readline()
+        ticket = stack.enter_context(closing(Ticket(QUEUE, False, "next")))
+        assert (ticket.wait(0), occupants(QUEUE)) == (("x",), ["x", "next"])
+        holder.kill()
+        assert (ticket.wait(60), occupants(QUEUE)) == ((), ["next"])
+
+
+def test_all_users_can_join_but_a_link_is_refused():
+    Ticket(QUEUE, True, "").close()
+    assert QUEUE.stat().st_mode & 0o777 == 0o777
+    Path("link").symlink_to(QUEUE)
+    with pytest.raises(KitError, match="Remove it"):
+        Ticket(Path("link"), True, "")
