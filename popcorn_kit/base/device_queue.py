@@ -75,6 +75,13 @@ def occupants(folder: Path) -> list[str]:
         return [each for each in map(queue.label, queue.places()) if each is not None]
 
 
+def all_occupants() -> dict[str, list[str]]:
+    """The same for each device in use on this machine, by its UUID or `cpu`."""
+    folders = sorted(Path(tempfile.gettempdir()).glob(queue_folder("*").name))
+    found = {each.stem.removeprefix("popcorn-kit-"): occupants(each) for each in folders}
+    return {device: labels for device, labels in found.items() if labels}
+
+
 class _Queue:
     def __init__(self, folder: Path) -> None:
         self._folder = _open_folder(folder)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from popcorn_kit.base.device_queue import all_occupants
 from popcorn_kit.cli.shared.arguments import JsonOption
 from popcorn_kit.cli.shared.console import out
 from popcorn_kit.render.json_view import document
@@ -17,9 +18,9 @@ def agents(
     json: JsonOption = False,
 ) -> None:
     """List or stop the agents that stay warm between commands, here and on targets."""
-    found = kept_agents(stop)
+    found, queues = kept_agents(stop), all_occupants()
     if json:
-        print(document(agents=list(map(asdict, found)), stopped=stop))
+        print(document(agents=list(map(asdict, found)), stopped=stop, queues=queues))
         return
     for agent in found:
         if agent.seconds_left is None:
@@ -29,3 +30,5 @@ def agents(
         say(out, (agent.target, "bold"), f"  {state}")
     if not found:
         say(out, "No agent is running.")
+    for device, labels in queues.items():
+        say(out, (f"queue for {device}", "bold"), f"  {'; '.join(labels)}")

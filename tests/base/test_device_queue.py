@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from popcorn_kit.base.device_queue import Ticket, occupants
+from popcorn_kit.base.device_queue import Ticket, occupants, queue_folder
 from popcorn_kit.errors import KitError
+from tests.support.kit import pk
 
 QUEUE = Path("queue")
 
@@ -36,7 +37,8 @@ def test_checks_go_together_but_none_overtakes_a_timing():
 
 
 def test_a_killed_run_leaves_the_queue():
-    code = "from tests.base.test_device_queue import *; Ticket(QUEUE, True, 'x'); print(); input()"
+    code = "from popcorn_kit.base.device_queue import *; "
+    code += "Ticket(Path('queue'), True, 'x'); print(); input()"
     with ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = stack.enter_context(subprocess.Popen([sys.executable, "-uc", code], **pipes))
@@ -45,6 +47,13 @@ def test_a_killed_run_leaves_the_queue():
         assert (ticket.wait(0), occupants(QUEUE)) == (("x",), ["x", "next"])
         holder.kill()
         assert (ticket.wait(60), occupants(QUEUE)) == ((), ["next"])
+
+
+def test_pk_agents_shows_the_queue():
+    folder = queue_folder("some-gpu")
+    with closing(Ticket(folder, True, "timing a.py")), closing(Ticket(folder, False, "b\x1b[2J")):
+        shown = pk("agents").stdout
+    assert "queue for some-gpu  timing a.py; b" in shown and "\x1b" not in shown
 
 
 def test_all_users_can_join_but_a_link_is_refused():
