@@ -109,7 +109,7 @@ def against_evaluator(file: Path, problem: Problem, ours: Result, limit: float) 
     with open_session(read_submission(file, options.problem), options, limited(limit)) as session:
         session.load()
         try:
-            with session.client.exclusive():
+            with session.client.sharing.exclusive():
                 theirs = [each.mean_us for _, each in timed_phase(session, "leaderboard", specs)]
         except StoppedError as stop:
             return stop.findings[0].message
