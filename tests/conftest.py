@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 import site
 import socket
@@ -12,8 +13,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.internal.conjecture import providers
 
+from popcorn_kit.cli.shared import console
 from popcorn_kit.engine import sizes
-from popcorn_kit.engine.plans import strict
+from popcorn_kit.engine.plans import scouting, strict
 from popcorn_kit.engine.timing import rounds
 from popcorn_kit.leaderboard import transport
 from popcorn_kit.targets import resolve
@@ -124,6 +126,13 @@ def short_series(request, monkeypatch):
         monkeypatch.setattr(strict, "SERIES_WORK", 0)
     if not (HAS["gpu"] or "host" in request.fixturenames):
         monkeypatch.setattr(rounds, "MAX_TURNS", 2)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_late(monkeypatch):
+    """Or a busy machine would change the order of a file's second check."""
+    monkeypatch.setattr(scouting, "LATE_SECONDS", math.inf)
+    monkeypatch.setattr(console, "_QUICK_SECONDS", math.inf)
 
 
 @pytest.fixture(autouse=True)

@@ -70,9 +70,18 @@ def cache_folder() -> Path:
 
 
 def cache_limit_bytes() -> int:
-    megabytes = os.environ.get("POPCORN_KIT_CACHE_MB") or "1000"
+    return _limit_bytes("POPCORN_KIT_CACHE_MB", "1000")
+
+
+def kept_limit_bytes() -> int:
+    """For the inputs and results that are kept between runs."""
+    return _limit_bytes("POPCORN_KIT_KEPT_MB", "20000")
+
+
+def _limit_bytes(variable: str, default: str) -> int:
+    megabytes = os.environ.get(variable) or default
     if not re.fullmatch(r"[0-9]{1,9}", megabytes.strip()):
-        raise KitError(f"POPCORN_KIT_CACHE_MB must be a whole number, not {megabytes!r}.")
+        raise KitError(f"{variable} must be a whole number, not {megabytes!r}.")
     return int(megabytes) * 10**6
 
 

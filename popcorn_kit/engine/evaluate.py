@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.case_news import case_news
+from popcorn_kit.engine.log import Entry, Log
 from popcorn_kit.engine.plans.check import Timer, check
 from popcorn_kit.engine.plans.sanitizer import run_sanitizer
 from popcorn_kit.engine.runner import interruptible, run_plan, running
@@ -29,12 +30,17 @@ def evaluate(
 ) -> Result:
     """Check and time a submission. With `narrow`, failures are shrunk and confirmed afresh."""
     log = Log(submission, options, context)
+
+    def show(entry: Entry) -> None:
+        if narrow and (news := case_news(submission.path, *entry)):
+            context.progress(news)
+
     if submission.flaw:
         log.static = apply_rules(submission)
     else:
         with interruptible(log), _applying_rules(log):
-            with running(log) as session:
-                run_plan(check(session, log, timer, narrow), session, log)
+            with running(log) as session, session.sizes.kept.making():
+                run_plan(check(session, log, timer, narrow), session, log, show)
             if sanitize:
                 run_sanitizer(log)
     return result_of(log, official_only)

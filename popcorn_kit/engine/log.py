@@ -50,7 +50,7 @@ class Log:
         return Log(self.submission, self.options, self.context)
 
     def standing(self) -> list[Entry]:
-        """The entries that count: without diagnosis steps, and without superseded findings."""
+        """The entries that count: without diagnosis, scouting and superseded findings."""
         explained = [finding for step, _ in self.entries for finding in step.explains]
 
         def rest(outcome: Outcome) -> Outcome:
@@ -58,7 +58,9 @@ class Log:
             return Outcome(tuple(findings), outcome.observation, outcome.benchmarks)
 
         return [
-            Entry(step, rest(outcome)) for step, outcome in self.entries if step.kind != "diagnosis"
+            Entry(step, rest(outcome))
+            for step, outcome in self.entries
+            if step.kind not in ("diagnosis", "scout")
         ]
 
     def failed(self) -> list[Entry]:

@@ -29,13 +29,16 @@ class InterruptedRun(KeyboardInterrupt):
     result: Result
 
 
-def run_plan(plan: Plan[T], session: Session, log: Log) -> T:
+def run_plan(
+    plan: Plan[T], session: Session, log: Log, on_entry: Callable[[Entry], None] = lambda _: None
+) -> T:
     with closing(plan):
         try:
             step = next(plan)
             while True:
                 outcome = _outcome(step, session, log)
-                log.entries.append(Entry(step, outcome))
+                log.entries.append(entry := Entry(step, outcome))
+                on_entry(entry)
                 step = plan.send(outcome)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]

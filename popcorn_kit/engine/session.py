@@ -160,10 +160,11 @@ class Session:
         client = self.client
         spec = client.case = getattr(request, "spec", None)
         is_limited = math.isfinite(work) and not client.on_gpu
+        sent = self.sizes.kept.wrapped(request, self.sizes.known(spec) if spec else None)
         reply: object
         try:
             reply = client.exchange(
-                p.Limited(request, work) if is_limited else request, self._timeout(request)
+                p.Limited(sent, work) if is_limited else sent, self._timeout(request)
             )
         except WorkerLostError as loss:
             reply = loss
@@ -179,7 +180,7 @@ class Session:
             outcome = Outcome(tuple(findings), reply)
         else:
             outcome = Outcome(tuple(self._findings_of_fault(reply, request)))
-        if isinstance(request, p.Official) and outcome.passed:
+        if isinstance(request, p.Official) and outcome.passed and not self.sizes.kept.has_offered:
             self.sizes.note_official(request.spec, client.latest_seconds)
         if client.is_retired:
             self.has_called = self.is_tainted = False

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from popcorn_kit.engine.kept_work import KeptWork
 from popcorn_kit.engine.recent_measurements import RecentMeasurements
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.model import protocol as p
@@ -34,9 +35,12 @@ class Sizes:
     def __init__(self, client: WorkerClient, stack: ExitStack) -> None:
         """`stack` closes the worker that measures."""
         self._client, self._stack = client, stack
+        self.kept = KeptWork(client)
         self._measurer = client if client.on_gpu else None
         options = client.options if client.on_gpu else client.options.for_follow_up
-        self._recent = RecentMeasurements(client.problem, client.environment, options)
+        self._recent = RecentMeasurements(
+            client.problem, client.environment, options, client.libraries
+        )
         self._call_work: dict[str, int] = {}  # of the submission's call, by shape
         self._official_seconds: dict[str, float] = {}  # with its generator and checker, by shape
         self._work_per_size = math.inf
@@ -55,6 +59,14 @@ class Sizes:
     def case(self, spec: Spec) -> p.CaseInfo:
         return self.cases([spec])[0]
 
+    def known(self, spec: Spec) -> p.CaseInfo | None:
+        """The case, if one of its shape has been sized."""
+        case = self._client.problem.learned.cases.get(self._key(spec))
+        return case and replace(case, spec=spec)
+
+    def _key(self, spec: Spec) -> str:
+        return f"{self._client.environment.device} {_shape(spec)}"
+
     def cases(self, specs: Sequence[Spec], work: float = math.inf) -> list[p.CaseInfo]:
         """The legality, size and work of each case: from the contract, or else measured.
 
@@ -62,7 +74,7 @@ class Sizes:
         """
         client, known = self._client, self._client.problem.learned.cases
         bounded = {}
-        keys = [f"{client.environment.device} {_shape(spec)}" for spec in specs]
+        keys = list(map(self._key, specs))
         if new := {key: spec for key, spec in zip(keys, specs, strict=True) if key not in known}:
             stated = client.query(p.Inspect(tuple(new.values())), p.Inspected).cases
             for key, case in zip(new, stated, strict=True):
@@ -120,9 +132,12 @@ class Sizes:
             context = replace(client.context, spares=None)  # those are for the submission
             opening = open_client(client.problem, client.options.for_emulator, context)
             self._measurer = self._stack.enter_context(opening)
-        (case,) = self._measurer.query(request, p.Inspected).cases
+        if client.on_gpu and self.kept.can_make:
+            case = self.kept.measure(request)
+        else:
+            (case,) = self._measurer.query(request, p.Inspected).cases
         if case.legal and not case.is_out_of_memory:  # a failure may be the machine's fault
-            self._recent.keep(request, case, client.latest_seconds if client.on_gpu else math.inf)
+            self._recent.keep(request, case)
         return case
 
 

@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal[
     "note",  # findings that needed no call
     "call",  # a call that only serves a tool, such as a profiler
     "diagnosis",
+    "scout",  # a likely failure, tried ahead of its turn
     # What the server does too
     "public",
     "kept-outputs",

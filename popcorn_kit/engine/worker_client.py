@@ -77,6 +77,7 @@ class WorkerClient:
         self._is_quiet = self._is_next_quiet = False
         self.on_provisional_error: Callable[[p.ProvisionalCompileError], None] = lambda error: None
         self.on_progress: Callable[[str], None] = context.progress
+        self.on_wanted: Callable[[p.Wanted], p.Offer] = lambda wanted: p.Offer()
         self.note_environment(Environment("cpu", "", "", ""))  # until the worker has said
 
     def start_worker(self) -> None:
@@ -106,7 +107,8 @@ class WorkerClient:
         driver = self.machine.driver if self.on_gpu else None
         self.environment = replace(opened.environment, nvcc=self.machine.nvcc, driver=driver)
         self.note_environment(self.environment)
-        self.recent = RecentMeasurements(self.problem, self.environment, options)
+        self.libraries = opened.libraries
+        self.recent = RecentMeasurements(self.problem, self.environment, options, opened.libraries)
 
     def note_environment(self, environment: Environment) -> None:
         self.sharing = Sharing(self.host, environment, self.context, self._name, self._source)
@@ -152,8 +154,7 @@ class WorkerClient:
             raise
         self.latest_seconds = self.clock() - started
         if self.workers_started == 1:
-            kind = type(request.request if isinstance(request, p.Limited) else request)
-            self.seconds[kind] += self.latest_seconds
+            self.seconds[type(p.innermost(request))] += self.latest_seconds
         return reply
 
     def _reply(self, timeout: float) -> object:
@@ -178,6 +179,8 @@ class WorkerClient:
                     self.sharing.note_crowding(record)
                 case p.Progress(text):
                     self.on_progress(text)
+                case p.Wanted():
+                    self.worker.send(self.on_wanted(record))
                 case p.ProvisionalCompileError():
                     self.on_provisional_error(record)
                 case _:

@@ -11,3 +11,11 @@ class MayPrompt(str):
 
 class Queued(LongWait, MayPrompt):
     """A message about a target that has not answered yet. It is printed without a spinner."""
+
+
+class CaseEnded(str):
+    """How a case has ended. The result has the last word, since a failure is not yet diagnosed."""
+
+
+class CaseFailed(CaseEnded):
+    """A case has failed, which is written to logs too."""

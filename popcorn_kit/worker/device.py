@@ -1,20 +1,30 @@
 """The one device that this process sees, and its clock."""
 
+import os
 import platform
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
+from popcorn_kit import __version__
+from popcorn_kit.base.hashing import hash_of
 from popcorn_kit.model.result import Environment
 
 T = TypeVar("T")
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0")  # without a GPU, the emulated one
+
+_STEERING_VARIABLES = (
+    *("CUBLAS", "CUDNN", "CUSOLVER", "NVIDIA_TF32", "LD_LIBRARY_PATH", "LD_PRELOAD"),
+    *("TORCH_ALLOW", "TORCH_BLAS", "TORCH_CUDNN", "TORCH_LINALG"),
+)
 
 # Bound before any submission is imported, so that it cannot affect timing by replacing them.
 _now_ns = time.perf_counter_ns
@@ -49,6 +59,14 @@ def environment() -> Environment:
         l2_bytes=gpu.L2_cache_size,
         cuda=torch.version.cuda,
     )
+
+
+def libraries() -> str:
+    """A hash of what a problem's code may compute with, apart from its own files and the device."""
+    # The name of a package's record has its version.
+    names = {path.name for folder in sys.path for path in Path(folder).glob("*-info")}
+    variables = (each for each in os.environ.items() if each[0].startswith(_STEERING_VARIABLES))
+    return hash_of(__version__, sorted(names), sorted(variables))
 
 
 def gpu_count() -> int:

@@ -25,6 +25,7 @@ from popcorn_kit.worker.device import (
     create_context,
     environment,
     gpu_count,
+    libraries,
     release_memory,
     reserved_bytes,
 )
@@ -38,7 +39,8 @@ from popcorn_kit.worker.measure.lines import LineProfiler
 from popcorn_kit.worker.measure.timing import take_samples
 from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
 from popcorn_kit.worker.reference.declared import Reference
-from popcorn_kit.worker.reference.inferred import InferredReference
+from popcorn_kit.worker.reference.maker import Maker
+from popcorn_kit.worker.reference.reusing import ReusingReference
 from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
 from popcorn_kit.worker.turns import TURNS
 from popcorn_kit.worker.verify import probes
@@ -58,9 +60,12 @@ class Dispatcher:
     _evaluator_file: str | None
 
     def __init__(
-        self, notify: Callable[[object], None], on_call_state: Callable[[p.CallState], None]
+        self,
+        notify: Callable[[object], None],
+        on_call_state: Callable[[p.CallState], None],
+        receive: Callable[[], p.Offer],
     ) -> None:
-        self._notify, self._on_call_state = notify, on_call_state
+        self._notify, self._on_call_state, self._receive = notify, on_call_state, receive
         TURNS.notify = notify
         self._reported_codes: set[str] = set()
         self._trials = RoundingTrials(self._observe)
@@ -80,6 +85,10 @@ class Dispatcher:
     @cached_property
     def _lines(self) -> LineProfiler:
         return LineProfiler(self._reference, self._submission)
+
+    def _ask(self, wanted: p.Wanted) -> p.Offer:
+        self._notify(wanted)
+        return self._receive()
 
     def answer(self, request: object) -> object:
         if isinstance(request, p.Prepare):
@@ -110,15 +119,23 @@ class Dispatcher:
             case p.Open(has_contract, evaluator_file):
                 sys.path.insert(0, str(Path.cwd()))  # the staged files arrive after start-up
                 self._phases, self._evaluator_file = PhaseRunner(), evaluator_file
-                self._reference = Reference() if has_contract else InferredReference()
+                self._reference = Reference() if has_contract else ReusingReference(self._ask)
+                self._maker = Maker(self._reference)
                 emulation.note_start_of_cuda(self._evaluator_file)
                 contract = self._reference.contract()
                 GPU.needs_exact_products = 0 < contract.rtol < _FP16_ROUNDING
-                return p.Opened(environment(), contract, gpu_count())
+                return p.Opened(environment(), contract, gpu_count(), libraries())
             case p.Inspect(specs):
                 return p.Inspected(tuple(map(self._reference.inspect, specs)))
             case p.Measure(spec):
                 return p.Inspected((self._reference.measure(spec),))
+            case p.Keep():
+                assert "submission" not in sys.modules
+                return self._maker.keep(request)
+            case p.Reusing(inner):
+                assert isinstance(self._reference, ReusingReference)
+                with self._reference.reusing(request):
+                    return self._dispatch(inner)
             case p.Limited(limited, work):
                 CALLS.allowance = Budget(work)
                 return self._dispatch(limited)
@@ -126,6 +143,7 @@ class Dispatcher:
                 if checks_reference:
                     return self._reference.check_reference(spec)
                 return self._reference.describe(spec)
+        self._reference.measured_input = None  # it may hold gigabytes
         try:
             observation = self._trials.observe(request)
         finally:

@@ -38,9 +38,12 @@ def serve(descriptor: int, root: Path) -> NoReturn:
             channel.sendall(encode(record))
 
     call_state = SharedSlot(root / CALL_STATE_FILE)
-    dispatcher = Dispatcher(send, lambda state: call_state.write(state.to_bytes()))
-    for line in channel.makefile("rb"):
-        if (reply := dispatcher.answer(decode(line))) is not None:
+    records = map(decode, channel.makefile("rb"))
+    dispatcher = Dispatcher(
+        send, lambda state: call_state.write(state.to_bytes()), lambda: next(records)
+    )
+    for request in records:
+        if (reply := dispatcher.answer(request)) is not None:
             send(reply)
     # A submission's threads and exit hooks must not keep the process alive.
     os._exit(0)

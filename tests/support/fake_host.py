@@ -3,7 +3,8 @@
 A submission for it is plain Python. Its `custom_kernel` gets the case's spec, and returns either
 the microseconds that the call takes or one of "wrong", "crash", "killed" and "hang". Every problem
 looks like histogram_v2: a case reads `size` bytes, and is legal if that is a multiple of 16.
-A submission may call `stall()`, which returns only by the kit's cancelling the run.
+A submission may call `stall()`, which returns only by the kit's cancelling the run. It may
+define `launched(case)`, which names the kernel that a trace shows.
 """
 
 import signal
@@ -150,7 +151,8 @@ class FakeWorker:
             case p.Time(_, baseline):
                 return p.Observation(samples_us=(BASELINES_US[baseline],) * _TIMED_SAMPLES)
             case p.Trace(spec):
-                return p.Observation(launches=(Launch("kernel", 1, self._call(spec)),))
+                name = self._scope.get("launched", lambda case: "kernel")(spec)
+                return p.Observation(launches=(Launch(name, 1, self._call(spec)),))
             case p.Timeline(spec):
                 spans = (Span("kernel", 1, self._call(spec)),)
                 return p.Observation(timelines=(spans,), trace="{}")

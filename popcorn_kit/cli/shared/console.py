@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from json import dumps
 from typing import Any
 
@@ -12,13 +13,14 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from popcorn_kit.model.progress import LongWait, MayPrompt, Queued
+from popcorn_kit.model.progress import CaseEnded, CaseFailed, LongWait, MayPrompt, Queued
 from popcorn_kit.render.brief import brief
 from popcorn_kit.render.json_view import document
 from popcorn_kit.render.text import escape_controls, say
 from popcorn_kit.targets.remote.kept_agents import left_running
 
 _QUIET_SECONDS = 10  # a log gets a line of progress after this long without one
+_QUICK_SECONDS = 2  # a run that ends sooner shows only its result
 ALL_PROGRESS = "POPCORN_KIT_ALL_PROGRESS"  # if this is set, the log gets every line
 JSON_WARNINGS = "POPCORN_KIT_JSON_WARNINGS"  # `pk mcp` sets this one for the commands that it runs
 out = Console(highlight=False)
@@ -78,20 +80,36 @@ def progress_display() -> Iterator[Callable[[str], None]]:
 
             _spinners.append(status)
             try:
-                yield show
+                yield _with_cases(show, CaseEnded)
             finally:
                 _spinners.remove(status)
+    elif os.environ.get(ALL_PROGRESS):
+        yield partial(say, err)
     else:
-        yield _progress_log()
+        yield _with_cases(_progress_log(), CaseFailed)
+
+
+def _with_cases(show: Callable[[str], None], kind: type[CaseEnded]) -> Callable[[str], None]:
+    """Print a line for each case of this kind, once the run has proved slow."""
+    started, pending = time.monotonic(), list[str]()
+
+    def progress(message: str) -> None:
+        if isinstance(message, kind):
+            pending.append(message)
+        while pending and time.monotonic() - started >= _QUICK_SECONDS:
+            say(err, (line := pending.pop(0), "red" if isinstance(line, CaseFailed) else "dim"))
+        if not isinstance(message, CaseEnded):
+            show(message)
+
+    return progress
 
 
 def _progress_log() -> Callable[[str], None]:
     logged_at = time.monotonic()
-    quiet_seconds = 0 if os.environ.get(ALL_PROGRESS) else _QUIET_SECONDS
 
     def log(message: str) -> None:
         nonlocal logged_at
-        if isinstance(message, LongWait) or time.monotonic() - logged_at >= quiet_seconds:
+        if isinstance(message, LongWait) or time.monotonic() - logged_at >= _QUIET_SECONDS:
             say(err, message)
             logged_at = time.monotonic()
 

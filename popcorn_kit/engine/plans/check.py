@@ -12,6 +12,7 @@ from popcorn_kit.engine.plans.large_cases import large_cases, unscored_cases
 from popcorn_kit.engine.plans.launches import emulated_launches
 from popcorn_kit.engine.plans.loading import load
 from popcorn_kit.engine.plans.phases import phases, why_direct_call_fails
+from popcorn_kit.engine.plans.scouting import Scouting
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.steps import Plan, note
 from popcorn_kit.model.cases import distinct
@@ -25,9 +26,18 @@ def check(session: Session, log: Log, timer: Timer | None, narrows: bool) -> Pla
     log.scope = Scope(distinct(session.problem.judged), strict.kinds(session))
     if not (yield from load(session)):
         return
-    yield from _cases(session, log, timer)
+    if not (narrows and _may_scout(session)):
+        yield from _cases(session, log, timer)
+    elif (yield from (scouting := Scouting(session, log)).go_ahead()):
+        yield from _cases(session, log, timer)
+        yield from scouting.conclude()
     if narrows:
         yield from diagnose(session, log)
+
+
+def _may_scout(session: Session) -> bool:
+    is_cold = session.client.options.build == "exact"
+    return not (is_cold or session.problem.selection or session.route().why_not_callable)
 
 
 def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
@@ -51,10 +61,16 @@ def _cases(session: Session, log: Log, timer: Timer | None) -> Plan[None]:
     large = [spec for spec in asked if spec not in whole]
     series = yield from kept_outputs.series_of(session, whole)
     is_partial = bool(large) or not (yield from kept_outputs.all_fit(session, series))
-    if not (yield from kept_outputs.keep(session, series, is_partial)):
+    # On a GPU the evaluator's timed calls keep their outputs themselves.
+    is_timed_first = timer is not None and session.client.on_gpu
+    if not is_timed_first and not (yield from kept_outputs.keep(session, series, is_partial)):
         return
-    if timer and not (yield from timer(session, log)):
-        return
+    if timer:
+        has_passed = yield from timer(session, log)
+        if is_timed_first:
+            has_passed &= yield from kept_outputs.after_timing(session, log, series, is_partial)
+        if not has_passed:
+            return
     if not (yield from official.secret_cases(session, whole, is_partial)):
         return
     whole = [spec for spec in distinct(problem.judged) if spec not in large]

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.plans.official import SHARE_IF_PARTIAL
 from popcorn_kit.engine.session import Session
-from popcorn_kit.engine.steps import Outcome, Plan, Step
+from popcorn_kit.engine.steps import Outcome, Plan, Step, note
+from popcorn_kit.engine.verdict import benchmarks_of
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.coverage import TOO_MUCH_WORK
@@ -47,6 +49,21 @@ def keep(session: Session, series: Sequence[Series], is_partial: bool) -> Plan[b
         if (yield Step("kept-outputs", request, covers, is_official=True)).failures:
             return False
     return True
+
+
+def after_timing(
+    session: Session, log: Log, series: Sequence[Series], is_partial: bool
+) -> Plan[bool]:
+    """Keep the outputs where the evaluator has not timed a case, or to say why it rejects one."""
+    if failed := log.failed():
+        step, outcome = failed[-1]
+        is_rejected = outcome.failures[0].code == "evaluator-failed"
+        rejected = [each for each in series if is_rejected and each.spec in step.covers]
+        if not (yield from keep(session, rejected, is_partial)):
+            yield note(explains=outcome.failures)
+        return False
+    timed = [each.spec for each in benchmarks_of(log) if each.reported]
+    return (yield from keep(session, [s for s in series if s.spec not in timed], is_partial))
 
 
 def _shortened(session: Session, series: Sequence[Series]) -> list[Series]:

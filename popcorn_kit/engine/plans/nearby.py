@@ -61,4 +61,9 @@ def _reference_accepts(session: Session, spec: Spec, work: float) -> bool:
     cases = session.sizes.fitting([spec], work)
     if not (cases and cases[0].legal):
         return False
-    return not isinstance(session.client.ask(p.Describe(spec, checks_reference=True)), p.Fault)
+    client, request = session.client, p.Describe(spec, checks_reference=True)
+    if client.recent.get(request):
+        return True
+    if not isinstance(reply := client.ask(request), p.Fault):
+        client.recent.keep(request, reply)
+    return not isinstance(reply, p.Fault)

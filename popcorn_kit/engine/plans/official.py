@@ -24,15 +24,18 @@ def public_cases(session: Session, specs: Sequence[Spec]) -> Plan[list[Spec] | N
     session.sizes.cases(specs)
     whole = []
     for spec in session.progress("official cases", specs):
-        step = Step(
-            "public", p.Official(spec), (spec,), session.sizes.limit(), _is_official(session, spec)
-        )
-        outcome = yield from _unless_problems_fault(session, step)
+        outcome = yield from public_case(session, spec)
         if outcome.failures:
             return None
         if outcome.passed:
             whole.append(spec)
     return whole
+
+
+def public_case(session: Session, spec: Spec, is_fresh: bool = False) -> Plan[Outcome]:
+    work, is_official = session.sizes.limit(), _is_official(session, spec)
+    step = Step("public", p.Official(spec), (spec,), work, is_official, is_fresh=is_fresh)
+    return (yield from unless_problems_fault(session, step))
 
 
 def secret_cases(session: Session, specs: Sequence[Spec], is_partial: bool) -> Plan[bool]:
@@ -53,7 +56,7 @@ def secret_cases(session: Session, specs: Sequence[Spec], is_partial: bool) -> P
             is_official=is_decisive and _is_official(session, spec),
             trigger=SECRET_SEED,
         )
-        outcome = yield from _unless_problems_fault(session, step)
+        outcome = yield from unless_problems_fault(session, step)
         if outcome.failures and not is_decisive:
             has_failed = True
             again = replace(step, is_official=_is_official(session, spec), is_fresh=True)
@@ -69,7 +72,7 @@ def _is_official(session: Session, spec: Spec) -> bool:
     return spec in (*session.problem.tests, *session.problem.scored)
 
 
-def _unless_problems_fault(session: Session, step: Step) -> Plan[Outcome]:
+def unless_problems_fault(session: Session, step: Step) -> Plan[Outcome]:
     """Run the step. If the checker rejects the reference's result too, blame the problem."""
     outcome = yield step
     return (yield from blame_problem(session, step, outcome.failures)) or outcome

@@ -106,7 +106,8 @@ def time_baseline(session: Session, case: p.CaseInfo, subject: p.Subject) -> Out
     client, request = session.client, _request(case, subject)
     outcome = session.run(request)
     if subject == "eager" and not outcome.findings and (times := _times_us(outcome.observation)):
-        client.recent.keep_time(request, statistics.median(times), client.latest_seconds)
+        sized_us = case.costs.reference_seconds * 1e6 if case.costs and client.on_gpu else None
+        client.recent.keep_time(request, statistics.median(times), client.latest_seconds, sized_us)
     return outcome
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.protocol.replies import Emulation, Symptom
+from popcorn_kit.model.protocol.requests import Part
 from popcorn_kit.model.result import BuildStep, KernelResources
 
 CALL_STATE_FILE = "call-state"  # in the worker's run folder
@@ -87,6 +88,15 @@ class Crowding:
     others_bytes: int = 0  # the GPU's memory that is in use, apart from this worker's tensors
     has_run_out: bool = False  # an allocation has failed, even if the error was caught
     is_hoarding: bool = False  # the worker cannot free enough memory for the others
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Sent for a slow part of a case. The worker then waits for the parent's Offer."""
+
+    spec: Spec
+    part: Part
+    is_lost: bool = False  # the file that was offered is gone or changed
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,17 @@ class Opened:
     environment: Environment
     contract: Contract
     gpu_count: int = 0
+    libraries: str = ""  # a hash of the installed packages, and of the variables that steer them
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What the problem's own code has taken for a case on a GPU."""
+
+    generator_seconds: float
+    reference_seconds: float
+    result_form: str  # the result's shapes, dtypes and devices, if the input's shapes decide them
+    compares_elements: bool  # whether the checker uses the reference's result
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class CaseInfo:
     peak_bytes: int = 0  # without a GPU: the most that the generator or the reference holds
     is_out_of_memory: bool = False  # the problem's own code ran out, so the size is unknown
     form: str = ""  # without a contract: the shapes of the input's tensors, and its integers
+    costs: Costs | None = None  # without a contract
 
     @property
     def bytes_moved(self) -> int:
@@ -58,6 +70,24 @@ class CaseInfo:
 @dataclass(frozen=True)
 class Inspected:
     cases: tuple[CaseInfo, ...]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An input or a result in a file on the worker's machine."""
+
+    fingerprint: str  # of the data; also the file's name
+    layout: str  # how the file's bytes make up tensors, and those the data
+    source: str = ""  # for a result: the fingerprint of its input
+    is_single_use: bool = False  # whoever reads the file deletes it
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The reply to Keep, and the parent's answer to Wanted."""
+
+    kept: Kept | None = None
+    has_no_room: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.protocol.replies import Kept
 
 # quick: the cache and every safe shortcut. ordinary: the cache alone. exact: cold, like the server.
 BuildMode: TypeAlias = Literal["quick", "ordinary", "exact"]
 # What is timed: the submission, or one of its baselines.
 Subject: TypeAlias = Literal["submission", "eager", "compile", "empty", "read", "copy"]
+# What can be kept of a case, and for how long.
+Part: TypeAlias = Literal["input", "result"]
+KEPT_SECONDS = 24 * 3600
 # Before each phase the server runs the file once to build it, with this time limit.
 WARM_UP_SECONDS = 120
 # Seconds allowed for the kit's and the problem's code. --timeout limits only the submission.
@@ -71,6 +75,27 @@ class Limited:
 
     request: object
     work: float
+
+
+@dataclass(frozen=True)
+class Reusing:
+    """Run `request` without repeating the problem's own slow work."""
+
+    request: object
+    slow_parts: tuple[Part, ...]  # to ask the parent for, with Wanted
+    result_form: str  # this and the next as in Costs
+    compares_elements: bool
+    slow_check_seconds: float  # a checker that takes longer is not run again on the same bytes
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Make a part of a case, and write it to a file. Only for a worker without a submission."""
+
+    spec: Spec
+    part: Part
+    bytes_needed: int
+    input: Kept | None = None  # for the result to be made from
 
 
 @dataclass(frozen=True)

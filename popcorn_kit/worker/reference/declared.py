@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -13,6 +13,7 @@ from popcorn_kit.emulator.budget import Budget
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
+from popcorn_kit.worker import device
 from popcorn_kit.worker.device import ON_GPU
 from popcorn_kit.worker.diff.compare import Tolerance, compare, form_faults
 from popcorn_kit.worker.emulation.calls import dry_run
@@ -21,7 +22,9 @@ from popcorn_kit.worker.pytrees import Data, clone, features, members, summary, 
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
 
+T = TypeVar("T")
 Tensors = tuple[torch.Tensor, ...]
+Checker = Callable[[Data, object], object]
 _MAX_REPORT = 1000
 _DRY_RUN_WORK = 10**8  # done for real, so that a small case avoids torch's meta kernels
 
@@ -57,6 +60,8 @@ class Reference:
 
     has_contract = True
     compares_elements = True  # whether a result is judged element by element
+    shortcuts_taken = 0  # how often the evaluator's calls have used or kept earlier work
+    measured_input: tuple[Spec, Data] | None = None  # of the latest `measure`, so it can be kept
 
     def __init__(self) -> None:
         self.task, self.inputs, self.module = map(staged, ("task", "inputs", "reference"))
@@ -84,9 +89,10 @@ class Reference:
         """Size a case by running the problem's code. Without a GPU that is a dry run."""
         with nullcontext(Budget()) if ON_GPU else dry_run(_DRY_RUN_WORK) as budget:
             try:
-                data = self.generate(spec)
+                self.measured_input = None
+                data, seconds = timed(lambda: self.generate(spec))
                 generator_work = budget.work
-                case = self._sized(spec, data)
+                case = self._sized(spec, data, seconds)
             except Exception as error:
                 return self._unsized(spec, error, budget)
         if ON_GPU:
@@ -96,7 +102,7 @@ class Reference:
             work += 2 * (budget.work - generator_work)
         return replace(case, work=work, peak_bytes=budget.peak_bytes)
 
-    def _sized(self, spec: Spec, data: Data) -> CaseInfo:
+    def _sized(self, spec: Spec, data: Data, generator_seconds: float) -> CaseInfo:
         self.expected(data)
         return self.inspect(spec)
 
@@ -145,6 +151,13 @@ class Reference:
                 for index in getattr(self.inputs, "FILLED", (0,)):
                     self.inputs.FILLS[spec["fill"]](data[index])
         return data
+
+    def generate_for_evaluator(self, spec: Spec, generate: Callable[[], Data]) -> Data:
+        """The input that an evaluator is about to make for this case, by calling `generate`."""
+        return generate()
+
+    def check_for_evaluator(self, checker: Checker, data: Data, result: object) -> object:
+        return checker(data, result)
 
     def buffers(self, data: Data) -> set[int]:
         """The indices of the input's leaves that are uninitialised output buffers."""
@@ -212,6 +225,13 @@ class Reference:
             except Exception as error:
                 return ran_out_of_memory(error)
         return False
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    """The result, and the seconds until the GPU has finished it too."""
+    started, result = device.seconds(), work()
+    device.synchronize()
+    return result, device.seconds() - started
 
 
 def described(data: Data, expected: Tensors, tolerance: Tolerance | None) -> Described:

@@ -1,11 +1,12 @@
 """A problem that states no contract. What the checks need is inferred by running its code."""
 
 import ast
+import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from inspect import getclosurevars
@@ -16,7 +17,7 @@ import torch
 
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
-from popcorn_kit.model.protocol import CaseInfo, Contract, Described, Symptom
+from popcorn_kit.model.protocol import CaseInfo, Contract, Costs, Described, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import Tolerance, inferred_form_faults
 from popcorn_kit.worker.poison import HUGE, PoisonEmpty, as_bytes, same_bytes
@@ -36,12 +37,16 @@ from popcorn_kit.worker.reference.declared import (
     Reference,
     Tensors,
     described,
+    timed,
 )
+from popcorn_kit.worker.reference.parallel_draws import parallel_draws
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.tolerances import tolerances_seen
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
 
 _LITERAL = re.compile(r"[\[(].*|[+-]?[0-9]+\.[0-9]+")
+
+_FIRST_USE_SECONDS = 0.5
 
 
 class InferredReference(Reference):
@@ -56,6 +61,7 @@ class InferredReference(Reference):
         self._tolerances: dict[object, Tolerance] = {}  # by layout: some grow with the size
         self._forms: dict[object, Tensors] = {}  # by layout
         self._writable: defaultdict[int, set[int]] = defaultdict(set)  # leaves, by their number
+        self._has_measured = False
 
     @property
     def module(self) -> ModuleType:  # type: ignore[override]
@@ -95,15 +101,28 @@ class InferredReference(Reference):
         )
         return replace(case, read_bytes=read, written_bytes=written, flops=outline.flops)
 
-    def _sized(self, spec: Spec, data: Data) -> CaseInfo:
-        """Count every input as read. Without a GPU, run the reference to count its work."""
+    def _sized(self, spec: Spec, data: Data, generator_seconds: float) -> CaseInfo:
+        """Count every input as read. Run the reference for its time, or its work without a GPU."""
         buffers = _total_bytes([leaves(data)[index] for index in self.buffers(data)])
+        written, reference_seconds = timed(lambda: _total_bytes(self.expected(data)))
         if device.ON_GPU:
-            written = buffers or _total_bytes(self.known_form(data) or self.expected(data))
-        else:
-            written = _total_bytes(self.expected(data))
+            written, self.measured_input = buffers or written, (spec, data)
+            # A first use loads libraries and kernels, which may be all that was slow.
+            is_first, self._has_measured = not self._has_measured, True
+            if is_first or reference_seconds < _FIRST_USE_SECONDS:
+                reference_seconds = timed(lambda: self.expected(data))[1]
+            if is_first:
+                generator_seconds = timed(lambda: self.generate(spec))[1]
+        form = _form_of(self.known_form(data) or ())
+        costs = Costs(generator_seconds, reference_seconds, form, self._uses_reference())
         sizes = [x if isinstance(x, int) else getattr(x, "shape", None) for x in leaves(data)]
-        return CaseInfo(spec, True, _total_bytes(data) - buffers, written, None, form=str(sizes))
+        read = _total_bytes(data) - buffers
+        return CaseInfo(spec, True, read, written, None, form=str(sizes), costs=costs)
+
+    def _uses_reference(self) -> bool:
+        with suppress(AttributeError, TypeError):  # it has no checker, or that is no function
+            return self.compares_elements
+        return True
 
     def describe(self, spec: Spec) -> Described:
         if outline := self._outline():
@@ -113,8 +132,12 @@ class InferredReference(Reference):
     def generate(self, spec: Spec) -> Data:
         # Some problems draw from torch's global RNG. Seeding it makes their failures replayable.
         torch.manual_seed(int(spec.get("seed", 0)) % 2**63)
-        with self.running(), PoisonEmpty(HUGE):
+        with self.running(), _drawing(spec), PoisonEmpty(HUGE):
             return self.module.generate_input(**generator_arguments(spec))
+
+    def generate_for_evaluator(self, spec: Spec, generate: Callable[[], Data]) -> Data:
+        with _drawing(spec) if "seed" in spec else nullcontext():
+            return generate()
 
     def buffers(self, data: Data) -> set[int]:
         """The leaves that still hold poison, except one-byte dtypes, which can match by chance."""
@@ -199,17 +222,38 @@ class InferredReference(Reference):
         return False
 
     def checked(self, private_data: Data, result: object) -> CheckerAnswer:
-        """Run the checker, and remember the tightest tolerance that it uses."""
-        key = layout(private_data)
+        with self.learning_tolerance(private_data):
+            return super().checked(private_data, result)
+
+    @contextmanager
+    def learning_tolerance(self, data: Data) -> Iterator[None]:
+        """Remember the tightest tolerance that the block uses, as that for inputs like `data`."""
+        key = layout(data)
         with tolerances_seen() as seen:
-            found = super().checked(private_data, result)
+            yield
         if seen:
             self._tolerances[key] = min(rtol for rtol, _ in seen), min(atol for _, atol in seen)
-        return found
 
     def _outline(self) -> Any:
         """A KernelBench problem's shapes and work, without its gigabytes of input. Else None."""
         return getattr(self.module, "kit_outline", lambda: None)()
+
+
+def _drawing(spec: Spec) -> AbstractContextManager[None]:
+    """Without a GPU no case is large enough to gain, and its draws count as work."""
+    return parallel_draws(int(spec.get("seed", 0))) if device.ON_GPU else nullcontext()
+
+
+def _form_of(result: Tensors) -> str:
+    forms = [(t.shape, str(t.dtype).removeprefix("torch."), str(t.device)) for t in result]
+    return json.dumps(forms) if forms else ""
+
+
+def tensors_of_form(form: str) -> Tensors:
+    return tuple(
+        torch.empty((), dtype=getattr(torch, dtype), device=place).expand(shape)
+        for shape, dtype, place in json.loads(form)
+    )
 
 
 def generator_arguments(spec: Spec) -> dict[str, object]:

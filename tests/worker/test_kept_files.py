@@ -1,0 +1,76 @@
+"""Fingerprints, tensors on disk, and split draws."""
+
+import os
+import time
+from collections import namedtuple
+
+import pytest
+import torch
+
+from popcorn_kit.base.paths import cache_folder
+from popcorn_kit.worker.reference import kept_files, parallel_draws
+from popcorn_kit.worker.reference.fingerprint import fingerprint, is_plain
+
+
+def test_a_fingerprint_tells_apart_all_that_a_checker_could():
+    x = torch.randn(600, 601, generator=torch.Generator().manual_seed(0))
+    flipped, swapped, last = x.clone(), x.flatten().roll(4096).view_as(x), x.clone()
+    flipped[0, 1:4:2] *= -1
+    last[-1, -1] = torch.nextafter(last[-1, -1], x.new_ones(()) * 9)
+    odd = torch.zeros(7, dtype=torch.uint8)
+    others = [flipped, swapped, last, x.T, x.T.contiguous().T, x.view(torch.int32), x[:, ::2]]
+    others += [(x,), [x], {"x": x}, (x, 1), (x, 1.0), (x, True), odd, odd[1:], odd + 1, odd[:0]]
+    assert len({fingerprint(each) for each in (x, *others)}) == 1 + len(others)
+    assert fingerprint(x.clone()) == fingerprint(x)
+
+
+def test_data_with_behaviour_of_its_own_is_not_plain():
+    lazy = torch.ones(1)
+    lazy.double = lambda: None
+    special = [lazy, torch.nn.Parameter(torch.ones(1)), torch.ones(1).to_sparse(), torch.nn.ReLU()]
+    special += [namedtuple("Pair", "a b")(1, 2), torch.tensor([1j]).conj()]
+    assert not any(is_plain((1, {"item": each})) for each in special)
+
+
+def test_data_comes_back_with_its_structure_strides_and_aliases(monkeypatch):
+    monkeypatch.setattr(kept_files, "_PIECE_BYTES", 20)
+    base = torch.arange(24.0).view(4, 6)
+    data = (base.T, [base[1, ::2], None], {"on": True, 3: 0.5}, base.bfloat16(), base[:0].clone())
+    copy = kept_files.read(kept := kept_files.write(data))
+    assert repr(copy) == repr(data) and copy[0].stride() == (1, 6)
+    copy[0].zero_()
+    assert not copy[1][0].any() and kept_files.read(kept)[0].any()
+    file = cache_folder() / "kept" / kept.fingerprint
+    for damaged in (file.read_bytes()[:-1], file.read_bytes()[::-1]):
+        file.write_bytes(damaged)
+        assert kept_files.read(kept) is None
+
+
+def test_the_limit_holds_without_evicting_what_is_in_use(monkeypatch):
+    monkeypatch.setenv("POPCORN_KIT_KEPT_MB", "1")
+    first, second, third = (kept_files.write(torch.full((10**5,), n / 1)) for n in range(3))
+    assert third is None
+    os.utime(cache_folder() / "kept" / first.fingerprint, (time.time() - 3600,) * 2)
+    assert kept_files.write(torch.zeros(10**6)) is None  # it would never fit
+    assert (cache_folder() / "kept" / first.fingerprint).exists()
+    assert kept_files.write(torch.full((10**5,), 9.0))
+    assert kept_files.read(first) is None and kept_files.read(second) is not None
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_split_draws_keep_the_distribution_and_leave_seeded_ones_alone(monkeypatch, threads):
+    monkeypatch.setattr(parallel_draws, "_PIECE", 1000)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+
+    def drawn(seed, reseeds=False):
+        with torch.random.fork_rng([]), parallel_draws.parallel_draws(seed):
+            if reseeds:
+                torch.manual_seed(seed)
+            return torch.distributions.Cauchy(0, 2).sample((100, 400)), torch.randn(3)
+
+    (split, _), (whole, _) = drawn(5), drawn(5, reseeds=True)
+    assert torch.equal(whole, 2 * torch.empty(100, 400).cauchy_(generator=torch.manual_seed(5)))
+    assert torch.equal(split, drawn(5)[0]) and not torch.equal(split, whole)
+    assert len(split.unique()) > 39_900 and not (split == drawn(6)[0]).any()
+    quartiles = split.quantile(torch.tensor([0.25, 0.5, 0.75]))
+    assert quartiles.tolist() == pytest.approx([-2, 0, 2], abs=0.1)
