@@ -1,6 +1,6 @@
 """The one loop that runs a plan's steps and logs their outcomes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Fingerprints, tensors on disk, and split draws."""
+"""Fingerprints, tensors on disk, and large draws."""
 
 import os
 import time
@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from popcorn_kit.base.paths import cache_folder
-from popcorn_kit.worker.reference import kept_files, parallel_draws
+from popcorn_kit.worker.reference import kept_files, large_draws
 from popcorn_kit.worker.reference.fingerprint import fingerprint, is_plain
 
 
@@ -57,20 +57,20 @@ def test_the_limit_holds_without_evicting_what_is_in_use(monkeypatch):
     assert kept_files.read(first) is None and kept_files.read(second) is not None
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_split_draws_keep_the_distribution_and_leave_seeded_ones_alone(monkeypatch, threads):
-    monkeypatch.setattr(parallel_draws, "_PIECE", 1000)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+def test_moved_draws_keep_the_distribution_and_leave_seeded_ones_alone(monkeypatch):
+    monkeypatch.setattr(large_draws, "_LARGE", 1000)
+    monkeypatch.setattr(large_draws, "_PIECE", 3000)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def drawn(seed, reseeds=False):
-        with torch.random.fork_rng([]), parallel_draws.parallel_draws(seed):
+        with torch.random.fork_rng([]), large_draws.large_draws_on(device, seed):
             if reseeds:
                 torch.manual_seed(seed)
-            return torch.distributions.Cauchy(0, 2).sample((100, 400)), torch.randn(3)
+            return torch.distributions.Cauchy(0, 2).sample((100, 400))
 
-    (split, _), (whole, _) = drawn(5), drawn(5, reseeds=True)
+    moved, whole = drawn(5), drawn(5, reseeds=True)
     assert torch.equal(whole, 2 * torch.empty(100, 400).cauchy_(generator=torch.manual_seed(5)))
-    assert torch.equal(split, drawn(5)[0]) and not torch.equal(split, whole)
-    assert len(split.unique()) > 39_900 and not (split == drawn(6)[0]).any()
-    quartiles = split.quantile(torch.tensor([0.25, 0.5, 0.75]))
+    assert torch.equal(moved, drawn(5)) and not torch.equal(moved, whole)
+    assert len(moved.unique()) > 39_900 and not (moved == drawn(6)).any()
+    quartiles = moved.quantile(torch.tensor([0.25, 0.5, 0.75]))
     assert quartiles.tolist() == pytest.approx([-2, 0, 2], abs=0.1)

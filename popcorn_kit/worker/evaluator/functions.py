@@ -198,14 +198,17 @@ class EvaluatorFunctions:
             raise EvaluatorUnusableError(self._unusable[names])
         try:
             # Importing an evaluator that has none of these could run a whole phase.
-            body = ast.parse(self._source).body
-            defined = [node.name for node in body if isinstance(node, ast.FunctionDef)]
-            if name := next((name for name in names if name in defined), None):
+            if name := next((name for name in names if name in self._defined), None):
                 return getattr(self._module, name)  # type: ignore[no-any-return]
             self._unusable[names] = f"{self._main} has no function {names[0]}"
         except (Exception, SystemExit) as error:
             self._unusable[names] = f"{self._main} cannot be imported here ({error!r:.120})"
         raise EvaluatorUnusableError(self._unusable[names])
+
+    @cached_property
+    def _defined(self) -> list[str]:
+        body = ast.parse(self._source).body
+        return [node.name for node in body if isinstance(node, ast.FunctionDef)]
 
     @cached_property
     def _module(self) -> ModuleType:

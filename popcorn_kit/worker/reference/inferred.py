@@ -39,7 +39,7 @@ from popcorn_kit.worker.reference.declared import (
     described,
     timed,
 )
-from popcorn_kit.worker.reference.parallel_draws import parallel_draws
+from popcorn_kit.worker.reference.large_draws import large_draws_on
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.tolerances import tolerances_seen
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
@@ -240,8 +240,8 @@ class InferredReference(Reference):
 
 
 def _drawing(spec: Spec) -> AbstractContextManager[None]:
-    """Without a GPU no case is large enough to gain, and its draws count as work."""
-    return parallel_draws(int(spec.get("seed", 0))) if device.ON_GPU else nullcontext()
+    seed = int(spec.get("seed", 0))
+    return large_draws_on(device.DEVICE, seed) if device.ON_GPU else nullcontext()
 
 
 def _form_of(result: Tensors) -> str:
