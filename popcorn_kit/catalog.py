@@ -124,7 +124,10 @@ def _place_holding_only(name: str, places: list[Path]) -> Path:
 def _load_or_raise(place: Path, source: str) -> ProblemList:
     found = _load_entries(entries_in(place))
     if not found.problems:
-        nothing = f"{source} holds no task.yml and no KernelBench problem. Name a folder that does."
+        nothing = (
+            f"{source} holds no task.yml, no definition.json and no KernelBench problem. "
+            "Name a folder that does."
+        )
         raise KitError(found.errors[0] if found.errors else nothing)
     return found
 

@@ -11,17 +11,21 @@ from popcorn_kit.engine.log import Log
 from popcorn_kit.engine.verdict import result_of
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.context import RunContext
+from popcorn_kit.model.execbench import SITE
 from popcorn_kit.model.result import Result
 from popcorn_kit.options import Options
+from popcorn_kit.source.problem import Problem
 from popcorn_kit.source.rules import apply_rules
 from popcorn_kit.source.submission import Submission, read_submission
 from popcorn_kit.source.submission.headers import intended_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
+from popcorn_kit.source.submission.packed_solution import for_execbench, is_sealed
 from popcorn_kit.source.tensara import for_tensara
 
 __all__ = ["Options", "Packed", "Result", "RunContext", "pack"]
 
-_SUFFIXES = {"popcorn": "_packed.py", "tensara": "_tensara.cu"}
+_SUFFIXES = {"popcorn": "_packed.py", "tensara": "_tensara.cu", "sol-execbench": "_packed.json"}
+SITES = {"tensara": "Tensara", "sol-execbench": SITE}
 # A packed file ends with a hash of its text. If that still matches, the file is safe to overwrite.
 _SEAL = re.compile(r"^(?:#|//) Packed by popcorn-kit \(([0-9a-f]{16})\)\.\n\Z", re.MULTILINE)
 
@@ -33,6 +37,7 @@ class Packed:
     result: Result
     checked: bool
     notes: tuple[str, ...] = ()
+    site: str = "popcorn"
 
 
 def pack(
@@ -43,7 +48,7 @@ def pack(
     gpu: str | None = None,
     check: bool = True,
     force: bool = False,
-    site: str = "popcorn",
+    site: str | None = None,
     context: RunContext | None = None,
 ) -> Packed:
     """Write the packed file, unless it breaks the server's rules or fails its check."""
@@ -53,24 +58,27 @@ def pack(
     output = None if output is None else Path(output)
     options, context = replace(options or Options(), build="exact"), context or RunContext()
     submission = read_submission(path, options.problem)
-    if site.lower() not in _SUFFIXES:
-        raise KitError(f"Unknown format {site!r}. Choose one of: {', '.join(_SUFFIXES)}.")
-    is_tensara = site.lower() == "tensara"
-    target = output or path.with_name(path.stem + _SUFFIXES[site.lower()])
-    if not is_tensara:
+    problem = submission.problem
+    site = _format(site, problem)
+    target = output or path.with_name(path.stem + _SUFFIXES[site])
+    if site == "popcorn":
         require_python_name(target)
-    elif target.suffix != ".cu":
-        raise KitError(f"Tensara takes a .cu file, not {target.name!r}. Name one with -o.")
-    if target.resolve() in {each.resolve() for each in submission.sources}:
+    elif target.suffix != (suffix := Path(_SUFFIXES[site]).suffix):
+        raise KitError(
+            f"{SITES[site]} takes a {suffix} file, not {target.name!r}. Name one with -o."
+        )
+    if target.resolve() in {each.resolve() for each in submission.files_on_disk}:
         raise KitError(f"{target} is the submission's own source. Name another file with -o.")
     require_free(target, force or (output is None and _is_sealed(target)))
-    problem = submission.problem
     chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))
 
-    if is_tensara and submission.flaw:
+    if site != "popcorn" and submission.flaw:
         log = Log(submission, options, context, [submission.flaw])
-        return Packed(None, chosen, result_of(log), False)
-    if is_tensara:
+        return Packed(None, chosen, result_of(log), False, site=site)
+    if site == "sol-execbench":
+        packed, text = for_execbench(submission, gpu and chosen)
+        packed = packed.for_card(gpu)
+    elif site == "tensara":
         packed, text = for_tensara(submission)
         text = _sealed(_SEAL.sub("", text).rstrip() + "\n\n", "//")
     else:
@@ -81,10 +89,19 @@ def pack(
     if checked:
         result = evaluate(packed, options, context)
     if result.verdict == "fail" or (submission.flaw and check) or not submission.is_self_contained:
-        return Packed(None, chosen, result, checked)
+        return Packed(None, chosen, result, checked, site=site)
     write_atomically(target, text.encode())
-    notes = () if is_tensara else destination_notes(submission, chosen, gpu)
-    return Packed(target, chosen, result, checked, notes)
+    notes = destination_notes(submission, chosen, gpu) if site == "popcorn" else ()
+    return Packed(target, chosen, result, checked, notes, site)
+
+
+def _format(asked: str | None, problem: Problem) -> str:
+    site = (asked or ("sol-execbench" if problem.execbench else "popcorn")).lower()
+    if site not in _SUFFIXES:
+        raise KitError(f"Unknown format {asked!r}. Choose one of: {', '.join(_SUFFIXES)}.")
+    if problem.execbench and site != "sol-execbench":
+        raise KitError(f"{problem.name} is a {SITE} problem. Use --format sol-execbench.")
+    return site
 
 
 def with_canonical_header(submission: Submission, gpu: str) -> Submission:
@@ -129,6 +146,8 @@ def _digest(text: str) -> str:
 
 
 def _is_sealed(path: Path) -> bool:
+    if path.suffix == ".json":
+        return is_sealed(path)
     text = read_bytes(path).decode(errors="replace") if path.is_file() else ""
     seal = _SEAL.search(text)
     return bool(seal and seal[1] == _digest(text[: seal.start()]))

@@ -7,10 +7,12 @@ from popcorn_kit.base.files import require_free, require_python_name, write_toge
 from popcorn_kit.base.paths import data_folder
 from popcorn_kit.base.templates import text_renderer
 from popcorn_kit.errors import KitError
+from popcorn_kit.model.execbench import SITE, Operand
 from popcorn_kit.source.problem import Problem
 from popcorn_kit.source.problem.kernelbench import STAGED_NAME
 from popcorn_kit.source.reference_excerpt import Excerpt, excerpt, excerpt_of_text
 from popcorn_kit.source.submission.headers import is_directive
+from popcorn_kit.source.submission.limits import as_read
 
 __all__ = ["Problem", "scaffold"]
 
@@ -25,7 +27,7 @@ def scaffold(
     gpu: str | None = None,
     force: bool = False,
 ) -> list[Path]:
-    """Write the starter, and return its files with the .py first."""
+    """Write the starter, and return its files with the one to check first."""
     output = None if output is None else Path(output)
     lang = lang.lower()
     if lang not in LANGUAGES:
@@ -35,9 +37,16 @@ def scaffold(
             f"{problem.name} captures each call in a CUDA graph, which a launch on the default "
             "stream breaks, and the server refuses a file that names another. Use --lang triton."
         )
-    output = output or Path(f"{problem.name}_{lang}.py")
-    require_python_name(output)
-    texts = _starter(problem, lang, problem.gpu(gpu or problem.default_gpu))
+    if problem.execbench:
+        texts = _solution_starter(problem, lang, gpu and problem.gpu(gpu))
+    else:
+        texts = _starter(problem, lang, problem.gpu(gpu or problem.default_gpu))
+    suffix = next(iter(texts))
+    output = output or Path(f"{problem.name}_{lang}{suffix}")
+    if suffix == ".py":
+        require_python_name(output)
+    elif output.suffix != suffix:
+        raise KitError(f"This starter is a {suffix} file, not {output.name!r}. Name one with -o.")
     files = {output.with_suffix(suffix): text for suffix, text in texts.items()}
     for path in files:
         require_free(path, force)
@@ -68,6 +77,41 @@ def _starter(problem: Problem, lang: str, gpu: str) -> dict[str, str]:
         template.suffixes[0]: renderer.get_template(f"{kind}/{template.name}").render(context)
         for template in sorted((folder / kind).glob(f"{lang}.*.j2"), reverse=True)
     }
+
+
+def _solution_starter(problem: Problem, lang: str, gpu: str | None) -> dict[str, str]:
+    """A SOL-ExecBench solution made from its reference: in Python, or in CUDA with a binding."""
+    assert problem.execbench
+    definition = problem.execbench.definition
+    if lang == "helion":
+        raise KitError(f"{SITE} has no Helion. Use --lang torch, triton, cuda or cute.")
+    if lang == "cuda" and any(each.axes is None for each in definition.outputs):
+        raise KitError(f"{problem.name} has a scalar output. Start from --lang triton.")
+    context = {
+        "problem": problem,
+        "gpu": gpu,
+        "outline": excerpt_of_text(as_read(problem.execbench.reference), "run"),
+        "arguments": ", ".join(each.name for each in definition.inputs),
+        "inputs": list(map(_cpp_parameter, definition.inputs)),
+        "outputs": list(map(_cpp_parameter, definition.outputs)),
+        "output_names": ascii([each.name for each in definition.outputs]),
+    }
+    renderer = text_renderer(data_folder("templates") / "starters")
+
+    def rendered(name: str) -> str:
+        return renderer.get_template(name).render(context, comment="//" if lang == "cuda" else "#")
+
+    if lang != "cuda":
+        return {".py": rendered(f"_any/{lang}.py.j2")}
+    kernel = rendered("header.j2") + rendered("_any/cuda.cu.j2")
+    return {".cu": kernel, ".cpp": rendered("_any/binding.cpp.j2")}
+
+
+def _cpp_parameter(operand: Operand) -> tuple[str, str]:
+    """Its type and name. The underscore keeps a name such as `new` from being a keyword."""
+    scalar = {"bool": "bool"}.get(operand.dtype, "int64_t" if "int" in operand.dtype else "double")
+    name = re.sub(r"\W", "_", operand.name, flags=re.ASCII)
+    return scalar if operand.axes is None else "torch::Tensor", f"{name}_"
 
 
 def _outline(problem: Problem) -> Excerpt | None:

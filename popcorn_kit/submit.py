@@ -19,6 +19,7 @@ from popcorn_kit.leaderboard.polling import follow, look_up
 from popcorn_kit.leaderboard.replies import Board
 from popcorn_kit.leaderboard.upload import send
 from popcorn_kit.model.context import RunContext
+from popcorn_kit.model.execbench import SITE
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.job import Job
 from popcorn_kit.model.result import Result
@@ -67,6 +68,10 @@ def prepare(
     context = context or RunContext()
     submission = read_submission(path, options.problem)
     problem = submission.problem
+    if problem.execbench:
+        raise KitError(
+            f"{SITE} takes uploads only on its site. `pk pack` writes the file for that."
+        )
     if not problem.board:
         raise KitError(f"{problem.name} has no leaderboard. `pk boards` lists those that exist.")
     if order.output and os.path.lexists(order.output):

@@ -153,7 +153,7 @@ def tune_per_case(
 def _require_usable(original: Submission, output: Path, plan: Plan, force: bool) -> None:
     if plan.weighted or not plan.has_final:
         raise KitError("--per-case needs a winner for each case. Drop --weighted and --no-final.")
-    if original.entry != "custom_kernel":
+    if original.entry != "custom_kernel" or original.problem.execbench:
         raise KitError("--per-case chooses by the input of custom_kernel, which this file lacks.")
     if shared := UNMERGEABLE.search(original.bundle.text):
         raise KitError(

@@ -111,7 +111,7 @@ class _CheckQueue:
             return tuple(dict.fromkeys((*before, Path(submission.flaw.file or file))))
         # Without its file, a helper's import reads like that of an installed package.
         deleted = (path for path in before if not path.exists())
-        return (*submission.sources, *deleted)
+        return (*submission.files_on_disk, *deleted)
 
     def _follow(self, anew: bool = False) -> None:
         self._saves.follow({path.parent for path in _locations(self.sources)}, anew)

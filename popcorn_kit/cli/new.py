@@ -38,7 +38,7 @@ def new(
         )
         return
     say(out, f"Wrote {' and '.join(map(str, files))}.")
-    if not chosen.board:
+    if not (chosen.board or chosen.execbench):
         say(out, f"{chosen.name} has no leaderboard: it is for local practice only.")
     if chosen.tolerance_note:
         say(out, chosen.tolerance_note)

@@ -35,8 +35,13 @@ def pack(
         bool, typer.Option("--no-check", help="Only apply the server's rules; do not run it.")
     ] = False,
     site: Annotated[
-        str, typer.Option("--format", metavar="popcorn|tensara", help="The site to pack for.")
-    ] = "popcorn",
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="SITE",
+            help="popcorn, tensara or sol-execbench; by default the problem's.",
+        ),
+    ] = None,
     force: ForceOption = False,
     full: FullOption = False,
     problem: ProblemOption = None,
@@ -48,7 +53,7 @@ def pack(
 ) -> None:
     """Write one uploadable file with its #!POPCORN header, and test it."""
     json = json or brief
-    from popcorn_kit.pack import pack
+    from popcorn_kit.pack import SITES, pack
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result
 
     with interruptible(json), progress_display() as progress:
@@ -76,7 +81,7 @@ def pack(
         if packed.output:
             caveat = _CAVEATS[result.verdict if packed.checked else "not-run"]
             board = f"{result.board or result.problem} on {packed.gpu}"
-            board = "Tensara" if site.lower() == "tensara" else board
+            board = SITES.get(packed.site, board)
             say(out, f"Wrote {packed.output} for {board}{caveat}.")
         else:
             say(out, ("Nothing was written.", "bold red"), f" {REMEDIES[result.verdict]}")

@@ -78,7 +78,7 @@ def add(
         str,
         typer.Argument(
             metavar="PATH|GIT-URL",
-            help="A checkout of reference-kernels, a problem's folder, or a KernelBench .py file.",
+            help="A problem's folder, a tree of them, or a KernelBench .py file.",
         ),
     ],
     json: JsonOption = False,

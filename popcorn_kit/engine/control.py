@@ -55,7 +55,7 @@ def _breakdown(source: str, log: Log) -> str | None:
     """What goes wrong when a new worker imports `source`, if anything."""
     options, submission = log.options.for_follow_up, log.submission
     load = p.Load(SM[submission.gpu], options.build, submission.has_kernels, entry=None)
-    with open_client(submission.problem, options, log.context, source) as client:
+    with open_client(submission.problem, options, log.context, {"submission.py": source}) as client:
         try:
             reply = client.exchange(load, p.INTERNAL_TIMEOUT)
         except WorkerLostError as loss:

@@ -119,6 +119,7 @@ class Session:
             imports_packages=bool(submission.imports - _NEED_NO_DRIVER),
             is_for_board=bool(submission.problem.board),
             known_as=(f"{problem} {submission.path.absolute()}", problem) if builds_ahead else None,
+            solution=submission.entry_point,
         )
         loaded = self._import(self._load)
         if client.on_gpu:
@@ -268,9 +269,9 @@ def open_session(
     context: RunContext,
     wrapper: Sequence[str] = (),
 ) -> Iterator[Session]:
-    problem, source, name = submission.problem, submission.bundle.text, submission.path.name
+    problem, files, name = submission.problem, submission.staged, submission.path.name
     with (
-        open_client(problem, options, context, source, wrapper, name) as client,
+        open_client(problem, options, context, files, wrapper, name) as client,
         ExitStack() as stack,
     ):
         yield Session(client, Sizes(client, stack), submission)

@@ -8,6 +8,7 @@ from popcorn_kit.engine.coverage import cases_in, coverage_of, extent_of
 from popcorn_kit.engine.explain.builds import swallowed_errors, wrong_gpu
 from popcorn_kit.engine.explain.emulation import with_tolerance_note
 from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.sol_score import sol_score_of
 from popcorn_kit.engine.steps import Step
 from popcorn_kit.model.cases import distinct, format_spec
 from popcorn_kit.model.coverage import ENDED_EARLY, TOO_MUCH_WORK
@@ -61,7 +62,8 @@ def result_of(log: Log, official_only: bool = False) -> Result:
         coverage=coverage_of(log, log.scope) if log.scope else None,
         margins=tuple(_margins(log)) or None,
     )
-    return _with_score(result, log) if result.is_accepted(official_only) else result
+    result = _with_score(result, log) if result.is_accepted(official_only) else result
+    return replace(result, sol=sol_score_of(result, problem.bounds)) if problem.bounds else result
 
 
 def findings_of(log: Log) -> tuple[Finding, ...]:
@@ -125,8 +127,8 @@ def _evaluators_times(log: Log) -> list[Benchmark]:
 
 def _judged(finding: Finding, step: Step, log: Log) -> Finding | None:
     """The finding with the effect that its step gives it, or None if the coverage reports it."""
-    if finding.code == "patched-harness":  # the server does not notice it
-        return finding
+    if finding.code == "patched-harness":  # on whichever step it shows
+        return replace(finding, official=finding.cause != "may-pass-on-server")
     if finding.effect == "not-run" and step.excuse:
         return None
     if finding.code == "case-skipped" and log.scope and step.kind != "load":

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -16,6 +16,7 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.context import RunContext
+from popcorn_kit.model.execbench import REFERENCE_FILE
 from popcorn_kit.model.host import Worker, WorkerLostError
 from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
@@ -51,13 +52,13 @@ class WorkerClient:
         problem: Problem,
         options: Options,
         context: RunContext,
-        source: str,
+        files: Mapping[str, str],
         wrapper: Sequence[str],
         name: str,
     ) -> None:
         self.problem, self.options, self.context = problem, options, context
         self.host = host_of(options, context)
-        self._source, self._wrapper, self._name = source, wrapper, name
+        self._files, self._wrapper, self._name = files, wrapper, name
         # For the submission's import and for each call. A problem may allow a longer build.
         self.timeout = options.timeout
         if not options.has_timeout:
@@ -92,10 +93,11 @@ class WorkerClient:
     def stage(self) -> p.Opened:
         """Give a new worker its files, and import the problem."""
         problem = self.problem
-        files = {name: path.read_bytes() for name, path in problem.files.items()}
-        self.worker.put({**files, "submission.py": self._source.encode()})
+        own = {name: text.encode() for name, text in self._files.items()}
+        self.worker.put({**problem.staged(), "submission.py": b"", **own})
         evaluator_file = problem.evaluator.main if problem.evaluator else None
-        return self.query(p.Open(problem.has_contract, evaluator_file), p.Opened)
+        definition = problem.execbench.definition if problem.execbench else None
+        return self.query(p.Open(problem.has_contract, evaluator_file, definition), p.Opened)
 
     def note_machine(self, opened: p.Opened) -> None:
         options = self.options
@@ -215,6 +217,8 @@ class WorkerClient:
         places.append((fault.attributes.get("filename", ""), fault.attributes.get("lineno", "")))
         for file, line in reversed(places):
             staged = PurePosixPath(file)
+            if line and staged.name == REFERENCE_FILE:
+                return f"{self.problem.location}, line {line} of its reference"
             if (
                 line
                 and staged.parent.name in ("stage", "control")
@@ -229,12 +233,12 @@ def open_client(
     problem: Problem,
     options: Options,
     context: RunContext,
-    source: str = "",
+    files: Mapping[str, str] = {},
     wrapper: Sequence[str] = (),
     name: str | None = None,
 ) -> Iterator[WorkerClient]:
-    """Stage the problem and `source` in a new worker."""
-    client = WorkerClient(problem, options, context, source, wrapper, name or problem.name)
+    """Stage the problem and `files` in a new worker."""
+    client = WorkerClient(problem, options, context, files, wrapper, name or problem.name)
     client.start_worker()
     try:
         client.note_machine(client.stage())

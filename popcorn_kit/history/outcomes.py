@@ -67,7 +67,7 @@ def _map_texts(outcome: Outcome, swap: Callable[[str], str]) -> Outcome:
 
     def swapped_texts(sources: Sources | None) -> Sources | None:
         files = {name: swap(text) for name, text in sources.files.items()} if sources else {}
-        return sources and Sources(files, swap(sources.bundle))
+        return sources and replace(sources, files=files, bundle=swap(sources.bundle))
 
     def swapped(result: Result) -> Result:
         return replace(result, sources=swapped_texts(result.sources))

@@ -61,13 +61,19 @@ def restored_name(run: Run, base: bool = False) -> str:
     """The file in the current folder that `restore` writes by default: NAME_runN.py or .cu."""
     sources = _base_sources(run) if base else _sources(run)
     main = PurePosixPath(next(iter(sources.files)))
-    suffix = ".cu" if _is_lone_cuda(sources) else ".py"
+    suffix = ".json" if sources.is_solution else ".cu" if _is_lone_cuda(sources) else ".py"
     return f"{main.stem}_run{run.summary.id}{'_base' * base}{suffix}"
 
 
 def planned_files(sources: Sources, output: Path) -> dict[Path, str]:
     """Return the texts to write, by path: one self-contained file, or the files in a folder."""
     (name, main), *others = sources.files.items()
+    if sources.is_solution and output.suffix.lower() in (".json", ".py", *SOURCE_SUFFIXES):
+        if output.suffix.lower() == ".json":
+            return {output: sources.bundle}
+        if others or output.suffix != Path(name).suffix:
+            raise KitError(f"Name a .json file or a folder with -o, which can hold all of {name}.")
+        return {output: main}
     if is_cuda(output) and _is_lone_cuda(sources):
         return {output: main}
     if output.suffix.lower() in (".py", *SOURCE_SUFFIXES):

@@ -40,7 +40,7 @@ CODES = frozenset(
         "wrong-gpu",
         # The result
         *("wrong-values", "result-type", "result-shape", "result-dtype", "result-device"),
-        *("near-tolerance", "evaluator-failed", "fails-other-input"),
+        *("near-tolerance", "evaluator-failed", "fails-other-input", "tolerated-errors"),
         # Memory
         *("unwritten-output", "uninitialised-read", "write-overrun", "read-overrun"),
         *("input-changed", "memcheck", "racecheck", "initcheck"),
@@ -51,6 +51,7 @@ CODES = frozenset(
         *("stale-result", "flaky-result", "order-dependent", "reused-output"),
         # Times
         *("side-stream", "patched-harness", "below-floor", "never-launched", "slow-build"),
+        *("uneven-launches", "extra-thread"),
         # Comparing and profiling
         *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
         # Tuning

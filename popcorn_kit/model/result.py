@@ -83,6 +83,7 @@ class Floor:
 class Sources:
     files: dict[str, str]  # by their paths below a common folder, the .py first
     bundle: str  # the single bundled file that ran
+    is_solution: bool | None = None  # True if the bundle is a SOL-ExecBench solution's JSON
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ class Reported:
     error_us: float | None = None  # the standard error of the mean
     best_us: float | None = None
     worst_us: float | None = None
+    is_median: bool | None = None  # True if the evaluator ranks by that, so `mean_us` holds it
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,15 @@ class Margin:
 
 
 @dataclass(frozen=True)
+class SolScore:
+    """SOL-ExecBench's score: 0.5 at its baseline's time, and 1 at the speed-of-light bound."""
+
+    score: float | None = None  # the mean of `cases`
+    cases: tuple[float, ...] = ()  # one for each workload
+    why_none: str = ""
+
+
+@dataclass(frozen=True)
 class Result:
     file: str
     problem: str
@@ -177,6 +188,7 @@ class Result:
     coverage: Coverage | None = None  # None if the run was not a check, or never reached a device
     target: str | None = None  # as for --on; None if nothing ran on another target
     margins: tuple[Margin, ...] | None = None  # None if no official case passed
+    sol: SolScore | None = None  # for a SOL-ExecBench problem
 
     @property
     def scoring(self) -> str:

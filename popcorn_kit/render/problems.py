@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from popcorn_kit.describe import Description
+from popcorn_kit.model.execbench import SITE, WORKLOAD_KEY, Definition, Operand
 from popcorn_kit.model.protocol import Contract
-from popcorn_kit.render.text import block, one_line, say, table
+from popcorn_kit.render.text import block, counted, one_line, say, table
 from popcorn_kit.source.problem import Problem
 
 _MAX_NAME = 30
@@ -32,6 +33,9 @@ def show_description(console: Console, description: Description) -> None:
     shapes = description.first_test
     say(console, (problem.name, "bold"), f"  {_board(problem)}")
     block(console, problem.description, indent=2, style="")
+    if problem.execbench:
+        _show_definition(console, problem, problem.execbench.definition)
+        return
     facts = {"inputs": f"not shown. {description.obstacle}"}
     if not description.obstacle:
         inputs = ", ".join(shapes.inputs)
@@ -66,6 +70,38 @@ def show_description(console: Console, description: Description) -> None:
         say(console, "False is passed as a string, which Python treats as true.", indent=2)
 
 
+def _show_definition(console: Console, problem: Problem, definition: Definition) -> None:
+    def listed(operands: Sequence[Operand]) -> str:
+        return ", ".join(
+            f"{each.name}: {each.dtype}"
+            + ("" if each.axes is None else f"[{', '.join(each.axes)}]")
+            for each in operands
+        )
+
+    fixed = (definition.constants | definition.expressions).items()
+    why_none = problem.bounds and problem.bounds.why_none
+    facts = {
+        "inputs": listed(definition.inputs),
+        "outputs": listed(definition.outputs),
+        "axes": ", ".join(f"{name} = {value}" for name, value in fixed),
+        "tolerance": "|got - want| <= atol + rtol × |want|, for the share of elements in `matched`",
+        "score": "the geometric mean of the workloads' median times",
+        "SOL score": f"none: {why_none}" if why_none else "from its baseline and its bound",
+    }
+    console.print()
+    for name, text in facts.items():
+        say(console, (f"{name:11}", "bold"), one_line(text) or "none", indent=2)
+    keys = [key for key in problem.keys if key not in ("seed", WORKLOAD_KEY)]
+    rows = [[WORKLOAD_KEY, *keys, "atol", "rtol", "matched", "cap"]]
+    for number, (spec, each) in enumerate(zip(problem.tests, definition.workloads, strict=True), 1):
+        rule = each.rule
+        cap = "-" if rule.error_cap is None else f"{rule.error_cap:g}"
+        limits = f"{rule.atol:g}", f"{rule.rtol:g}", f"{100 * rule.matched_ratio:g}%", cap
+        rows.append([str(number), *(str(spec.get(key, "-")) for key in keys), *limits])
+    console.print()
+    table(console, rows)
+
+
 def _tolerance(tolerance: tuple[float, float] | None, contract: Contract) -> str:
     if tolerance is None:
         return "its checker states none: see check_implementation"
@@ -75,6 +111,8 @@ def _tolerance(tolerance: tuple[float, float] | None, contract: Contract) -> str
 
 
 def _board(problem: Problem) -> str:
+    if problem.execbench:
+        return f"{SITE}, {counted(len(problem.tests), 'workload')}"
     if not problem.board:
         return "no leaderboard: for local practice only"
     closed = f"; closed, deadline {problem.deadline:%Y-%m-%d}" if problem.has_ended else ""

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from popcorn_kit.base.cuda.source_text import short_name
 from popcorn_kit.model.cases import format_spec
+from popcorn_kit.model.execbench import SITE
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import BuildStep, Launch, Result
 from popcorn_kit.render.coverage import coverage_line
@@ -124,7 +125,7 @@ def show_verdict(console: Console, result: Result) -> None:
 
 
 def show_heading(console: Console, result: Result, label: str = "") -> None:
-    problem = result.board or f"{result.problem} (has no leaderboard)"
+    problem = result.board or f"{result.problem} ({SITE if result.sol else 'has no leaderboard'})"
     where = f" on {result.environment.name}" if result.environment else ""
     if result.environment and result.environment.emulated:
         where += f", emulating the {result.environment.emulated_gpu}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from popcorn_kit.model.cases import format_spec, without_seed
-from popcorn_kit.model.result import Benchmark, Result
+from popcorn_kit.model.result import Benchmark, Result, SolScore
 from popcorn_kit.model.stats import spread
 from popcorn_kit.render.text import age_text, micros, say, table
 
@@ -43,13 +43,24 @@ def show_score(console: Console, result: Result) -> None:
         for line in _statistics_lines(benchmark):
             say(console, line, indent=11)
     show_clock(console, result, indent=11)
+    if result.sol and result.score_us is not None and not on_cpu:
+        say(console, ("SOL      ", "bold"), _sol_text(result.sol), indent=2)
     if timed and on_cpu:
         say(console, ("CPU times say nothing about the leaderboard.", "dim"), indent=11)
 
 
+def _sol_text(sol: SolScore) -> str:
+    if sol.score is None:
+        return f"no score: {sol.why_none}"
+    span = f"{min(sol.cases):.3f} to {max(sol.cases):.3f}"
+    return f"{sol.score:.3f}, the mean over the workloads ({span})"
+
+
 def _statistics_lines(benchmark: Benchmark) -> Iterator[str]:
     opening = f"mean of {len(benchmark.samples_us)}; "
-    if reported := benchmark.reported:
+    if (reported := benchmark.reported) and reported.is_median:
+        opening = f"of {reported.runs} calls: "
+    elif reported:
         opening = ""
         extremes = {"best": reported.best_us, "worst": reported.worst_us}
         details = "".join(f", {name} {micros(us)}" for name, us in extremes.items() if us)
@@ -98,14 +109,15 @@ def show_benchmarks(console: Console, result: Result) -> None:
         sampled = (
             [micros(each.median_us), f"{each.gb_per_s:,.0f}"] if each.samples_us else ["-", "-"]
         )
-        return [case, micros(each.mean_us), *sampled, *others]
+        return [case, *[micros(each.mean_us)] * (not is_median), *sampled, *others]
 
-    heading = ["/".join(varying), "mean", "median", "GB/s"]
+    is_median = any(each.reported and each.reported.is_median for each in benchmarks)
+    heading = ["/".join(varying), *["mean"] * (not is_median), "median", "GB/s"]
     heading += [_BASELINE_HEADINGS[name] for name in baselines]
     table(console, [heading, *map(row, benchmarks)])
     unit = "CPU µs" if result.environment and result.environment.device == "cpu" else "µs"
     floors = " Floors: an empty launch, a plain read or copy." if "read" in baselines else ""
     note = f"{unit}; * is scored. Baselines are PyTorch's medians.{floors}"
-    if floors and any(each.reported for each in benchmarks):
+    if floors and any(each.reported for each in benchmarks) and not result.sol:
         note += " Only the floors use the kit's timer: one call, with a cold L2."
     say(console, (note, "dim"), indent=2)

@@ -43,7 +43,8 @@ class Excerpt:
     @property
     def as_entry(self) -> str:
         """The body, with the reference renamed to be the submission's entry point."""
-        return self._renamed("ModelNew" if self.is_model else "custom_kernel")
+        entries = {"Model": "ModelNew", "run": "run"}
+        return self._renamed(entries.get(self.name, "custom_kernel"))
 
     @property
     def as_helper(self) -> str:

@@ -35,6 +35,7 @@ from popcorn_kit.worker.emulation.calls import CALLS
 from popcorn_kit.worker.emulation.runtime import RUNTIME
 from popcorn_kit.worker.evaluator.functions import EvaluatorFunctions, EvaluatorUnusableError
 from popcorn_kit.worker.evaluator.phases import PhaseRunner
+from popcorn_kit.worker.execbench.reference import DefinedReference
 from popcorn_kit.worker.measure.lines import LineProfiler
 from popcorn_kit.worker.measure.timing import take_samples
 from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
@@ -46,6 +47,7 @@ from popcorn_kit.worker.turns import TURNS
 from popcorn_kit.worker.verify import probes
 from popcorn_kit.worker.verify.kept_outputs import keep_outputs
 from popcorn_kit.worker.verify.open_rounding import RoundingTrials
+from popcorn_kit.worker.verify.rounds import check_rounds
 from popcorn_kit.worker.verify.sample import sample
 
 _MAX_MESSAGE = 200_000
@@ -116,10 +118,13 @@ class Dispatcher:
 
     def _dispatch(self, request: object) -> object:
         match request:
-            case p.Open(has_contract, evaluator_file):
+            case p.Open(has_contract, evaluator_file, definition):
                 sys.path.insert(0, str(Path.cwd()))  # the staged files arrive after start-up
                 self._phases, self._evaluator_file = PhaseRunner(), evaluator_file
-                self._reference = Reference() if has_contract else ReusingReference(self._ask)
+                if definition:
+                    self._reference = DefinedReference(definition)
+                else:
+                    self._reference = Reference() if has_contract else ReusingReference(self._ask)
                 self._maker = Maker(self._reference)
                 emulation.note_start_of_cuda(self._evaluator_file)
                 contract = self._reference.contract()
@@ -154,7 +159,8 @@ class Dispatcher:
 
     def _is_new(self, symptom: p.Symptom) -> bool:
         """Whether to report a symptom. A warning stops nothing, so every case would repeat it."""
-        is_known = symptom.warn_only and symptom.code in self._reported_codes
+        is_warning = symptom.warn_only or symptom.code == "tolerated-errors"
+        is_known = is_warning and symptom.code in self._reported_codes
         self._reported_codes.add(symptom.code)
         return not is_known
 
@@ -206,6 +212,8 @@ class Dispatcher:
         raise TypeError(f"unknown request {request!r}")
 
     def _official(self, spec: Spec) -> p.Observation:
+        if isinstance(self._reference, DefinedReference):
+            return check_rounds(self._reference, self._submission, spec)
         by_checker = partial(probes.official, self._reference, self._submission, spec)
         try:
             observation = self._evaluator.test(spec) if self._evaluator else by_checker()

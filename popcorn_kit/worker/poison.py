@@ -81,7 +81,9 @@ def consists_of(tensor: torch.Tensor, byte: int) -> torch.Tensor:
 class GuardedMemory:
     """Memory for an input's tensors, between guard bands. `buffers` indexes the output leaves."""
 
-    def __init__(self, like: Data, buffers: set[int]) -> None:
+    def __init__(
+        self, like: Data, buffers: set[int], names: dict[int, str], clears_buffers: bool = False
+    ) -> None:
         items = leaves(like)
         self._blocks = {
             index: torch.empty(item.nbytes + 2 * GUARD_BYTES, dtype=torch.uint8, device=item.device)
@@ -91,7 +93,7 @@ class GuardedMemory:
         self._parts = {index: _parts(block) for index, block in self._blocks.items()}
         self._bands = [band for parts in self._parts.values() for band in parts[::2]]
         self._intact = torch.empty(GUARD_BYTES, dtype=torch.uint8, device=device.DEVICE)
-        self._buffers = buffers
+        self._buffers, self._names, self._clears_buffers = buffers, names, clears_buffers
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
         for index, block in () if device.ON_GPU else self._blocks.items():
@@ -130,14 +132,14 @@ class GuardedMemory:
             if not same_bytes(current, original):
                 changed = (current != as_bytes(original)).view(-1, original.element_size()).any(1)
                 message = (
-                    f"The call changed {int(changed.count_nonzero()):,} elements of input {index}. "
-                    "Treat inputs as read-only."
+                    f"The call changed {int(changed.count_nonzero()):,} elements of "
+                    f"{self._name(index)}. Treat inputs as read-only."
                 )
                 found[index] = Symptom("input-changed", message)
         return found
 
     def _name(self, index: int) -> str:
-        return "the output buffer" if index in self._buffers else f"input {index}"
+        return self._names.get(index, f"input {index}")
 
     def _guarded(self, index: int, item: torch.Tensor, poison: Poison) -> torch.Tensor:
         block = self._blocks[index]
@@ -145,7 +147,7 @@ class GuardedMemory:
         _fill(before, poison.guards)
         _fill(after, poison.guards)
         if index in self._buffers:
-            _fill(inside, poison.memory)
+            _fill(inside, 0 if self._clears_buffers else poison.memory)
         else:
             inside.copy_(as_bytes(in_memory_order(item)))
         # A slice of the storage looks like a tensor of its own: no base and no offset.

@@ -21,6 +21,9 @@ from popcorn_kit.worker.emulation import setup as emulation
 from popcorn_kit.worker.emulation.calls import CALLS
 from popcorn_kit.worker.emulation.rounding import ROUNDING
 from popcorn_kit.worker.emulation.uses import reading
+from popcorn_kit.worker.execbench.loading import load_solution
+from popcorn_kit.worker.execbench.reference import DefinedReference
+from popcorn_kit.worker.execbench.threads import OwnThreads
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.tamper import TamperWatch
@@ -38,6 +41,10 @@ class SubmissionError(Exception):
 
 class LoadedSubmission:
     kernel: Callable[[Data], Any]
+    # A SOL-ExecBench solution's own entry point, which `kernel` wraps, and its passing style.
+    function: Callable[..., Any]
+    passes_outputs: bool
+    threads: OwnThreads
 
     def __init__(
         self,
@@ -64,14 +71,10 @@ class LoadedSubmission:
             GPU.streams.may_overlap |= suggests_overlap(self.path.read_text())
             if request.has_kernels:
                 emulation.build_core_meanwhile()
-        path = self.path
-        extensions_ahead.start(request, path)
-        self._triton = TritonBuilds(request, path)
-        spec = spec_from_file_location("submission", path)
-        assert spec is not None
-        module = sys.modules["submission"] = module_from_spec(spec)
+        extensions_ahead.start(request, self.path)
+        self._triton = TritonBuilds(request, self.path)
         with self.blamed():
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            module = self._import(request)
         self._triton.note_imported()
         GPU.context.make_current()  # as the first input does
         self._warm_up_case = None  # a later build may happen inside a timed call
@@ -79,14 +82,29 @@ class LoadedSubmission:
             return Observation()
         kernel = getattr(module, request.entry, None)
         if not callable(kernel):
-            message = "The file has no callable custom_kernel. Define `custom_kernel(data)`."
+            call = f"{request.entry}(...)" if request.solution else "custom_kernel(data)"
+            message = f"The file has no callable {call.partition('(')[0]}. Define `{call}`."
             return Observation((Symptom("no-custom-kernel", message),))
-        self.kernel = kernel
+        self.kernel = self.function = kernel
+        if request.solution and isinstance(self._reference, DefinedReference):
+            self.passes_outputs = request.solution.passes_outputs
+            self.kernel = self._reference.as_kernel(kernel, self.passes_outputs)
         return Observation()
 
     def save_needs(self) -> None:
         if self._triton:
             self._triton.save()
+
+    def _import(self, request: Load) -> object:
+        path = self.path
+        if request.solution:
+            self.threads = OwnThreads(lambda: self._call_state.is_running)
+            return load_solution(request.solution, path, device.environment().sm or request.sm)
+        spec = spec_from_file_location("submission", path)
+        assert spec is not None
+        module = sys.modules["submission"] = module_from_spec(spec)
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        return module
 
     def _warm_up(self) -> None:
         """Run the problem's code once, since CUDA loads each kernel slowly on first use."""
@@ -106,7 +124,7 @@ class LoadedSubmission:
         device.synchronize()
         with self.blamed():
             result = self.retrying(lambda: self.kernel(data))
-            if GPU.follows_uses:
+            if GPU.follows_uses and not self._reference.has_profilers_clock:
                 GPU.note_footprint(DEFAULT, reading(result))
             return result
 
@@ -162,9 +180,14 @@ class LoadedSubmission:
     def take_symptoms(self) -> tuple[Symptom, ...]:
         """Report, and then forget, the watched functions that the submission has replaced."""
         names = ", ".join(dict.fromkeys(self._replaced))
+        is_noticed = self._reference.watched_by_evaluator in self._replaced
         self._replaced = []
         message = f"The submission replaced {names}, which checks or timing rely on. Remove that."
-        return (Symptom("patched-harness", message),) if names else ()
+        return (
+            (Symptom("patched-harness", message, may_pass_on_server=not is_noticed),)
+            if names
+            else ()
+        )
 
 
 def forget_compiled() -> None:

@@ -48,11 +48,13 @@ class ResultLog:
         """Each case's reported times, or None unless every logged case has a mean above zero."""
         found = []
         for name, spec in self._cases():
-            mean, *rest = (self._us(f"{name}.{key}") for key in ("mean", "err", "best", "worst"))
+            mean, error, best, worst = (
+                self._us(f"{name}.{key}") for key in ("mean", "err", "best", "worst")
+            )
             if not mean:
                 return None
             runs = self._count(f"{name}.runs")
-            found.append((spec, Reported(mean, runs, *rest)))
+            found.append((spec, Reported(mean, runs, error, best, worst)))
         return found or None
 
     def _cases(self) -> Iterator[tuple[str, Spec]]:

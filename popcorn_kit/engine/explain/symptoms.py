@@ -11,7 +11,7 @@ from popcorn_kit.source.submission import Submission
 
 _EFFECTS: dict[str, Effect] = {
     **dict.fromkeys(("check-skipped", "needs-gpu", "missing-dependency"), "not-run"),
-    **dict.fromkeys(("not-emulated", "call-refused"), "warn"),
+    **dict.fromkeys(("not-emulated", "call-refused", "tolerated-errors"), "warn"),
 }
 _UNKNOWN_IF_ALLOWED = (
     "The problem's checker accepts this, and the problem does not say if it is allowed."

@@ -141,6 +141,8 @@ def series_length(session: Session, case: p.CaseInfo, sharing: int = 1) -> int:
     else:
         guarding = _GUARDING_WORK + _GUARDING_WORK_PER_BYTE * case.bytes_moved
         calls = SERIES_WORK / (session.sizes.call_work(case) + guarding)
+    if session.problem.execbench:  # each of its many workloads has had ten rounds
+        calls = min(calls, MAX_CALLS)
     return max(_MIN_CALLS, min(math.floor(calls / (1 if has_contract else sharing)), MAX_CALLS))
 
 

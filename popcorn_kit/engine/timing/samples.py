@@ -128,7 +128,7 @@ def take_samples(session: Session, spec: Spec, count: int) -> tuple[float, ...]:
 def _times_us(timed: p.Observation) -> tuple[float, ...]:
     """The samples, or only the evaluator's reported time if that differs from their mean."""
     samples, reported = timed.samples_us, timed.reported
-    if reported is None:
+    if reported is None or reported.is_median:
         return samples
     is_mean = samples and math.isclose(statistics.fmean(samples), reported.mean_us, rel_tol=1e-3)
     return samples if is_mean else (reported.mean_us,)

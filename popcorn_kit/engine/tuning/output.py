@@ -7,9 +7,7 @@ from popcorn_kit.base.files import require_writable, write_together
 from popcorn_kit.engine.tuning.run import Tuned
 from popcorn_kit.errors import KitError
 from popcorn_kit.history.sources import planned_files
-from popcorn_kit.source.knobs.edits import edited
 from popcorn_kit.source.submission import Submission
-from popcorn_kit.source.submission.limits import as_read
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Destination:
         """Raise if the winner could not be written. Call it first, so that no search is wasted."""
         if self.output and self.in_place:
             raise KitError("Choose one of -o and --in-place.")
-        own = {path.resolve() for path in submission.sources}
+        own = {path.resolve() for path in submission.files_on_disk}
         for path in self._files(submission):
             if path.resolve() in own:
                 raise KitError(f"{path} is the submission's own source. Pass --in-place for that.")
@@ -45,11 +43,12 @@ class Destination:
 
 
 def _rewrite(tuned: Tuned) -> list[Path]:
-    saved = {path: path.read_bytes().decode(errors="replace") for path in tuned.original.sources}
-    for path, text in tuned.original.sources.items():
-        if as_read(saved[path]) != text:
+    original = tuned.original
+    now = original.read_again()
+    for path, text in original.sources.items():
+        if now.get(path) != text:
             raise KitError(f"{path} has changed during the search, so nothing was written.")
-    texts = {path: edited(path, text, tuned.edits) for path, text in saved.items()}
-    changed = [path for path, text in texts.items() if text != saved[path]]
+    texts = original.rewritten(tuned.edits)
+    changed = [path for path, text in texts.items() if text.encode() != path.read_bytes()]
     write_together({path.resolve(): texts[path].encode() for path in changed})
     return changed

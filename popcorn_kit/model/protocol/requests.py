@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.execbench import Definition, EntryPoint
 from popcorn_kit.model.protocol.replies import Kept
 
 # quick: the cache and every safe shortcut. ordinary: the cache alone. exact: cold, like the server.
@@ -53,6 +54,7 @@ class Open:
 
     has_contract: bool = True
     evaluator: str | None = None  # the evaluator's file
+    definition: Definition | None = None  # of a SOL-ExecBench problem
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class Load:
     is_for_board: bool = False  # whether the server's way of building applies
     # Names for what its runs have needed, the most specific first. None: build nothing ahead.
     known_as: tuple[str, ...] | None = None
+    solution: EntryPoint | None = None  # for SOL-ExecBench, whose files are staged as they are
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,22 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from popcorn_kit.base.cuda.gpus import DEFAULT_GPU
+from popcorn_kit.base.cuda.gpus import DEFAULT_GPU, SM
 from popcorn_kit.base.paths import data_folder
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.cases import Spec, case_key, distinct, parse_pairs
+from popcorn_kit.model.execbench import REFERENCE_FILE
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import CaseInfo
 from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.source.problem.boards import is_past
 from popcorn_kit.source.problem.generator import Parameter, generator_parameters
+
+if TYPE_CHECKING:
+    from popcorn_kit.source.execbench.bounds import Bounds
+    from popcorn_kit.source.execbench.definitions import DefinedProblem
 
 SERVER_TIMEOUT = 180  # seconds for a whole phase, unless task.yml says otherwise
 
@@ -64,6 +70,15 @@ class Problem:
     upstream_files: dict[str, str] = field(default_factory=dict)  # that folder's code digests
     selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
     tolerance_note: str = ""  # if its tolerance admits only the reference's order of summation
+    execbench: "DefinedProblem | None" = None  # if it is in SOL-ExecBench's format
+    bounds: "Bounds | None" = None  # then for its SOL score
+
+    def staged(self) -> dict[str, bytes]:
+        """The files that a worker gets, by their names in its folder."""
+        if not (defined := self.execbench):
+            return {name: path.read_bytes() for name, path in self.files.items()}
+        stored = {name: each.read() for name, each in defined.stored.items()}
+        return {REFERENCE_FILE: defined.reference.encode(), **stored}
 
     @property
     def has_ended(self) -> bool:
@@ -152,11 +167,12 @@ class Problem:
 
     def gpu(self, name: str) -> str:
         """The board's spelling of a GPU's name."""
-        gpu = _known_spelling(name, self.gpus)
-        if gpu not in self.gpus:
+        gpus = tuple(SM) if self.execbench else self.gpus  # its evaluator runs on any
+        gpu = _known_spelling(name, gpus)
+        if gpu not in gpus:
             raise KitError(
                 f"{self.header_name} does not run on {name!r}. "
-                f"Choose one with --gpu: {', '.join(self.gpus)}."
+                f"Choose one with --gpu: {', '.join(gpus)}."
             )
         return gpu
 

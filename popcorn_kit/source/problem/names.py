@@ -5,6 +5,7 @@ from pathlib import Path
 
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.definition import Problem
+from popcorn_kit.source.problem.execbench import definition_at, load_execbench
 from popcorn_kit.source.problem.folders import (
     AbsentFileError,
     built_in_named,
@@ -69,6 +70,8 @@ def problem_at(path: Path) -> Problem | None:
     """The problem in a folder or a file. For a copied task.yml, the original problem."""
     folder = path.parent if path.name == "task.yml" else path
     if not (folder / "task.yml").is_file():
+        if file := definition_at(path):
+            return load_execbench(file)
         return load_kernelbench(path) if path.suffix.lower() == ".py" and path.is_file() else None
     try:
         return load_problem(folder)
@@ -103,7 +106,7 @@ def _added_or_at(name: str) -> Problem | None:
 
 def _hint(name: str) -> str:
     if Path(name).is_dir():
-        return " That folder has no task.yml of its own."
+        return " That folder has no task.yml or definition.json of its own."
     if gone := [place for place in added_paths() if not place.exists()]:
         return f" {gone[0]} was added, but is no longer there."
     close = get_close_matches(name.lower(), [entry.name for entry in added_entries()], 1)

@@ -18,6 +18,12 @@ from popcorn_kit.base.paths import make_state_path, state_folder, state_path
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem.boards import board_of, is_past
 from popcorn_kit.source.problem.definition import Problem, as_header_name
+from popcorn_kit.source.problem.execbench import (
+    DEFINITION_FILE,
+    definition_at,
+    load_execbench,
+    name_in,
+)
 from popcorn_kit.source.problem.folders import folder_name, load_problem
 from popcorn_kit.source.problem.kernelbench import file_name, is_kernelbench, load_kernelbench
 
@@ -43,7 +49,10 @@ class FoundProblem:
     def load(self) -> Problem:
         if self.added_as:
             require_chosen_place(self.added_as)
-        return load_problem(self.path) if self.path.is_dir() else load_kernelbench(self.path)
+        if (self.path / "task.yml").is_file():
+            return load_problem(self.path)
+        file = definition_at(self.path)
+        return load_execbench(file) if file else load_kernelbench(self.path)
 
 
 def require_chosen_place(place: Path) -> None:
@@ -86,28 +95,38 @@ def added_entries() -> list[FoundProblem]:
 
 
 def entries_in(place: Path) -> list[FoundProblem]:
-    """The problems under a path: its task.yml folders or, if it has none, its KernelBench files."""
+    """The problems under a path: its task.yml folders and definitions, or else KernelBench's."""
+    if place.is_file() and definition_at(place):
+        return [_definition_entry(place)]
     if place.is_file():
         return [FoundProblem(place, file_name(place))] if place.suffix.lower() == ".py" else []
-    tasks, scripts = [], []
+    tasks, definitions, scripts = [], [], []
     for count, (folder, subfolders, names) in enumerate(os.walk(place)):
         if count >= _MAX_FOLDERS:
             raise KitError(f"{place} has more than {_MAX_FOLDERS:,} folders. Name one inside it.")
         is_task = "task.yml" in names
         if is_task:
             tasks.append(Path(folder))
-        scripts += [Path(folder, name) for name in sorted(names)]
+        files = [Path(folder, name) for name in sorted(names)]
+        scripts += files
+        definitions += (
+            [] if is_task else [f for f in files if f.suffix == ".json" and definition_at(f)]
+        )
         is_leaf = is_task or len(Path(folder).parts) - len(place.parts) >= _MAX_DEPTH
         is_venv = "pyvenv.cfg" in names
         subfolders[:] = [] if is_leaf or is_venv else sorted(n for n in subfolders if n[0] != ".")
-    if not tasks:
+    if not (tasks or definitions):
         # Prefer the level* folders: KernelBench's checkout also has example models for its prompts.
         levels = [path for path in scripts if path.parent.name.startswith("level")]
         return [
             FoundProblem(path, file_name(path))
             for path in filter(is_kernelbench, levels or scripts)
         ]
-    return list(map(_folder_entry, tasks))
+    return [*map(_folder_entry, tasks), *map(_definition_entry, definitions)]
+
+
+def _definition_entry(file: Path) -> FoundProblem:
+    return FoundProblem(file.parent if file.name == DEFINITION_FILE else file, name_in(file))
 
 
 def _folder_entry(folder: Path) -> FoundProblem:

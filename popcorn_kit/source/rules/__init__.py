@@ -40,6 +40,8 @@ def apply_rules(
     """The findings of the server's rules, or of another site's for a file written for it."""
     if submission.flaw:  # the other rules need its syntax tree
         return [submission.flaw, *(() if submission.is_broken else content.banned_word(submission))]
+    if submission.problem.execbench:  # reading it has applied its schema, and the rest needs a run
+        return []
     if len(submission.bundle.text) > _SLOW_BYTES:
         message = f"{submission.path}: applying the server's rules, which is slow at this size"
         progress(LongWait(message))

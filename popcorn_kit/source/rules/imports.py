@@ -31,7 +31,9 @@ def _is_on_server(package: str, submission: Submission) -> bool:
         return True
     if _is_local(package, submission):
         return False
-    if submission.adapter or (package in server.AMD_PACKAGES and _has_other_image(submission)):
+    if submission.is_for_other_site or (
+        package in server.AMD_PACKAGES and _has_other_image(submission)
+    ):
         return True
     importing = re.compile(rf"^\s*(?:from|import) +{re.escape(package)}\b".encode(), re.MULTILINE)
     # The server must have any package that the problem's own files import.

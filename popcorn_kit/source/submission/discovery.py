@@ -9,6 +9,7 @@ from popcorn_kit.source.submission.adapters import is_cuda, site_of
 from popcorn_kit.source.submission.limits import as_read, read_bytes
 
 _HARNESS_FILES = ("eval.py", "reference.py", "task.py", "utils.py")
+_SIGNS_OF_CPP_SOLUTION = (b"!POPCORN", b"PYBIND11_MODULE")
 
 
 def find_submissions(paths: Iterable[Path], problem: str | None = None) -> list[Path]:
@@ -39,7 +40,12 @@ def _submissions_under(folder: Path, sites: list[str]) -> Iterator[Path]:
 
 
 def _is_submission(path: Path, sites: list[str]) -> bool:
-    is_python = path.suffix.lower() == ".py"
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        return all(word in read_bytes(path) for word in (b'"entry_point"', b'"languages"'))
+    if suffix in (".cu", ".cpp") and all(w in read_bytes(path) for w in _SIGNS_OF_CPP_SOLUTION):
+        return not path.with_suffix(".py").exists()
+    is_python = suffix == ".py"
     if not is_python and not (sites and is_cuda(path) and not path.with_suffix(".py").exists()):
         return False
     # Dropping NULs lets a UTF-16 file match too, so that its encoding gets reported.

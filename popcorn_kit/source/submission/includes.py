@@ -22,6 +22,7 @@ class IncludeExpander:
 
     read: Callable[[Path], str]
     search: Sequence[Path]  # the submission's own include folders
+    exists: Callable[[Path], bool] = Path.is_file
     _stack: list[Path] = field(default_factory=list)  # the headers being expanded, to stop cycles
     # `#pragma once` headers that were included outside any #if, and so are never needed again.
     _included_once: set[Path] = field(default_factory=set)
@@ -49,7 +50,7 @@ class IncludeExpander:
             return None
         folders = [folder, *self.search] if include[1] else self.search
         found = (Path(os.path.normpath(each / name)) for each in folders)
-        return next((path for path in found if path.is_file()), None)
+        return next(filter(self.exists, found), None)
 
     def _header(self, path: Path, conditional: bool) -> str:
         identity = path.resolve()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
-from popcorn_kit.source.submission.reading import Submission
+from popcorn_kit.source.submission.record import Submission
 
 _CONTEXT = range(-8, 9)
 

@@ -43,6 +43,7 @@ class RunFolder:
 
     def put(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
+            (self.stage / name).parent.mkdir(parents=True, exist_ok=True)
             (self.stage / name).write_bytes(content)
 
     def remove(self) -> None:

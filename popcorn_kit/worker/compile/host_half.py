@@ -28,24 +28,26 @@ def compile_host_half(step: str, unit: Unit, cache: Cache, shell: Callable[[str]
     if not parts or "-flto" in step:  # the linker would compile it again, with the binary gone
         return shell(step)
     compiler, flags, stem, output = parts.groups()
-    wrapper, assembly = Path(f"{stem}.fatbin.c"), Path(f"{stem}.s")
+    # In a build for several architectures the stem names one of them, and the binary's does not.
+    fatbin = Path(stem).with_name(f"{unit.source.stem}.fatbin")
+    wrapper, assembly = Path(f"{fatbin}.c"), Path(f"{stem}.s")
     text = _BINARY.sub(lambda _: f'".incbin {_BINARY_PATH}\\n"\n', wrapper.read_text())
     wrapper.write_text(re.sub(r"fatbinData\[\d+\]", "fatbinData[]", text))
 
-    key = _key(unit, cache, stem, compiler + flags)
+    key = _key(unit, cache, stem, wrapper, compiler + flags)
     if not (entry := cache.get(key)):
         log = shell(f'{compiler}-S -x c++{flags}"{stem}.cudafe1.cpp" -o "{assembly}"')
         cache.put(key, entry := (log, assembly.read_bytes()))
     log, content = entry
-    binary = os.fsencode(json.dumps(f"{stem}.fatbin", ensure_ascii=False))
+    binary = os.fsencode(json.dumps(str(fatbin), ensure_ascii=False))
     assembly.write_bytes(content.replace(_BINARY_PATH.encode(), binary))
     return str(log) + shell(f'{compiler}-c -x assembler{flags}"{assembly}" -o {output}')
 
 
-def _key(unit: Unit, cache: Cache, stem: str, options: str) -> str:
+def _key(unit: Unit, cache: Cache, stem: str, binary_wrapper: Path, options: str) -> str:
     host, stubs, wrapper = (
-        Path(stem + suffix).read_text(errors="surrogateescape")
-        for suffix in (".cudafe1.cpp", ".cudafe1.stub.c", ".fatbin.c")
+        Path(file).read_text(errors="surrogateescape")
+        for file in (f"{stem}.cudafe1.cpp", f"{stem}.cudafe1.stub.c", binary_wrapper)
     )
     code = _DEVICE_CODE.sub("", host) + _renumbered(stubs) + wrapper + options
     if not _USES_LINES.search(options + unit.code):

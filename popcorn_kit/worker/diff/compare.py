@@ -25,7 +25,10 @@ _ROUNDING_UNITS = 64  # in the last place of the largest result
 
 
 def form_faults(
-    result: object, expected: Sequence[torch.Tensor], other_dtypes: Sequence[torch.dtype] = ()
+    result: object,
+    expected: Sequence[torch.Tensor],
+    other_dtypes: Sequence[torch.dtype] = (),
+    whose: str = "the contract's",
 ) -> Iterator[Symptom]:
     """What is wrong with a result's form: its type, length, shapes, dtypes and devices."""
     is_tuple = isinstance(result, tuple | list)
@@ -34,7 +37,7 @@ def form_faults(
         yield Symptom("result-type", f"The result is {_kind(result)}. Return {wanted}.")
         return
     for got, want in zip(members(result), expected, strict=True):
-        yield from _type_faults(got) or _mismatches(got, want, "the contract's", other_dtypes)
+        yield from _type_faults(got) or _mismatches(got, want, whose, other_dtypes)
 
 
 def inferred_form_faults(result: object, expected: Sequence[torch.Tensor]) -> Iterator[Symptom]:
@@ -92,7 +95,7 @@ def compare(
     differences = []
     for index, pair in enumerate(zip(result, expected, strict=True)):
         with unemulated(*pair) as (got, want):
-            found = _measure(_as_real(got), _as_real(want), tolerance)
+            found = _measure(as_real(got), as_real(want), tolerance)
             is_rounding = bool(found.wrong) and _is_rounding(got, want, found.max_abs)
         differences.append(replace(found, output=index, is_rounding=is_rounding or None))
     if wrong := [difference for difference in differences if difference.wrong]:
@@ -123,7 +126,7 @@ def explain(
 ) -> Difference:
     """Return `difference` with its worst elements, its patterns and, if asked, its error map."""
     with unemulated(got, want) as pair:
-        got, want = (_as_real(each).reshape(-1) for each in pair)
+        got, want = (as_real(each).reshape(-1) for each in pair)
         mask, positions = _wrong_elements(got, want, tolerance)
         mask = mask.view(difference.shape or (1,))
         # Even a call that was not poisoned can get memory that was. Four such bytes are no chance.
@@ -161,7 +164,7 @@ def _wrong_elements(
     return torch.cat(masks), [at for _, at in sorted(candidates)[:_WORST_COUNT]]
 
 
-def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
     """Convert complex, fp8 and fp4 tensors to real types that torch can compute with."""
     if tensor.dtype == FP4:
         return decoded(torch.atleast_1d(tensor))

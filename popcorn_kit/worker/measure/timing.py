@@ -21,6 +21,8 @@ from popcorn_kit.worker.evaluator.functions import (
     EvaluatorUnusableError,
     Kernel,
 )
+from popcorn_kit.worker.execbench.reference import DefinedReference
+from popcorn_kit.worker.measure.spans import time_baseline, time_solution
 from popcorn_kit.worker.pytrees import Data, clone, leaves
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.submission import LoadedSubmission, forget_compiled
@@ -54,6 +56,11 @@ def take_samples(
     clock_note = None
     # A baseline's warnings would look like the submission's.
     with warnings.catch_warnings(action="ignore" if baseline else None):
+        if isinstance(reference, DefinedReference) and device.ON_GPU:
+            if baseline is None:
+                return time_solution(reference, submission, request)
+            inputs = reference.arguments(reference.generate(spec), passes_outputs=False)
+            return time_baseline(reference, lambda *given: baseline((*given, None)), inputs)
         try:
             if evaluator:
                 return _by_evaluator(evaluator, request, baseline)
@@ -159,6 +166,8 @@ def _floor(reference: Reference, request: Time) -> Observation:
     buffers = reference.buffers(data)
     inputs = [item for index, item in enumerate(leaves(data)) if index not in buffers]
     call = floor_call(request.subject, inputs, request.bytes_moved)
+    if isinstance(reference, DefinedReference):
+        return time_baseline(reference, call)
     # Extra L2 clears hide a slow host's launch time, which is not part of a floor.
     return _unchecked(reference, call, clears=3)
 

@@ -1,6 +1,8 @@
 """Calls under a profiler: which kernels they launch, when, and on which stream."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -44,11 +46,36 @@ def trace(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Obs
         return Observation((Symptom("check-skipped", message),))
     opening, closing = markers[1], markers[-1]
     work = events[events.index(opening) + 1 : events.index(closing)]
-    return Observation(_side_stream_symptoms(work, opening, closing), launches=_launches(work))
+    symptoms = (
+        () if reference.has_profilers_clock else _side_stream_symptoms(work, opening, closing)
+    )
+    return Observation(symptoms, launches=_launches(work))
+
+
+class CallRecorder:
+    """Marks off calls in a profile. Once that has ended, `calls` has each one's GPU events."""
+
+    def __init__(self) -> None:
+        self.calls: list[list[Any]] = []
+
+    def start_call(self) -> None:
+        torch.cuda._sleep(1)
+
+    end_call = start_call
+
+
+@contextmanager
+def launches_by_call() -> Iterator[CallRecorder]:
+    recorder = CallRecorder()
+    with _profiler() as profile:
+        yield recorder
+    events = _gpu_events(profile)
+    marks = [index for index, event in enumerate(events) if _is_marker(event)]
+    recorder.calls = [events[a + 1 : b] for a, b in zip(marks[::2], marks[1::2], strict=False)]
 
 
 def timeline(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
-    """Profile calls as the server times them. Each one's time 0 is the end of its L2 clear."""
+    """Profile calls as the server times them. Each one's time 0 is where the clock starts."""
     data = _warmed_up(reference, submission, spec)
     deadline = device.seconds() + _TIMELINE_SECONDS
     with _profiler() as profile, submission.blamed():
@@ -66,7 +93,8 @@ def timeline(reference: Reference, submission: LoadedSubmission, spec: Spec) -> 
     calls = [list(run) for is_marker, run in groupby(events, _is_marker) if not is_marker]
     file = Path("trace.json")
     profile.export_chrome_trace(str(file))
-    return Observation(timelines=tuple(map(_spans, calls)), trace=file.read_text(errors="replace"))
+    timelines = tuple(_spans(each, reference.has_profilers_clock) for each in calls)
+    return Observation(timelines=timelines, trace=file.read_text(errors="replace"))
 
 
 def counted_call(reference: Reference, submission: LoadedSubmission, spec: Spec) -> Observation:
@@ -100,8 +128,10 @@ def _is_marker(event: Any) -> bool:
     return _MARKER in event.name()
 
 
-def _spans(events: list[Any]) -> tuple[Span, ...]:
+def _spans(events: list[Any], starts_with_work: bool) -> tuple[Span, ...]:
     origin = events[:_TIMELINE_CLEARS][-1].end_ns()
+    if starts_with_work:
+        origin = min((each.start_ns() for each in events[_TIMELINE_CLEARS:]), default=origin)
     return tuple(
         Span(short_name(each.name()), (each.start_ns() - origin) / 1e3, each.duration_ns() / 1e3)
         for each in sorted(events[_TIMELINE_CLEARS:], key=lambda event: event.start_ns())

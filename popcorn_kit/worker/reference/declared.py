@@ -35,6 +35,7 @@ class Judgement:
 
     difference: Difference | None
     complaint: str | None = None  # the checker's error message, if the checker decided
+    tolerated: Difference | None = None  # with the wrong elements of a result that it accepts
 
     @property
     def is_wrong(self) -> bool:
@@ -62,6 +63,10 @@ class Reference:
     compares_elements = True  # whether a result is judged element by element
     shortcuts_taken = 0  # how often the evaluator's calls have used or kept earlier work
     measured_input: tuple[Spec, Data] | None = None  # of the latest `measure`, so it can be kept
+    clears_buffers = False  # whether a submission may count on zeros in its output buffers
+    # Whether a time is the span of a call's work on every stream, so that none need be joined.
+    has_profilers_clock = False
+    watched_by_evaluator = ""  # the function whose replacement the site's evaluator notices
 
     def __init__(self) -> None:
         self.task, self.inputs, self.module = map(staged, ("task", "inputs", "reference"))
@@ -162,6 +167,10 @@ class Reference:
     def buffers(self, data: Data) -> set[int]:
         """The indices of the input's leaves that are uninitialised output buffers."""
         return {len(data) - 1}
+
+    def leaf_names(self, data: Data) -> dict[int, str]:
+        """What messages call the input's leaves, where that is not `input 2`."""
+        return dict.fromkeys(self.buffers(data), "the output buffer")
 
     def expected(self, data: Data) -> Tensors:
         """The tensors of the reference's result, without an autograd graph to hold memory."""

@@ -52,10 +52,11 @@ _FIRST_USE_SECONDS = 0.5
 class InferredReference(Reference):
     has_contract = False
 
-    def __init__(self) -> None:
+    def __init__(self, module_name: str = "reference") -> None:
+        self._module_name = module_name
         # The evaluator may work even if this import fails. Each use of `module` raises it again.
         with suppress(Exception):
-            staged("reference")
+            staged(module_name)
         self.modules = staged_modules()
         self.flags = TorchFlags()
         self._tolerances: dict[object, Tolerance] = {}  # by layout: some grow with the size
@@ -65,7 +66,7 @@ class InferredReference(Reference):
 
     @property
     def module(self) -> ModuleType:  # type: ignore[override]
-        return staged("reference")
+        return staged(self._module_name)
 
     def contract(self) -> Contract:
         return Contract(

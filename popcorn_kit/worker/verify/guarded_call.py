@@ -115,7 +115,8 @@ def guard_inputs(
     reference: Reference, submission: LoadedSubmission, spec: Spec, inputs: Sequence[Data]
 ) -> list[GuardedInput]:
     """Put the inputs in one shared guarded memory, so that they have the same addresses."""
-    memory = GuardedMemory(inputs[0], reference.buffers(inputs[0]))
+    buffers, names = reference.buffers(inputs[0]), reference.leaf_names(inputs[0])
+    memory = GuardedMemory(inputs[0], buffers, names, reference.clears_buffers)
     return [GuardedInput(reference, submission, spec, memory, data) for data in inputs]
 
 

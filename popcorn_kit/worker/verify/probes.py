@@ -11,7 +11,7 @@ from popcorn_kit.worker.diff.compare import explain
 from popcorn_kit.worker.emulation import GPU
 from popcorn_kit.worker.poison import HUGE, NAN, Poison
 from popcorn_kit.worker.pytrees import Data, clone, layout, tensors
-from popcorn_kit.worker.reference.declared import Reference
+from popcorn_kit.worker.reference.declared import Reference, Tensors
 from popcorn_kit.worker.submission import LoadedSubmission
 from popcorn_kit.worker.verify.guarded_call import (
     GuardedCall,
@@ -19,6 +19,7 @@ from popcorn_kit.worker.verify.guarded_call import (
     guard_inputs,
     has_error,
 )
+from popcorn_kit.worker.verify.outliers import gross_outliers
 
 _LARGE_BYTES = 1 << 30
 _NO_POISON = Poison(guards=0, memory=0)
@@ -56,7 +57,13 @@ def judge_officially(reference: Reference, private_data: Data, result: object) -
     complaint, report = reference.checked(private_data, result)
     if complaint is None:
         return Observation(checker_report=report)
-    expected = reference.expected(private_data)
+    return rejection(reference, private_data, result, reference.expected(private_data), complaint)
+
+
+def rejection(
+    reference: Reference, private_data: Data, result: object, expected: Tensors, complaint: str
+) -> Observation:
+    """Explain a result that the checker has rejected."""
     form_faults = reference.form_faults(result, expected)
     difference = (
         None if has_error(form_faults) else reference.difference(private_data, result, expected)
@@ -81,7 +88,8 @@ def probe(
             return _diagnosed(guarded_input, attempt, byte, with_map)
         if has_error(attempt.faults):
             return Observation(attempt.faults)
-    return Observation(attempt.faults, attempt.judgement.difference)
+    outliers = gross_outliers(guarded_input, attempt, with_map)
+    return Observation((*attempt.faults, *outliers), attempt.judgement.difference)
 
 
 def _diagnosed(

@@ -1,0 +1,1 @@
+"""SOL-ExecBench's JSON formats: their fields, and reading them within limits."""

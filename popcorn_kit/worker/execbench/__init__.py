@@ -1,0 +1,1 @@
+"""SOL-ExecBench's inputs and judgement, and the loading of its solutions."""
