@@ -35,6 +35,7 @@ from popcorn_kit.engine.evaluator.logs import ResultLog, case_line
 from popcorn_kit.model.stats import RANKINGS, logged_us
 from popcorn_kit.scaffold import scaffold
 from popcorn_kit.source.problem import Problem, find_problem
+from popcorn_kit.source.submission import read_submission
 
 Row = dict[str, Any]
 STEPS = ("cold", "edit", "evaluator")
@@ -90,7 +91,7 @@ def timed_evaluator(original: str, file: Path, problem: Problem, limit: float) -
     shutil.copy(file, folder / "submission.py")
     started, check = time.monotonic(), "pass"
     log = ResultLog({}, ())
-    for mode, specs in (("test", problem.tests), ("leaderboard", problem.timed)):
+    for mode, specs in (("test", problem.selected(problem.tests)), ("leaderboard", problem.timed)):
         (folder / "cases").write_text("".join(f"{case_line(spec)}\n" for spec in specs))
         command = [sys.executable, problem.evaluator.main, mode, "cases"]
         has_ended = _run_phase(command, folder, variables, started + limit - time.monotonic())
@@ -135,7 +136,8 @@ def measure(
         row["edit"] = timed_check(file, problem, flags)
         yield
     if "evaluator" in missing and problem.evaluator:
-        row["evaluator"] = timed_evaluator(original, file, problem, arguments.limit)
+        selected = read_submission(file, str(problem.location)).only(arguments.case).problem
+        row["evaluator"] = timed_evaluator(original, file, selected, arguments.limit)
         yield
 
 

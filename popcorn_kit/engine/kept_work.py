@@ -1,16 +1,16 @@
 """Which of a problem's slow inputs and results are kept between runs, and who makes them.
 
-They are made by the *maker*, a worker that never imports a submission, and their fingerprints stay
-with the parent. Nothing with a secret seed outlasts its check, so every case is also judged on
-data that no earlier run has seen.
+Only the maker writes them, and their fingerprints stay with the parent. Nothing with a secret seed
+serves twice, so every case is also judged on data that no earlier run has seen.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from popcorn_kit.base.paths import kept_limit_bytes
-from popcorn_kit.engine.worker_client import EarlyEndError, WorkerClient, open_client
+from popcorn_kit.engine.maker import Maker
+from popcorn_kit.engine.worker_client import EarlyEndError, WorkerClient
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, case_key, without_seed
 
@@ -22,8 +22,9 @@ _SEEDS_PER_REQUEST = 4
 
 
 def applies(client: WorkerClient) -> bool:
-    """A contract's cases are not measured on a GPU, and without one a case's work is limited."""
-    return client.on_gpu and not client.problem.has_contract and client.options.build != "exact"
+    """Only measured cases have known costs. Without a GPU, a case's work is limited anyway."""
+    states_sizes = client.problem.has_contract or client.problem.execbench
+    return client.on_gpu and not states_sizes and client.options.build != "exact"
 
 
 def slow_parts(case: p.CaseInfo) -> tuple[p.Part, ...]:
@@ -42,96 +43,109 @@ def slow_parts(case: p.CaseInfo) -> tuple[p.Part, ...]:
 class KeptWork:
     def __init__(self, client: WorkerClient) -> None:
         self._client = client
-        self._stack: ExitStack | None = None  # which closes the maker, while one may be started
-        self._maker: WorkerClient | None = None
+        self.maker: Maker | None = None  # only within `making`
         self._has_room = kept_limit_bytes() > 0
-        self._case: p.CaseInfo | None = None  # of the request that is being served
-        self._seeds: set[object] = set()  # that it has asked for
-        self.has_offered = False  # within that request
+        self._secret_inputs: dict[str, p.Kept] = {}  # by case; each serves once
+        # Of the request that is being served: its case, what it may ask for, and what it has.
+        self._case: p.CaseInfo | None = None
+        self._parts: tuple[p.Part, ...] = ()
+        self._seeds: set[object] = set()
+        self.has_offered = False
         client.on_wanted = self._offer
 
     @contextmanager
     def making(self) -> Iterator[None]:
         """Within the block, what is missing is made. Outside it no second process uses the GPU."""
-        with ExitStack() as stack:
-            self._stack = stack if applies(self._client) else None
+        with closing(Maker(self._client)) as maker:
+            self.maker = maker if applies(self._client) else None
             try:
                 yield
             finally:
-                self._stack = self._maker = None
+                self.maker = None
 
-    @property
-    def can_make(self) -> bool:
-        return self._stack is not None
-
-    def measure(self, request: p.Measure) -> p.CaseInfo:
+    def measure(self, maker: Maker, request: p.Measure) -> p.CaseInfo:
         """Size a case in the maker, which keeps the input that it makes for that if it is slow."""
-        maker = self._started_maker()
-        (case,) = maker.query(request, p.Inspected).cases
+        (case,) = maker.started().query(request, p.Inspected).cases
         if "input" in slow_parts(case) and self._is_public(case.spec):
-            self._kept(case, case.spec, "input")
-        maker.ask(p.Release())
+            self._known_or_new(case, "input")
+        maker.started().ask(p.Release())
         return case
+
+    def make_ahead(self, case: p.CaseInfo) -> None:
+        """Make what is slow of a public case, or the slow input of a secret one."""
+        for part in slow_parts(case) if self._has_room else ():
+            if self._is_public(case.spec):
+                self._known_or_new(case, part)
+            elif part == "input" and (kept := self._new(case, part, is_secret=True)):
+                self._secret_inputs[case_key(case.spec)] = replace(kept, is_single_use=True)
 
     def wrapped(self, request: object, case: p.CaseInfo | None) -> object:
         """The request, with what its worker may reuse."""
-        self._case, self._seeds, self.has_offered = case, set(), False
-        if not (case and case.costs and applies(self._client)):
+        self._case, self._parts, self._seeds, self.has_offered = case, (), set(), False
+        if not (case and (costs := case.costs) and applies(self._client)):
             return request
-        costs, parts = case.costs, slow_parts(case) if self._is_public(case.spec) else ()
+        if self._is_public(case.spec):
+            self._parts = slow_parts(case)
+        elif case_key(case.spec) in self._secret_inputs:
+            self._parts = ("input",)
         return p.Reusing(
-            request, parts, costs.result_form, costs.compares_elements, SLOW_CHECK_SECONDS
+            request, self._parts, costs.result_form, costs.compares_elements, SLOW_CHECK_SECONDS
         )
 
     def _is_public(self, spec: Spec) -> bool:
         return spec in (*self._client.problem.tests, *self._client.problem.benchmarks)
 
     def _offer(self, wanted: p.Wanted) -> p.Offer:
-        case = self._case
-        assert case is not None
-        self._seeds.add(wanted.spec.get("seed"))
-        if len(self._seeds) > _SEEDS_PER_REQUEST:
+        case, spec, part = self._case, wanted.spec, wanted.part
+        self._seeds.add(spec.get("seed"))
+        is_expected = case and part in self._parts and without_seed(spec) == without_seed(case.spec)
+        if not (case and is_expected) or len(self._seeds) > _SEEDS_PER_REQUEST:
             return p.Offer()
-        with self._client.sharing.lending():
-            kept = self._kept(case, wanted.spec, wanted.part, wanted.is_lost)
-        self.has_offered |= kept is not None
-        return p.Offer(kept)
-
-    def _kept(
-        self, case: p.CaseInfo, spec: Spec, part: p.Part, is_lost: bool = False
-    ) -> p.Kept | None:
-        recent, refusal = self._client.recent, ("not kept", part, case_key(without_seed(spec)))
-        if not is_lost and (kept := self._known(spec, part)):
-            return kept
-        if not (self.can_make and self._has_room) or recent.get(refusal):
-            return None
-        offer = self._made(p.Keep(spec, part, _bytes_of(case, part), self._known(spec, "input")))
-        if offer is None or offer.has_no_room:
-            self._has_room = False
-            return None
-        recent.keep((part, case_key(spec)) if offer.kept else refusal, offer.kept or True)
-        return offer.kept
+        if not self._is_public(case.spec):
+            offer = p.Offer(self._secret_inputs.pop(case_key(spec), None))
+        elif wanted.is_missing:
+            with self._client.sharing.lending():
+                offer = p.Offer(self._new(replace(case, spec=spec), part))
+        else:
+            offer = p.Offer(self._known(spec, part), can_make=self._can_make(spec, part))
+        self.has_offered |= offer.kept is not None
+        return offer
 
     def _known(self, spec: Spec, part: p.Part) -> p.Kept | None:
         kept: p.Kept | None = self._client.recent.get((part, case_key(spec)))
         return kept
 
-    def _made(self, request: p.Keep) -> p.Offer | None:
-        """None if the maker fails. The other worker then makes the part, and reports any error."""
-        with suppress(EarlyEndError):
-            reply = self._started_maker().ask(request)
-            self._started_maker().ask(p.Release())
-            return reply if isinstance(reply, p.Offer) else None
-        return None
+    def _known_or_new(self, case: p.CaseInfo, part: p.Part) -> p.Kept | None:
+        return self._known(case.spec, part) or self._new(case, part)
 
-    def _started_maker(self) -> WorkerClient:
-        if self._maker is None:
-            assert self._stack is not None
-            client = self._client
-            context = replace(client.context, spares=None)  # those are for the submission
-            opening = open_client(client.problem, client.options, context)
-            self._maker = self._stack.enter_context(opening)
-        return self._maker
+    def _can_make(self, spec: Spec, part: p.Part) -> bool:
+        return bool(
+            self.maker and self._has_room and not self._client.recent.get(_refusal(spec, part))
+        )
+
+    def _new(self, case: p.CaseInfo, part: p.Part, is_secret: bool = False) -> p.Kept | None:
+        """None if it cannot be kept. The other worker then makes it, and reports any error."""
+        spec, recent = case.spec, self._client.recent
+        if not (self.maker and self._can_make(spec, part)):
+            return None
+        source = self._known(spec, "input") if part == "result" else None
+        reply = None
+        with suppress(EarlyEndError):
+            reply = self.maker.started().ask(p.Keep(spec, part, _bytes_of(case, part), source))
+            self.maker.started().ask(p.Release())
+        if not isinstance(reply, p.Offer) or not reply.can_make:
+            self._has_room = False
+            return None
+        if reply.kept is None:
+            recent.keep(_refusal(spec, part), True)
+        elif not is_secret:
+            recent.keep((part, case_key(spec)), reply.kept)
+        return reply.kept
+
+
+def _refusal(spec: Spec, part: p.Part) -> object:
+    """The key of the note that this part of such a case cannot be written down."""
+    return "not kept", part, case_key(without_seed(spec))
 
 
 def _bytes_of(case: p.CaseInfo, part: p.Part) -> int:

@@ -1,6 +1,7 @@
 """Running a submission in a worker, with every failure turned into findings."""
 
 import math
+import secrets
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -54,6 +55,7 @@ class Session:
         self.unchecked: dict[str, None] = {}  # where the emulator could not look for races
         self.has_called = False  # in this process
         self.is_tainted = False  # a call in this process was cut short, or ran on placeholders
+        self.secret = secrets.randbelow(2**31)  # for the seeds of the secret cases
         self._route: CallRoute | None = None
         self._load: p.Load | None = None
         self._loaded_in = 0  # the worker's number

@@ -40,7 +40,7 @@ from popcorn_kit.worker.measure.lines import LineProfiler
 from popcorn_kit.worker.measure.timing import take_samples
 from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
 from popcorn_kit.worker.reference.declared import Reference
-from popcorn_kit.worker.reference.maker import Maker
+from popcorn_kit.worker.reference.keeping import Keeper
 from popcorn_kit.worker.reference.reusing import ReusingReference
 from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
 from popcorn_kit.worker.turns import TURNS
@@ -125,7 +125,7 @@ class Dispatcher:
                     self._reference = DefinedReference(definition)
                 else:
                     self._reference = Reference() if has_contract else ReusingReference(self._ask)
-                self._maker = Maker(self._reference)
+                self._keeper = Keeper(self._reference)
                 emulation.note_start_of_cuda(self._evaluator_file)
                 contract = self._reference.contract()
                 GPU.needs_exact_products = 0 < contract.rtol < _FP16_ROUNDING
@@ -136,7 +136,7 @@ class Dispatcher:
                 return p.Inspected((self._reference.measure(spec),))
             case p.Keep():
                 assert "submission" not in sys.modules
-                return self._maker.keep(request)
+                return self._keeper.keep(request)
             case p.Reusing(inner):
                 assert isinstance(self._reference, ReusingReference)
                 with self._reference.reusing(request):

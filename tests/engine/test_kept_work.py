@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.base.paths import cache_folder
-from popcorn_kit.engine import kept_work
-from popcorn_kit.engine.plans import check, strict
+from popcorn_kit.engine import kept_work, maker, sizes
+from popcorn_kit.engine.plans import check, loading, strict
 from tests.support.kit import codes, pk_json, write
 from tests.support.problems import many_shapes
 
@@ -41,6 +41,8 @@ def all_is_slow(monkeypatch, empty_cache):
     monkeypatch.setattr(kept_work, "applies", lambda client: True)
     monkeypatch.setattr(kept_work, "SLOW_SECONDS", -1)
     monkeypatch.setattr(kept_work, "SLOW_CHECK_SECONDS", -1)
+    monkeypatch.setattr(maker, "PATIENCE_SECONDS", 600)
+    monkeypatch.setattr(sizes.Sizes, "gpu_bytes", 1 << 30)
     monkeypatch.setattr(strict, "nearby", lambda session, cases: ())
     monkeypatch.setattr(check, "quick_audit", lambda session: ())
 
@@ -61,13 +63,30 @@ def checked(text):
     return result, *counts
 
 
-def test_inputs_and_results_are_made_once_and_never_beside_a_submission():
+def then_touching(name, function):
+    def wrapped(*arguments):
+        try:
+            function(*arguments)
+        finally:
+            Path(name).touch()
+
+    return wrapped
+
+
+def test_inputs_and_results_are_made_once_and_never_beside_a_submission(monkeypatch):
     reference = problem("torch.allclose(output, ref_kernel(data))")
     cold, beside, apart = checked(RIGHT)
     assert (cold["verdict"], apart["input 14"], beside["input 1"]) == ("pass", 1, 0)
     assert (beside["secret input"], apart["secret input"]) == (2, 0)
 
-    warm, beside, apart = checked(RIGHT + "# edited\n")
+    # The maker works while this file is being imported.
+    monkeypatch.setattr(maker, "PATIENCE_SECONDS", 0)
+    files = sorted((cache_folder() / "kept").iterdir())
+    monkeypatch.setattr(loading, "_make_ahead", then_touching("made", loading._make_ahead))
+    waiting = f"import os, time\nwhile not os.path.exists({str(Path('made').absolute())!r}):\n"
+    warm, beside, apart = checked(f"{waiting}    time.sleep(0.01)\n{RIGHT}")
+    assert (apart["secret input"], beside["secret input"]) == (1, 1)  # its evaluator makes two
+    assert sorted((cache_folder() / "kept").iterdir()) == files
     assert (warm["coverage"], warm["margins"]) == (cold["coverage"], cold["margins"])
     assert beside["reference"] == 1  # for the secret seed
     assert beside["checker"] > 1 and not beside["input 1"] + (beside + apart)["input 14"]

@@ -1,11 +1,13 @@
 """The first steps of a check: saying what cannot run here, and importing the submission."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.steps import Plan, Step, note
 from popcorn_kit.model import protocol as p
-from popcorn_kit.model.cases import Spec
+from popcorn_kit.model.cases import Spec, distinct, with_secret
 from popcorn_kit.model.progress import LongWait
 
 _HARMLESS_BYTES, _HARMLESS_FLOPS = 1 << 20, 1e8
@@ -26,7 +28,20 @@ def load(session: Session) -> Plan[bool]:
     yield note(*session.route().caveats)
     session.announce("building")
     loading = partial(session.load, warm_up_case=warm_up_case)
-    return (yield Step("load", loading, is_official=True)).passed and not obstacle
+    maker = None if session.route().why_not_callable else session.sizes.kept.maker
+    with maker.meanwhile(partial(_make_ahead, session)) if maker else nullcontext():
+        return (yield Step("load", loading, is_official=True)).passed and not obstacle
+
+
+def _make_ahead(session: Session) -> None:
+    """Do the problem's own work while the file builds: first for the public seeds."""
+    sizes, fitting = session.sizes, []
+    for spec in distinct(session.problem.judged):
+        if (case := sizes.measured(spec)).moves_at_most(sizes.gpu_bytes):
+            sizes.kept.make_ahead(case)
+            fitting.append(case)
+    for case in fitting:
+        sizes.kept.make_ahead(replace(case, spec=with_secret(case.spec, session.secret)))
 
 
 def _harmless_case(session: Session) -> Spec | None:

@@ -1,6 +1,5 @@
 """The official cases, as the server runs them for a ranked submission."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -40,7 +39,7 @@ def public_case(session: Session, spec: Spec, is_fresh: bool = False) -> Plan[Ou
 
 def secret_cases(session: Session, specs: Sequence[Spec], is_partial: bool) -> Plan[bool]:
     """Run the cases again with a secret seed. Return whether nothing failed."""
-    secret, sizes, scored = secrets.randbelow(2**31), session.sizes, session.problem.scored
+    secret, sizes, scored = session.secret, session.sizes, session.problem.scored
     if is_partial:
         specs = [case.spec for case in sizes.fitting(specs, sizes.limit(SHARE_IF_PARTIAL))]
     has_failed = False

@@ -96,7 +96,7 @@ class Wanted:
 
     spec: Spec
     part: Part
-    is_lost: bool = False  # the file that was offered is gone or changed
+    is_missing: bool = False  # no file was offered, or it is gone or changed: have one made
 
 
 @dataclass(frozen=True)

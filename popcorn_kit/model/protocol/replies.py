@@ -87,7 +87,7 @@ class Offer:
     """The reply to Keep, and the parent's answer to Wanted."""
 
     kept: Kept | None = None
-    has_no_room: bool = False
+    can_make: bool = False  # whether more can be made and kept
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A problem whose own slow work is done once: its inputs, its results and its checker's answers.
 
-Only a worker that never imports a submission writes anything down (maker.py). Here a file is
+Only a worker that never imports a submission writes anything down (keeping.py). Here a file is
 trusted only if it has the fingerprint that the parent gives for it, and a checker's answer is
 remembered only in this process, for the very bytes that it accepted.
 """
@@ -114,13 +114,17 @@ class ReusingReference(InferredReference):
         return self._kept(self._cases[source], "result", source) if source in self._cases else None
 
     def _kept(self, spec: Spec, part: p.Part, source: str = "") -> Data:
-        for is_lost in (False, True):
-            kept = self._ask(p.Wanted(spec, part, is_lost)).kept
-            if kept is None or kept.source != source:
-                return None
-            if (data := kept_files.read(kept)) is not None:
-                return data
-        return None
+        offer = self._ask(p.Wanted(spec, part))
+        if (data := _read(offer.kept, source)) is not None or not offer.can_make:
+            return data
+        if offer.kept and offer.kept.source != source:  # this input differs from run to run
+            return None
+        device.release_memory()  # for the maker
+        return _read(self._ask(p.Wanted(spec, part, is_missing=True)).kept, source)
+
+
+def _read(kept: p.Kept | None, source: str) -> Data:
+    return kept_files.read(kept) if kept and kept.source == source else None
 
 
 def input_fingerprint(data: Data, buffers: set[int]) -> str:

@@ -9,8 +9,10 @@ from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.reference.fingerprint import is_plain
 from popcorn_kit.worker.reference.reusing import input_fingerprint
 
+_UNFIT = p.Offer(can_make=True)  # this data cannot be written down, though there is room
 
-class Maker:
+
+class Keeper:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
         self._first_globals = self._globals()
@@ -18,7 +20,7 @@ class Maker:
     def keep(self, request: p.Keep) -> p.Offer:
         reference = self._reference
         if not kept_files.make_room(request.bytes_needed):
-            return p.Offer(has_no_room=True)
+            return p.Offer()
         measured_spec, data = reference.measured_input or (None, None)
         data = data if measured_spec == request.spec else None
         if data is None and request.input:
@@ -26,7 +28,7 @@ class Maker:
         if data is None:
             data = reference.generate(request.spec)
         if not is_plain(data):
-            return p.Offer()
+            return _UNFIT
         if request.part == "input":
             return self._written(data)
         buffers = reference.buffers(data)
@@ -35,16 +37,16 @@ class Maker:
             result = reference.module.ref_kernel(data)
         # A checker may rely on what the reference does to its input.
         is_pure = result is not None and input_fingerprint(data, buffers) == source
-        return self._written(result, source) if is_pure and is_plain(result) else p.Offer()
+        return self._written(result, source) if is_pure and is_plain(result) else _UNFIT
 
     def _written(self, data: Data, source: str = "") -> p.Offer:
         # Code that sets a global or one of torch's flags must run wherever its data is used.
         now, first = self._globals(), self._first_globals
         has_set_globals = now.keys() != first.keys() or any(now[at] is not first[at] for at in now)
         if has_set_globals or self._reference.flags.have_changed:
-            return p.Offer()
+            return _UNFIT
         kept = kept_files.write(data)
-        return p.Offer(replace(kept, source=source)) if kept else p.Offer(has_no_room=True)
+        return p.Offer(replace(kept, source=source), can_make=True) if kept else p.Offer()
 
     def _globals(self) -> dict[tuple[str, str], object]:
         return {
