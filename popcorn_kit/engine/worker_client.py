@@ -113,7 +113,8 @@ class WorkerClient:
         self.recent = RecentMeasurements(self.problem, self.environment, options, opened.libraries)
 
     def note_environment(self, environment: Environment) -> None:
-        self.sharing = Sharing(self.host, environment, self.context, self._name, self._source)
+        source = "\n".join(self._files.values())
+        self.sharing = Sharing(self.host, environment, self.context, self._name, source)
 
     def clock(self) -> float:
         """Seconds, without those spent waiting for other runs."""

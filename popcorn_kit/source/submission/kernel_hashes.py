@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from popcorn_kit.base.cuda.source_text import kernel_names, without_comments
 from popcorn_kit.base.hashing import hash_of
-from popcorn_kit.source.submission.reading import Submission
+from popcorn_kit.source.submission.record import Submission
 from popcorn_kit.source.submission.syntax import nodes_of
 
 _WORD = re.compile(r"\w+")
