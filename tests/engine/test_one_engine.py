@@ -30,12 +30,12 @@ def test_the_figures_are_the_evaluators_though_its_program_never_runs():
     assert (first["reported"]["mean_us"], first["rivals_us"]) == (32, {"eager": 500})
 
 
-def test_a_score_comes_from_a_graph_of_the_boards_length():
+def test_a_score_comes_from_the_longer_graph():
     evaluator = changed("toys/weights_py") / "eval.py"
     text = evaluator.read_text().replace("max_time_ns):", "max_time_ns, rep_ms):")
     evaluator.write_text(text.replace('cost(test.args["n"])', "rep_ms"))
     status, result = check(RIGHT_WEIGHTS, "--case", "n=32", problem=evaluator.parent)
-    assert (status, result["benchmarks"][0]["reported"]["mean_us"]) == (0, 200)
+    assert (status, result["benchmarks"][0]["reported"]["mean_us"]) == (0, 20)
 
 
 def test_exact_takes_the_score_from_the_whole_evaluator(warm_exact):
