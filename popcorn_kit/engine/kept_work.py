@@ -84,7 +84,7 @@ class KeptWork:
         self._case, self._parts, self._seeds, self.has_offered = case, (), set(), False
         if not (case and (costs := case.costs) and applies(self._client)):
             return request
-        if self._is_public(case.spec):
+        if self._is_public(case.spec) and kept_limit_bytes():
             self._parts = slow_parts(case)
         elif case_key(case.spec) in self._secret_inputs:
             self._parts = ("input",)

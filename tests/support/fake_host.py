@@ -1,8 +1,8 @@
 """A host with a pretend GPU, whose workers run in the test's own process and need no torch.
 
 A submission for it is plain Python. Its `custom_kernel` gets the case's spec, and returns either
-the microseconds that the call takes or one of "wrong", "crash", "killed" and "hang". Every problem
-looks like histogram_v2: a case reads `size` bytes, and is legal if that is a multiple of 16.
+the microseconds that the call takes or one of "wrong", "reused", "crash", "killed" and "hang".
+Every problem looks like histogram_v2: a case reads `size` bytes, legal if that is a multiple of 16.
 A submission may call `stall()`, which returns only by the kit's cancelling the run. It may
 define `launched(case)`, which names the kernel that a trace shows.
 """
@@ -47,6 +47,7 @@ class FakeHost:
         self.memory_bytes, self.used_bytes = 80 << 30, 0
         self.edge_cases, self.control_fault = {}, None
         self.torch, self.triton = "2.11", None
+        self.libraries = ""
         self.workers, self.turns = [], []
         self.events_of = lambda turn: ()  # what a worker reports before it serves the request
 
@@ -129,7 +130,7 @@ class FakeWorker:
             case p.Open():
                 edges = self._host.edge_cases
                 contract = p.Contract(0, 0, "a multiple of 16", {"size": 16}, (), edges)
-                return p.Opened(self._environment(), contract, gpu_count=1)
+                return p.Opened(self._environment(), contract, 1, self._host.libraries)
             case p.Limited(limited):
                 return self._answer(limited)
             case p.Measure(spec):
@@ -146,6 +147,10 @@ class FakeWorker:
                 return p.Observation()
             case p.Release():
                 return p.Observation()
+            case p.CountKeptOutputs():
+                return p.Observation(kept_outputs=3)
+            case p.KeepOutputs(spec) if self._call(spec) == "reused":
+                return p.Observation((p.Symptom("reused-output", "A later call overwrites it."),))
             case p.Time(spec, "submission", count):
                 return self._timed(spec, count or _TIMED_SAMPLES)
             case p.Time(_, baseline):
@@ -167,6 +172,8 @@ class FakeWorker:
 
     def _timed(self, spec, count):
         samples = [self._call(with_seed_step(spec, SEED_STEP * n)) for n in range(1, count + 1)]
+        if "reused" in samples:
+            return p.Observation((p.Symptom("evaluator-failed", "eval.py fails this case."),))
         if "wrong" in samples:
             return _wrong()
         return p.Observation(samples_us=tuple(map(float, samples)))

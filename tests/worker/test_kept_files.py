@@ -19,6 +19,7 @@ def test_a_fingerprint_tells_apart_all_that_a_checker_could():
     last[-1, -1] = torch.nextafter(last[-1, -1], x.new_ones(()) * 9)
     odd = torch.zeros(7, dtype=torch.uint8)
     others = [flipped, swapped, last, x.T, x.T.contiguous().T, x.view(torch.int32), x[:, ::2]]
+    others += [x.max(0), tuple(x.max(0)), torch.return_types.min(x.max(0))]
     others += [(x,), [x], {"x": x}, (x, 1), (x, 1.0), (x, True), odd, odd[1:], odd + 1, odd[:0]]
     assert len({fingerprint(each) for each in (x, *others)}) == 1 + len(others)
     assert fingerprint(x.clone()) == fingerprint(x)
@@ -36,6 +37,7 @@ def test_data_comes_back_with_its_structure_strides_and_aliases(monkeypatch):
     monkeypatch.setattr(kept_files, "_PIECE_BYTES", 20)
     base = torch.arange(24.0).view(4, 6)
     data = (base.T, [base[1, ::2], None], {"on": True, 3: 0.5}, base.bfloat16(), base[:0].clone())
+    data += (base.max(0),)
     copy = kept_files.read(kept := kept_files.write(data))
     assert repr(copy) == repr(data) and copy[0].stride() == (1, 6)
     copy[0].zero_()

@@ -31,7 +31,7 @@ from popcorn_kit.worker.verify.probes import judge_officially
 _BASELINE_WARM_UPS = 3
 _NEEDS_NO_WARM_UP_US = 100_000  # in a call this long, first-use costs are negligible
 # The length of a graph of calls, for the boards that time one. Their 200 ms take 4 s a case. A
-# graph has a slow first sample, which counts for more in the mean of a short one than in its median.
+# graph's first sample is slow, which moves the mean of a short one but not its median.
 _RANKED_GRAPH_MS, _SHORT_GRAPH_MS = 20, 10
 
 

@@ -13,11 +13,12 @@ from popcorn_kit.worker.pytrees import Data, in_memory_order, is_plain_tensor
 _ROW_WORDS = 1 << 12
 _CHUNK_ROWS = 1 << 12  # so that the products take 128 MiB at most
 _PLAIN_VALUES = (bool, int, float, str, type(None))
+SEQUENCES = {each.__name__: each for each in (tuple, list, *torch.return_types.all_return_types)}
 
 
 def is_plain(data: Data) -> bool:
     """Whether bytes and literals say all about it. Anything else may behave as it likes."""
-    if type(data) in (tuple, list):
+    if type(data) in SEQUENCES.values():
         return all(map(is_plain, data))
     if type(data) is dict:
         return all(type(key) in (str, int) and is_plain(item) for key, item in data.items())

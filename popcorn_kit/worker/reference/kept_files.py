@@ -19,7 +19,7 @@ from popcorn_kit.base.paths import cache_folder, kept_limit_bytes
 from popcorn_kit.model.protocol import KEPT_SECONDS, Kept
 from popcorn_kit.worker import device
 from popcorn_kit.worker.pytrees import Data, tensors
-from popcorn_kit.worker.reference.fingerprint import fingerprint
+from popcorn_kit.worker.reference.fingerprint import SEQUENCES, fingerprint
 
 _FILE = re.compile(r"[0-9a-f]{64}(\.\d+)?")  # with a process's number while it is written
 # A check goes through its inputs in a cycle, so evicting those in use would leave it none.
@@ -121,8 +121,8 @@ def _decoded(encoded: Any, storages: Sequence[torch.Tensor]) -> Data:
             return tensor.set_(raw.untyped_storage(), *view).requires_grad_(requires_grad)
         case "dict", pairs:
             return {key: _decoded(value, storages) for key, value in pairs}
-        case "tuple" | "list" as kind, items:
-            return (tuple if kind == "tuple" else list)(_decoded(each, storages) for each in items)
+        case kind, items if kind in SEQUENCES:
+            return SEQUENCES[kind]([_decoded(each, storages) for each in items])
     return encoded[1]
 
 

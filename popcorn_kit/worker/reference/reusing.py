@@ -30,7 +30,7 @@ class ReusingReference(InferredReference):
         self._terms: p.Reusing | None = None
         self._cases: dict[str, Spec] = {}  # this request's, by the fingerprint of their input
         self._buffers: set[int] = set()  # of the latest input
-        self._accepted: dict[str, object] = {}  # the checker's answers, by what it was given
+        self._accepted: dict[tuple[Checker, str], object] = {}  # by what the checker was given
         self._checked_layouts: set[object] = set()
 
     @contextmanager
@@ -90,7 +90,7 @@ class ReusingReference(InferredReference):
             return _calling(checker, reference, partial(self._result, reference))(data, result)
         if not self._terms or self._terms.compares_elements or not is_plain((data, result)):
             return checker(data, result)
-        key = fingerprint((data, result))  # first, since a checker may write to either
+        key = checker, fingerprint((data, result))  # first, since a checker may write to either
         if key in self._accepted:
             self.shortcuts_taken += 1
             return self._accepted[key]
