@@ -32,7 +32,7 @@ def match(got: torch.Tensor, want: torch.Tensor, rule: MatchRule) -> Match:
         complaint = "has NaN or infinity, which the evaluator refuses"
     elif not all(map(math.isfinite, their_sizes)):
         complaint = "has NaN or infinity in the reference, which the evaluator refuses"
-    elif any(their_sizes) and not any(our_sizes):
+    elif any(their_sizes) and not any(our_sizes) and total >= got.numel():  # else it has -inf
         complaint = "is all zeros, and the reference's is not"
     elif total and 1 - count / total < rule.matched_ratio:
         complaint = (
