@@ -287,6 +287,23 @@ def test_a_long_call_reports_progress_and_goes_on_as_a_job(monkeypatch):
     talk_in_process(conversation, wait_seconds=0.1)
 
 
+def test_a_running_job_names_the_case_that_has_failed(monkeypatch):
+    script = (
+        "import time; from popcorn_kit.cli.shared.console import CaseFailed, progress_display\n"
+        "with progress_display() as say: say(CaseFailed('n: 3')); say('later'); time.sleep(600)"
+    )
+    program = [sys.executable, "-c", script]
+    monkeypatch.setattr(commands, "python_running", lambda module: program)
+    job = jobs.CommandJob(command := commands.Command("check", [], {}), dict)
+    try:
+        wait_for(lambda: jobs._status(1, job)["progress"] == "later")
+        assert jobs._status(1, job)["failed"] == "n: 3"
+    finally:
+        command._process.kill()
+        command._process.wait()
+        command.close()
+
+
 def test_killing_the_server_ends_a_running_command():
     pid = hanging_kernel()
     client = {"protocolVersion": "2025-06-18", "capabilities": {}}

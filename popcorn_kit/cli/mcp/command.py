@@ -19,7 +19,7 @@ from popcorn_kit.base.paths import python_running
 from popcorn_kit.cli.shared.console import ALL_PROGRESS, JSON_WARNINGS
 
 Answer = dict[str, Any]
-_MAX_CHARACTERS, _TAIL_BYTES = 20_000, 4096
+_MAX_CHARACTERS = 20_000
 
 
 class Command:
@@ -33,6 +33,9 @@ class Command:
             )
         # Output goes to files: a pipe could fill up between two polls.
         self._stdout, self._stderr = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self._read_bytes = 0  # of stderr
+        self.latest_progress = "working"
+        self.first_failure: str | None = None  # of a case, which may come long before the result
         theirs, ours = os.pipe()
         self._lifeline = os.fdopen(ours, "wb")
         switches = dict.fromkeys((ALL_PROGRESS, JSON_WARNINGS, "PYTHONUTF8", "NO_COLOR"), "1")
@@ -52,9 +55,17 @@ class Command:
     def interrupt(self) -> None:
         self._lifeline.close()
 
-    def latest_progress(self) -> str:
-        *complete, _ = _text(self._stderr, _TAIL_BYTES).split("\n")
-        return (_warning_in(complete[-1]) or complete[-1]) if complete else "working"
+    def new_progress(self) -> list[str]:
+        """The lines that the command has ended since the last call."""
+        *lines, _ = _content(self._stderr, self._read_bytes).split(b"\n")
+        self._read_bytes += sum(len(line) + 1 for line in lines)
+        messages = []
+        for line in (each.decode(errors="replace") for each in lines):
+            failure = _field_in(line, "failed")
+            self.first_failure = self.first_failure or failure
+            self.latest_progress = failure or _field_in(line, "warning") or line
+            messages.append(self.latest_progress)
+        return messages
 
     def answer(self) -> Answer:
         """The ended command's JSON, with its `exit_code`. It has `error` if there is no result."""
@@ -63,7 +74,7 @@ class Command:
             answer: Answer = json.loads(_text(self._stdout))
         except ValueError:
             answer = {"error": "\n".join([*lines[-3:], f"The command ended with status {status}."])}
-        warnings = list(filter(None, map(_warning_in, lines)))
+        warnings = list(filter(None, (_field_in(line, "warning") for line in lines)))
         return answer | {"exit_code": status} | ({"warnings": warnings} if warnings else {})
 
     def close(self) -> None:
@@ -71,16 +82,18 @@ class Command:
             file.close()
 
 
-def _text(file: IO[bytes], last_bytes: int | None = None) -> str:
+def _text(file: IO[bytes]) -> str:
+    return _content(file).decode(errors="replace")
+
+
+def _content(file: IO[bytes], start: int = 0) -> bytes:
     """Read without moving the offset, which the command shares."""
-    size = os.fstat(file.fileno()).st_size
-    wanted = min(size, last_bytes or size)
-    return os.pread(file.fileno(), wanted, size - wanted).decode(errors="replace")
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size - start, start)
 
 
-def _warning_in(line: str) -> str | None:
+def _field_in(line: str, name: str) -> str | None:
     with suppress(ValueError, TypeError, KeyError):
-        return str(json.loads(line)["warning"])
+        return str(json.loads(line)[name])
     return None
 
 

@@ -15,6 +15,7 @@ from popcorn_kit.cli.mcp.command import Answer, Command
 
 PROGRESS_SECONDS = 2.0
 _POLL_SECONDS = 0.02
+_MAX_BURST = 50  # of the messages that have gathered while no call was waiting
 _KEPT_JOBS = 32  # finished jobs are kept, since a client may lose an answer and ask again
 
 
@@ -72,13 +73,15 @@ class Jobs:
 
 async def _follow(context: Context, job: CommandJob, seconds: float) -> None:
     """Report progress until the command ends or `seconds` pass, even while it is silent."""
-    counter, reported, reported_at = itertools.count(1), None, 0.0
+    command, counter, reported_at = job.command, itertools.count(1), -math.inf
     with anyio.move_on_after(seconds):
-        while job.command.is_running():
-            message, now = job.command.latest_progress(), time.monotonic()
-            if message != reported or now - reported_at >= PROGRESS_SECONDS:
+        while command.is_running():
+            is_due = time.monotonic() - reported_at >= PROGRESS_SECONDS
+            for message in (
+                command.new_progress()[-_MAX_BURST:] or [command.latest_progress] * is_due
+            ):
                 await context.report_progress(next(counter), message=message)
-                reported, reported_at = message, now
+                reported_at = time.monotonic()
             await anyio.sleep(_POLL_SECONDS)
 
 
@@ -92,11 +95,13 @@ async def _stop(job: CommandJob) -> None:
 def _status(number: int, job: CommandJob) -> Answer:
     if not job.command.is_running():
         return _outcome(job) | {"job": number, "status": "ended"}
-    return {
+    job.command.new_progress()
+    failure = job.command.first_failure
+    return ({"failed": failure} if failure else {}) | {
         "job": number,
         "status": "running",
         "seconds": round(time.monotonic() - job.started),
-        "progress": job.command.latest_progress(),
+        "progress": job.command.latest_progress,
         "next": f"Call `wait` with job={number} for the result, or `cancel` to stop it.",
     }
 

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from json import dumps
 from typing import Any
 
@@ -84,9 +83,16 @@ def progress_display() -> Iterator[Callable[[str], None]]:
             finally:
                 _spinners.remove(status)
     elif os.environ.get(ALL_PROGRESS):
-        yield partial(say, err)
+        yield _log_every_message
     else:
         yield _with_cases(_progress_log(), CaseFailed)
+
+
+def _log_every_message(message: str) -> None:
+    if isinstance(message, CaseFailed) and os.environ.get(JSON_WARNINGS):
+        err.out(dumps({"failed": message}))
+    else:
+        say(err, message)
 
 
 def _with_cases(show: Callable[[str], None], kind: type[CaseEnded]) -> Callable[[str], None]:
