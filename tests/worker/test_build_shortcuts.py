@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from popcorn_kit.base.cuda.gpus import build_targets
 from popcorn_kit.base.cuda.toolchain import find_tool
 from popcorn_kit.worker.compile import compiler as compiler_module
-from popcorn_kit.worker.compile import cpp_names, nvcc_steps
+from popcorn_kit.worker.compile import cpp_names, nvcc_steps, ptxas_threads
 from popcorn_kit.worker.compile.architectures import for_one_architecture
 from popcorn_kit.worker.compile.units import CommandError
 from tests.support.building import compiler, new_unit, value_of
@@ -85,6 +86,12 @@ CASES = {
         returning("[] { int pipe = 4; return pipe; }()"),
         [],
         4,
+        True,
+    ),
+    "a local lambda hides a function of torch's": (
+        returning("[] { auto helper = [](at::Tensor) { return 6; }; return helper({}); }()"),
+        [],
+        6,
         True,
     ),
     "a harmless macro flag": (returning("BLOCK"), ["-DBLOCK=5", "-O3"], 5, True),
@@ -197,6 +204,58 @@ def test_a_host_half_is_not_reused_for_other_lines_or_options_that_it_depends_on
 
     signed, unsigned = "-fsigned-char", "-funsigned-char"
     assert [value("", signed), value("\n", signed), value("\n", unsigned)] == [4, 5, -5]
+
+
+@pytest.mark.nvcc
+def test_a_checks_line_follows_an_edit_though_the_host_half_is_reused(monkeypatch):
+    commands, run = [], nvcc_steps.run
+    monkeypatch.setattr(nvcc_steps, "run", lambda *given: commands.append(given[0]) or run(*given))
+
+    def build(padding, kind):
+        source = f"__global__ void k() {{{padding}}}\n"
+        source += "constexpr int at(const char*, int line) { return line; }\n"
+        source += f'extern "C" int value() {{ {kind} line = at(__FILE__, __LINE__); return line; }}'
+        unit = new_unit("cuda.cu", source, "-Xcompiler=-fPIC", program=find_tool("nvcc"), torchs=())
+        commands.clear()
+        compiler(unit).build([unit])
+        return value_of(unit), any(" -S " in each[-1] for each in commands)
+
+    assert [build("", "int"), build("\n\n", "int")] == [(3, True), (5, False)]
+    assert build("\n", "constexpr int") == (4, True)
+
+
+@pytest.mark.nvcc
+def test_ptxas_on_all_cores_counts_only_if_it_gives_the_ordinary_code(monkeypatch):
+    monkeypatch.setattr(ptxas_threads, "_MIN_BYTES", 0)
+    monkeypatch.setattr(ptxas_threads, "usable_cores", lambda: 4)
+    unit = new_unit("cuda.cu", "", program=find_tool("nvcc"), torchs=())
+    step = 'ptxas -arch=sm_90 -m64 "k.ptx" -o "k.cubin" '
+
+    def assemble(last, threads_also=""):
+        """The options that each call of ptxas had, beyond the step's."""
+        kernels = (
+            f".visible .entry k{n}(.param .u64 p) {{\n.reg .u64 a;\nld.param.u64 a, [p];\n"
+            f"st.global.u32 [a], {value};\nret;\n}}\n"
+            for n, value in enumerate((1, 2, last))
+        )
+        write("k.ptx", "".join(kernels), ".version 8.0\n.target sm_90\n.address_size 64\n")
+        calls = []
+
+        def shell(command):
+            calls.append(command.partition(" --")[2])
+            command += threads_also if "--split" in command else ""
+            folder = Path(find_tool("ptxas")).parent
+            return subprocess.check_output(f"{folder}/{command}", shell=True, text=True)
+
+        ptxas_threads.assemble(step, unit, compiler(unit).cache, shell)
+        made = ptxas_threads._code_digests(Path("k.cubin"))
+        shell(step)
+        assert made == ptxas_threads._code_digests(Path("k.cubin")) and len(set(made.values())) == 3
+        return sorted(calls[:-1])
+
+    assert assemble(3) == [""]
+    assert assemble(4) == ["entry k2", "split-compile 4"]
+    assert assemble(4, " -O0") == ["", "split-compile 4"]
 
 
 @pytest.mark.nvcc

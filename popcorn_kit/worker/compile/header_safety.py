@@ -85,11 +85,14 @@ class HeaderSafety:
         yield (self._own_globals - (opened & real.scopes.keys())) & hidden(GLOBAL)
         # Argument-dependent lookup also searches the namespaces of the arguments' types.
         searched = [*(_TORCH_NAMESPACES if "at" in stubbed.scopes else ()), *({"std"} & self._used)]
-        calls = {f"{name}()" for name in cpp_names.unqualified_calls(self._unit.code)}
-        yield calls & hidden(*searched)
+        # It does not happen for a local lambda, and with the stub nothing else has that name.
+        lambdas = set(re.findall(r"\bauto\s+(\w+)\s*=\s*\[", self._unit.code))
+        lambdas -= self._used if "friend" in self._used else self._own_globals | stubbed.everything
+        calls = cpp_names.unqualified_calls(self._unit.code) - lambdas
+        yield {f"{name}()" for name in calls} & hidden(*searched)
         # A function that both declare may still have more overloads in one, as `ceil` has.
         for names, scopes in (
-            (cpp_names.unqualified_calls(self._unit.code), (GLOBAL, *searched, *opened)),
+            (calls, (GLOBAL, *searched, *opened)),
             (names_after(r"(?<![\w>])::"), (GLOBAL,)),
             (names_after(r"\bstd\s*::"), ("std",)),
             (names_after(r"\b(?:torch|at|c10)\s*::"), ("at", "c10")),

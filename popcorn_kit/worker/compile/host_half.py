@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from popcorn_kit.worker.compile.cache import Cache
-from popcorn_kit.worker.compile.units import Unit
+from popcorn_kit.worker.compile.cache import Cache, Entry
+from popcorn_kit.worker.compile.units import CommandError, Unit
 
 _STEP = re.compile(r'(.* )-c -x c\+\+( .* )"([^"]+)\.cudafe1\.cpp" -o ("[^"]+")\s*')
 _BINARY = re.compile(r'(?m)(?:^"\.quad .*\n)+')
@@ -19,6 +19,7 @@ _BINARY_PATH = "POPCORN_KIT_FATBIN"  # stands for a path, which differs in every
 # nvcc's front end leaves the device's function bodies in the host's text, switched off.
 _DEVICE_CODE = re.compile(r"(?m)^#if 0\n(?:.*\n)*?#endif\n")
 _LINE_LAYOUT = re.compile(r"(?m)^# \d+.*\n|\n")
+_LINE_TABLE = "popcorn_kit_lines"
 _USES_LINES = re.compile(r" -g|__builtin_LINE|source_location")
 
 
@@ -30,18 +31,53 @@ def compile_host_half(step: str, unit: Unit, cache: Cache, shell: Callable[[str]
     compiler, flags, stem, output = parts.groups()
     # In a build for several architectures the stem names one of them, and the binary's does not.
     fatbin = Path(stem).with_name(f"{unit.source.stem}.fatbin")
-    wrapper, assembly = Path(f"{fatbin}.c"), Path(f"{stem}.s")
+    host, wrapper, assembly = Path(f"{stem}.cudafe1.cpp"), Path(f"{fatbin}.c"), Path(f"{stem}.s")
     text = _BINARY.sub(lambda _: f'".incbin {_BINARY_PATH}\\n"\n', wrapper.read_text())
     wrapper.write_text(re.sub(r"fatbinData\[\d+\]", "fatbinData[]", text))
 
-    key = _key(unit, cache, stem, wrapper, compiler + flags)
-    if not (entry := cache.get(key)):
-        log = shell(f'{compiler}-S -x c++{flags}"{stem}.cudafe1.cpp" -o "{assembly}"')
-        cache.put(key, entry := (log, assembly.read_bytes()))
-    log, content = entry
+    def assembled() -> Entry:
+        key = _key(unit, cache, stem, wrapper, compiler + flags)
+        if not (entry := cache.get(key)):
+            log = shell(f'{compiler}-S -x c++{flags}"{host}" -o "{assembly}"')
+            cache.put(key, entry := (log, assembly.read_bytes()))
+        return entry
+
+    original = host.read_text(errors="surrogateescape")
+    with_table, table = _with_line_table(original, unit.source)
+    try:
+        host.write_text(with_table, errors="surrogateescape")
+        log, content = assembled()
+    except CommandError:
+        if not table:
+            raise
+        host.write_text(original, errors="surrogateescape")  # a line may have to be a constant
+        log, content = assembled()
     binary = os.fsencode(json.dumps(str(fatbin), ensure_ascii=False))
-    assembly.write_bytes(content.replace(_BINARY_PATH.encode(), binary))
+    assembly.write_bytes(content.replace(_BINARY_PATH.encode(), binary) + table.encode())
     return str(log) + shell(f'{compiler}-c -x assembler{flags}"{assembly}" -o {output}')
+
+
+def _with_line_table(host: str, source: Path) -> tuple[str, str]:
+    """Have each `__FILE__, __LINE__` read its line from a table. Return that too, as assembly.
+
+    TORCH_CHECK and its like hold their lines, which move with every new line in a kernel.
+    """
+    path = '(?:" ")?'.join(map(re.escape, str(source)))  # the front end splits long strings
+    place = rf'"{path}"(, (?:__func__, )?(?:static_cast< ?uint32_t>\()?)([1-9]\d*)(?=[,)}}])'
+    lines: list[str] = []
+
+    def from_table(match: re.Match[str]) -> str:
+        if match[2] is None:
+            return match[0]
+        lines.append(match[2])
+        return f'"{source}"{match[1]}+{_LINE_TABLE}[{len(lines) - 1}]'
+
+    text = re.sub(f"{_DEVICE_CODE.pattern}|{place}", from_table, host)
+    if not lines:
+        return host, ""
+    declaration = f'extern "C" __attribute__((visibility("hidden"))) const int {_LINE_TABLE}[];\n'
+    table = f"\n.section .rodata\n.balign 4\n{_LINE_TABLE}: .4byte {', '.join(lines)}\n"
+    return declaration + text, table
 
 
 def _key(unit: Unit, cache: Cache, stem: str, binary_wrapper: Path, options: str) -> str:
@@ -49,9 +85,10 @@ def _key(unit: Unit, cache: Cache, stem: str, binary_wrapper: Path, options: str
         Path(file).read_text(errors="surrogateescape")
         for file in (f"{stem}.cudafe1.cpp", f"{stem}.cudafe1.stub.c", binary_wrapper)
     )
-    code = _DEVICE_CODE.sub("", host) + _renumbered(stubs) + wrapper + options
+    host = _DEVICE_CODE.sub("", host)
     if not _USES_LINES.search(options + unit.code):
-        code = _LINE_LAYOUT.sub("", code)
+        host, stubs = _LINE_LAYOUT.sub("", host), " ".join(_LINE_LAYOUT.sub(" ", stubs).split())
+    code = host + _renumbered(stubs) + wrapper + options
     code = cache.with_aliases(code.replace(str(Path(stem).parent), ""))
     # The code is preprocessed, so it shows any use of the extension's name.
     return cache.key(unit, unit.command_without_name, "host half", code)

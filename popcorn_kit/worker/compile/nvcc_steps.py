@@ -11,6 +11,7 @@ from pathlib import Path
 from popcorn_kit.base.hashing import hash_of
 from popcorn_kit.worker.compile.cache import Cache
 from popcorn_kit.worker.compile.host_half import compile_host_half
+from popcorn_kit.worker.compile.ptxas_threads import assemble
 from popcorn_kit.worker.compile.units import Compiled, Unit, compile_plainly, listed_inputs, run
 
 _VARIABLE = re.compile(r"(\w+)=(.*)")
@@ -51,7 +52,7 @@ def compile_steps_in_parallel(cache: Cache, unit: Unit, command: Sequence[str]) 
 
         with ThreadPoolExecutor() as pool:
             logs = [*pool.map(shell, preprocessors), *pool.map(shell, recipe.front_ends)]
-        logs += map(shell, recipe.rest[:-1])
+        logs += (assemble(step, unit, cache, shell) for step in recipe.rest[:-1])
         logs.append(compile_host_half(recipe.rest[-1], unit, cache, shell))
         return Compiled("".join(dict.fromkeys(logs)), listed_inputs(depfiles, unit.folder))
 
