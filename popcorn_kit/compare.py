@@ -22,8 +22,9 @@ from popcorn_kit.errors import KitError
 from popcorn_kit.model.comparison import ComparedCase, Comparison, Speedup
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.speedup import estimate, interquartile_mean
-from popcorn_kit.model.stats import RANKINGS
+from popcorn_kit.model.host_time import Samples
+from popcorn_kit.model.speedup import estimate
+from popcorn_kit.model.stats import RANKINGS, RUN_TO_RUN_NOISE, interquartile_mean
 from popcorn_kit.options import DEFAULT_ROUNDS, Options
 from popcorn_kit.source.problem import Problem
 from popcorn_kit.source.submission import Submission, read_submission
@@ -92,25 +93,41 @@ def _with_counts(
 def _with_speedups(
     checked: Comparison, problem: Problem, rounds: Sequence[Round], findings: list[Finding]
 ) -> Comparison:
-    def speedup(
-        by_round: Sequence[Sequence[TimedCase]], average: Callable[[list[float]], float]
-    ) -> Speedup:
-        combine = RANKINGS["geom" if problem.timed != problem.scored else problem.ranking_by]
-        scores = (
-            [combine([average(c.sides_us[side]) for c in cases]) for cases in by_round]
-            for side in (0, 1)
+    combine = RANKINGS["geom" if problem.timed != problem.scored else problem.ranking_by]
+
+    def speedup(by_round: Sequence[Round], times_of: Callable[[TimedCase], list[float]]) -> Speedup:
+        times = [list(map(times_of, cases)) for cases in by_round]
+        return estimate(
+            *([combine([c[side] for c in cases]) for cases in times] for side in (0, 1))
         )
-        return estimate(*scores)
+
+    def own_speedup(by_round: Sequence[Round]) -> Speedup:
+        """By the board's clock where the files' Python explains that, or else by own times."""
+        own, by_clock = speedup(by_round, TimedCase.typical_us), speedup(by_round, _by_clock)
+        low, high = by_clock.interval
+        is_hidden = own.value > high >= 1 or own.value < low <= 1
+        is_pythons = speedup(by_round, _python).verdict == by_clock.verdict != "no-difference"
+        return by_clock if is_hidden or is_pythons else own
 
     def compared(case: Sequence[TimedCase]) -> ComparedCase:
-        a_us, b_us = (tuple(tuple(each.sides_us[side]) for each in case) for side in (0, 1))
-        case_speedup = speedup([[each] for each in case], interquartile_mean)
-        return ComparedCase(case[0].spec, case[0].spec in problem.scored, a_us, b_us, case_speedup)
+        a_us, b_us = (tuple(each.sides[side].times_us for each in case) for side in (0, 1))
+        spec, case_speedup = case[0].spec, own_speedup([[each] for each in case])
+        return ComparedCase(
+            spec, spec in problem.scored, a_us, b_us, case_speedup, _kernel_us(case)
+        )
 
-    overall, by_means = speedup(rounds, interquartile_mean), speedup(rounds, statistics.fmean)
+    overall, by_means = own_speedup(rounds), speedup(rounds, _means)
+    by_clock, by_kernels = speedup(rounds, _by_clock), speedup(rounds, _kernels)
+    if abs(by_clock.value / by_kernels.value - 1) > RUN_TO_RUN_NOISE:
+        message = (
+            f"The GPU waited for the host. B's kernels are {by_kernels.value:.3f}× as fast as A's, "
+            f"and the board's clock gave {by_clock.value:.3f}×. The verdict counts only the waits "
+            "that a file's own Python explains."
+        )
+        findings = [*findings, Finding("host-delays", message, "warn")]
     low, high = by_means.interval
     if (
-        by_means.verdict not in (overall.verdict, "no-difference")
+        by_means.verdict not in (overall.verdict, by_clock.verdict, "no-difference")
         and not low < overall.value < high
     ):
         message = (
@@ -120,6 +137,33 @@ def _with_speedups(
         findings = [*findings, Finding("uneven-times", message, "warn")]
     cases = tuple(map(compared, zip(*rounds, strict=True)))
     return replace(checked, speedup=overall, cases=cases, findings=tuple(findings))
+
+
+def _by_clock(case: TimedCase) -> list[float]:
+    return [interquartile_mean(each.times_us) for each in case.sides]
+
+
+def _means(case: TimedCase) -> list[float]:
+    return [statistics.fmean(each.times_us) for each in case.sides]
+
+
+def _python(case: TimedCase) -> list[float]:
+    """How long each file's call takes the host, in units of the host's pace."""
+    return [
+        own.call_us / own.pace_us if own.pace_us else 1 for own in map(Samples.typical, case.sides)
+    ]
+
+
+def _kernels(case: TimedCase) -> list[float]:
+    return [each.typical().kernel_us for each in case.sides]
+
+
+def _kernel_us(case: Sequence[TimedCase]) -> tuple[float, float] | None:
+    """Each file's kernel time over all rounds, if the clock shows the host's part."""
+    if not all(side.host for each in case for side in each.sides):
+        return None
+    a_us, b_us = map(statistics.geometric_mean, zip(*map(_kernels, case), strict=True))
+    return a_us, b_us
 
 
 def _with_failure(checked: Comparison, failure: SideFailedError, log: Log) -> Comparison:

@@ -29,7 +29,7 @@ def test_samples_take_turns_on_the_same_inputs_in_fresh_processes(tmp_path, monk
     """
     log = tmp_path / "calls"
     files = [write(f"{s}.py", source.format(log=str(log), side=s), HEADER) for s in "AB"]
-    status, found = compare(*files)
+    status, found = compare(*files, "--device", "cpu")  # a GPU adds held samples
     low, high = found["interval"]
     assert (status, low <= found["speedup"] <= high) == (0, True)
     (case,) = found["cases"]

@@ -100,12 +100,14 @@ def _list_runs(chosen: "Filter", limit: int | None, json: bool) -> None:
 
     with open_history() as past:
         runs, total = past.runs(chosen, limit), past.count(chosen)
+        kernel_times = past.kernel_times(runs)
     stored = stored_submissions()
     sent = sent_by_run(runs, stored)
     if json:
-        print(document(runs=[listed_run_json(run, sent) for run in runs], total=total))
+        listing = [listed_run_json(run, sent, kernel_times.get(run.id)) for run in runs]
+        print(document(runs=listing, total=total))
     elif runs:
-        show_runs(out, runs, total, sent, best_jobs(server_timings(stored)))
+        show_runs(out, runs, total, sent, kernel_times, best_jobs(server_timings(stored)))
     else:
         say(out, "No run matches. `pk check` and the other commands that run a file record them.")
 
@@ -122,17 +124,18 @@ def _list_bests(chosen: "Filter", limit: int | None, json: bool) -> None:
         # The slowest come first here, so the fastest run of each key is the one that stays.
         fastest = {run.ranking_key: run for run in reversed(past.ranking(chosen))}
         on_server = best_of_each_series(past.server_timings(chosen)) if stored else []
+        kernel_times = past.kernel_times(list(fastest.values()))
     total = len(fastest) + len(on_server)
     runs = list(reversed(fastest.values()))[: limit or None]
     on_server = on_server[: limit - len(runs) if limit else None]
     sent = sent_by_run([*runs, *(each.run for each in on_server)], stored)
     if json:
-        listing = [listed_run_json(run, sent) for run in runs]
-        listing += [listed_run_json(each.run, sent, each) for each in on_server]
+        listing = [listed_run_json(run, sent, kernel_times.get(run.id)) for run in runs]
+        listing += [listed_run_json(each.run, sent, server_best=each) for each in on_server]
         print(document(runs=listing, total=total))
         return
     if runs:
-        show_runs(out, runs, len(runs), sent_by_run(runs, stored))
+        show_runs(out, runs, len(runs), sent_by_run(runs, stored), kernel_times)
     if on_server:
         say(out, "\n" * bool(runs), ("On the server", "bold"))
         show_server_bests(out, on_server)

@@ -106,8 +106,14 @@ def benchmarks_of(log: Log) -> tuple[Benchmark, ...]:
     ]
     if reported := _evaluators_times(log):
         own = {format_spec(each.spec): each for each in timed}
+        # The host's part is known for the kit's samples, and not for the phase's.
         timed = [
-            replace(own.pop(format_spec(each.spec), each), reported=each.reported)
+            replace(
+                own.pop(format_spec(each.spec), each),
+                reported=each.reported,
+                own=None,
+                waits_us=None,
+            )
             for each in reported
         ]
         timed += [replace(each, scored=False) for each in own.values()]

@@ -4,12 +4,13 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from popcorn_kit.history.runs import Summary
-from popcorn_kit.history.timings import Series, Timing
-from popcorn_kit.model.stats import RUN_TO_RUN_NOISE
+from popcorn_kit.history.timings import CaseTime, Series, Timing
+from popcorn_kit.model.host_time import on_one_host
+from popcorn_kit.model.stats import RANKINGS, RUN_TO_RUN_NOISE
 
 # Fewer repeats than this cannot show that a server is steadier than local runs are.
 ENOUGH_REPEATS = 5
@@ -35,6 +36,8 @@ class Ratio:
     before_us: float
     noise: Noise
     is_same_source: bool
+    # The same two times without the host's delays. None unless one of the runs shows them.
+    own: "Ratio | None" = None
 
     @property
     def value(self) -> float:
@@ -42,7 +45,23 @@ class Ratio:
 
     @property
     def within_noise(self) -> bool:
-        return self.is_same_source or max(self.value, 1 / self.value) - 1 <= self.noise.share
+        """Whether chance, or the host, can have made the difference."""
+        share = (self.own or self).noise.share
+        if self.is_same_source or max(self.value, 1 / self.value) - 1 <= share:
+            return True
+        return self.own is not None and not (
+            self.own.is_slower if self.value > 1 else self.own.is_faster
+        )
+
+    @property
+    def is_hosts(self) -> bool:
+        """Whether the host has made much of the difference, or has hidden one."""
+        own = self.own
+        return own is not None and abs(math.log(self.value / own.value)) > RUN_TO_RUN_NOISE
+
+    @property
+    def is_faster(self) -> bool:
+        return self.value < 1 and not self.within_noise
 
     @property
     def is_slower(self) -> bool:
@@ -77,6 +96,56 @@ class ServerStanding:
 
 
 class Scatter:
+    """Sets runs of a series against each other: by their scores, and without the host's delays."""
+
+    def __init__(self, series: Series, timings: Sequence[Timing]) -> None:
+        self._of_scores = _Scatter(series, timings)
+        firsts: dict[str, Timing] = {}
+        repeats = [
+            _on_one_host(each, firsts.setdefault(each.run.source_sha256, each), as_repeat=True)[0]
+            for each in timings
+            if each.series == series and each.kernel_us
+        ]
+        self._of_own_times = _Scatter(series, repeats)
+
+    def change(self, timing: Timing, before: Timing) -> Change:
+        """Set a score and its cases against another of the series."""
+        score = self._of_scores.score(timing, before)
+        specs = timing.series.basis.cases if timing.times and before.times else ()
+        if specs and (timing.kernel_us or before.kernel_us):
+            score = replace(score, own=self._of_own_times.score(*_on_one_host(timing, before)))
+        cases = tuple((spec, self.ratio(timing, before, n)) for n, spec in enumerate(specs))
+        return Change(timing, before, score, cases)
+
+    def ratio(self, timing: Timing, before: Timing, case: int) -> Ratio:
+        ratio = self._of_scores.case(timing, before, case)
+        new, old = timing.times[case], before.times[case]
+        if not (new.own or old.own):
+            return ratio
+        return replace(ratio, own=self._of_own_times.case(*_on_one_host(timing, before), case))
+
+
+def _on_one_host(a: Timing, b: Timing, as_repeat: bool = False) -> tuple[Timing, Timing]:
+    """Both runs without the differences that the host made.
+
+    With `as_repeat`, times are scaled so that `b` has its kernel's, whichever run `a` is.
+    """
+    sides: tuple[list[CaseTime], list[CaseTime]] = [], []
+    for pair in zip(a.times, b.times, strict=True):
+        owns = [each.own_or_mean for each in pair]
+        times = on_one_host(owns)
+        scale = owns[1].kernel_us / times[1] if as_repeat else 1
+        for side, us, own in zip(sides, times, owns, strict=True):
+            side.append(CaseTime(us * scale, own.error_us))
+    combine = RANKINGS[a.series.basis.ranking_by]
+    a, b = (
+        replace(each, score_us=combine([time.mean_us for time in side]), times=tuple(side))
+        for each, side in zip((a, b), sides, strict=True)
+    )
+    return a, b
+
+
+class _Scatter:
     """How much the runs of one source differ in a series, pooled over its sources."""
 
     def __init__(self, series: Series, timings: Sequence[Timing]) -> None:
@@ -95,16 +164,12 @@ class Scatter:
         # A few repeats can agree on a case by luck, so none is taken as steadier than most.
         self._cases = [max(each, sorted(cases)[(count - 1) // 2]) for each in cases]
 
-    def change(self, timing: Timing, before: Timing) -> Change:
-        """Set a score and its cases against another of the series."""
+    def score(self, timing: Timing, before: Timing) -> Ratio:
         is_same = timing.run.source_sha256 == before.run.source_sha256
         noise = self._noise(self._score, timing.relative_error, before.relative_error)
-        score = Ratio(timing.score_us, before.score_us, noise, is_same)
-        specs = timing.series.basis.cases if timing.times and before.times else ()
-        cases = tuple((spec, self.ratio(timing, before, n)) for n, spec in enumerate(specs))
-        return Change(timing, before, score, cases)
+        return Ratio(timing.score_us, before.score_us, noise, is_same)
 
-    def ratio(self, timing: Timing, before: Timing, case: int) -> Ratio:
+    def case(self, timing: Timing, before: Timing, case: int) -> Ratio:
         new, old = timing.times[case], before.times[case]
         noise = self._noise(self._cases[case], *((t.error_us or 0) / t.mean_us for t in (new, old)))
         is_same = timing.run.source_sha256 == before.run.source_sha256

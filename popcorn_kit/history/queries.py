@@ -25,6 +25,7 @@ from popcorn_kit.history.runs import (
 )
 from popcorn_kit.history.timings import CaseTime, Series, Timing, server_timings
 from popcorn_kit.model.comparison import Comparison
+from popcorn_kit.model.host_time import OwnTime
 from popcorn_kit.model.job import Job, is_model
 from popcorn_kit.model.profile import Profile
 from popcorn_kit.model.stats import RANKINGS
@@ -107,12 +108,35 @@ class History:
         same = _SAME_RANKING + (" AND path = :path" if of_its_file else "")
         return self._first(f"{same} AND runs.id < :id AND {_IS_RANKED}", "score_us, runs.id", run)
 
-    def change(self, run: Summary, before: Summary) -> Change:
-        """Set a local score and its cases against those of a run that ranks with it."""
+    def change(self, run: Summary, best: Summary, of_its_file: bool = False) -> Change:
+        """Set a local score and its cases against those of `best_before`.
+
+        A recent run takes its place if the host kept that one from being the best, and this run
+        would otherwise seem to be.
+        """
         where = f"WHERE {_SAME_RANKING} AND runs.id <= :id AND score_us IS NOT NULL"
-        recent = self._select(f"{where} ORDER BY runs.id DESC LIMIT {_RECENT_RUNS}", run._asdict())
-        new, old = self._with_times([run, before])
-        return Scatter(new.series, self._with_times(recent)).change(new, old)
+        latest = f"ORDER BY runs.id DESC LIMIT {_RECENT_RUNS}"
+        recent = self._with_times(self._select(f"{where} {latest}", run._asdict()))
+        new, old = self._with_times([run, best])
+        scatter = Scatter(new.series, recent)
+        change = scatter.change(new, old)
+        if change.score.own is None or not change.score.is_faster:
+            return change
+        ranked = self._select(f"{where} AND {_IS_RANKED} {latest}", run._asdict())
+        rivals = [
+            scatter.change(new, each)
+            for each in recent
+            if each.run in ranked
+            and each.run.id < run.id
+            and (each.run.path == run.path or not of_its_file)
+            and (own := scatter.change(each, old).score.own)
+            and own.is_faster
+        ]
+        return max(rivals, key=lambda each: (each.score.own or each.score).value, default=change)
+
+    def kernel_times(self, runs: list[Summary]) -> dict[int, float]:
+        """Each run's score without the waits for the host, where those are known."""
+        return {each.run.id: us for each in self._with_times(runs) if (us := each.kernel_us)}
 
     def first_wrong(self, run: Summary) -> Summary | None:
         """Return the first run, if any, whose failure keeps this run's source from ranking."""
@@ -168,14 +192,13 @@ class History:
         return found
 
     def _with_times(self, runs: list[Summary]) -> list[Timing]:
-        query = """SELECT run, mean_us, error_us FROM case_times
+        query = """SELECT run, position, mean_us, error_us FROM case_times
             WHERE is_scored AND run IN (SELECT value FROM json_each(?)) ORDER BY run, position"""
-        times = defaultdict(list)
-        for number, mean, error in self._database.execute(
-            query, [json.dumps([r.id for r in runs])]
-        ):
+        times, numbers = defaultdict(list), json.dumps([run.id for run in runs])
+        own = self._own_times(numbers)
+        for number, position, mean, error in self._database.execute(query, [numbers]):
             if type(mean) is float and 0 < mean < math.inf and isinstance(error, float | None):
-                times[number].append(CaseTime(mean, error))
+                times[number].append(CaseTime(mean, error, own.get((number, position))))
         return [
             Timing(
                 run,
@@ -186,6 +209,17 @@ class History:
             for run in runs
             if run.score_us
         ]
+
+    def _own_times(self, numbers: str) -> dict[tuple[int, int], OwnTime]:
+        """The cases' own times by run and position, for a JSON list of runs. Damage is left out."""
+        if not self._database.execute("PRAGMA table_info(host_times)").fetchall():
+            return {}
+        query = "SELECT * FROM host_times WHERE run IN (SELECT value FROM json_each(?))"
+        return {
+            (run, position): OwnTime(*figures)
+            for run, position, *figures in self._database.execute(query, [numbers])
+            if all(type(each) is float and 0 <= each < math.inf for each in figures) and figures[0]
+        }
 
     def _first(self, condition: str, order: str, run: Summary) -> Summary | None:
         """The first run that meets a condition, which may name the fields of `run`."""

@@ -44,9 +44,13 @@ def record(kind: str, outcome: Outcome, note: str | None = None) -> list[Recorde
 
 
 def _recorded(history: History, run: Summary) -> Recorded:
-    bests = history.best_before(run), history.best_before(run, of_its_file=True)
-    changes = (history.change(run, b) if b and b.score_us and run.score_us else None for b in bests)
-    return Recorded(run, bests[0], history.first_wrong(run), *changes)
+    def change(of_its_file: bool) -> Change | None:
+        best = history.best_before(run, of_its_file)
+        return history.change(run, best, of_its_file) if best and run.score_us else None
+
+    return Recorded(
+        run, history.best_before(run), history.first_wrong(run), change(False), change(True)
+    )
 
 
 def insert(

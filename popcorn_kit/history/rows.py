@@ -3,8 +3,10 @@
 import json
 import sqlite3
 from collections.abc import Mapping
+from dataclasses import asdict
 
 from popcorn_kit.errors import KitError
+from popcorn_kit.history.schema import HOST_TIMES
 from popcorn_kit.model.cases import case_key, parse_pairs
 from popcorn_kit.model.job import Job
 from popcorn_kit.model.result import Result
@@ -31,6 +33,11 @@ def save_case_times(database: sqlite3.Connection, run: int, result: Result) -> N
         error_us = each.error_us if each.reported or len(each.samples_us) > 1 else None
         row = run, position, case_key(each.spec), each.scored, each.mean_us, error_us
         database.execute("INSERT INTO case_times VALUES (?, ?, ?, ?, ?, ?)", row)
+        if each.own:
+            database.execute(f"CREATE {HOST_TIMES}")
+            insert_row(
+                database, "host_times", {"run": run, "position": position, **asdict(each.own)}
+            )
 
 
 def save_server_results(database: sqlite3.Connection, run: int, job: Job) -> None:

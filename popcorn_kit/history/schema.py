@@ -45,6 +45,12 @@ _STATEMENTS = (
     ) WITHOUT ROWID""",
 )
 
+# A history lacks this table until a run with such figures is recorded.
+HOST_TIMES = """TABLE IF NOT EXISTS host_times (
+    run INTEGER NOT NULL REFERENCES runs, position INTEGER NOT NULL, kernel_us REAL, error_us REAL,
+    wait_us REAL, call_us REAL, pace_us REAL, exposed_us REAL, PRIMARY KEY (run, position)
+) WITHOUT ROWID"""
+
 
 def create(database: sqlite3.Connection) -> None:
     """Create the tables. Those that an upgrade keeps as they are may exist already."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from popcorn_kit.history.rows import server_case_key
 from popcorn_kit.history.runs import Sent, Summary
+from popcorn_kit.model.host_time import OwnTime
 from popcorn_kit.model.job import RANKED_PHASES, SHORTEST_US, TIMED_OUT, Job, Phase
 from popcorn_kit.model.score_basis import ScoreBasis
 from popcorn_kit.model.stats import RANKINGS
@@ -26,6 +27,11 @@ class Series(NamedTuple):
 class CaseTime(NamedTuple):
     mean_us: float
     error_us: float | None  # the standard error of the mean
+    own: OwnTime | None = None  # without the host's delays; None if they are unknown
+
+    @property
+    def own_or_mean(self) -> OwnTime:
+        return self.own or OwnTime(self.mean_us, self.error_us or 0)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,14 @@ class Timing:
     times: tuple[CaseTime, ...]
     job: Job | None = None  # None for local times
     wrong: Summary | None = None  # the run whose job keeps this source from ranking
+
+    @property
+    def kernel_us(self) -> float | None:
+        """The score without the waits for the host, or None if no case shows them."""
+        if not any(each.own for each in self.times):
+            return None
+        times = [each.own_or_mean.kernel_us for each in self.times]
+        return min(RANKINGS[self.series.basis.ranking_by](times), self.score_us)
 
     @property
     def weights(self) -> tuple[float, ...]:

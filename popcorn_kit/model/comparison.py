@@ -32,6 +32,8 @@ class ComparedCase:
     a_us: Rounds
     b_us: Rounds
     speedup: Speedup
+    # A's and B's typical times without any wait for the host, if the clock shows those.
+    kernel_us: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ CODES = frozenset(
         *("side-stream", "patched-harness", "below-floor", "never-launched", "slow-build"),
         *("uneven-launches", "extra-thread"),
         # Comparing and profiling
-        *("gpu-throttled", "gpu-shared", "uneven-times", "no-counters"),
+        *("gpu-throttled", "gpu-shared", "uneven-times", "host-delays", "no-counters"),
         # Tuning
         *("no-gain", "range-edge", "board-slower", "mixed-gpus", "worker-lost"),
         # This machine

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.coverage import Coverage
 from popcorn_kit.model.findings import Finding, Verdict, verdict_of
+from popcorn_kit.model.host_time import OwnTime
 from popcorn_kit.model.score_basis import ScoreBasis
-from popcorn_kit.model.stats import spread, standard_error
+from popcorn_kit.model.stats import RANKINGS, spread, standard_error
 
 # If a finding with one of these codes is `not-run`, the cases that passed prove nothing.
 _VOIDING_CODES = ("interrupted", "never-launched", "wrong-gpu")
@@ -110,6 +111,19 @@ class Benchmark:
     reported: Reported | None = None
     clock_note: str | None = None  # why the kit's timer took the samples, instead of the board's
     eager_age_s: float | None = None  # of PyTorch's time, if an earlier run has measured it
+    # Both are None if the clock does not show the host's part in the samples.
+    own: OwnTime | None = None
+    waits_us: tuple[float, ...] | None = None  # how long the GPU waited for the host in each sample
+
+    @property
+    def kernel_us(self) -> float | None:
+        """The mean without the waits for the host."""
+        return self.own.kernel_us if self.own else None
+
+    @property
+    def host_us(self) -> float | None:
+        """How much the waits for the host add to the mean."""
+        return statistics.fmean(self.waits_us) if self.waits_us else None
 
     @property
     def mean_us(self) -> float:
@@ -193,6 +207,20 @@ class Result:
     @property
     def scoring(self) -> str:
         return self.score_basis.text
+
+    @property
+    def kernel_us(self) -> float | None:
+        """The score without the waits for the host, or None if no scored case shows them."""
+        scored = [each for each in self.benchmarks if each.scored]
+        if self.score_us is None or not any(each.own for each in scored):
+            return None
+        times = [each.kernel_us or each.mean_us for each in scored]
+        return min(RANKINGS[self.score_basis.ranking_by](times), self.score_us)
+
+    @property
+    def host_us(self) -> float | None:
+        """How much the waits for the host add to the score."""
+        return self.score_us and self.kernel_us and self.score_us - self.kernel_us
 
     @property
     def clock_note(self) -> str | None:

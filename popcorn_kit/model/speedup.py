@@ -13,12 +13,6 @@ from popcorn_kit.model.comparison import Speedup
 CONFIDENCE, POWER = 0.99, 0.9
 
 
-def interquartile_mean(samples: Sequence[float]) -> float:
-    """The mean of the middle half: as robust as the median, but finer than the timer's ticks."""
-    quarter = len(samples) // 4
-    return statistics.fmean(sorted(samples)[quarter : len(samples) - quarter])
-
-
 def estimate(a_times: Sequence[float], b_times: Sequence[float]) -> Speedup:
     """The speedup of B over A, from one time of each for every round."""
     logs = [math.log(a / b) for a, b in zip(a_times, b_times, strict=True)]

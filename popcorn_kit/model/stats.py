@@ -39,6 +39,22 @@ BASELINE = StopRule(30, 0.1)
 BRIEF = StopRule(30, 1, max_wall_s=1)
 
 
+def held_samples(count: int | None) -> int:
+    """The most samples that are held beside `count` of the board's, or beside a ranked run."""
+    return 12 if count is None else 1 + count // 4
+
+
+def inputs_used(count: int) -> int:
+    """The most inputs, each with a seed of its own, that a request for `count` samples takes."""
+    return max(count, 3) + held_samples(count)
+
+
+def interquartile_mean(samples: Sequence[float]) -> float:
+    """The mean of the middle half: as robust as the median, but finer than the timer's ticks."""
+    quarter = len(samples) // 4
+    return statistics.fmean(sorted(samples)[quarter : len(samples) - quarter])
+
+
 def standard_error(samples: Sequence[float]) -> float:
     mean = statistics.fmean(samples)
     variance = sum((sample - mean) ** 2 for sample in samples) / (len(samples) - 1)

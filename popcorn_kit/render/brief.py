@@ -14,7 +14,7 @@ _MESSAGE, _DETAIL, _OUTPUT = 300, 450, 200  # characters
 _RESULT = "file problem verdict official score_us cases_run cases_skipped run change"
 _LEFT_OUT = ("knobs", "objective", "base_us", "influence", "seconds", "counters", "devices")
 _ROW_FIELDS = {
-    "cases": "spec verdict speedup",
+    "cases": "spec verdict speedup kernel_us",
     "finalists": "knobs score_us is_base verdict speedup",
     "stages": "name gap_us duration_us",
     "lines": "file line instructions sectors_per_request bank_conflicts atomic_conflicts spills",
@@ -135,7 +135,7 @@ def _kernel(kernel: Mapping[str, Any]) -> Fields:
 
 def _result(result: Mapping[str, Any]) -> Fields:
     short = {key: result[key] for key in _RESULT.split() if key in result}
-    short |= _only(result, "target gpu language")
+    short |= _only(result, "kernel_us host_us target gpu language")
     if kernels := result.get("kernels"):
         launched_first = sorted(kernels, key=lambda each: not each["occupancy"])
         short |= _first("kernels", list(map(_kernel, launched_first)), _KERNELS)
@@ -146,7 +146,7 @@ def _result(result: Mapping[str, Any]) -> Fields:
         }
         short["coverage"]["summary"] = coverage["summary"]
     short["environment"] = result["environment"] and _only(result["environment"], "name emulated")
-    times = [_only(each, "spec scored mean_us speedup clock_note") for each in result["benchmarks"]]
+    times = list(map(_benchmark, result["benchmarks"]))
     short |= _first("benchmarks", times, _CASES) | _findings(result["findings"])
     short |= _margins(result["margins"])
     if slower := result.get("slower"):
@@ -154,6 +154,11 @@ def _result(result: Mapping[str, Any]) -> Fields:
     if output := result["output"].strip():
         short["output"] = output if len(output) <= _OUTPUT else f"[cut]{output[-_OUTPUT:]}"
     return short
+
+
+def _benchmark(benchmark: Mapping[str, Any]) -> Fields:
+    kernel = " kernel_us" if benchmark["host_us"] else ""
+    return _only(benchmark, f"spec scored mean_us{kernel} speedup clock_note")
 
 
 def _margins(margins: Sequence[Fields]) -> Fields:

@@ -39,6 +39,15 @@ def noise_text(score: Ratio, gpu: str) -> str:
     return f"{text}, but the server's machines may differ by more. Submit a source twice to see"
 
 
+def own_text(ratio: Ratio) -> str:
+    """What is left of a difference without the host's delays."""
+    own = ratio.own
+    if own is None or own.within_noise:
+        return "the host's delays can explain the difference"
+    word = "faster" if own.is_faster else "slower"
+    return f"without the host's delays it is {word}, at {own.value:.2f}× the time"
+
+
 def show_slower(console: Console, slower: Sequence[tuple[str, Ratio]], run: int) -> None:
     """Name the cases that got slower since a run."""
     for place, (spec, ratio) in enumerate(slower[:_NAMED_CASES]):
@@ -58,6 +67,7 @@ def change_json(change: Change) -> dict[str, Any]:
         "score_us": before.score_us,
         "ratio": change.score.value,
         "within_noise": change.score.within_noise,
+        **_own_json(change.score),
         "noise": change.score.noise._asdict(),
         "cases": [case_json(spec, ratio) for spec, ratio in change.cases],
     }
@@ -70,4 +80,10 @@ def case_json(spec: str, ratio: Ratio) -> dict[str, Any]:
         "before_us": ratio.before_us,
         "ratio": ratio.value,
         "within_noise": ratio.within_noise,
+        **_own_json(ratio),
     }
+
+
+def _own_json(ratio: Ratio) -> dict[str, Any]:
+    own = ratio.own
+    return {"own": {"ratio": own.value, "within_noise": own.within_noise}} if own else {}

@@ -6,7 +6,8 @@ from rich.console import Console
 
 from popcorn_kit.model.cases import format_spec
 from popcorn_kit.model.comparison import Comparison, Speedup
-from popcorn_kit.model.speedup import CONFIDENCE, interquartile_mean
+from popcorn_kit.model.speedup import CONFIDENCE
+from popcorn_kit.model.stats import interquartile_mean
 from popcorn_kit.render.counts import show_counts
 from popcorn_kit.render.results import (
     show_coverage,
@@ -29,6 +30,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
             show_coverage(console, result)
             show_verdict(console, result)
     if comparison.cases:
+        has_kernels = any(case.kernel_us for case in comparison.cases)
         rows = [
             [
                 format_spec(case.spec) + ("" if case.scored else " (not scored)"),
@@ -36,12 +38,14 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
                     micros(geometric_mean(map(interquartile_mean, side)))
                     for side in (case.a_us, case.b_us)
                 ),
+                *(map(micros, case.kernel_us) if case.kernel_us else "--" * has_kernels),
                 f"{case.speedup.value:.4f}",
             ]
             for case in comparison.cases
         ]
         console.print()
-        table(console, [["case", "A µs", "B µs", "speedup"], *rows])
+        kernels = ["A's kernel", "B's kernel"] * has_kernels
+        table(console, [["case", "A µs", "B µs", *kernels, "speedup"], *rows])
         rounds = comparison.cases[0].a_us
         samples = sum(map(len, rounds))
         note = f"Typical times, from {samples:,} samples of each file in {len(rounds)} processes."

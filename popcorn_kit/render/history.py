@@ -10,7 +10,7 @@ from popcorn_kit.history.sources import marked_lines
 from popcorn_kit.history.timings import Timing
 from popcorn_kit.model.findings import PASS_OR_PARTIAL
 from popcorn_kit.model.result import Environment
-from popcorn_kit.render.changes import difference_text, show_slower
+from popcorn_kit.render.changes import difference_text, own_text, show_slower
 from popcorn_kit.render.comparison import show_comparison
 from popcorn_kit.render.jobs import sent_json
 from popcorn_kit.render.profile import show_profile
@@ -26,6 +26,7 @@ def show_runs(
     runs: Sequence[Summary],
     total: int,
     sent: Mapping[int, Sent],
+    kernel_times: Mapping[int, float],
     server_bests: Container[int] = (),
 ) -> None:
     """Print a table of runs, with the server's columns if any of them was submitted."""
@@ -35,12 +36,14 @@ def show_runs(
         cells = [local_time(run.time), run.kind, run.problem, run.gpu or "-", run.verdict]
         server = _server_cells(sent.get(run.id), server_bests) if sent else []
         note = [(run.note or "")[:_NOTE_WIDTH]] if has_notes else []
-        return [str(run.id), *cells, _score(run.score_us), *server, run.path, *note]
+        kernel = [_score(kernel_times.get(run.id))] if kernel_times else []
+        return [str(run.id), *cells, _score(run.score_us), *kernel, *server, run.path, *note]
 
     heading = ["run", "time", "command", "problem", "device", "verdict", "score, µs"]
+    heading += ["kernel, µs"] if kernel_times else []
     heading += ["server, µs", "submission", "file"] if sent else ["file"]
     heading += ["note"] if has_notes else []
-    left = (1, 2, 3, 4, 5, *((8, 9, 10) if sent else (7, 8)))
+    left = [n for n, name in enumerate(heading) if n and not name.endswith("µs")]
     table(console, [heading, *map(row, runs)], indent=0, left=left)
     if total > len(runs):
         say(console, (f"Showing {len(runs):,} of {total:,}. --limit 0 lists all.", "dim"))
@@ -71,9 +74,13 @@ def show_server_bests(console: Console, bests: Sequence[Timing]) -> None:
 
 
 def listed_run_json(
-    run: Summary, sent: Mapping[int, Sent], server_best: Timing | None = None
+    run: Summary,
+    sent: Mapping[int, Sent],
+    kernel_us: float | None = None,
+    server_best: Timing | None = None,
 ) -> dict[str, object]:
     fields = {**run_json(run), "submission": sent_json(sent[run.id]) if run.id in sent else None}
+    fields["kernel_us"] = kernel_us
     if server_best:
         series = server_best.series
         place = {"server": series.server, "gpu": series.gpu, "phase": series.phase}
@@ -169,8 +176,10 @@ def _standing(recorded: Recorded) -> str:
     score, best = change.score, change.before.run
     origin = "the same source" if score.is_same_source else one_line(best.file)
     best_text = f"{micros(score.before_us)} µs in run {best.id} ({origin})"
-    if score.value < 1 and not score.within_noise:
+    if score.is_hosts:
+        best_text += f"; {own_text(score)}"
+    if score.is_faster:
         return f", a new best: {difference_text(score.value)} {best_text}"
-    if score.within_noise and not score.is_same_source:
+    if score.within_noise and not (score.is_same_source or score.is_hosts):
         best_text += ", which is within the noise; `pk compare` can tell if it is real"
     return f", {difference_text(score.value)} the best, {best_text}"

@@ -37,6 +37,8 @@ def result_json(result: Result) -> dict[str, Any]:
     fields["skipped"] = list(map(format_spec, result.skipped or ()))
     return {
         **fields,
+        "kernel_us": result.kernel_us,
+        "host_us": result.host_us,
         "scoring": result.scoring,
         "verdict": result.verdict,
         "official": result.official,
@@ -142,8 +144,10 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 def _benchmark_json(benchmark: Benchmark) -> dict[str, Any]:
     return {
-        **asdict(benchmark),
+        **{name: value for name, value in asdict(benchmark).items() if name != "own"},
         "mean_us": benchmark.mean_us,
+        "kernel_us": benchmark.kernel_us,
+        "host_us": benchmark.host_us,
         **benchmark.sample_statistics,
         "speedup": benchmark.speedup_over("eager"),
     }

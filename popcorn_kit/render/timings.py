@@ -6,7 +6,7 @@ from rich.console import Console
 
 from popcorn_kit.model.cases import format_spec, without_seed
 from popcorn_kit.model.result import Benchmark, Result, SolScore
-from popcorn_kit.model.stats import spread
+from popcorn_kit.model.stats import RUN_TO_RUN_NOISE, spread
 from popcorn_kit.render.text import age_text, micros, say, table
 
 _BASELINE_HEADINGS = {
@@ -25,6 +25,10 @@ def show_score(console: Console, result: Result) -> None:
     if len(timed) > 1 and result.score_us is not None:
         scored = sum(each.scored for each in timed)
         figure = f"{micros(result.score_us)} µs" + f" over {scored} cases" * (scored > 1)
+        if result.kernel_us and result.host_us:
+            figure += (
+                f"; kernels {micros(result.kernel_us)} µs, the host added {micros(result.host_us)}"
+            )
         say(console, ("CPU time " if on_cpu else "score    ", "bold"), figure, indent=2)
     for benchmark in timed:
         if on_cpu:
@@ -42,6 +46,8 @@ def show_score(console: Console, result: Result) -> None:
         say(console, (label, "bold"), mean, f"  {which}: {format_spec(benchmark.spec)}", indent=2)
         for line in _statistics_lines(benchmark):
             say(console, line, indent=11)
+        if (sentence := host_sentence(benchmark)) and (len(timed) == 1 or _is_delayed(benchmark)):
+            say(console, (sentence, "yellow" if _is_delayed(benchmark) else ""), indent=11)
     show_clock(console, result, indent=11)
     if result.sol and result.score_us is not None and not on_cpu:
         say(console, ("SOL      ", "bold"), _sol_text(result.sol), indent=2)
@@ -76,6 +82,27 @@ def _statistics_lines(benchmark: Benchmark) -> Iterator[str]:
         yield figures
 
 
+def host_sentence(benchmark: Benchmark) -> str | None:
+    """The kernel's own time, and how much the host added to it."""
+    own, waits = benchmark.own, benchmark.waits_us
+    if not (own and waits):
+        return None
+    kernel = f"kernel {micros(own.kernel_us)} µs"
+    if own.exposed_us > RUN_TO_RUN_NOISE * own.kernel_us:
+        kernel += ", with any Python after the call waits for the GPU"
+    if not benchmark.host_us:
+        return f"{kernel}; the host added nothing"
+    waited = f"{sum(map(bool, waits))} of {len(waits)} samples"
+    added = f"{kernel}; the host added {micros(benchmark.host_us)}: the GPU waited in {waited}"
+    if own.wait_us and _is_delayed(benchmark):
+        return f"{added}, and a call takes the host {micros(own.call_us)} µs"
+    return added
+
+
+def _is_delayed(benchmark: Benchmark) -> bool:
+    return (benchmark.host_us or 0) > RUN_TO_RUN_NOISE * benchmark.mean_us
+
+
 def clock_sentence(result: Result) -> str | None:
     """A sentence to show beside the times, if the kit could not use the board's clock."""
     if result.clock_note is None:
@@ -101,6 +128,8 @@ def show_benchmarks(console: Console, result: Result) -> None:
         name for name in _BASELINE_HEADINGS if any(name in each.rivals_us for each in benchmarks)
     ]
 
+    has_kernel_times = any(each.own for each in benchmarks)
+
     def row(each: Benchmark) -> list[str]:
         case = "/".join(str(each.spec.get(key, "-")) for key in varying)
         if each.scored:
@@ -109,10 +138,12 @@ def show_benchmarks(console: Console, result: Result) -> None:
         sampled = (
             [micros(each.median_us), f"{each.gb_per_s:,.0f}"] if each.samples_us else ["-", "-"]
         )
-        return [case, *[micros(each.mean_us)] * (not is_median), *sampled, *others]
+        kernel = [micros(each.kernel_us) if each.kernel_us else "-"] if has_kernel_times else []
+        return [case, *[micros(each.mean_us)] * (not is_median), *kernel, *sampled, *others]
 
     is_median = any(each.reported and each.reported.is_median for each in benchmarks)
-    heading = ["/".join(varying), *["mean"] * (not is_median), "median", "GB/s"]
+    heading = ["/".join(varying), *["mean"] * (not is_median)]
+    heading += [*["kernel"] * has_kernel_times, "median", "GB/s"]
     heading += [_BASELINE_HEADINGS[name] for name in baselines]
     table(console, [heading, *map(row, benchmarks)])
     unit = "CPU µs" if result.environment and result.environment.device == "cpu" else "µs"

@@ -29,8 +29,16 @@ _STEERING_VARIABLES = (
 # Bound before any submission is imported, so that it cannot affect timing by replacing them.
 _now_ns = time.perf_counter_ns
 _synchronize = torch.cuda.synchronize
-_Event = torch.cuda.Event
-_record, _elapsed_ms = _Event.record, _Event.elapsed_time
+_sleep: Callable[[int], None] = torch.cuda._sleep
+_CYCLES_PER_US = 2000  # about the fastest clock of any GPU
+
+
+class Event(torch.cuda.Event):
+    """torch's event, with its methods bound for the same reason."""
+
+    record: Any = torch.cuda.Event.record
+    query: Any = torch.cuda.Event.query
+    elapsed_time: Any = torch.cuda.Event.elapsed_time
 
 
 @cache
@@ -136,19 +144,24 @@ def clear_l2() -> None:
     torch.empty(1 << 25, dtype=torch.int64, device=DEVICE).fill_(42)
 
 
-def timed(call: Callable[[], T], clears: int = 1) -> tuple[T, float]:
+def hold(microseconds: float) -> None:
+    """Queue a kernel that touches no memory, and lasts at least about this long."""
+    _sleep(int(microseconds * _CYCLES_PER_US))
+
+
+def timed(call: Callable[[], T], clears: int = 1, event: type[Event] = Event) -> tuple[T, float]:
     """Return the call's result and its time in microseconds, with the server's order of steps."""
     if not ON_GPU:
         started = _now_ns()
         result = call()
         return result, (_now_ns() - started) / 1e3
     _synchronize()
-    start, end = _Event(enable_timing=True), _Event(enable_timing=True)
+    start, end = event(enable_timing=True), event(enable_timing=True)
     # No synchronisation after the clear, so it hides the host's launch overhead, as on the server.
     for _ in range(clears):
         clear_l2()
-    _record(start)
+    start.record()
     result = call()
-    _record(end)
+    end.record()
     _synchronize()
-    return result, _elapsed_ms(start, end) * 1e3
+    return result, start.elapsed_time(end) * 1e3

@@ -96,7 +96,9 @@ def test_no_flipped_bit_gives_a_traceback():
         overwrite(at, bytes([whole[at] ^ 1 << chance.randrange(8)]))
         try:
             with open_history() as past:
-                show_runs(Console(file=io.StringIO()), past.runs(), 2, {})
+                show_runs(
+                    Console(file=io.StringIO()), past.runs(), 2, {}, past.kernel_times(past.runs())
+                )
             report(Filter(), 5)
             add(3)
             outcomes.add("survived")

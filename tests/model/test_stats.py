@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from popcorn_kit.model.speedup import estimate, interquartile_mean, t_quantile
-from popcorn_kit.model.stats import RANKED, RANKINGS, spread
+from popcorn_kit.model.speedup import estimate, t_quantile
+from popcorn_kit.model.stats import RANKED, RANKINGS, interquartile_mean, spread
 from popcorn_kit.options import DEFAULT_ROUNDS
 
 

@@ -3,6 +3,7 @@
 A submission for it is plain Python. Its `custom_kernel` gets the case's spec, and returns either
 the microseconds that the call takes or one of "wrong", "reused", "crash", "killed" and "hang".
 Every problem looks like histogram_v2: a case reads `size` bytes, legal if that is a multiple of 16.
+A timed call may also return (kernel µs, Python µs, the host's slowdown), to show the host's part.
 A submission may call `stall()`, which returns only by the kit's cancelling the run. It may
 define `launched(case)`, which names the kernel that a trace shows.
 """
@@ -19,6 +20,7 @@ from popcorn_kit.cli import main
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import with_seed_step
 from popcorn_kit.model.host import WorkerLostError
+from popcorn_kit.model.host_time import HeldSample, HostLog, HostSample
 from popcorn_kit.model.result import Environment, Launch, Span
 from popcorn_kit.model.stats import SEED_STEP
 from popcorn_kit.targets import resolve
@@ -27,6 +29,7 @@ GPU = "NVIDIA H100 80GB HBM3"
 BASELINES_US = {"eager": 200.0, "compile": 100.0, "empty": 1.0, "read": 2.0, "copy": 3.0}
 _FILE = "/fake/stage/submission.py"
 _TIMED_SAMPLES = 3
+_FILL_US, _PACE_US = 60, 14
 _LOSSES = {
     "crash": ("ended", -signal.SIGSEGV),
     "killed": ("ended", -signal.SIGKILL),
@@ -157,7 +160,7 @@ class FakeWorker:
                 return p.Observation(samples_us=(BASELINES_US[baseline],) * _TIMED_SAMPLES)
             case p.Trace(spec):
                 name = self._scope.get("launched", lambda case: "kernel")(spec)
-                return p.Observation(launches=(Launch(name, 1, self._call(spec)),))
+                return p.Observation(launches=(Launch(name, 1, _kernel_us(self._call(spec))),))
             case p.Timeline(spec):
                 spans = (Span("kernel", 1, self._call(spec)),)
                 return p.Observation(timelines=(spans,), trace="{}")
@@ -176,6 +179,8 @@ class FakeWorker:
             return p.Observation((p.Symptom("evaluator-failed", "eval.py fails this case."),))
         if "wrong" in samples:
             return _wrong()
+        if isinstance(samples[0], tuple):
+            return _on_a_host(samples)
         return p.Observation(samples_us=tuple(map(float, samples)))
 
     def _call(self, spec):
@@ -183,6 +188,21 @@ class FakeWorker:
         if answer in _LOSSES:
             raise WorkerLostError(*_LOSSES[answer])
         return answer
+
+
+def _kernel_us(answer):
+    return answer[0] if isinstance(answer, tuple) else answer
+
+
+def _on_a_host(calls):
+    """The GPU waits for whatever part of a call's Python outlasts the L2 clear."""
+    times = tuple(float(us + max(python * slow - _FILL_US, 0)) for us, python, slow in calls)
+    host = tuple(
+        HostSample(float(python * slow), float(_PACE_US * slow), python * slow > _FILL_US)
+        for _, python, slow in calls
+    )
+    held = (HeldSample(float(calls[0][0]), is_late=False),)
+    return p.Observation(samples_us=times, host=HostLog(host, held))
 
 
 def _case(spec):

@@ -67,4 +67,5 @@ def _slower(change: Change | None) -> list[dict[str, Any]]:
 
 def _change(change: Change) -> dict[str, Any]:
     fields = change_json(change)
-    return {name: fields[name] for name in ("run", "score_us", "ratio", "within_noise")}
+    names = "run", "score_us", "ratio", "within_noise", "own"
+    return {name: fields[name] for name in names if name in fields}

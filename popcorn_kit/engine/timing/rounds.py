@@ -17,7 +17,8 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.stats import SEED_STEP
+from popcorn_kit.model.host_time import IN_TURNS, Samples, on_one_host
+from popcorn_kit.model.stats import SEED_STEP, inputs_used
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 from popcorn_kit.targets.resolve import host_of
@@ -42,7 +43,11 @@ class SideFailedError(Exception):
 @dataclass(frozen=True)
 class TimedCase:
     spec: Spec
-    sides_us: tuple[list[float], ...]
+    sides: list[Samples]
+
+    def typical_us(self) -> list[float]:
+        """Each file's typical time, without the differences that the host made."""
+        return on_one_host([each.typical() for each in self.sides], IN_TURNS)
 
 
 Round = list[TimedCase]
@@ -99,9 +104,9 @@ def _time_case(
         case.bytes_moved * len(sessions) > _FREE_MEMORY_SHARE * sessions[0].sizes.gpu_bytes
     )
 
-    def turn(side: int, index: int) -> tuple[float, ...]:
+    def turn(side: int, index: int) -> Samples:
         # All files get the same inputs, and no input comes twice.
-        steps = (number * (MAX_TURNS + 1) + index) * TURN_SAMPLES
+        steps = (number * (MAX_TURNS + 1) + index) * inputs_used(TURN_SAMPLES)
         with _attribute_failure_to(side):
             unseen = with_seed_step(case.spec, SEED_STEP * steps)
             samples = take_samples(sessions[side], unseen, TURN_SAMPLES)
@@ -109,7 +114,7 @@ def _time_case(
                 sessions[side].run(p.Release())
         return samples
 
-    order, timed = list(sessions), TimedCase(case.spec, tuple([] for _ in sessions))
+    order, timed = list(sessions), TimedCase(case.spec, [Samples()] * len(sessions))
     # An evaluator's whole phase warms up by itself, and takes all the samples that a round needs.
     is_phase = sessions[0].route().why_not_callable is not None
     for side in () if is_phase else order:
@@ -120,7 +125,7 @@ def _time_case(
             break
         # A B B A, so that a steady drift favours neither.
         for side in order if index % 2 == 0 else reversed(order):
-            timed.sides_us[side].extend(turn(side, index))
+            timed.sides[side] += turn(side, index)
         if index % 4 == 1:
             monitor.observe(own_processes=len(sessions))
     return timed

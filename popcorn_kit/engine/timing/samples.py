@@ -14,6 +14,7 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.floors import floor_of
+from popcorn_kit.model.host_time import Samples
 from popcorn_kit.model.result import Benchmark
 
 _TIMED_SHARE = 0.1  # of a case's work, since its samples take many calls
@@ -87,6 +88,7 @@ def time_case(
             findings.append(
                 Finding("check-skipped", message, "warn", case=case.spec, detail=reason.detail)
             )
+    samples = _samples(timed)
     benchmark = Benchmark(
         case.spec,
         timed.samples_us,
@@ -97,6 +99,8 @@ def time_case(
         timed.reported,
         timed.clock_note,
         eager_age_s,
+        samples.mean() if samples.host else None,
+        samples.waits_us() if samples.host else None,
     )
     return Outcome(tuple(findings), benchmarks=(benchmark,))
 
@@ -115,14 +119,19 @@ def _request(case: p.CaseInfo, baseline: p.Subject) -> p.Time:
     return p.Time(case.spec, baseline, bytes_moved=case.bytes_moved)
 
 
-def take_samples(session: Session, spec: Spec, count: int) -> tuple[float, ...]:
+def take_samples(session: Session, spec: Spec, count: int) -> Samples:
     """About `count` checked samples. Raise StoppedError if a call fails or cannot be made.
 
     Where only the evaluator can call the submission, its figure for the case is the one sample.
     """
     if session.route().why_not_callable:
-        return (timed_phase(session, "leaderboard", [spec])[0][1].mean_us,)
-    return _times_us(session.observe(p.Time(spec, count=count)))
+        return Samples((timed_phase(session, "leaderboard", [spec])[0][1].mean_us,))
+    return _samples(session.observe(p.Time(spec, count=count)))
+
+
+def _samples(timed: p.Observation) -> Samples:
+    times_us = _times_us(timed)
+    return Samples(times_us, timed.host if times_us == timed.samples_us else None)
 
 
 def _times_us(timed: p.Observation) -> tuple[float, ...]:

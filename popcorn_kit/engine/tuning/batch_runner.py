@@ -18,6 +18,7 @@ from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.engine.tuning.variant import Variant
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.host import ConnectionLostError
+from popcorn_kit.model.host_time import OwnTime, on_one_host
 from popcorn_kit.model.result import Result
 from popcorn_kit.model.tuning import Objective, Settings, Trial
 from popcorn_kit.source.submission import Submission
@@ -36,6 +37,7 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
         self._slowest_us = max(each.median_us for each in base.benchmarks)
         self._model = base.environment and model_of(base.environment)
         self.jobs: dict[Device, int] = defaultdict(lambda: 1)  # parallel builds by device
+        self._base_times: Sequence[OwnTime] = ()  # the base is timed first
         self.best_us: Sequence[float] = ()
         self.seconds: dict[str, float] = defaultdict(float)  # by stage
         self._closer = ThreadPoolExecutor(MAX_JOBS)
@@ -117,17 +119,29 @@ class BatchRunner(AbstractContextManager["BatchRunner"]):
 
     def _timed(self, settings: Settings, variant: Variant) -> Trial:
         try:
-            times_us, is_pruned = variant.time(self.objective.cases, self._should_prune)
+            times, is_pruned = variant.time(self.objective.cases, self._should_prune)
             variant.free_memory()
         except StoppedError as stop:
             variant.close()
             return failed_trial(settings, stop.findings)
-        trial = Trial(settings, "pruned" if is_pruned else "ok", times_us)
+        self._base_times = self._base_times or times
+        trial = Trial(settings, "pruned" if is_pruned else "ok", self._beside_base(times))
         self.update_best(trial)
         return trial
 
-    def _should_prune(self, times_us: Sequence[float]) -> bool:
-        return bool(self.best_us) and self._speedup_over_best(times_us) < 1 / _PRUNE_SLOWDOWN
+    def _beside_base(self, times: Sequence[OwnTime]) -> tuple[float, ...]:
+        """The times that a variant would have had on the host as it was for the base."""
+
+        def time_us(base: OwnTime, own: OwnTime) -> float:
+            base_us, own_us = on_one_host([base, own])
+            return own_us + (base.kernel_us + base.wait_us - base_us)
+
+        return tuple(map(time_us, self._base_times, times))
+
+    def _should_prune(self, times: Sequence[OwnTime]) -> bool:
+        if not self.best_us:
+            return False
+        return self._speedup_over_best(self._beside_base(times)) < 1 / _PRUNE_SLOWDOWN
 
     def _speedup_over_best(self, times_us: Sequence[float]) -> float:
         return self.objective.speedup(self.best_us, times_us)

@@ -14,7 +14,7 @@ from popcorn_kit.engine.tuning.statuses import failed_trial
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.result import Result
-from popcorn_kit.model.speedup import estimate, interquartile_mean
+from popcorn_kit.model.speedup import estimate
 from popcorn_kit.model.tuning import Finalist, Objective, Settings, Trial, Tuning
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
@@ -104,10 +104,10 @@ class FinalRound:
         rounds = time_rounds(
             submissions, self.options, self.context, self.plan.rounds, self.monitor, objective.cases
         )
+        typical = [[case.typical_us() for case in cases] for cases in rounds]
         # By contender, then by round, then by case.
         times = [
-            [[interquartile_mean(case.sides_us[side]) for case in cases] for cases in rounds]
-            for side in range(len(contenders))
+            [[case[side] for case in cases] for cases in typical] for side in range(len(contenders))
         ]
 
         def finalist(side: int) -> Finalist:

@@ -17,8 +17,8 @@ from popcorn_kit.engine.timing.samples import take_samples
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.context import RunContext
-from popcorn_kit.model.speedup import interquartile_mean
-from popcorn_kit.model.stats import SEED_STEP
+from popcorn_kit.model.host_time import OwnTime, Samples
+from popcorn_kit.model.stats import SEED_STEP, inputs_used
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
 
@@ -77,18 +77,18 @@ class Variant:
         self.require_no_failed_build()
 
     def time(
-        self, cases: Sequence[Spec], should_prune: Callable[[Sequence[float]], bool]
-    ) -> tuple[tuple[float, ...], bool]:
+        self, cases: Sequence[Spec], should_prune: Callable[[Sequence[OwnTime]], bool]
+    ) -> tuple[tuple[OwnTime, ...], bool]:
         """Return a time for each case, and whether the variant was pruned after an estimate."""
         if self.session.route().why_not_callable:
             problem = self.session.problem
             run_phase(self.session, "test", problem.selection or problem.tests)
-            return tuple(self._samples(spec, 1)[0] for spec in cases), False
+            return tuple(self._samples(spec, 1).best() for spec in cases), False
         estimates, seconds = zip(*map(self._estimate, cases), strict=True)
         if should_prune(estimates):
             return estimates, True
         counts = (max(MIN_SAMPLES, min(int(CASE_SECONDS / each), MAX_SAMPLES)) for each in seconds)
-        return tuple(map(interquartile_mean, map(self._samples, cases, counts))), False
+        return tuple(map(Samples.typical, map(self._samples, cases, counts))), False
 
     def free_memory(self) -> None:
         """Release the worker's memory, which is quicker than waiting for the process to exit."""
@@ -97,20 +97,20 @@ class Variant:
     def close(self) -> None:
         self._stack.close()
 
-    def _estimate(self, spec: Spec) -> tuple[float, float]:
+    def _estimate(self, spec: Spec) -> tuple[OwnTime, float]:
         """Return the best of a few samples, and the seconds that one takes with its check."""
         self._samples(spec, 1)  # a warm-up
         started, samples = time.monotonic(), self._samples(spec, ESTIMATE_SAMPLES)
         count = ESTIMATE_SAMPLES
-        if min(samples) < SHORT_US:
+        if min(samples.times_us) < SHORT_US:
             count = SHORT_ESTIMATE_SAMPLES
             samples += self._samples(spec, SHORT_ESTIMATE_SAMPLES - ESTIMATE_SAMPLES)
-        return min(samples), (time.monotonic() - started) / count
+        return samples.best(), (time.monotonic() - started) / count
 
-    def _samples(self, spec: Spec, count: int) -> tuple[float, ...]:
+    def _samples(self, spec: Spec, count: int) -> Samples:
         """Take `count` samples, each on an input that this variant has not seen."""
         unseen = with_seed_step(spec, SEED_STEP * self._samples_taken)
-        self._samples_taken += count
+        self._samples_taken += inputs_used(count)
         return take_samples(self.session, unseen, count)
 
     def require_no_failed_build(self) -> None:

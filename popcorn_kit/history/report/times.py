@@ -109,4 +109,6 @@ def _unscored(run: Run) -> Timing | None:
     if not (timed and summary.gpu):
         return None
     series = Series(summary.problem, ScoreBasis(cases=(format_spec(timed.spec),)), summary.gpu)
-    return Timing(summary, series, timed.mean_us, (CaseTime(timed.mean_us, timed.error_us),))
+    return Timing(
+        summary, series, timed.mean_us, (CaseTime(timed.mean_us, timed.error_us, timed.own),)
+    )

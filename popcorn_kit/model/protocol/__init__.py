@@ -6,13 +6,15 @@ The parent sends a request. The worker sends any number of events, and then one 
 from typing import Any
 
 from popcorn_kit.base.codec import Codec
-from popcorn_kit.model import difference, execbench, lines, result
+from popcorn_kit.model import difference, execbench, host_time, lines, result
 from popcorn_kit.model.protocol import events, replies, requests
 from popcorn_kit.model.protocol.events import *  # noqa: F403
 from popcorn_kit.model.protocol.replies import *  # noqa: F403
 from popcorn_kit.model.protocol.requests import *  # noqa: F403
 
-_CODEC = Codec(*map(vars, (difference, execbench, lines, result, requests, events, replies)))
+_CODEC = Codec(
+    *map(vars, (difference, execbench, host_time, lines, result, requests, events, replies))
+)
 
 
 def encode(record: object) -> bytes:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
+from popcorn_kit.model.host_time import HostLog
 from popcorn_kit.model.lines import Counts, Listing
 from popcorn_kit.model.result import Environment, KernelResources, Launch, Reported, Span
 
@@ -171,6 +172,7 @@ class Observation:
     checker_report: str = ""  # what the board's checker said of a right result
     samples_us: tuple[float, ...] = ()
     reported: Reported | None = None  # the statistics, if the evaluator's function took the samples
+    host: HostLog | None = None  # the host's part in the samples, if the clock lets it be seen
     clock_note: str | None = None  # why the samples are not by the board's clock
     launches: tuple[Launch, ...] = ()
     timelines: tuple[tuple[Span, ...], ...] = ()  # one for each call

@@ -53,7 +53,7 @@ def file_spans(table: CaseTable) -> list[tuple[str, int]]:
 
 
 def faster_cases(change: Change) -> int:
-    return sum(ratio.value < 1 and not ratio.within_noise for _, ratio in change.cases)
+    return sum(ratio.is_faster for _, ratio in change.cases)
 
 
 def shade(row: Row, column: int) -> int:

@@ -19,7 +19,7 @@ from popcorn_kit.model.tuning import Tuning, Value
 from popcorn_kit.render import differences, history, profile, text, tuning
 from popcorn_kit.render import heatmaps as maps
 from popcorn_kit.render.case_tables import case_labels, weight_text
-from popcorn_kit.render.changes import difference_text, noise_text
+from popcorn_kit.render.changes import difference_text, noise_text, own_text
 from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.render.html import cases, charts, drawings, highlight, lines
 from popcorn_kit.render.margins import margin_rows
@@ -66,6 +66,7 @@ def _jinja_environment(report: Report) -> jinja2.Environment:
         "short_micros": text.short_micros,
         "percent": text.percent,
         "counted": text.counted,
+        "own_text": own_text,
         "coverage_line": coverage_line,
         "spec": format_spec,
         "local_time": history.local_time,

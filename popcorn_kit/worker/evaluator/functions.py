@@ -27,6 +27,8 @@ from popcorn_kit.model.result import Reported
 from popcorn_kit.worker import device
 from popcorn_kit.worker.evaluator.kept_outputs import FirstCheck, OutputCounter
 from popcorn_kit.worker.evaluator.problem_calls import ProblemCalls
+from popcorn_kit.worker.evaluator.timed_loop import Taken, UnwatchableError, follow, times_by_events
+from popcorn_kit.worker.host_watch import HostWatch
 from popcorn_kit.worker.pytrees import Data
 from popcorn_kit.worker.reference.declared import CheckerAnswer, Reference
 from popcorn_kit.worker.reference.inferred import generator_arguments
@@ -35,18 +37,11 @@ from popcorn_kit.worker.submission import LoadedSubmission, SubmissionError
 Kernel = Callable[[Data], Any]
 _TEST, _BENCHMARK = ("_run_single_test",), ("_run_single_benchmark", "benchmark")
 _SETS_VARIABLE = re.compile(r'(?m)^    os\.environ\["(\w+)"\] = "([^"]*)"$')
-MIN_SAMPLES = 3
-# A board may check samples for two minutes a case. Here no more are started after this long.
-_CASE_SECONDS = 2
 _SHORTEST_US = 0.001  # a board that subtracts its cache clearing can report 0
 
 
 class EvaluatorUnusableError(Exception):
     """The evaluator's function cannot be used here. The message says why."""
-
-
-class _OutOfTime(BaseException):
-    """Ends a benchmark function's loop. It is not an Exception, as evaluators catch those."""
 
 
 class _RejectedError(Exception):
@@ -58,6 +53,7 @@ class EvaluatorFunctions:
         self._main, self._reference, self._submission = main, reference, submission
         self._source = Path(main).read_bytes()  # before the submission could change it
         self._unusable: dict[Sequence[str], str] = {}
+        self._is_unwatchable = False
         # Its main function does not run here. Helion's boards forbid autotuning there.
         in_main = self._source.decode(errors="replace").partition("\ndef main(")[2]
         os.environ.update(_SETS_VARIABLE.findall(in_main))
@@ -79,13 +75,36 @@ class EvaluatorFunctions:
         # The kit's own check can tell whether the machine or a wrong result is the cause.
         raise EvaluatorUnusableError(f"{self._main} ran out of memory")
 
-    def sample(self, spec: Spec, baseline: Kernel | None = None, **limits: float) -> Observation:
+    def can_be_watched(self) -> bool:
+        """Whether `sample` can tell the host's part in the times."""
+        return (
+            device.ON_GPU
+            and not self._is_unwatchable
+            and times_by_events(self._function(_BENCHMARK))
+        )
+
+    def sample(
+        self,
+        spec: Spec,
+        baseline: Kernel | None,
+        watch: Callable[[], HostWatch] | None,
+        **limits: float,
+    ) -> Observation:
         """Time the submission or a baseline. `limits` has values for the function's parameters."""
         if not device.ON_GPU and uses_cuda(self._source):
             raise EvaluatorUnusableError(f"{self._main} needs a GPU")
+        most = int(limits["max_repeats"])
+
+        def take(function: Callable[..., Any], watch: HostWatch | None) -> Taken:
+            raised = {**limits, "max_repeats": most + (watch.most_added if watch else 0)}
+            return follow(self._module, lambda: _benchmark(function, spec, raised), most, watch)
 
         def run(function: Callable[..., Any]) -> Observation:
-            return self._samples(lambda: _benchmark(function, spec, limits))
+            try:
+                return self._samples(take(function, watch() if watch else None))
+            except UnwatchableError:
+                self._is_unwatchable = True
+                return self._samples(take(function, None))
 
         return self._judged(_BENCHMARK, spec, run, baseline)
 
@@ -99,31 +118,17 @@ class EvaluatorFunctions:
                 _benchmark(function, spec, limits)
         return counter
 
-    def _samples(self, benchmark: Callable[[], Any]) -> Observation:
-        """Run the benchmark function, and keep the samples that it hands to calculate_stats."""
-        durations: list[float] = []
-        calculate_stats: Any = vars(self._module).get("calculate_stats")
-        deadline = device.seconds() + _CASE_SECONDS
-
-        def keeping(samples: Sequence[float], *rest: Any, **options: Any) -> Any:
-            durations[:] = samples
-            stats = calculate_stats(samples, *rest, **options)
-            if len(samples) >= MIN_SAMPLES and device.seconds() > deadline:
-                raise _OutOfTime(stats)
-            return stats
-
-        try:
-            with patch.object(self._module, "calculate_stats", keeping, create=True):
-                stats = benchmark()
-        except _OutOfTime as end:
-            (stats,) = end.args
+    def _samples(self, taken: Taken) -> Observation:
+        stats = taken.stats
         if not hasattr(stats, "mean"):
             raise _RejectedError(stats)
         if not stats.mean > 0:
             raise EvaluatorUnusableError(f"{self._main} gave no time above zero")
-        samples = tuple(max(float(each) / 1e3, _SHORTEST_US) for each in durations)
+        samples = tuple(max(float(each) / 1e3, _SHORTEST_US) for each in taken.durations_ns)
         return Observation(
-            samples_us=samples if len(samples) > 1 else (), reported=_reported(stats)
+            samples_us=samples if len(samples) > 1 else (),
+            reported=_reported(stats),
+            host=taken.host,
         )
 
     def _judged(

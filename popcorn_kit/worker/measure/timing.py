@@ -11,17 +11,18 @@ from functools import partial
 import torch
 
 from popcorn_kit.model import stats
-from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.cases import with_seed_step
 from popcorn_kit.model.protocol import Observation, Subject, Time
 from popcorn_kit.worker import device
 from popcorn_kit.worker.emulation.setup import on_the_host
 from popcorn_kit.worker.evaluator.functions import (
-    MIN_SAMPLES,
     EvaluatorFunctions,
     EvaluatorUnusableError,
     Kernel,
 )
+from popcorn_kit.worker.evaluator.timed_loop import MIN_SAMPLES
 from popcorn_kit.worker.execbench.reference import DefinedReference
+from popcorn_kit.worker.host_watch import NEEDS_NO_WARM_UP_US, HostWatch
 from popcorn_kit.worker.measure.spans import time_baseline, time_solution
 from popcorn_kit.worker.pytrees import Data, clone, leaves
 from popcorn_kit.worker.reference.declared import Reference
@@ -29,7 +30,6 @@ from popcorn_kit.worker.submission import LoadedSubmission, forget_compiled
 from popcorn_kit.worker.verify.probes import judge_officially
 
 _BASELINE_WARM_UPS = 3
-_NEEDS_NO_WARM_UP_US = 100_000  # in a call this long, first-use costs are negligible
 # The length of a graph of calls, for the boards that time one. Their 200 ms take 4 s a case. A
 # graph's first sample is slow, which moves the mean of a short one but not its median.
 _RANKED_GRAPH_MS, _SHORT_GRAPH_MS = 20, 10
@@ -74,10 +74,13 @@ def take_samples(
 def _by_evaluator(
     evaluator: EvaluatorFunctions, request: Time, baseline: Kernel | None
 ) -> Observation:
+    is_watched = not baseline and evaluator.can_be_watched()
+
     def sample(rule: stats.StopRule, is_checked: bool, graph_ms: int) -> Observation:
         return evaluator.sample(
             request.spec,
             baseline,
+            partial(_watch, request.count) if is_watched else None,
             recheck=is_checked,
             max_repeats=max(rule.max_samples, MIN_SAMPLES),
             max_time_ns=rule.max_summed_s * 1e9,
@@ -88,17 +91,24 @@ def _by_evaluator(
         return sample(stats.BASELINE, False, _SHORT_GRAPH_MS)
     if request.count:
         return sample(replace(stats.RANKED, max_samples=request.count), True, _SHORT_GRAPH_MS)
-    warm_up = sample(stats.WARM_UP, True, 1)
-    if warm_up.reported is None or warm_up.reported.mean_us > _NEEDS_NO_WARM_UP_US:
-        return warm_up
+    if not is_watched:  # or else the held samples warm up
+        warm_up = sample(stats.WARM_UP, True, 1)
+        if warm_up.reported is None or warm_up.reported.mean_us > NEEDS_NO_WARM_UP_US:
+            return warm_up
     return sample(stats.RANKED, True, _RANKED_GRAPH_MS)
+
+
+def _watch(count: int | None) -> HostWatch:
+    return HostWatch(stats.held_samples(count), warms_up=count is None)
 
 
 def _by_kit(reference: Reference, submission: LoadedSubmission, request: Time) -> Observation:
     """Take checked samples, each on a new input. A ranked run starts with a discarded warm-up."""
     spec, count = request.spec, request.count
     if count:
-        return _checked_samples(reference, submission, spec, lambda samples: len(samples) >= count)
+        return _checked_samples(
+            reference, submission, request, lambda samples: len(samples) >= count
+        )
     submission.announce(spec)
     data = reference.generate(spec)
     private_data = clone(data)
@@ -111,7 +121,7 @@ def _by_kit(reference: Reference, submission: LoadedSubmission, request: Time) -
     return _checked_samples(
         reference,
         submission,
-        spec,
+        request,
         lambda samples: rule.is_met(samples, device.seconds() - started),
     )
 
@@ -119,27 +129,32 @@ def _by_kit(reference: Reference, submission: LoadedSubmission, request: Time) -
 def _checked_samples(
     reference: Reference,
     submission: LoadedSubmission,
-    spec: Spec,
+    request: Time,
     is_done: Callable[[list[float]], bool],
 ) -> Observation:
-    samples: list[float] = []
-    while not is_done(samples):
+    spec, times = request.spec, list[float]()
+    watch = _watch(request.count) if device.ON_GPU else None
+    while not is_done(samples := watch.counted(times) if watch else times):
         spec = with_seed_step(spec, stats.SEED_STEP)
         submission.announce(spec)
         data = reference.generate(spec)
         private_data = clone(data)
-        result, elapsed_us = _timed_call(submission, data)
+        result, elapsed_us = _timed_call(submission, data, watch)
         observation = judge_officially(reference, private_data, result)
         if observation.symptoms:
             return observation
         del result
-        samples.append(elapsed_us)
-    return Observation(samples_us=tuple(samples))
+        times.append(elapsed_us)
+    return Observation(samples_us=tuple(samples), host=watch.log(times) if watch else None)
 
 
-def _timed_call(submission: LoadedSubmission, data: Data) -> tuple[object, float]:
+def _timed_call(
+    submission: LoadedSubmission, data: Data, watch: HostWatch | None = None
+) -> tuple[object, float]:
     with submission.blamed():
-        return device.timed(partial(submission.kernel, data))
+        return device.timed(
+            partial(submission.kernel, data), event=watch.event if watch else device.Event
+        )
 
 
 def _collect(rule: stats.StopRule, sample: Callable[[], float]) -> tuple[float, ...]:
