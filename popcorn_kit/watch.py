@@ -7,6 +7,7 @@ from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
 from popcorn_kit.base.save_watcher import SaveWatcher
+from popcorn_kit.engine.worker_client import UPSTREAM_IMPORTS
 from popcorn_kit.errors import KitError, unusable
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.result import Result
@@ -14,9 +15,6 @@ from popcorn_kit.options import Options
 from popcorn_kit.source.submission import read_submission
 from popcorn_kit.targets.resolve import host_of
 from popcorn_kit.targets.spare_workers import SpareWorkers
-
-# torch.use_deterministic_algorithms imports this, which takes over a second.
-UPSTREAM_IMPORTS = ("torch._inductor.config",)
 
 
 @dataclass(frozen=True)

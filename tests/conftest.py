@@ -219,6 +219,4 @@ def server(home, monkeypatch):
 def warm_exact(monkeypatch):
     """--exact gets a forked worker too, where a cold one would take one more import of torch."""
     start = resolve.LOCAL.start
-    monkeypatch.setattr(
-        resolve.LOCAL, "start", lambda device, wrapper=(), cold=False: start(device)
-    )
+    monkeypatch.setattr(resolve.LOCAL, "start", lambda device, *options, **more: start(device))

@@ -73,8 +73,8 @@ def _attempt_with_room(step: Step, session: Session, log: Log) -> Outcome:
     sharing, failure = session.client.sharing, None
     outcome = _attempt(step, session)
     for retry in range(_RETRIES_IF_CROWDED if sharing.may_keep else 0):
-        cause = crowded_out(outcome, sharing.crowding, session.client.environment)
-        if not cause or (retry and not (cause == "memory" and sharing.crowding.has_company)):
+        cause = crowded_out(outcome, sharing.crowding, session.client.environment, bool(retry))
+        if not cause:
             break
         failure = failure or (outcome.failures[0] if cause == "unclear" else None)
         session.announce("other runs were in the way; trying again with the GPU alone")

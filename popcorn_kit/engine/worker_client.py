@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -24,6 +25,9 @@ from popcorn_kit.source.problem import Problem
 from popcorn_kit.targets.resolve import host_of
 
 R = TypeVar("R")
+
+# torch.use_deterministic_algorithms imports this, which takes over a second.
+UPSTREAM_IMPORTS, _DETERMINISM = ("torch._inductor.config",), b"use_deterministic_algorithms"
 
 
 class EarlyEndError(KitError):
@@ -87,8 +91,17 @@ class WorkerClient:
         if spares and spares.device == options.device and not (self._wrapper or is_cold):
             self.worker = spares.take()
         else:
-            self.worker = self.host.start(options.device, self._wrapper, is_cold)
+            self.worker = self.host.start(
+                options.device, self._wrapper, is_cold, self._slow_imports
+            )
         self.workers_started += 1
+
+    @cached_property
+    def _slow_imports(self) -> tuple[str, ...]:
+        """What the problem's code is going to import, unless the file may configure that first."""
+        is_needed = any(_DETERMINISM in path.read_bytes() for path in self.problem.files.values())
+        sets_variables = any("environ" in text or "putenv" in text for text in self._files.values())
+        return UPSTREAM_IMPORTS if is_needed and not sets_variables else ()
 
     def stage(self) -> p.Opened:
         """Give a new worker its files, and import the problem."""

@@ -62,8 +62,14 @@ class Host(Protocol):
     def machine(self) -> Machine: ...
     def gpu_state(self, uuid: str) -> GpuState | None: ...
     def start(
-        self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False
-    ) -> Worker: ...
+        self,
+        device: str | None,
+        wrapper: Sequence[str] = (),
+        cold: bool = False,
+        imports: Sequence[str] = (),
+    ) -> Worker:
+        """`imports` are slow modules that the worker will need, and may get ready-made."""
+
     def join_queue(self, uuid: str | None, label: str) -> Turn: ...
     def reset(self) -> None:
         """Discard any warm processes, since the packages installed there may soon change."""

@@ -34,6 +34,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a restart inherits the setting below
     gc.disable()  # collections take a fifth of torch's import
     preload_error = _preload()
+    _preload_extras(sys.argv[2:])
     code = LoadedCode()
     gc.freeze()  # garbage collection in a fork would copy every page that holds torch's objects
     gc.enable()
@@ -73,6 +74,17 @@ def _preload() -> Exception | None:
     with contextlib.suppress(ImportError):
         import_module("setuptools.command.build_ext")  # most of torch.utils.cpp_extension's time
     return None
+
+
+def _preload_extras(names: list[str]) -> None:
+    """Import them too. If that has failed, or opened the GPU, start again without them."""
+    with contextlib.suppress(Exception):
+        for name in names:
+            import_module(name)
+        if not any(each.resolve().match("/dev/nvidia*") for each in Path("/dev/fd").iterdir()):
+            return
+    if names:
+        os.execv(sys.executable, sys.orig_argv[: -len(names)])
 
 
 def _preload_sympy() -> None:

@@ -72,7 +72,7 @@ class FakeHost:
     def join_queue(self, uuid, label):
         return SimpleNamespace(wait=lambda seconds: (), close=lambda: None)
 
-    def start(self, device, wrapper=(), cold=False):
+    def start(self, device, wrapper=(), cold=False, imports=()):
         self.workers.append(FakeWorker(self, device, cold))
         return self.workers[-1]
 

@@ -24,13 +24,17 @@ def is_out_of_memory(fault: Fault) -> bool:
 
 
 def crowded_out(
-    outcome: Outcome, crowding: Crowding, here: Environment
+    outcome: Outcome, crowding: Crowding, here: Environment, was_alone: bool
 ) -> Literal["memory", "unclear"] | None:
     """Whether the GPU's other users may have spoilt a step: by their memory, or in some way."""
     if here.device != "cuda" or not (crowding.has_company or crowding.others_bytes):
         return None
     codes = {each.code for each in outcome.findings}
-    if "out-of-memory" in codes or (crowding.has_run_out and not outcome.failures):
+    has_run_out = "out-of-memory" in codes or (crowding.has_run_out and not outcome.failures)
+    if was_alone:  # another try helps only if the memory is held by runs that wait for this one
+        is_held = crowding.others_bytes > OVERHEAD_SHARE * here.memory_bytes
+        return "memory" if has_run_out and is_held and crowding.has_company else None
+    if has_run_out:
         return "memory"
     is_tight = crowding.has_run_out or crowding.others_bytes > _TIGHT_SHARE * here.memory_bytes
     was_slowed = crowding.has_company and "timeout" in codes

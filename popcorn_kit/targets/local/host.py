@@ -20,8 +20,14 @@ class LocalHost:
     def gpu_state(self, uuid: str) -> GpuState | None:
         return gpu_state(uuid)
 
-    def start(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> Worker:
-        return LocalWorker(device, wrapper, cold)
+    def start(
+        self,
+        device: str | None,
+        wrapper: Sequence[str] = (),
+        cold: bool = False,
+        imports: Sequence[str] = (),
+    ) -> Worker:
+        return LocalWorker(device, wrapper, cold, imports)
 
     def join_queue(self, uuid: str | None, label: str) -> Turn:
         return Ticket(queue_folder(uuid), True, label)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,7 +53,9 @@ class ForkServer:
     It exits when its socket closes, as happens when the kit exits.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, imports: tuple[str, ...] = ()) -> None:
+        self._imports = imports
+        self._read_early = (*_READ_EARLY, "TRITON") if imports else _READ_EARLY
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._started_with: dict[str, str] = {}
         self._lock = threading.Lock()
@@ -61,7 +64,7 @@ class ForkServer:
         self, root: Path, base: dict[str, str], per_run: dict[str, str], fds: ChildFds
     ) -> None:
         """Request a worker and return at once, even if the server is still importing torch."""
-        early = {name: value for name, value in base.items() if name.startswith(_READ_EARLY)}
+        early = {name: value for name, value in base.items() if name.startswith(self._read_early)}
         early.pop("CUDA_VISIBLE_DEVICES", None)  # read with the first context, so after the fork
         request = json.dumps([str(root), base | per_run]).encode()
         with self._lock:
@@ -69,7 +72,8 @@ class ForkServer:
                 self._running[0].poll() is not None or early != self._started_with
             ):
                 self.stop()
-            self._running, self._started_with = self._running or _start_server(base), early
+            self._running = self._running or _start_server(base, self._imports)
+            self._started_with = early
             socket.send_fds(self._running[1], [request], fds)
 
     def stop(self) -> None:
@@ -80,11 +84,14 @@ class ForkServer:
             process.wait()
 
 
-def _start_server(environment: dict[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _start_server(
+    environment: dict[str, str], imports: Sequence[str]
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = packet_sockets()
+    program = sys.executable, "-P", "-m", "popcorn_kit.worker.fork_server"
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "popcorn_kit.worker.fork_server", str(theirs.fileno())],
+            [*program, str(theirs.fileno()), *imports],
             cwd="/",
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -97,3 +104,9 @@ def _start_server(environment: dict[str, str]) -> tuple[subprocess.Popen[bytes],
 
 
 FORK_SERVER = ForkServer()
+
+
+@cache
+def server_with(imports: tuple[str, ...]) -> ForkServer:
+    """Another server, since a worker that would not import these must not find them imported."""
+    return ForkServer(imports)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from popcorn_kit.base.bounded_output import BoundedOutput
 from popcorn_kit.base.linux import IS_LINUX
@@ -15,7 +16,7 @@ from popcorn_kit.base.supervisor import kill_session
 from popcorn_kit.model.host import RUN_FOLDER, WorkerLostError
 from popcorn_kit.model.protocol import INTERNAL_TIMEOUT, CallState, decode, encode
 from popcorn_kit.targets.local.environment import worker_environment
-from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, spawn
+from popcorn_kit.targets.local.launch import FORK_SERVER, ChildFds, server_with, spawn
 from popcorn_kit.targets.local.run_folder import RunFolder
 
 # A call floods its output if it prints over FLOOD_BYTES in each of FLOOD_SECONDS seconds in a row.
@@ -26,7 +27,13 @@ _TICK_SECONDS, _CLOSE_SECONDS = 0.02, 15
 class LocalWorker:
     """A worker process: forked by the fork server, unless it has a `wrapper` or starts `cold`."""
 
-    def __init__(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> None:
+    def __init__(
+        self,
+        device: str | None,
+        wrapper: Sequence[str] = (),
+        cold: bool = False,
+        imports: Sequence[str] = (),
+    ) -> None:
         environment = worker_environment(device)
         self.folder, self.output = RunFolder(), BoundedOutput()
         pairs = [socket.socketpair(), socket.socketpair()]
@@ -39,7 +46,10 @@ class LocalWorker:
             if wrapper or cold or not IS_LINUX:  # macOS does not promise that a fork works
                 self._process = spawn(root, environment | per_run, fds, self._expand_root(wrapper))
             else:
-                FORK_SERVER.fork(root, environment, per_run, fds)
+                # The emulated GPU must be in place before torch's compiler is imported.
+                is_early = imports and device != "cpu" and Path("/dev/nvidiactl").exists()
+                server = server_with(tuple(imports)) if is_early else FORK_SERVER
+                server.fork(root, environment, per_run, fds)
         finally:
             for descriptor in fds:
                 os.close(descriptor)

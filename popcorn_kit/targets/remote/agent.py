@@ -85,9 +85,11 @@ class _Resources:
         ticket = Ticket(queue_folder(uuid), True, label)
         return self._register(_Resource(ticket.close, ticket=ticket))
 
-    def start(self, device: str | None, wrapper: Sequence[str], cold: bool) -> int:
+    def start(
+        self, device: str | None, wrapper: Sequence[str], cold: bool, imports: Sequence[str]
+    ) -> int:
         self._await_closing()
-        worker = LocalWorker(device, wrapper, cold)
+        worker = LocalWorker(device, wrapper, cold, imports)
         return self._register(_Resource(worker.close, worker))
 
     def use(self, handle: int, method: str, *arguments: Any) -> object:

@@ -47,9 +47,15 @@ class RemoteHost:
         state: GpuState | None = self._connection().call("gpu_state", uuid)
         return state
 
-    def start(self, device: str | None, wrapper: Sequence[str] = (), cold: bool = False) -> Worker:
+    def start(
+        self,
+        device: str | None,
+        wrapper: Sequence[str] = (),
+        cold: bool = False,
+        imports: Sequence[str] = (),
+    ) -> Worker:
         connection = self._connection()
-        return RemoteWorker(connection, connection.call("start", device, wrapper, cold))
+        return RemoteWorker(connection, connection.call("start", device, wrapper, cold, imports))
 
     def join_queue(self, uuid: str | None, label: str) -> Turn:
         connection = self._connection()

@@ -42,7 +42,8 @@ class _SideEffectError(BaseException):
 
 
 def start(request: Load, file: Path) -> None:
-    if request.known_as and request.build == "quick" and _may_gain(source := file.read_bytes()):
+    is_wanted = request.known_as and request.build == "quick" and not request.solution
+    if is_wanted and _may_gain(source := file.read_bytes()):
         in_fork(partial(_build_all, file, source))
 
 

@@ -8,6 +8,7 @@ import copy
 import hashlib
 import re
 import threading
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,29 @@ _FILE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+"(?:[^"]*/)?submission\.py"')
 _PLACE = re.compile(r"(\.loc|inlined_at)(\s+)(\d+) (\d+)\b")
 
 
-class _Unplaced(threading.local):
-    """While a key without lines is computed: by id, a copy at line 0 of each function, and it."""
+@dataclass
+class _Twin:
+    """A copy of a function at line 0. It is kept for as long as Triton keeps the function's key."""
 
-    functions: dict[int, tuple[Any, Any]] | None = None
+    function: Any
+    copy: Any
+    key_when_copied: str
+    callees: list["_Twin"] = field(default_factory=list)
+
+    def with_callees(self, found: dict[int, Any]) -> dict[int, Any]:
+        """Add to `found`, by id, the function and all that it calls."""
+        if id(self.function) not in found:
+            found[id(self.function)] = self.function
+            for each in self.callees:
+                each.with_callees(found)
+        return found
 
 
-_UNPLACED = _Unplaced()
+class _Asked(threading.local):
+    twins: list[_Twin] | None = None  # those used so far, while a key without lines is computed
+
+
+_ASKED = _Asked()
 
 
 def install(file: Path) -> None:
@@ -32,16 +49,22 @@ def install(file: Path) -> None:
     from triton.runtime.jit import JITCallable
 
     ordinary = JITCallable.cache_key.fget
+    twins: dict[int, _Twin] = {}
 
     def cache_key(function: Any) -> Any:
-        seen = _UNPLACED.functions
-        if seen is None or function.fn.__code__.co_filename != str(file):
+        callers = _ASKED.twins
+        if callers is None or function.fn.__code__.co_filename != str(file):
             return ordinary(function)
-        if id(function) not in seen:
-            twin = copy.copy(function)
-            vars(twin).update(hash=None, starting_line_number=0, _hash_lock=threading.RLock())
-            seen[id(function)] = twin, function
-        return ordinary(seen[id(function)][0])
+        twin = twins.get(id(function))
+        if twin is None or twin.key_when_copied != function.hash:
+            twin = twins[id(function)] = _Twin(function, copy.copy(function), function.hash)
+            vars(twin.copy).update(hash=None, starting_line_number=0, _hash_lock=threading.RLock())
+        callers.append(twin)
+        _ASKED.twins = twin.callees
+        try:
+            return ordinary(twin.copy)
+        finally:
+            _ASKED.twins = callers
 
     JITCallable.cache_key = property(cache_key)
 
@@ -59,13 +82,18 @@ class Compilation:
         variables = get_cache_invalidating_env_vars()
         self._source = source
         self._hash = hashlib.sha256(get_cache_key(*arguments, variables).encode()).hexdigest()
-        seen = _UNPLACED.functions = {}
+        twins = _ASKED.twins = []
         try:
             self.key = hash_of("triton kernel", get_cache_key(*arguments, variables))
         finally:
-            _UNPLACED.functions = None
+            _ASKED.twins = None
+        functions: dict[int, Any] = {}
+        for twin in twins:
+            twin.with_callees(functions)
         # The first line and the length of the kernel, and of each function that it calls.
-        self._spans = [(each.starting_line_number, len(each.raw_src)) for _, each in seen.values()]
+        self._spans = [
+            (each.starting_line_number, len(each.raw_src)) for each in functions.values()
+        ]
 
     @property
     def is_cached(self) -> bool:
