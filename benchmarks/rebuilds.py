@@ -41,7 +41,7 @@ EDITS = {
     "None": ("", ""),
     "A new line in the first kernel": (
         "    values = ",
-        "    tl.static_assert(True)\n    values = ",
+        "    at += 0\n    values = ",
     ),
     "In a function that all of them call": ("out + values", "values + out"),
     "The block size of all": ("BLOCK = 1024", "BLOCK = 512"),
