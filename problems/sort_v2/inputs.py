@@ -51,10 +51,23 @@ def _outlier(x: torch.Tensor) -> None:
     x[-1] = -3e38
 
 
+def _outliers(x: torch.Tensor) -> None:
+    """Normal floats, of which about one in 32 is 1,024 times as large."""
+    x.normal_().mul_(torch.where(torch.rand_like(x) < 1 / 32, 1024.0, 1.0))
+
+
 FILLS: dict[str, Callable[[torch.Tensor], object]] = {
+    # The input families of upstream's stricter checker.
+    "normal": lambda x: x.normal_(),
+    "sorted": lambda x: x.copy_(x.normal_().sort().values),
+    "reversed": lambda x: x.copy_(x.normal_().sort(descending=True).values),
+    "uniform": lambda x: x.uniform_(-8, 8),
+    "constant": lambda x: x.fill_(7),
+    "outliers": _outliers,
+    "duplicates": lambda x: x.random_(-8, 9),
+    # The kit's own.
     "centred": lambda x: x.sub_(x.median()),
     "descending": lambda x: x.copy_(x.sort(descending=True).values),
-    "constant": lambda x: x.fill_(7),
     "neighbours": _neighbours,
     "clusters": _clusters,
     "outlier": _outlier,

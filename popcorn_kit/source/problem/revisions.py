@@ -6,11 +6,18 @@ from pathlib import Path
 from popcorn_kit.base.hashing import hash_of
 from popcorn_kit.model.cases import Spec
 
+# Built-in problems of which only the strict checks have changed: today's hash, and the revision
+# that they keep. Their official cases and checkers are the same, so old runs rank with new ones.
+_KEPT_REVISIONS = {
+    "0794e015": "c80e2b9c",  # sort_v2
+}
+
 
 def revision_of(files: Mapping[str, Path], tests: Sequence[Spec]) -> str:
     """A short hash of the code and tests. It ignores blank lines, comment lines and line ends."""
     code = {name: _code_lines(path.name, path.read_bytes()) for name, path in files.items()}
-    return hash_of(sorted(code.items()), [sorted(case.items()) for case in tests])[:8]
+    digest = hash_of(sorted(code.items()), [sorted(case.items()) for case in tests])[:8]
+    return _KEPT_REVISIONS.get(digest, digest)
 
 
 def code_digest(name: str, content: bytes) -> str:

@@ -153,6 +153,7 @@ class Reference:
         with self.running():
             data = self.module.generate_input(**arguments)
             if "fill" in spec:
+                torch.manual_seed(int(spec["seed"]) % 2**63)  # a fill may draw random values
                 for index in getattr(self.inputs, "FILLED", (0,)):
                     self.inputs.FILLS[spec["fill"]](data[index])
         return data
