@@ -15,7 +15,8 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, format_spec
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.result import Result
+from popcorn_kit.model.host_time import OwnTime, on_one_host
+from popcorn_kit.model.result import Benchmark, Result
 from popcorn_kit.model.tuning import Tuning, variant_name
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
@@ -78,12 +79,17 @@ def choices(winners: Sequence[tuple[Tuned, Features]]) -> list[Choice]:
 
 def lost_gains(tuning: Tuning, merged_result: Result) -> Iterator[Finding]:
     """Warn of each case on which the merged file is clearly slower than its winner was alone."""
-    alone = {format_spec(each.spec): each.median_us for each in tuning.result.benchmarks}
+    alone = {format_spec(each.spec): each for each in tuning.result.benchmarks}
     for timed in merged_result.benchmarks:
-        before = alone.get(format_spec(timed.spec), timed.median_us)
-        if timed.median_us > _SLOWER * before:
+        pair = alone.get(format_spec(timed.spec), timed), timed
+        before, merged = on_one_host(list(map(_own_time, pair)))
+        if merged > _SLOWER * before:
             message = (
-                f"The merged file takes {timed.median_us:,.2f} µs, and the winner alone took "
+                f"The merged file takes {merged:,.2f} µs, and the winner alone took "
                 f"{before:,.2f}. Look for a global setting that the variants change."
             )
             yield Finding("no-gain", message, "warn", file=merged_result.file, case=timed.spec)
+
+
+def _own_time(timed: Benchmark) -> OwnTime:
+    return timed.own or OwnTime(timed.median_us, 0)
