@@ -25,6 +25,11 @@ def usable_cores() -> int:
     return min([cores, *_cpu_quotas()])
 
 
+def open_files() -> dict[int, Path]:
+    """This process's file descriptors, each with what it leads to. Only on Linux."""
+    return {int(each.name): each.resolve() for each in list(Path("/proc/self/fd").iterdir())}
+
+
 @cache
 def usable_memory() -> int:
     """The machine's memory, or its cgroup's limit. What is free now does not count."""

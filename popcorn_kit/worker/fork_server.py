@@ -16,6 +16,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
+from popcorn_kit.base.linux import open_files
 from popcorn_kit.base.loaded_code import LoadedCode
 from popcorn_kit.base.supervisor import supervise
 from popcorn_kit.worker.socket_loop import serve
@@ -81,7 +82,7 @@ def _preload_extras(names: list[str]) -> None:
     with contextlib.suppress(Exception):
         for name in names:
             import_module(name)
-        if not any(each.resolve().match("/dev/nvidia*") for each in Path("/dev/fd").iterdir()):
+        if not any(each.match("/dev/nvidia*") for each in open_files().values()):
             return
     if names:
         os.execv(sys.executable, sys.orig_argv[: -len(names)])

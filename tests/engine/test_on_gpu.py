@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.base.cuda.gpus import SM
-from tests.support.kit import HEADER, HISTOGRAM, PK, ROOT, codes, finding, pk, pk_json, write
+from tests.support.kit import HEADER, HISTOGRAM, PK, ROOT, codes, finding, pk, pk_json, start, write
 from tests.support.problems import small_problem, with_two_tests
 
 pytestmark = pytest.mark.gpu
@@ -165,3 +165,22 @@ def test_one_warm_python_serves_workers_with_and_without_a_gpu():
     for device in ("cpu", "cuda", "cpu"):
         (result,) = json.loads(pk("diff", *options, "--device", device).stdout)["results"]
         assert (result["verdict"], result["environment"]["device"]) == ("pass", device)
+
+
+def test_runs_whose_memory_does_not_fit_together_all_pass():
+    source = """
+        import functools, torch
+
+        @functools.cache
+        def workspace():
+            size = torch.cuda.get_device_properties(0).total_memory * 6 // 10
+            return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+        def custom_kernel(data):
+            workspace()
+            return data[0].bincount(minlength=256)
+    """
+    file = write("k.py", source, HEADER)
+    runs = [start("check", file, "--case", "size=5120", "--no-bench") for _ in range(3)]
+    printed = [each.communicate() for each in runs]
+    assert [each.returncode for each in runs] == [0, 0, 0], printed

@@ -7,13 +7,13 @@ the cache, and returns a mock. The real import then finds an object by its exact
 import ast
 import ctypes
 import inspect
+import multiprocessing
 import os
 import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -23,12 +23,13 @@ from typing import Any
 
 import torch
 
-from popcorn_kit.base.linux import usable_cores
+from popcorn_kit.base.linux import usable_cores, usable_memory
 from popcorn_kit.model.protocol import Load
 from popcorn_kit.worker import device
 from popcorn_kit.worker.compile import torch_hook
 from popcorn_kit.worker.compile.forking import in_fork
 
+_CORES_EACH, _BYTES_EACH = 2, 8 << 30  # an extension has up to three compilers at work
 _IMPORT_SECONDS = 10  # a file may loop for ever on a mock's answers
 # Audit events that reach beyond the process, by their prefixes, and those among them that do not.
 _EFFECTS = ("os.", "shutil.", "socket.", "sqlite3.", "subprocess.", "tempfile.")
@@ -63,19 +64,20 @@ def _count_builds(tree: ast.AST) -> int:
 
 
 def _build_all(file: Path, source: bytes) -> None:
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        importing = _SecondImport(file, pool.submit)
-        (thread := threading.Thread(target=importing.run, args=[source], daemon=True)).start()
-        thread.join(_IMPORT_SECONDS)
+    thread = threading.Thread(target=_SecondImport(file).run, args=[source], daemon=True)
+    thread.start()
+    thread.join(_IMPORT_SECONDS)
 
 
 class _SecondImport:
-    def __init__(self, file: Path, submit: Callable[..., object]) -> None:
+    def __init__(self, file: Path) -> None:
         from unittest.mock import MagicMock
 
         from torch.utils import cpp_extension
 
-        self._file, self._submit, self._mock = file, submit, MagicMock()
+        self._file, self._mock = file, MagicMock()
+        slots = min(usable_cores() // _CORES_EACH, usable_memory() // _BYTES_EACH)
+        self._slots = multiprocessing.get_context("fork").Semaphore(max(slots, 1))
         self._load_inline, self._numbers = cpp_extension.load_inline, count()
         self._is_importing = True
         vars(cpp_extension)["load_inline"] = self._start_build
@@ -112,8 +114,14 @@ class _SecondImport:
             folder = self._file.parents[1] / "ahead" / str(number)
             call.arguments["build_directory"] = str(folder)
             folder.mkdir(parents=True)
-            self._submit(torch_hook.planned(partial(self._load_inline, *call.args, **call.kwargs)))
+            build = torch_hook.planned(partial(self._load_inline, *call.args, **call.kwargs))
+            # Not a thread: the file may go on to change the variables that the compilers read.
+            in_fork(partial(self._in_a_slot, build))
         return self._mock
+
+    def _in_a_slot(self, build: Callable[[], object]) -> None:
+        with self._slots:
+            build()
 
     def _refuse_side_effects(self, event: str, arguments: tuple[Any, ...]) -> None:
         """The real import runs at the same time, and must not find its files changed."""

@@ -5,9 +5,8 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-from popcorn_kit.base.linux import IS_LINUX
+from popcorn_kit.base.linux import IS_LINUX, open_files
 
 _NICENESS = 5  # so that a thread which is timing keeps its core
 
@@ -29,8 +28,8 @@ def in_fork(work: Callable[[], None]) -> None:
         return
     try:
         nowhere = os.open(os.devnull, os.O_RDWR)
-        for descriptor in list(Path("/proc/self/fd").iterdir()):
-            os.dup2(nowhere, int(descriptor.name))
+        for descriptor in open_files():
+            os.dup2(nowhere, descriptor)
         os.nice(_NICENESS)
         work()
     finally:
