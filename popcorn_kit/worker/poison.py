@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -82,7 +82,12 @@ class GuardedMemory:
     """Memory for an input's tensors, between guard bands. `buffers` indexes the output leaves."""
 
     def __init__(
-        self, like: Data, buffers: set[int], names: dict[int, str], clears_buffers: bool = False
+        self,
+        like: Data,
+        buffers: set[int],
+        names: dict[int, str],
+        clears_buffers: bool = False,
+        keeps_strides: bool = False,
     ) -> None:
         items = leaves(like)
         self._blocks = {
@@ -94,6 +99,7 @@ class GuardedMemory:
         self._bands = [band for parts in self._parts.values() for band in parts[::2]]
         self._intact = torch.empty(GUARD_BYTES, dtype=torch.uint8, device=device.DEVICE)
         self._buffers, self._names, self._clears_buffers = buffers, names, clears_buffers
+        self._clone = partial(clone, keeps_strides=keeps_strides)
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
         for index, block in () if device.ON_GPU else self._blocks.items():
@@ -102,7 +108,7 @@ class GuardedMemory:
     def load(self, data: Data, poison: Poison) -> Data:
         """Return `data` copied into this memory, with the guards and output buffers poisoned."""
         items = [
-            self._guarded(index, item, poison) if index in self._blocks else clone(item)
+            self._guarded(index, item, poison) if index in self._blocks else self._clone(item)
             for index, item in enumerate(leaves(data))
         ]
         return with_leaves(data, items)

@@ -47,8 +47,16 @@ def layout(data: Data) -> tuple[object, ...]:
     )
 
 
-def clone(data: Data) -> Data:
-    return pytree.tree_map(_copy, data)
+def clone(data: Data, keeps_strides: bool = False) -> Data:
+    """A copy. Like torch's, it closes a slice's gaps and fills a broadcast, unless told not to."""
+    return pytree.tree_map(_copy_with_strides if keeps_strides else _copy, data)
+
+
+def memory_span(tensor: torch.Tensor) -> torch.Tensor:
+    """A flat view from the tensor's first element to its last, with any gaps."""
+    reach = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum((size - 1) * stride for size, stride in reach) if tensor.numel() else 0
+    return tensor.detach().as_strided((span,), (1,))
 
 
 def members(result: Any) -> tuple[Any, ...]:
@@ -77,6 +85,13 @@ def features(data: Data) -> dict[str, str]:
         elif isinstance(item, int | str):
             found[place] = repr(item)
     return found
+
+
+def _copy_with_strides(item: Any) -> Any:
+    if not is_plain_tensor(item) or in_memory_order(item).is_contiguous():
+        return _copy(item)
+    copied = memory_span(item).clone().as_strided(item.shape, item.stride())
+    return copied.requires_grad_(item.requires_grad)
 
 
 def _copy(item: Any) -> Any:

@@ -62,6 +62,11 @@ __global__ void scale(const float* x, float factor, float* scaled, float* sums) 
   atomicAdd(sums + i / 2, x[i + PAST]);
 }
 """
+CACHING = """
+known = {}
+def run(x, factor):
+    return known.setdefault(x[0, 0].item(), (x * factor, x[:, ::2] + x[:, 1::2]))
+"""
 LAUNCH = "void launch(const float* x, float factor, float* scaled, float* sums, int rows)"
 needs_triton = pytest.mark.skipif(not HAS["triton"], reason="needs Triton")
 
@@ -92,12 +97,16 @@ def test_gpu_modes_rules_do_not_apply_and_either_style_passes():
             "unwritten-output",
             ("fail", "pass"),
         ),
+        (PASSING + "    scaled[-1, -9:] = 50\n", "wrong-values", ("fail", "pass")),
         pytest.param(
-            PASSING + "    scaled[-1, -9:] = 50\n",
+            # As after a tie, these wrong zeros move with the input.
+            PASSING + "    sums[x[:, 0].argmax(), :9] = 0\n",
             "tolerated-errors",
             ("pass", "pass"),
             marks=pytest.mark.finds("tolerated-errors"),
         ),
+        (CACHING, "stale-result", ("fail", "pass")),
+        (PASSING.replace(", sums):", "):"), "exception", ("fail", "fail")),
         (RETURNING.replace("x * factor", "x.double() * factor"), "result-dtype", ("fail", "fail")),
         (
             PASSING
@@ -106,7 +115,9 @@ def test_gpu_modes_rules_do_not_apply_and_either_style_passes():
             ("fail", "fail"),
         ),
         pytest.param(
-            PASSING + "    import threading\n    threading.Timer(60, int).start()\n",
+            "import threading\nstarts = [int, threading.Timer(60, int).start]\n"
+            + PASSING
+            + "    starts and starts.pop(0)()\n",
             "extra-thread",
             ("fail", "fail"),
             marks=pytest.mark.finds("extra-thread"),
@@ -122,6 +133,29 @@ def test_gpu_modes_rules_do_not_apply_and_either_style_passes():
 def test_a_wrong_solution_gets_the_evaluators_verdict_and_the_kits(text, code, verdicts):
     result = check(text, "--case", "all")
     assert (codes(result), (result["verdict"], result["official"])) == ([code], verdicts)
+
+
+def test_a_slice_keeps_its_strides_and_a_constant_weight_must_be_read():
+    inputs = {"x": DEFINITION["inputs"]["x"], "weight": {"shape": ["columns"], "dtype": "float32"}}
+    reference = (
+        "import torch\n"
+        "def run(x, weight):\n"
+        "    return x.as_strided(x.shape, (512, 1)) * weight\n"
+        "def make(given, device):\n"
+        "    wide = torch.randn(given['rows'], 512, device=device)\n"
+        "    return {'x': wide[:, :256], 'weight': torch.ones(256)}\n"
+    )
+    write_problem(
+        workloads=[workload(2, inputs={name: {"type": "custom"} for name in inputs})],
+        inputs=inputs,
+        outputs={"scaled": inputs["x"]},
+        reference=reference,
+        custom_inputs_entrypoint="make",
+    )
+    path = write("problem/k.py", reference.replace("* weight", "* weight[0]"))
+    _, result = pk_json("check", path, "--no-bench", "--case", "all")
+    assert (codes(result), result["official"]) == (["wrong-values"], "pass")
+    assert "fills `weight` with one value" in finding(result, "wrong-values")["message"]
 
 
 def test_custom_and_stored_inputs_reach_the_solution():

@@ -8,6 +8,7 @@ import torch
 from popcorn_kit.model.execbench import Definition, MatchRule, Operand, Workload
 from popcorn_kit.worker.execbench import inputs
 from popcorn_kit.worker.execbench.matching import match, tolerance_used
+from popcorn_kit.worker.verify.outliers import marked, recur
 
 RULE = MatchRule(0.01, 0.01, 0.99, None, False)
 
@@ -55,12 +56,26 @@ def test_a_tensors_name_or_description_decides_its_values(drawn):
         ({0: -math.inf}, {0: -math.inf}, {"allows_negative_infinity": True}, None),
         ({}, {0: -math.inf}, {"allows_negative_infinity": True}, "in the reference"),
         (dict.fromkeys(range(200), 0), {}, {"atol": 2}, "is all zeros"),
+        (dict.fromkeys(range(200), 1e-30), {}, {"atol": 2}, "is all zeros"),
+        (dict.fromkeys(range(200), 0), dict.fromkeys(range(200), 1e-30), {}, None),
     ],
 )
 def test_the_evaluators_rule_for_a_match(got, want, rule, complaint):
     pair = (torch.tensor([float(each.get(at, 1)) for at in range(200)]) for each in (got, want))
     found = match(*pair, MatchRule(**vars(RULE) | rule)).complaint
     assert found is None if complaint is None else complaint in found
+
+
+def test_a_missed_tail_recurs_even_among_zeros_and_a_tie_does_not():
+    def marks(seed, spoil):
+        want = torch.randn(4000, generator=torch.Generator().manual_seed(seed)) > 0.5
+        return marked(want & ~spoil(seed), want, (0.01, 0.01))
+
+    def recurs(spoil):
+        return recur(marks(0, spoil).is_gross, marks(1, spoil))
+
+    assert recurs(lambda seed: torch.arange(4000) >= 3900)
+    assert not recurs(lambda seed: torch.arange(4000) % 100 == seed)
 
 
 def test_the_margin_leaves_out_the_elements_that_may_be_off():

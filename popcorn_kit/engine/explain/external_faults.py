@@ -74,6 +74,7 @@ def of_exception(fault: Fault, summary: str, is_own: bool) -> Finding | None:
     # torch or CUDA, and the TypeError from calling a custom_kernel with the wrong signature.
     is_deliberate = "RuntimeError" in fault.types or frame.text.startswith("raise")
     is_deliberate |= frame.file.endswith("/worker/submission.py")
+    is_deliberate |= frame.function == "kernel" and "/worker/execbench/" in frame.file  # from C++
     if _IN_KIT.search(frame.file) and not is_deliberate:
         where = f"{frame.file.rpartition('/popcorn_kit/')[2]}:{frame.line}"
         message = f"The kit itself has failed, at {where}. Please report this. {summary}"

@@ -153,8 +153,8 @@ def _wrong_elements(
     masks = []
     candidates: list[tuple[float, int]] = []
     start = 0
-    for chunks in _chunks(got, want):
-        wrong, error, share = _errors(*chunks, tolerance)
+    for pair in chunks(got, want):
+        wrong, error, share = _errors(*pair, tolerance)
         badness = torch.where(wrong, share if _has_tolerance(want, tolerance) else error, -1)
         top = badness.topk(min(_WORST_COUNT, int(wrong.count_nonzero())))
         positions = (top.indices + start).tolist()
@@ -165,7 +165,9 @@ def _wrong_elements(
 
 
 def as_real(tensor: torch.Tensor) -> torch.Tensor:
-    """Convert complex, fp8 and fp4 tensors to real types that torch can compute with."""
+    """Convert complex, fp8, fp4 and bool tensors to real types that torch can compute with."""
+    if tensor.dtype == torch.bool:
+        return tensor.to(torch.uint8)
     if tensor.dtype == FP4:
         return decoded(torch.atleast_1d(tensor))
     if tensor.is_complex():
@@ -178,14 +180,14 @@ def _measure(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> Dif
     shape, total = tuple(want.shape), want.numel()
     if (got.dtype == want.dtype and torch.equal(got, want)) or not total:
         return Difference(shape, 0, total, 0.0, 0.0, 0.0)
-    table = torch.stack([_figures(ours, theirs, tolerance) for ours, theirs in _chunks(got, want)])
+    table = torch.stack([_figures(ours, theirs, tolerance) for ours, theirs in chunks(got, want)])
     max_abs, rel_of_all, rel_of_wrong, used = table[:, 1:].amax(0).tolist()
     count = int(table[:, 0].sum())
     # A right element whose target is 0 has an infinite relative error, which would hide the rest.
     return Difference(shape, count, total, max_abs, rel_of_wrong if count else rel_of_all, used)
 
 
-def _chunks(got: torch.Tensor, want: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+def chunks(got: torch.Tensor, want: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     size = _GPU_CHUNK if want.is_cuda else _CPU_CHUNK
     return zip(got.reshape(-1).split(size), want.reshape(-1).split(size), strict=True)
 

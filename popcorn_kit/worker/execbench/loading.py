@@ -77,6 +77,8 @@ class _BundleFinder:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
         source = self._sources.get(Path(spec.origin).resolve()) if spec and spec.origin else None
+        if spec and spec.origin == str(self._bundle) and not source:  # the kit's own file
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         if not (spec and source) or name in sys.builtin_module_names:
             return None
         spec.loader = _BundleLoader(name, str(spec.origin), source.decode(), self._bundle)

@@ -1,15 +1,16 @@
 """Whether an output matches the reference's, by the evaluator's rule."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
 from popcorn_kit.model.execbench import MatchRule
-from popcorn_kit.worker.diff.compare import as_real
+from popcorn_kit.worker.diff.compare import as_real, chunks
 from popcorn_kit.worker.emulation.tensors import unemulated
 
-_CHUNK = 1 << 26
+_LARGEST_ZERO = 2.0**-75  # to the evaluator, which tests a norm in fp32
 _BINS = 100
 
 
@@ -23,7 +24,7 @@ class Match:
 
 def match(got: torch.Tensor, want: torch.Tensor, rule: MatchRule) -> Match:
     with unemulated(got, want) as (got, want):
-        rows = [_figures(*chunks, rule) for chunks in _chunks(got, want, rule)]
+        rows = [_figures(*pair, rule) for pair in _chunks(got, want, rule)]
         table = torch.stack(rows).tolist() if rows else [[0] * 5]
     totals, outliers, errors, our_sizes, their_sizes = zip(*table, strict=True)
     total, count, error = int(sum(totals)), int(sum(outliers)), max(errors)
@@ -32,7 +33,9 @@ def match(got: torch.Tensor, want: torch.Tensor, rule: MatchRule) -> Match:
         complaint = "has NaN or infinity, which the evaluator refuses"
     elif not all(map(math.isfinite, their_sizes)):
         complaint = "has NaN or infinity in the reference, which the evaluator refuses"
-    elif any(their_sizes) and not any(our_sizes) and total >= got.numel():  # else it has -inf
+    elif (
+        max(our_sizes) <= _LARGEST_ZERO < max(their_sizes) and total >= got.numel()
+    ):  # else it has -inf
         complaint = "is all zeros, and the reference's is not"
     elif total and 1 - count / total < rule.matched_ratio:
         complaint = (
@@ -47,7 +50,7 @@ def match(got: torch.Tensor, want: torch.Tensor, rule: MatchRule) -> Match:
 def tolerance_used(got: torch.Tensor, want: torch.Tensor, rule: MatchRule) -> float:
     """For an accepted output: the least share of the tolerance that enough elements are within."""
     with unemulated(got, want) as (got, want):
-        counts = torch.zeros(_BINS + 1, dtype=torch.float64)
+        counts = torch.zeros(_BINS + 1, dtype=torch.float64, device="cpu")
         for ours, theirs in _chunks(got, want, rule):
             error, bound = (ours - theirs).abs_(), rule.atol + rule.rtol * theirs.abs()
             bins = error.div_(bound).nan_to_num_(0, 1).clamp_(max=1).mul_(_BINS).ceil_()
@@ -58,14 +61,15 @@ def tolerance_used(got: torch.Tensor, want: torch.Tensor, rule: MatchRule) -> fl
 
 def _chunks(
     got: torch.Tensor, want: torch.Tensor, rule: MatchRule
-) -> list[tuple[torch.Tensor, torch.Tensor]]:
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Pairs of fp32 pieces. Where the rule allows -inf on both sides, those are left out."""
-    pieces = (as_real(each).reshape(-1).split(_CHUNK) for each in (got, want))
-    chunks = [(ours.float(), theirs.float()) for ours, theirs in zip(*pieces, strict=True)]
-    if rule.allows_negative_infinity:
-        counted = (~(ours.isneginf() & theirs.isneginf()) for ours, theirs in chunks)
-        chunks = [(a[kept], b[kept]) for (a, b), kept in zip(chunks, counted, strict=True)]
-    return [pair for pair in chunks if len(pair[0])]
+    for pair in chunks(as_real(got), as_real(want)):
+        ours, theirs = (each.float() for each in pair)
+        if rule.allows_negative_infinity:
+            is_counted = ~(ours.isneginf() & theirs.isneginf())
+            ours, theirs = ours[is_counted], theirs[is_counted]
+        if len(ours):
+            yield ours, theirs
 
 
 def _figures(ours: torch.Tensor, theirs: torch.Tensor, rule: MatchRule) -> torch.Tensor:

@@ -6,6 +6,7 @@ A case's data is its inputs, then a zeroed buffer for each output, then its work
 import math
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,15 +22,19 @@ from popcorn_kit.worker import device
 from popcorn_kit.worker.diff.compare import Tolerance, form_faults
 from popcorn_kit.worker.execbench.inputs import dtype_of, make_inputs
 from popcorn_kit.worker.execbench.matching import match, tolerance_used
+from popcorn_kit.worker.poison import same_bytes
 from popcorn_kit.worker.pytrees import Data, clone, members, summary, tensors
 from popcorn_kit.worker.reference.declared import CheckerAnswer, Judgement, Reference, Tensors
 from popcorn_kit.worker.reference.inferred import InferredReference
 from popcorn_kit.worker.reference.staged import staged
 
+_SMALL_SHARE = 0.5  # of the tolerance
+
 
 class DefinedReference(InferredReference):
     compares_elements = True
     clears_buffers = True
+    keeps_strides = True
     has_profilers_clock = True
     watched_by_evaluator = "torch.cuda.Event.elapsed_time"
 
@@ -51,10 +56,23 @@ class DefinedReference(InferredReference):
         self, function: Callable[..., Any], passes_outputs: bool
     ) -> Callable[[Data], Any]:
         def kernel(data: Data) -> Any:
-            returned = function(*self.arguments(data, passes_outputs))
+            arguments = self.arguments(data, passes_outputs)
+            try:
+                returned = function(*arguments)
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next:
+                    raise
+                raise TypeError(f"{self._calling_rule(passes_outputs)} {error}") from None
             return self.result(data, returned, passes_outputs)
 
         return kernel
+
+    def _calling_rule(self, passes_outputs: bool) -> str:
+        given = (*self.definition.inputs, *(self.definition.outputs if passes_outputs else ()))
+        return (
+            f"With destination_passing_style {str(passes_outputs).lower()}, the arguments are "
+            f"({', '.join(each.name for each in given)}). But"
+        )
 
     def arguments(self, data: Data, passes_outputs: bool) -> tuple[Any, ...]:
         return tuple(data[: -1 if passes_outputs else self.input_count])
@@ -66,7 +84,8 @@ class DefinedReference(InferredReference):
             returned = data[self.input_count : -1]
         elif isinstance(returned, dict) and all(each.name in returned for each in outputs):
             returned = [returned[each.name] for each in outputs]
-        if len(values := members(returned)) != len(outputs):
+        is_known = isinstance(returned, torch.Tensor | int | float | tuple | list)
+        if not is_known or len(values := members(returned)) != len(outputs):
             return returned
         result = tuple(map(_as_tensor, values, map(dtype_of, outputs)))
         return result if len(result) > 1 else result[0]
@@ -139,7 +158,9 @@ class DefinedReference(InferredReference):
         if found is None:
             return Judgement(None)
         pairs = zip(tensors(result), wanted, strict=True)
-        used = max(tolerance_used(*pair, self.rule(data)) for pair in pairs)
+        used = found.tolerance_used
+        if not used <= _SMALL_SHARE:  # else leaving out the worst elements is not worth a pass
+            used = max(tolerance_used(*pair, self.rule(data)) for pair in pairs)
         return Judgement(replace(found, wrong=0, tolerance_used=used), tolerated=found)
 
     def verdict(self, data: Data, result: object, expected: Tensors) -> CheckerAnswer:
@@ -165,7 +186,24 @@ class DefinedReference(InferredReference):
 
     def _answer(self, data: Data) -> object:
         with self.running():
-            return self.module.ref_kernel((*clone(data[: self.input_count]), None))
+            return self.module.ref_kernel((*self._copied_inputs(data), None))
+
+    def as_evaluated(self, data: Data) -> Tensors:
+        """The result as the evaluator gets it: from these tensors, with the solution's flags."""
+        return tuple(each.detach() for each in tensors(self.module.ref_kernel(data)))
+
+    def changed_inputs(self, spec: Spec) -> list[str]:
+        """The names of those that the reference changes in place."""
+        data = self.generate(spec)
+        with self.running():
+            self.module.ref_kernel((*(used := self._copied_inputs(data)), None))
+        triples = zip(self.definition.inputs, data, used, strict=False)
+        return [
+            o.name for o, old, new in triples if torch.is_tensor(old) and not same_bytes(old, new)
+        ]
+
+    def _copied_inputs(self, data: Data) -> Data:
+        return clone(data[: self.input_count], self.keeps_strides)
 
     def _outline(self) -> None:
         """The definition states the sizes."""
@@ -175,8 +213,9 @@ class DefinedReference(InferredReference):
 
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Any:
-    if isinstance(value, int | float | list):
-        return torch.tensor(value, dtype=dtype, device=device.DEVICE)
+    if not torch.is_tensor(value):
+        with suppress(TypeError, ValueError, RuntimeError):  # `form_faults` reports what it is
+            return torch.tensor(value, dtype=dtype, device=device.DEVICE)
     is_elsewhere = type(value) is torch.Tensor and value.device != device.DEVICE
     return value.to(device.DEVICE) if is_elsewhere else value
 

@@ -10,6 +10,7 @@ class OwnThreads:
 
     def __init__(self, is_in_call: Callable[[], bool]) -> None:
         self._threads: WeakSet[threading.Thread] = WeakSet()
+        self._called: set[object] = set()
         start = threading.Thread.start
 
         def noting_start(thread: threading.Thread) -> None:
@@ -19,6 +20,12 @@ class OwnThreads:
             start(thread)
 
         setattr(threading.Thread, "start", noting_start)  # noqa: B010 (mypy refuses an assignment)
+
+    def is_first_call(self, workload: object) -> bool:
+        """Note a call on the workload. Only the first may leave more threads running."""
+        is_first = workload not in self._called
+        self._called.add(workload)
+        return is_first
 
     def count(self) -> int:
         return sum(thread in self._threads for thread in threading.enumerate())

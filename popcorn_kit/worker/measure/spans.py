@@ -14,7 +14,7 @@ from popcorn_kit.model.result import Reported
 from popcorn_kit.worker import device
 from popcorn_kit.worker.execbench.reference import DefinedReference
 from popcorn_kit.worker.measure.trace import launches_by_call
-from popcorn_kit.worker.pytrees import clone
+from popcorn_kit.worker.pytrees import clone, memory_span
 from popcorn_kit.worker.submission import LoadedSubmission
 from popcorn_kit.worker.verify.probes import rejection
 from popcorn_kit.worker.verify.rounds import extra_thread
@@ -37,10 +37,10 @@ def time_solution(
     definition = reference.definition
     submission.announce(request.spec)
     data = reference.generate(request.spec)
-    expected = reference.expected(data)
+    expected = reference.as_evaluated(clone(data, keeps_strides=True))
     function, passes_outputs = submission.function, submission.passes_outputs
     counts = definition.warm_ups, request.count or definition.iterations
-    submission.call(clone(data))  # a compiler may start its threads now
+    submission.call(clone(data, keeps_strides=True))  # a compiler may start its threads now
     threads = submission.threads.count()
     arguments = reference.arguments(data, passes_outputs)
     timed, last_arguments, returned = _timed(function, arguments, counts, submission.blamed)
@@ -91,12 +91,10 @@ def _shifted_copies(argument: Any, count: int) -> Iterator[Any]:
     if not isinstance(argument, torch.Tensor):
         yield from [argument] * count
         return
-    reach = zip(argument.shape, argument.stride(), strict=True)
-    span = 1 + sum((size - 1) * stride for size, stride in reach) if argument.numel() else 0
-    step, source = _SHIFT_BYTES // argument.itemsize, argument.detach().as_strided((span,), (1,))
-    pool = source.new_empty(span + (count - 1) * step)
+    step, source = _SHIFT_BYTES // argument.itemsize, memory_span(argument)
+    pool = source.new_empty(len(source) + (count - 1) * step)
     for start in range(0, count * step, step):
-        pool.narrow(0, start, span).copy_(source)
+        pool.narrow(0, start, len(source)).copy_(source)
         yield pool.as_strided(argument.shape, argument.stride(), start)
 
 

@@ -64,6 +64,7 @@ class Reference:
     shortcuts_taken = 0  # how often the evaluator's calls have used or kept earlier work
     measured_input: tuple[Spec, Data] | None = None  # of the latest `measure`, so it can be kept
     clears_buffers = False  # whether a submission may count on zeros in its output buffers
+    keeps_strides = False  # whether it gets inputs that are slices or broadcasts as they are
     # Whether a time is the span of a call's work on every stream, so that none need be joined.
     has_profilers_clock = False
     watched_by_evaluator = ""  # the function whose replacement the site's evaluator notices
@@ -127,7 +128,7 @@ class Reference:
         """Check the reference like a submission. If it fails, no verdict would mean anything."""
         data = self.generate(spec)
         answer = self._answer(data)
-        if complaint := self.complaint(clone(data), answer):
+        if complaint := self.complaint(clone(data, self.keeps_strides), answer):
             raise ValueError(
                 f"its checker rejects the reference's own result. Is the reference random? "
                 f"{complaint[:300]}"

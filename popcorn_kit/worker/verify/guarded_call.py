@@ -116,7 +116,9 @@ def guard_inputs(
 ) -> list[GuardedInput]:
     """Put the inputs in one shared guarded memory, so that they have the same addresses."""
     buffers, names = reference.buffers(inputs[0]), reference.leaf_names(inputs[0])
-    memory = GuardedMemory(inputs[0], buffers, names, reference.clears_buffers)
+    memory = GuardedMemory(
+        inputs[0], buffers, names, reference.clears_buffers, reference.keeps_strides
+    )
     return [GuardedInput(reference, submission, spec, memory, data) for data in inputs]
 
 

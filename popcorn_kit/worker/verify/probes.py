@@ -20,6 +20,7 @@ from popcorn_kit.worker.verify.guarded_call import (
     has_error,
 )
 from popcorn_kit.worker.verify.outliers import gross_outliers
+from popcorn_kit.worker.verify.unread_inputs import unread_inputs
 
 _LARGE_BYTES = 1 << 30
 _NO_POISON = Poison(guards=0, memory=0)
@@ -88,8 +89,11 @@ def probe(
             return _diagnosed(guarded_input, attempt, byte, with_map)
         if has_error(attempt.faults):
             return Observation(attempt.faults)
-    outliers = gross_outliers(guarded_input, attempt, with_map)
-    return Observation((*attempt.faults, *outliers), attempt.judgement.difference)
+    hidden = gross_outliers(guarded_input, attempt, with_map)
+    hidden += (
+        [] if any(s.may_pass_on_server for s in hidden) else unread_inputs(guarded_input, attempt)
+    )
+    return Observation((*attempt.faults, *hidden), attempt.judgement.difference)
 
 
 def _diagnosed(
@@ -108,7 +112,11 @@ def _diagnosed(
         difference = replace(difference, patterns=kept)
     if difference and _is_enlarged_by_poison(difference, clean):
         difference = replace(difference, is_poisoned=True)
-    return Observation((*wrong.faults, _symptom(cause, difference, wrong.complaint)))
+    symptom = _symptom(cause, difference, wrong.complaint)
+    if cause == "wrong-values" and guarded_input.reference.flags.have_changed:
+        note = "The file sets torch's global flags, such as TF32, and the reference ran without."
+        symptom = replace(symptom, message=f"{symptom.message} {note}")
+    return Observation((*wrong.faults, symptom))
 
 
 def _is_enlarged_by_poison(difference: Difference, clean: GuardedCall) -> bool:
@@ -178,7 +186,8 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
             break
         differences += filter(None, [attempt.judgement.difference])
     closest = max(differences, key=lambda each: each.tolerance_used, default=None)
-    return Observation(attempt.faults, closest)
+    outliers = gross_outliers(guarded_input, attempt, request.with_map)
+    return Observation((*attempt.faults, *outliers), closest)
 
 
 def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput]) -> Symptom:

@@ -1,11 +1,12 @@
 """SOL-ExecBench's rounds of checks on a workload."""
 
+from dataclasses import replace
+
 from popcorn_kit.model import stats
-from popcorn_kit.model.cases import Spec, with_seed_step
+from popcorn_kit.model.cases import Spec, format_spec, with_seed_step, without_seed
 from popcorn_kit.model.protocol import Observation, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.execbench.reference import DefinedReference
-from popcorn_kit.worker.pytrees import tensors
 from popcorn_kit.worker.submission import LoadedSubmission
 from popcorn_kit.worker.verify.probes import rejection
 
@@ -18,23 +19,30 @@ def check_rounds(
     reference: DefinedReference, submission: LoadedSubmission, spec: Spec
 ) -> Observation:
     """Check several calls, each on new inputs. The first may start threads, but no later one."""
-    threads = submission.threads.count()
+    threads = submission.threads
     for number in range(_ROUNDS + 1):
         case = with_seed_step(spec, stats.SEED_STEP * number)
         submission.announce(case)
         data = reference.generate(case)
-        # As in the evaluator, the solution gets the very tensors that the reference has had.
-        expected = tuple(each.detach() for each in tensors(reference.module.ref_kernel(data)))
-        result = submission.call(data)
+        expected = reference.as_evaluated(data)
+        before, result = threads.count(), submission.call(data)
         complaint, report = reference.verdict(data, result, expected)
         if complaint is not None:
-            return rejection(reference, data, result, expected, complaint)
-        before, threads = threads, submission.threads.count()
-        if number and threads > before:
+            wrong = rejection(reference, data, result, expected, complaint)
+            return _noting_changes(wrong, reference.changed_inputs(case))
+        has_grown = threads.count() > before
+        if not threads.is_first_call(format_spec(without_seed(spec))) and has_grown:
             return extra_thread()
-        if number + 1 >= _ROUNDS and threads <= before:
+        if number + 1 >= _ROUNDS and not has_grown:
             break
     return Observation(checker_report=report)
+
+
+def _noting_changes(wrong: Observation, changed: list[str]) -> Observation:
+    if not changed:
+        return wrong
+    note = f"The reference changes `{changed[0]}` in place, and the solution gets it afterwards."
+    return Observation(tuple(replace(s, message=f"{s.message} {note}") for s in wrong.symptoms))
 
 
 def extra_thread() -> Observation:

@@ -14,7 +14,7 @@ from popcorn_kit.worker.emulation.calls import CALLS, dry_run
 from popcorn_kit.worker.pytrees import Data, clone, in_memory_order, leaves, tensors, with_leaves
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.submission import LoadedSubmission
-from popcorn_kit.worker.verify.probes import judge_officially
+from popcorn_kit.worker.verify.probes import judge_officially, rejection
 
 _WHOLE_WORK = 10**9  # with real inputs, sampling starts only after this much work
 
@@ -24,7 +24,10 @@ def sample(reference: Reference, submission: LoadedSubmission, request: Sample) 
     submission.announce(request.spec)
     if request.has_values:
         data = reference.generate(request.spec)
-        private_data, CALLS.allowance = clone(data), Budget(_WHOLE_WORK, samples=True)
+        private_data, CALLS.allowance = (
+            clone(data, reference.keeps_strides),
+            Budget(_WHOLE_WORK, samples=True),
+        )
     else:
         try:
             with dry_run() as generator:
@@ -65,9 +68,15 @@ def _compare_stored(
     merged = (torch.where(mask, got, want.to(got.dtype)) for mask, got, want in triples)
     items = [next(merged) if isinstance(each, torch.Tensor) else each for each in leaves(result)]
     mixed = with_leaves(result, items)
-    if not reference.judge(data, mixed, lambda: expected).is_wrong:
+    judgement = reference.judge(data, mixed, lambda: expected)
+    if judgement.is_wrong:
+        symptoms = judge_officially(reference, data, mixed).symptoms
+    elif (few := judgement.tolerated) and 2 * few.wrong > masks[few.output].count_nonzero():
+        # They are few only beside the elements that came from the reference.
+        found = rejection(reference, data, mixed, expected, "Most elements are wrong.").symptoms
+        symptoms = tuple(replace(each, may_pass_on_server=True) for each in found)
+    else:
         return Observation()  # without the checker, which would run the reference again
-    symptoms = judge_officially(reference, data, mixed).symptoms
     note = "Only the elements of the sampled blocks were compared."
     return Observation(tuple(replace(each, message=f"{each.message} {note}") for each in symptoms))
 
