@@ -78,9 +78,10 @@ def compare(
 def _with_counts(
     checked: Comparison, pair: Sequence[Submission], options: Options, context: RunContext
 ) -> Comparison:
+    by_server = ", or time each file with `pk submit --mode benchmark`"
     message = (
         "Without a GPU there are no times, and counts cannot say which file is faster. Run this "
-        "on a GPU or with --on, or time each file with `pk submit --mode benchmark`."
+        f"on a GPU or with --on{'' if pair[0].problem.execbench else by_server}."
     )
     no_times = Finding("needs-gpu", message, "not-run")
     if not any(each.environment and each.environment.emulated for each in checked.results):

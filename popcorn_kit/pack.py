@@ -19,7 +19,6 @@ from popcorn_kit.source.rules import apply_rules
 from popcorn_kit.source.submission import Submission, read_submission
 from popcorn_kit.source.submission.headers import intended_directives
 from popcorn_kit.source.submission.limits import MAX_BYTES, read_bytes, too_large
-from popcorn_kit.source.submission.packed_solution import for_execbench, is_sealed
 from popcorn_kit.source.tensara import for_tensara
 
 __all__ = ["Options", "Packed", "Result", "RunContext", "pack"]
@@ -76,6 +75,9 @@ def pack(
         log = Log(submission, options, context, [submission.flaw])
         return Packed(None, chosen, result_of(log), False, site=site)
     if site == "sol-execbench":
+        # Other sites' files need not wait for pydantic.
+        from popcorn_kit.source.submission.packed_solution import for_execbench
+
         packed, text = for_execbench(submission, gpu and chosen)
         packed = packed.for_card(gpu)
     elif site == "tensara":
@@ -147,6 +149,8 @@ def _digest(text: str) -> str:
 
 def _is_sealed(path: Path) -> bool:
     if path.suffix == ".json":
+        from popcorn_kit.source.submission.packed_solution import is_sealed
+
         return is_sealed(path)
     text = read_bytes(path).decode(errors="replace") if path.is_file() else ""
     seal = _SEAL.search(text)

@@ -43,7 +43,7 @@ def scaffold(
         texts = _starter(problem, lang, problem.gpu(gpu or problem.default_gpu))
     suffix = next(iter(texts))
     output = output or Path(f"{problem.name}_{lang}{suffix}")
-    if suffix == ".py":
+    if not problem.execbench:
         require_python_name(output)
     elif output.suffix != suffix:
         raise KitError(f"This starter is a {suffix} file, not {output.name!r}. Name one with -o.")

@@ -60,10 +60,10 @@ class TunedPerCase:
     output: Path | None = None  # None if nothing was written
 
 
-def survey(path: str | Path) -> Template:
+def survey(path: str | Path, problem: str | None = None) -> Template:
     """Read the knobs of a submission or of one C++ file, without building anything."""
     path = Path(path)
-    template = parse_template(read_sources(path), path)
+    template = parse_template(read_sources(path, problem), path)
     if path.suffix.lower() == ".py":  # a lone C++ file may use a knob in a header that is missing
         template.require_used()
     return template
@@ -153,7 +153,9 @@ def tune_per_case(
 def _require_usable(original: Submission, output: Path, plan: Plan, force: bool) -> None:
     if plan.weighted or not plan.has_final:
         raise KitError("--per-case needs a winner for each case. Drop --weighted and --no-final.")
-    if original.entry != "custom_kernel" or original.problem.execbench:
+    if original.problem.execbench:
+        raise KitError("--per-case cannot merge solutions. Tune with --case, and choose in `run`.")
+    if original.entry != "custom_kernel":
         raise KitError("--per-case chooses by the input of custom_kernel, which this file lacks.")
     if shared := UNMERGEABLE.search(original.bundle.text):
         raise KitError(

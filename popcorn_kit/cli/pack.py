@@ -51,7 +51,7 @@ def pack(
     json: JsonOption = False,
     brief: BriefOption = False,
 ) -> None:
-    """Write one uploadable file with its #!POPCORN header, and test it."""
+    """Write the one file that the problem's site takes, and test it."""
     json = json or brief
     from popcorn_kit.pack import SITES, pack
     from popcorn_kit.render.results import REMEDIES, show_findings, show_result

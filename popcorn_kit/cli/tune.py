@@ -116,7 +116,7 @@ def tune(
     """
     json = json or brief
     if dry_run:
-        _dry_run(file, split_names(heatmap), json)
+        _dry_run(file, problem, split_names(heatmap), json)
         return
     from popcorn_kit.cli.shared.exports import Exports
     from popcorn_kit.engine.tuning.output import Destination
@@ -200,13 +200,13 @@ def _tune_per_case(
     return exit_code([result.gate(plan.official_only)])
 
 
-def _dry_run(file: Path, heatmap: list[str], json: bool) -> None:
+def _dry_run(file: Path, problem: str | None, heatmap: list[str], json: bool) -> None:
     from popcorn_kit.engine.tuning.heatmaps import named_knobs
     from popcorn_kit.render.tuning import show_survey
     from popcorn_kit.render.tuning_data import survey_json
     from popcorn_kit.tune import survey
 
-    template = survey(file)
+    template = survey(file, problem)
     named_knobs(template.space.knobs, heatmap)  # raises if --heatmap is invalid
     if json:
         print(document(**survey_json(template)))

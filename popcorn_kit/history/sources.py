@@ -21,7 +21,7 @@ def source_diff(old: Run, new: Run) -> str:
 
 
 def diff_of(old: Sources, new: Sources, old_label: str, new_label: str) -> str:
-    before, after = _by_role(old), _by_role(new)
+    before, after = _by_role(old, new), _by_role(new, old)
     lines: list[str] = []
     for role in dict.fromkeys([*before, *after]):
         old_name, old_text = before.get(role, ("/dev/null", ""))
@@ -58,10 +58,13 @@ def restore(
 
 
 def restored_name(run: Run, base: bool = False) -> str:
-    """The file in the current folder that `restore` writes by default: NAME_runN.py or .cu."""
+    """The file in the current folder that `restore` writes by default: NAME_runN and a suffix."""
     sources = _base_sources(run) if base else _sources(run)
     main = PurePosixPath(next(iter(sources.files)))
-    suffix = ".json" if sources.is_solution else ".cu" if _is_lone_cuda(sources) else ".py"
+    if sources.is_solution:
+        suffix = main.suffix if len(sources.files) == 1 else ".json"
+    else:
+        suffix = ".cu" if _is_lone_cuda(sources) else ".py"
     return f"{main.stem}_run{run.summary.id}{'_base' * base}{suffix}"
 
 
@@ -114,15 +117,19 @@ def _files_under(folder: Path, sources: Sources) -> Iterator[tuple[Path, str]]:
         yield folder / name, text
 
 
-def _by_role(sources: Sources) -> dict[str, tuple[str, str]]:
-    """Key each (name, text) by its suffix if it has the main file's stem, else by its name."""
-    main = PurePosixPath(next(iter(sources.files)))
-    roles = {}
-    for name, text in sources.files.items():
-        path = PurePosixPath(name)
-        role = path.suffix.lower() if path.with_suffix("") == main.with_suffix("") else name
-        roles[role] = name, text
-    return roles
+def _by_role(sources: Sources, other: Sources) -> dict[str, tuple[str, str]]:
+    """Key each (name, text) by its suffix if it may have another name in `other`, else by name."""
+    paths = {name: PurePosixPath(name) for name in sources.files}
+    if sources.is_solution:  # its files have no common stem
+        own = {name: path.suffix for name, path in paths.items() if name not in other.files}
+        renamed = [name for name in own if [*own.values()].count(own[name]) == 1]
+    else:
+        stem = next(iter(paths.values())).with_suffix("")
+        renamed = [name for name, path in paths.items() if path.with_suffix("") == stem]
+    return {
+        paths[name].suffix.lower() if name in renamed else name: (name, text)
+        for name, text in sources.files.items()
+    }
 
 
 def _lines(text: str) -> list[str]:

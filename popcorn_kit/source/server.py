@@ -61,11 +61,12 @@ _REMOVED_FROM_PYTHON = """
     aifc asynchat asyncore audioop cgi cgitb chunk crypt imghdr imp lib2to3 mailcap msilib
     nis nntplib ossaudiodev pipes smtpd sndhdr spwd sunau telnetlib uu xdrlib
 """
-MODULES = frozenset(
+INSTALLED = frozenset(
     {*_REQUIREMENTS, *_OTHER_PACKAGES.split()}
     | (sys.stdlib_module_names - set(_REMOVED_FROM_PYTHON.split()))
-    | {"task", "reference", "utils", "eval", "submission", "__main__"}
+    | {"__main__"}
 )
+MODULES = INSTALLED | {"task", "reference", "utils", "eval", "submission"}
 # These come with the AMD runners, and work on no other GPU.
 AMD_PACKAGES = ("aiter",)
 

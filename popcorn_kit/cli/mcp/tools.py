@@ -22,11 +22,12 @@ Case = Annotated[str | None, Field(description="Like 'size=4096', or 'scored'.")
 Card = Annotated[str | None, Field(description="A card to emulate, in place of the header's.")]
 Note = Annotated[str | None, Field(description="What you are trying, for the history.")]
 Run = Annotated[int, Field(ge=1, description="A run's `id`, from `history`.")]
-Output = Annotated[str | None, Field(description="A new .py file, under the server's folder.")]
+Output = Annotated[str | None, Field(description="A new file, under the server's folder.")]
 
 _INSTRUCTIONS = (
-    "Write GPU MODE kernels in a loop: problems, new, then edit and check; audit; profile, compare "
-    "or tune; pack. Without a GPU, compare gives counts and tune only rules variants out: times "
+    "Write GPU MODE or SOL-ExecBench kernels in a loop: problems, new, then edit and check; audit; "
+    "profile, compare or tune; pack. "
+    "Without a GPU, compare gives counts and tune only rules variants out: times "
     "come from submit in benchmark mode, if it is offered, and history_cases lists them. "
     "In an answer, exit_code 0 is a pass, 1 a failure, and 3 means that something "
     "could not be run here, which is not a pass; `coverage` says what. Kernels run where "
@@ -227,7 +228,7 @@ class _Tools:
         run: Run,
         output: Annotated[
             str | None,
-            Field(description="A .py file, or a folder for separate files, under the server's."),
+            Field(description="A file, or a folder for separate files, under the server's."),
         ] = None,
         base: Annotated[bool, Field(description="For a search, the untuned file.")] = False,
         overwrite: bool = False,

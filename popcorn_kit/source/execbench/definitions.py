@@ -13,9 +13,9 @@ from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.execbench import WORKLOAD_KEY, Definition, MatchRule, Operand, Workload
 from popcorn_kit.source.execbench import schema
 from popcorn_kit.source.execbench.json_files import field_error, parsed, read_text, validated
+from popcorn_kit.source.execbench.schema import MAX_WORKLOADS
 from popcorn_kit.source.execbench.stored import MAX_STORED_BYTES, StoredInput
 
-MAX_WORKLOADS = 1000
 _TAKEN_KEYS = ("seed", "fill", WORKLOAD_KEY)
 
 

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from popcorn_kit.model.axes import LARGEST
 from popcorn_kit.model.execbench import ITEM_BYTES
 
-MAX_SOURCES = 1000
+MAX_SOURCES = MAX_WORKLOADS = 1000
+_MAX_NAMES = 100  # of axes, inputs or outputs, since each is worked out for every workload
 PYTHON_LANGUAGES = ("pytorch", "triton", "cute_dsl", "cutile", "cudnn_frontend")
 CPP_LANGUAGES = ("cuda_cpp", "cutlass", "cudnn", "cublas")
 
@@ -74,9 +75,9 @@ class Definition(Model):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     op_type: Text | None = None
     description: str | None = None
-    axes: dict[Text, Axis]
-    inputs: dict[Text, Tensor]
-    outputs: Annotated[dict[Text, Tensor], Field(min_length=1)]
+    axes: Annotated[dict[Text, Axis], Field(max_length=_MAX_NAMES)]
+    inputs: Annotated[dict[Text, Tensor], Field(max_length=_MAX_NAMES)]
+    outputs: Annotated[dict[Text, Tensor], Field(min_length=1, max_length=_MAX_NAMES)]
     reference: Text
     custom_inputs_entrypoint: Text | None = None
 
@@ -141,7 +142,7 @@ class WorkloadBounds(Model):
 class Bounds(Model):
     """A problem's baseline and speed-of-light times, as the leaderboard's site serves them."""
 
-    workloads: list[WorkloadBounds]
+    workloads: Annotated[list[WorkloadBounds], Field(max_length=MAX_WORKLOADS)]
     gpu_types: list[str] = ["B200"]
     sol_is_dummy: bool = False
 

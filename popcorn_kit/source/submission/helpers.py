@@ -45,10 +45,15 @@ class ModuleGraph:
     """A submission's main file, and every local module that it may import."""
 
     def __init__(
-        self, source: str, path: Path, read: Callable[[Path], str], staged: Mapping[str, Path]
+        self,
+        source: str,
+        path: Path,
+        read: Callable[[Path], str],
+        staged: Mapping[str, Path],
+        installed: frozenset[str] = server.MODULES,
     ) -> None:
         """`staged` has the problem's files, which the server puts beside the submission."""
-        self._read, self._staged = read, staged
+        self._read, self._staged, self._installed = read, staged, installed
         self._folders = [path.parent]
         self.main = Module("", path, Code.of_file(source, path))
         self.helpers: dict[str, Module] = {}
@@ -118,7 +123,7 @@ class ModuleGraph:
         module = Module(name, path, Code.of_file(self._read(file) if file else "", path))
         self.helpers[name] = module
         self._pending.append(module)
-        if name in server.MODULES or f"{name}.py" in self._staged:
+        if name in self._installed or f"{name}.py" in self._staged:
             self.new_names[name] = f"own_{name}"
 
     def _add_computed(self, argument: ast.expr, module: Module, package: str) -> None:
@@ -137,7 +142,7 @@ class ModuleGraph:
             for folder in self._folders if full else ():
                 files = (file.relative_to(folder).with_suffix("") for file in folder.glob(pattern))
                 names.update(".".join(file.parts).removesuffix(".__init__") for file in files)
-        for name in sorted(names - server.MODULES):
+        for name in sorted(names - self._installed):
             for each in imported_names(ast.Import([ast.alias(name)]), package):
                 self._add(each, module, argument)
 
@@ -149,14 +154,14 @@ class ModuleGraph:
             first, second, *_ = files.values()
             message = f"`{name}` may mean {first} or {second}, as sys.path has it. Rename one."
             raise importer.code.refusal(message, node)
-        if files or name in server.MODULES or name in server.AMD_PACKAGES:
+        if files or name in self._installed or name in server.AMD_PACKAGES:
             # An installed package wins over a folder without an __init__.py.
             return next(iter(files), None)
         return next((stem for stem in stems if any(stem.rglob("*.py"))), None)
 
     def _is_helper(self, name: str, file: Path, importer: Module) -> bool:
         theirs = self._staged.get(f"{name}.py")
-        if not theirs and (name == "submission" or name not in server.MODULES):
+        if not theirs and (name == "submission" or name not in self._installed):
             return True
         ours = _definitions(file)
         if theirs:

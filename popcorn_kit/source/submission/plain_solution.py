@@ -3,20 +3,23 @@
 import ast
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES, host_functions, without_comments
 from popcorn_kit.errors import KitError
 from popcorn_kit.model.execbench import Definition
+from popcorn_kit.source import server
 from popcorn_kit.source.execbench import schema
 from popcorn_kit.source.execbench.json_files import read_text
 from popcorn_kit.source.submission.file_use import FileUse
 from popcorn_kit.source.submission.helpers import ModuleGraph
 from popcorn_kit.source.submission.includes import IncludeExpander
-from popcorn_kit.source.submission.limits import UnusableError, as_read
+from popcorn_kit.source.submission.limits import UnusableError, as_read, read_bytes
+from popcorn_kit.source.submission.passing_style import ENTRY, cpp_parameters, python_parameters
 from popcorn_kit.source.submission.solution_file import (
+    EVALUATORS_FILES,
     UNIT_SUFFIXES,
     Solution,
     is_inside,
@@ -24,7 +27,10 @@ from popcorn_kit.source.submission.solution_file import (
 )
 from popcorn_kit.source.submission.syntax import nodes_of
 
-_ENTRY = "run"
+_MODULE = "PYBIND11_MODULE"
+_PROTOTYPE = re.compile(
+    r"\b(?!return\b|else\b)\w+[\s*&>]+(\w+)\s*\((?:[^;{}()]|\([^;{}()]*\))*+\)\s*;"
+)
 _BY_HAND = "or list the files in a solution.json"
 _PYTHON_SIGNS = {
     "triton": r"triton",
@@ -40,18 +46,16 @@ _LIBRARIES = {
 }
 # With LOCAL the evaluator also builds for plain sm_100, which lacks these instructions.
 _ONLY_FOR_B200 = re.compile(r"(?i)tcgen05|sm_?100|e2m1")
-_BINDING = re.compile(rf'\bdef\s*\(\s*"{_ENTRY}"\s*,\s*(?:&|[\w:]+\s*\(\s*&?)?\s*(?:\w+::)*(\w+)')
 
 
 def plain_solution(path: Path, definition: Definition, gpus: Sequence[str]) -> Solution:
     """The solution that `path` is part of. `gpus` are those that its header names."""
     files = _Files(path)
     is_python = path.suffix.lower() == ".py"
-    entry = files.add_python() if is_python else files.add_cpp()
+    entry, parameters = files.add_python() if is_python else files.add_cpp()
     names = {file: files.name_of(file, is_entry=file == entry) for file in files.texts}
     code = "\n".join(map(as_read, files.texts.values()))
-    count = _python_parameters(files.read(entry)) if is_python else _cpp_parameters(code)
-    opening = r"^\s*(?:from|import) +" if is_python else r'^\s*#\s*include\s*[<"]'
+    opening = r"^[ \t]*(?:from|import) +" if is_python else r'^[ \t]*#[ \t]*include[ \t]*[<"]'
     signs = _PYTHON_SIGNS if is_python else _CPP_SIGNS
     languages = [name for name, sign in signs.items() if re.search(f"(?m){opening}{sign}", code)]
     libraries = [f"-l{n}" for h, n in _LIBRARIES.items() if re.search(f"(?m){opening}{h}", code)]
@@ -59,8 +63,8 @@ def plain_solution(path: Path, definition: Definition, gpus: Sequence[str]) -> S
     spec = schema.Spec(
         languages=(languages or ["pytorch"]) if is_python else ["cuda_cpp", *languages],
         target_hardware=hardware_for(gpus, without_comments(code)),
-        entry_point=f"{names[entry]}::{_ENTRY}",
-        destination_passing_style=count > len(definition.inputs),
+        entry_point=f"{names[entry]}::{ENTRY}",
+        destination_passing_style=parameters > len(definition.inputs),
         compile_options=None if is_python else options,
     )
     fields = schema.Solution(
@@ -85,7 +89,8 @@ class _Files:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.texts: dict[Path, str] = {path: read_text(path)}
+        self.texts = {path: read_text(path)}
+        require_small(self.texts.values(), path)
 
     def read(self, file: Path) -> str:
         if file not in self.texts:
@@ -99,67 +104,89 @@ class _Files:
         return as_read(self.texts[file])
 
     def name_of(self, file: Path, is_entry: bool) -> str:
-        if is_entry:  # the evaluator takes a dot in its name for a package's
-            return re.sub(r"[^\w-]", "_", file.stem) + file.suffix.lower()
-        return Path(os.path.relpath(file, self._path.parent)).as_posix()
+        name = Path(os.path.relpath(file, self._path.parent)).as_posix()
+        if is_entry:
+            # The evaluator imports it by name. A dot would mean a package, and triton.py itself.
+            stem = re.sub(r"[^\w-]", "_", file.stem)
+            is_taken = stem in server.INSTALLED or name in EVALUATORS_FILES
+            return f"{stem}{'_solution' * is_taken}{file.suffix.lower()}"
+        if name in EVALUATORS_FILES:
+            raise KitError(f"{self._path} uses {file}, which the evaluator overwrites. Rename it.")
+        return name
 
-    def add_python(self) -> Path:
-        """Add the modules that it imports, and the files that they read or name."""
-        with suppress(UnusableError):  # a syntax error, which the solution's reader reports
-            graph = ModuleGraph(self.read(self._path), self._path, self.read, {})
-            for module in (graph.main, *graph.helpers.values()):
-                tree = module.code.tree
-                use = FileUse(tree, module.path, self._path.parent)
-                for file in sorted({*use.read, *_named_sources(tree, module.path)} - use.written):
-                    if file.is_file():
-                        self._add_with_headers(file)
-        return self._path
+    def add_python(self) -> tuple[Path, int]:
+        """Add the modules that it imports, and the files that they read or name.
 
-    def add_cpp(self) -> Path:
-        """Add the neighbours that bind it to Python or that it calls. Return the binding's file."""
-        self._add_with_headers(self._path)
+        Return the entry point's file, and how many arguments that needs.
+        """
+        try:
+            graph = ModuleGraph(self.read(self._path), self._path, self.read, {}, server.INSTALLED)
+        except UnusableError:  # a syntax error, which the solution's reader reports
+            return self._path, 0
+        for module in (graph.main, *graph.helpers.values()):
+            tree = module.code.tree
+            use = FileUse(tree, module.path, self._path.parent)
+            for file in sorted({*use.read, *_named_sources(tree, module.path)} - use.written):
+                if file.is_file():
+                    self._add_with_headers(file)
+        return self._path, python_parameters(graph)
+
+    def add_cpp(self) -> tuple[Path, int]:
+        """Add the neighbours that bind it to Python or that it calls.
+
+        Return the binding's file, and how many arguments the entry point needs.
+        """
+        path = entry = self._path
+        units = {path: self._add_with_headers(path)}
+        own = _functions(units[path])
         neighbours = {
-            file: without_comments(read_text(file))
-            for file in sorted(self._path.parent.iterdir())
+            file: without_comments(read_bytes(file).decode(errors="replace"))
+            for file in sorted(path.parent.iterdir())
             if file.suffix in UNIT_SUFFIXES and file.is_file() and file not in self.texts
         }
-        bindings = [file for file, code in neighbours.items() if "PYBIND11_MODULE" in code]
-        entry = self._path
-
-        def only(files: list[Path], what: str) -> Path:
-            """A file of the same stem wins, since a folder may hold several solutions."""
-            files = [each for each in files if each.stem == self._path.stem] or files
-            if len(files) == 1:
-                return files[0]
-            found = " and ".join(file.name for file in files) or "no file beside it"
-            remedy = "Name the one that you mean" if files else "Add one"
-            raise KitError(
-                f"{self._path} needs {what}, and finds it in {found}. {remedy}, {_BY_HAND}."
-            )
-
-        if "PYBIND11_MODULE" not in self._code():
-            own = _functions(self._code())
-            callers = [each for each in bindings if own & _called(neighbours[each])] or bindings
-            self._add_with_headers(entry := only(callers, "a PYBIND11_MODULE"))
+        bindings = [file for file, code in neighbours.items() if _MODULE in code]
+        if _MODULE not in units[path]:
+            callers = [each for each in bindings if own & _words(neighbours[each])] or bindings
+            entry = self._only(callers, f"a {_MODULE}")
+            units[entry] = self._add_with_headers(entry)
         offered = {f: _functions(code) for f, code in neighbours.items() if f not in bindings}
-        while needed := {
-            name: [file for file in offered if name in offered[file]]
-            for name in sorted(_declared(self._code()) - _functions(self._code()))
-            if any(name in names for names in offered.values())
-        }:
-            name, files = needed.popitem()
-            self._add_with_headers(chosen := only(files, f"the function {name}"))
+        while missing := _undefined(units.values()) & set().union(*offered.values()):
+            name = min(missing)
+            chosen = self._only([f for f in offered if name in offered[f]], f"the function {name}")
+            units[chosen] = self._add_with_headers(chosen)
             del offered[chosen]
-        return entry
+        # Otherwise the verdict on another version's kernel would be given to this file.
+        others = "\n".join(code for file, code in units.items() if file != path)
+        is_used = entry == path or units[path].strip() in others
+        if own and not (is_used or own & (_words(others) - _functions(others))):
+            raise KitError(
+                f"{entry} has the {_MODULE} beside {path}, but calls none of that file's "
+                f"functions. Call one, {_BY_HAND}."
+            )
+        parameters = cpp_parameters(units[entry], units.values())
+        if parameters is None:
+            raise KitError(
+                f'Cannot read the parameters of "{ENTRY}" in {entry}. '
+                f'Bind a function as in `m.def("{ENTRY}", &{ENTRY})`, {_BY_HAND}.'
+            )
+        return entry, parameters
 
-    def _code(self) -> str:
-        return "\n".join(without_comments(as_read(text)) for text in self.texts.values())
+    def _only(self, files: list[Path], what: str) -> Path:
+        """A file of the same stem wins, since a folder may hold several solutions."""
+        files = [each for each in files if each.stem == self._path.stem] or files
+        if len(files) == 1:
+            return files[0]
+        found = " and ".join(file.name for file in files) or "no file beside it"
+        remedy = "Name the one that you mean" if files else "Add one"
+        raise KitError(f"{self._path} needs {what}, and finds it in {found}. {remedy}, {_BY_HAND}.")
 
-    def _add_with_headers(self, file: Path) -> None:
+    def _add_with_headers(self, file: Path) -> str:
+        """Return its code, with the headers inlined and without comments."""
         text = self.read(file)
         if file.suffix.lower() in (*SOURCE_SUFFIXES, *UNIT_SUFFIXES):
-            with suppress(UnusableError):  # the solution's reader reports it
-                IncludeExpander(self.read, [self._path.parent]).expand(text, file.parent)
+            with suppress(UnusableError):  # too large or too deep to inline
+                text = IncludeExpander(self.read, [self._path.parent]).expand(text, file.parent)
+        return without_comments(text)
 
 
 def _named_sources(tree: ast.Module, file: Path) -> Iterator[Path]:
@@ -173,31 +200,11 @@ def _functions(code: str) -> set[str]:
     return {name for name, _ in host_functions(code)}
 
 
-def _called(code: str) -> set[str]:
-    return set(re.findall(r"\b\w+\b", code))
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"\w+", code))
 
 
-def _declared(code: str) -> set[str]:
-    """The functions that it has a prototype of."""
-    prototype = r"\b(?!return\b|else\b)\w+[\s*&>]+(\w+)\s*\([^;{}]*\)\s*;"
-    return set(re.findall(prototype, code))
-
-
-def _python_parameters(text: str) -> int:
-    """How many arguments `run` needs. 0 if that cannot be read, as with *args."""
-    with suppress(SyntaxError, ValueError, RecursionError):
-        tree, name = ast.parse(text), _ENTRY
-        for node in reversed(tree.body):
-            match node:
-                case ast.FunctionDef(defined, given) if defined == name:
-                    return len(given.posonlyargs + given.args) - len(given.defaults)
-                case ast.Assign([ast.Name(defined)], ast.Name(other)) if defined == name:
-                    name = other
-    return 0
-
-
-def _cpp_parameters(code: str) -> int:
-    bound = _BINDING.search(without_comments(code))
-    # A template's arguments, as in std::array<int, 2>, have commas of their own.
-    functions = dict(host_functions(re.sub(r"<[\w:\s,]*>", "", code)))
-    return len([each for each in functions.get(bound[1] if bound else _ENTRY, ()) if each])
+def _undefined(units: Iterable[str]) -> set[str]:
+    """The functions that have a prototype and no body."""
+    code = "\n".join(units)
+    return set(_PROTOTYPE.findall(code)) - _functions(code)

@@ -1,5 +1,6 @@
 """Reading a submission, and working out which problem it is for."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from popcorn_kit.base.cuda.source_text import SOURCE_SUFFIXES
@@ -29,8 +30,6 @@ def read_submission(path: Path, problem: str | None = None) -> Submission:
     raw = read_bytes(path)
     source = as_read(raw.decode(errors="replace"))
     flaw, is_python = why_unreadable(raw, path), path.suffix.lower() == ".py"
-    if flaw and not is_python:
-        raise error_from_finding(flaw)
     may_be_solution = "PYBIND11_MODULE" in source or intended_directives(source)
     has_entry = is_python or site_of(path, source)
     if has_entry or problem or may_be_solution or definition_at(path.parent):
@@ -39,8 +38,10 @@ def read_submission(path: Path, problem: str | None = None) -> Submission:
             from popcorn_kit.source.submission.solution import from_plain_files
 
             return from_plain_files(path, source, chosen)
-        if has_entry:
+        if is_python or (has_entry and not flaw):
             return submission_of(path, raw, chosen)
+    if flaw:
+        raise error_from_finding(flaw)
     raise KitError(
         f"{path} is not a .py file, and has neither Sakana's forward nor Tensara's solution. "
         "Name the Python file that has custom_kernel, or a SOL-ExecBench problem with --problem."
@@ -53,6 +54,8 @@ def _read_solution(path: Path, problem: str | None) -> Submission:
     from popcorn_kit.source.submission.solution import from_solution
     from popcorn_kit.source.submission.solution_file import read_solution
 
+    if definition_at(path):
+        raise KitError(f"{path} is a problem. Name a solution, or make one with `pk new`.")
     solution = read_solution(path)
     name = as_name(solution.fields.definition)
     beside = definition_at(path.parent)
@@ -79,8 +82,11 @@ def submission_of(path: Path, raw: bytes, problem: Problem) -> Submission:
     return Submission(path, problem, saved, source, bundled, path.suffix, flaw, adapter)
 
 
-def read_sources(path: Path) -> dict[Path, str]:
-    """The text of each file of a submission, or of a lone C++ file. No problem is looked up."""
+def read_sources(path: Path, problem: str | None = None) -> dict[Path, str]:
+    """The text of each file of a submission, or of a lone C++ file. Its problem may be unknown."""
+    with suppress(KitError):
+        if (submission := read_submission(path, problem)).problem.execbench:
+            return submission.sources
     if path.suffix.lower() == ".json" and path.is_file():
         from popcorn_kit.source.submission.solution_file import read_solution
 
@@ -110,7 +116,10 @@ def _require_file(path: Path) -> None:
     if not path.is_file():
         raise KitError(f"There is no file {path}. Check the name, or make one with `pk new`.")
     if path.suffix.lower() not in (".py", ".json", ".cu", ".cpp", ".cc", ".cxx"):
-        raise KitError(f"{path} is not a .py file. Name the Python file that has custom_kernel.")
+        raise KitError(
+            f"{path} is not a .py file. Name the Python file that has custom_kernel, "
+            "or a SOL-ExecBench solution's .json, .py, .cu or .cpp file."
+        )
 
 
 def _problem_for(path: Path, source: str, flaw: Finding | None) -> Problem:

@@ -33,6 +33,7 @@ from popcorn_kit.source.submission.solution_file import (
     Solution,
     read_solution,
     units_of,
+    with_contents,
 )
 
 
@@ -69,7 +70,7 @@ class SolutionSubmission(Submission):
     @property
     def kept_sources(self) -> Sources:
         solution = self.solution
-        listing = {self.path.name: solution.as_json(embedded=())} if is_json(self.path) else {}
+        listing = {self.path.name: solution.as_json(embeds=False)} if is_json(self.path) else {}
         return Sources({**listing, **solution.texts}, solution.as_json(), is_solution=True)
 
     @cached_property
@@ -91,10 +92,9 @@ class SolutionSubmission(Submission):
         """A source that is embedded changes with its JSON file."""
         embedded = [each for each in edits if each.path not in self.files_on_disk]
         written = super().rewritten([each for each in edits if each not in embedded])
-        if embedded:
-            solution = _edited(self.solution, embedded)
-            inside = [name for name, place in solution.places.items() if self.path in place.parents]
-            written[self.path] = solution.as_json(embedded=inside)
+        new = _edited(self.solution, embedded).texts
+        if changes := {old: new[n] for n, old in self.solution.texts.items() if new[n] != old}:
+            written[self.path] = with_contents(self.path.read_bytes().decode(), changes)
         return written
 
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Container, Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -21,7 +22,8 @@ from popcorn_kit.source.submission.limits import as_read
 UNIT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")  # the evaluator compiles these
 HEADER_SUFFIXES = (".h", ".hpp", ".cuh")
 # The evaluator writes these over a solution's own.
-_EVALUATORS_FILES = (REFERENCE_FILE, "eval_driver.py", "build_ext.py")
+EVALUATORS_FILES = (REFERENCE_FILE, "eval_driver.py", "build_ext.py")
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,12 @@ class Solution:
     def is_cpp(self) -> bool:
         return any(each in schema.CPP_LANGUAGES for each in self.fields.spec.languages)
 
-    def as_json(self, embedded: Container[str] | None = None) -> str:
-        """The solution's file. Sources that are not `embedded` are files beside it."""
+    def as_json(self, embeds: bool = True) -> str:
+        """The solution's file. Unless it `embeds` its sources, they are files beside it."""
         content = self.fields.model_dump(exclude_none=True)
         content["sources"] = [
             # The evaluator refuses an empty text, as an __init__.py may have.
-            {"path": name, "content": text or "\n"}
-            if embedded is None or name in embedded
-            else {"path": name}
+            {"path": name, "content": text or "\n"} if embeds else {"path": name}
             for name, text in self.texts.items()
         ]
         content["spec"]["entry_point"] = f"{self.entry_file}::{self.entry_function}"
@@ -87,6 +87,16 @@ def read_solution(path: Path) -> Solution:
     return solution
 
 
+def with_contents(saved: str, changes: Mapping[str, str]) -> str:
+    """The text of a JSON file with some sources' old contents replaced, and nothing else."""
+
+    def changed(string: re.Match[str]) -> str:
+        new = changes.get(json.loads(string[0]))
+        return string[0] if new is None else json.dumps(new, ensure_ascii=string[0].isascii())
+
+    return _JSON_STRING.sub(changed, saved)
+
+
 def is_inside(file: Path, folder: Path) -> bool:
     return Path(os.path.realpath(file)).is_relative_to(os.path.realpath(folder))
 
@@ -105,10 +115,11 @@ def _checked_name(written: str, earlier: Mapping[str, str], path: Path, field: s
         raise field_error(path, field, reason)
     if not (name.parts and written.isprintable() and len(written.encode()) <= 200):
         raise field_error(path, field, "is not a file's name of up to 200 bytes. Fix it.")
-    if str(name) in _EVALUATORS_FILES:
+    if str(name) in EVALUATORS_FILES:
         raise field_error(path, field, f"is {name}, which the evaluator overwrites. Rename it.")
-    for other in map(PurePosixPath, earlier):
-        if name.is_relative_to(other) or other.is_relative_to(name):
+    as_folder = f"{name}/"
+    for other in earlier:
+        if as_folder.startswith(f"{other}/") or other.startswith(as_folder):
             raise field_error(path, field, f"collides with the source {other}. Rename one.")
     return str(name)
 

@@ -1,0 +1,110 @@
+"""Which files make up a plain solution, and how solutions are found, compared and rewritten."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from popcorn_kit.errors import KitError
+from popcorn_kit.history.sources import diff_of
+from popcorn_kit.init import init
+from popcorn_kit.source.knobs import Template
+from popcorn_kit.source.submission import find_submissions, read_submission
+from popcorn_kit.tune import survey
+from tests.support.execbench import PASSING, RETURNING, solution, write_problem, write_solution
+from tests.support.kit import write
+
+FOUR = "Tensor x, double factor, std::array<Tensor, 1> scaled, Tensor sums"
+KNOB = "BLOCK = 1  # %CHOICE% BLOCK block 1,2\nprint(BLOCK)\n"
+
+
+def module(bound):
+    return f'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("run", {bound}); }}\n'
+
+
+@pytest.fixture(autouse=True)
+def problem():
+    return write_problem()
+
+
+@pytest.mark.parametrize(
+    ("text", "passes_outputs"),
+    [
+        ("from utils.inner import fill as run", True),
+        ("from utils import run", True),
+        ("from utils import fill\nrun = torch.compile(fill)", True),
+        ("from k import run", False),
+        ("def run(x, factor, eps=1): pass", False),
+    ],
+)
+def test_the_passing_style_follows_run_to_its_definition(text, passes_outputs):
+    write("problem/utils/__init__.py", "from .inner import fill\nrun = fill\n")
+    write("problem/utils/inner.py", PASSING.replace("run", "fill"))
+    submission = read_submission(write("problem/k.py", text))
+    assert submission.entry_point.passes_outputs == passes_outputs
+    assert ("utils/inner.py" in submission.files) == ("utils" in text)
+
+
+@pytest.mark.parametrize("stem", ["triton", "random", "_reference"])
+def test_a_file_with_the_name_of_another_module_gets_its_own(stem):
+    submission = read_submission(write(f"problem/{stem}.py", RETURNING))
+    assert submission.entry_point.file == f"{stem}_solution.py"
+
+
+def test_the_bound_function_gives_the_passing_style_of_cpp():
+    def passes_outputs(code):
+        return read_submission(write("problem/k.cu", code)).entry_point.passes_outputs
+
+    write("problem/gemm.h", "struct Gemm { void run(int stream) {} };\n")
+    write("problem/unrelated.cu", "").write_bytes(b"// caf\xe9")
+    assert passes_outputs(f'#include "gemm.h"\nvoid run({FOUR}) {{}}\n' + module("&run"))
+    assert passes_outputs(module(f"[]({FOUR}) {{}}"))
+    assert not passes_outputs(module("[](Tensor x, double factor) { return x; }"))
+    with pytest.raises(KitError, match='Cannot read the parameters of "run"'):
+        passes_outputs(f"void run({FOUR}) {{}}\n" + module("&run").replace('"run"', '"forward"'))
+
+
+def test_a_kernel_that_the_binding_never_calls_does_not_get_another_kernels_verdict():
+    write("problem/old.cu", "// %CHOICE% N n 1,2\nvoid launch() { int n = N; }\n")
+    main = write(
+        "problem/main.cpp", f"void launch();\nvoid run({FOUR}) {{ launch(); }}\n" + module("&run")
+    )
+    with pytest.raises(KitError, match="calls none of that file's functions"):
+        read_submission(write("problem/new.cu", "void launch_faster() {}\n"))
+    assert [knob.name for knob in survey(main).space.knobs] == ["N"]
+
+
+def test_a_problems_folder_offers_its_plain_files_unless_a_json_file_lists_them(problem):
+    write("problem/reference.py", RETURNING)
+    plain = [write("problem/k.cu", module("&run")), write("problem/k.py", PASSING)]
+    packed = write_solution({"k.py": PASSING}, "problem/k_packed.json")
+    assert find_submissions([problem]) == [*plain, packed]
+    listing = write_solution({"k.py": None})
+    assert find_submissions([problem]) == [packed, listing]
+
+
+def test_tuning_in_place_changes_nothing_else_in_a_json_file():
+    beside = write("problem/beside.py", KNOB.replace("BLOCK", "WARPS").replace("block", "warps"))
+    content = solution({"k.py": f'# é "\n{KNOB}', "beside.py": None}) | {"notes": ["mine", None]}
+    saved = "\ufeff" + json.dumps(content, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+    (path := Path("problem/s.json")).write_bytes(saved.encode())
+    submission = read_submission(path)
+    edits = Template(submission.sources).variant({"BLOCK": "2", "WARPS": "2"})
+    assert submission.rewritten(edits) == {
+        path: saved.replace("BLOCK = 1", "BLOCK = 2"),
+        beside: beside.read_text().replace("WARPS = 1", "WARPS = 2"),
+    }
+
+
+def test_a_diff_pairs_a_solutions_files_by_name_or_else_by_kind():
+    old = read_submission(write("problem/k.py", PASSING)).kept_sources
+    for name in ("k.py", "renamed.py"):
+        new = read_submission(write_solution({name: PASSING + "# new\n"})).kept_sources
+        assert f"--- k.py\told\n+++ {name}\tnew\n" in diff_of(old, new, "old", "new")
+
+
+def test_a_workspace_for_such_a_problem_has_its_rules_and_not_gpu_modes():
+    init("space", "problem")
+    text = Path("space/AGENTS.md").read_text()
+    assert "Any stream may be used" in text
+    assert not any(word in text for word in ("GPU MODE", "custom_kernel", "--mode benchmark"))
