@@ -158,6 +158,17 @@ def test_a_slice_keeps_its_strides_and_a_constant_weight_must_be_read():
     assert "fills `weight` with one value" in finding(result, "wrong-values")["message"]
 
 
+def test_an_update_in_place_may_not_be_left_to_the_reference():
+    reference = "def run(x, factor):\n    x[x[:, 0].argmax(), :9] = 9\n    return x\n"
+    write_problem(
+        "problem", [workload(8)], reference=reference, outputs={"y": DEFINITION["inputs"]["x"]}
+    )
+    path = write("problem/k.py", "def run(x, factor):\n    return x\n")
+    _, result = pk_json("check", path, "--no-bench", "--case", "all")
+    assert (result["verdict"], result["official"]) == ("fail", "pass")
+    assert "is `x` unchanged" in finding(result, "wrong-values")["message"]
+
+
 def test_custom_and_stored_inputs_reach_the_solution():
     reference = DEFINITION["reference"] + (
         "def make(given, device):\n"

@@ -23,7 +23,7 @@ from popcorn_kit.worker.diff.compare import Tolerance, form_faults
 from popcorn_kit.worker.execbench.inputs import dtype_of, make_inputs
 from popcorn_kit.worker.execbench.matching import match, tolerance_used
 from popcorn_kit.worker.poison import same_bytes
-from popcorn_kit.worker.pytrees import Data, clone, members, summary, tensors
+from popcorn_kit.worker.pytrees import Data, clone, leaves, members, summary, tensors
 from popcorn_kit.worker.reference.declared import CheckerAnswer, Judgement, Reference, Tensors
 from popcorn_kit.worker.reference.inferred import InferredReference
 from popcorn_kit.worker.reference.staged import staged
@@ -135,11 +135,13 @@ class DefinedReference(InferredReference):
             return (*inputs, *buffers, definition.workload_index(spec))
 
     def buffers(self, data: Data) -> set[int]:
-        return set(range(self.input_count, len(data) - 1))
+        end = len(leaves(data)) - 1  # a custom input may be a list of several
+        return set(range(end - len(self.definition.outputs), end))
 
     def leaf_names(self, data: Data) -> dict[int, str]:
         operands = (*self.definition.inputs, *self.definition.outputs)
-        return {index: f"`{each.name}`" for index, each in enumerate(operands)}
+        pairs = zip(operands, data, strict=False)
+        return dict(enumerate(f"`{each.name}`" for each, value in pairs for _ in leaves(value)))
 
     def rule(self, data: Data) -> MatchRule:
         return self.definition.workloads[int(data[-1])].rule

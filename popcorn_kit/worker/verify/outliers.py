@@ -43,10 +43,16 @@ def gross_outliers(guarded: GuardedInput, call: GuardedCall, with_map: bool) -> 
     difference = guarded.explained(judged, 0, with_map)
     if unwritten := _unwritten(guarded, marks):
         message = (
-            f"{unwritten:,} elements of the output are never written, and their zeros are wrong. "
+            f"The output has wrong zeros that are never written: {unwritten:,} of its elements. "
             "The checker lets so few pass. Check the grid size and the tail."
         )
         return [Symptom("unwritten-output", message, difference, may_pass_on_server=True)]
+    if name := _returned_unchanged(guarded, call, marks):
+        message = (
+            f"The output is {name} unchanged, and the reference updates a part of it. "
+            "The checker lets so few wrong elements pass."
+        )
+        return [Symptom("wrong-values", message, difference, may_pass_on_server=True)]
     if _stay_in_place(guarded, marks):
         message = (
             f"The same elements are far from the reference's on {1 + _OTHER_INPUTS} inputs. "
@@ -97,6 +103,18 @@ def _unwritten(guarded: GuardedInput, marks: list[_Marks]) -> int:
                 wrong = int((is_kept & mask).count_nonzero())
                 count += wrong if 2 * wrong > is_kept.count_nonzero() else 0
     return count
+
+
+def _returned_unchanged(guarded: GuardedInput, call: GuardedCall, marks: list[_Marks]) -> str:
+    """The name of an input, such as a KV cache, that equals an output with gross errors."""
+    reference, data = guarded.reference, guarded.data
+    wrong = [
+        out for out, each in zip(tensors(call.result), marks, strict=True) if each.is_gross.any()
+    ]
+    for index, name in reference.leaf_names(data).items():
+        if any(same_results(each, leaves(data)[index]) for each in wrong):
+            return name
+    return ""
 
 
 def _stay_in_place(guarded: GuardedInput, marks: list[_Marks]) -> bool:
