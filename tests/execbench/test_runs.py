@@ -80,6 +80,7 @@ def test_gpu_modes_rules_do_not_apply_and_either_style_passes():
     as_dict = (
         "import torch  # a stream\n"
         "def run(x, factor):\n"
+        "    assert x.data_ptr() % 256 == 0\n"
         "    return {'sums': x[:, ::2] + x[:, 1::2], 'scaled': x * factor, 'extra': None}\n"
     )
     for text in (PASSING, as_dict):

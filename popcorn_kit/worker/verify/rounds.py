@@ -7,6 +7,7 @@ from popcorn_kit.model.cases import Spec, format_spec, with_seed_step, without_s
 from popcorn_kit.model.protocol import Observation, Symptom
 from popcorn_kit.worker import device
 from popcorn_kit.worker.execbench.reference import DefinedReference
+from popcorn_kit.worker.pytrees import clone
 from popcorn_kit.worker.submission import LoadedSubmission
 from popcorn_kit.worker.verify.probes import rejection
 
@@ -24,6 +25,8 @@ def check_rounds(
         case = with_seed_step(spec, stats.SEED_STEP * number)
         submission.announce(case)
         data = reference.generate(case)
+        if not device.ON_GPU:  # only a copy is aligned there as on a GPU
+            data = clone(data, keeps_strides=True)
         expected = reference.as_evaluated(data)
         before, result = threads.count(), submission.call(data)
         complaint, report = reference.verdict(data, result, expected)
