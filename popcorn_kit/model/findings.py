@@ -41,6 +41,7 @@ CODES = frozenset(
         # The result
         *("wrong-values", "result-type", "result-shape", "result-dtype", "result-device"),
         *("near-tolerance", "evaluator-failed", "fails-other-input", "tolerated-errors"),
+        "tighter-tolerance",
         # Memory
         *("unwritten-output", "uninitialised-read", "write-overrun", "read-overrun"),
         *("input-changed", "memcheck", "racecheck", "initcheck"),

@@ -10,7 +10,7 @@ input_t: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 output_t: TypeAlias = torch.Tensor
 
 RTOL = ATOL = 1e-5  # for a size of 1
-OTHER_DTYPES = (torch.float32,)
+RESULT_DTYPE = torch.float32  # the reference's is fp64, and the board's checker takes any
 LEGAL = "size is positive; finite values of about unit size"
 SHAPE_STEPS = {"size": 1}
 
@@ -23,6 +23,12 @@ class TestSpec(TypedDict):
 def tolerance(data: input_t) -> tuple[float, float]:
     root = len(data[0]) ** 0.5
     return RTOL * root, ATOL * root
+
+
+def tighter_tolerance(data: input_t) -> tuple[float, float, str]:
+    norm = float(torch.linalg.vector_norm(data[0], dtype=torch.float64))
+    name = "that of upstream's stricter checker, rtol 1e-5 and atol 1e-6 (1 + ‖x‖₂)"
+    return 1e-5, 1e-6 * (1 + norm), name
 
 
 def is_legal(spec: dict[str, Any]) -> bool:

@@ -22,8 +22,9 @@ ranking_by: last
 description: |
   Compute the inclusive prefix sums of a vector.
   The input is (x, out), both (size,) fp32. x is normally distributed, and out is uninitialised.
-  The reference's result is fp64, and yours may be fp32. Both tolerances are 1e-5 times the
-  square root of size.
+  The reference sums in fp64, and both tolerances are 1e-5 times the square root of size. As in
+  upstream's stricter checker, the strict checks require an fp32 result. They warn of an error
+  beyond that checker's rtol of 1e-5 and atol of 1e-6 (1 + the Euclidean norm of x).
 
 tests:
   - {size: 1023, seed: 4242}

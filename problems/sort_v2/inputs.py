@@ -56,8 +56,8 @@ def _outliers(x: torch.Tensor) -> None:
     x.normal_().mul_(torch.where(torch.rand_like(x) < 1 / 32, 1024.0, 1.0))
 
 
-FILLS: dict[str, Callable[[torch.Tensor], object]] = {
-    # The input families of upstream's stricter checker.
+# The input families of upstream's stricter checker.
+_FAMILIES: dict[str, Callable[[torch.Tensor], object]] = {
     "normal": lambda x: x.normal_(),
     "sorted": lambda x: x.copy_(x.normal_().sort().values),
     "reversed": lambda x: x.copy_(x.normal_().sort(descending=True).values),
@@ -65,7 +65,8 @@ FILLS: dict[str, Callable[[torch.Tensor], object]] = {
     "constant": lambda x: x.fill_(7),
     "outliers": _outliers,
     "duplicates": lambda x: x.random_(-8, 9),
-    # The kit's own.
+}
+FILLS = _FAMILIES | {
     "centred": lambda x: x.sub_(x.median()),
     "descending": lambda x: x.copy_(x.sort(descending=True).values),
     "neighbours": _neighbours,
@@ -86,13 +87,18 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
         "sizes just off a tile": [
             case(size, fill="centred") for tile in tiles for size in (tile - 1, tile + 1)
         ],
-        "descending, equal or close values": [
-            case(9001, fill=fill) for fill in ("descending", "constant", "neighbours")
+        "descending or close values": [
+            case(9001, fill=fill) for fill in ("descending", "neighbours")
         ]
         + [case(70001, fill="neighbours"), case(200003) | {"seed": 40000}],
         "two distant groups of values": [case(size, fill="clusters") for size in (9001, 10**8)],
         "values of any sign and magnitude": [
             case(size, fill=fill) for size in (9001, 10**8) for fill in ("finite", "outlier")
         ],
+        # The smaller size already spans several blocks, and still runs without a GPU.
+        "the stricter checker's input families": [
+            case(size, fill=fill) for size in (20011, 10**8) for fill in _FAMILIES
+        ]
+        + [case(size, fill="normal") for size in (70001, 10**7 + 19)],
         "NaN, infinities and both zeros": [case(9001, fill="specials")],
     }

@@ -9,7 +9,8 @@ __all__ = ["TestSpec", "input_t", "output_t"]  # what the server's module also h
 input_t: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 output_t: TypeAlias = torch.Tensor
 
-RTOL, ATOL = 1e-5, 1e-8
+RTOL, ATOL = 1e-5, 1e-8  # of the board's checker, which lets invented values pass
+IS_EXACT = True
 LEGAL = "size is positive and below 2^31; any values, NaN and infinities included"
 SHAPE_STEPS = {"size": 1}
 

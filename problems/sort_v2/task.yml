@@ -23,7 +23,8 @@ description: |
   Sort a vector in ascending order.
   The input is (x, out), both (size,) fp32, and out is uninitialised. x consists of about
   sqrt(size) runs, and run i is normally distributed around seed + i. With a secret seed,
-  rounding makes all values equal. NaN sorts last.
+  rounding makes all values equal. NaN sorts last. The board allows a relative error of 1e-5,
+  but the strict checks allow none, as in upstream's stricter checker.
 
 tests:
   - {size: 1023, seed: 4242}

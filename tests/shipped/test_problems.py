@@ -14,8 +14,8 @@ import torch
 from popcorn_kit.errors import KitError
 from popcorn_kit.source.problem import built_in_problems, find_problem
 from popcorn_kit.worker.reference.declared import Reference
-from tests.support.kit import HAS, HISTOGRAM, ROOT, codes, pk, pk_json, write
-from tests.support.problems import small_problem
+from tests.support.kit import HAS, HEADER, HISTOGRAM, ROOT, codes, pk, pk_json, write
+from tests.support.problems import small_problem, with_small_cases
 
 NAMES = [problem.name for problem in built_in_problems()]
 
@@ -53,8 +53,7 @@ def test_cases_are_legal_and_traffic_matches_the_tensors(name, reference_of):
         if case.bytes_moved < 1 << 20:
             data = reference.generate(case.spec)
             assert case.read_bytes <= sum(getattr(each, "nbytes", 0) for each in data[:-1])
-            results = data[-1:] if name == "prefixsum_v2" else reference.expected(data)
-            assert case.written_bytes == sum(each.nbytes for each in results)
+            assert case.written_bytes == sum(each.nbytes for each in reference.expected(data))
 
 
 def test_the_eight_open_boards_are_built_in():
@@ -81,8 +80,6 @@ def test_sorts_runs_follow_the_seed_and_collapse_under_a_secret_one(reference_of
 @pytest.mark.parametrize(
     ("board", "result", "case", "code"),
     [
-        ("prefixsum_v2", "x.double().cumsum(0)", "size=1024", None),
-        ("prefixsum_v2", "x.cumsum(0) * 1.0001", "size=4096", None),
         ("prefixsum_v2", "x.cumsum(0) * 1.0001", "size=2,fill=pulses", "wrong-values"),
         ("prefixsum_v2", "x.cumsum(0).half()", "size=4,fill=zeros", "result-dtype"),
         ("vectorsum_v2", "x.sum()[None]", "size=1024", "result-shape"),
@@ -90,10 +87,99 @@ def test_sorts_runs_follow_the_seed_and_collapse_under_a_secret_one(reference_of
         ("sort_v2", "x[x.view(torch.int32).argsort()]", "size=33,fill=centred", "wrong-values"),
     ],
 )
-def test_what_the_contracts_admit(board, result, case, code):
+def test_what_the_contracts_reject(board, result, case, code):
     text = f"import torch\ndef custom_kernel(data):\n    x = data[0]\n    return {result}"
     status, found = pk_json("diff", write("k.py", text), "--problem", board, "--case", case)
-    assert (status, codes(found)[:1]) == ((1, [code]) if code else (0, []))
+    assert (status, codes(found)[:1]) == (1, [code])
+
+
+@pytest.mark.parametrize(
+    ("board", "result", "code"),
+    [
+        ("prefixsum_v2", "x.double().cumsum(0)", "result-dtype"),
+        ("sort_v2", "x.sort().values.nextafter(x.max())", "wrong-values"),
+    ],
+)
+def test_what_only_the_stricter_checkers_reject_passes_officially(board, result, code):
+    text = f"def custom_kernel(data):\n    x = data[0]\n    return {result}"
+    file = write("k.py", text, HEADER.replace("histogram_v2", board))
+    status, found = pk_json("check", file, "--problem", with_small_cases(board), "--no-bench")
+    assert (status, found["official"], codes(found)) == (1, "pass", [code])
+
+
+@pytest.mark.finds("tighter-tolerance")
+def test_a_scan_beyond_the_tighter_tolerance_gets_one_warning_that_names_it():
+    text = "def custom_kernel(data):\n    return data[0].cumsum(0) * 1.0001"
+    arguments = "--problem", "prefixsum_v2", "--case", "size=4096"
+    status, found = pk_json("diff", write("k.py", text), *arguments)
+    assert (status, codes(found)) == (0, ["tighter-tolerance"])
+    message = found["findings"][0]["message"]
+    assert "rtol 1e-5 and atol 1e-6 (1 + ‖x‖₂)" in message
+    assert "does not say" not in message
+
+
+def test_rounding_is_no_excuse_for_a_sort_but_the_zeros_may_be_in_any_order(reference_of):
+    reference, x = reference_of("sort_v2"), torch.tensor([-0.0, 0.0, 1e-45, 1.0, torch.nan])
+    data = x, torch.empty_like(x)
+    flushed = reference.difference(data, x.where(x != 1e-45, 0), (x,))
+    assert (flushed.wrong, flushed.is_rounding) == (1, None)
+    assert reference.difference(data, x[[1, 0, 2, 3, 4]], (x,)).wrong == 0
+
+
+@pytest.mark.parametrize(
+    ("board", "families"),
+    [
+        (
+            "sort_v2",
+            {
+                "normal": lambda x: abs(x.mean()) < 0.1 and 0.9 < x.std() < 1.1,
+                "sorted": lambda x: x[0] < 0 < x[-1] and (x.diff() >= 0).all(),
+                "reversed": lambda x: x[0] > 0 > x[-1] and (x.diff() <= 0).all(),
+                "uniform": lambda x: -8 <= x.min() < -7.9 and 7.9 < x.max() <= 8,
+                "constant": lambda x: len(x.unique()) == 1,
+                "outliers": lambda x: 0.02 < (x.abs() > 10).float().mean() < 0.04,
+                "duplicates": lambda x: x.unique().tolist() == list(range(-8, 9)),
+            },
+        ),
+        (
+            "prefixsum_v2",
+            {
+                "positive": lambda x: x.min() >= 0.25,
+                "negative": lambda x: x.max() <= -0.25,
+                "alternating": lambda x: x.all() and not x.cumsum(0)[1::2].any(),
+                "sparse": lambda x: 12 < x.count_nonzero() <= 16,
+            },
+        ),
+    ],
+)
+def test_the_stricter_families_follow_the_seed_and_span_many_blocks(board, families, reference_of):
+    reference, scored = reference_of(board), find_problem(board).scored[0]["size"]
+    edges = [spec for specs in reference.contract().edge_cases.values() for spec in specs]
+    for fill, is_of_family in families.items():
+        sizes = {spec["size"] for spec in edges if spec.get("fill") == fill}
+        assert scored in sizes and any(16384 < size < 100_000 for size in sizes)
+        x, again, other, single = (
+            reference.generate({"size": size, "seed": seed, "fill": fill})[0].cpu()
+            for size, seed in ((4097, 2**62), (4097, 2**62), (4097, 1), (1, 1))
+        )
+        assert is_of_family(x) and single.isfinite().all(), fill
+        assert torch.equal(x, again) and torch.equal(x, other) == (fill == "constant")
+
+
+def test_changes_to_the_strict_checks_have_kept_each_problems_ranking():
+    """If the official cases and the checker are unchanged, update the table in revisions.py."""
+    assert {problem.name: problem.revision for problem in built_in_problems()} == {
+        "conv1d": "27b994db",
+        "conv2d_v2": "03704b94",
+        "grayscale": "720e9832",
+        "histogram_v2": "7ad8f896",
+        "matmul_v2": "07d315e9",
+        "maxpool3d": "aa670347",
+        "prefixsum_v2": "7eaffdc7",
+        "sort_v2": "c80e2b9c",
+        "vectoradd_v2": "dd3a6fa3",
+        "vectorsum_v2": "4112f0e2",
+    }
 
 
 def test_a_more_accurate_product_is_told_that_the_order_matters():

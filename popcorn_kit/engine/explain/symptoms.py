@@ -12,6 +12,7 @@ from popcorn_kit.source.submission import Submission
 _EFFECTS: dict[str, Effect] = {
     **dict.fromkeys(("check-skipped", "needs-gpu", "missing-dependency"), "not-run"),
     **dict.fromkeys(("not-emulated", "call-refused", "tolerated-errors"), "warn"),
+    "tighter-tolerance": "warn",
 }
 _UNKNOWN_IF_ALLOWED = (
     "The problem's checker accepts this, and the problem does not say if it is allowed."
@@ -31,6 +32,6 @@ def from_symptom(symptom: Symptom, case: Spec | None, submission: Submission) ->
         difference=symptom.difference,
         cause="may-pass-on-server" if symptom.may_pass_on_server else None,
     )
-    if symptom.warn_only:
+    if symptom.warn_only and finding.effect != "warn":
         return replace(finding, effect="warn", message=f"{finding.message} {_UNKNOWN_IF_ALLOWED}")
     return at_lines(finding, symptom.lines, submission)

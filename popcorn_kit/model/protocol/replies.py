@@ -115,7 +115,7 @@ class Symptom:
     code: str
     message: str
     difference: Difference | None = None
-    warn_only: bool = False  # only a contract would make it a failure, and the problem has none
+    warn_only: bool = False  # it is no failure, or only a contract would make it one
     detail: str = ""
     lines: tuple[SourceLine, ...] = ()  # the faulting line, then that of any other thread involved
     may_pass_on_server: bool = False  # a GPU or the board's checker may not show it

@@ -9,7 +9,8 @@ from popcorn_kit.model.cases import Spec
 # Built-in problems of which only the strict checks have changed: today's hash, and the revision
 # that they keep. Their official cases and checkers are the same, so old runs rank with new ones.
 _KEPT_REVISIONS = {
-    "0794e015": "c80e2b9c",  # sort_v2
+    "923e999c": "7eaffdc7",  # prefixsum_v2
+    "1481b1df": "c80e2b9c",  # sort_v2
 }
 
 

@@ -67,11 +67,15 @@ class Reference:
     keeps_strides = False  # whether it gets inputs that are slices or broadcasts as they are
     # Whether a time is the span of a call's work on every stream, so that none need be joined.
     has_profilers_clock = False
+    is_exact = False  # whether no rounding takes place, even if the checker allows for some
+    result_dtype: torch.dtype | None = None  # if the reference computes in another dtype
     watched_by_evaluator = ""  # the function whose replacement the site's evaluator notices
 
     def __init__(self) -> None:
         self.task, self.inputs, self.module = map(staged, ("task", "inputs", "reference"))
-        self.tolerance: Tolerance = self.task.RTOL, self.task.ATOL
+        self.is_exact = getattr(self.task, "IS_EXACT", False)
+        self.result_dtype = getattr(self.task, "RESULT_DTYPE", None)
+        self.tolerance: Tolerance = (0, 0) if self.is_exact else (self.task.RTOL, self.task.ATOL)
         self.modules = staged_modules()
         self.flags = TorchFlags()
 
@@ -134,7 +138,7 @@ class Reference:
                 f"{complaint[:300]}"
             )
         self.require_layout(data, answer)
-        return described(data, tensors(answer), self.tolerance_for(data))
+        return described(data, self._as_expected(answer), self.tolerance_for(data))
 
     def require_layout(self, data: Data, answer: object) -> None:
         """Raise unless the input starts with a tensor and its last item is an output buffer."""
@@ -175,8 +179,12 @@ class Reference:
         return dict.fromkeys(self.buffers(data), "the output buffer")
 
     def expected(self, data: Data) -> Tensors:
+        return self._as_expected(self._answer(data))
+
+    def _as_expected(self, answer: object) -> Tensors:
         """The tensors of the reference's result, without an autograd graph to hold memory."""
-        return tuple(each.detach() for each in tensors(self._answer(data)))
+        found = tuple(each.detach() for each in tensors(answer))
+        return tuple(each.to(self.result_dtype) for each in found) if self.result_dtype else found
 
     def _answer(self, data: Data) -> object:
         """The reference's result, from a copy of `data`, since it may write to the buffer."""
@@ -191,6 +199,11 @@ class Reference:
         for_input = getattr(self.task, "tolerance", None)
         return for_input(data) if for_input else self.tolerance
 
+    def tighter_tolerance(self, data: Data) -> tuple[float, float, str] | None:
+        """The rtol, atol and name of a second tolerance, beyond which a result gets a warning."""
+        for_input = getattr(self.task, "tighter_tolerance", None) if self.has_contract else None
+        return for_input(data) if for_input else None
+
     def shown_tolerance(self, data: Data) -> Tolerance:
         """The tolerance for showing elements as wrong. If none is known, it allows rounding."""
         return self.tolerance_for(data) or (1e-3, 1e-5)
@@ -199,7 +212,8 @@ class Reference:
         return tuple(form_faults(result, expected, getattr(self.task, "OTHER_DTYPES", ())))
 
     def difference(self, data: Data, result: object, expected: Tensors) -> Difference | None:
-        return compare(tensors(result), expected, self.shown_tolerance(data))
+        found = compare(tensors(result), expected, self.shown_tolerance(data))
+        return replace(found, is_rounding=None) if self.is_exact else found
 
     def judge(self, data: Data, result: object, expected: Callable[[], Tensors]) -> Judgement:
         """Judge the values of a result that has passed `form_faults`."""

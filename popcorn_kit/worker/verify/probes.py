@@ -20,6 +20,7 @@ from popcorn_kit.worker.verify.guarded_call import (
     has_error,
 )
 from popcorn_kit.worker.verify.outliers import gross_outliers
+from popcorn_kit.worker.verify.tighter_tolerance import beyond_tighter_tolerance
 from popcorn_kit.worker.verify.unread_inputs import unread_inputs
 
 _LARGE_BYTES = 1 << 30
@@ -93,6 +94,7 @@ def probe(
     hidden += (
         [] if any(s.may_pass_on_server for s in hidden) else unread_inputs(guarded_input, attempt)
     )
+    hidden += beyond_tighter_tolerance(guarded_input, attempt, with_map)
     return Observation((*attempt.faults, *hidden), attempt.judgement.difference)
 
 
@@ -187,7 +189,8 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
         differences += filter(None, [attempt.judgement.difference])
     closest = max(differences, key=lambda each: each.tolerance_used, default=None)
     outliers = gross_outliers(guarded_input, attempt, request.with_map)
-    return Observation((*attempt.faults, *outliers), closest)
+    inexact = beyond_tighter_tolerance(guarded_input, attempt, request.with_map)
+    return Observation((*attempt.faults, *outliers, *inexact), closest)
 
 
 def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput]) -> Symptom:
