@@ -34,7 +34,7 @@ from popcorn_kit.options import Options
 from popcorn_kit.pack import with_canonical_header
 from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.submission import Submission, read_submission
-from popcorn_kit.source.submission.merge import UNMERGEABLE, merged
+from popcorn_kit.source.submission.merge import UNMERGEABLE, Choice, merged
 from popcorn_kit.source.submission.reading import read_sources, submission_of
 
 __all__ = [
@@ -107,7 +107,8 @@ def tune_per_case(
     context, plan = context or RunContext(), plan or Plan()
     options = (options or Options()).emulating(plan.gpu)
     original = read_submission(path, options.problem).for_card(plan.gpu)
-    output = output or path.with_name(f"{path.stem}_per_case.py")
+    suffix = ".json" if original.problem.execbench else ".py"
+    output = output or path.with_name(f"{path.stem}_per_case{suffix}")
     base = original.with_edits(template_of(original).base())
     _require_usable(original, output, plan, force)
     inputs = case_inputs(original, options, context, plan)
@@ -133,12 +134,8 @@ def tune_per_case(
     if any(each.screened_for for each in tunings):
         return TunedPerCase(tuple(tunings))
 
-    text = base.bundle.text
-    text = merged(text, choices(winners), expressions) if winners else text
-    problem = selecting(original, plan).problem
-    gpu = problem.gpu(next(iter(original.named_gpus), problem.default_gpu))
-    packed = with_canonical_header(submission_of(output, text.encode(), problem), gpu)
-    packed = submission_of(output, packed.bundle.text.encode(), problem)
+    base = replace(base, problem=selecting(original, plan).problem)
+    packed, text = _merged_file(base, choices(winners), expressions, output)
     context.progress(LongWait("tuning: checking the merged file"))
     result = evaluate(packed, options, context, time_scored, official_only=plan.official_only)
     lost = (finding for tuned, _ in winners for finding in lost_gains(tuned.tuning, result))
@@ -146,23 +143,43 @@ def tune_per_case(
     if not result.is_accepted(plan.official_only):
         return TunedPerCase(tuple(tunings), result)
     _require_usable(original, output, plan, force)
-    write_atomically(output, packed.bundle.text.encode())
+    write_atomically(output, text.encode())
     return TunedPerCase(tuple(tunings), result, output)
+
+
+def _merged_file(
+    base: Submission, variants: list[Choice], expressions: list[str], output: Path
+) -> tuple[Submission, str]:
+    """The submission to check, and its text."""
+    problem = base.problem
+    if problem.execbench:
+        # Other submissions need not wait for pydantic.
+        from popcorn_kit.source.submission.merged_solution import merged_solution
+
+        return merged_solution(base, variants, expressions, output)
+    text = merged(base.bundle.text, variants, expressions) if variants else base.bundle.text
+    gpu = problem.gpu(next(iter(base.named_gpus), problem.default_gpu))
+    packed = with_canonical_header(submission_of(output, text.encode(), problem), gpu)
+    packed = submission_of(output, packed.bundle.text.encode(), problem)
+    return packed, packed.bundle.text
 
 
 def _require_usable(original: Submission, output: Path, plan: Plan, force: bool) -> None:
     if plan.weighted or not plan.has_final:
         raise KitError("--per-case needs a winner for each case. Drop --weighted and --no-final.")
     if original.problem.execbench:
-        raise KitError("--per-case cannot merge solutions. Tune with --case, and choose in `run`.")
-    if original.entry != "custom_kernel":
+        from popcorn_kit.source.submission.merged_solution import require_mergeable
+
+        require_mergeable(original, template_of(original), output)
+    elif original.entry == "custom_kernel":
+        require_python_name(output)
+    else:
         raise KitError("--per-case chooses by the input of custom_kernel, which this file lacks.")
     if shared := UNMERGEABLE.search(original.bundle.text):
         raise KitError(
             f"--per-case cannot put variants that use {shared[0]} in one file, since they would "
             "share its names. Do without it, or tune with --case and choose in your own code."
         )
-    require_python_name(output)
-    if output.resolve() in {each.resolve() for each in original.sources}:
+    if output.resolve() in {each.resolve() for each in original.files_on_disk}:
         raise KitError(f"{output} is the submission's own source. Name another file with -o.")
     require_writable(output, force, "Name another file with -o")

@@ -63,7 +63,7 @@ def tune(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Where to write the winner: a .py file or a folder."),
+        typer.Option("--output", "-o", help="Where to write the winner: a file or a folder."),
     ] = None,
     in_place: Annotated[
         bool, typer.Option("--in-place", help="Write the winner into the submission.")

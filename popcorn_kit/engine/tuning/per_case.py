@@ -71,7 +71,7 @@ def choices(winners: Sequence[tuple[Tuned, Features]]) -> list[Choice]:
     for tuned, features in winners:
         assert tuned.tuning.best is not None
         label = variant_name(tuned.tuning.knobs, tuned.tuning.best.knobs)
-        text = tuned.original.with_edits(tuned.edits).bundle.text
+        text = tuned.original.with_edits(tuned.edits).entry_text
         known = choices.get(label, Choice(label, text, ()))
         choices[label] = replace(known, inputs=(*known.inputs, features))
     return list(choices.values())

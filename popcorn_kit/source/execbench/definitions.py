@@ -99,7 +99,8 @@ def _require_functions(given: schema.Definition, path: Path) -> None:
 
 
 def _workload_lines(path: Path) -> Iterator[tuple[int, schema.Workload]]:
-    lines = [(n, line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+    numbered = enumerate(re.split(r"\r\n?|\n", read_text(path)), 1)
+    lines = [(number, line) for number, line in numbered if line.strip()]
     if not 0 < len(lines) <= MAX_WORKLOADS:
         raise KitError(
             f"{path} has {len(lines):,} workloads. Give 1 to {MAX_WORKLOADS:,}, one a line."

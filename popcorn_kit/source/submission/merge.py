@@ -58,17 +58,22 @@ def merged(base: str, choices: Sequence[Choice], expressions: Sequence[str]) -> 
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 imports.add(code)
         parts.append("\n".join(lines).rstrip())
-    table = "".join(
-        f"    {_as_tuple([features[each] for each in expressions])}: custom_kernel_v{number},\n"
+    parts.append(variant_table(choices, expressions, "custom_kernel"))
+    parts.append(
+        "def custom_kernel(data):\n"
+        f"    return _VARIANTS.get({as_tuple(expressions)}, custom_kernel_v0)(data)\n"
+    )
+    return "\n\n\n".join(parts)
+
+
+def variant_table(choices: Sequence[Choice], expressions: Sequence[str], function: str) -> str:
+    """The code of `_VARIANTS`, which has each choice's function by the features of its inputs."""
+    rows = "".join(
+        f"    {as_tuple([features[each] for each in expressions])}: {function}_v{number},\n"
         for number, choice in enumerate(choices, 1)
         for features in choice.inputs
     )
-    parts.append(f"_VARIANTS = {{\n{table}}}")
-    parts.append(
-        "def custom_kernel(data):\n"
-        f"    return _VARIANTS.get({_as_tuple(expressions)}, custom_kernel_v0)(data)\n"
-    )
-    return "\n\n\n".join(parts)
+    return f"_VARIANTS = {{\n{rows}}}"
 
 
 def _as_module(tree: ast.Module, suffix: str) -> str:
@@ -82,7 +87,7 @@ def _as_module(tree: ast.Module, suffix: str) -> str:
     )
 
 
-def _as_tuple(items: Sequence[str]) -> str:
+def as_tuple(items: Sequence[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 

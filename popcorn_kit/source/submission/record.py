@@ -59,6 +59,11 @@ class Submission:
         return "custom_kernel" if self.problem.needs_custom_kernel else None
 
     @property
+    def entry_text(self) -> str:
+        """The text of the module that has the entry point."""
+        return self.bundle.text
+
+    @property
     def is_for_other_site(self) -> bool:
         return self.adapter is not None
 

@@ -47,6 +47,10 @@ class SolutionSubmission(Submission):
         return self.solution.entry_function
 
     @property
+    def entry_text(self) -> str:
+        return self.solution.texts[self.solution.entry_file]
+
+    @property
     def is_for_other_site(self) -> bool:
         return True
 
