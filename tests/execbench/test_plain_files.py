@@ -1,7 +1,11 @@
 """Which files make up a plain solution, and how solutions are found, compared and rewritten."""
 
 import json
+import runpy
+import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -10,7 +14,9 @@ from popcorn_kit.history.sources import diff_of
 from popcorn_kit.init import init
 from popcorn_kit.source.knobs import Template
 from popcorn_kit.source.submission import find_submissions, read_submission
-from popcorn_kit.tune import survey
+from popcorn_kit.source.submission.merge import Choice
+from popcorn_kit.source.submission.merged_solution import merged_solution
+from popcorn_kit.tune import survey, tune_per_case
 from tests.support.execbench import PASSING, RETURNING, solution, write_problem, write_solution
 from tests.support.kit import write
 
@@ -94,6 +100,26 @@ def test_tuning_in_place_changes_nothing_else_in_a_json_file():
         path: saved.replace("BLOCK = 1", "BLOCK = 2"),
         beside: beside.read_text().replace("WARPS = 1", "WARPS = 2"),
     }
+
+
+def test_a_merged_solution_gives_each_shape_to_its_variant_and_others_to_the_base(monkeypatch):
+    text = "from . import shared\n" + KNOB + "def go(x, factor):\n    return BLOCK\n"
+    sources = {"own/k-1.py": text, "own/shared.py": "1", "per_case.py": "1"}
+    base = read_submission(write_solution(sources, entry_point="own/k-1.py::go"))
+    two = Choice("two", text.replace("= 1", "= 2"), [{"data[0].shape": "(8,)"}])
+    merged, saved = merged_solution(base, [two], ["data[0].shape"], Path("problem/m.json"))
+    assert read_submission(write("problem/m.json", saved)).sha256 == merged.sha256
+    for name, content in merged.files.items():
+        write(f"staged/{name}", content)
+    monkeypatch.syspath_prepend("staged")
+    with patch.dict(sys.modules):
+        run = runpy.run_path(f"staged/{merged.entry_point.file}")[merged.entry]
+    assert [run(SimpleNamespace(shape=(rows,)), 3) for rows in (8, 3)] == [2, 1]
+
+
+def test_knobs_outside_the_entry_points_file_are_refused_before_a_search_for_each_case():
+    with pytest.raises(KitError, match="knobs are all in its entry point's file"):
+        tune_per_case(write_solution({"k.py": PASSING, "knobs.py": KNOB}))
 
 
 def test_a_diff_pairs_a_solutions_files_by_name_or_else_by_kind():

@@ -11,8 +11,6 @@ from popcorn_kit.source.submission.packed_solution import for_execbench
 from popcorn_kit.source.submission.record import Submission
 from popcorn_kit.source.submission.solution import SolutionSubmission, from_solution
 
-_DISPATCHER = "per_case"
-
 
 def require_mergeable(submission: Submission, template: Template, output: Path) -> None:
     assert isinstance(submission, SolutionSubmission)
@@ -24,7 +22,9 @@ def require_mergeable(submission: Submission, template: Template, output: Path) 
             "Move them there, or tune with --case and choose in your own code."
         )
     if output.suffix != ".json":
-        raise KitError(f"The merged solution is a .json file, not {output.name!r}. Name one with -o.")
+        raise KitError(
+            f"The merged solution is a .json file, not {output.name!r}. Name one with -o."
+        )
 
 
 def merged_solution(
@@ -34,9 +34,8 @@ def merged_solution(
     assert isinstance(base, SolutionSubmission)
     solution, texts = base.solution, dict(base.solution.texts)
     stem = solution.entry_file.removesuffix(".py")
-    # The suffix keeps the new files' names apart from all the others.
-    suffix = _DISPATCHER
-    while any(suffix in name for name in texts):
+    suffix = "per_case"
+    while any(suffix in name for name in texts):  # so that no new file has another's name
         suffix += "_"
     imports = []
     for number, choice in enumerate([Choice("the file as it was", "", ()), *choices]):

@@ -116,7 +116,11 @@ class DefinedReference(InferredReference):
         return Reference._sized(self, spec, data, generator_seconds)
 
     def describe(self, spec: Spec) -> Described:
-        return self.check_reference(spec)
+        """Its features are the inputs' alone, since a solution may get nothing else."""
+        described = self.check_reference(spec)
+        inputs = tuple(f"data[{index}]" for index in range(self.input_count))
+        features = {at: each for at, each in described.features.items() if at.startswith(inputs)}
+        return replace(described, features=features)
 
     def generate(self, spec: Spec) -> Data:
         definition, seed = self.definition, int(spec["seed"]) % 2**63
