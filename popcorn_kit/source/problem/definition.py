@@ -67,7 +67,8 @@ class Problem:
     learned: ProblemFacts = field(default_factory=ProblemFacts, compare=False, repr=False)
     deadline: datetime | None = None  # of its board
     upstream_folder: str | None = None  # the folder of reference-kernels that it stands in for
-    upstream_files: dict[str, str] = field(default_factory=dict)  # that folder's code digests
+    # That folder's code digests. A built-in problem's own code cannot be compared with a board's.
+    upstream_files: dict[str, str] = field(default_factory=dict)
     selection: tuple[Spec, ...] = ()  # the only cases to run, under --case
     tolerance_note: str = ""  # if its tolerance admits only the reference's order of summation
     execbench: "DefinedProblem | None" = None  # if it is in SOL-ExecBench's format

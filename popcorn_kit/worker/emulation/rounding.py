@@ -1,7 +1,8 @@
 """Rounding that only the card decides, such as the kernel that cuBLAS picks for a product.
 
 An operator of that kind says so, and can also round finer or coarser than is likely. A verdict
-counts only if it stays the same then.
+counts only if it stays the same then. Finer is half of TF32's error, or none where the card may
+not use it, and fp64 sums for fp8 and fp4. Coarser is twice the error, or another order of sums.
 """
 
 from collections.abc import Iterator
