@@ -1,6 +1,6 @@
 """Checks a minute, and their scores, for one agent and for several that share a GPU.
 
-    python -m benchmarks.agents [FILE.py ...] [--problem NAME] [--agents 4] [--seconds 30]
+    python -m benchmarks.agents [FILE.py ...] [--problem NAME] [--agents 4] [--seconds 60]
 
 Each agent has a copy of the file's folder. It edits one line of a kernel, runs `pk check`, and
 starts again at once. The default files are two for histogram_v2, in CUDA and in Triton.
@@ -34,6 +34,7 @@ _unique_numbers = count(1)
 class Checked:
     seconds: float
     score_us: float
+    kernel_us: float | None  # the score without the host's delays
 
 
 class Agent:
@@ -55,37 +56,54 @@ class Agent:
             sys.exit(f"{self._file.name} has no kernel to edit.")
         self._edited.write_text(text)
         answer = pk("check", str(self._file), *self._flags, POPCORN_KIT_HOME=self._home)
-        return Checked(time.monotonic() - started, answer["results"][0]["score_us"])
+        (result,) = answer["results"]
+        if result["score_us"] is None:
+            sys.exit(f"{self._file.name} has no score. This benchmark needs a GPU.")
+        return Checked(time.monotonic() - started, result["score_us"], result["kernel_us"])
 
-    def work(self, seconds: float) -> list[Checked]:
-        deadline, checks = time.monotonic() + seconds, list[Checked]()
-        while time.monotonic() < deadline:
+    def work(self, start: float, end: float) -> list[Checked]:
+        time.sleep(max(start - time.monotonic(), 0))
+        checks = [self.edit_and_check()]
+        while time.monotonic() < end:
             checks.append(self.edit_and_check())
         return checks
 
 
-def together(agents: Sequence[Agent], seconds: float) -> tuple[float, list[float]]:
-    """Their checks a minute, and all their scores."""
+def together(agents: Sequence[Agent], seconds: float, apart: float) -> list[list[Checked]]:
+    """Each agent's checks. They start `apart` seconds apart, or they would stay in step."""
+    now = time.monotonic()
     with ThreadPoolExecutor(len(agents)) as pool:
-        work = list(pool.map(lambda agent: agent.work(seconds), agents))
-    rate = sum(60 / statistics.fmean(each.seconds for each in checks) for checks in work)
-    return rate, sorted(each.score_us for checks in work for each in checks)
+        work = [pool.submit(a.work, now + n * apart, now + seconds) for n, a in enumerate(agents)]
+    # The first and the last checks to run have had less company.
+    checks = [each.result() for each in work]
+    return [each[1:-1] or each for each in checks]
 
 
 def measure(file: Path, flags: Sequence[str], number: int, seconds: float) -> None:
     agents = [Agent(file, Path(f"{file.stem}-{n}").absolute(), flags) for n in range(number)]
     with ThreadPoolExecutor(number) as pool:  # the first builds, and each agent's import of torch
         list(pool.map(Agent.edit_and_check, agents))
-    runs = {1: together(agents[:1], seconds), number: together(agents, seconds)}
-    lone_rate, lone_us = runs[1][0], statistics.median(runs[1][1])
-    for how_many, (rate, scores) in runs.items():
-        median = statistics.median(scores)
-        print(
-            f"| {file.name} | {how_many} | {rate:.1f} ({rate / lone_rate:.2f}×) "
-            f"| {median:.2f} µs ({median / lone_us - 1:+.1%}) "
-            f"| {scores[0]:.2f} to {scores[-1]:.2f}, in {len(scores)} checks |",
-            flush=True,
-        )
+    lone = agents[0].work(0, time.monotonic() + seconds / 2)
+    for work in ([lone], together(agents, seconds, lone[0].seconds / number)):
+        rate, checks = sum(map(_rate, work)), [each for own in work for each in own]
+        scores = _summary([each.score_us for each in checks], [each.score_us for each in lone])
+        kernels = _summary([each.kernel_us for each in checks], [each.kernel_us for each in lone])
+        counts = f"{len(work)} | {len(checks)} | {rate:.1f} ({rate / _rate(lone):.2f}×)"
+        print(f"| {file.name} | {counts} | {scores} | {kernels} |", flush=True)
+
+
+def _rate(checks: Sequence[Checked]) -> float:
+    return 60 / statistics.fmean(each.seconds for each in checks)
+
+
+def _summary(times: Sequence[float | None], lone_times: Sequence[float | None]) -> str:
+    """The median, how it compares with a lone agent's, and the range."""
+    known, lone = (sorted(filter(None, each)) for each in (times, lone_times))
+    if not (known and lone):
+        return "-"
+    median = statistics.median(known)
+    change = median / statistics.median(lone) - 1
+    return f"{median:.2f} ({change:+.1%}), {known[0]:.2f} to {known[-1]:.2f}"
 
 
 def main() -> None:
@@ -95,11 +113,12 @@ def main() -> None:
     parser.add_argument("files", type=Path, nargs="*", default=default, metavar="FILE.py")
     parser.add_argument("--problem", help="a name, or an absolute path")
     parser.add_argument("--agents", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=30, help="alone, and again together")
+    parser.add_argument("--seconds", type=float, default=60, help="together; half of it alone")
     arguments = parser.parse_args()
     files = [file.absolute() for file in arguments.files]
     flags = ["--problem", arguments.problem] if arguments.problem else []
-    print("| File | Agents | Checks a minute | Median score | Range |\n|---|---|---|---|---|")
+    print("| File | Agents | Checks | A minute | Score, µs | The kernel's time, µs |")
+    print("|---|---|---|---|---|---|")
     with workspace():
         os.environ["TRITON_CACHE_DIR"] = str(Path("triton").absolute())
         for file in files:

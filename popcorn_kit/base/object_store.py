@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from popcorn_kit.base.files import write_atomically
 from popcorn_kit.base.paths import cache_folder, cache_limit_bytes
@@ -26,6 +26,11 @@ class ObjectStore:
     def lock(self, key: str, waits: bool = True) -> AbstractContextManager[object]:
         """The lock to hold while making an entry. It is released if its holder dies."""
         return FileLock(self._folder / "locks" / key[:3], blocking=waits)
+
+    def is_locked(self, key: str) -> bool:
+        with contextlib.suppress(Timeout), self.lock(key, waits=False):
+            return False
+        return True
 
     def get(self, key: str) -> tuple[Any, bytes] | None:
         path = self._folder / f"{key}.entry"

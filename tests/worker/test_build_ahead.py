@@ -96,12 +96,16 @@ def test_an_edited_kernel_is_compiled_ahead_and_a_moved_one_not_at_all(monkeypat
 
 
 def need(width, block, function="f"):
-    return Need(function, dict, {}, {}, {(0,): width, (1,): block, "num_warps": 4})
+    return Need(
+        function, dict, {}, {}, ("WIDTH", "BLOCK"), {(0,): width, (1,): block, "num_warps": 4}
+    )
 
 
-def test_a_changed_block_size_is_guessed_for_the_other_shapes():
-    earlier = [need(1, 64), need(2, 64), need(3, 32), need(1, 64, "other")]
-    assert edited_alike(earlier, need(2, 128)) == [need(1, 128), need(2, 128), need(3, 32)]
+def test_a_changed_block_size_is_guessed_for_other_shapes_and_after_two_kernels_for_all():
+    earlier = [need(1, 64), need(2, 64), need(3, 32), need(1, 64, "g"), need(5, 64, "h")]
+    assert edited_alike(earlier, [need(2, 128)]) == [need(1, 128), need(2, 128), need(3, 32)]
+    assert need(5, 128, "h") in edited_alike(earlier, [need(2, 128), need(1, 128, "g")])
+    assert edited_alike(earlier, [need(2, 128), need(1, 256, "g")]) == [need(1, 256, "g")]
 
 
 def test_a_run_that_ends_early_forgets_nothing_and_a_whole_one_replaces_the_list(empty_cache):

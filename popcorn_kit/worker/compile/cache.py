@@ -24,6 +24,7 @@ _COMPILER_VARIABLES = (
 )
 # A file's time stamp can be one tick of the OS clock behind.
 _TICK_NS = 20_000_000
+_SETTLED_NS = 60 * 10**9  # after this, any change shows in the time stamp, on any file system
 _INCLUDE_DEPTH = 5  # the most path components that are considered in an #include name
 Entry = tuple[Any, bytes]  # metadata that fits JSON, and content
 
@@ -96,10 +97,19 @@ class Cache:
 
 
 def _digest(path: str) -> str | None:
+    """A build asks several times about each of torch's thousands of headers."""
     try:
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
+        status = os.stat(path)  # noqa: PTH116 - Path is three times slower
+        is_settled = status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+        read = _digest_of if is_settled else _digest_of.__wrapped__
+        return read(path, (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
     except OSError:
         return None
+
+
+@cache
+def _digest_of(path: str, version: object) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:24]
 
 
 def _changed_since(path: str, moment_ns: int) -> bool:

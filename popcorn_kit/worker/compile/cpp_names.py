@@ -60,7 +60,7 @@ def identifiers(code: str) -> frozenset[str]:
 
 def unqualified_calls(code: str) -> frozenset[str]:
     """The functions called without a qualifier, to which argument-dependent lookup applies."""
-    calls = re.findall(r"(::|\.|->)?\s*\b([A-Za-z_]\w*)\s*(?:<[^<>;()]*>\s*)?\(", code)
+    calls = re.findall(r"(?:(::|\.|->)\s*+)?\b([A-Za-z_]\w*+)\s*+(?:<[^<>;()]*>\s*)?\(", code)
     return frozenset(name for owner, name in calls if not owner)
 
 

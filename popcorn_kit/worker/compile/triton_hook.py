@@ -37,6 +37,7 @@ class TritonBuilds:
         self._is_importing = True
         self._missed: set[str] = set()  # the functions that have been compiled in this process
         self._tuned: dict[str, Sequence[Any]] = {}  # by function, the configurations to be timed
+        self._surprises: list[Need] = []  # first misses that no earlier run had needed
         self._has_unsaved = False
         after_import("triton", self._install)
 
@@ -94,7 +95,7 @@ class TritonBuilds:
         if kernel := self._found(compilation, ordinary):
             return kernel
         with TURNS.stepping_aside():
-            self._note_miss(need, source.fn)
+            self._note_miss(need, source.fn, build_store().is_locked(compilation.key))
             with build_store().lock(compilation.key):  # a fork may be at work on it
                 if not (kernel := self._found(compilation, ordinary)):
                     kernel = ordinary()
@@ -117,21 +118,21 @@ class TritonBuilds:
     def _is_own(self, function: Any) -> bool:
         return bool(function.fn.__code__.co_filename == str(self._file))
 
-    def _note_miss(self, need: Need, function: Any) -> None:
+    def _note_miss(self, need: Need, function: Any, is_under_way: bool) -> None:
         """A kernel must be compiled, so start on those that are likely to follow."""
         if not (self._needs and self._is_own(function)):
             return
-        is_first = need.function not in self._missed
+        is_first = not (is_under_way or need.function in self._missed)
         self._missed.add(need.function)
-        is_known = self._needs.was_needed(need)
         configurations = self._tuned.pop(need.function, ())
         if is_first and self._needs.is_edited and self._needs.has_any_for(need.function):
-            if not is_known:  # the edit may have changed a block size, say
-                self._build_ahead(partial(edited_alike, new=need))
+            if not self._needs.was_needed(need):  # the edit may have changed a block size, say
+                self._surprises.append(need)
+                self._build_ahead(partial(edited_alike, news=self._surprises))
             if self._is_importing:
                 self._build_ahead(list)
         if len(configurations) > 1:
-            others = [need.with_values(_values(each, function)) for each in configurations]
+            others = [need.with_values(each.all_kwargs()) for each in configurations]
             self._build_ahead(lambda _: others)
 
     def _build_ahead(self, guess: Guess) -> None:
@@ -175,12 +176,6 @@ def _unless_under_way(compilation: Compilation, build: Callable[[], Any]) -> Non
     with suppress(Exception), build_store().lock(compilation.key, waits=False):
         build()  # the worker repeats a failure, and reports it
         compilation.note_built()
-
-
-def _values(configuration: Any, function: Any) -> dict[Any, Any]:
-    """An autotuner's configuration, keyed as the values of a Need are."""
-    positions = {name: (index,) for index, name in enumerate(function.arg_names)}
-    return {positions.get(name, name): value for name, value in configuration.all_kwargs().items()}
 
 
 def _remembered(hash_installation: Callable[[], str], triton: ModuleType) -> str:

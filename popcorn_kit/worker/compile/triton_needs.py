@@ -22,13 +22,15 @@ class Need:
     kind: type  # of Triton's source objects
     signature: dict[str, Any]
     attributes: dict[Any, Any]
+    parameters: tuple[str, ...]
     # Each compile-time argument by its position, and each option by its name.
     values: dict[Any, Any]
 
     @classmethod
     def of(cls, source: Any, options: Mapping[str, Any]) -> "Need":
         name, values = source.fn.__qualname__, {**source.constants, **options}
-        return cls(name, type(source), source.signature, source.attrs, values)
+        parameters = tuple(source.fn.arg_names)
+        return cls(name, type(source), source.signature, source.attrs, parameters, values)
 
     def source(self, function: Any) -> Any:
         constants = {key: value for key, value in self.values.items() if isinstance(key, tuple)}
@@ -38,26 +40,43 @@ class Need:
     def options(self) -> dict[str, Any]:
         return {key: value for key, value in self.values.items() if isinstance(key, str)}
 
-    def with_values(self, values: Mapping[Any, Any]) -> "Need":
-        return replace(self, values={key: values.get(key, old) for key, old in self.values.items()})
+    @property
+    def by_name(self) -> dict[Any, Any]:
+        return {self._name(key): value for key, value in self.values.items()}
+
+    def with_values(self, by_name: Mapping[Any, Any]) -> "Need":
+        values = {key: by_name.get(self._name(key), old) for key, old in self.values.items()}
+        return replace(self, values=values)
+
+    def _name(self, key: Any) -> Any:
+        return self.parameters[key[0]] if isinstance(key, tuple) and len(key) == 1 else key
 
 
-def edited_alike(needs: Sequence[Need], new: Need) -> list[Need]:
-    """The same function's needs, with the values changed that turn the most similar into `new`."""
-    own = [each for each in needs if each.function == new.function]
+def edited_alike(needs: Sequence[Need], news: Sequence[Need]) -> list[Need]:
+    """What `needs` may have become, where an edit has turned some into `news`, one to a function.
 
-    def changes(need: Need) -> list[Any]:
-        return [key for key, old in need.values.items() if new.values.get(key, old) != old]
+    A changed value is assumed for the last function's other needs, or for all if two have it.
+    """
+    *others, latest = (_changes(needs, new) for new in news)
+    shared = [change for change in latest if any(change in each for each in others)]
+    guesses = []
+    for need in needs:
+        if changes := latest if need.function == news[-1].function else shared:
+            values = need.by_name
+            applying = {name: new for name, old, new in changes if values.get(name) == old}
+            guesses.append(need.with_values(applying))
+    return guesses
 
-    if not own:
-        return []
-    model = min(own, key=lambda need: (len(changes(need)), need.attributes != new.attributes))
-    return [
-        each.with_values(
-            {k: new.values[k] for k in changes(model) if each.values.get(k) == model.values[k]}
-        )
-        for each in own
-    ]
+
+def _changes(needs: Sequence[Need], new: Need) -> list[tuple[Any, Any, Any]]:
+    """Each name, old value and new value by which `new` differs from the most similar need."""
+    now = new.by_name
+    differences = (
+        [(name, old, now[name]) for name, old in each.by_name.items() if now.get(name, old) != old]
+        for each in needs
+        if each.function == new.function
+    )
+    return min(differences, key=len, default=[])
 
 
 class _Entry(NamedTuple):
