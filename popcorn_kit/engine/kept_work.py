@@ -18,7 +18,7 @@ SLOW_CHECK_SECONDS = 0.003  # ten times what a small fingerprint takes
 # A part is slow if making it takes longer than this, plus reading it at this rate.
 SLOW_SECONDS, BYTES_PER_SECOND = 0.05, 5e9
 # A ranked run may draw a new seed for every sample. Only those that every run needs are kept.
-_SEEDS_PER_REQUEST = 4
+_SEEDS_PER_REQUEST = 6
 
 
 def applies(client: WorkerClient) -> bool:

@@ -84,7 +84,9 @@ def test_inputs_and_results_are_made_once_and_never_beside_a_submission(monkeypa
     files = sorted((cache_folder() / "kept").iterdir())
     monkeypatch.setattr(loading, "_make_ahead", then_touching("made", loading._make_ahead))
     waiting = f"import os, time\nwhile not os.path.exists({str(Path('made').absolute())!r}):\n"
-    warm, beside, apart = checked(f"{waiting}    time.sleep(0.01)\n{RIGHT}")
+    naming = RIGHT.replace("return", "print(os.sys._getframe(1).f_code.co_name); return")
+    warm, beside, apart = checked(f"{waiting}    time.sleep(0.01)\n{naming}")
+    assert warm["output"].count("_run_single_test") == 2  # the evaluator's function judged both
     assert (apart["secret input"], beside["secret input"]) == (1, 1)  # its evaluator makes two
     assert sorted((cache_folder() / "kept").iterdir()) == files
     assert (warm["coverage"], warm["margins"]) == (cold["coverage"], cold["margins"])

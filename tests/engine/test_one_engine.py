@@ -36,6 +36,7 @@ def test_a_score_comes_from_the_longer_graph():
     evaluator.write_text(text.replace('cost(test.args["n"])', "rep_ms"))
     status, result = check(RIGHT_WEIGHTS, "--case", "n=32", problem=evaluator.parent)
     assert (status, result["benchmarks"][0]["reported"]["mean_us"]) == (0, 20)
+    assert result["benchmarks"][0]["samples_us"] == [20] * 4  # without the slow first replay
 
 
 def test_exact_takes_the_score_from_the_whole_evaluator(warm_exact):

@@ -65,7 +65,7 @@ def test_moved_draws_keep_the_distribution_and_leave_seeded_ones_alone(monkeypat
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def drawn(seed, reseeds=False):
-        with torch.random.fork_rng([]), large_draws.large_draws_on(device, seed):
+        with torch.random.fork_rng([]), large_draws.large_draws_on(device, seed, lambda: None):
             if reseeds:
                 torch.manual_seed(seed)
             return torch.distributions.Cauchy(0, 2).sample((100, 400))

@@ -13,7 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -97,7 +97,9 @@ class EvaluatorFunctions:
 
         def take(function: Callable[..., Any], watch: HostWatch | None) -> Taken:
             raised = {**limits, "max_repeats": most + (watch.most_added if watch else 0)}
-            return follow(self._module, lambda: _benchmark(function, spec, raised), most, watch)
+            is_graph = "rep_ms" in inspect.signature(function).parameters
+            benchmark = partial(_benchmark, function, spec, raised)
+            return follow(self._module, benchmark, most, watch, is_graph)
 
         def run(function: Callable[..., Any]) -> Observation:
             try:

@@ -46,11 +46,16 @@ def times_by_events(function: Callable[..., Any]) -> bool:
 
 
 def follow(
-    module: ModuleType, benchmark: Callable[[], Any], most: int, watch: HostWatch | None
+    module: ModuleType,
+    benchmark: Callable[[], Any],
+    most: int,
+    watch: HostWatch | None,
+    is_short_graph: bool = False,
 ) -> Taken:
     """Run the benchmark, and keep the samples that it hands to calculate_stats.
 
-    With `watch`, the evaluator's statistics see only the first `most` samples that count.
+    With `watch`, the evaluator's statistics see only the first `most` samples that count. They
+    never see a short graph's first replay: it takes 2 µs more a call, unlike a long graph's.
     """
     calculate_stats: Any = vars(module).get("calculate_stats")
     started, taken, seen = device.seconds(), Taken(), list[float]()
@@ -62,6 +67,8 @@ def follow(
             seen[:] = durations
             if len(durations := watch.counted(durations)[:most]) < MIN_SAMPLES:
                 return _GO_ON
+        elif is_short_graph and len(durations) > MIN_SAMPLES:
+            durations = durations[1:]
         taken.durations_ns = list(durations)
         taken.stats = calculate_stats(durations, *rest, **options)
         is_full = watch is not None and len(durations) == most

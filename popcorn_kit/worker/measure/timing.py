@@ -30,8 +30,7 @@ from popcorn_kit.worker.submission import LoadedSubmission, forget_compiled
 from popcorn_kit.worker.verify.probes import judge_officially
 
 _BASELINE_WARM_UPS = 3
-# The length of a graph of calls, for the boards that time one. Their 200 ms take 4 s a case. A
-# graph's first sample is slow, which moves the mean of a short one but not its median.
+# The length of a graph of calls, for the boards that time one. Their 200 ms take 4 s a case.
 _RANKED_GRAPH_MS, _SHORT_GRAPH_MS = 20, 10
 
 

@@ -61,7 +61,7 @@ class Reference:
 
     has_contract = True
     compares_elements = True  # whether a result is judged element by element
-    shortcuts_taken = 0  # how often the evaluator's calls have used or kept earlier work
+    shortcuts_taken = 0  # how often a call has been quicker than the problem's own code
     measured_input: tuple[Spec, Data] | None = None  # of the latest `measure`, so it can be kept
     clears_buffers = False  # whether a submission may count on zeros in its output buffers
     keeps_strides = False  # whether it gets inputs that are slices or broadcasts as they are

@@ -131,14 +131,25 @@ class InferredReference(Reference):
         return self.check_reference(spec)  # running the checker reveals the tolerance
 
     def generate(self, spec: Spec) -> Data:
+        return self._input(spec, partial(self.module.generate_input, **generator_arguments(spec)))
+
+    def _input(self, spec: Spec, generate: Callable[[], Data]) -> Data:
         # Some problems draw from torch's global RNG. Seeding it makes their failures replayable.
         torch.manual_seed(int(spec.get("seed", 0)) % 2**63)
-        with self.running(), _drawing(spec), PoisonEmpty(HUGE):
-            return self.module.generate_input(**generator_arguments(spec))
+        with self.running(), self._drawing(spec), PoisonEmpty(HUGE):
+            return generate()
 
     def generate_for_evaluator(self, spec: Spec, generate: Callable[[], Data]) -> Data:
-        with _drawing(spec) if "seed" in spec else nullcontext():
+        with self._drawing(spec) if "seed" in spec else nullcontext():
             return generate()
+
+    def _drawing(self, spec: Spec) -> AbstractContextManager[None]:
+        if not device.ON_GPU:
+            return nullcontext()
+        return large_draws_on(device.DEVICE, int(spec.get("seed", 0)), self._note_shortcut)
+
+    def _note_shortcut(self) -> None:
+        self.shortcuts_taken += 1
 
     def buffers(self, data: Data) -> set[int]:
         """The leaves that still hold poison, except one-byte dtypes, which can match by chance."""
@@ -238,11 +249,6 @@ class InferredReference(Reference):
     def _outline(self) -> Any:
         """A KernelBench problem's shapes and work, without its gigabytes of input. Else None."""
         return getattr(self.module, "kit_outline", lambda: None)()
-
-
-def _drawing(spec: Spec) -> AbstractContextManager[None]:
-    seed = int(spec.get("seed", 0))
-    return large_draws_on(device.DEVICE, seed) if device.ON_GPU else nullcontext()
 
 
 def _form_of(result: Tensors) -> str:

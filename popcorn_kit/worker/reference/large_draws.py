@@ -17,7 +17,7 @@ _SEEDED_BY_THE_KIT = 1 << 63
 
 
 @contextmanager
-def large_draws_on(device: torch.device, seed: int) -> Iterator[None]:
+def large_draws_on(device: torch.device, seed: int, on_move: Callable[[], None]) -> Iterator[None]:
     """Seed torch's global CPU generator, and move the large draws from it to the device.
 
     They get other values of the same distribution. That is faithful only where the case leaves
@@ -25,14 +25,14 @@ def large_draws_on(device: torch.device, seed: int) -> Iterator[None]:
     """
     marked = seed % _SEEDED_BY_THE_KIT | _SEEDED_BY_THE_KIT
     torch.default_generator.manual_seed(marked)
-    with _MovedDraws(device, marked):
+    with _MovedDraws(device, marked, on_move):
         yield
 
 
 class _MovedDraws(TorchFunctionMode):
-    def __init__(self, device: torch.device, marked_seed: int) -> None:
+    def __init__(self, device: torch.device, marked_seed: int, on_move: Callable[[], None]) -> None:
         super().__init__()
-        self._device, self._marked_seed = device, marked_seed
+        self._device, self._marked_seed, self._on_move = device, marked_seed, on_move
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -40,6 +40,7 @@ class _MovedDraws(TorchFunctionMode):
         options, device = kwargs or {}, self._device
         if torch.compiler.is_compiling() or not self._may_move(func, args, options):
             return func(*args, **options)
+        self._on_move()
         tensor, *parameters = args
         seed = int(torch.randint(1 << 62, (), device="cpu"))
         options = options | {"generator": torch.Generator(device).manual_seed(seed)}

@@ -32,6 +32,7 @@ class ReusingReference(InferredReference):
         self._buffers: set[int] = set()  # of the latest input
         self._accepted: dict[tuple[Checker, str], object] = {}  # by what the checker was given
         self._checked_layouts: set[object] = set()
+        self._quick_layouts: set[object] = set()  # whose check costs little more than a fingerprint
 
     @contextmanager
     def reusing(self, terms: p.Reusing) -> Iterator[None]:
@@ -41,11 +42,11 @@ class ReusingReference(InferredReference):
         finally:
             self._terms, self._cases = None, {}
 
-    def generate(self, spec: Spec) -> Data:
+    def _input(self, spec: Spec, generate: Callable[[], Data]) -> Data:
         terms = self._terms
         data = self._kept(spec, "input") if terms and "input" in terms.slow_parts else None
         if data is None:
-            data = super().generate(spec)
+            data = super()._input(spec, generate)
         if terms and "result" in terms.slow_parts and is_plain(data):
             self._buffers = self.buffers(data)
             self._cases[input_fingerprint(data, self._buffers)] = spec
@@ -55,7 +56,7 @@ class ReusingReference(InferredReference):
         if not (self._terms and self._terms.slow_parts):
             return super().generate_for_evaluator(spec, generate)
         self.shortcuts_taken += 1
-        data = self.generate(spec)
+        data = self._input(spec, generate)  # the module's own name for it leads back here
         if not (poisoned := self.buffers(data)):
             return data
         # The server does not poison its buffers, so neither may an official case.
@@ -88,7 +89,9 @@ class ReusingReference(InferredReference):
         if self._cases:
             reference = self.module.ref_kernel
             return _calling(checker, reference, partial(self._result, reference))(data, result)
-        if not self._terms or self._terms.compares_elements or not is_plain((data, result)):
+        if not self._terms or self._terms.compares_elements:
+            return checker(data, result)
+        if (form := layout(data)) in self._quick_layouts or not is_plain((data, result)):
             return checker(data, result)
         key = checker, fingerprint((data, result))  # first, since a checker may write to either
         if key in self._accepted:
@@ -97,9 +100,13 @@ class ReusingReference(InferredReference):
         started = device.seconds()
         answer = checker(data, result)
         is_slow = device.seconds() - started > self._terms.slow_check_seconds
-        if is_slow and CheckerAnswer.of(answer).complaint is None:
+        if CheckerAnswer.of(answer).complaint is not None:
+            return answer
+        if is_slow:
             self.shortcuts_taken += 1
             self._accepted[key] = answer
+        else:
+            self._quick_layouts.add(form)
         return answer
 
     def _result(self, reference: Callable[..., Any], *arguments: Any, **options: Any) -> object:
