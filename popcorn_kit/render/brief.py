@@ -136,6 +136,8 @@ def _kernel(kernel: Mapping[str, Any]) -> Fields:
 def _result(result: Mapping[str, Any]) -> Fields:
     short = {key: result[key] for key in _RESULT.split() if key in result}
     short |= _only(result, "kernel_us host_us target gpu language")
+    if sol := result.get("sol"):
+        short["sol"] = _only(sol, "why_none" if sol["score"] is None else "score")
     if kernels := result.get("kernels"):
         launched_first = sorted(kernels, key=lambda each: not each["occupancy"])
         short |= _first("kernels", list(map(_kernel, launched_first)), _KERNELS)

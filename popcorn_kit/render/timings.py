@@ -50,12 +50,12 @@ def show_score(console: Console, result: Result) -> None:
             say(console, (sentence, "yellow" if _is_delayed(benchmark) else ""), indent=11)
     show_clock(console, result, indent=11)
     if result.sol and result.score_us is not None and not on_cpu:
-        say(console, ("SOL      ", "bold"), _sol_text(result.sol), indent=2)
+        say(console, ("SOL      ", "bold"), sol_text(result.sol), indent=2)
     if timed and on_cpu:
         say(console, ("CPU times say nothing about the leaderboard.", "dim"), indent=11)
 
 
-def _sol_text(sol: SolScore) -> str:
+def sol_text(sol: SolScore) -> str:
     if sol.score is None:
         return f"no score: {sol.why_none}"
     span = f"{min(sol.cases):.3f} to {max(sol.cases):.3f}"

@@ -17,11 +17,19 @@ from popcorn_kit.source.submission import find_submissions, read_submission
 from popcorn_kit.source.submission.merge import Choice
 from popcorn_kit.source.submission.merged_solution import merged_solution
 from popcorn_kit.tune import survey, tune_per_case
-from tests.support.execbench import PASSING, RETURNING, solution, write_problem, write_solution
-from tests.support.kit import write
+from tests.support.execbench import (
+    PASSING,
+    RETURNING,
+    solution,
+    workload,
+    write_problem,
+    write_solution,
+)
+from tests.support.fake_host import returning
+from tests.support.kit import pk, write
 
 FOUR = "Tensor x, double factor, std::array<Tensor, 1> scaled, Tensor sums"
-KNOB = "BLOCK = 1  # %CHOICE% BLOCK block 1,2\nprint(BLOCK)\n"
+KNOB = "BLOCK = 1  # %CHOICE% BLOCK block 1,2\n"
 
 
 def module(bound):
@@ -127,6 +135,22 @@ def test_a_diff_pairs_a_solutions_files_by_name_or_else_by_kind():
     for name in ("k.py", "renamed.py"):
         new = read_submission(write_solution({name: PASSING + "# new\n"})).kept_sources
         assert f"--- k.py\told\n+++ {name}\tnew\n" in diff_of(old, new, "old", "new")
+
+
+def test_the_sol_score_reaches_a_brief_answer_and_the_report_links_a_winner_to_its_base(host):
+    write_problem(workloads=[workload(1024)])
+    for path in Path("problem").iterdir():  # the fake host knows only this axis
+        path.write_text(path.read_text().replace('"rows"', '"size"'))
+    times = [{"axes": {"size": 1024}, "baseline_latency_ms": 0.02, "sol_ms": 0.01}]
+    write("problem/bounds.json", json.dumps({"gpu_types": ["H100"], "workloads": times}))
+    # The fake host runs a solution's bundle as any other.
+    file = write("problem/k.py", KNOB + returning("30 - 10 * BLOCK") + "run = custom_kernel\n")
+    (result,) = json.loads(pk("check", file, "--brief").stdout)["results"]
+    assert result["sol"] == {"score": pytest.approx(0.5)}
+    assert pk("tune", file, "--rounds", 3).returncode == pk("report").returncode == 0
+    page = Path(".popcorn-kit/report.html").read_text()
+    assert "<dt>SOL</dt><dd>0.500, the mean" in page
+    assert "as fast as its base, <a" in page
 
 
 def test_a_workspace_for_such_a_problem_has_its_rules_and_not_gpu_modes():

@@ -13,6 +13,7 @@ from popcorn_kit.history.report.times import Scale, Times, VersionTime
 from popcorn_kit.history.report.versions import Version, versions_of
 from popcorn_kit.history.sources import diff_of
 from popcorn_kit.model.findings import PASS_OR_PARTIAL, Finding
+from popcorn_kit.model.result import Sources
 from popcorn_kit.model.tuning import Tuning
 
 _PAGE_VERSIONS, _MAX_VERSIONS = 600, 200  # on the whole page, and for one file
@@ -164,12 +165,23 @@ class _StoryBuilder:
         labels = (f"run {each.summary.id}" for each in (earlier, run))
         return Diff(since, diff_of(earlier.result.sources, run.result.sources, *labels))
 
+    def _version_with(self, sources: Sources) -> Version | None:
+        digest = digest_of(sources.bundle)
+
+        def has_them(version: Version) -> bool:
+            if not sources.is_solution:
+                return version.runs[0].source_sha256 == digest
+            # A solution's digest is not its JSON's, which also has its name and its author.
+            run = self._loader.first(version.runs)
+            return run is not None and run.result.sources == sources
+
+        return next(filter(has_them, reversed(self._versions)), None)
+
     def _search_change(self, search: Run | None) -> Diff | None:
         """A winner's difference from the text that its search began with."""
         tuning = won_search(search)
         if not (search and tuning and tuning.base_sources and search.result.sources):
             return None
-        digest = digest_of(tuning.base_sources.bundle)
-        base = next((v for v in self._versions if v.runs[0].source_sha256 == digest), None)
+        base = self._version_with(tuning.base_sources)
         labels = "the base", f"run {search.summary.id}"
         return Diff(base, diff_of(tuning.base_sources, search.result.sources, *labels))

@@ -23,6 +23,7 @@ from popcorn_kit.render.changes import difference_text, noise_text, own_text
 from popcorn_kit.render.coverage import coverage_line
 from popcorn_kit.render.html import cases, charts, drawings, highlight, lines
 from popcorn_kit.render.margins import margin_rows
+from popcorn_kit.render.timings import sol_text
 from popcorn_kit.report import Report
 
 _MAP_CHARACTERS = 40  # of a heatmap's row, which is what fits a phone
@@ -68,6 +69,7 @@ def _jinja_environment(report: Report) -> jinja2.Environment:
         "counted": text.counted,
         "own_text": own_text,
         "coverage_line": coverage_line,
+        "sol_text": sol_text,
         "spec": format_spec,
         "local_time": history.local_time,
         "age": lambda then: text.age_text((datetime.now(UTC) - then).total_seconds()),
