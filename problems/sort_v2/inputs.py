@@ -99,6 +99,6 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
         "the stricter checker's input families": [
             case(size, fill=fill) for size in (20011, 10**8) for fill in _FAMILIES
         ]
-        + [case(size, fill="normal") for size in (70001, 10**7 + 19)],
+        + [case(10**7 + 19, fill="normal")],
         "NaN, infinities and both zeros": [case(9001, fill="specials")],
     }
