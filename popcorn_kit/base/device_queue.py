@@ -8,6 +8,7 @@ import fcntl
 import os
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,7 +18,6 @@ from pathlib import Path
 from popcorn_kit.errors import KitError
 
 _PLACE = re.compile(r"(\d{1,18})-(alone|shared)")
-_POLL_SECONDS = 0.002
 _LABEL_BYTES = 200
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # any user can put any file there
 
@@ -49,23 +49,28 @@ class Ticket:
                 self._file = queue.occupy(self._place, label)
             stack.pop_all()
         self._ahead = [each for each in places if is_alone or each.is_alone]
+        self._watchers: dict[Place, threading.Thread] = {}
 
     def wait(self, seconds: float) -> tuple[str, ...]:
         """Wait up to that long. Return the labels of those still in the way, in their order."""
-        deadline, label = time.monotonic() + seconds, self._queue.label
+        deadline = time.monotonic() + seconds
         # While this place is occupied, no newcomer gets a lower number.
         while self._ahead:
-            if label(self._ahead[-1]) is None:
+            last, left = self._ahead[-1], deadline - time.monotonic()
+            if self._queue.label(last) is None:
                 self._ahead.pop()
-            elif time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-            elif labels := [each for each in map(label, self._ahead) if each is not None]:
+            elif left > 0:
+                if last not in self._watchers:
+                    self._watchers[last] = self._queue.watcher(last)
+                self._watchers[last].join(left)
+            elif labels := [x for x in map(self._queue.label, self._ahead) if x is not None]:
                 return tuple(labels)
         return ()
 
     def close(self) -> None:
         with closing(self._queue) as queue, queue.gate():
             queue.remove(self._place)
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # a forked child may have the file open too
             os.close(self._file)
 
 
@@ -96,6 +101,19 @@ class _Queue:
         with suppress(OSError):  # a full disk costs only the label
             os.write(file, label.encode(errors="replace")[:_LABEL_BYTES])
         return file
+
+    def watcher(self, place: Place) -> threading.Thread:
+        """A thread that ends when the place is left. Polling would take time from a timing."""
+        folder = os.dup(self._folder)  # the thread may outlast this object
+
+        def watch() -> None:
+            with suppress(OSError), ExitStack() as stack:
+                stack.callback(os.close, folder)
+                stack.callback(os.close, file := os.open(place.name, _READ, dir_fd=folder))
+                fcntl.flock(file, fcntl.LOCK_SH)
+
+        (thread := threading.Thread(target=watch, daemon=True)).start()
+        return thread
 
     def remove(self, place: Place) -> None:
         with suppress(FileNotFoundError):

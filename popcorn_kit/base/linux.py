@@ -4,6 +4,7 @@ The supervisor imports this, so it may use only the standard library.
 """
 
 import contextlib
+import ctypes
 import mmap
 import os
 import re
@@ -11,11 +12,13 @@ import resource
 import socket
 import subprocess
 import sys
+import timeit
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
 IS_LINUX = sys.platform == "linux"
+_CORES_TRIED, _CLEARLY_SLOWER = 16, 1.15
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -23,6 +26,34 @@ def usable_cores() -> int:
     """The cores that this process may run on, or fewer if its cgroup has a quota of CPU time."""
     cores = len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1
     return min([cores, *_cpu_quotas()])
+
+
+def move_to_a_quick_core() -> None:
+    """Move this thread if it runs clearly faster on a nearby core. It stays free to move again.
+
+    A core is half as quick again while its other hardware thread is idle, and in a virtual machine
+    the scheduler cannot see that.
+    """
+    if not IS_LINUX:
+        return
+    allowed, current = os.sched_getaffinity(0), ctypes.CDLL(None).sched_getcpu()
+    near = sorted(allowed, key=lambda core: abs(core - current))[:_CORES_TRIED]
+    cores = [core for core in near if _memory_node(core) == _memory_node(near[0])]
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, allowed)
+        seconds = {core: _loop_seconds(core) for core in cores}
+        best = min(cores, key=seconds.__getitem__)
+        is_worth_it = seconds[near[0]] > _CLEARLY_SLOWER * seconds[best]
+        os.sched_setaffinity(0, {best if is_worth_it else near[0]})
+
+
+def _memory_node(core: int) -> list[str]:
+    return [each.name for each in Path(f"/sys/devices/system/cpu/cpu{core}").glob("node*")]
+
+
+def _loop_seconds(core: int) -> float:
+    os.sched_setaffinity(0, {core})
+    return min(timeit.repeat(lambda: [str(number) for number in range(1000)], number=1, repeat=4))
 
 
 def open_files() -> dict[int, Path]:
