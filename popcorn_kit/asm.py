@@ -38,7 +38,7 @@ def asm(
             reason = session.route().why_not_callable
             if reason and reason.code == "needs-hardware":
                 raise StoppedError([reason])
-            session.load()
+            session.load(line_info=True)
             if not reason:
                 log.note(*launch_briefly(session, countable_case(session, case)))
             listings = list_code(session, ptx)

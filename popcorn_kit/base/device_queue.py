@@ -4,6 +4,7 @@ Each place in it is a numbered file that its owner keeps locked, so the system f
 run that dies. Turns come in order of arrival, and neighbours that can share the device go together.
 """
 
+import _thread
 import fcntl
 import os
 import re
@@ -49,7 +50,7 @@ class Ticket:
                 self._file = queue.occupy(self._place, label)
             stack.pop_all()
         self._ahead = [each for each in places if is_alone or each.is_alone]
-        self._watchers: dict[Place, threading.Thread] = {}
+        self._watchers: dict[Place, threading.Event] = {}
 
     def wait(self, seconds: float) -> tuple[str, ...]:
         """Wait up to that long. Return the labels of those still in the way, in their order."""
@@ -62,7 +63,7 @@ class Ticket:
             elif left > 0:
                 if last not in self._watchers:
                     self._watchers[last] = self._queue.watcher(last)
-                self._watchers[last].join(left)
+                self._watchers[last].wait(left)
             elif labels := [x for x in map(self._queue.label, self._ahead) if x is not None]:
                 return tuple(labels)
         return ()
@@ -102,18 +103,19 @@ class _Queue:
             os.write(file, label.encode(errors="replace")[:_LABEL_BYTES])
         return file
 
-    def watcher(self, place: Place) -> threading.Thread:
-        """A thread that ends when the place is left. Polling would take time from a timing."""
-        folder = os.dup(self._folder)  # the thread may outlast this object
+    def watcher(self, place: Place) -> threading.Event:
+        """An event for when the place is left. Polling would take time from a timing."""
+        folder, has_left = os.dup(self._folder), threading.Event()  # it may outlast this object
 
         def watch() -> None:
             with suppress(OSError), ExitStack() as stack:
+                stack.callback(has_left.set)
                 stack.callback(os.close, folder)
                 stack.callback(os.close, file := os.open(place.name, _READ, dir_fd=folder))
                 fcntl.flock(file, fcntl.LOCK_SH)
 
-        (thread := threading.Thread(target=watch, daemon=True)).start()
-        return thread
+        _thread.start_new_thread(watch, ())  # a Thread would count as one of the submission's
+        return has_left
 
     def remove(self, place: Place) -> None:
         with suppress(FileNotFoundError):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.worker.compile.triton_needs import Need, NeedsList, edited_alike
-from tests.support.kit import HAS, HEADER, finding, pk_json, write
+from tests.support.kit import HAS, HEADER, finding, pk, pk_json, write
 
 CASE = "--device", "cpu", "--no-bench", "--case", "size=5120"
 # It holds up the first extension until the other two are being compiled.
@@ -93,6 +93,8 @@ def test_an_edited_kernel_is_compiled_ahead_and_a_moved_one_not_at_all(monkeypat
         assert file.read_text().split("\n")[line - 1] == "    return tl.load(x + at)"
         hashes.add(result["output"].split()[0])
     assert (len(hashes), len(list(cache.glob("*/overrun.cubin")))) == (1, 1)
+    pk("asm", file, "--ptx", "--case", "size=5120")  # SASS has the lines of the binary
+    assert len(list(cache.glob("*/overrun.cubin"))) == 2
 
 
 def need(width, block, function="f"):

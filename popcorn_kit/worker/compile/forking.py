@@ -1,7 +1,7 @@
 """Building ahead in a fork of the worker, which can only fill caches."""
 
+import _thread
 import os
-import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,7 +24,7 @@ def in_fork(work: Callable[[], None]) -> None:
     except OSError:  # the worker then builds by itself
         return
     if pid:
-        threading.Thread(target=_reap, args=(pid,), daemon=True).start()
+        _thread.start_new_thread(_reap, (pid,))  # a Thread would count as one of the submission's
         return
     try:
         nowhere = os.open(os.devnull, os.O_RDWR)
