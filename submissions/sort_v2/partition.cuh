@@ -14,7 +14,7 @@ namespace partition {
 using leaves::Leaf;
 constexpr int BUCKETS = 256;
 constexpr int TILE_THREADS = 512;   // %CHOICE% TILE_THREADS tile_threads 256,512,1024
-constexpr int TILE_ITEMS = 16;      // %CHOICE% TILE_ITEMS tile_items 12,16,24
+constexpr int TILE_ITEMS = 24;      // %CHOICE% TILE_ITEMS tile_items 16,24,32
 constexpr int TILE_RESIDENT = 2;    // %CHOICE% TILE_RESIDENT resident_tiles 1,2,3,4
 constexpr int TILE = TILE_THREADS * TILE_ITEMS;
 constexpr int CELL_SHIFT = 18, CELLS = 1 << (32 - CELL_SHIFT);
@@ -23,11 +23,7 @@ constexpr int CELL_SHIFT = 18, CELLS = 1 << (32 - CELL_SHIFT);
 constexpr int FIXED_CUTS = 64;
 
 struct Segment {
-  unsigned start;
-  LinearBins<BUCKETS> bucket_of;
-};
-struct Tile {
-  unsigned start, count, segment;
+  unsigned start, count, first_tile;
   LinearBins<BUCKETS> bucket_of;
 };
 // A segment's counts by bucket, which then become the next free place in each.
@@ -42,8 +38,21 @@ struct Totals {
 struct Work {
   Leaf* leaves;
   Segment* segments;
-  Tile* tiles;
+  unsigned* segment_of;  // by tile
   Totals* totals;
+};
+
+// A block's share of a segment.
+struct Tile {
+  unsigned segment, start, count;
+  LinearBins<BUCKETS> bucket_of;
+
+  __device__ Tile(Work work, unsigned index) : segment(work.segment_of[index]) {
+    const Segment whole = work.segments[segment];
+    const unsigned before = (index - whole.first_tile) * TILE;
+    start = whole.start + before, count = min(whole.count - before, TILE);
+    bucket_of = whole.bucket_of;
+  }
 };
 
 // Lists the work for the buckets that begin at `start`, given each thread's bucket's count and
@@ -66,12 +75,10 @@ __device__ unsigned list_work(unsigned start, unsigned count, Range range, Work 
   __syncthreads();
 
   if (count > leaves::CAPACITY) {
-    const auto bucket_of = LinearBins<BUCKETS>::over(range);
-    const unsigned segment = atomicAdd(&work.totals->segments, 1);
-    work.segments[segment] = {start, bucket_of};
-    Tile* tile = work.tiles + atomicAdd(&work.totals->tiles, tile_count(count, TILE));
-    for (unsigned done = 0; done < count; done += TILE)
-      *tile++ = {start + done, min(count - done, TILE), segment, bucket_of};
+    const unsigned segment = atomicAdd(&work.totals->segments, 1), tiles = tile_count(count, TILE);
+    const unsigned first_tile = atomicAdd(&work.totals->tiles, tiles);
+    work.segments[segment] = {start, count, first_tile, LinearBins<BUCKETS>::over(range)};
+    for (unsigned tile = 0; tile < tiles; tile++) work.segment_of[first_tile + tile] = segment;
   } else if (is_first[bucket] && starts[reach] > start) {
     work.leaves[atomicAdd(&work.totals->leaves, 1)] = {start, starts[reach] - start};
   }
@@ -158,7 +165,10 @@ __global__ void __launch_bounds__(BUCKETS)
   counts[threadIdx.x] = 0, ranges[threadIdx.x] = {};
   unsigned own[OWN], before = 0;
 #pragma unroll
-  for (int k = 0; k < OWN; k++) before += own[k] = cells[threadIdx.x * OWN + k];
+  for (int k = 0; k < OWN; k += 4) {
+    const uint4 four = *reinterpret_cast<const uint4*>(cells + threadIdx.x * OWN + k);
+    before += (own[k] = four.x) + (own[k + 1] = four.y) + (own[k + 2] = four.z) + (own[k + 3] = four.w);
+  }
   before = block_exclusive_scan(before, Sum{});
   const float per_key = float(BUCKETS - FIXED_CUTS) / size;
 #pragma unroll
@@ -189,10 +199,10 @@ __global__ void __launch_bounds__(TILE_THREADS, TILE_RESIDENT)
 }
 
 __global__ void __launch_bounds__(TILE_THREADS)
-    count_buckets(const unsigned* __restrict__ source, const Tile* __restrict__ tiles,
+    count_buckets(const unsigned* __restrict__ source, Work work,
                   Census* censuses) {
   __shared__ unsigned counts[BUCKETS];
-  const Tile tile = tiles[blockIdx.x];
+  const Tile tile(work, blockIdx.x);
   unsigned keys[TILE_ITEMS];
   load_tile(source + tile.start, tile.count, keys);
   if (threadIdx.x < BUCKETS) counts[threadIdx.x] = 0;
@@ -212,21 +222,22 @@ __global__ void __launch_bounds__(TILE_THREADS)
 
 __global__ void __launch_bounds__(BUCKETS)
     plan_level(const Segment* __restrict__ segments, Census* censuses, Work work) {
-  const auto [start, bucket_of] = segments[blockIdx.x];
+  const Segment segment = segments[blockIdx.x];
+  const auto bucket_of = segment.bucket_of;
   Census& census = censuses[blockIdx.x];
   const Range all = census.range;
   if (all.span() == 0) return;
   const unsigned lowest = max(bucket_of.first_key(threadIdx.x), size_t(all.lowest()));
   const unsigned highest = min(bucket_of.first_key(threadIdx.x + 1) - 1, size_t(all.highest));
   unsigned& count = census.counts[threadIdx.x];
-  count = list_work(start, count, {~lowest, highest}, work);
+  count = list_work(segment.start, count, {~lowest, highest}, work);
 }
 
 // A segment of equal keys is sorted, so it goes to `out`. That may be `source` or `target`.
 __global__ void __launch_bounds__(TILE_THREADS, TILE_RESIDENT)
-    scatter_segments(const unsigned* source, const Tile* __restrict__ tiles, Census* censuses,
+    scatter_segments(const unsigned* source, Work work, Census* censuses,
                      unsigned* target, float* out) {
-  const Tile tile = tiles[gridDim.x - 1 - blockIdx.x];
+  const Tile tile(work, gridDim.x - 1 - blockIdx.x);
   Census& census = censuses[tile.segment];
   const Range all = census.range;
   unsigned keys[TILE_ITEMS];
@@ -252,7 +263,7 @@ struct Scratch {
     // A leaf is the last of its segment, or with the next bucket it exceeds the capacity.
     for (Work& each : work)
       each = {arena.take<Leaf>(3 * segments), arena.take<Segment>(segments),
-              arena.take<Tile>(size / TILE + segments), arena.take<Totals>(1)};
+              arena.take<unsigned>(size / TILE + segments), arena.take<Totals>(1)};
   }
 };
 
@@ -288,10 +299,10 @@ inline void sort(const float* x, float* out, unsigned size, Scratch at) {
     const unsigned tiles = left.tiles;
     cudaMemsetAsync(at.censuses, 0, left.segments * sizeof(Census));
     cudaMemsetAsync(at.work[next].totals, 0, sizeof(Totals));
-    count_buckets<<<tiles, TILE_THREADS>>>(buffers[now], work.tiles, at.censuses);
+    count_buckets<<<tiles, TILE_THREADS>>>(buffers[now], work, at.censuses);
     plan_level<<<left.segments, BUCKETS>>>(work.segments, at.censuses, at.work[next]);
     left = totals_of(at.work[next]);
-    scatter_segments<<<tiles, TILE_THREADS, TILE_BYTES>>>(buffers[now], work.tiles, at.censuses,
+    scatter_segments<<<tiles, TILE_THREADS, TILE_BYTES>>>(buffers[now], work, at.censuses,
                                                      buffers[next], out);
   }
 }
