@@ -8,6 +8,7 @@ solution lies in its problem's folder. By default they are the checkout's exampl
 
 import argparse
 import json
+import math
 import os
 import re
 import statistics
@@ -21,7 +22,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.commands import pk, workspace
+from popcorn_kit.base.paths import program
 
+_THINKING_SECONDS = 1.5
 _KERNEL_HEAD = re.compile(r"(?s)@triton\.jit.*?\):\n")
 
 
@@ -73,18 +76,38 @@ def edited(solution: Path) -> Path:
     return copy
 
 
+def watched_seconds(solution: Path, edits: int) -> float:
+    """From a save to the end of the check that `--watch` makes of it."""
+    command = [*program(), "check", str(edited(solution)), "--problem", str(solution.parent)]
+    times = []
+    with subprocess.Popen([*command, "--watch", "--json"], stdout=subprocess.PIPE) as kit:
+        assert kit.stdout
+        kit.stdout.readline()
+        for _ in range(edits):
+            time.sleep(_THINKING_SECONDS)
+            started = time.monotonic()
+            edited(solution)
+            (result,) = json.loads(kit.stdout.readline())["results"]
+            times.append(time.monotonic() - started if result["score_us"] else math.nan)
+        kit.terminate()
+    return statistics.median(times)
+
+
 def row(checkout: Path, solution: Path, edits: int) -> list[str]:
     rivals = partial(by_evaluator, checkout, solution.parent), partial(by_kit, solution.parent)
     runs = [[timed(rival, solution)] for rival in rivals]
-    for _ in range(edits if "@triton.jit" in solution.read_text() else 0):
+    is_triton = "@triton.jit" in solution.read_text()
+    for _ in range(edits):
         for rival, own in zip(rivals, runs, strict=True):
-            own.append(timed(rival, edited(solution)))
+            own.append(timed(rival, edited(solution) if is_triton else solution))
     theirs, ours = runs
     cells = [f"{solution.parent.parent.name}/{solution.parent.name}"]
     cells += [theirs[0].verdict, ours[0].verdict, *_time_cells(theirs, ours)]
     seconds = [statistics.median(run.seconds for run in own[1:] or own) for own in runs]
-    when = "after an edit" if theirs[1:] else "cold"
-    return [*cells, f"{seconds[0]:.1f} s; {seconds[1]:.1f} s, {when}"]
+    if not (is_triton and edits):
+        return [*cells, "-"]
+    seconds.append(watched_seconds(solution, edits))
+    return [*cells, "; ".join(f"{each:.1f}" for each in seconds)]
 
 
 def _time_cells(theirs: list[Run], ours: list[Run]) -> list[str]:
@@ -105,13 +128,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("solutions", type=Path, nargs="*")
-    parser.add_argument("--edits", type=int, default=3, help="of each Triton solution")
+    parser.add_argument(
+        "--edits", type=int, default=3, help="further runs; in Triton, after an edit"
+    )
     given = parser.parse_args()
     checkout = given.checkout.resolve()
     solutions = given.solutions or sorted(checkout.glob("examples/*/*/solution*.json"))
     solutions = [each.resolve() for each in solutions]
     print(
-        "| Solution | Evaluator | Kit | Their µs; ours | Ratio (by workload) | Their loop; ours |"
+        "| Solution | Evaluator | Kit | Their µs; ours | Ratio (by workload) | Seconds: theirs; ours; watched |"
     )
     print("|---|---|---|---|---|---|")
     with workspace():
