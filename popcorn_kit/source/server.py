@@ -11,6 +11,9 @@ from importlib import metadata
 
 PYTHON, TORCH, TRITON, CUDA = "3.13", "2.12.0", "3.7.0", "13.3"
 CUTLASS, CUDA_PYTHON = "4.5.2", "13.0"
+RELEASES = {"python": PYTHON, "torch": TORCH, "triton": TRITON, "cutlass": CUTLASS}
+# SOL-ExecBench's, from its uv.lock at commit 8d2237d.
+EXECBENCH_RELEASES = {"python": "3.12", "torch": "2.10.0", "triton": "3.6.0", "cutlass": "4.4.1"}
 
 # What to give pip, by the name that is imported, where the two differ or the server pins a release.
 _REQUIREMENTS = {
@@ -71,11 +74,15 @@ MODULES = INSTALLED | {"task", "reference", "utils", "eval", "submission"}
 AMD_PACKAGES = ("aiter",)
 
 
-def install_command(package: str, python: str = PYTHON) -> str | None:
+def install_command(
+    package: str, python: str = PYTHON, releases: dict[str, str] = RELEASES
+) -> str | None:
     """The command that installs the server's release, or None if the package is not known."""
     if package == "helion" and python.startswith("3.11"):  # where 1.6 cannot be imported
         return "pip install 'helion<1.6'"
     requirement = (_REQUIREMENTS | NAMESPACE_PARTS).get(package, package in MODULES and package)
+    if requirement and package in releases:
+        requirement = f"{requirement.partition('==')[0]}=={releases[package]}"
     return f"pip install '{requirement}'" if requirement else None
 
 

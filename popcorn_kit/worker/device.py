@@ -91,6 +91,13 @@ def seconds() -> float:
     return _now_ns() / 1e9
 
 
+def seed(value: int) -> None:
+    """As `torch.manual_seed`, which spends a millisecond on the devices that are absent."""
+    torch.default_generator.manual_seed(value)
+    if ON_GPU:
+        torch.cuda.manual_seed(value)
+
+
 def synchronize() -> None:
     if ON_GPU:
         _synchronize()

@@ -34,6 +34,7 @@ _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
     r"illegal instruction|unspecified launch failure|device-side assert"
 )
+_EXECBENCH_FILES = ("definition.json", "workload.jsonl", "config.json", "solution.json")
 _MISTAKES = {"NameError", "TypeError", "ValueError", "LookupError", "AttributeError", "SyntaxError"}
 # The driver's errors 209 and 218: no machine code for this GPU, and PTX that it cannot compile.
 _NOT_FOR_THIS_GPU = re.compile(
@@ -123,10 +124,11 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
     # A package that is absent here has been dealt with above, or is absent on the server too.
     if not is_absent and (broken := _unimportable_package(fault)):
         here = f"Python {client.environment.python} and torch {client.environment.torch}"
+        there = client.problem.releases
         message = (
             f"The package `{broken}` cannot be imported with this machine's {here}. The server has "
-            f"Python {server.PYTHON} and torch {server.TORCH}: install those, or a release of "
-            f"`{broken}` that suits these. {summary}"
+            f"Python {there['python']} and torch {there['torch']}: install those, or a release "
+            f"of `{broken}` that suits these. {summary}"
         )
         return Finding("missing-dependency", message, "not-run")
     if refusal := fault.attributes.get("refusal"):  # the emulated driver knows the reason
@@ -156,9 +158,8 @@ def _diagnose(fault: Fault, client: WorkerClient, submission: Submission) -> Fin
         return Finding("compile-error", summary)
     if dsl_errors.is_compile_error(fault):
         return Finding("compile-error", summary)
-    if kind == "FileNotFoundError" and _exists_beside_submission(fault, submission):
-        message = f"{summary} The server gets only the .py file. Read others with {HOW_TO_READ}."
-        return Finding("local-file", message)
+    if kind == "FileNotFoundError" and (unstaged := _unstaged_file(fault, submission)):
+        return unstaged
     is_import = any(f.file.endswith(STAGED) and f.function == "<module>" for f in fault.frames)
     return Finding("exception", f"Importing the file failed. {summary}" if is_import else summary)
 
@@ -224,8 +225,18 @@ def line_in(stack: str) -> int | None:
     return int(at[1]) if at else None
 
 
-def _exists_beside_submission(fault: Fault, submission: Submission) -> bool:
-    return (submission.path.parent / Path(fault.attributes.get("filename", "")).name).is_file()
+def _unstaged_file(fault: Fault, submission: Submission) -> Finding | None:
+    """A finding if the missing file exists for the user or the evaluator, but not in the worker."""
+    name = Path(fault.attributes.get("filename", "")).name
+    if submission.problem.execbench and name in _EXECBENCH_FILES:
+        message = f"The solution reads the evaluator's {name}, which the kit does not stage."
+        return Finding("check-skipped", f"{message} Take sizes from the arguments.", "not-run")
+    if not (submission.path.parent / name).is_file():
+        return None
+    remedy = f"The server gets only the .py file. Read others with {HOW_TO_READ}."
+    if submission.problem.execbench:
+        remedy = "The evaluator gets only the solution's `sources`. List the file there."
+    return Finding("local-file", f"{_summary(fault)} {remedy}")
 
 
 def _reason(fault: Fault) -> str:

@@ -85,7 +85,7 @@ def missing_package(who: str, package: str, client: WorkerClient) -> Finding:
     if package in server.AMD_PACKAGES:
         message = f"{needs}, which needs an AMD GPU. {_where_board_runs(client)}"
         return Finding("needs-hardware", message, "not-run")
-    command = server.install_command(package, client.environment.python)
+    command = server.install_command(package, client.environment.python, client.problem.releases)
     remedy = f"Run `{command}`." if command else f"Install it. {_where_board_runs(client)}"
     return Finding("missing-dependency", f"{needs}, which this Python lacks. {remedy}", "not-run")
 

@@ -16,7 +16,7 @@ def import_seconds(client: WorkerClient) -> float | None:
 
 def slow_build(client: WorkerClient) -> list[Finding]:
     importing = import_seconds(client)
-    if importing is None:
+    if importing is None or client.problem.execbench:  # whose site publishes no limits
         return []
     # The emulator's time says nothing about the server's.
     testing = importing + (client.seconds[p.Official] if client.on_gpu else 0)

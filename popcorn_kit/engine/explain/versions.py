@@ -52,11 +52,9 @@ def from_other_headers(log: str, client: WorkerClient) -> Finding | None:
 
 
 def _versions(package: str, client: WorkerClient) -> tuple[str, str]:
-    if package == "torch":
-        return client.environment.torch, server.TORCH
-    if package == "cutlass":
-        return client.machine.packages.get(package, server.CUTLASS), server.CUTLASS
-    return client.machine.triton or server.TRITON, server.TRITON
+    installed = {"torch": client.environment.torch, "triton": client.machine.triton}
+    there = client.problem.releases[package]
+    return installed.get(package) or client.machine.packages.get(package, there), there
 
 
 def _compare_to_server(package: str, client: WorkerClient) -> int:
@@ -67,8 +65,9 @@ def _compare_to_server(package: str, client: WorkerClient) -> int:
 
 def _finding(package: str, reason: str, client: WorkerClient) -> Finding:
     here, there = _versions(package, client)
+    command = server.install_command(package, releases=client.problem.releases)
     message = (
         f"This machine's {package} {here} refuses the file, but the server's {there} may take it. "
-        f"To find out, run `{server.install_command(package)}`. The error: {reason}"
+        f"To find out, run `{command}`. The error: {reason}"
     )
     return Finding("missing-dependency", message, "not-run")

@@ -15,6 +15,7 @@ from popcorn_kit.model.execbench import REFERENCE_FILE
 from popcorn_kit.model.findings import Finding
 from popcorn_kit.model.protocol import CaseInfo
 from popcorn_kit.model.score_basis import ScoreBasis
+from popcorn_kit.source import server
 from popcorn_kit.source.problem.boards import is_past
 from popcorn_kit.source.problem.generator import Parameter, generator_parameters
 
@@ -80,6 +81,11 @@ class Problem:
             return {name: path.read_bytes() for name, path in self.files.items()}
         stored = {name: each.read() for name, each in defined.stored.items()}
         return {REFERENCE_FILE: defined.reference.encode(), **stored}
+
+    @property
+    def releases(self) -> dict[str, str]:
+        """The versions of Python and of the kernel languages on its server."""
+        return server.EXECBENCH_RELEASES if self.execbench else server.RELEASES
 
     @property
     def has_ended(self) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from popcorn_kit.base.cuda.gpus import SM
 from popcorn_kit.model.findings import Finding
@@ -21,6 +22,8 @@ from popcorn_kit.source.submission.syntax import nodes_of
 
 def server_may_have(package: str, submission: Submission) -> bool:
     """Whether importing `package` may succeed on the server."""
+    if any(Path(name).stem == package for name in submission.staged):
+        return False  # its own module, in a folder where Python does not look
     return _is_on_server(package, submission) or bool(_why_uncertain(package, submission))
 
 

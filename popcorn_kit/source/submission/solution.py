@@ -4,7 +4,9 @@ Its files are staged as they are. The bundle is its Python files one after anoth
 runs each with its line numbers there, so that findings map back as they do for any submission.
 """
 
+import ast
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -76,6 +78,12 @@ class SolutionSubmission(Submission):
         solution = self.solution
         listing = {self.path.name: solution.as_json(embeds=False)} if is_json(self.path) else {}
         return Sources({**listing, **solution.texts}, solution.as_json(), is_solution=True)
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """Its files need not compile as one: each may start with a `__future__` import."""
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(self.bundle.text)
 
     @cached_property
     def has_cuda(self) -> bool:

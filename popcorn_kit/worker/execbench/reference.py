@@ -132,7 +132,7 @@ class DefinedReference(InferredReference):
             staged(self._module_name), definition.generator
         )
         random.seed(seed)
-        torch.manual_seed(seed)
+        device.seed(seed)
         with self.running():
             inputs = make_inputs(definition, workload, sizes, generator or None)
             buffers = (_zeros(each.shape(sizes), dtype_of(each)) for each in definition.outputs)

@@ -22,6 +22,7 @@ from popcorn_kit.worker.submission import LoadedSubmission
 _MARKER = "spin_kernel"  # what torch.cuda._sleep launches
 # Several milliseconds, so that the host has queued the whole call before the opening marker ends.
 _HOLD_CYCLES = 10_000_000
+_CUDA = torch.autograd.DeviceType.CUDA
 _SLACK_NS = 500
 _TIMELINE_CALLS, _TIMELINE_SECONDS, _TIMELINE_CLEARS = 21, 1, 2
 
@@ -120,7 +121,7 @@ def _profiler() -> Any:
 
 def _gpu_events(profile: Any) -> list[Any]:
     """The profile's GPU events, in the order in which the host launched them."""
-    events = (each for each in profile.kineto_results.events() if each.device_type().name == "CUDA")
+    events = (each for each in profile.kineto_results.events() if each.device_type() == _CUDA)
     return sorted(events, key=lambda event: (event.correlation_id(), event.start_ns()))
 
 

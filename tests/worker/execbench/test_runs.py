@@ -136,6 +136,23 @@ def test_a_wrong_solution_gets_the_evaluators_verdict_and_the_kits(text, code, v
     assert (codes(result), (result["verdict"], result["official"])) == ([code], verdicts)
 
 
+@pytest.mark.parametrize(
+    ("first_line", "code", "verdict"),
+    [
+        ("from . import helper", None, "pass"),
+        ("import helper", "exception", "fail"),
+        ("open('workload.jsonl')", "check-skipped", "not-run"),
+    ],
+)
+def test_a_solution_imports_and_reads_what_the_evaluator_lets_it(first_line, code, verdict):
+    write_problem(workloads=[workload(8)])
+    future = "from __future__ import annotations\n"
+    sources = {"parts/main.py": f"{future}{first_line}\n{PASSING}", "parts/helper.py": future}
+    path = write_solution(sources, entry_point="parts/main.py::run")
+    result = pk_json("check", path, "--no-bench", "--official")[1]
+    assert (codes(result), result["verdict"]) == ([code] if code else [], verdict)
+
+
 def test_a_slice_keeps_its_strides_and_a_constant_weight_must_be_read():
     inputs = {"x": DEFINITION["inputs"]["x"], "weight": {"shape": ["columns"], "dtype": "float32"}}
     reference = (
