@@ -56,7 +56,9 @@ def watch(
                 queue.update(wait=False)
             # Start a spare worker only when idle: creating its CUDA context disturbs timing.
             with suppress(KitError):  # the next check says why a target cannot be reached
-                spares.fill_to(0 if options.build == "exact" else 1, queue.slow_imports)
+                spares.fill_to(
+                    0 if options.build == "exact" else 1, queue.slow_imports, is_idle=True
+                )
             yield Idle(queue.sources)
             while not queue.update(wait=True):
                 pass

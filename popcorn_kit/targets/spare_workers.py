@@ -13,11 +13,11 @@ class SpareWorkers(AbstractContextManager["SpareWorkers"]):
         self.device, self._host = device, host
         self._waiting: deque[Worker] = deque()
 
-    def fill_to(self, count: int, imports: tuple[str, ...] = ()) -> None:
+    def fill_to(self, count: int, imports: tuple[str, ...] = (), is_idle: bool = False) -> None:
         """Start workers until `count` are waiting."""
         while len(self._waiting) < count:
             self._waiting.append(self._host.start(self.device))
-            self._waiting[-1].send(Prepare(imports=imports))
+            self._waiting[-1].send(Prepare(imports, is_idle))
 
     def take(self) -> Worker:
         """A worker for one run. It has loaded no problem and no submission yet."""

@@ -81,12 +81,6 @@ def gpu_count() -> int:
     return torch.cuda.device_count() if ON_GPU else 0
 
 
-def create_context() -> None:
-    """Create the CUDA context. A failure recurs in a later request, which can report it."""
-    with suppress(RuntimeError):
-        raise_launch_error()
-
-
 def seconds() -> float:
     return _now_ns() / 1e9
 

@@ -4,14 +4,12 @@ import ctypes
 import os
 import re
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property, partial
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -23,7 +21,6 @@ from popcorn_kit.model.cases import Spec
 from popcorn_kit.worker.compile.prebuild import server_variables
 from popcorn_kit.worker.device import (
     ON_GPU,
-    create_context,
     environment,
     gpu_count,
     libraries,
@@ -40,6 +37,7 @@ from popcorn_kit.worker.execbench.reference import DefinedReference
 from popcorn_kit.worker.measure.lines import LineProfiler
 from popcorn_kit.worker.measure.timing import take_samples
 from popcorn_kit.worker.measure.trace import counted_call, timeline, trace
+from popcorn_kit.worker.preparing import prepare
 from popcorn_kit.worker.reference.declared import Reference
 from popcorn_kit.worker.reference.keeping import Keeper
 from popcorn_kit.worker.reference.reusing import ReusingReference
@@ -95,11 +93,7 @@ class Dispatcher:
 
     def answer(self, request: object) -> object:
         if isinstance(request, p.Prepare):
-            if ON_GPU:
-                threading.Thread(target=_prepare_gpu, daemon=True).start()
-            for name in request.imports:
-                with suppress(Exception):  # the run that needs it reports the error
-                    import_module(name)
+            prepare(request)
             return None
         if isinstance(request, p.InTurn):
             try:
@@ -231,12 +225,6 @@ class Dispatcher:
                 if difference and difference.is_rounding:
                     return p.Observation((replace(observation.symptoms[0], difference=difference),))
         return observation
-
-
-def _prepare_gpu() -> None:
-    # The next request reports a failure.
-    with suppress(Exception), TURNS.in_background("starting CUDA"):
-        create_context()
 
 
 def _fault(error: BaseException, by_submission: bool) -> p.Fault:

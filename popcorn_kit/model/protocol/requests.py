@@ -46,6 +46,7 @@ class Prepare:
     """Create the CUDA context while the next requests are served. There is no reply."""
 
     imports: tuple[str, ...] = ()  # slow modules that the next run is likely to need
+    is_idle: bool = False  # whether no request is about to follow, so that more is worth loading
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from popcorn_kit.worker.verify.probes import rejection
 from popcorn_kit.worker.verify.rounds import extra_thread
 
 _SHIFT_BYTES = 256  # from each timed call's tensors to the next one's
-_BASELINE_WARM_UPS, _BASELINE_CALLS = 2, 9
+_BASELINE_WARM_UPS, _BASELINE_CALLS = 2, 5
 
 
 def time_baseline(

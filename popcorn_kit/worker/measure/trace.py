@@ -22,7 +22,7 @@ from popcorn_kit.worker.submission import LoadedSubmission
 _MARKER = "spin_kernel"  # what torch.cuda._sleep launches
 # Several milliseconds, so that the host has queued the whole call before the opening marker ends.
 _HOLD_CYCLES = 10_000_000
-_CUDA = torch.autograd.DeviceType.CUDA
+_CUDA = torch._C._autograd.DeviceType.CUDA
 _SLACK_NS = 500
 _TIMELINE_CALLS, _TIMELINE_SECONDS, _TIMELINE_CLEARS = 21, 1, 2
 
