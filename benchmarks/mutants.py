@@ -46,7 +46,8 @@ class Run(NamedTuple):
     edit: tuple[str, str] = ("", "")  # old and new text, to reach other lines or to do so cheaply
 
 
-SORTS = Run("size: 9001; fill: neighbours"), Run("size: 9001; fill: finite")  # counting, radix
+COUNTED, PARTITIONED = Run("size: 70001; fill: neighbours"), Run("size: 20011; fill: finite")
+TWO_LEVELS = Run("size: 20011; fill: outlier")
 BYTES = Run("size: 40000; contention: 10")
 # Together, a file's runs reach each line with several blocks, and go round each loop again.
 RUNS = {
@@ -62,9 +63,10 @@ RUNS = {
         Run("m: 256; n: 1024; k: 320", edit=("multiprocessors / CLUSTER", "2"))
     ],
     "prefixsum_v2/tuned.cu": [Run("size: 30000")],
-    "sort_v2/keys.cuh": [*SORTS],
-    "sort_v2/radix.cuh": [SORTS[1]],
-    "sort_v2/tuned.cu": [Run("size: 70001; fill: neighbours")],
+    "sort_v2/counting.cuh": [COUNTED],
+    "sort_v2/keys.cuh": [PARTITIONED],
+    "sort_v2/leaves.cuh": [PARTITIONED, Run("size: 5000; fill: outlier")],
+    "sort_v2/partition.cuh": [PARTITIONED, TWO_LEVELS],
     "vectorsum_v2/tuned.cu": [Run("size: 30000")],
     "histogram_v2/cuda.cu.j2": [BYTES],
     "matmul_v2/cuda.cu.j2": [Run("m: 32; n: 128; k: 32")],
@@ -100,7 +102,6 @@ SURVIVORS = {
     "matmul_v2/hopper.cuh:229 no cp.async.bulk.wait_group.read 0": (
         "Accepted: an H100 keeps a block's shared memory until its own bulk copies have ended."
     ),
-    "sort_v2/keys.cuh:39 no __syncthreads()": "Not needed: no kernel calls this function twice.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
         "Not needed: only thread 0 uses the sum, and it wrote the sum itself."
