@@ -165,14 +165,16 @@ def test_cuda_without_tensors_gets_no_headers_unless_a_name_collides(tiny):
 
 
 @pytest.mark.nvcc
-def test_an_edit_of_device_code_alone_reuses_the_host_half(monkeypatch):
+def test_an_edit_of_device_code_alone_reuses_the_host_half_with_its_new_lines(monkeypatch):
     commands, run = [], nvcc_steps.run
     monkeypatch.setattr(nvcc_steps, "run", lambda *given: commands.append(given[0]) or run(*given))
 
-    def build(body, text):
+    def build(body, text, kind="int"):
         kernel = f"static __global__ void k(int* x) {{\n{body}\n}}\nvoid go() {{ k<<<1, 1>>>(0); }}"
         source = (
-            f'{kernel} extern "C" int value() {{ return sizeof R"(\n#if 0\n{text}\n#endif\n)"; }}'
+            f"{kernel} constexpr int at(const char*, int line) {{ return line; }}"
+            f'extern "C" int value() {{ {kind} line = at(__FILE__, __LINE__);'
+            f'return 100 * line + sizeof R"(\n#if 0\n{text}\n#endif\n)"; }}'
         )
         flags = "-Xcompiler=-fPIC", "--no-compress"
         unit = new_unit("cuda.cu", source, *flags, program=find_tool("nvcc"), torchs=())
@@ -182,13 +184,13 @@ def test_an_edit_of_device_code_alone_reuses_the_host_half(monkeypatch):
         has_new_kernel = re.search(r"\d+", body)[0].encode() in unit.output.read_bytes()
         return value_of(unit), has_new_kernel, any(" -S " in each[-1] for each in commands)
 
-    assert build("*x = 1234567;", "a") == (17, True, True)
+    assert build("*x = 1234567;", "a") == (417, True, True)
     assert build("*x = 7654321;\nif (sinf(x[1]) > min(x[2], 1)) x[3] = 0;", "a") == (
-        17,
+        517,
         True,
         False,
     )
-    assert build("*x = 1234567;", "ab") == (18, True, True)
+    assert build("*x = 1234567;", "ab", "constexpr int") == (418, True, True)
 
 
 @pytest.mark.nvcc
@@ -204,24 +206,6 @@ def test_a_host_half_is_not_reused_for_other_lines_or_options_that_it_depends_on
 
     signed, unsigned = "-fsigned-char", "-funsigned-char"
     assert [value("", signed), value("\n", signed), value("\n", unsigned)] == [4, 5, -5]
-
-
-@pytest.mark.nvcc
-def test_a_checks_line_follows_an_edit_though_the_host_half_is_reused(monkeypatch):
-    commands, run = [], nvcc_steps.run
-    monkeypatch.setattr(nvcc_steps, "run", lambda *given: commands.append(given[0]) or run(*given))
-
-    def build(padding, kind):
-        source = f"__global__ void k() {{{padding}}}\n"
-        source += "constexpr int at(const char*, int line) { return line; }\n"
-        source += f'extern "C" int value() {{ {kind} line = at(__FILE__, __LINE__); return line; }}'
-        unit = new_unit("cuda.cu", source, "-Xcompiler=-fPIC", program=find_tool("nvcc"), torchs=())
-        commands.clear()
-        compiler(unit).build([unit])
-        return value_of(unit), any(" -S " in each[-1] for each in commands)
-
-    assert [build("", "int"), build("\n\n", "int")] == [(3, True), (5, False)]
-    assert build("\n", "constexpr int") == (4, True)
 
 
 @pytest.mark.nvcc

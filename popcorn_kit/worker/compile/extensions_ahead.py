@@ -43,8 +43,14 @@ class _SideEffectError(BaseException):
 
 
 def start(request: Load, file: Path) -> None:
-    is_wanted = request.known_as and request.build == "quick" and not request.solution
-    if is_wanted and _may_gain(source := file.read_bytes()):
+    # A solution's files are not one program, and a profiler or sanitizer follows forks.
+    is_plain = not (request.solution or request.line_info)
+    if (
+        is_plain
+        and request.known_as
+        and request.build == "quick"
+        and _may_gain(source := file.read_bytes())
+    ):
         in_fork(partial(_build_all, file, source))
 
 

@@ -157,7 +157,6 @@ class _Extension:
 
         if self._has_cuda and not device.ON_GPU:
             leave(emulated.units(self._job, self._cuda_flags(), self._request.sm))
-        self._add_line_info()
         with _replacing_ninja(lambda: leave(self._ninja_units())):
             torch_load()
 
@@ -180,7 +179,12 @@ class _Extension:
     def _build_with_torch(self, torch_load: Callable[[], Any]) -> Any:
         """Let torch write the commands, as on the server. Without --exact, the kit runs them."""
         job = self._job
-        self._add_line_info()
+        if self._request.line_info:
+            job["extra_cuda_cflags"] = [
+                *(job["extra_cuda_cflags"] or []),
+                "-lineinfo",
+                "-Xptxas=-v",
+            ]
         if self._request.build == "exact":
             # The submission may reuse a build folder. Without its log, ninja rebuilds everything.
             (self._folder / ".ninja_log").unlink(missing_ok=True)
@@ -196,11 +200,6 @@ class _Extension:
 
         with _replacing_ninja(build):
             return self._load_or_rebuild(torch_load, build)
-
-    def _add_line_info(self) -> None:
-        if self._request.line_info:
-            own = self._job["extra_cuda_cflags"] or []
-            self._job["extra_cuda_cflags"] = [*own, "-lineinfo", "-Xptxas=-v"]
 
     def _ninja_units(self) -> list[Unit]:
         flags = self._job["extra_cflags"] or [], self._job["extra_cuda_cflags"] or []
