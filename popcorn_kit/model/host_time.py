@@ -14,9 +14,8 @@ from popcorn_kit.model.stats import interquartile_mean
 
 # A sample has waited if it exceeds the kernel's time by the larger of these.
 _LEAST_WAIT_US, _LEAST_WAIT_SHARE = 0.5, 0.03
-# At one pace of the host, the same Python's time differs by up to this share: between any two
-# runs, and between files that take turns.
-BETWEEN_RUNS, IN_TURNS = 0.25, 0.1
+# At one pace of the host, the same Python's time in two processes differs by up to this share.
+_PYTHON_NOISE = 0.25
 _LEAST_PACE_SPREAD = 0.02
 
 
@@ -119,7 +118,7 @@ class Samples:
         )
 
 
-def on_one_host(times: Sequence[OwnTime], python_noise: float = BETWEEN_RUNS) -> list[float]:
+def on_one_host(times: Sequence[OwnTime]) -> list[float]:
     """Return the times without any difference between them that the host may have made.
 
     All get the shortest usual wait. One waits longer only by as much as its Python takes longer
@@ -130,11 +129,11 @@ def on_one_host(times: Sequence[OwnTime], python_noise: float = BETWEEN_RUNS) ->
         return [min(max(plain, t.kernel_us), t.kernel_us + t.wait_us) for t in times]
     least = min(times, key=lambda each: each.wait_us)
     pace_us, shortest_us = min(t.pace_us for t in times), min(t.kernel_us for t in times)
-    allowed_us = least.call_us * pace_us / least.pace_us * (1 + python_noise)
+    allowed_us = least.call_us * pace_us / least.pace_us * (1 + _PYTHON_NOISE)
 
     def adjusted(own: OwnTime) -> float:
         speed = pace_us / own.pace_us
-        kernel_us = own.kernel_us - own.exposed_us * (1 - speed / (1 + python_noise))
+        kernel_us = own.kernel_us - own.exposed_us * (1 - speed / (1 + _PYTHON_NOISE))
         more_python_us = max(own.call_us * speed - allowed_us, 0)
         return max(kernel_us, shortest_us) + min(own.wait_us, least.wait_us + more_python_us)
 

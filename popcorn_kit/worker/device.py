@@ -27,7 +27,7 @@ _STEERING_VARIABLES = (
 )
 
 # Bound before any submission is imported, so that it cannot affect timing by replacing them.
-_now_ns = time.perf_counter_ns
+now_ns = time.perf_counter_ns
 _synchronize = torch.cuda.synchronize
 _sleep: Callable[[int], None] = torch.cuda._sleep
 _CYCLES_PER_US = 2000  # about the fastest clock of any GPU
@@ -82,7 +82,7 @@ def gpu_count() -> int:
 
 
 def seconds() -> float:
-    return _now_ns() / 1e9
+    return now_ns() / 1e9
 
 
 def seed(value: int) -> None:
@@ -153,9 +153,9 @@ def hold(microseconds: float) -> None:
 def timed(call: Callable[[], T], clears: int = 1, event: type[Event] = Event) -> tuple[T, float]:
     """Return the call's result and its time in microseconds, with the server's order of steps."""
     if not ON_GPU:
-        started = _now_ns()
+        started = now_ns()
         result = call()
-        return result, (_now_ns() - started) / 1e3
+        return result, (now_ns() - started) / 1e3
     _synchronize()
     start, end = event(enable_timing=True), event(enable_timing=True)
     # No synchronisation after the clear, so it hides the host's launch overhead, as on the server.

@@ -34,25 +34,26 @@ class HostWatch:
         self.most_added = held + warms_up  # samples that do not count
         self._seen: list[_Seen] = []
         self._start: Any = None
-        self._created_s = self._started_s = self._holds_until_s = self._hold_us = 0.0
+        self._created_ns = self._started_ns = 0
+        self._holds_until_s = self._hold_us = 0.0
         self._is_held = False
-        watch = self
+        # Whatever runs between the L2 clear and the end event can be timed, so it is kept short.
+        watch, record, now_ns = self, device.Event.record, device.now_ns
 
         class Event(device.Event):
             def __init__(self, *arguments: Any, **options: Any) -> None:
-                if not watch._created_s:
-                    watch._created_s = device.seconds()
+                if not watch._created_ns:
+                    watch._created_ns = now_ns()
                     # Here it precedes most boards' L2 clear. After it, it can add 0.5 µs.
                     if watch._is_held:
                         device.hold(watch._hold_us)
 
-            def record(self, *arguments: Any, **options: Any) -> None:
+            def record(self, stream: object = None) -> None:
                 if watch._start is None:
-                    watch._start = self
-                    watch._started_s = device.seconds()
-                    super().record(*arguments, **options)
+                    watch._start, watch._started_ns = self, now_ns()
+                    record(self, stream)
                 else:
-                    super().record(*arguments, **options)
+                    record(self, stream)
                     watch._end_sample()
 
             def elapsed_time(self, end: Any) -> float:
@@ -83,12 +84,12 @@ class HostWatch:
         return HostLog(tuple(samples[:most]), tuple(held))
 
     def _end_sample(self) -> None:
-        ended_s, is_late = device.seconds(), self._start.query()
-        call_us = (ended_s - self._started_s) * 1e6
-        pace_us = (self._started_s - self._created_s) * 1e6
+        ended_ns, is_late = device.now_ns(), self._start.query()
+        call_us = (ended_ns - self._started_ns) / 1e3
+        pace_us = (self._started_ns - self._created_ns) / 1e3
         host = HostSample(call_us, round(pace_us, 3), is_late)
         self._seen.append(_Seen(host, self._is_held, not self._is_held))
-        self._start, self._created_s = None, 0
+        self._start, self._created_ns = None, 0
 
     def _note_time(self, elapsed_us: float) -> None:
         """Keep the latest sample's time, and decide whether to hold the next."""

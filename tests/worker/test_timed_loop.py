@@ -60,7 +60,7 @@ def gpu(monkeypatch):
             gpu.now += 1
             return super().__new__(cls)
 
-        def record(self):
+        def record(self, stream=None):
             self.at = gpu.queue(0)
 
         def query(self):
@@ -71,7 +71,7 @@ def gpu(monkeypatch):
 
     monkeypatch.setattr(device, "Event", Event)
     monkeypatch.setattr(device, "hold", gpu.queue)
-    monkeypatch.setattr(device, "seconds", lambda: gpu.now / 1e6)
+    monkeypatch.setattr(device, "now_ns", lambda: gpu.now * 1e3)
     return gpu
 
 

@@ -17,7 +17,7 @@ from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, with_seed_step
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.findings import Finding
-from popcorn_kit.model.host_time import IN_TURNS, Samples, on_one_host
+from popcorn_kit.model.host_time import Samples, on_one_host
 from popcorn_kit.model.stats import SEED_STEP, inputs_used
 from popcorn_kit.options import Options
 from popcorn_kit.source.submission import Submission
@@ -47,7 +47,7 @@ class TimedCase:
 
     def typical_us(self) -> list[float]:
         """Each file's typical time, without the differences that the host made."""
-        return on_one_host([each.typical() for each in self.sides], IN_TURNS)
+        return on_one_host([each.typical() for each in self.sides])
 
 
 Round = list[TimedCase]
