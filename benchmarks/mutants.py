@@ -44,10 +44,12 @@ class Run(NamedTuple):
     case: str
     gpu: str = "H100"
     edit: tuple[str, str] = ("", "")  # old and new text, to reach other lines or to do so cheaply
+    seed: int = 1
 
 
 COUNTED, PARTITIONED = Run("size: 70001; fill: neighbours"), Run("size: 20011; fill: finite")
-TWO_LEVELS = Run("size: 20011; fill: outlier")
+TWO_LEVELS = Run("size: 20011; fill: outlier", seed=100000)
+EQUAL_KEYS = Run("size: 100003; fill: specials")
 BYTES = Run("size: 40000; contention: 10")
 # Together, a file's runs reach each line with several blocks, and go round each loop again.
 RUNS = {
@@ -65,8 +67,8 @@ RUNS = {
     "prefixsum_v2/tuned.cu": [Run("size: 30000")],
     "sort_v2/counting.cuh": [COUNTED],
     "sort_v2/keys.cuh": [PARTITIONED],
-    "sort_v2/leaves.cuh": [PARTITIONED, Run("size: 5000; fill: outlier")],
-    "sort_v2/partition.cuh": [PARTITIONED, TWO_LEVELS],
+    "sort_v2/leaves.cuh": [PARTITIONED, TWO_LEVELS],
+    "sort_v2/partition.cuh": [TWO_LEVELS, EQUAL_KEYS],
     "vectorsum_v2/tuned.cu": [Run("size: 30000")],
     "histogram_v2/cuda.cu.j2": [BYTES],
     "matmul_v2/cuda.cu.j2": [Run("m: 32; n: 128; k: 32")],
@@ -102,6 +104,7 @@ SURVIVORS = {
     "matmul_v2/hopper.cuh:229 no cp.async.bulk.wait_group.read 0": (
         "Accepted: an H100 keeps a block's shared memory until its own bulk copies have ended."
     ),
+    "sort_v2/partition.cuh:246 no __syncthreads()": "Not needed: that branch drops the loaded keys.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
         "Not needed: only thread 0 uses the sum, and it wrote the sum itself."
@@ -133,10 +136,10 @@ def copy_of(source: Path) -> tuple[Path, Path]:
 
 def outcome(submission: Path, file: Path, text: str, runs: list[Run]) -> str:
     """The code of the first finding with `text` in `file`, or "survives"."""
-    for case, gpu, (old, new) in runs:
+    for case, gpu, (old, new), seed in runs:
         assert old in text
         file.write_text(text.replace(old, new))
-        options = "--case", f"{case}; seed: 1", "--gpu", gpu, "--device", "cpu"
+        options = "--case", f"{case}; seed: {seed}", "--gpu", gpu, "--device", "cpu"
         (result,) = pk("diff", str(submission), *options, accepted=(0, 1))["results"]
         if result["verdict"] != "pass":
             if not result["resources"]:

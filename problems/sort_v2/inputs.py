@@ -95,6 +95,7 @@ def edge_cases() -> dict[str, list[dict[str, Any]]]:
         "values of any sign and magnitude": [
             case(size, fill=fill) for size in (9001, 10**8) for fill in ("finite", "outlier")
         ],
+        "close values and a distant one": [case(20011, fill="outlier") | {"seed": 100000}],
         # The smaller size already spans several blocks, and still runs without a GPU.
         "the stricter checker's input families": [
             case(size, fill=fill) for size in (20011, 10**8) for fill in _FAMILIES
