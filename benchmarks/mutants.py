@@ -104,7 +104,7 @@ SURVIVORS = {
     "matmul_v2/hopper.cuh:229 no cp.async.bulk.wait_group.read 0": (
         "Accepted: an H100 keeps a block's shared memory until its own bulk copies have ended."
     ),
-    "sort_v2/partition.cuh:246 no __syncthreads()": "Not needed: that branch drops the loaded keys.",
+    "sort_v2/partition.cuh:246 no __syncthreads()": "Not needed: that branch drops its keys.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
         "Not needed: only thread 0 uses the sum, and it wrote the sum itself."
