@@ -1,6 +1,6 @@
 """The one loop that runs a plan's steps and logs their outcomes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -36,7 +36,7 @@ def run_plan(
         try:
             step = next(plan)
             while True:
-                outcome = _outcome(step, session, log)
+                outcome = _outcome(step, session)
                 log.entries.append(entry := Entry(step, outcome))
                 on_entry(entry)
                 step = plan.send(outcome)
@@ -44,7 +44,7 @@ def run_plan(
             return end.value  # type: ignore[no-any-return]
 
 
-def _outcome(step: Step, session: Session, log: Log) -> Outcome:
+def _outcome(step: Step, session: Session) -> Outcome:
     if (
         step.spec
         and step.kind != "sample"
@@ -53,13 +53,13 @@ def _outcome(step: Step, session: Session, log: Log) -> Outcome:
         return Outcome((obstacle,))
     if step.is_fresh and session.has_called:
         session.restart(is_quiet=step.kind == "diagnosis")
-    is_tainted = session.is_tainted
-    outcome = _attempt_with_room(step, session, log)
+    is_tainted, earlier = session.is_tainted, list(session.calls_passed)
+    outcome = _attempt_with_room(step, session, earlier)
     if not (is_tainted and outcome.failures):
         return outcome
     # A call that was cut short may have left the file's state inconsistent. So a failure counts
     # only if it recurs in a new process: alone, or else after the calls that ran to their end.
-    for before in ([], _calls_passed(log)):
+    for before in ([], earlier):
         session.restart(is_quiet=True)
         for each in before:
             _attempt(each, session)
@@ -68,7 +68,7 @@ def _outcome(step: Step, session: Session, log: Log) -> Outcome:
     return again if step.kind == "sample" else _with_doubt(again, outcome.failures[0], _TAINTED)
 
 
-def _attempt_with_room(step: Step, session: Session, log: Log) -> Outcome:
+def _attempt_with_room(step: Step, session: Session, earlier: Sequence[Step]) -> Outcome:
     """Run the step. If the GPU's other users may have spoilt it, run it again after them."""
     sharing, failure = session.client.sharing, None
     outcome = _attempt(step, session)
@@ -81,18 +81,10 @@ def _attempt_with_room(step: Step, session: Session, log: Log) -> Outcome:
         session.restart()
         session.client.ready_worker()  # the old one's memory must not wait in the queue
         sharing.keep_after_others()
-        for each in _calls_passed(log):  # their leaks would count on the server too
+        for each in earlier:  # their order and their leaks would count on the server too
             _attempt(each, session)
         outcome = _attempt(step, session)
     return _with_doubt(outcome, failure, _CROWDED) if failure and outcome.passed else outcome
-
-
-def _calls_passed(log: Log) -> list[Step]:
-    return [
-        step
-        for step, outcome in log.entries
-        if step.spec and step.kind != "sample" and outcome.passed
-    ]
 
 
 def _with_doubt(outcome: Outcome, failure: Finding, when: str) -> Outcome:
@@ -107,9 +99,12 @@ def _with_doubt(outcome: Outcome, failure: Finding, when: str) -> Outcome:
 def _attempt(step: Step, session: Session) -> Outcome:
     session.client.sharing.forget_crowding()
     try:
-        return step.request() if callable(step.request) else session.run(step.request, step.work)
+        outcome = step.request() if callable(step.request) else session.run(step.request, step.work)
     except StoppedError as stop:
         return Outcome(tuple(stop.findings))
+    if outcome.passed and (step.spec or step.kind == "timing") and step.kind != "sample":
+        session.calls_passed.append(step)
+    return outcome
 
 
 @contextmanager

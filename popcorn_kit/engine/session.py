@@ -21,7 +21,7 @@ from popcorn_kit.engine.explain.requirements import missing_languages
 from popcorn_kit.engine.explain.symptoms import from_symptom
 from popcorn_kit.engine.route import CallRoute, choose_route
 from popcorn_kit.engine.sizes import Sizes
-from popcorn_kit.engine.steps import Outcome, StoppedError
+from popcorn_kit.engine.steps import Outcome, Step, StoppedError
 from popcorn_kit.engine.worker_client import WorkerClient, open_client
 from popcorn_kit.errors import KitError
 from popcorn_kit.model import protocol as p
@@ -54,6 +54,7 @@ class Session:
         self.emulated_kernels: dict[str, None] = {}  # the names of the kernels run so far
         self.unchecked: dict[str, None] = {}  # where the emulator could not look for races
         self.has_called = False  # in this process
+        self.calls_passed: list[Step] = []  # in this process too, for another to repeat
         self.is_tainted = False  # a call in this process was cut short, or ran on placeholders
         self.secret = secrets.randbelow(2**31)  # for the seeds of the secret cases
         self._route: CallRoute | None = None
@@ -131,7 +132,7 @@ class Session:
 
     def _import(self, request: p.Load) -> Outcome:
         worker = self.client.ready_worker()
-        self.has_called = self.is_tainted = False
+        self._forget_calls()
         loaded = self._outcome(request, self.sizes.limit(_IMPORT_SHARE))
         if not loaded.passed:
             self.client.retire()
@@ -142,7 +143,11 @@ class Session:
     def restart(self, is_quiet: bool = False) -> None:
         """Have the next request run in a new process."""
         self.client.retire(is_quiet)
+        self._forget_calls()
+
+    def _forget_calls(self) -> None:
         self.has_called = self.is_tainted = False
+        self.calls_passed.clear()
 
     def run(self, request: object, work: float = math.inf) -> Outcome:
         """Run one request. Without a GPU, each of its calls is cut short after `work`."""
@@ -186,7 +191,7 @@ class Session:
         if isinstance(request, p.Official) and outcome.passed and not self.sizes.kept.has_offered:
             self.sizes.note_official(request.spec, client.latest_seconds)
         if client.is_retired:
-            self.has_called = self.is_tainted = False
+            self._forget_calls()
         elif stop or isinstance(request, p.Sample):
             self.is_tainted = True
         if client.is_guessing and outcome.failures:

@@ -1,5 +1,7 @@
 """Bad news first, with the verdict of the ordinary order."""
 
+import builtins
+
 import pytest
 
 from popcorn_kit.cli.shared import console
@@ -125,3 +127,19 @@ def test_a_cuda_kernels_hash_follows_its_calls_and_ignores_comments():
     assert changed("x + 1", "x + 2") == ["first"]
     assert changed("= 5", "= 6") == ["second"]
     assert changed("a comment", "another }") == []
+
+
+def test_a_retry_after_other_runs_keeps_the_servers_order(host):
+    text = """
+        import builtins
+        sizes = []
+        def custom_kernel(case):
+            if case["size"] < 10**7 and vars(builtins).pop("is_crowded", False):
+                raise RuntimeError("CUDA out of memory")
+            sizes.append(case["size"])
+            return "wrong" if case["size"] > max(sizes[0], 10**7) else 10
+    """
+    assert checked(host, text)[0]["official"] == "fail"
+    host.events_of = lambda turn: [p.Crowding(has_company=True)]
+    builtins.is_crowded = True
+    assert checked(host, text)[0]["official"] == "fail" and not hasattr(builtins, "is_crowded")

@@ -8,6 +8,7 @@ from popcorn_kit.check import check
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.context import RunContext
 from popcorn_kit.model.progress import LongWait
+from popcorn_kit.model.stats import SEED_STEP
 from tests.support.fake_host import returning
 from tests.support.kit import HEADER, codes, pk_json, write
 from tests.support.problems import small_problem
@@ -84,3 +85,17 @@ def test_a_run_that_cannot_free_its_memory_keeps_the_gpu_until_its_worker_has_en
     host.events_of = lambda turn: [p.Crowding(True, is_hoarding=turn.access != "held")]
     assert pk_json("check", write("k.py", returning(), HEADER))[0] == 0
     assert ({turn.access for turn in host.turns[1:]}, ends) == ({"held"}, [True])
+
+
+def test_what_the_timed_calls_have_leaked_counts_in_the_retry_too(host):
+    problem = small_problem(edge_cases={}, benchmarks=[{"size": 16, "contention": 10, "seed": 5}])
+    source = f"""
+        SEEDS = []
+        def custom_kernel(case):
+            SEEDS.append(case["seed"])
+            if case["seed"] > 10**5 and 5 + {SEED_STEP} in SEEDS: {OUT_OF_MEMORY}
+            return 10
+    """
+    host.events_of = lambda turn: [p.Crowding(has_company=True)]
+    _, result = pk_json("check", write("k.py", source, HEADER), "--problem", problem)
+    assert (result["verdict"], codes(result, "error")) == ("fail", ["out-of-memory"])
