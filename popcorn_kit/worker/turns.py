@@ -22,6 +22,7 @@ T = TypeVar("T")
 # The share of the GPU's memory that a run may hold while others have their turns.
 _IDLE_SHARE = 1 / 8
 _REPORT_SECONDS = 0.2  # each report also restarts the parent's timeout
+_BACKGROUND_SECONDS = 2  # this wait is not reported, so it counts against that timeout
 
 
 class Turns:
@@ -33,7 +34,7 @@ class Turns:
         """Forget the turn. A forked child must leave its parent's alone."""
         self._turn: p.InTurn | None = None
         self._ticket: Ticket | None = None
-        self._aside = 0  # how many builds are under way
+        self._aside = 0  # how many builds of this turn are under way
         self._in_background = 0  # how many other places in the queue are this worker's
         self._lock = threading.RLock()
 
@@ -54,16 +55,17 @@ class Turns:
     def stepping_aside(self) -> Iterator[None]:
         """Let others have the device during work that does not need it, such as a build."""
         with self._lock:
-            if can_leave := self._can_step_aside():
+            if left := self._can_step_aside() and self._turn:
                 self._aside += 1
                 self._leave()
         try:
             yield
         finally:
             with self._lock:
-                self._aside -= can_leave
-                if self._turn and not (self._aside or self._ticket):
-                    self._join(self._turn)
+                if left and left is self._turn:  # a thread's build may outlast the import
+                    self._aside -= 1
+                    if not self._aside:
+                        self._join(left)
 
     def aside(self, function: Callable[P, T]) -> Callable[P, T]:
         """The function, made to step aside."""
@@ -81,12 +83,12 @@ class Turns:
 
     @contextmanager
     def in_background(self, label: str) -> Iterator[None]:
-        """A shared turn for small work outside of a request's turn. Nothing may wait for it."""
+        """A shared turn for optional work. Raise TimeoutError if the device stays busy."""
         self._in_background += 1
         try:
             with closing(Ticket(self._folder, False, label)) as ticket:
-                while ticket.wait(_REPORT_SECONDS):
-                    pass
+                if ticket.wait(_BACKGROUND_SECONDS):
+                    raise TimeoutError
                 yield
         finally:
             self._in_background -= 1
@@ -135,7 +137,7 @@ class Turns:
                 is_hoarding = self._holds_much()
             self._report_crowding(has_run_out, is_hoarding)
         finally:
-            self._turn = None
+            self._turn, self._aside = None, 0
             self._leave()
 
     def _report_crowding(self, has_run_out: bool = False, is_hoarding: bool = False) -> None:

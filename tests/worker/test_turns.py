@@ -1,7 +1,7 @@
 """A worker's turns, on a pretend GPU of 80 bytes."""
 
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -70,3 +70,28 @@ def test_memory_goes_back_only_when_another_run_waits(gpu, live, is_hoarding):
         assert other.wait(0)  # with so much memory, even a small case runs alone
     with closing(other):
         assert (gpu.cached, gpu.events) == (0, [p.Crowding(True, 0, True, is_hoarding)])
+
+
+def test_optional_work_gives_up_on_a_busy_gpu_since_its_wait_counts_against_a_timeout(
+    gpu, monkeypatch
+):
+    monkeypatch.setattr(turns, "_BACKGROUND_SECONDS", 0)
+    with gpu.turns.in_background("warming up"):
+        assert occupants(QUEUE) == ["warming up"]
+    with closing(Ticket(QUEUE, True, "timing")):
+        with pytest.raises(TimeoutError), gpu.turns.in_background("warming up"):
+            pass
+        assert occupants(QUEUE) == ["timing"]
+
+
+def test_a_build_that_outlasts_the_import_leaves_later_turns_alone(gpu):
+    with ExitStack() as build:
+        with gpu.turns.taking(p.InTurn(p.Release(), "shared", "import")):
+            build.enter_context(gpu.turns.stepping_aside())
+        with gpu.turns.taking(CHECK):
+            gpu.turns.aside(lambda: None)()
+            assert occupants(QUEUE) == ["mine"]
+            with gpu.turns.stepping_aside():
+                build.close()
+                assert not occupants(QUEUE)
+            assert occupants(QUEUE) == ["mine"]
