@@ -57,19 +57,27 @@ class KeptWork:
     def making(self) -> Iterator[None]:
         """Within the block, what is missing is made. Outside it no second process uses the GPU."""
         with closing(Maker(self._client)) as maker:
-            self.maker = maker if applies(self._client) else None
+            self.maker = maker if applies(self._client) and self._has_room else None
             try:
                 yield
             finally:
                 self.maker = None
 
-    def measure(self, maker: Maker, request: p.Measure) -> p.CaseInfo:
-        """Size a case in the maker, which keeps the input that it makes for that if it is slow."""
-        (case,) = maker.started().query(request, p.Inspected).cases
-        if "input" in slow_parts(case) and self._is_public(case.spec):
+    def measure(self, spec: Spec) -> p.CaseInfo | None:
+        """Size a case in the maker, which keeps a public one's input if that is slow to make.
+
+        None if it fails on a public case: a GPU may lack memory for a second process, or refuse it.
+        """
+        if not ((maker := self.maker) and self._client.on_gpu):
+            return None
+        (case,) = maker.started().query(p.Measure(spec), p.Inspected).cases
+        if "input" in slow_parts(case) and self._is_public(spec):
             self._known_or_new(case, "input")
         maker.started().ask(p.Release())
-        return case
+        if case.is_measured or not self._is_public(spec):
+            return case
+        self.maker = maker if case.is_out_of_memory else None
+        return None
 
     def make_ahead(self, case: p.CaseInfo) -> None:
         """Make what is slow of a public case, or the slow input of a secret one."""

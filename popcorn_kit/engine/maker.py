@@ -42,7 +42,7 @@ class Maker:
 
         def run() -> None:
             if not ending.wait(PATIENCE_SECONDS):
-                with suppress(CancelledError, KitError), ExitStack() as on_error:
+                with suppress(CancelledError, KitError, OSError), ExitStack() as on_error:
                     on_error.callback(self.close)  # it may be in the middle of a request
                     work()  # an error recurs where the check needs this work
                     on_error.pop_all()

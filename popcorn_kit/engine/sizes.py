@@ -83,7 +83,7 @@ class Sizes:
                 elif client.problem.has_contract and case.checking_work > work:
                     bounded[key] = replace(case, work=case.checking_work)
                 else:
-                    known[key] = self.measured(case.spec)
+                    known[key] = self.measured_apart(case.spec) or self._measured(case.spec)
         found = (bounded.get(key) or known[key] for key in keys)
         return [replace(case, spec=spec) for case, spec in zip(found, specs, strict=True)]
 
@@ -125,23 +125,26 @@ class Sizes:
         is_small = stated.is_within(_SMALL_BYTES, _SMALL_FLOPS)
         return self._client.problem.has_contract and (self._client.on_gpu or is_small)
 
-    def measured(self, spec: Spec) -> p.CaseInfo:
-        """By this or a recent run. With a maker, it does not use the submission's worker."""
-        client, request, key = self._client, p.Measure(spec), ("size", _shape(spec))
-        recalled: p.CaseInfo | None = self._recent.get(key)
-        if recalled:
-            return replace(recalled, spec=spec)
+    def measured_apart(self, spec: Spec) -> p.CaseInfo | None:
+        """The case, if a recent run or the maker can size it without the submission's worker."""
+        case: p.CaseInfo | None = self._recent.get(("size", _shape(spec)))
+        if not case and (case := self.kept.measure(spec)):
+            self._remember(case)
+        return case and replace(case, spec=spec)
+
+    def _measured(self, spec: Spec) -> p.CaseInfo:
+        client = self._client
         if self._measurer is None:  # a dry run may leave placeholders in the problem's caches
             context = replace(client.context, spares=None)  # those are for the submission
             opening = open_client(client.problem, client.options.for_emulator, context)
             self._measurer = self._stack.enter_context(opening)
-        if client.on_gpu and self.kept.maker:
-            case = self.kept.measure(self.kept.maker, request)
-        else:
-            (case,) = self._measurer.query(request, p.Inspected).cases
-        if case.legal and not case.is_out_of_memory:  # a failure may be the machine's fault
-            self._recent.keep(key, case)
+        (case,) = self._measurer.query(p.Measure(spec), p.Inspected).cases
+        self._remember(case)
         return case
+
+    def _remember(self, case: p.CaseInfo) -> None:
+        if case.is_measured:
+            self._recent.keep(("size", _shape(case.spec)), case)
 
 
 def _shape(spec: Spec) -> str:

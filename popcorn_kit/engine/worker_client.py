@@ -162,7 +162,8 @@ class WorkerClient:
         self.ready_worker()
         started = self.clock()
         self.emulator_stop, self.latest_build, self.is_guessing = None, None, False
-        self.worker.send(self.sharing.in_turn(request, self.problem.learned.cases.values()))
+        sized = list(self.problem.learned.cases.values())  # another thread may be adding to them
+        self.worker.send(self.sharing.in_turn(request, sized))
         try:
             reply = self._reply(timeout)
         except WorkerLostError:

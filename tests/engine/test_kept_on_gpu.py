@@ -1,7 +1,7 @@
 """What a check on a GPU repeats of a board's own work, on the fake host."""
 
 from popcorn_kit.model import protocol as p
-from tests.support.fake_host import returning
+from tests.support.fake_host import FakeWorker, returning
 from tests.support.kit import codes, pk_json, write
 from tests.support.problems import many_shapes
 
@@ -38,3 +38,21 @@ def test_a_rejected_timing_is_explained_by_its_kept_outputs(host):
     many_shapes(**CASES)
     result, _ = checked(host, "'reused'")
     assert (result["official"], codes(result, "error")) == ("fail", ["reused-output"])
+
+
+def test_a_gpu_that_refuses_a_second_process_costs_no_check(host, empty_cache, monkeypatch):
+    many_shapes(**CASES)
+    answer = FakeWorker._answer
+
+    def refusing(worker, request):
+        if isinstance(request, p.Measure) and not worker.source:
+            return p.Inspected((p.CaseInfo(request.spec, False, 0, 0, None),))
+        return answer(worker, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FakeWorker, "_answer", refusing)
+        refused, _ = checked(host)
+    ordinary, _ = checked(host)
+    assert [refused[key] for key in ("coverage", "benchmarks")] == [
+        ordinary[key] for key in ("coverage", "benchmarks")
+    ]

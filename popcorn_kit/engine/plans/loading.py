@@ -37,7 +37,7 @@ def _make_ahead(session: Session) -> None:
     """Do the problem's own work while the file builds: first for the public seeds."""
     sizes, fitting = session.sizes, []
     for spec in distinct(session.problem.judged):
-        if (case := sizes.measured(spec)).moves_at_most(sizes.gpu_bytes):
+        if (case := sizes.measured_apart(spec)) and case.moves_at_most(sizes.gpu_bytes):
             sizes.kept.make_ahead(case)
             fitting.append(case)
     for case in fitting:

@@ -57,6 +57,11 @@ class CaseInfo:
         return self.read_bytes + self.written_bytes
 
     @property
+    def is_measured(self) -> bool:
+        """Whether the problem's code has run to its end. A failure may be the machine's fault."""
+        return self.legal and not self.is_out_of_memory
+
+    @property
     def checking_work(self) -> int:
         """Without a GPU: the part of `work` that goes into checking a result."""
         return 2 * self.written_bytes
