@@ -42,7 +42,7 @@ class Ticket:
     """A place at the end of a queue. `label` tells those behind it what they are waiting for."""
 
     def __init__(self, folder: Path, is_alone: bool, label: str) -> None:
-        with ExitStack() as stack:
+        with _explaining_errors(folder), ExitStack() as stack:
             queue = self._queue = stack.enter_context(closing(_Queue(folder)))
             with queue.gate():
                 places = queue.places()
@@ -77,7 +77,7 @@ class Ticket:
 
 def occupants(folder: Path) -> list[str]:
     """The labels of the runs that are using a device or waiting for it, in their order."""
-    with closing(_Queue(folder)) as queue, queue.gate():
+    with _explaining_errors(folder), closing(_Queue(folder)) as queue, queue.gate():
         return [each for each in map(queue.label, queue.places()) if each is not None]
 
 
@@ -155,16 +155,21 @@ class _Queue:
         return None
 
 
-def _open_folder(folder: Path) -> int:
+@contextmanager
+def _explaining_errors(folder: Path) -> Iterator[None]:
     try:
-        with suppress(FileExistsError):
-            folder.mkdir()
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        yield
     except OSError as error:
         raise KitError(
             f"Cannot use {folder}, where runs queue for the device: {error.strerror}. "
             "Remove it, or set TMPDIR to the same other folder for all runs."
         ) from None
+
+
+def _open_folder(folder: Path) -> int:
+    with suppress(FileExistsError):
+        folder.mkdir()
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     if (status := os.fstat(descriptor)).st_uid == os.getuid() and ~status.st_mode & 0o777:
         os.fchmod(descriptor, 0o777)
     return descriptor

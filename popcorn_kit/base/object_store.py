@@ -6,7 +6,7 @@ import os
 import re
 import time
 import zlib
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,17 @@ class ObjectStore:
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder, self._limit_bytes = folder, limit_bytes
 
-    def lock(self, key: str, waits: bool = True) -> AbstractContextManager[object]:
+    @contextlib.contextmanager
+    def lock(self, key: str, waits: bool = True) -> Iterator[None]:
         """The lock to hold while making an entry. It is released if its holder dies."""
-        return FileLock(self._folder / "locks" / key[:3], blocking=waits)
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self._folder / "locks" / key[:3], blocking=waits))
+            except Timeout:
+                raise
+            except OSError:  # it only saves work, so a full or read-only disk must not fail a build
+                pass
+            yield
 
     def is_locked(self, key: str) -> bool:
         with contextlib.suppress(Timeout), self.lock(key, waits=False):

@@ -62,3 +62,9 @@ def test_all_users_can_join_but_a_link_is_refused():
     Path("link").symlink_to(QUEUE)
     with pytest.raises(KitError, match="Remove it"):
         Ticket(Path("link"), True, "")
+
+
+def test_a_queue_that_cannot_be_joined_is_named_with_the_remedy():
+    (QUEUE / "0-alone").mkdir(parents=True)
+    with pytest.raises(KitError, match=r"Cannot use queue, .* Remove it"):
+        Ticket(QUEUE, True, "")

@@ -117,6 +117,13 @@ def test_the_store_drops_what_was_used_longest_ago_and_only_its_own_files():
     assert (stranger.exists(), draft.exists()) == (True, False)
 
 
+def test_a_store_that_cannot_be_written_only_misses():
+    store, key = ObjectStore(write("a file", "") / "objects", 3500), hash_of(1)
+    with store.lock(key):
+        store.put(key, None, b"content")
+    assert (store.get(key), store.is_locked(key)) == (None, False)
+
+
 @given(st.lists(st.text("ab /#$.é", min_size=1).filter(lambda n: n[0] != "/"), unique=True))
 def test_any_file_name_survives_a_make_rule(names):
     escaped = [n.replace("$", "$$").replace(" ", "\\ ").replace("#", "\\#") for n in names]
