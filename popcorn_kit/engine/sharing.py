@@ -47,7 +47,8 @@ class Sharing:
         self._name, self._source = name, source
         self._device = host.name, environment.uuid
         self._kept = ExitStack()
-        self.may_keep = False  # only one that is used by a single thread may
+        # Whether it may hold the device to its end. Only for a client that stays in one thread.
+        self.may_keep = False
         self.waited_seconds = 0.0
         self._wait_seconds, self._has_said = 0.0, False  # of the current wait
         self.crowding = p.Crowding()  # the worst since `forget_crowding`
@@ -60,7 +61,7 @@ class Sharing:
         inner = p.innermost(request)
         if self._environment.device == "cuda":
             needs_turn = not isinstance(inner, p.Open | p.Inspect)
-        else:  # a CPU is locked only for timing
+        else:  # on a CPU, only timings take turns
             is_ranked = isinstance(inner, p.RunPhase) and inner.mode == "leaderboard"
             needs_turn = is_ranked or isinstance(inner, p.Time)
         if not needs_turn:

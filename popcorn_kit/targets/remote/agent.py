@@ -1,6 +1,6 @@
 """The agent: it starts workers for the kit, on calls that come by its standard input and output.
 
-When that connection ends or falls silent, it kills its workers, releases its locks and exits.
+When that connection ends or falls silent, it kills its workers, gives up its turns and exits.
 """
 
 import base64
@@ -54,7 +54,7 @@ class _Resource:
 
 
 class _Resources:
-    """One command's workers and locks. The kit calls the public methods by name, as wire.Call."""
+    """One command's workers and turns. The kit calls the public methods by name, as wire.Call."""
 
     def __init__(self, code: LoadedCode) -> None:
         self._code = code
@@ -103,8 +103,8 @@ class _Resources:
             return None
         resource.is_closing = True
         with resource.mutex:
-            holds_lock = not all(each.worker for each in self._by_handle.copy().values())
-            if not resource.worker or holds_lock or self._is_released:
+            holds_turn = not all(each.worker for each in self._by_handle.copy().values())
+            if not resource.worker or holds_turn or self._is_released:
                 resource.close()
                 return resource.new_output()
             # Destroying a CUDA context is slow, so only the GPU's next user waits for it.
@@ -116,10 +116,10 @@ class _Resources:
 
     def release(self) -> None:
         self._is_released = True
-        locks_first = sorted(self._by_handle.copy().items(), key=lambda p: bool(p[1].worker))
-        # The stack unwinds in reverse, so locks are released once nothing runs on their devices.
+        turns_first = sorted(self._by_handle.copy().items(), key=lambda p: bool(p[1].worker))
+        # The stack unwinds in reverse, so turns are given up once nothing runs on their devices.
         with ExitStack() as closing:
-            for handle, _ in locks_first:
+            for handle, _ in turns_first:
                 closing.callback(self.close, handle)
         self._await_closing()
 

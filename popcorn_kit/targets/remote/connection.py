@@ -55,7 +55,7 @@ class Connection:
         return answer.result().value
 
     def close_resource(self, handle: int) -> str | None:
-        """Close a worker or a lock, and return the worker's output if it has grown."""
+        """Close a worker or a turn, and return the worker's output if it has grown."""
         # A timeout is harmless: the agent closes everything when the connection ends.
         deadline = time.monotonic() + _CLOSE_SECONDS
 

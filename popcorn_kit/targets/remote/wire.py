@@ -11,7 +11,7 @@ from popcorn_kit.base.lines import complete_lines
 # The kit pings every PING_SECONDS. The agent answers, and either side gives up after a silence.
 PING_SECONDS, SILENCE_SECONDS = 10, 60
 SILENT_PINGS = SILENCE_SECONDS // PING_SECONDS
-# RELEASE closes one command's workers and locks, and leaves the agent running for the next.
+# RELEASE closes one command's workers and turns, and leaves the agent running for the next.
 PING, RELEASE, QUIT = b"", b"release", b"quit"
 
 
