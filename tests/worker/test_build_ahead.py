@@ -1,9 +1,12 @@
 """Building ahead and reusing moved kernels change when things are compiled, not what runs."""
 
+import linecache
+import runpy
 from pathlib import Path
 
 import pytest
 
+from popcorn_kit.worker.compile import triton_keys
 from popcorn_kit.worker.compile.triton_needs import Need, NeedsList, edited_alike
 from tests.support.kit import HAS, HEADER, finding, pk, pk_json, write
 
@@ -67,8 +70,16 @@ def overrun(x):
 def fill(x, VALUE: tl.constexpr):
     tl.store(x, VALUE + 0)
 
+def twin(dtype):
+    @triton.jit
+    def store(x):
+        tl.store(x, tl.full((), 1, dtype))
+    return store
+
 def custom_kernel(data):
     x, out = data
+    # Triton's own key does not tell them apart, so the server gives the second the first's code.
+    assert len({twin(each).warmup(x, grid=(1,)).hash for each in (tl.int8, tl.int16)}) == 1
     first = fill.warmup(out, 1, grid=(1,))
     # wait
     second = fill.warmup(out, 2, grid=(1,))
@@ -86,6 +97,7 @@ def test_an_edited_kernel_is_compiled_ahead_and_a_moved_one_not_at_all(monkeypat
     monkeypatch.setenv("TRITON_CACHE_DIR", str(cache := Path("triton").absolute()))
     monkeypatch.setattr("popcorn_kit.engine.plans.check.diagnose", lambda *_: iter(()))
     edited = "import glob\n" + KERNELS.replace("# between", "\n\n").replace("+ 0", "+ 5")
+    edited = edited.replace("jit\ndef read", "jit(\n)\ndef read")
     hashes = set()
     for text in (KERNELS, edited.replace("# wait", UNTIL_BUILT)):
         _, result = pk_json("check", file := write("k.py", text, HEADER), *CASE)
@@ -95,6 +107,59 @@ def test_an_edited_kernel_is_compiled_ahead_and_a_moved_one_not_at_all(monkeypat
     assert (len(hashes), len(list(cache.glob("*/overrun.cubin")))) == (1, 1)
     pk("asm", file, "--ptx", "--case", "size=5120")  # SASS has the lines of the binary
     assert len(list(cache.glob("*/overrun.cubin"))) == 2
+
+
+VALUES = """
+import collections, types, triton, triton.language as tl
+from triton.compiler import ASTSource
+
+DTYPE, DEFAULT, HIDDEN, OPERATOR = tl.float32, 1, tl.constexpr(1), tl.maximum
+Pair = collections.namedtuple("Pair", "a b")
+module = types.ModuleType("module")
+module.size, module.unused = 1, 1
+UNUSED = 1
+
+class Settings:
+    size = 1
+    @staticmethod
+    def width(): return 1
+
+@triton.jit
+def helper(x, scale: tl.constexpr = DEFAULT): return helper(x * scale)
+
+@triton.jit
+def passed(x): return x + 1
+
+def make(enclosed):
+    @triton.jit
+    def kernel(x, S: tl.constexpr, F: tl.constexpr):
+        HIDDEN = HIDDEN * module.size
+        tl.store(x, OPERATOR(helper(x).to(DTYPE).to(enclosed), Pair(S.size, F[0](S.width())).a))
+    return kernel
+
+source = ASTSource(make(tl.int8), {"x": "*fp32"}, {"S": Settings, "F": (passed,)})
+"""
+EDITS = [
+    *[("float32", "bfloat16"), (", 1, tl", ", 2, tl"), ("constexpr(1)", "constexpr(2)")],
+    *[("maximum", "minimum"), ("a b", "b a"), ("unused = 1, 1", "unused = 2, 1")],
+    *[("size = 1", "size = 2"), ("return 1", "return 2"), ("x + 1", "x + 2"), ("int8", "int16")],
+]
+
+
+@pytest.mark.skipif(not HAS["triton"], reason="needs triton")
+def test_a_kernels_key_has_every_value_that_it_uses_and_no_other(monkeypatch):
+    from triton.compiler import ASTSource
+
+    monkeypatch.setattr(ASTSource, "hash", ASTSource.hash)
+    triton_keys.install(file := Path("k.py").absolute())
+
+    def key(old="", new=""):
+        file.write_text(VALUES.replace(old, new))
+        linecache.clearcache()
+        return runpy.run_path(str(file))["source"].hash()
+
+    assert [edit for edit in EDITS if key(*edit) == key()] == []
+    assert key("1, 1\nUNUSED = 1", "1, 2\nUNUSED = 2") == key()
 
 
 def need(width, block, function="f"):

@@ -19,7 +19,7 @@ from popcorn_kit.base.linux import usable_cores
 from popcorn_kit.base.object_store import build_store
 from popcorn_kit.model.protocol import Load
 from popcorn_kit.worker import device
-from popcorn_kit.worker.compile import triton_moved
+from popcorn_kit.worker.compile import triton_keys, triton_moved
 from popcorn_kit.worker.compile.forking import in_fork
 from popcorn_kit.worker.compile.triton_moved import Compilation
 from popcorn_kit.worker.compile.triton_needs import Need, NeedsList, edited_alike
@@ -39,6 +39,7 @@ class TritonBuilds:
         self._tuned: dict[str, Sequence[Any]] = {}  # by function, the configurations to be timed
         self._surprises: list[Need] = []  # first misses that no earlier run had needed
         self._has_unsaved = False
+        self._sources: dict[str, Any] = {}  # those compiled, by Triton's own key and the options
         after_import("triton", self._install)
 
     def note_imported(self) -> None:
@@ -56,6 +57,8 @@ class TritonBuilds:
         request, caching = self._request, triton.runtime.cache
         self._triton, self._ordinary = triton, triton.compiler.compile
         triton.runtime.build._build = TURNS.aside(triton.runtime.build._build)  # launchers, in C
+        if request.build != "exact":
+            self._tritons_key = triton_keys.install(self._file)
         if request.build == "exact" or not hasattr(caching, "get_cache_key"):  # before Triton 3.5
             triton.compiler.compile = TURNS.aside(self._ordinary)
             return
@@ -85,9 +88,17 @@ class TritonBuilds:
         autotuner.prune_configs = prune_configs
 
     def _compile(self, source: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
-        ordinary = partial(self._ordinary, source, target, options, **rest)
         if not (target and options and hasattr(source, "fn")) or self._is_being_debugged:
-            return TURNS.aside(ordinary)()
+            return TURNS.aside(self._ordinary)(source, target, options, **rest)
+        # Of two kernels that Triton's own key cannot tell apart, the server runs the first twice.
+        key = hash_of(self._tritons_key(source), str(options))
+        source = self._sources.get(key, source)
+        kernel = self._kernel(source, target, options, rest)
+        self._sources[key] = source
+        return kernel
+
+    def _kernel(self, source: Any, target: Any, options: Any, rest: dict[str, Any]) -> Any:
+        ordinary = partial(self._ordinary, source, target, options, **rest)
         compilation, need = Compilation(source, target, options), Need.of(source, options)
         if self._needs and self._is_own(source.fn):
             self._needs.add(need)

@@ -53,8 +53,10 @@ def install(file: Path) -> None:
 
     def cache_key(function: Any) -> Any:
         callers = _ASKED.twins
-        if callers is None or function.fn.__code__.co_filename != str(file):
+        if function.fn.__code__.co_filename != str(file):
             return ordinary(function)
+        if callers is None:  # Triton's key has the first decorator's line, and its code the `def`'s
+            return f"{ordinary(function)}-{_lines_of(function).start}"
         twin = twins.get(id(function))
         if twin is None or twin.key_when_copied != function.hash:
             twin = twins[id(function)] = _Twin(function, copy.copy(function), function.hash)
@@ -67,6 +69,12 @@ def install(file: Path) -> None:
             _ASKED.twins = callers
 
     JITCallable.cache_key = property(cache_key)
+
+
+def _lines_of(function: Any) -> range:
+    """From its `def` to its end."""
+    end = function.starting_line_number + len(function.raw_src)
+    return range(end - function.src.count("\n"), end)
 
 
 class Compilation:
@@ -91,9 +99,7 @@ class Compilation:
         for twin in twins:
             twin.with_callees(functions)
         # The first line and the length of the kernel, and of each function that it calls.
-        self._spans = [
-            (each.starting_line_number, len(each.raw_src)) for each in functions.values()
-        ]
+        self._spans = [(lines.start, len(lines)) for lines in map(_lines_of, functions.values())]
 
     @property
     def is_cached(self) -> bool:
