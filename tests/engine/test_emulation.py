@@ -3,12 +3,13 @@
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from popcorn_kit.worker.compile import triton_hook
 from popcorn_kit.worker.diff.compare import compare
-from popcorn_kit.worker.emulation import triton_driver
 from tests.support.kit import HAS, HEADER, ROOT, codes, finding, pk, pk_json, write
 from tests.support.problems import with_small_cases
 
@@ -258,7 +259,8 @@ def custom_kernel(data):
 
 def test_tritons_hash_of_itself_is_kept_until_one_of_its_files_changes(empty_cache):
     library, digests = write("triton/_C/libtriton.so", "old").absolute(), iter("abc")
-    remembered = partial(triton_driver._remembered, digests.__next__, library.parents[1])
+    triton = SimpleNamespace(__path__=[library.parents[1]])
+    remembered = partial(triton_hook._remembered, digests.__next__, triton)
     assert (remembered(), remembered()) == ("a", "a")
     write("triton/language/new.py", "")
     assert remembered() == "b"
