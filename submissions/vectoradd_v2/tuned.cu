@@ -7,7 +7,7 @@
 
 constexpr int THREADS = 256;    // %CHOICE% THREADS threads 64,128,256
 constexpr int VECTORS = 1;      // %CHOICE% VECTORS vectors 1,2,4
-constexpr int RESIDENT = 1536;  // %CHOICE% RESIDENT threads_per_sm 1024,1280,1536,2048
+constexpr int RESIDENT = 1536;  // %CHOICE% RESIDENT threads_per_sm 768,1280,1536,2048
 constexpr int TILE = THREADS * VECTORS;
 
 __device__ unsigned add_pair(unsigned a, unsigned b) {
@@ -35,18 +35,22 @@ __global__ void __launch_bounds__(THREADS)
         __hadd(reinterpret_cast<const half*>(a)[at], reinterpret_cast<const half*>(b)[at]);
 }
 
-// Shared memory that nothing uses, and that limits an H100's SM to RESIDENT threads.
-static int occupancy_limiting_bytes() {
-  int device = 0, major = 0, bytes = 0;
+// Limits a Hopper SM to RESIDENT threads, and returns the unused shared memory that a block must
+// ask for. That memory is kept small, since the loads in flight need the rest as L1.
+static int limit_occupancy() {
+  constexpr int CARVEOUT_KIB = 100, MOST_KIB = 228, RESERVED_BYTES = 1024;
+  int device = 0, major = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
-  cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
-  return major == 9 ? bytes / (RESIDENT / THREADS + 1) : 0;
+  if (major != 9) return 0;
+  cudaFuncSetAttribute(add, cudaFuncAttributePreferredSharedMemoryCarveout,
+                       100 * CARVEOUT_KIB / MOST_KIB);
+  return (CARVEOUT_KIB * 1024 / (RESIDENT / THREADS) - RESERVED_BYTES) / 128 * 128;
 }
 
 // Returns null, or the text of the error.
 extern "C" const char* launch(const uint4* a, const uint4* b, uint4* out, size_t count) {
-  static const int shared_bytes = occupancy_limiting_bytes();
+  static const int shared_bytes = limit_occupancy();
   add<<<(count + 8 * TILE - 1) / (8 * TILE), THREADS, shared_bytes>>>(a, b, out, count);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
