@@ -108,8 +108,14 @@ def test_what_only_the_stricter_checkers_reject_passes_officially(board, result,
 
 
 @pytest.mark.finds("tighter-tolerance")
-def test_a_scan_beyond_the_tighter_tolerance_gets_one_warning_that_names_it():
-    text = "def custom_kernel(data):\n    return data[0].cumsum(0) * 1.0001"
+@pytest.mark.parametrize("when", ["True", "len(calls) == 4"], ids=["always", "on-new-values"])
+def test_a_scan_beyond_the_tighter_tolerance_gets_one_warning_that_names_it(when):
+    text = f"""
+        calls = []
+        def custom_kernel(data):
+            calls.append(None)
+            return data[0].cumsum(0) * (1.0001 if {when} else 1)
+    """
     arguments = "--problem", "prefixsum_v2", "--case", "size=4096"
     status, found = pk_json("diff", write("k.py", text), *arguments)
     assert (status, codes(found)) == (0, ["tighter-tolerance"])

@@ -173,6 +173,7 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
     guarded_inputs = guard_inputs(reference, submission, spec, inputs)
     schedule = islice(cycle([*guarded_inputs, guarded_inputs[-1]]), max(request.calls, len(inputs)))
     differences: list[Difference] = []
+    inexact: list[Symptom] = []
     for call, guarded_input in enumerate(schedule):
         byte = NAN if call == 1 else HUGE
         attempt = guarded_input.attempt(Poison(byte, byte))
@@ -187,9 +188,10 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
         if has_error(attempt.faults):
             break
         differences += filter(None, [attempt.judgement.difference])
+        if call < len(inputs) and not inexact:
+            inexact = beyond_tighter_tolerance(guarded_input, attempt, request.with_map)
     closest = max(differences, key=lambda each: each.tolerance_used, default=None)
     outliers = gross_outliers(guarded_input, attempt, request.with_map)
-    inexact = beyond_tighter_tolerance(guarded_input, attempt, request.with_map)
     return Observation((*attempt.faults, *outliers, *inexact), closest)
 
 
