@@ -10,7 +10,7 @@ from popcorn_kit.model.cases import Spec
 # that they keep. Their official cases and checkers are the same, so old runs rank with new ones.
 _KEPT_REVISIONS = {
     "923e999c": "7eaffdc7",  # prefixsum_v2
-    "81129948": "c80e2b9c",  # sort_v2
+    "a5a4808c": "c80e2b9c",  # sort_v2
 }
 
 
