@@ -276,6 +276,14 @@ def test_a_traces_findings_are_kept(host, monkeypatch):
     assert (status, codes(result, "error")) == (1, ["side-stream"])
 
 
+@pytest.mark.finds("below-floor")
+def test_a_time_too_short_for_reading_the_input_fails(host):
+    host.peak_bytes_per_s = 1e12  # so the scored case's 10 MiB take 10.5 µs
+    for time_us, errors in ((10, ["below-floor"]), (11, [])):
+        result = pk_json("check", write("k.py", returning(time_us), HEADER))[1]
+        assert codes(result, "error") == errors
+
+
 def test_gpu_chooses_the_emulated_card():
     source = f"import torch\nprint(torch.cuda.get_device_capability())\n{HISTOGRAM}"
     arguments = "--case", "size=5120", *ON_CPU, "--gpu", "b200"

@@ -50,7 +50,7 @@ class FakeHost:
         self.memory_bytes, self.used_bytes = 80 << 30, 0
         self.edge_cases, self.control_fault = {}, None
         self.torch, self.triton = "2.11", None
-        self.libraries = ""
+        self.libraries, self.peak_bytes_per_s = "", None
         self.workers, self.turns = [], []
         self.events_of = lambda turn: ()  # what a worker reports before it serves the request
 
@@ -171,7 +171,8 @@ class FakeWorker:
             return Environment("cpu", "x86_64 CPU", "3.12", self._host.torch)
         index = int((self._device or "").partition(":")[2] or 0)
         name, memory = self._host.gpus[index], self._host.memory_bytes
-        return Environment("cuda", name, "3.12", self._host.torch, memory, f"gpu-{index}", sm=90)
+        card = {"sm": 90, "peak_bytes_per_s": self._host.peak_bytes_per_s}
+        return Environment("cuda", name, "3.12", self._host.torch, memory, f"gpu-{index}", **card)
 
     def _timed(self, spec, count):
         samples = [self._call(with_seed_step(spec, SEED_STEP * n)) for n in range(1, count + 1)]
