@@ -17,8 +17,9 @@ def new_unit(name, source, *flags, program="c++", torchs=("-fPIC",)):
     return Unit(folder / name, folder / "out.o", (program, *torchs, *flags), flags)
 
 
-def compiler(unit, quick=True, on_provisional_error=print, objects="objects"):
-    cache = Cache(ObjectStore(Path(objects).absolute(), 1 << 28), [unit.folder], 90, "2.13.0")
+def compiler(unit, quick=True, on_provisional_error=print, objects="objects", run_folder=None):
+    folders = [unit.folder, run_folder] if run_folder else [unit.folder]
+    cache = Cache(ObjectStore(Path(objects).absolute(), 1 << 28), folders, 90, "2.13.0")
     return Compiler(cache, 90, quick, on_provisional_error)
 
 

@@ -79,6 +79,27 @@ def test_a_header_saved_during_the_build_is_not_taken_for_the_compiled_one():
     assert [build(program=program), build(program=program)] == [(False, 1), (False, 2)]
 
 
+def test_nor_is_one_that_the_file_rewrites_in_its_run_folder_during_a_build_ahead():
+    path = header(1, "run/value.h").absolute()
+    saving = f'case "$*" in *main.cpp*) c++ "$@"; echo "#define VALUE 2" > "{path}"; exit;; esac'
+    program, values = script(saving), []
+    for _ in range(2):
+        unit = new_unit("main.cpp", SOURCE, "-DEXTRA=0", f"-I{path.parent}", program=program)
+        compiler(unit, run_folder=path.parent).build([unit])
+        values.append(value_of(unit))
+    assert values == [1, 2]
+
+
+@pytest.mark.parametrize("define", ["-D", "-D ", "-Wp,-D"])
+def test_a_run_folder_in_a_macro_is_part_of_the_code(define):
+    source = 'extern "C" int value() { return FOLDER[sizeof FOLDER - 2]; }'
+    for name in "ab":
+        flags = f'{define}FOLDER="/runs/{name}"'.split()
+        unit = new_unit("main.cpp", source, *flags)
+        compiler(unit, run_folder=Path("/runs", name)).build([unit])
+        assert value_of(unit) == ord(name)
+
+
 def test_concurrent_builds_compile_once(workspace):
     header(1)
     program = script(f'case "$*" in *main.cpp*) echo x >> "{workspace}/calls"; sleep 0.3;; esac')

@@ -209,6 +209,15 @@ def test_a_host_half_is_not_reused_for_other_lines_or_options_that_it_depends_on
 
 
 @pytest.mark.nvcc
+def test_a_host_half_is_not_reused_with_the_path_of_an_earlier_runs_data():
+    for name in "ab":
+        source = f'extern "C" int value() {{ return "/runs/{name}/k.cubin"[6]; }}'
+        unit = new_unit("cuda.cu", source, "-Xcompiler=-fPIC", program=find_tool("nvcc"), torchs=())
+        compiler(unit, run_folder=Path("/runs", name)).build([unit])
+        assert value_of(unit) == ord(name)
+
+
+@pytest.mark.nvcc
 def test_ptxas_on_all_cores_counts_only_if_it_gives_the_ordinary_code(monkeypatch):
     monkeypatch.setattr(ptxas_threads, "_MIN_BYTES", 0)
     monkeypatch.setattr(ptxas_threads, "usable_cores", lambda: 4)

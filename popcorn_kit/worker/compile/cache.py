@@ -17,11 +17,13 @@ from popcorn_kit.base.object_store import ObjectStore
 from popcorn_kit.worker.compile.units import CommandError, Unit, run
 
 # Increment this whenever an entry's meaning changes, or a shortcut's conditions become stricter.
-_FORMAT = 3
+_FORMAT = 4
 _COMPILER_VARIABLES = (
     *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAFE_FLAGS", "PTXAS_FLAGS"),
     *("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH"),
 )
+_DEFINING = ("-D", "--define-macro")
+_DEFINITION = re.compile(rf"(?<![^=,])(?:{'|'.join(_DEFINING)})")
 # A file's time stamp can be one tick of the OS clock behind.
 _TICK_NS = 20_000_000
 _SETTLED_NS = 60 * 10**9  # after this, any change shows in the time stamp, on any file system
@@ -40,7 +42,11 @@ class Cache:
 
     def key(self, unit: Unit, command: Sequence[str], *rest: object) -> str:
         """Hash the command, its option files, the environment, the toolchain and `rest`."""
-        words = list(map(self.with_aliases, command))
+        # A path in a macro may be opened by the code, which an earlier run's would not serve.
+        words = [
+            word if _DEFINITION.search(word) or before in _DEFINING else self.with_aliases(word)
+            for before, word in pairwise(("", *command))
+        ]
         named = re.findall(
             r"(?:(?<![^ ,=])@|(?:--options-file|-optf)[ =])([^ ,]+)", " ".join(command)
         )
@@ -72,13 +78,18 @@ class Cache:
         with self._store.lock(key):
             if found := self.get(key):
                 return found
-            started = time.time_ns() - _TICK_NS
+            started = time.time_ns()
             (metadata, content), inputs = make()
             paths = {self.with_aliases(str(path)): str(path) for path in inputs}
             digests = {name: _digest(path) for name, path in paths.items()}
             # A header that was saved during the build may not be the one that was compiled.
-            outside = [path for name, path in paths.items() if name == path]
-            if all(digests.values()) and not any(_changed_since(p, started) for p in outside):
+            # The file itself may write one just before its build, or during a build ahead.
+            has_changed = any(
+                _changed_since(path, started - _TICK_NS if name == path else started)
+                for name, path in paths.items()
+                if not path.startswith(f"{unit.folder}/")
+            )
+            if all(digests.values()) and not has_changed:
                 absent = map(
                     self.with_aliases, _shadowing_paths(unit.folders("-I"), paths.values())
                 )

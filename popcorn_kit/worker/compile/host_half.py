@@ -19,6 +19,7 @@ _BINARY_PATH = "POPCORN_KIT_FATBIN"  # stands for a path, which differs in every
 # nvcc's front end leaves the device's function bodies in the host's text, switched off.
 _DEVICE_CODE = re.compile(r"(?m)^#if 0\n(?:.*\n)*?#endif\n")
 _LINE_LAYOUT = re.compile(r"(?m)^# \d+.*\n|\n")
+_FILE_NAME = re.compile(r'(?m)^# \d+ "(.*)"')
 _LINE_TABLE = "popcorn_kit_lines"
 _USES_LINES = re.compile(r" -g|__builtin_LINE|source_location")
 
@@ -62,7 +63,7 @@ def _with_line_table(host: str, source: Path) -> tuple[str, str]:
 
     TORCH_CHECK and its like hold their lines, which move with every new line in a kernel.
     """
-    path = '(?:" ")?'.join(map(re.escape, str(source)))  # the front end splits long strings
+    path = _in_strings(str(source))
     place = rf'"{path}"(, (?:__func__, )?(?:static_cast< ?uint32_t>\()?)([1-9]\d*)(?=[,)}}])'
     lines: list[str] = []
 
@@ -80,16 +81,26 @@ def _with_line_table(host: str, source: Path) -> tuple[str, str]:
     return declaration + text, table
 
 
+def _in_strings(path: str) -> str:
+    """A regex for the path in the front end's output, which splits long strings."""
+    return '(?:" ")?'.join(map(re.escape, path))
+
+
 def _key(unit: Unit, cache: Cache, stem: str, binary_wrapper: Path, options: str) -> str:
     host, stubs, wrapper = (
         Path(file).read_text(errors="surrogateescape")
         for file in (f"{stem}.cudafe1.cpp", f"{stem}.cudafe1.stub.c", binary_wrapper)
     )
-    host = _DEVICE_CODE.sub("", host)
+    files, host = set(_FILE_NAME.findall(host)), _DEVICE_CODE.sub("", host)
     if not _USES_LINES.search(options + unit.code):
         host, stubs = _LINE_LAYOUT.sub("", host), " ".join(_LINE_LAYOUT.sub(" ", stubs).split())
-    code = host + _renumbered(stubs) + wrapper + options
-    code = cache.with_aliases(code.replace(str(Path(stem).parent), ""))
+    scratch = str(Path(stem).parent)
+    code = (host + _renumbered(stubs) + wrapper).replace(scratch, "")
+    # Only `__FILE__` may keep an earlier run's folder. The code may open any other path.
+    for file in sorted(files):
+        if (alias := cache.with_aliases(file)) != file:
+            code = alias.join(re.split(_in_strings(file), code))
+    code += cache.with_aliases(options.replace(scratch, ""))
     # The code is preprocessed, so it shows any use of the extension's name.
     return cache.key(unit, unit.command_without_name, "host half", code)
 
