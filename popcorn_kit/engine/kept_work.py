@@ -85,7 +85,7 @@ class KeptWork:
             if self._is_public(case.spec):
                 self._known_or_new(case, part)
             elif part == "input" and (kept := self._new(case, part, is_secret=True)):
-                self._secret_inputs[case_key(case.spec)] = replace(kept, is_single_use=True)
+                self._secret_inputs[case_key(case.spec)] = kept
 
     def wrapped(self, request: object, case: p.CaseInfo | None) -> object:
         """The request, with what its worker may reuse."""
@@ -139,7 +139,8 @@ class KeptWork:
         source = self._known(spec, "input") if part == "result" else None
         reply = None
         with suppress(EarlyEndError):
-            reply = self.maker.started().ask(p.Keep(spec, part, _bytes_of(case, part), source))
+            request = p.Keep(spec, part, _bytes_of(case, part), source, is_single_use=is_secret)
+            reply = self.maker.started().ask(request)
             self.maker.started().ask(p.Release())
         if not isinstance(reply, p.Offer) or not reply.can_make:
             self._has_room = False

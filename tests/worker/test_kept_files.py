@@ -3,13 +3,16 @@
 import os
 import time
 from collections import namedtuple
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
 
 from popcorn_kit.base.paths import cache_folder
+from popcorn_kit.model.protocol import Keep
 from popcorn_kit.worker.reference import kept_files, large_draws
 from popcorn_kit.worker.reference.fingerprint import fingerprint, is_plain
+from popcorn_kit.worker.reference.keeping import Keeper
 
 
 def test_a_fingerprint_tells_apart_all_that_a_checker_could():
@@ -57,6 +60,31 @@ def test_the_limit_holds_without_evicting_what_is_in_use(monkeypatch):
     assert (cache_folder() / "kept" / first.fingerprint).exists()
     assert kept_files.write(torch.full((10**5,), 9.0))
     assert kept_files.read(first) is None and kept_files.read(second) is not None
+
+
+def test_what_a_check_that_ended_early_has_left_goes_first(empty_cache):
+    public, _ = (kept_files.write(torch.ones(1), is_single_use) for is_single_use in (False, True))
+    (folder := cache_folder() / "kept").joinpath(f"{'0' * 64}.123").touch()
+    for file in folder.iterdir():
+        os.utime(file, (time.time() - 3600,) * 2)
+    assert kept_files.read(kept_files.write(torch.ones(1), is_single_use=True)) == 1
+    assert {file.name for file in folder.iterdir()} == {"lock", public.fingerprint}
+
+
+@pytest.mark.parametrize(
+    ("effect", "is_kept"),
+    [("pass", True), ("NOTES[0] = 1", False), ("SEEDS.append(1)", False), ("NEW = 1", False)],
+)
+def test_an_input_is_not_kept_if_its_generator_leaves_notes(effect, is_kept):
+    module = ModuleType("reference")
+    vars(module).update(NOTES={0: 0}, SEEDS=[])
+    reference = SimpleNamespace(
+        modules=[module],
+        measured_input=None,
+        flags=SimpleNamespace(have_changed=False),
+        generate=lambda spec: exec(effect, vars(module)) or torch.ones(1),
+    )
+    assert bool(Keeper(reference).keep(Keep({"seed": 1}, "input", 4)).kept) == is_kept
 
 
 def test_moved_draws_keep_the_distribution_and_leave_seeded_ones_alone(monkeypatch):

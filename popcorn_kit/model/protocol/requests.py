@@ -99,6 +99,7 @@ class Keep:
     part: Part
     bytes_needed: int
     input: Kept | None = None  # for the result to be made from
+    is_single_use: bool = False
 
 
 @dataclass(frozen=True)

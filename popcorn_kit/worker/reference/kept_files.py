@@ -21,18 +21,19 @@ from popcorn_kit.worker import device
 from popcorn_kit.worker.pytrees import Data, tensors
 from popcorn_kit.worker.reference.fingerprint import SEQUENCES, fingerprint
 
-_FILE = re.compile(r"[0-9a-f]{64}(\.\d+)?")  # with a process's number while it is written
+# A suffix marks what serves only one check: a process's draft, or a file for a single use.
+_FILE = re.compile(r"[0-9a-f]{64}(\.\d+|\.once)?")
 # A check goes through its inputs in a cycle, so evicting those in use would leave it none.
 _IN_USE_SECONDS = 600
 _LANES, _PIECE_BYTES = 8, 16 << 20
 
 
-def write(data: Data) -> Kept | None:
+def write(data: Data, is_single_use: bool = False) -> Kept | None:
     """Write plain data to a file. Return None if there is no room for it."""
     storages = list({_address(each): _storage_bytes(each) for each in tensors(data)}.items())
     sizes = [(len(raw), str(raw.device)) for _, raw in storages]
     layout = json.dumps([sizes, _encoded(data, [address for address, _ in storages])])
-    kept = Kept(fingerprint(data), layout)
+    kept = Kept(fingerprint(data), layout, is_single_use=is_single_use)
     draft, size = _path(kept).with_suffix(f".{os.getpid()}"), sum(size for size, _ in sizes)
     try:
         with FileLock(_folder() / "lock"):
@@ -71,12 +72,16 @@ def make_room(size: int) -> bool:
     for path in _folder().iterdir():
         with suppress(FileNotFoundError):
             if _FILE.fullmatch(path.name):
-                files.append((time.time() - (status := path.stat()).st_mtime, status.st_size, path))
+                age = time.time() - (status := path.stat()).st_mtime
+                if age > (_IN_USE_SECONDS if path.suffix else KEPT_SECONDS):
+                    path.unlink()
+                else:
+                    files.append((age, status.st_size, path))
     total = sum(size for _, size, _ in files)
     limit = min(kept_limit_bytes(), (total + shutil.disk_usage(_folder()).free) // 2)
     for age, own_size, path in sorted(files, reverse=True):
         is_in_the_way = total + size > limit >= size and age > _IN_USE_SECONDS
-        if age > KEPT_SECONDS or total > limit or is_in_the_way:
+        if total > limit or is_in_the_way:
             path.unlink(missing_ok=True)
             total -= own_size
     return total + size <= limit
@@ -89,7 +94,7 @@ def _folder() -> Path:
 
 def _path(kept: Kept) -> Path:
     assert _FILE.fullmatch(kept.fingerprint)
-    return _folder() / kept.fingerprint
+    return (_folder() / kept.fingerprint).with_suffix(".once" if kept.is_single_use else "")
 
 
 def _address(tensor: torch.Tensor) -> tuple[int, torch.device]:
