@@ -123,6 +123,7 @@ class Settings:
     size = 1
     @staticmethod
     def width(): return 1
+    def __len__(self): return 3
 
 @triton.jit
 def helper(x, scale: tl.constexpr = DEFAULT): return helper(x * scale)
@@ -143,6 +144,7 @@ EDITS = [
     *[("float32", "bfloat16"), (", 1, tl", ", 2, tl"), ("constexpr(1)", "constexpr(2)")],
     *[("maximum", "minimum"), ("a b", "b a"), ("unused = 1, 1", "unused = 2, 1")],
     *[("size = 1", "size = 2"), ("return 1", "return 2"), ("x + 1", "x + 2"), ("int8", "int16")],
+    ("return 3", "return 4"),
 ]
 
 

@@ -61,7 +61,8 @@ class _Digests:
         if isinstance(value, type):
             if value.__module__.partition(".")[0] in _LIBRARIES:
                 return _name(value)
-            members = {name: each for name, each in vars(value).items() if name[:2] != "__"}
+            # Python's own attributes include the class's line.
+            members = [(n, x) for n, x in vars(value).items() if callable(x) or n[:2] != "__"]
             return _name(value), self.of(value.__bases__), self.of(members)
         return self.of(type(value)), self._contents(value)
 
