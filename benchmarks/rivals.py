@@ -11,9 +11,7 @@ import argparse
 import ctypes
 import re
 import statistics
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -52,13 +50,9 @@ class Contest:
 
 @cache
 def cub() -> ctypes.CDLL:
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O3", "-std=c++17", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
-        library = f"{folder}/rivals.so"
-        subprocess.run(
-            [f"{find_tool('nvcc')}", *flags, HERE / "rivals.cu", "-o", library], check=True
-        )
-        return ctypes.CDLL(library)
+    sources = [str(HERE / "rivals.cu")]
+    path = cpp_extension.load("rivals", sources, extra_cuda_cflags=["-O3"], is_python_module=False)
+    return ctypes.CDLL(path)
 
 
 def pointer(tensor: torch.Tensor) -> ctypes.c_void_p:
