@@ -26,13 +26,13 @@ library = ctypes.CDLL(
 )
 library.launch.restype = ctypes.c_char_p
 library.launch.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_size_t]
-library.tiles_for.argtypes = [ctypes.c_size_t]
-library.tiles_for.restype = ctypes.c_size_t
+library.mailboxes_for.argtypes = [ctypes.c_size_t]
+library.mailboxes_for.restype = ctypes.c_size_t
 
 
 def custom_kernel(data: input_t) -> output_t:
     x, out = data  # fp32 (size,); out is uninitialised
-    states = x.new_empty(library.tiles_for(len(x)), dtype=torch.int64)
-    if error := library.launch(x.data_ptr(), out.data_ptr(), states.data_ptr(), len(x)):
+    mailboxes = x.new_empty(library.mailboxes_for(len(x)), dtype=torch.int32)
+    if error := library.launch(x.data_ptr(), out.data_ptr(), mailboxes.data_ptr(), len(x)):
         raise RuntimeError(f"CUDA error: {error.decode()}")
     return out

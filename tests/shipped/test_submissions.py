@@ -60,6 +60,16 @@ def test_the_general_product_and_hoppers_second_wave_of_tiles(gpu, case):
     assert (status, codes(result)) == (0, [])
 
 
+def test_the_scans_workers_go_round_their_rings():
+    tuned = Path(shutil.copytree(ROOT / "submissions/prefixsum_v2", "prefixsum_v2"), "tuned.py")
+    source = tuned.with_suffix(".cu")
+    assert "multiprocessors - 1" in source.read_text()
+    write(source, source.read_text().replace("multiprocessors - 1", "7"))  # a ring fills sooner
+    case = "--case", "size=460003,fill=positive"
+    status, result = pk_json("diff", tuned, *case, "--device", "cpu")
+    assert (status, codes(result)) == (0, [])
+
+
 @pytest.mark.parametrize(
     ("name", "checks"), [("conv1d/study", True), ("grayscale/transform", False)]
 )
