@@ -194,27 +194,20 @@ def test_an_edit_of_device_code_alone_reuses_the_host_half_with_its_new_lines(mo
 
 
 @pytest.mark.nvcc
-def test_a_host_half_is_not_reused_for_other_lines_or_options_that_it_depends_on():
-    def value(padding, option):
+def test_a_host_half_is_not_reused_for_other_lines_options_or_paths_that_it_depends_on():
+    def value(padding, option, run="/runs/0"):
         write("options", option)
         source = f"__global__ void k() {{\n{padding}\n}}\n"
-        source += 'extern "C" int value() { return __builtin_LINE() * (char(-1) < 0 ? 1 : -1); }'
+        source += 'extern "C" int value() { return __builtin_LINE() * (char(-1) < 0 ? 1 : -1)'
+        source += f' + "{run}/k.cubin"[6] - 48; }}'
         flags = "-Xcompiler=-fPIC", "-Xcompiler=@../options"
         unit = new_unit("cuda.cu", source, *flags, program=find_tool("nvcc"), torchs=())
-        compiler(unit).build([unit])
+        compiler(unit, run_folder=Path(run)).build([unit])
         return value_of(unit)
 
     signed, unsigned = "-fsigned-char", "-funsigned-char"
     assert [value("", signed), value("\n", signed), value("\n", unsigned)] == [4, 5, -5]
-
-
-@pytest.mark.nvcc
-def test_a_host_half_is_not_reused_with_the_path_of_an_earlier_runs_data():
-    for name in "ab":
-        source = f'extern "C" int value() {{ return "/runs/{name}/k.cubin"[6]; }}'
-        unit = new_unit("cuda.cu", source, "-Xcompiler=-fPIC", program=find_tool("nvcc"), torchs=())
-        compiler(unit, run_folder=Path("/runs", name)).build([unit])
-        assert value_of(unit) == ord(name)
+    assert value("", signed, "/runs/3") == 7
 
 
 @pytest.mark.nvcc
