@@ -16,7 +16,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -52,8 +52,8 @@ def by_evaluator(checkout: Path, problem: Path, solution: Path) -> Run:
     return Run(verdict, [1e3 * t["performance"]["latency_ms"] for t in traces if t["performance"]])
 
 
-def by_kit(problem: Path, solution: Path, flags: Sequence[str] = ()) -> Run:
-    answer = pk("check", str(solution), "--problem", str(problem), *flags, accepted=(0, 1, 3))
+def by_kit(problem: Path, solution: Path) -> Run:
+    answer = pk("check", str(solution), "--problem", str(problem), accepted=(0, 1, 3))
     (result,) = answer["results"]
     codes = ", ".join(dict.fromkeys(each["code"] for each in result["findings"]))
     verdict = result["verdict"] + f" ({codes})" * bool(codes)
@@ -76,11 +76,11 @@ def edited(solution: Path) -> Path:
     return copy
 
 
-def watched_seconds(solution: Path, edits: int, *flags: str) -> float:
+def watched_seconds(solution: Path, edits: int) -> float:
     """From a save to the end of the check that `--watch` makes of it."""
     command = [*program(), "check", str(edited(solution)), "--problem", str(solution.parent)]
     times = []
-    with subprocess.Popen([*command, *flags, "--watch", "--json"], stdout=subprocess.PIPE) as kit:
+    with subprocess.Popen([*command, "--watch", "--json"], stdout=subprocess.PIPE) as kit:
         assert kit.stdout
         kit.stdout.readline()
         for _ in range(edits):
@@ -106,12 +106,7 @@ def row(checkout: Path, solution: Path, edits: int) -> list[str]:
     seconds = [statistics.median(run.seconds for run in own[1:] or own) for own in runs]
     if not (is_triton and edits):
         return [*cells, "-"]
-    official = partial(by_kit, solution.parent, flags=["--official"])
-    seconds += [
-        watched_seconds(solution, edits),
-        statistics.median(timed(official, edited(solution)).seconds for _ in range(edits)),
-        watched_seconds(solution, edits, "--official"),
-    ]
+    seconds.append(watched_seconds(solution, edits))
     return [*cells, "; ".join(f"{each:.2f}" for each in seconds)]
 
 
@@ -140,7 +135,7 @@ def main() -> None:
     checkout = given.checkout.resolve()
     solutions = given.solutions or sorted(checkout.glob("examples/*/*/solution*.json"))
     solutions = [each.resolve() for each in solutions]
-    loop = "Seconds after an edit: theirs; ours; watched; the same two with --official"
+    loop = "Seconds after an edit: theirs; ours; watched"
     print(f"| Solution | Evaluator | Kit | Their µs; ours | Ratio (by workload) | {loop} |")
     print("|---|---|---|---|---|---|")
     with workspace():
