@@ -136,7 +136,7 @@ def test_only_an_older_release_can_lack_a_name_that_the_server_has(host, torch, 
 
 
 def test_a_typo_is_wrong_in_any_release(monkeypatch):
-    monkeypatch.setattr(server, "TORCH", "9.0.0")
+    monkeypatch.setitem(server.RELEASES, "torch", "9.0.0")
     for name, verdict in (("zerros", "fail"), ("not_in_this_release", "not-run")):
         file = write("k.py", f"import torch\ntorch.{name}\n{HISTOGRAM}", HEADER)
         assert pk_json("check", file)[1]["verdict"] == verdict
@@ -166,8 +166,20 @@ def test_a_feature_that_a_newer_triton_has_removed(host, triton, file, verdict):
     assert (result["verdict"], result["official"]) == (verdict, verdict)
 
 
-@pytest.mark.parametrize(("torch", "is_version"), [("2.14.1", True), ("2.12.1", False)])
-def test_flags_that_a_newer_torchs_headers_refuse(torch, is_version):
+@pytest.mark.parametrize(
+    ("torch", "releases", "remedy"),
+    [
+        ("2.14.1", server.RELEASES, "torch==2.12.0"),
+        ("2.12.1", server.RELEASES, None),
+        ("2.12.1", server.EXECBENCH_RELEASES, "torch==2.10.0"),
+    ],
+)
+def test_flags_that_a_newer_torchs_headers_refuse(torch, releases, remedy):
     log = "/lib/torch/include/ATen/ATen.h:5:2: error: #error C++20 or later is required"
-    found = from_other_headers(log, SimpleNamespace(environment=SimpleNamespace(torch=torch)))
-    assert (found is not None and "2.14.1" in found.message) == is_version
+    client = SimpleNamespace(
+        environment=SimpleNamespace(torch=torch),
+        machine=SimpleNamespace(triton=None),
+        problem=SimpleNamespace(releases=releases),
+    )
+    found = from_other_headers(log, client)
+    assert (torch in found.message and remedy in found.message) if remedy else found is None
