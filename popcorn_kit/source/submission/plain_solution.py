@@ -158,7 +158,7 @@ class _Files:
         # Otherwise the verdict on another version's kernel would be given to this file.
         others = "\n".join(code for file, code in units.items() if file != path)
         is_used = entry == path or units[path].strip() in others
-        if own and not (is_used or own & (_words(others) - _functions(others))):
+        if not (is_used or own & (_words(others) - _functions(others))):
             raise KitError(
                 f"{entry} has the {_MODULE} beside {path}, but calls none of that file's "
                 f"functions. Call one, {_BY_HAND}."

@@ -83,8 +83,9 @@ def test_a_kernel_that_the_binding_never_calls_does_not_get_another_kernels_verd
     main = write(
         "problem/main.cpp", f"void launch();\nvoid run({FOUR}) {{ launch(); }}\n" + module("&run")
     )
-    with pytest.raises(KitError, match="calls none of that file's functions"):
-        read_submission(write("problem/new.cu", "void launch_faster() {}\n"))
+    for code in ("void launch_faster() {}\n", "DEFINE_LAUNCH(faster)\n"):
+        with pytest.raises(KitError, match="calls none of that file's functions"):
+            read_submission(write("problem/new.cu", code))
     assert [knob.name for knob in survey(main).space.knobs] == ["N"]
 
 
