@@ -24,7 +24,9 @@ SOURCES = ("submissions/*/*.*", "templates/starters/*/*.j2")
 MUTATIONS = {
     r"\b__(sync(threads|warp)|threadfence\w*|cluster_barrier_\w+|pipeline_(wait|commit)\w*)"
     r"\(\w*\)": "void()",
-    r"(?<!void )\b(wait_for|arrive_in_block|sync_warpgroup|clear_or_wait)\(.*\)": "void()",
+    r"(?<!void )(?<!\.)\b(wait_for|arrive_in_block|clear_or_wait)\(.*\)": "void()",
+    r"\b\w[\w.()\[\]]*\.wait_for\([^()]*\)": "void()",
+    r"\bbar\.sync [^;]*;": "",
     r"\b(fence|membar|wgmma\.fence|barrier\.cluster|[\w.]+\.(wait|commit)_group)\b[\w.: ]*;": "",
     r"\bmbarrier\.try_wait[\w.:]* done.*;": "setp.eq.u32 done, 0, 0;",
     r"tl\.debug_barrier\(\)": "pass",
@@ -62,9 +64,12 @@ RUNS = {
     "matmul_v2/general.cuh": [Run("m: 144; n: 144; k: 128", gpu="A100")],
     # Two clusters take two tiles each, and the ring wraps within a tile.
     "matmul_v2/hopper.cuh": [
-        Run("m: 256; n: 1024; k: 320", edit=("multiprocessors / CLUSTER", "2"))
+        Run("m: 256; n: 960; k: 576", edit=("multiprocessors / CLUSTER", "2"))
     ],
-    "prefixsum_v2/tuned.cu": [Run("size: 30000")],
+    "matmul_v2/instructions.cuh": [Run("m: 256; n: 256; k: 320")],
+    "prefixsum_v2/primitives.cuh": [Run("size: 150001")],
+    # Seven workers go round their rings.
+    "prefixsum_v2/tuned.cu": [Run("size: 460003", edit=("multiprocessors - 1", "7"))],
     "sort_v2/counting.cuh": [COUNTED],
     "sort_v2/keys.cuh": [PARTITIONED],
     "sort_v2/leaves.cuh": [PARTITIONED, TWO_LEVELS],
@@ -81,7 +86,8 @@ RUNS = {
 NO_PROXY = "Not needed: a bulk copy reaches its mbarrier through the generic proxy."
 NO_WRITES = "Not needed: the thread has written nothing that this arrival must publish."
 SAME_CODE = "Accepted: ptxas makes the same sm_90 instructions for a relaxed wait."
-WHOLE_WARP = "Accepted: a warp makes a wmma store as one, which orders its lanes."
+WHOLE_WARP = "Accepted: a warp makes a matrix store as one, which orders its lanes."
+TOGETHER = "Accepted: only a lane that fell behind its warp would need it."
 SURVIVORS = {
     "grayscale/transform.cu:87 no fence.proxy.async.shared::cta": NO_PROXY,
     "grayscale/transform.cu:88 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
@@ -91,19 +97,25 @@ SURVIVORS = {
     ),
     "matmul_v2/general.cuh:74 no __syncwarp()": WHOLE_WARP,
     "matmul_v2/general.cuh:78 no __syncwarp()": WHOLE_WARP,
-    "matmul_v2/hopper.cuh:44 relaxed mbarrier.try_wait.parity.shared::cta": SAME_CODE,
-    "matmul_v2/hopper.cuh:55 relaxed mbarrier.arrive.shared::cluster": (
-        "Not needed: the arrival hands back a stage whose reads ended at wgmma.wait_group."
+    "matmul_v2/hopper.cuh:61 no __syncwarp()": WHOLE_WARP,
+    "matmul_v2/hopper.cuh:66 no __syncwarp()": WHOLE_WARP,
+    "matmul_v2/hopper.cuh:82 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
+    "matmul_v2/hopper.cuh:104 no wgmma.fence.sync.aligned": "Accepted: ptxas puts it back.",
+    "matmul_v2/hopper.cuh:133 no fence.mbarrier_init.release.cluster": (
+        "Accepted: CUTLASS's kernels also let a relaxed arrival order mbarrier.init."
     ),
-    "matmul_v2/hopper.cuh:133 relaxed mbarrier.arrive.expect_tx.shared::cta": NO_WRITES,
-    "matmul_v2/hopper.cuh:150 no wgmma.fence.sync.aligned": "Accepted: ptxas puts it back.",
-    "matmul_v2/hopper.cuh:214 no fence.proxy.async.shared::cta": NO_PROXY,
-    "matmul_v2/hopper.cuh:234 relaxed barrier.cluster.arrive": (
-        "Not needed: that barrier only keeps each block until the other has made its last arrival."
-    ),
-    "matmul_v2/hopper.cuh:229 no cp.async.bulk.wait_group.read 0": (
+    "matmul_v2/hopper.cuh:158 no cp.async.bulk.wait_group.read 0": (
         "Accepted: an H100 keeps a block's shared memory until its own bulk copies have ended."
     ),
+    "matmul_v2/instructions.cuh:31 relaxed mbarrier.try_wait.parity.shared::cta": SAME_CODE,
+    "matmul_v2/instructions.cuh:42 relaxed mbarrier.arrive.shared::cluster": (
+        "Not needed: the arrival hands back a stage whose reads ended at wgmma.wait_group."
+    ),
+    "prefixsum_v2/primitives.cuh:111 no __syncwarp()": TOGETHER,
+    "prefixsum_v2/tuned.cu:60 no oldest.stage().full.wait_for(oldest.lap)": (
+        "Not needed: that wait only limits the loads in flight."
+    ),
+    "prefixsum_v2/tuned.cu:61 no __syncwarp()": TOGETHER,
     "sort_v2/partition.cuh:246 no __syncthreads()": "Not needed: that branch drops its keys.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
