@@ -27,6 +27,7 @@ MUTATIONS = {
     r"(?<!void )(?<!\.)\b(wait_for|arrive_in_block|clear_or_wait)\(.*\)": "void()",
     r"\b\w[\w.()\[\]]*\.wait_for\([^()]*\)": "void()",
     r"\bbar\.sync [^;]*;": "",
+    r"cooperative_groups::this_grid\(\)\.sync\(\)": "void()",
     r"\b(fence|membar|wgmma\.fence|barrier\.cluster|[\w.]+\.(wait|commit)_group)\b[\w.: ]*;": "",
     r"\bmbarrier\.try_wait[\w.:]* done.*;": "setp.eq.u32 done, 0, 0;",
     r"tl\.debug_barrier\(\)": "pass",
@@ -112,10 +113,10 @@ SURVIVORS = {
         "Not needed: the arrival hands back a stage whose reads ended at wgmma.wait_group."
     ),
     "prefixsum_v2/primitives.cuh:111 no __syncwarp()": TOGETHER,
-    "prefixsum_v2/tuned.cu:60 no oldest.stage().full.wait_for(oldest.lap)": (
+    "prefixsum_v2/tuned.cu:62 no oldest.stage().full.wait_for(oldest.lap)": (
         "Not needed: that wait only limits the loads in flight."
     ),
-    "prefixsum_v2/tuned.cu:61 no __syncwarp()": TOGETHER,
+    "prefixsum_v2/tuned.cu:63 no __syncwarp()": TOGETHER,
     "sort_v2/partition.cuh:246 no __syncthreads()": "Not needed: that branch drops its keys.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (

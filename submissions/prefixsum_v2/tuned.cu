@@ -7,10 +7,12 @@
 //  - A worker's warps have one job each, so that neither a load nor a sum waits for a prefix.
 //  - DRAM is fastest with few loads in flight, and with prefetches into L2 just ahead of them.
 //  - The scanner's carry is fp64. In fp32, its roundings could use up the tolerance.
+#include <cooperative_groups.h>
+
 #include "primitives.cuh"
 
-constexpr int WARPS = 8;      // %CHOICE% WARPS warps 4,8
-constexpr int ROWS = 4;       // %CHOICE% ROWS rows 4,8
+constexpr int WARPS = 4;      // %CHOICE% WARPS warps 4,8
+constexpr int ROWS = 8;       // %CHOICE% ROWS rows 4,8
 constexpr int IN_FLIGHT = 3;  // %CHOICE% IN_FLIGHT in_flight 1,2,3
 constexpr int AHEAD = 2;      // %CHOICE% AHEAD ahead 1,2,3
 constexpr int POLLERS = 4;    // %CHOICE% POLLERS pollers 2,3,4
@@ -174,12 +176,15 @@ __global__ void __launch_bounds__(THREADS, 1) scan(const Job job) {
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
   const bool is_scanner = blockIdx.x == 0;
   const Cursor first{job, ring};
+  // DRAM can already work during the grid's barrier.
   if (!is_scanner && warp < AHEAD) prefetch_tile(first, warp);
   if (threadIdx.x < job.stages) {
     Stage& stage = ring[threadIdx.x];
     stage.full.init(1), stage.summed.init(1), stage.has_prefix.init(1), stage.empty.init(WARPS);
   }
-  __syncthreads();
+  for (int tile = blockIdx.x * THREADS + threadIdx.x; tile < job.tiles; tile += gridDim.x * THREADS)
+    job.sums[tile] = job.prefixes[tile] = {Mailbox::EMPTY};
+  cooperative_groups::this_grid().sync();
 
   if (is_scanner)
     scan_sums(job, warp, lane);
@@ -211,7 +216,6 @@ extern "C" const char* launch(const float* x, float* out, Mailbox* mailboxes, si
   void* arguments[] = {&job};
   const int workers = min(tiles, multiprocessors - 1), ring_bytes = stages * sizeof(Stage);
   cudaFuncSetAttribute(scan, cudaFuncAttributeMaxDynamicSharedMemorySize, ring_bytes);
-  cudaMemsetAsync(mailboxes, 0xff, mailboxes_for(size) * sizeof(Mailbox));
   cudaLaunchCooperativeKernel(scan, 1 + workers, THREADS, arguments, ring_bytes);
   const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
