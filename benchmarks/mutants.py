@@ -117,7 +117,7 @@ SURVIVORS = {
         "Not needed: that wait only limits the loads in flight."
     ),
     "prefixsum_v2/tuned.cu:63 no __syncwarp()": TOGETHER,
-    "sort_v2/partition.cuh:246 no __syncthreads()": "Not needed: that branch drops its keys.",
+    "sort_v2/partition.cuh:249 no __syncthreads()": "Not needed: that branch drops its keys.",
     "matmul_v2/cuda.cu.j2:26 no __syncwarp()": WHOLE_WARP,
     "vectorsum_v2/cuda.cu.j2:16 no __syncthreads()": (
         "Not needed: only thread 0 uses the sum, and it wrote the sum itself."

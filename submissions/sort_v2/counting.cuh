@@ -146,11 +146,12 @@ inline void sort(const float* x, float* out, unsigned size, Range whole, const R
   cudaMemsetAsync(at.bins, 0, size_t(tiles) * TILE * sizeof(unsigned));
   cudaFuncSetAttribute(count_keys, cudaFuncAttributeMaxDynamicSharedMemorySize, window_bytes);
   count_keys<<<tile_count(size, CHUNK), CHUNK_THREADS, window_bytes>>>(x, size, chunks,
-                                                                     whole.lowest(), at.bins);
+                                                                       whole.lowest(), at.bins);
   scan_tiles<false><<<tiles, THREADS>>>(at.bins, at.tile_sums);
   scan_tile_sums<<<1, THREADS>>>(at.tile_sums, tiles);
   scan_tiles<true><<<tiles, THREADS>>>(at.bins, at.tile_sums);
-  find_first_bins<<<tile_count(out_tiles + 1, THREADS), THREADS>>>(at.bins, bins, size, at.first_bins);
+  find_first_bins<<<tile_count(out_tiles + 1, THREADS), THREADS>>>(at.bins, bins, size,
+                                                                   at.first_bins);
   write_keys<<<out_tiles, THREADS>>>(at.bins, at.first_bins, whole.lowest(), out, size);
 }
 

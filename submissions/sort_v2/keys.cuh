@@ -74,7 +74,8 @@ __device__ unsigned block_exclusive_scan(unsigned value, Combine combine) {
 
 // Calls `visit` with each key of a chunk.
 template <class Visit>
-__device__ void for_each_key(const float* __restrict__ x, unsigned size, unsigned chunk, Visit visit) {
+__device__ void for_each_key(const float* __restrict__ x, unsigned size, unsigned chunk,
+                             Visit visit) {
   const unsigned start = chunk * CHUNK;
   if (size - start < CHUNK) {
     for (unsigned at = start + threadIdx.x; at < size; at += CHUNK_THREADS) visit(key_of(x[at]));

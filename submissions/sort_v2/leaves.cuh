@@ -71,7 +71,8 @@ __global__ void __launch_bounds__(LEAF_THREADS, LEAF_RESIDENT)
   unsigned keys[LEAF_ITEMS];
   Range range{};
 #pragma unroll
-  for (int k = 0; k < LEAF_ITEMS; k++) keys[k] = source[min(k * LEAF_THREADS + threadIdx.x, count - 1)];
+  for (int k = 0; k < LEAF_ITEMS; k++)
+    keys[k] = source[min(k * LEAF_THREADS + threadIdx.x, count - 1)];
 #pragma unroll
   for (int k = 0; k < OWN_BINS / 4; k++) memory[1 + k * LEAF_THREADS + threadIdx.x] = {};
   if (threadIdx.x == 0) memory[0] = {}, sorted[count] = ~0u;
@@ -111,7 +112,8 @@ __global__ void __launch_bounds__(LEAF_THREADS, LEAF_RESIDENT)
 #pragma unroll
   for (int k = 0; k < LEAF_ITEMS; k++)
     if (k * LEAF_THREADS < remaining)
-      __stcs(out + k * LEAF_THREADS + threadIdx.x, value_of(sorted[k * LEAF_THREADS + threadIdx.x]));
+      __stcs(out + k * LEAF_THREADS + threadIdx.x,
+             value_of(sorted[k * LEAF_THREADS + threadIdx.x]));
 }
 
 inline void sort(const unsigned* source, float* out, const Leaf* leaves, unsigned count) {

@@ -13,9 +13,9 @@ namespace partition {
 
 using leaves::Leaf;
 constexpr int BUCKETS = 256;
-constexpr int TILE_THREADS = 512;   // %CHOICE% TILE_THREADS tile_threads 256,512,1024
-constexpr int TILE_ITEMS = 24;      // %CHOICE% TILE_ITEMS tile_items 16,24,32
-constexpr int TILE_RESIDENT = 2;    // %CHOICE% TILE_RESIDENT resident_tiles 1,2,3,4
+constexpr int TILE_THREADS = 512;  // %CHOICE% TILE_THREADS tile_threads 256,512,1024
+constexpr int TILE_ITEMS = 24;     // %CHOICE% TILE_ITEMS tile_items 16,24,32
+constexpr int TILE_RESIDENT = 2;   // %CHOICE% TILE_RESIDENT resident_tiles 1,2,3,4
 constexpr int TILE = TILE_THREADS * TILE_ITEMS;
 constexpr int CELL_SHIFT = 18, CELLS = 1 << (32 - CELL_SHIFT);
 // The first level spends these buckets on cuts at fixed keys, and the others on equal shares of
@@ -104,7 +104,8 @@ __device__ void scatter(const unsigned (&keys)[TILE_ITEMS], unsigned count, Buck
   // In a sorted input a warp's keys share a bucket, and their atomics would take turns.
   if (__all_sync(~0u, !differs && remaining > (TILE_ITEMS - 1) * TILE_THREADS)) {
     const unsigned lane = threadIdx.x % 32;
-    const unsigned first = __shfl_sync(~0u, lane ? 0 : atomicAdd(counts + common, 32 * TILE_ITEMS), 0);
+    const unsigned first =
+        __shfl_sync(~0u, lane ? 0 : atomicAdd(counts + common, 32 * TILE_ITEMS), 0);
 #pragma unroll
     for (int k = 0; k < TILE_ITEMS; k++) ranks[k] += (first + 32 * k + lane) * BUCKETS;
   } else {
@@ -121,7 +122,8 @@ __device__ void scatter(const unsigned (&keys)[TILE_ITEMS], unsigned count, Buck
   __syncthreads();
 #pragma unroll
   for (int k = 0; k < TILE_ITEMS; k++)
-    if (k * TILE_THREADS < remaining) grouped[counts[ranks[k] % BUCKETS] + ranks[k] / BUCKETS] = keys[k];
+    if (k * TILE_THREADS < remaining)
+      grouped[counts[ranks[k] % BUCKETS] + ranks[k] / BUCKETS] = keys[k];
   if (has_bucket) to_target[threadIdx.x] = reserved - start;  // late, so nothing waits for it
   __syncthreads();
 #pragma unroll
@@ -139,7 +141,8 @@ __device__ void load_tile(const T* __restrict__ source, unsigned count, T (&item
     for (int k = 0; k < TILE_ITEMS; k++) items[k] = __ldcs(source + k * TILE_THREADS + threadIdx.x);
   } else {
 #pragma unroll
-    for (int k = 0; k < TILE_ITEMS; k++) items[k] = source[min(k * TILE_THREADS + threadIdx.x, count - 1)];
+    for (int k = 0; k < TILE_ITEMS; k++)
+      items[k] = source[min(k * TILE_THREADS + threadIdx.x, count - 1)];
   }
 }
 
@@ -167,7 +170,8 @@ __global__ void __launch_bounds__(BUCKETS)
 #pragma unroll
   for (int k = 0; k < OWN; k += 4) {
     const uint4 four = *reinterpret_cast<const uint4*>(cells + threadIdx.x * OWN + k);
-    before += (own[k] = four.x) + (own[k + 1] = four.y) + (own[k + 2] = four.z) + (own[k + 3] = four.w);
+    before +=
+        (own[k] = four.x) + (own[k + 1] = four.y) + (own[k + 2] = four.z) + (own[k + 3] = four.w);
   }
   before = block_exclusive_scan(before, Sum{});
   const float per_key = float(BUCKETS - FIXED_CUTS) / size;
@@ -199,8 +203,7 @@ __global__ void __launch_bounds__(TILE_THREADS, TILE_RESIDENT)
 }
 
 __global__ void __launch_bounds__(TILE_THREADS)
-    count_buckets(const unsigned* __restrict__ source, Work work,
-                  Census* censuses) {
+    count_buckets(const unsigned* __restrict__ source, Work work, Census* censuses) {
   __shared__ unsigned counts[BUCKETS];
   const Tile tile(work, blockIdx.x);
   unsigned keys[TILE_ITEMS];
@@ -235,8 +238,8 @@ __global__ void __launch_bounds__(BUCKETS)
 
 // A segment of equal keys is sorted, so it goes to `out`. That may be `source` or `target`.
 __global__ void __launch_bounds__(TILE_THREADS, TILE_RESIDENT)
-    scatter_segments(const unsigned* source, Work work, Census* censuses,
-                     unsigned* target, float* out) {
+    scatter_segments(const unsigned* source, Work work, Census* censuses, unsigned* target,
+                     float* out) {
   const Tile tile(work, gridDim.x - 1 - blockIdx.x);
   Census& census = censuses[tile.segment];
   const Range all = census.range;
@@ -290,8 +293,8 @@ inline void sort(const float* x, float* out, unsigned size, Scratch at) {
   count_cells<<<counters, CHUNK_THREADS, CELL_BYTES>>>(x, size, at.cells);
   plan_first_level<<<1, BUCKETS>>>(at.cells, size, at.buckets, at.censuses, at.work[0]);
   Totals left = totals_of(at.work[0]);
-  scatter_input<<<tile_count(size, TILE), TILE_THREADS, TILE_BYTES>>>(x, size, at.buckets, at.censuses,
-                                                                 buffers[0]);
+  scatter_input<<<tile_count(size, TILE), TILE_THREADS, TILE_BYTES>>>(x, size, at.buckets,
+                                                                      at.censuses, buffers[0]);
   for (int now = 0, next = 1;; now ^= 1, next ^= 1) {
     const Work work = at.work[now];
     leaves::sort(buffers[now], out, work.leaves, left.leaves);
@@ -303,7 +306,7 @@ inline void sort(const float* x, float* out, unsigned size, Scratch at) {
     plan_level<<<left.segments, BUCKETS>>>(work.segments, at.censuses, at.work[next]);
     left = totals_of(at.work[next]);
     scatter_segments<<<tiles, TILE_THREADS, TILE_BYTES>>>(buffers[now], work, at.censuses,
-                                                     buffers[next], out);
+                                                          buffers[next], out);
   }
 }
 
