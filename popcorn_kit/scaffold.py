@@ -94,6 +94,7 @@ def _solution_starter(problem: Problem, lang: str, gpu: str | None) -> dict[str,
         "arguments": ", ".join(each.name for each in definition.inputs),
         "inputs": list(map(_cpp_parameter, definition.inputs)),
         "outputs": list(map(_cpp_parameter, definition.outputs)),
+        "launcher": "launch_kernel",  # torch's headers have a `launch`, which forbids a quick build
         "output_names": ascii([each.name for each in definition.outputs]),
     }
     renderer = text_renderer(data_folder("templates") / "starters")

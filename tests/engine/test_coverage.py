@@ -205,7 +205,7 @@ def test_a_pass_needs_the_strict_checks_on_a_heavy_case_too(limit_work, expressi
 def test_a_strict_check_that_is_cut_short_earns_no_pass(limit_work):
     limit_work(1e7)
     loops_if_poisoned = (
-        "[data + 0 for _ in range(10**5 * int(torch.empty_like(data).max() > 1e30))]"
+        "[data + 0 for _ in range(10**5 * int(torch.empty_like(data).min() > 1e30))]"
     )
     file = torch_file(f"(len(data) == 64 and {loops_if_poisoned}, data.abs())[1]")
     status, result = check(file, benchmarks=[{"batch": 64, "n": 4, "seed": 4}])

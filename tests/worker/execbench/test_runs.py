@@ -267,7 +267,10 @@ def test_a_cpp_solution_builds_with_its_flags_and_a_fault_has_its_headers_line()
 def test_a_starter_passes(lang):
     pk("problems", "add", write_problem(workloads=[workload(2)]))
     file = json.loads(pk("new", NAME, "--lang", lang, "--json").stdout)["files"][0]
-    assert pk_json("check", file, "--case", "all")[1]["verdict"] == "pass"
+    result = pk_json("check", file, "--case", "all")[1]
+    assert result["verdict"] == "pass"
+    bindings = [each for each in result["builds"] if each["source"].endswith(".cpp")]
+    assert [each["shortcuts"] for each in bindings] == [["slim-headers"]] * (lang == "cuda")
 
 
 def test_a_packed_solution_is_the_same_version_and_only_an_unedited_one_is_replaced():
