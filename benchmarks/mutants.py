@@ -73,7 +73,7 @@ RUNS = {
     "prefixsum_v2/tuned.cu": [Run("size: 460003", edit=("multiprocessors - 1", "7"))],
     "sort_v2/counting.cuh": [COUNTED],
     "sort_v2/keys.cuh": [PARTITIONED],
-    "sort_v2/leaves.cuh": [PARTITIONED, TWO_LEVELS],
+    "sort_v2/leaves.cuh": [TWO_LEVELS, Run("size: 5000; fill: outlier")],
     "sort_v2/partition.cuh": [TWO_LEVELS, EQUAL_KEYS],
     "vectorsum_v2/tuned.cu": [Run("size: 30000")],
     "histogram_v2/cuda.cu.j2": [BYTES],

@@ -10,7 +10,7 @@
 #include "schedule.cuh"
 
 constexpr int STAGES = 4;   // %CHOICE% STAGES stages 3,4
-constexpr int SPACING = 8;  // %CHOICE% SPACING stages_per_store 4,8,16
+constexpr int SPACING = 8;  // %CHOICE% SPACING spacing 4,8,16
 constexpr int CLUSTER = 2, GROUPS = 2, THREADS = (GROUPS + 1) * 128;
 constexpr int ROWS = TILE_ROWS / CLUSTER, WARP_ROWS = 16, B_BOXES = WIDE / BOX;
 constexpr int STAGE_BYTES = (GROUPS + B_BOXES) * BOX_BYTES, ALIGNMENT = 1024;

@@ -13,7 +13,7 @@
 
 constexpr int WARPS = 4;      // %CHOICE% WARPS warps 4,8
 constexpr int ROWS = 8;       // %CHOICE% ROWS rows 4,8
-constexpr int IN_FLIGHT = 3;  // %CHOICE% IN_FLIGHT in_flight 1,2,3
+constexpr int IN_FLIGHT = 3;  // %CHOICE% IN_FLIGHT inflight 1,2,3
 constexpr int AHEAD = 2;      // %CHOICE% AHEAD ahead 1,2,3
 constexpr int POLLERS = 4;    // %CHOICE% POLLERS pollers 2,3,4
 // A worker has WARPS warps that scan, as many that sum, the pollers, and a loader.

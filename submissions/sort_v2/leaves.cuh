@@ -7,8 +7,8 @@
 
 namespace leaves {
 
-constexpr int LEAF_THREADS = 512;  // %CHOICE% LEAF_THREADS leaf_threads 256,512,1024
-constexpr int LEAF_RESIDENT = 2;   // %CHOICE% LEAF_RESIDENT resident_leaves 2,3
+constexpr int LEAF_THREADS = 512;  // %CHOICE% LEAF_THREADS leafthreads 256,512,1024
+constexpr int LEAF_RESIDENT = 2;   // %CHOICE% LEAF_RESIDENT leaves 2,3
 constexpr int LEAF_ITEMS = 16, CAPACITY = LEAF_THREADS * LEAF_ITEMS;
 constexpr int OWN_BINS = 20;  // an odd number of 16-byte accesses has no bank conflicts
 constexpr int BINS = LEAF_THREADS * OWN_BINS;

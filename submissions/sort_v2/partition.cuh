@@ -13,9 +13,9 @@ namespace partition {
 
 using leaves::Leaf;
 constexpr int BUCKETS = 256;
-constexpr int TILE_THREADS = 512;  // %CHOICE% TILE_THREADS tile_threads 256,512,1024
-constexpr int TILE_ITEMS = 24;     // %CHOICE% TILE_ITEMS tile_items 16,24,32
-constexpr int TILE_RESIDENT = 2;   // %CHOICE% TILE_RESIDENT resident_tiles 1,2,3,4
+constexpr int TILE_THREADS = 512;  // %CHOICE% TILE_THREADS tilethreads 256,512,1024
+constexpr int TILE_ITEMS = 24;     // %CHOICE% TILE_ITEMS items 16,24,32
+constexpr int TILE_RESIDENT = 2;   // %CHOICE% TILE_RESIDENT tiles 1,2,3,4
 constexpr int TILE = TILE_THREADS * TILE_ITEMS;
 constexpr int CELL_SHIFT = 18, CELLS = 1 << (32 - CELL_SHIFT);
 // The first level spends these buckets on cuts at fixed keys, and the others on equal shares of

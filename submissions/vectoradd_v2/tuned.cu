@@ -7,7 +7,7 @@
 
 constexpr int THREADS = 512;    // %CHOICE% THREADS threads 128,256,512
 constexpr int VECTORS = 1;      // %CHOICE% VECTORS vectors 1,2,4
-constexpr int RESIDENT = 1536;  // %CHOICE% RESIDENT threads_per_sm 1536,2048
+constexpr int RESIDENT = 1536;  // %CHOICE% RESIDENT resident 1536,2048
 constexpr int TILE = THREADS * VECTORS;
 
 __device__ unsigned add_pair(unsigned a, unsigned b) {

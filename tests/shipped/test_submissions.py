@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from popcorn_kit.base.cuda.toolchain import find_tool
+from popcorn_kit.source.submission import read_submission
+from popcorn_kit.tune import survey
 from tests.support.kit import ROOT, codes, pk, pk_json, write
 from tests.support.lasting_cache import remembered_from_nvcc
 
@@ -68,6 +70,13 @@ def test_the_scans_workers_go_round_their_rings():
     case = "--case", "size=460003,fill=positive"
     status, result = pk_json("diff", tuned, *case, "--device", "cpu")
     assert (status, codes(result)) == (0, [])
+
+
+def test_every_declared_knob_can_be_tuned():
+    for tuned in ROOT.glob("submissions/*/tuned.py"):
+        texts = read_submission(tuned).sources.values()
+        if declared := sum(len(re.findall("%(?:CHOICE|RANGE)%", text)) for text in texts):
+            assert len(survey(tuned).space.knobs) == declared
 
 
 @pytest.mark.parametrize(
