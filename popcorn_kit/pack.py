@@ -66,7 +66,7 @@ def pack(
         raise KitError(
             f"{SITES[site]} takes a {suffix} file, not {target.name!r}. Name one with -o."
         )
-    if target.resolve() in {each.resolve() for each in submission.files_on_disk}:
+    if submission.has_file(target):
         raise KitError(f"{target} is the submission's own source. Name another file with -o.")
     require_free(target, force or (output is None and _is_sealed(target)))
     chosen = problem.gpu(gpu or next(iter(submission.named_gpus), problem.default_gpu))

@@ -63,7 +63,7 @@ def _starter(problem: Problem, lang: str, gpu: str) -> dict[str, str]:
     folder = data_folder("templates") / "starters"
     renderer = text_renderer(folder)
     extension = re.sub(r"\W|^(?=\d)", "_", problem.name, flags=re.ASCII)
-    context = {"problem": problem, "gpu": gpu, "extension": extension}
+    context = {"problem": problem, "gpu": gpu, "extension": extension, "launcher": "launch"}
     kind = problem.name if problem.has_contract else f"boards/{problem.board}"
     if not (folder / kind / f"{lang}.py.j2").exists():
         has_own_torch = (folder / kind / "torch.py.j2").exists()

@@ -180,6 +180,6 @@ def _require_usable(original: Submission, output: Path, plan: Plan, force: bool)
             f"--per-case cannot put variants that use {shared[0]} in one file, since they would "
             "share its names. Do without it, or tune with --case and choose in your own code."
         )
-    if output.resolve() in {each.resolve() for each in original.files_on_disk}:
+    if original.has_file(output):
         raise KitError(f"{output} is the submission's own source. Name another file with -o.")
     require_writable(output, force, "Name another file with -o")

@@ -5,12 +5,11 @@ event before the host has queued the call, its wait is timed too. A *held* sampl
 since the GPU is kept busy until the whole call is queued. So held samples give the kernel's time.
 """
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from popcorn_kit.model.stats import interquartile_mean
+from popcorn_kit.model.stats import interquartile_mean, standard_error
 
 # A sample has waited if it exceeds the kernel's time by the larger of these.
 _LEAST_WAIT_US, _LEAST_WAIT_SHARE = 0.5, 0.03
@@ -141,7 +140,7 @@ def on_one_host(times: Sequence[OwnTime]) -> list[float]:
 
 
 def _error(values: Sequence[float]) -> float:
-    return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
+    return standard_error(values) if len(values) > 1 else 0
 
 
 def _spread(values: Sequence[float]) -> float:

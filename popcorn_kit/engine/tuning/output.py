@@ -20,9 +20,8 @@ class Destination:
         """Raise if the winner could not be written. Call it first, so that no search is wasted."""
         if self.output and self.in_place:
             raise KitError("Choose one of -o and --in-place.")
-        own = {path.resolve() for path in submission.files_on_disk}
         for path in self._files(submission):
-            if path.resolve() in own:
+            if submission.has_file(path):
                 raise KitError(f"{path} is the submission's own source. Pass --in-place for that.")
             require_writable(path, self.force, "Name another file with -o")
 

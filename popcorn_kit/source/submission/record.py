@@ -94,6 +94,10 @@ class Submission:
     def files_on_disk(self) -> tuple[Path, ...]:
         return tuple(self.sources)
 
+    def has_file(self, path: Path) -> bool:
+        """Whether writing to the path would overwrite one of its sources."""
+        return path.resolve() in {each.resolve() for each in self.files_on_disk}
+
     @property
     def staged(self) -> dict[str, str]:
         """The texts that a worker gets, by their names in its folder."""
