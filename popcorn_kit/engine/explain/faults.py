@@ -34,7 +34,6 @@ _CUDA_ERROR = re.compile(
     r"CUDA error|Triton Error \[CUDA\]|illegal memory access|misaligned address|"
     r"illegal instruction|unspecified launch failure|device-side assert"
 )
-_EXECBENCH_FILES = ("definition.json", "workload.jsonl", "config.json", "solution.json")
 _MISTAKES = {"NameError", "TypeError", "ValueError", "LookupError", "AttributeError", "SyntaxError"}
 # The driver's errors 209 and 218: no machine code for this GPU, and PTX that it cannot compile.
 _NOT_FOR_THIS_GPU = re.compile(
@@ -226,11 +225,8 @@ def line_in(stack: str) -> int | None:
 
 
 def _unstaged_file(fault: Fault, submission: Submission) -> Finding | None:
-    """A finding if the missing file exists for the user or the evaluator, but not in the worker."""
+    """A finding if the missing file exists for the user, but not in the worker."""
     name = Path(fault.attributes.get("filename", "")).name
-    if submission.problem.execbench and name in _EXECBENCH_FILES:
-        message = f"The solution reads the evaluator's {name}, which the kit does not stage."
-        return Finding("check-skipped", f"{message} Take sizes from the arguments.", "not-run")
     if not (submission.path.parent / name).is_file():
         return None
     remedy = f"The server gets only the .py file. Read others with {HOW_TO_READ}."

@@ -28,6 +28,7 @@ class DefinedProblem:
     reference: str
     cases: tuple[Spec, ...]  # one for each workload
     stored: dict[str, StoredInput]  # by staged name
+    texts: dict[str, str]  # the files that the evaluator writes, which a solution can read
 
 
 def read_problem(path: Path, workloads: Path, config: Path | None) -> DefinedProblem:
@@ -53,8 +54,13 @@ def read_problem(path: Path, workloads: Path, config: Path | None) -> DefinedPro
     reader = _WorkloadReader(definition, path, workloads)
     definition = replace(definition, workloads=tuple(reader.read(*each) for each in lines))
     cases = tuple(_cases(definition, settings.seed))
+    texts = {
+        "definition.json": given.model_dump_json(),
+        "workload.jsonl": "\n".join(each.model_dump_json() for _, each in lines),
+        "config.json": settings.model_dump_json(),
+    }
     return DefinedProblem(
-        definition, given.description or "", given.reference, cases, reader.stored
+        definition, given.description or "", given.reference, cases, reader.stored, texts
     )
 
 

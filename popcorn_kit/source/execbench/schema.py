@@ -122,6 +122,8 @@ class Workload(Model):
 class Config(Model):
     warmup_runs: Annotated[int, Field(ge=0, le=10_000)] = 10
     iterations: Annotated[int, Field(ge=1, le=10_000)] = 50
+    lock_clocks: bool = False
+    benchmark_reference: bool = True
     seed: Size = 200
 
 

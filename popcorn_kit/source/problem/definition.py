@@ -80,7 +80,8 @@ class Problem:
         if not (defined := self.execbench):
             return {name: path.read_bytes() for name, path in self.files.items()}
         stored = {name: each.read() for name, each in defined.stored.items()}
-        return {REFERENCE_FILE: defined.reference.encode(), **stored}
+        texts = {REFERENCE_FILE: defined.reference, **defined.texts}
+        return {name: text.encode() for name, text in texts.items()} | stored
 
     @property
     def releases(self) -> dict[str, str]:

@@ -71,7 +71,7 @@ class SolutionSubmission(Submission):
 
     @property
     def staged(self) -> dict[str, str]:
-        return {**self.files, **super().staged}
+        return {"solution.json": self.solution.as_json(), **self.files, **super().staged}
 
     @property
     def kept_sources(self) -> Sources:
