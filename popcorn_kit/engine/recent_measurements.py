@@ -15,10 +15,14 @@ from popcorn_kit.model.result import Environment
 from popcorn_kit.options import Options
 from popcorn_kit.source.problem import Problem
 
-SLOW_SECONDS = 0.25  # anything quicker is measured every time
+SLOW_SECONDS = 0.05  # anything quicker is measured every time
 # A busy spell can slow a measurement several times over. So a time is reused only once a second
 # one agrees with it, and then for a multiple of the span over which it has held.
 _AGREEMENT, _TRUSTED_SPANS, _MIN_TRUSTED_SECONDS = 0.1, 4, 600
+
+
+def agree(time_us: float, earlier_us: float) -> bool:
+    return abs(time_us / earlier_us - 1) <= _AGREEMENT
 
 
 class RecentMeasurements:
@@ -63,5 +67,5 @@ class RecentMeasurements:
         kept = self.get(key)
         if not kept and sized_us and seconds >= SLOW_SECONDS:
             kept = sized_us, now - seconds
-        agrees = kept and seconds >= SLOW_SECONDS and abs(time_us / kept[0] - 1) <= _AGREEMENT
+        agrees = kept and seconds >= SLOW_SECONDS and agree(time_us, kept[0])
         self.keep(key, (time_us, kept[1] if agrees else now, now), math.inf if kept else seconds)

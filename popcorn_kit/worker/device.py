@@ -108,6 +108,11 @@ def reserved_bytes() -> int:
     return int(_memory_statistics().get("reserved_bytes", {}).get("all", {}).get("current", 0))
 
 
+def bytes_ever_allocated() -> int:
+    """The sum of torch's allocations on the GPU, with those that it has freed."""
+    return int(_memory_statistics().get("allocated_bytes", {}).get("all", {}).get("allocated", 0))
+
+
 def others_bytes() -> int:
     """The GPU memory in use outside of this process's tensors, or 0 if CUDA cannot say yet."""
     if reserved := reserved_bytes():  # without a context, the question would create one

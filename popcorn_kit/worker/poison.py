@@ -29,6 +29,7 @@ HUGE = 0x7E  # 8.4e37 as a float, and far beyond any count or index
 NAN = 0xFF  # NaN as a float, and -1 as an integer
 # A multiple of 512 bytes, the alignment that the server's tensors get from torch.
 GUARD_BYTES = 1 << 16
+_SPARE_BYTES = 32 << 20  # of a free block, that are poisoned beyond twice what a call has needed
 _SMALL_BYTES = 1 << 20  # below this, calling an operator costs more than its work
 # Without a GPU an operator costs 100 µs, so the guards are filled and compared by libc.
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
@@ -100,6 +101,7 @@ class GuardedMemory:
         self._intact = torch.empty(GUARD_BYTES, dtype=torch.uint8, device=device.DEVICE)
         self._buffers, self._names, self._clears_buffers = buffers, names, clears_buffers
         self._clone = partial(clone, keeps_strides=keeps_strides)
+        self._most_bytes: int | None = None  # that a call may allocate, going by earlier ones
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
         for index, block in () if device.ON_GPU else self._blocks.items():
@@ -112,6 +114,15 @@ class GuardedMemory:
             for index, item in enumerate(leaves(data))
         ]
         return with_leaves(data, items)
+
+    @contextmanager
+    def poisoning(self, poison: Poison) -> Iterator[None]:
+        """Poison what a call allocates. Filling all that a large case has left cached is slow."""
+        before = device.bytes_ever_allocated()
+        with poisoned_allocations(poison, self._most_bytes):
+            yield
+        needed = device.bytes_ever_allocated() - before
+        self._most_bytes = max(self._most_bytes or 0, 2 * needed + _SPARE_BYTES)
 
     def overruns(self, poison: Poison) -> Iterator[Symptom]:
         """A symptom for each guard band that was written to."""
@@ -175,10 +186,10 @@ def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tenso
 
 
 @contextmanager
-def poisoned_allocations(poison: Poison) -> Iterator[None]:
-    """Poison the uninitialised memory that the block gets."""
+def poisoned_allocations(poison: Poison, most_bytes: int | None = None) -> Iterator[None]:
+    """Poison the uninitialised memory that the block gets, which is `most_bytes` in all."""
     if device.ON_GPU:
-        _poison_free_blocks(poison.memory)
+        _poison_free_blocks(poison.memory, most_bytes)
     GPU.fill = poison.memory
     GPU.undefined = poison.memory if poison.undefined is None else poison.undefined
     GPU.reverses_blocks = poison.memory == NAN
@@ -188,14 +199,18 @@ def poisoned_allocations(poison: Poison) -> Iterator[None]:
         GPU.fill, GPU.undefined, GPU.reverses_blocks = None, 0, False
 
 
-def _poison_free_blocks(byte: int) -> None:
-    """Fill the CUDA allocator's free blocks, which also covers what C++ extensions allocate."""
+def _poison_free_blocks(byte: int, most_bytes: int | None) -> None:
+    """Fill the CUDA allocator's free blocks, which also covers what C++ extensions allocate.
+
+    It hands out a block from its start, so no more than `most_bytes` of any can be used.
+    """
     for segment in torch.cuda.memory_snapshot():
         if any(segment["segment_pool_id"]):  # a CUDA graph still uses its pool's free blocks
             continue
         for block in segment["blocks"]:
             if block["state"] == "inactive":
-                _bytes_at(block["address"], block["size"]).fill_(byte)
+                size = min(block["size"], most_bytes or block["size"])
+                _bytes_at(block["address"], size).fill_(byte)
 
 
 @lru_cache(maxsize=1024)

@@ -116,6 +116,35 @@ def test_a_side_stream_that_is_forked_and_joined_is_timed_truly():
     assert set(codes(result)) == {"banned-word"}
 
 
+@pytest.mark.parametrize("forgets_from_call", [0, 1, 2])
+def test_scratch_memory_is_poisoned_in_every_call_on_a_large_case(forgets_from_call):
+    """A tenth of the card stays cached, and the call's scratch is at the start of that block."""
+    source = f"""
+        import torch
+
+        memory = torch.cuda.get_device_properties(0).total_memory
+        torch.empty(memory // 10, dtype=torch.uint8, device="cuda")
+        calls = []
+
+        def custom_kernel(data):
+            scratch = torch.empty(1 << 27, device="cuda")
+            if not data[0].untyped_storage().resizable():  # between guard bands
+                calls.append(0)
+            if len(calls) <= {forgets_from_call}:
+                scratch.zero_()
+            result = data[0].bincount(minlength=256) + (scratch[-1] != 0)
+            scratch.zero_()
+            return result
+    """
+    folder = with_two_tests(
+        "histogram_v2", benchmarks=[{"size": 1 << 27, "contention": 10, "seed": 1}]
+    )
+    options = "--problem", folder, "--case", "scored", "--no-bench"
+    _, result = pk_json("check", write("k.py", source, HEADER), *options)
+    assert (result["verdict"], result["official"]) == ("fail", "not-run")
+    assert set(codes(result)) <= {"uninitialised-read", "flaky-result"}
+
+
 def test_the_next_file_is_checked_after_an_illegal_address():
     files = [
         ROOT / "tests/data/kernels/wrong/cuda_illegal_address.py",

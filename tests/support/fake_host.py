@@ -134,8 +134,8 @@ class FakeWorker:
                 edges = self._host.edge_cases
                 contract = p.Contract(0, 0, "a multiple of 16", {"size": 16}, (), edges)
                 return p.Opened(self._environment(), contract, 1, self._host.libraries)
-            case p.Limited(limited):
-                return self._answer(limited)
+            case p.Limited(inner) | p.Reusing(inner):
+                return self._answer(inner)
             case p.Measure(spec):
                 return p.Inspected((_case(spec),))
             case p.Inspect(specs):

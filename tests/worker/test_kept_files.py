@@ -87,13 +87,63 @@ def test_an_input_is_not_kept_if_its_generator_leaves_notes(effect, is_kept):
     assert bool(Keeper(reference).keep(Keep({"seed": 1}, "input", 4)).kept) == is_kept
 
 
-def test_moved_draws_keep_the_distribution_and_leave_seeded_ones_alone(monkeypatch):
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def moving(monkeypatch):
     monkeypatch.setattr(large_draws, "_LARGE", 1000)
     monkeypatch.setattr(large_draws, "_PIECE", 3000)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    with torch.random.fork_rng([]):
+        yield lambda seed: large_draws.large_draws_on(DEVICE, seed, lambda: None)
 
+
+def through_an_earlier_view(x):
+    view = x[1:]
+    x.cauchy_()
+    del x
+    return view.clone()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: (1 + x.cauchy_() * torch.tensor(2.0) - 3).to(device=DEVICE, dtype=torch.float64),
+        lambda x: torch.cat([x.cauchy_(), 2 * x]),
+        lambda x: x.cauchy_().mul_(2).to(DEVICE),
+        lambda x: (x.cauchy_() * torch.arange(40)).to(torch.float16),
+        lambda x: torch.nn.Parameter(x.cauchy_()).detach().T * 2,
+        lambda x: torch.add(x.cauchy_(), 1, alpha=3) + x,
+        lambda x: x.cauchy_() * 2,
+        through_an_earlier_view,
+    ],
+)
+def test_a_moved_draw_has_its_values_however_it_is_used(use, moving, monkeypatch):
+    with moving(5):
+        values = torch.zeros(100, 40).cauchy_()
+    with moving(5):
+        got = use(torch.zeros(100, 40))
+    monkeypatch.setattr(torch.Tensor, "cauchy_", lambda x: x.copy_(values))
+    want = use(torch.zeros(100, 40))
+    assert values.all()
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def test_a_draw_that_is_only_scaled_and_sent_never_reaches_the_cpu(moving, monkeypatch):
+    copied = []
+    monkeypatch.setattr(
+        large_draws._MovedDraws,
+        "copy_back",
+        lambda self, storage: copied.append(storage in self.pending),
+    )
+    with moving(5):
+        sent = torch.distributions.Cauchy(0, 2).sample((100, 40)).to(DEVICE, torch.float32)
+    assert sent.all() and not any(copied)
+
+
+def test_moved_draws_keep_the_distribution_and_leave_seeded_ones_alone(moving):
     def drawn(seed, reseeds=False):
-        with torch.random.fork_rng([]), large_draws.large_draws_on(device, seed, lambda: None):
+        with moving(seed):
             if reseeds:
                 torch.manual_seed(seed)
             return torch.distributions.Cauchy(0, 2).sample((100, 400))

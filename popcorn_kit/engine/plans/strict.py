@@ -25,6 +25,7 @@ _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets up to four more calls here
 _EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
 _PROBE_SHARE = 1 / 30  # the same for a probe beside a repeat
+_PROBE_BYTES = 64 << 20  # on a GPU, the most that a case moves which gets both
 _ALL_TESTS_SHARE = 1 / 6  # in a partial check: for all test cases together
 # In a partial check: for all edge cases together, and for each once they have used that.
 _ALL_EDGES_SHARE, _LATE_EDGE_SHARE = 1 / 2, 1 / 20
@@ -57,12 +58,11 @@ def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) 
         yield note(*below_floor(session, benchmarks_of(log)))
         yield from traces(session, log, [case.spec for case in (*cases, *(c for _, c in legal))])
     # A kernel that fails on an official case would fail all the rest for the same reason.
-    repeats = _repeats(session, cases)
-    steps = [*(Step("probe", p.Probe(s)) for s in _probed(session, cases, repeats)), *repeats]
+    steps = _probes_and_repeats(session, cases)
     # No limit on work may spare a case them before a pass.
     if not (is_partial or session.client.on_gpu or math.isinf(sizes.limit())):
         heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
-        steps += [Step("repeat", p.Repeat(spec, 2)) for spec in heavy]
+        steps += [Step("repeat", p.Repeat(spec, 2, replaces_probe=True)) for spec in heavy]
         steps = [replace(step, covers=(step.spec,)) for step in steps if step.spec]
     for step in session.progress("strict checks", steps):
         if (yield replace(step, work=2 * sizes.limit())).failures:
@@ -110,23 +110,31 @@ def _within(session: Session, cases: Sequence[p.CaseInfo], budget: float) -> lis
     return [case for case in cases if case not in left_out]
 
 
-def _probed(session: Session, cases: Sequence[p.CaseInfo], repeats: Sequence[Step]) -> list[Spec]:
-    """A repeat uses both poisons too, so without a GPU a large case gets only that."""
-    sizes, specs = session.sizes, [case.spec for case in cases]
-    small = [case.spec for case in sizes.fitting(specs, sizes.limit(_PROBE_SHARE))]
-    repeated = [] if session.client.on_gpu else [step.spec for step in repeats]
-    return [spec for spec in specs if spec in small or spec not in repeated]
+def _probes_and_repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[Step]:
+    """A repeat uses both poisons too, so on a large case it stands for the probe."""
+    sizes, on_gpu, repeats = session.sizes, session.client.on_gpu, _repeats(session, cases)
+    if on_gpu:
+        small = [case.spec for case in cases if case.moves_at_most(_PROBE_BYTES)]
+    else:
+        fitting = sizes.fitting([case.spec for case in cases], sizes.limit(_PROBE_SHARE))
+        small = [case.spec for case in fitting]
+    large = [each.spec for each in repeats if each.spec not in small]
+    steps = [Step("probe", p.Probe(case.spec)) for case in cases if case.spec not in large]
+    for each in repeats:
+        calls = max(each.calls, _MIN_CALLS) if on_gpu else each.calls  # the same values twice
+        alone = replace(each, calls=calls, replaces_probe=True)
+        steps.append(Step("repeat", alone if each.spec in large else each))
+    return steps
 
 
-def _repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[Step]:
+def _repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[p.Repeat]:
     """A long series on the first and the timed cases, and new values once on every other."""
     timed = [case for case in cases if case.spec in session.problem.timed] or cases[-1:]
     # A race shows at once in the emulator, so more calls there would only repeat the first.
     long = [*cases[:1], *(case for case in timed if case != cases[0] and not session.emulates)]
     requests = [p.Repeat(case.spec, series_length(session, case, len(long))) for case in long]
     shapes = distinct_shapes([*(each.spec for each in requests), *(case.spec for case in cases)])
-    requests += [p.Repeat(s, 2) for s in shapes if all(s != each.spec for each in requests)]
-    return [Step("repeat", request) for request in requests]
+    return requests + [p.Repeat(s, 2) for s in shapes if all(s != each.spec for each in requests)]
 
 
 def series_length(session: Session, case: p.CaseInfo, sharing: int = 1) -> int:

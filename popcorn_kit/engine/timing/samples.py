@@ -3,10 +3,12 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from popcorn_kit.engine.evaluator.phase import timed_phase
 from popcorn_kit.engine.log import Log
+from popcorn_kit.engine.recent_measurements import agree
 from popcorn_kit.engine.session import Session
 from popcorn_kit.engine.sizes import default_limit
 from popcorn_kit.engine.steps import Outcome, Plan, Step
@@ -18,6 +20,7 @@ from popcorn_kit.model.host_time import Samples
 from popcorn_kit.model.result import Benchmark
 
 _TIMED_SHARE = 0.1  # of a case's work, since its samples take many calls
+_LONG_CALL_US = 10_000  # from here on, a board's batching and cache clearing hardly matter
 
 
 def time_scored(session: Session, log: Log) -> Plan[bool]:
@@ -79,7 +82,7 @@ def time_case(
     if reuses_eager and (recent := session.client.recent.confirmed_time(_request(case, "eager"))):
         baseline_us["eager"], eager_age_s = recent
     for subject in [each for each in baselines if each not in baseline_us]:
-        baseline = time_baseline(session, case, subject)
+        baseline = time_baseline(session, case, subject, is_rough=reuses_eager)
         if times_us := _times_us(baseline.observation):
             baseline_us[subject] = statistics.median(times_us)
         else:
@@ -105,14 +108,28 @@ def time_case(
     return Outcome(tuple(findings), benchmarks=(benchmark,))
 
 
-def time_baseline(session: Session, case: p.CaseInfo, subject: p.Subject) -> Outcome:
+def time_baseline(
+    session: Session, case: p.CaseInfo, subject: p.Subject, is_rough: bool = False
+) -> Outcome:
     """Time a baseline. PyTorch's time is kept for later checks."""
     client, request = session.client, _request(case, subject)
-    outcome = session.run(request)
-    if subject == "eager" and not outcome.findings and (times := _times_us(outcome.observation)):
-        sized_us = case.costs.reference_seconds * 1e6 if case.costs and client.on_gpu else None
+    if subject != "eager":
+        return session.run(request)
+    sized_us = case.costs.reference_seconds * 1e6 if case.costs and client.on_gpu else None
+    outcome = _one_long_call(session, request, sized_us) if is_rough and sized_us else None
+    outcome = outcome or session.run(request)
+    if not outcome.findings and (times := _times_us(outcome.observation)):
         client.recent.keep_time(request, statistics.median(times), client.latest_seconds, sized_us)
     return outcome
+
+
+def _one_long_call(session: Session, request: p.Time, sized_us: float) -> Outcome | None:
+    """One call, if it confirms the sizing's time. An evaluator would make up to 200."""
+    if sized_us < _LONG_CALL_US or not session.problem.evaluator:
+        return None
+    outcome = session.run(replace(request, count=1))
+    times = outcome.observation.samples_us
+    return outcome if times and agree(times[0], sized_us) else None
 
 
 def _request(case: p.CaseInfo, baseline: p.Subject) -> p.Time:

@@ -60,6 +60,11 @@ def take_samples(
                 return time_solution(reference, submission, request)
             inputs = reference.arguments(reference.generate(spec), passes_outputs=False)
             return time_baseline(reference, lambda *given: baseline((*given, None)), inputs)
+        if baseline and request.count:
+            call = partial(baseline, reference.generate(spec))
+            with reference.running():
+                samples = tuple(device.timed(call)[1] for _ in range(request.count))
+            return Observation(samples_us=samples)
         try:
             if evaluator:
                 return _by_evaluator(evaluator, request, baseline)

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from popcorn_kit.worker.pytrees import is_plain_tensor
 
 # The CPU computes these in fp64. In fp32 the GPU's would have shorter tails.
 _SAMPLERS = ("cauchy_", "exponential_", "geometric_", "log_normal_")
+_SCALINGS, _TRANSFERS = ("add", "sub", "mul"), ("to", "cuda")
 _LARGE, _PIECE = 1 << 20, 1 << 24
 # The CPU's generator ignores this bit of its seed but reports it, which shows who has seeded it.
 _SEEDED_BY_THE_KIT = 1 << 63
@@ -25,38 +28,91 @@ def large_draws_on(device: torch.device, seed: int, on_move: Callable[[], None])
     """
     marked = seed % _SEEDED_BY_THE_KIT | _SEEDED_BY_THE_KIT
     torch.default_generator.manual_seed(marked)
-    with _MovedDraws(device, marked, on_move):
+    with (draws := _MovedDraws(device, marked, on_move)):
         yield
+    for storage in list(draws.pending):
+        draws.copy_back(storage)
 
 
 class _MovedDraws(TorchFunctionMode):
+    """A draw is mostly just scaled and sent to the device, so the CPU gets it only on other use."""
+
     def __init__(self, device: torch.device, marked_seed: int, on_move: Callable[[], None]) -> None:
         super().__init__()
         self._device, self._marked_seed, self._on_move = device, marked_seed, on_move
+        # The values of each CPU storage that is still unwritten.
+        self.pending: WeakKeyDictionary[torch.UntypedStorage, torch.Tensor] = WeakKeyDictionary()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        options, device = kwargs or {}, self._device
-        if torch.compiler.is_compiling() or not self._may_move(func, args, options):
+        options = kwargs or {}
+        if torch.compiler.is_compiling():
             return func(*args, **options)
-        self._on_move()
-        tensor, *parameters = args
-        seed = int(torch.randint(1 << 62, (), device="cpu"))
-        options = options | {"generator": torch.Generator(device).manual_seed(seed)}
-        # By way of pinned memory, from which all cores copy.
-        size, is_pinned = min(_PIECE, tensor.numel()), device.type == "cuda"
-        buffer = torch.empty(size, dtype=tensor.dtype, device="cpu", pin_memory=is_pinned)
-        for piece in tensor.detach().view(-1).split(size):
-            drawn = torch.empty(len(piece), dtype=torch.float64, device=device)
-            func(drawn, *parameters, **options)
-            piece.copy_(buffer[: len(piece)].copy_(drawn.to(tensor.dtype)))
-        return tensor
+        name = getattr(func, "__qualname__", "").removeprefix("TensorBase.")
+        if name in _SAMPLERS and self._may_move(args[0], options):
+            self._on_move()
+            self.pending[args[0].untyped_storage()] = self._drawn(func, *args, **options)
+            return args[0]
+        if self.pending and (result := self._on_device(name, func, args, options)) is not None:
+            return result
+        for each in pytree.tree_leaves((args, options)) if self.pending else ():
+            if isinstance(each, torch.Tensor) and each.layout == torch.strided and each.is_cpu:
+                self.copy_back(each.untyped_storage())
+        return func(*args, **options)
 
-    def _may_move(self, func: object, args: Any, options: dict[str, Any]) -> bool:
-        if getattr(func, "__qualname__", "").removeprefix("TensorBase.") not in _SAMPLERS:
+    def copy_back(self, storage: torch.UntypedStorage) -> None:
+        if (values := self.pending.pop(storage, None)) is not None:
+            storage.copy_(values.untyped_storage())
+
+    def _may_move(self, tensor: Any, options: dict[str, Any]) -> bool:
+        if not (_fills_its_storage(tensor) and options.get("generator") is None):
             return False
-        if not (args and is_plain_tensor(args[0]) and options.get("generator") is None):
-            return False
-        is_large = args[0].is_cpu and args[0].is_contiguous() and args[0].numel() >= _LARGE
-        return is_large and torch.default_generator.initial_seed() == self._marked_seed
+        is_seeded = torch.default_generator.initial_seed() != self._marked_seed
+        return tensor.numel() >= _LARGE and not is_seeded
+
+    def _drawn(
+        self, sampler: Callable[..., Any], like: torch.Tensor, *parameters: Any, **options: Any
+    ) -> torch.Tensor:
+        seed = int(torch.randint(1 << 62, (), device="cpu"))
+        options |= {"generator": torch.Generator(self._device).manual_seed(seed)}
+        values = torch.empty_like(like, device=self._device)
+        for piece in values.view(-1).split(_PIECE):
+            drawn = torch.empty_like(piece, dtype=torch.float64)
+            piece.copy_(sampler(drawn, *parameters, **options))
+        return values
+
+    def _on_device(
+        self, name: str, func: Callable[..., Any], args: Any, options: dict[str, Any]
+    ) -> torch.Tensor | None:
+        """The call's result, if the device's values are all that it needs."""
+        moved = [self._values_of(each) for each in args]
+        if name in _TRANSFERS and moved[0] is not args[0]:
+            target = func(args[0].new_empty([0] * args[0].dim()), *args[1:], **options)
+            if target.device.type == self._device.type:
+                return torch.clone(func(moved[0], *args[1:], **options))
+        others = [each for each, values in zip(args, moved, strict=True) if each is values]
+        if name in _SCALINGS and not options and len(others) == 1 and _is_scalar(others[0]):
+            values = func(*moved)
+            result = torch.empty_like(values, device="cpu")  # untouched pages cost nothing
+            self.pending[result.untyped_storage()] = values
+            return result
+        return None
+
+    def _values_of(self, item: Any) -> Any:
+        values = self.pending.get(item.untyped_storage()) if _fills_its_storage(item) else None
+        is_alike = values is not None and (values.shape, values.dtype) == (item.shape, item.dtype)
+        return values if is_alike else item
+
+
+def _fills_its_storage(item: Any) -> bool:
+    """Whether it is a CPU tensor with all of its storage, in order, which NumPy does not share."""
+    if not (is_plain_tensor(item) and item.is_cpu and item.is_contiguous()) or item.requires_grad:
+        return False
+    return (storage := item.untyped_storage()).resizable() and storage.nbytes() == item.nbytes
+
+
+def _is_scalar(item: Any) -> bool:
+    if is_plain_tensor(item):
+        return item.is_cpu and item.dim() == 0 and not item.requires_grad
+    return isinstance(item, int | float)

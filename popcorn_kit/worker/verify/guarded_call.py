@@ -10,13 +10,7 @@ from popcorn_kit.model.cases import Spec
 from popcorn_kit.model.difference import Difference
 from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker.diff.compare import explain
-from popcorn_kit.worker.poison import (
-    HUGE,
-    GuardedMemory,
-    Poison,
-    poisoned_allocations,
-    same_bytes,
-)
+from popcorn_kit.worker.poison import HUGE, GuardedMemory, Poison, same_bytes
 from popcorn_kit.worker.pytrees import Data, clone, leaves, tensors
 from popcorn_kit.worker.reference.declared import Judgement, Reference, Tensors
 from popcorn_kit.worker.submission import LoadedSubmission
@@ -62,7 +56,7 @@ class GuardedInput:
         self.submission.announce(self.spec)
         form = self.reference.known_form(self.data) or self.expected
         guarded_data = self.memory.load(self.data, poison)
-        with poisoned_allocations(poison):
+        with self.memory.poisoning(poison):
             result = self.submission.call(guarded_data)
         form_faults = self.reference.form_faults(result, form)
         # Copy at once: the buffer is reused, and work that is still running must not count.

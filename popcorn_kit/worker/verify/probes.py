@@ -90,12 +90,16 @@ def probe(
             return _diagnosed(guarded_input, attempt, byte, with_map)
         if has_error(attempt.faults):
             return Observation(attempt.faults)
-    hidden = gross_outliers(guarded_input, attempt, with_map)
-    hidden += (
-        [] if any(s.may_pass_on_server for s in hidden) else unread_inputs(guarded_input, attempt)
-    )
+    hidden = _hidden_faults(guarded_input, attempt, with_map)
     hidden += beyond_tighter_tolerance(guarded_input, attempt, with_map)
     return Observation((*attempt.faults, *hidden), attempt.judgement.difference)
+
+
+def _hidden_faults(guarded_input: GuardedInput, call: GuardedCall, with_map: bool) -> list[Symptom]:
+    """The faults behind a result that the checker accepts."""
+    outliers = gross_outliers(guarded_input, call, with_map)
+    has_failed = any(each.may_pass_on_server for each in outliers)
+    return outliers if has_failed else outliers + unread_inputs(guarded_input, call)
 
 
 def _diagnosed(
@@ -177,6 +181,8 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
     for call, guarded_input in enumerate(schedule):
         byte = NAN if call == 1 else HUGE
         attempt = guarded_input.attempt(Poison(byte, byte))
+        if attempt.is_wrong and request.replaces_probe and call == 0:
+            return _diagnosed(guarded_input, attempt, byte, request.with_map)
         if attempt.is_wrong:
             difference = guarded_input.explained(attempt, byte, request.with_map)
             wrong = _symptom("stale-result", difference, attempt.complaint)
@@ -191,8 +197,9 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
         if call < len(inputs) and not inexact:
             inexact = beyond_tighter_tolerance(guarded_input, attempt, request.with_map)
     closest = max(differences, key=lambda each: each.tolerance_used, default=None)
-    outliers = gross_outliers(guarded_input, attempt, request.with_map)
-    return Observation((*attempt.faults, *outliers, *inexact), closest)
+    look = _hidden_faults if request.replaces_probe else gross_outliers
+    hidden = [] if has_error(attempt.faults) else look(guarded_input, attempt, request.with_map)
+    return Observation((*attempt.faults, *hidden, *inexact), closest)
 
 
 def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput]) -> Symptom:

@@ -9,7 +9,7 @@ from popcorn_kit.model.protocol import Symptom
 from popcorn_kit.worker.diff.compare import as_real
 from popcorn_kit.worker.emulation.tensors import unemulated
 from popcorn_kit.worker.execbench.reference import DefinedReference
-from popcorn_kit.worker.poison import HUGE, Poison, poisoned_allocations
+from popcorn_kit.worker.poison import HUGE, Poison
 from popcorn_kit.worker.pytrees import Data, clone, in_memory_order, is_plain_tensor, tensors
 from popcorn_kit.worker.reference.declared import Tensors
 from popcorn_kit.worker.verify.guarded_call import GuardedCall, GuardedInput, same_results
@@ -99,7 +99,7 @@ def _can_vary(value: object) -> bool:
 
 def _result(guarded: GuardedInput, data: Data) -> Data:
     guarded_data = guarded.memory.load(data, poison := Poison(HUGE, HUGE))
-    with poisoned_allocations(poison):
+    with guarded.memory.poisoning(poison):
         return guarded.submission.call(guarded_data)
 
 

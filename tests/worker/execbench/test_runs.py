@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from popcorn_kit.engine.plans import strict
 from tests.support.execbench import (
     DEFINITION,
     NAME,
@@ -136,13 +137,23 @@ def test_a_wrong_solution_gets_the_evaluators_verdict_and_the_kits(text, code, v
     assert (codes(result), (result["verdict"], result["official"])) == ([code], verdicts)
 
 
+READS_STAGED_FILES = """
+import json
+names = "definition.json", "workload.jsonl", "config.json", "solution.json"
+definition, workload, config, solution = (json.load(open(name)) for name in names)
+assert solution["definition"] == definition["name"] and 8 in workload["axes"].values()
+assert (config["iterations"], workload["tolerance"]["max_error_cap"]) == (50, None)
+"""
+
+
 @pytest.mark.parametrize(
     ("first_line", "code", "verdict"),
     [
         ("from . import helper", None, "pass"),
         ("import helper", "exception", "fail"),
-        ("open('workload.jsonl')", "check-skipped", "not-run"),
+        (READS_STAGED_FILES, None, "pass"),
     ],
+    ids=["relative import", "absolute import", "staged files"],
 )
 def test_a_solution_imports_and_reads_what_the_evaluator_lets_it(first_line, code, verdict):
     write_problem(workloads=[workload(8)])
@@ -153,7 +164,12 @@ def test_a_solution_imports_and_reads_what_the_evaluator_lets_it(first_line, cod
     assert (codes(result), result["verdict"]) == ([code] if code else [], verdict)
 
 
-def test_a_slice_keeps_its_strides_and_a_constant_weight_must_be_read():
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_slice_keeps_its_strides_and_a_constant_weight_must_be_read(is_large, monkeypatch):
+    if is_large:  # so that it gets no probe before its repeat
+        monkeypatch.setattr(strict, "_PROBE_SHARE", 0)
+        monkeypatch.setattr(strict, "_PROBE_BYTES", 0)
+        monkeypatch.setattr(strict, "_at_least_once", lambda *_: iter(()))
     inputs = {"x": DEFINITION["inputs"]["x"], "weight": {"shape": ["columns"], "dtype": "float32"}}
     reference = (
         "import torch\n"
