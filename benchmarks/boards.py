@@ -25,6 +25,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -75,19 +76,29 @@ def timed_check(file: Path, problem: Problem, flags: list[str]) -> Row:
     }
 
 
-def timed_evaluator(original: str, file: Path, problem: Problem, limit: float) -> Row:
-    """Run the two phases as the server does. After `limit` seconds, keep what has ended."""
-    assert problem.evaluator is not None
-    (folder := Path("evaluator").absolute()).mkdir()
+def _evaluators_place() -> tuple[Path, dict[str, str]]:
+    """Its folder and its variables."""
+    folder = Path("evaluator").absolute()
+    caches = {"TORCH_EXTENSIONS_DIR": str(folder), "TRITON_CACHE_DIR": "../unedited"}
+    return folder, os.environ | caches
+
+
+def prepare_evaluator(original: str, problem: Problem) -> None:
+    """Stage the problem, and build the extensions as they are before the edit."""
+    folder, variables = _evaluators_place()
+    folder.mkdir()
     for name, path in problem.files.items():
         shutil.copy(path, folder / name)
-    variables = os.environ | {
-        "TORCH_EXTENSIONS_DIR": str(folder),
-        "TRITON_CACHE_DIR": "../unedited",
-    }
     if "load_inline" in original:
         (folder / "submission.py").write_text(original)
-        subprocess.run([sys.executable, "submission.py"], cwd=folder, env=variables, check=True)
+        command = [sys.executable, "submission.py"]
+        subprocess.run(command, cwd=folder, env=variables, stdout=sys.stderr, check=True)
+
+
+def timed_evaluator(file: Path, problem: Problem, limit: float) -> Row:
+    """Run the two phases as the server does. After `limit` seconds, keep what has ended."""
+    assert problem.evaluator is not None
+    folder, variables = _evaluators_place()
     shutil.copy(file, folder / "submission.py")
     started, check = time.monotonic(), "pass"
     log = ResultLog({}, ())
@@ -126,18 +137,22 @@ def measure(
     flags = ["--no-bench"] * (not arguments.bench) + [f"--case={each}" for each in arguments.case]
     os.environ["TRITON_CACHE_DIR"] = str(Path("triton").absolute())
     (file := Path("k.py")).write_text(original)
-    if "cold" in missing or "edit" in missing:
-        row["cold"] = timed_check(file, problem, flags)
-        yield
+    evaluates = "evaluator" in missing and problem.evaluator
+    with ThreadPoolExecutor(1) as pool:  # torch's own builds take minutes, on two cores
+        prepared = pool.submit(prepare_evaluator, original, problem) if evaluates else None
+        if "cold" in missing or "edit" in missing:
+            row["cold"] = timed_check(file, problem, flags)
+            yield
     if Path("triton").exists():
         shutil.copytree("triton", "unedited")
     edit(file)
     if "edit" in missing:
         row["edit"] = timed_check(file, problem, flags)
         yield
-    if "evaluator" in missing and problem.evaluator:
+    if prepared:
+        prepared.result()
         selected = read_submission(file, str(problem.location)).only(arguments.case).problem
-        row["evaluator"] = timed_evaluator(original, file, selected, arguments.limit)
+        row["evaluator"] = timed_evaluator(file, selected, arguments.limit)
         yield
 
 

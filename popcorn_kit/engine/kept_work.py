@@ -14,7 +14,7 @@ from popcorn_kit.engine.worker_client import EarlyEndError, WorkerClient
 from popcorn_kit.model import protocol as p
 from popcorn_kit.model.cases import Spec, case_key, without_seed
 
-SLOW_CHECK_SECONDS = 0.003  # ten times what a small fingerprint takes
+SLOW_CHECK_SECONDS = 0.0015  # five times what a small fingerprint takes
 # A part is slow if making it takes longer than this, plus reading it at this rate.
 SLOW_SECONDS, BYTES_PER_SECOND = 0.05, 5e9
 # A ranked run may draw a new seed for every sample. Only those that every run needs are kept.

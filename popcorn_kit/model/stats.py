@@ -39,6 +39,14 @@ BASELINE = StopRule(30, 0.1)
 BRIEF = StopRule(30, 1, max_wall_s=1)
 
 
+def steady_error(cases: int = 1) -> float:
+    """The relative standard error that is enough for one of the cases of a geometric mean.
+
+    Their errors average out, so the mean's is still 0.5 %. Two runs differ by far more.
+    """
+    return 0.005 * min(math.sqrt(cases), 3)
+
+
 def held_samples(count: int | None) -> int:
     """The most samples that are held beside `count` of the board's, or beside a ranked run."""
     return 12 if count is None else 1 + count // 4

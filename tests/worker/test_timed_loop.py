@@ -1,11 +1,13 @@
 """An evaluator's timed loop under the kit's watch, on a simulated GPU."""
 
 import statistics
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import pytest
 
 from popcorn_kit.model.host_time import Samples
+from popcorn_kit.model.stats import steady_error
 from popcorn_kit.worker import device
 from popcorn_kit.worker.evaluator.timed_loop import UnwatchableError, follow, times_by_events
 from popcorn_kit.worker.host_watch import HostWatch
@@ -80,7 +82,7 @@ def calculate_stats(durations):
     return SimpleNamespace(runs=len(durations), mean=statistics.fmean(durations), err=error)
 
 
-def take(gpu, python_us, kernel_us=8, **options):
+def take(gpu, python_us, kernel_us=8, cases=1, **options):
     def kernel():
         gpu.now += python_us(gpu.calls)
         gpu.calls += 1
@@ -91,7 +93,8 @@ def take(gpu, python_us, kernel_us=8, **options):
     exec(EVALUATOR, vars(module))
     assert times_by_events(module.benchmark) and not times_by_events(calculate_stats)
     repeats = 10 + watch.most_added
-    return follow(module, lambda: module.benchmark(gpu, kernel, repeats, **options), 10, watch)
+    benchmark = partial(module.benchmark, gpu, kernel, repeats, **options)
+    return follow(module, benchmark, 10, watch, steady_error(cases))
 
 
 def test_the_boards_statistics_have_its_waits_and_none_of_the_held_samples(gpu):
@@ -113,6 +116,12 @@ def test_steady_held_samples_do_not_end_the_loop(gpu):
 def test_a_long_call_gets_no_extra_sample(gpu):
     taken = take(gpu, lambda _: 0, kernel_us=1e6)
     assert (gpu.calls, taken.stats.runs, taken.host.held) == (6, 3, ())
+
+
+@pytest.mark.parametrize(("cases", "runs"), [(1, 10), (4, 5), (100, 3)])
+def test_a_case_needs_fewer_samples_if_the_score_averages_many(cases, runs, gpu):
+    taken = take(gpu, lambda call: 52_000 if call % 4 < 2 else 54_000, cases=cases)
+    assert taken.stats.runs == runs
 
 
 def test_a_loop_that_drops_samples_cannot_be_watched(gpu):

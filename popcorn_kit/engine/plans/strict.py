@@ -25,7 +25,7 @@ _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets up to four more calls here
 _EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
 _PROBE_SHARE = 1 / 30  # the same for a probe beside a repeat
-_PROBE_BYTES = 64 << 20  # on a GPU, the most that a case moves which gets both
+_PROBE_BYTES = 8 << 20  # on a GPU, the most that a case moves which gets both
 _ALL_TESTS_SHARE = 1 / 6  # in a partial check: for all test cases together
 # In a partial check: for all edge cases together, and for each once they have used that.
 _ALL_EDGES_SHARE, _LATE_EDGE_SHARE = 1 / 2, 1 / 20

@@ -73,7 +73,9 @@ def time_case(
     reuses_eager: bool = False,
 ) -> Outcome:
     """Time the submission and its baselines on one case."""
-    outcome = session.run(p.Time(case.spec))
+    problem = session.problem
+    averaged = len(problem.timed) if problem.ranking_by == "geom" else 1
+    outcome = session.run(p.Time(case.spec, cases_averaged=averaged))
     timed, findings = outcome.observation, list(outcome.findings)
     if not _times_us(timed):
         return Outcome(outcome.findings)
@@ -95,7 +97,7 @@ def time_case(
     benchmark = Benchmark(
         case.spec,
         timed.samples_us,
-        case.spec in session.problem.scored,
+        case.spec in problem.scored,
         case.bytes_moved,
         baseline_us,
         floor_of(baseline_us, case, session.client.environment),

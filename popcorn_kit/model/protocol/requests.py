@@ -212,6 +212,7 @@ class Time:
     subject: Subject = "submission"
     count: int | None = None  # about this many samples, and no warm-up. None: a ranked run
     bytes_moved: int = 0  # for the copy floor; sizing the case again could run the reference
+    cases_averaged: int = 1  # by the score, which then needs less precision of each
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,7 @@ class EvaluatorFunctions:
         spec: Spec,
         baseline: Kernel | None,
         watch: Callable[[], HostWatch] | None,
+        steady_error: float,
         **limits: float,
     ) -> Observation:
         """Time the submission or a baseline. `limits` has values for the function's parameters."""
@@ -99,7 +100,7 @@ class EvaluatorFunctions:
             raised = {**limits, "max_repeats": most + (watch.most_added if watch else 0)}
             is_graph = "rep_ms" in inspect.signature(function).parameters
             benchmark = partial(_benchmark, function, spec, raised)
-            return follow(self._module, benchmark, most, watch, is_graph)
+            return follow(self._module, benchmark, most, watch, steady_error, is_graph)
 
         def run(function: Callable[..., Any]) -> Observation:
             try:

@@ -19,8 +19,7 @@ from popcorn_kit.worker.host_watch import HostWatch
 MIN_SAMPLES = 3
 # A board may check samples for two minutes a case. Here no more are started after this long.
 _CASE_SECONDS = 2
-# Nor after this long, once the standard error is this share of the mean: runs differ by far more.
-_STEADY_SECONDS, _STEADY_ERROR = 0.25, 0.005
+_STEADY_SECONDS = 0.25  # nor after this long, once their mean is steady
 # Statistics that meet no board's rule for stopping.
 _GO_ON = SimpleNamespace(runs=0, mean=1, std=inf, err=inf, best=1, worst=1)
 
@@ -50,6 +49,7 @@ def follow(
     benchmark: Callable[[], Any],
     most: int,
     watch: HostWatch | None,
+    steady_error: float,
     is_short_graph: bool = False,
 ) -> Taken:
     """Run the benchmark, and keep the samples that it hands to calculate_stats.
@@ -72,7 +72,7 @@ def follow(
         taken.durations_ns = list(durations)
         taken.stats = calculate_stats(durations, *rest, **options)
         is_full = watch is not None and len(durations) == most
-        if is_full or _is_enough(durations, device.seconds() - started):
+        if is_full or _is_enough(durations, device.seconds() - started, steady_error):
             raise _Enough
         return taken.stats
 
@@ -90,13 +90,13 @@ def follow(
     return taken
 
 
-def _is_enough(durations: Sequence[float], seconds: float) -> bool:
+def _is_enough(durations: Sequence[float], seconds: float, steady_error: float) -> bool:
     if len(durations) < MIN_SAMPLES:
         return False
     if seconds > _CASE_SECONDS:
         return True
     is_due = seconds > _STEADY_SECONDS
-    return is_due and standard_error(durations) < _STEADY_ERROR * fmean(durations)
+    return is_due and standard_error(durations) < steady_error * fmean(durations)
 
 
 def _copy_of(module: ModuleType, **changes: object) -> ModuleType:

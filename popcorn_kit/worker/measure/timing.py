@@ -85,6 +85,7 @@ def _by_evaluator(
             request.spec,
             baseline,
             partial(_watch, request.count) if is_watched else None,
+            stats.steady_error(request.cases_averaged),
             recheck=is_checked,
             max_repeats=max(rule.max_samples, MIN_SAMPLES),
             max_time_ns=rule.max_summed_s * 1e9,
