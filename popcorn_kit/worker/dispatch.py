@@ -154,8 +154,7 @@ class Dispatcher:
 
     def _is_new(self, symptom: p.Symptom) -> bool:
         """Whether to report a symptom. A warning stops nothing, so every case would repeat it."""
-        is_warning = symptom.warn_only or symptom.code == "tolerated-errors"
-        is_known = is_warning and symptom.code in self._reported_codes
+        is_known = symptom.warn_only and symptom.code in self._reported_codes
         self._reported_codes.add(symptom.code)
         return not is_known
 

@@ -187,7 +187,7 @@ def _parts(block: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tenso
 
 @contextmanager
 def poisoned_allocations(poison: Poison, most_bytes: int | None = None) -> Iterator[None]:
-    """Poison the uninitialised memory that the block gets, which is `most_bytes` in all."""
+    """Poison the uninitialised memory that the block gets, which is at most `most_bytes`."""
     if device.ON_GPU:
         _poison_free_blocks(poison.memory, most_bytes)
     GPU.fill = poison.memory

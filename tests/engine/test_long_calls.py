@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from popcorn_kit.engine.plans import strict
+from popcorn_kit.engine.steps import Step
 from popcorn_kit.model import protocol as p
 from tests.support import fake_host
 from tests.support.fake_host import BASELINES_US, returning
-from tests.support.kit import HEADER, pk_json, write
-from tests.support.problems import many_shapes
+from tests.support.kit import HEADER, codes, pk_json, write
+from tests.support.problems import many_shapes, small_problem
 
 SMALL, LARGE, SCORED = ({"size": size, "seed": 1} for size in (16, 1 << 27, 1 << 28))
 
@@ -21,13 +23,47 @@ def requests_of_a_check(host, kind):
     return [each for each in sent if isinstance(each, kind)]
 
 
-def test_a_large_case_gets_three_guarded_calls_and_a_small_one_a_probe_too(host):
+def test_a_large_cases_probe_is_part_of_its_repeat(host):
     sent = requests_of_a_check(host, p.Probe | p.Repeat)
     assert [each for each in sent if each.spec in (LARGE, SCORED)] == [
-        p.Repeat(SCORED, 7, replaces_probe=True),
-        p.Repeat(LARGE, 3, replaces_probe=True),
+        p.Repeat(SCORED, 7, includes_probe=True),
+        p.Repeat(LARGE, 2, includes_probe=True),
     ]
     assert [type(each) for each in sent if each.spec == SMALL] == [p.Probe, p.Repeat]
+
+
+SKIPS_IF_UNCHANGED = """
+    if "x" in kept and kept["out"] is out and torch.equal(kept["x"], x):
+        return out
+    kept.update(x=x.clone(), out=out)
+    return out.copy_(x.bincount(minlength=256))
+"""
+KEEPS_RESULTS = """
+    return kept.setdefault(id(x), (x, x.bincount(minlength=256)))[1]
+"""
+KEEPS_SCRATCH = """
+    return kept.setdefault(0, torch.empty_like(out)).copy_(x.bincount(minlength=256))
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (SKIPS_IF_UNCHANGED, ["flaky-result"]),
+        (KEEPS_RESULTS, ["stale-result"]),
+        (KEEPS_SCRATCH, []),
+    ],
+    ids=["skips if unchanged", "keeps results", "keeps scratch"],
+)
+def test_a_repeat_with_its_probe_finds_what_either_does(body, expected, monkeypatch):
+    def steps(session, cases):
+        return [Step("repeat", p.Repeat(cases[0].spec, 2, includes_probe=True))]
+
+    monkeypatch.setattr(strict, "_probes_and_repeats", steps)
+    monkeypatch.setattr(strict, "_at_least_once", lambda *_: iter(()))
+    source = f"import torch\nkept = {{}}\ndef custom_kernel(data):\n    x, out = data{body}"
+    options = "--problem", small_problem(), "--case", "scored", "--no-bench"
+    assert codes(pk_json("check", write("k.py", source, HEADER), *options)[1]) == expected
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType, SimpleNamespace
 
 import pytest
@@ -95,7 +96,7 @@ def moving(monkeypatch):
     monkeypatch.setattr(large_draws, "_LARGE", 1000)
     monkeypatch.setattr(large_draws, "_PIECE", 3000)
     with torch.random.fork_rng([]):
-        yield lambda seed: large_draws.large_draws_on(DEVICE, seed, lambda: None)
+        yield lambda seed, defers=True: large_draws.large_draws_on(DEVICE, seed, defers, int)
 
 
 def through_an_earlier_view(x):
@@ -127,6 +128,25 @@ def test_a_moved_draw_has_its_values_however_it_is_used(use, moving, monkeypatch
     want = use(torch.zeros(100, 40))
     assert values.all()
     torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_sent"),
+    [
+        ("x = Cauchy(0, 2).sample(shape).to(device='cuda')", True),
+        ("x = torch.empty(n).exponential_().cuda(); y = torch.randn(n)", True),
+        ("x = scripted(Cauchy(0, 2).sample(shape)).cuda()", False),
+        ("x = d.sample(n).cuda(); y.cauchy_(); y = y.cuda()", False),
+        ("draw = d.rsample; x = draw(n).cuda()", False),
+    ],
+)
+def test_only_draws_that_go_straight_to_the_gpu_are_deferred(code, is_sent):
+    assert large_draws.sends_draws_at_once(code.encode()) == is_sent
+
+
+def test_a_draw_that_is_not_deferred_is_there_for_another_thread(moving):
+    with moving(5, defers=False), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.clone, torch.zeros(100, 40).cauchy_()).result().all()
 
 
 def test_a_draw_that_is_only_scaled_and_sent_never_reaches_the_cpu(moving, monkeypatch):

@@ -25,7 +25,7 @@ _GUARDING_WORK, _GUARDING_WORK_PER_BYTE = 2e6, 1  # around each call
 _SHARE = 1 / 6  # of a case's work, since an official case gets up to four more calls here
 _EDGE_SHARE = 1 / 4  # the same for an edge case, which gets two
 _PROBE_SHARE = 1 / 30  # the same for a probe beside a repeat
-_PROBE_BYTES = 8 << 20  # on a GPU, the most that a case moves which gets both
+_PROBE_BYTES = 8 << 20  # on a GPU, a case that moves more is large
 _ALL_TESTS_SHARE = 1 / 6  # in a partial check: for all test cases together
 # In a partial check: for all edge cases together, and for each once they have used that.
 _ALL_EDGES_SHARE, _LATE_EDGE_SHARE = 1 / 2, 1 / 20
@@ -61,8 +61,9 @@ def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) 
     steps = _probes_and_repeats(session, cases)
     # No limit on work may spare a case them before a pass.
     if not (is_partial or session.client.on_gpu or math.isinf(sizes.limit())):
+        is_execbench = bool(session.problem.execbench)
         heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
-        steps += [Step("repeat", p.Repeat(spec, 2, replaces_probe=True)) for spec in heavy]
+        steps += [Step("repeat", p.Repeat(spec, 2, includes_probe=is_execbench)) for spec in heavy]
         steps = [replace(step, covers=(step.spec,)) for step in steps if step.spec]
     for step in session.progress("strict checks", steps):
         if (yield replace(step, work=2 * sizes.limit())).failures:
@@ -111,7 +112,11 @@ def _within(session: Session, cases: Sequence[p.CaseInfo], budget: float) -> lis
 
 
 def _probes_and_repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[Step]:
-    """A repeat uses both poisons too, so on a large case it stands for the probe."""
+    """A large case's probe shares its input and its calls with the repeat.
+
+    Without a GPU the repeat's two poisons must do, except that only a probe finds the inputs which
+    a SOL-ExecBench solution does not read.
+    """
     sizes, on_gpu, repeats = session.sizes, session.client.on_gpu, _repeats(session, cases)
     if on_gpu:
         small = [case.spec for case in cases if case.moves_at_most(_PROBE_BYTES)]
@@ -119,12 +124,10 @@ def _probes_and_repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[S
         fitting = sizes.fitting([case.spec for case in cases], sizes.limit(_PROBE_SHARE))
         small = [case.spec for case in fitting]
     large = [each.spec for each in repeats if each.spec not in small]
-    steps = [Step("probe", p.Probe(case.spec)) for case in cases if case.spec not in large]
-    for each in repeats:
-        calls = max(each.calls, _MIN_CALLS) if on_gpu else each.calls  # the same values twice
-        alone = replace(each, calls=calls, replaces_probe=True)
-        steps.append(Step("repeat", alone if each.spec in large else each))
-    return steps
+    if on_gpu or session.problem.execbench:
+        repeats = [replace(each, includes_probe=each.spec in large) for each in repeats]
+    probes = [Step("probe", p.Probe(case.spec)) for case in cases if case.spec not in large]
+    return probes + [Step("repeat", each) for each in repeats]
 
 
 def _repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[p.Repeat]:

@@ -84,7 +84,7 @@ def time_case(
     if reuses_eager and (recent := session.client.recent.confirmed_time(_request(case, "eager"))):
         baseline_us["eager"], eager_age_s = recent
     for subject in [each for each in baselines if each not in baseline_us]:
-        baseline = time_baseline(session, case, subject, is_rough=reuses_eager)
+        baseline = time_baseline(session, case, subject, allows_one_call=reuses_eager)
         if times_us := _times_us(baseline.observation):
             baseline_us[subject] = statistics.median(times_us)
         else:
@@ -111,14 +111,14 @@ def time_case(
 
 
 def time_baseline(
-    session: Session, case: p.CaseInfo, subject: p.Subject, is_rough: bool = False
+    session: Session, case: p.CaseInfo, subject: p.Subject, allows_one_call: bool = False
 ) -> Outcome:
     """Time a baseline. PyTorch's time is kept for later checks."""
     client, request = session.client, _request(case, subject)
     if subject != "eager":
         return session.run(request)
     sized_us = case.costs.reference_seconds * 1e6 if case.costs and client.on_gpu else None
-    outcome = _one_long_call(session, request, sized_us) if is_rough and sized_us else None
+    outcome = _one_long_call(session, request, sized_us) if allows_one_call and sized_us else None
     outcome = outcome or session.run(request)
     if not outcome.findings and (times := _times_us(outcome.observation)):
         client.recent.keep_time(request, statistics.median(times), client.latest_seconds, sized_us)
@@ -126,8 +126,9 @@ def time_baseline(
 
 
 def _one_long_call(session: Session, request: p.Time, sized_us: float) -> Outcome | None:
-    """One call, if it confirms the sizing's time. An evaluator would make up to 200."""
-    if sized_us < _LONG_CALL_US or not session.problem.evaluator:
+    """One call, if it confirms the sizing's time. An evaluator may make hundreds."""
+    evaluator = session.problem.evaluator
+    if sized_us < _LONG_CALL_US or not evaluator or evaluator.captures_graphs:
         return None
     outcome = session.run(replace(request, count=1))
     times = outcome.observation.samples_us

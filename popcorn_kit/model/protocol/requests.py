@@ -164,7 +164,7 @@ class Repeat:
     spec: Spec
     calls: int  # but at least one for each input
     with_map: bool = False
-    replaces_probe: bool = False  # whether it also looks for all that a Probe would
+    includes_probe: bool = False  # whether its first two calls are a Probe
 
 
 @dataclass(frozen=True)

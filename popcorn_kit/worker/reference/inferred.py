@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import replace
 from functools import partial
 from inspect import getclosurevars
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +40,7 @@ from popcorn_kit.worker.reference.declared import (
     described,
     timed,
 )
-from popcorn_kit.worker.reference.large_draws import large_draws_on
+from popcorn_kit.worker.reference.large_draws import large_draws_on, sends_draws_at_once
 from popcorn_kit.worker.reference.staged import staged, staged_modules
 from popcorn_kit.worker.reference.tolerances import tolerances_seen
 from popcorn_kit.worker.reference.torch_flags import TorchFlags
@@ -58,6 +59,8 @@ class InferredReference(Reference):
         with suppress(Exception):
             staged(module_name)
         self.modules = staged_modules()
+        files = (Path(each.__file__) for each in self.modules if each.__file__)
+        self._sends_draws_at_once = all(sends_draws_at_once(each.read_bytes()) for each in files)
         self.flags = TorchFlags()
         self._tolerances: dict[object, Tolerance] = {}  # by layout: some grow with the size
         self._forms: dict[object, Tensors] = {}  # by layout
@@ -146,7 +149,8 @@ class InferredReference(Reference):
     def _drawing(self, spec: Spec) -> AbstractContextManager[None]:
         if not device.ON_GPU:
             return nullcontext()
-        return large_draws_on(device.DEVICE, int(spec.get("seed", 0)), self._note_shortcut)
+        seed = int(spec.get("seed", 0))
+        return large_draws_on(device.DEVICE, seed, self._sends_draws_at_once, self._note_shortcut)
 
     def _note_shortcut(self) -> None:
         self.shortcuts_taken += 1

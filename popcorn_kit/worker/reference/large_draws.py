@@ -1,5 +1,6 @@
 """Drawing a generator's large random CPU tensors on the GPU. torch takes one core, for seconds."""
 
+import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,32 +14,46 @@ from popcorn_kit.worker.pytrees import is_plain_tensor
 
 # The CPU computes these in fp64. In fp32 the GPU's would have shorter tails.
 _SAMPLERS = ("cauchy_", "exponential_", "geometric_", "log_normal_")
+_DRAWS = ("sample", "rsample", *_SAMPLERS)
 _SCALINGS, _TRANSFERS = ("add", "sub", "mul"), ("to", "cuda")
 _LARGE, _PIECE = 1 << 20, 1 << 24
 # The CPU's generator ignores this bit of its seed but reports it, which shows who has seeded it.
 _SEEDED_BY_THE_KIT = 1 << 63
 
 
+def sends_draws_at_once(source: bytes) -> bool:
+    """Whether every draw in the code goes straight into a transfer, as in `d.sample(n).cuda()`."""
+    attributes = [each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.Attribute)]
+    sent = {getattr(each.value, "func", None) for each in attributes if each.attr in _TRANSFERS}
+    return all(each in sent for each in attributes if each.attr in _DRAWS)
+
+
 @contextmanager
-def large_draws_on(device: torch.device, seed: int, on_move: Callable[[], None]) -> Iterator[None]:
+def large_draws_on(
+    device: torch.device, seed: int, are_sent_at_once: bool, on_move: Callable[[], None]
+) -> Iterator[None]:
     """Seed torch's global CPU generator, and move the large draws from it to the device.
 
     They get other values of the same distribution. That is faithful only where the case leaves
     them to chance, so it ends if the block seeds that generator itself.
+
+    Draws that `are_sent_at_once` reach the CPU only if torch uses them there. Any others do so
+    right away, since a thread or an extension could read them unseen.
     """
     marked = seed % _SEEDED_BY_THE_KIT | _SEEDED_BY_THE_KIT
     torch.default_generator.manual_seed(marked)
-    with (draws := _MovedDraws(device, marked, on_move)):
+    with (draws := _MovedDraws(device, marked, are_sent_at_once, on_move)):
         yield
     for storage in list(draws.pending):
         draws.copy_back(storage)
 
 
 class _MovedDraws(TorchFunctionMode):
-    """A draw is mostly just scaled and sent to the device, so the CPU gets it only on other use."""
-
-    def __init__(self, device: torch.device, marked_seed: int, on_move: Callable[[], None]) -> None:
+    def __init__(
+        self, device: torch.device, marked_seed: int, defers: bool, on_move: Callable[[], None]
+    ) -> None:
         super().__init__()
+        self._defers = defers
         self._device, self._marked_seed, self._on_move = device, marked_seed, on_move
         # The values of each CPU storage that is still unwritten.
         self.pending: WeakKeyDictionary[torch.UntypedStorage, torch.Tensor] = WeakKeyDictionary()
@@ -52,7 +67,10 @@ class _MovedDraws(TorchFunctionMode):
         name = getattr(func, "__qualname__", "").removeprefix("TensorBase.")
         if name in _SAMPLERS and self._may_move(args[0], options):
             self._on_move()
-            self.pending[args[0].untyped_storage()] = self._drawn(func, *args, **options)
+            storage = args[0].untyped_storage()
+            self.pending[storage] = self._drawn(func, *args, **options)
+            if not self._defers:
+                self.copy_back(storage)
             return args[0]
         if self.pending and (result := self._on_device(name, func, args, options)) is not None:
             return result

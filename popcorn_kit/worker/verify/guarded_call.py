@@ -105,15 +105,12 @@ class GuardedInput:
         )
 
 
-def guard_inputs(
-    reference: Reference, submission: LoadedSubmission, spec: Spec, inputs: Sequence[Data]
-) -> list[GuardedInput]:
-    """Put the inputs in one shared guarded memory, so that they have the same addresses."""
-    buffers, names = reference.buffers(inputs[0]), reference.leaf_names(inputs[0])
-    memory = GuardedMemory(
-        inputs[0], buffers, names, reference.clears_buffers, reference.keeps_strides
-    )
-    return [GuardedInput(reference, submission, spec, memory, data) for data in inputs]
+def guard_input(reference: Reference, submission: LoadedSubmission, spec: Spec) -> GuardedInput:
+    """Make the case's input, and guarded memory for it."""
+    data = reference.generate(spec)
+    buffers, names = reference.buffers(data), reference.leaf_names(data)
+    memory = GuardedMemory(data, buffers, names, reference.clears_buffers, reference.keeps_strides)
+    return GuardedInput(reference, submission, spec, memory, data)
 
 
 def has_error(symptoms: Sequence[Symptom]) -> bool:

@@ -63,7 +63,7 @@ def gross_outliers(guarded: GuardedInput, call: GuardedCall, with_map: bool) -> 
         "Some elements are far from the reference's, though few enough for the checker. "
         "Unless a tie explains them, look for a fault at a boundary."
     )
-    return [Symptom("tolerated-errors", message, difference)]
+    return [Symptom("tolerated-errors", message, difference, warn_only=True)]
 
 
 def _marks(guarded: GuardedInput, result: Data, expected: Sequence[torch.Tensor]) -> list[_Marks]:

@@ -16,7 +16,7 @@ from popcorn_kit.worker.submission import LoadedSubmission
 from popcorn_kit.worker.verify.guarded_call import (
     GuardedCall,
     GuardedInput,
-    guard_inputs,
+    guard_input,
     has_error,
 )
 from popcorn_kit.worker.verify.outliers import gross_outliers
@@ -83,23 +83,20 @@ def probe(
 ) -> Observation:
     """Call once with each poison, and diagnose a wrong result."""
     submission.announce(spec)
-    (guarded_input,) = guard_inputs(reference, submission, spec, [reference.generate(spec)])
+    return _probed(guard_input(reference, submission, spec), with_map)
+
+
+def _probed(guarded_input: GuardedInput, with_map: bool) -> Observation:
     for byte in (HUGE, NAN):
         attempt = guarded_input.attempt(Poison(byte, byte))
         if attempt.is_wrong:
             return _diagnosed(guarded_input, attempt, byte, with_map)
         if has_error(attempt.faults):
             return Observation(attempt.faults)
-    hidden = _hidden_faults(guarded_input, attempt, with_map)
+    hidden = gross_outliers(guarded_input, attempt, with_map)
+    hidden += [] if has_error(hidden) else unread_inputs(guarded_input, attempt)
     hidden += beyond_tighter_tolerance(guarded_input, attempt, with_map)
     return Observation((*attempt.faults, *hidden), attempt.judgement.difference)
-
-
-def _hidden_faults(guarded_input: GuardedInput, call: GuardedCall, with_map: bool) -> list[Symptom]:
-    """The faults behind a result that the checker accepts."""
-    outliers = gross_outliers(guarded_input, call, with_map)
-    has_failed = any(each.may_pass_on_server for each in outliers)
-    return outliers if has_failed else outliers + unread_inputs(guarded_input, call)
 
 
 def _diagnosed(
@@ -167,22 +164,38 @@ def _cause(
 
 def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) -> Observation:
     """Cycle through inputs that share their addresses. The second call has the other poison."""
-    spec = request.spec
-    submission.announce(spec)
-    first, second = reference.generate(spec), reference.generate(with_seed_step(spec, SEED_STEP))
-    inputs = [first, second] if layout(first) == layout(second) else [first]
+    submission.announce(request.spec)
+    first = guard_input(reference, submission, request.spec)
+    probed = _probed(first, request.with_map) if request.includes_probe else None
+    if probed and has_error(probed.symptoms):
+        return probed
+    series = _series(_series_inputs(first, request.calls), request)
+    if not probed:
+        return series
+    closest = _closest([probed.difference, series.difference])
+    return Observation((*probed.symptoms, *series.symptoms), closest)
+
+
+def _series_inputs(first: GuardedInput, calls: int) -> list[GuardedInput]:
+    reference, data = first.reference, first.data
+    second = reference.generate(with_seed_step(first.spec, SEED_STEP))
+    others = [second] if layout(data) == layout(second) else []
     # Without a contract a blend may be illegal: a mix of two sorted lists is not sorted.
-    if request.calls > 2 and reference.has_contract and first[0].nbytes < _LARGE_BYTES:
-        inputs.append(_blend(second, first))
-    guarded_inputs = guard_inputs(reference, submission, spec, inputs)
-    schedule = islice(cycle([*guarded_inputs, guarded_inputs[-1]]), max(request.calls, len(inputs)))
-    differences: list[Difference] = []
+    if calls > 2 and reference.has_contract and data[0].nbytes < _LARGE_BYTES:
+        others.append(_blend(second, data))
+    return [first, *(replace(first, data=each, last_correct=None) for each in others)]
+
+
+def _series(guarded_inputs: list[GuardedInput], request: Repeat) -> Observation:
+    """A probe has made two of the calls, on the first input and with both poisons."""
+    skipped = int(request.includes_probe)
+    calls = max(request.calls - skipped, len(guarded_inputs), 2)
+    schedule = islice(enumerate(cycle([*guarded_inputs, guarded_inputs[-1]])), skipped, calls)
+    differences: list[Difference | None] = []
     inexact: list[Symptom] = []
-    for call, guarded_input in enumerate(schedule):
-        byte = NAN if call == 1 else HUGE
+    for call, guarded_input in schedule:
+        byte = NAN if call == 1 and not skipped else HUGE
         attempt = guarded_input.attempt(Poison(byte, byte))
-        if attempt.is_wrong and request.replaces_probe and call == 0:
-            return _diagnosed(guarded_input, attempt, byte, request.with_map)
         if attempt.is_wrong:
             difference = guarded_input.explained(attempt, byte, request.with_map)
             wrong = _symptom("stale-result", difference, attempt.complaint)
@@ -193,13 +206,16 @@ def repeat(reference: Reference, submission: LoadedSubmission, request: Repeat) 
             return Observation((*attempt.faults, wrong))
         if has_error(attempt.faults):
             break
-        differences += filter(None, [attempt.judgement.difference])
-        if call < len(inputs) and not inexact:
+        differences.append(attempt.judgement.difference)
+        if call < len(guarded_inputs) and not inexact:
             inexact = beyond_tighter_tolerance(guarded_input, attempt, request.with_map)
-    closest = max(differences, key=lambda each: each.tolerance_used, default=None)
-    look = _hidden_faults if request.replaces_probe else gross_outliers
-    hidden = [] if has_error(attempt.faults) else look(guarded_input, attempt, request.with_map)
-    return Observation((*attempt.faults, *hidden, *inexact), closest)
+    outliers = gross_outliers(guarded_input, attempt, request.with_map)
+    return Observation((*attempt.faults, *outliers, *inexact), _closest(differences))
+
+
+def _closest(differences: list[Difference | None]) -> Difference | None:
+    """The one that comes closest to the tolerance."""
+    return max(filter(None, differences), key=lambda each: each.tolerance_used, default=None)
 
 
 def _without_stale_answer(wrong: Symptom, call: int, inputs: list[GuardedInput]) -> Symptom:
