@@ -44,16 +44,20 @@ class Model(BaseModel):
     model_config = ConfigDict(defer_build=True, frozen=True)  # a command needs only some
 
 
-class Constant(Model):
+class _Axis(Model):
+    description: str | None = None
+
+
+class Constant(_Axis):
     type: Literal["const"]
     value: Size
 
 
-class Variable(Model):
+class Variable(_Axis):
     type: Literal["var"]
 
 
-class Expression(Model):
+class Expression(_Axis):
     type: Literal["expr"]
     expression: Text
 
@@ -80,6 +84,7 @@ class Definition(Model):
     outputs: Annotated[dict[Text, Tensor], Field(min_length=1, max_length=_MAX_NAMES)]
     reference: Text
     custom_inputs_entrypoint: Text | None = None
+    hf_id: str | None = None
 
 
 class Generated(Model):
@@ -122,8 +127,8 @@ class Workload(Model):
 class Config(Model):
     warmup_runs: Annotated[int, Field(ge=0, le=10_000)] = 10
     iterations: Annotated[int, Field(ge=1, le=10_000)] = 50
-    lock_clocks: bool = False
-    benchmark_reference: bool = True
+    lock_clocks: bool | None = False
+    benchmark_reference: bool | None = True
     seed: Size = 200
 
 

@@ -71,7 +71,8 @@ class SolutionSubmission(Submission):
 
     @property
     def staged(self) -> dict[str, str]:
-        return {"solution.json": self.solution.as_json(), **self.files, **super().staged}
+        as_evaluated = self.solution.as_json(has_nulls=True)
+        return {"solution.json": as_evaluated, **self.files, **super().staged}
 
     @property
     def kept_sources(self) -> Sources:

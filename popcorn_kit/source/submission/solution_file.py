@@ -51,9 +51,9 @@ class Solution:
     def is_cpp(self) -> bool:
         return any(each in schema.CPP_LANGUAGES for each in self.fields.spec.languages)
 
-    def as_json(self, embeds: bool = True) -> str:
+    def as_json(self, embeds: bool = True, has_nulls: bool = False) -> str:
         """The solution's file. Unless it `embeds` its sources, they are files beside it."""
-        content = self.fields.model_dump(exclude_none=True)
+        content = self.fields.model_dump(exclude_none=not has_nulls)
         content["sources"] = [
             # The evaluator refuses an empty text, as an __init__.py may have.
             {"path": name, "content": text or "\n"} if embeds else {"path": name}

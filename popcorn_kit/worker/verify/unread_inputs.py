@@ -10,7 +10,14 @@ from popcorn_kit.worker.diff.compare import as_real
 from popcorn_kit.worker.emulation.tensors import unemulated
 from popcorn_kit.worker.execbench.reference import DefinedReference
 from popcorn_kit.worker.poison import HUGE, Poison
-from popcorn_kit.worker.pytrees import Data, clone, in_memory_order, is_plain_tensor, tensors
+from popcorn_kit.worker.pytrees import (
+    Data,
+    clone,
+    in_memory_order,
+    is_plain_tensor,
+    leaves,
+    tensors,
+)
 from popcorn_kit.worker.reference.declared import Tensors
 from popcorn_kit.worker.verify.guarded_call import GuardedCall, GuardedInput, same_results
 
@@ -36,7 +43,7 @@ def _cached_result(
 ) -> list[Symptom]:
     """Reverse a stretch of each input, which a cache keyed on a few values would miss.
 
-    That may be no legal input, so only a result that has not changed at all is wrong.
+    That may be no legal input, so only an output that has not changed at all is wrong.
     """
     data, has_changed = clone(guarded.data, keeps_strides=True), False
     for at in floats:
@@ -47,9 +54,11 @@ def _cached_result(
             if 4 * (stretch != stretch.flip(0)).count_nonzero() > 3 * len(stretch):
                 stretch.copy_(stretch.flip(0))
                 has_changed = True
-    if not (has_changed and same_results(_result(guarded, data), right.result)):
+    if not has_changed:
         return []
-    if not _refuses(reference, data, right.result):
+    pairs = zip(leaves(right.result), leaves(_result(guarded, data)), strict=False)
+    unchanged = {at: old for at, (old, new) in enumerate(pairs) if same_results(old, new)}
+    if not (unchanged and _refuses(reference, data, unchanged)):
         return []
     message = (
         "With a part of each input changed, the call returns the answer to the earlier values. "
@@ -70,7 +79,7 @@ def _ignored_constants(
     for at in constant:
         data[at].add_(torch.randn_like(data[at]), alpha=_SPREAD)
     result = _result(guarded, data)
-    if not (expected := _refuses(reference, data, result)):
+    if not (expected := _refuses(reference, data, dict(enumerate(leaves(result))))):
         return []
     if reference.form_faults(result, expected):
         return []
@@ -103,12 +112,13 @@ def _result(guarded: GuardedInput, data: Data) -> Data:
         return guarded.submission.call(guarded_data)
 
 
-def _refuses(reference: DefinedReference, data: Data, result: Data) -> Tensors:
-    """The reference's result, if the checker accepts that and refuses this one."""
+def _refuses(reference: DefinedReference, data: Data, outputs: dict[int, Data]) -> Tensors:
+    """The reference's result, if the checker accepts that but not with `outputs` in place."""
     with suppress(Exception):  # the reference need not take the changed input
         expected = reference.expected(data)
-        own = expected if len(expected) > 1 else expected[0]
-        complaints = [reference.verdict(data, each, expected).complaint for each in (own, result)]
+        mixed = tuple(outputs.get(at, each) for at, each in enumerate(expected))
+        results = (each if len(each) > 1 else each[0] for each in (expected, mixed))
+        complaints = [reference.verdict(data, each, expected).complaint for each in results]
         return expected if complaints[1] and not complaints[0] else ()
     return ()
 

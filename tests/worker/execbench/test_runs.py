@@ -108,6 +108,11 @@ def test_gpu_modes_rules_do_not_apply_and_either_style_passes():
             marks=pytest.mark.finds("tolerated-errors"),
         ),
         (CACHING, "stale-result", ("fail", "pass")),
+        (
+            f"old = {{}}\n{PASSING}    scaled.copy_(old.setdefault(x[0, 0].item(), x * factor))\n",
+            "stale-result",
+            ("fail", "pass"),
+        ),
         (PASSING.replace(", sums):", "):"), "exception", ("fail", "fail")),
         (RETURNING.replace("x * factor", "x.double() * factor"), "result-dtype", ("fail", "fail")),
         (
@@ -143,6 +148,8 @@ names = "definition.json", "workload.jsonl", "config.json", "solution.json"
 definition, workload, config, solution = (json.load(open(name)) for name in names)
 assert solution["definition"] == definition["name"] and 8 in workload["axes"].values()
 assert (config["iterations"], workload["tolerance"]["max_error_cap"]) == (50, None)
+assert definition["hf_id"] is definition["axes"]["rows"]["description"] is None
+assert solution["spec"]["compile_options"] is None
 """
 
 
@@ -166,7 +173,7 @@ def test_a_solution_imports_and_reads_what_the_evaluator_lets_it(first_line, cod
 
 @pytest.mark.parametrize("is_large", [False, True])
 def test_a_slice_keeps_its_strides_and_a_constant_weight_must_be_read(is_large, monkeypatch):
-    if is_large:  # so that it gets no probe before its repeat
+    if is_large:  # so that its probe is part of its repeat
         monkeypatch.setattr(strict, "_PROBE_SHARE", 0)
         monkeypatch.setattr(strict, "_PROBE_BYTES", 0)
         monkeypatch.setattr(strict, "_at_least_once", lambda *_: iter(()))
