@@ -61,9 +61,8 @@ def checks(session: Session, log: Log, whole: Sequence[Spec], is_partial: bool) 
     steps = _probes_and_repeats(session, cases)
     # No limit on work may spare a case them before a pass.
     if not (is_partial or session.client.on_gpu or math.isinf(sizes.limit())):
-        is_execbench = bool(session.problem.execbench)
         heavy = (case.spec for case in sizes.fitting(whole, math.inf) if case not in cases)
-        steps += [Step("repeat", p.Repeat(spec, 2, includes_probe=is_execbench)) for spec in heavy]
+        steps += [Step("repeat", _on_large_case(session, p.Repeat(spec, 2))) for spec in heavy]
         steps = [replace(step, covers=(step.spec,)) for step in steps if step.spec]
     for step in session.progress("strict checks", steps):
         if (yield replace(step, work=2 * sizes.limit())).failures:
@@ -112,22 +111,25 @@ def _within(session: Session, cases: Sequence[p.CaseInfo], budget: float) -> lis
 
 
 def _probes_and_repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[Step]:
-    """A large case's probe shares its input and its calls with the repeat.
-
-    Without a GPU the repeat's two poisons must do, except that only a probe finds the inputs which
-    a SOL-ExecBench solution does not read.
-    """
-    sizes, on_gpu, repeats = session.sizes, session.client.on_gpu, _repeats(session, cases)
-    if on_gpu:
+    """A large case that gets a repeat has no probe of its own."""
+    sizes, repeats = session.sizes, _repeats(session, cases)
+    if session.client.on_gpu:
         small = [case.spec for case in cases if case.moves_at_most(_PROBE_BYTES)]
     else:
         fitting = sizes.fitting([case.spec for case in cases], sizes.limit(_PROBE_SHARE))
         small = [case.spec for case in fitting]
     large = [each.spec for each in repeats if each.spec not in small]
-    if on_gpu or session.problem.execbench:
-        repeats = [replace(each, includes_probe=each.spec in large) for each in repeats]
+    repeats = [_on_large_case(session, each) if each.spec in large else each for each in repeats]
     probes = [Step("probe", p.Probe(case.spec)) for case in cases if case.spec not in large]
     return probes + [Step("repeat", each) for each in repeats]
+
+
+def _on_large_case(session: Session, repeat: p.Repeat) -> p.Repeat:
+    """The repeat with the probe's calls. Without a GPU its own two poisons must do.
+
+    But only a probe finds the inputs that a SOL-ExecBench solution does not read.
+    """
+    return replace(repeat, includes_probe=session.client.on_gpu or bool(session.problem.execbench))
 
 
 def _repeats(session: Session, cases: Sequence[p.CaseInfo]) -> list[p.Repeat]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import getclosurevars
 from pathlib import Path
 from types import ModuleType
@@ -59,8 +59,6 @@ class InferredReference(Reference):
         with suppress(Exception):
             staged(module_name)
         self.modules = staged_modules()
-        files = (Path(each.__file__) for each in self.modules if each.__file__)
-        self._sends_draws_at_once = all(sends_draws_at_once(each.read_bytes()) for each in files)
         self.flags = TorchFlags()
         self._tolerances: dict[object, Tolerance] = {}  # by layout: some grow with the size
         self._forms: dict[object, Tensors] = {}  # by layout
@@ -151,6 +149,11 @@ class InferredReference(Reference):
             return nullcontext()
         seed = int(spec.get("seed", 0))
         return large_draws_on(device.DEVICE, seed, self._sends_draws_at_once, self._note_shortcut)
+
+    @cached_property
+    def _sends_draws_at_once(self) -> bool:
+        files = (Path(each.__file__) for each in self.modules if each.__file__)
+        return all(sends_draws_at_once(each.read_bytes()) for each in files)
 
     def _note_shortcut(self) -> None:
         self.shortcuts_taken += 1

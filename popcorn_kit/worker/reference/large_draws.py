@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
-from popcorn_kit.worker.pytrees import is_plain_tensor
+from popcorn_kit.worker.pytrees import is_plain_tensor, tensors
 
 # The CPU computes these in fp64. In fp32 the GPU's would have shorter tails.
 _SAMPLERS = ("cauchy_", "exponential_", "geometric_", "log_normal_")
@@ -50,10 +49,14 @@ def large_draws_on(
 
 class _MovedDraws(TorchFunctionMode):
     def __init__(
-        self, device: torch.device, marked_seed: int, defers: bool, on_move: Callable[[], None]
+        self,
+        device: torch.device,
+        marked_seed: int,
+        are_sent_at_once: bool,
+        on_move: Callable[[], None],
     ) -> None:
         super().__init__()
-        self._defers = defers
+        self._are_sent_at_once = are_sent_at_once
         self._device, self._marked_seed, self._on_move = device, marked_seed, on_move
         # The values of each CPU storage that is still unwritten.
         self.pending: WeakKeyDictionary[torch.UntypedStorage, torch.Tensor] = WeakKeyDictionary()
@@ -69,13 +72,13 @@ class _MovedDraws(TorchFunctionMode):
             self._on_move()
             storage = args[0].untyped_storage()
             self.pending[storage] = self._drawn(func, *args, **options)
-            if not self._defers:
+            if not self._are_sent_at_once:
                 self.copy_back(storage)
             return args[0]
         if self.pending and (result := self._on_device(name, func, args, options)) is not None:
             return result
-        for each in pytree.tree_leaves((args, options)) if self.pending else ():
-            if isinstance(each, torch.Tensor) and each.layout == torch.strided and each.is_cpu:
+        for each in tensors((args, options)) if self.pending else ():
+            if each.layout == torch.strided and each.is_cpu:
                 self.copy_back(each.untyped_storage())
         return func(*args, **options)
 
