@@ -102,6 +102,7 @@ class GuardedMemory:
         self._buffers, self._names, self._clears_buffers = buffers, names, clears_buffers
         self._clone = partial(clone, keeps_strides=keeps_strides)
         self._most_bytes: int | None = None  # that a call may allocate, going by earlier ones
+        self.has_outgrown_poison = False  # whether the latest call allocated more than that
         # Every call gets the same tensor objects, which exposes a cache keyed on their identity.
         self._tensors = {index: items[index].new_empty(0) for index in self._blocks}
         for index, block in () if device.ON_GPU else self._blocks.items():
@@ -122,6 +123,7 @@ class GuardedMemory:
         with poisoned_allocations(poison, self._most_bytes):
             yield
         needed = device.bytes_ever_allocated() - before
+        self.has_outgrown_poison = needed > (self._most_bytes or needed)
         self._most_bytes = max(self._most_bytes or 0, 2 * needed + _SPARE_BYTES)
 
     def overruns(self, poison: Poison) -> Iterator[Symptom]:

@@ -44,6 +44,15 @@ KEEPS_RESULTS = """
 KEEPS_SCRATCH = """
     return kept.setdefault(0, torch.empty_like(out)).copy_(x.bincount(minlength=256))
 """
+# As on a GPU: other values take a gigabyte of scratch, and are right only where that lacks poison.
+OUTGROWS_THE_POISON = """
+    import sys
+    sys.modules["popcorn_kit.worker.device"].bytes_ever_allocated = lambda: kept.get("bytes", 0)
+    first = kept.setdefault(id(x), (x, x.clone()))[1]
+    if not torch.equal(first, x):
+        kept["bytes"] = kept.get("bytes", 0) + (1 << 30)
+    return x.bincount(minlength=256) + (kept.get("bytes", 0) > 1 << 30)
+"""
 
 
 @pytest.mark.parametrize(
@@ -52,8 +61,9 @@ KEEPS_SCRATCH = """
         (SKIPS_IF_UNCHANGED, ["flaky-result"]),
         (KEEPS_RESULTS, ["stale-result"]),
         (KEEPS_SCRATCH, []),
+        (OUTGROWS_THE_POISON, ["flaky-result"]),
     ],
-    ids=["skips if unchanged", "keeps results", "keeps scratch"],
+    ids=["skips if unchanged", "keeps results", "keeps scratch", "outgrows the poison"],
 )
 def test_a_repeat_with_its_probe_finds_what_either_does(body, expected, monkeypatch):
     def steps(session, cases):

@@ -52,7 +52,13 @@ class GuardedInput:
         return self.reference.expected(self.data)
 
     def attempt(self, poison: Poison) -> GuardedCall:
-        """Call the submission once with this poison, and judge the call."""
+        """Call the submission with this poison, and judge the call."""
+        attempt = self._attempt(poison)
+        has_passed = not (attempt.is_wrong or has_error(attempt.faults))
+        # Some of its memory may have had no poison. The next call's has.
+        return self._attempt(poison) if has_passed and self.memory.has_outgrown_poison else attempt
+
+    def _attempt(self, poison: Poison) -> GuardedCall:
         self.submission.announce(self.spec)
         form = self.reference.known_form(self.data) or self.expected
         guarded_data = self.memory.load(self.data, poison)
